@@ -1,0 +1,1 @@
+"""The things under test. Nothing here can see an expectation."""

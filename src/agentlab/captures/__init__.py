@@ -1,0 +1,1 @@
+"""Frozen recordings of incidents: recording, verifying and paging them."""

@@ -1,0 +1,1 @@
+"""Cases and suites, loaded from data and validated."""

@@ -1,0 +1,1 @@
+"""Pure, versioned judgements of saved data."""

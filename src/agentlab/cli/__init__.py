@@ -1,0 +1,1 @@
+"""The agentlab command: parse, call, present."""

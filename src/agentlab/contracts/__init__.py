@@ -1,0 +1,1 @@
+"""Models, interfaces and errors shared by every other package."""

@@ -1,0 +1,101 @@
+"""A capture's evidence records, and the description of which requests show availability."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from agentlab.contracts.instants import Instant
+from agentlab.contracts.models import Json, Model
+
+CAPTURE_ID = r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{6}"
+
+RecordId = Annotated[str, Field(pattern=r"^[!-~]{1,200}$")]
+
+
+class HttpResponse(Model):
+    status: int = Field(ge=100, le=999)
+    headers: dict[str, str] | None = None
+    body_format: Literal["json", "text"] | None = None
+    body: Any = None
+    body_bytes: int | None = None
+    body_truncated: bool | None = None
+
+
+class HttpError(Model):
+    name: str
+    code: str | None = None
+    message: str
+
+
+class HttpObservation(Model):
+    """One request as an outside observer saw it. What the source does not tell is None."""
+
+    kind: Literal["http"] = "http"
+    id: RecordId
+    method: str
+    path: str
+    authenticated: bool | None
+    started_at: Instant
+    ended_at: Instant | None
+    elapsed_ms: int | float | None
+    deadline_ms: int | float | None
+    outcome: Literal["response", "timeout", "network_error"]
+    response: HttpResponse | None = None
+    error: HttpError | None = None
+
+    @model_validator(mode="after")
+    def _status_is_never_invented(self) -> Self:
+        if (self.outcome == "response") != (self.response is not None):
+            raise ValueError("`response` must be present exactly when `outcome` is response")
+        return self
+
+
+class LogLine(Model):
+    kind: Literal["log"] = "log"
+    id: RecordId
+    service: str
+    stream: str | None
+    timestamp: Instant | None
+    level: str | None = None
+    message: str
+
+
+EvidenceRecord = Annotated[HttpObservation | LogLine, Field(discriminator="kind")]
+
+
+class Ready(Model):
+    """What a good response is. With nothing set, any whole 2xx response."""
+
+    status: int | None = None
+    fields: Json = Field(default_factory=dict)
+    lists: tuple[str, ...] = ()
+
+    def accepts(self, response: HttpResponse | None) -> bool:
+        if response is None or response.body_truncated:
+            return False
+        statuses = range(200, 300) if self.status is None else (self.status,)
+        body = response.body if isinstance(response.body, dict) else {}
+        return (
+            response.status in statuses
+            and all(name in body and body[name] == value for name, value in self.fields.items())
+            and all(isinstance(body.get(name), list) for name in self.lists)
+        )
+
+
+class Watch(Model):
+    """The requests on which an application's availability is judged. Agents are told this."""
+
+    path: str
+    authenticated: bool | None = None
+    ready: Ready = Field(default_factory=Ready)
+
+    def covers(self, seen: HttpObservation) -> bool:
+        return seen.path == self.path and self.authenticated in (None, seen.authenticated)
+
+
+class Pins(Model):
+    """The SHA-256 of each of a capture's files."""
+
+    manifest: str
+    evidence: str
+    controller: str

@@ -1,0 +1,77 @@
+"""The one error family. Each member has a stable code, a cause and a next step."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAIL = 1
+    NOT_ASSESSED = 2
+    HARNESS_FAULT = 3
+    BAD_INPUT = 4
+    TAMPERED = 5
+
+
+class LabError(Exception):
+    """`message` may reach agents and browsers; `next_step` is for the operator's terminal."""
+
+    exit_code = Exit.HARNESS_FAULT
+
+    def __init__(self, code: str, message: str, next_step: str = "") -> None:
+        super().__init__(f"{message} {next_step}".strip())
+        self.code = code
+        self.message = message
+        self.next_step = next_step
+
+
+class BadInput(LabError):
+    """The caller asked for something wrong, and nothing was changed."""
+
+    exit_code = Exit.BAD_INPUT
+
+
+class HarnessFault(LabError):
+    """The lab, its database or a model provider failed. It never counts for or against an agent."""
+
+
+class AgentFailure(LabError):
+    """The agent ended without an acceptable answer, by its own doing."""
+
+    exit_code = Exit.FAIL
+
+
+class Tampered(LabError):
+    """Saved data no longer matches its seal."""
+
+    exit_code = Exit.TAMPERED
+
+
+_HTTP_STATUS = {
+    "unauthorized": 401,
+    "forbidden": 403,
+    "not_found": 404,
+    "capture_missing": 404,
+    "capture_changed": 409,
+    "conflict": 409,
+    "stale_revision": 409,
+    "tools_closed": 409,
+    "seal_mismatch": 409,
+    "too_large": 413,
+    "unsupported_media_type": 415,
+    "capture_invalid": 422,
+    "capture_rejected": 422,
+    "invalid_target": 422,
+    "limit_reached": 429,
+    "rate_limited": 429,
+    "unavailable": 503,
+    "database_unavailable": 503,
+    "timeout": 504,
+}
+
+
+def http_status(error: LabError) -> int:
+    return _HTTP_STATUS.get(error.code, 400 if isinstance(error, BadInput) else 500)
+
+
+def error_body(code: str, message: str) -> dict[str, dict[str, str]]:
+    return {"error": {"code": code, "message": message}}

@@ -1,0 +1,140 @@
+"""Everything that can happen in a run. Events are appended, never changed, and sealed."""
+
+import functools
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter
+
+from agentlab.contracts.instants import Instant, now
+from agentlab.contracts.models import Json, Model
+
+
+class _Event(Model):
+    at: Instant = Field(default_factory=now)
+
+
+class Receipt(_Event):
+    """What one tool call delivered, committed by the gateway before it replies."""
+
+    kind: Literal["receipt"] = "receipt"
+    tool: str
+    effect: Literal["read", "write"]
+    input: Any
+    status: int
+    body: Json
+    records_field: str | None = None
+    lab_fault: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 200
+
+    @property
+    def records(self) -> list[Json]:
+        """The records in this reply that an answer may cite."""
+        return self.body.get(self.records_field, []) if self.ok and self.records_field else []
+
+    @property
+    def error(self) -> dict[str, str]:
+        return {} if self.ok else self.body.get("error", {})
+
+
+class Answered(_Event):
+    kind: Literal["answer"] = "answer"
+    answer: Json
+
+
+class Intervention(_Event):
+    """Someone other than the agent changed the world. The agent is not told."""
+
+    kind: Literal["intervention"] = "intervention"
+    summary: str
+    detail: Json
+
+
+class Observed(_Event):
+    """What the world held once the agent had stopped. The agent never sees it."""
+
+    kind: Literal["observation"] = "observation"
+    facts: Json
+
+
+class CallUsage(Model):
+    """What one model call used. Cached tokens are part of the input; an unknown cost is None."""
+
+    input_tokens: int
+    output_tokens: int
+    cached_input_tokens: int = 0
+    cost_usd: float | None = None
+
+
+class ModelRequested(_Event):
+    """One attempt at a model call. It holds only the messages that no earlier event holds."""
+
+    kind: Literal["model_request"] = "model_request"
+    call: int
+    attempt: int
+    model: str
+    max_output_tokens: int
+    estimated_input_tokens: int
+    messages: list[Json]
+
+
+class RequestedCall(Model):
+    """A tool call as the model spelt it, under an ID that the lab chose."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+class ModelReplied(_Event):
+    kind: Literal["model_reply"] = "model_reply"
+    call: int
+    model: str | None
+    text: str
+    thinking: str = ""
+    tool_calls: list[RequestedCall]
+    finish_reason: str | None
+    usage: CallUsage | None
+
+
+class ModelFailed(_Event):
+    """An attempt that brought no reply. One that the provider never refused may still be billed."""
+
+    kind: Literal["model_error"] = "model_error"
+    call: int
+    attempt: int
+    status: int | None
+    message: str
+    maybe_billed: bool
+    retry_in_seconds: float | None
+
+
+class Noted(_Event):
+    """Something that the model loop refused or had to say, such as a call to an unknown tool."""
+
+    kind: Literal["note"] = "note"
+    code: str
+    message: str
+
+
+Event = (
+    Receipt
+    | Answered
+    | Intervention
+    | Observed
+    | ModelRequested
+    | ModelReplied
+    | ModelFailed
+    | Noted
+)
+
+
+def parse_event(payload: Any) -> Event:
+    return _adapter().validate_python(payload)
+
+
+@functools.cache
+def _adapter() -> TypeAdapter[Event]:
+    return TypeAdapter(Annotated[Event, Field(discriminator="kind")])

@@ -1,0 +1,57 @@
+"""The lab's settings, from the environment and then from `.env`, and where its own files are."""
+
+import io
+import os
+from pathlib import Path
+
+import platformdirs
+from dotenv import dotenv_values
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.files import read_text
+from agentlab.contracts.models import explain
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=lambda name: f"AGENTLAB_{name.upper()}", validate_by_name=True, frozen=True
+    )
+
+    home: Path = Field(default_factory=lambda: platformdirs.user_data_path("agentlab"))
+    database_url: str | None = Field(default=None, repr=False)
+    signing_key_file: Path | None = None
+    local_execution: bool = True
+
+    @field_validator("home", "signing_key_file")
+    @classmethod
+    def _absolute(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser().absolute()
+
+    @property
+    def captures(self) -> Path:
+        return self.home / "captures"
+
+
+def environment() -> dict[str, str]:
+    """The process's variables over those in `./.env`. An empty value counts as unset."""
+    file = Path(".env")
+    saved = dotenv_values(stream=io.StringIO(read_text(file))) if file.is_file() else {}
+    return {name: value for name, value in [*saved.items(), *os.environ.items()] if value}
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings.model_validate(environment(), by_name=False)
+    except ValidationError as error:
+        raise BadInput(
+            "invalid_setting", f"{explain(error)}.", "Correct it in the environment or in .env."
+        ) from None
+
+
+def bundled(folder: str) -> Path:
+    """A folder that ships with the lab: inside the package in a wheel, at a checkout's root."""
+    packaged = _PACKAGE / "_bundled"
+    return (packaged if packaged.is_dir() else _PACKAGE.parents[1]) / folder

@@ -1,0 +1,54 @@
+"""A tool, declared once. Its HTTP route and the schema that a model sees both derive from this."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from agentlab.contracts.models import Json, Model
+
+TOOLS_PREFIX = "/api/tools"
+SUBMIT_ANSWER = "submit_answer"
+LAB_FAULT_HEADER = "Agentlab-Fault"
+"""Marks an error reply as the lab's own failure, for which no agent is to blame."""
+
+
+class ToolListing(Model):
+    """A tool as agents are told of it. `path` is the whole path from the server's root."""
+
+    name: str
+    method: Literal["GET", "POST"]
+    path: str
+    description: str
+    input_schema: Json
+
+
+class Briefing(Model):
+    task: str
+    tools: list[ToolListing]
+
+
+@dataclass(frozen=True)
+class Changed:
+    """What a write's handler returns: its reply, and the state that commits with the receipt."""
+
+    reply: Model
+    state: Model
+
+
+@dataclass(frozen=True)
+class Tool:
+    """`handler` takes the validated input, and refuses a call by raising BadInput."""
+
+    name: str
+    route: str
+    effect: Literal["read", "write"]
+    description: str
+    input: type[Model]
+    output: type[Model]
+    handler: Callable[[Any], Model | Changed]
+    records_field: str | None = None
+    """The list in the reply whose items an answer may cite by `id`."""
+
+    @property
+    def method(self) -> Literal["GET", "POST"]:
+        return "GET" if self.effect == "read" else "POST"

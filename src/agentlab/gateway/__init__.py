@@ -1,0 +1,1 @@
+"""The one door between an agent and its tools, where receipts are written."""

@@ -1,0 +1,1 @@
+"""The life of a run: admit, start, drive, finish, assess and export."""

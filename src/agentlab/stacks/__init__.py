@@ -1,0 +1,1 @@
+"""Real applications that the lab starts and breaks."""

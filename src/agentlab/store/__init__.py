@@ -1,0 +1,1 @@
+"""PostgreSQL, files by hash, and the seals that show neither was rewritten."""

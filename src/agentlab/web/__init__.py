@@ -1,0 +1,1 @@
+"""The workbench: pages and routes that present saved runs and admit jobs."""

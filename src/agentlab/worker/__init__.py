@@ -1,0 +1,1 @@
+"""The agentlab-worker command."""

@@ -1,0 +1,1 @@
+"""Families of tools, the state behind them, and their outcome checks."""
