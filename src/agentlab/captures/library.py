@@ -1,0 +1,146 @@
+"""Finding captures by ID, never by path, and remembering the ones already verified."""
+
+import functools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from agentlab.captures.folder import (
+    Capture,
+    Stamp,
+    changed,
+    hash_files,
+    missing,
+    stamp_of,
+    verify_folder,
+)
+from agentlab.captures.manifest import CaptureStatus
+from agentlab.contracts.captures import CAPTURE_ID, Pins
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.models import Model
+from agentlab.contracts.settings import bundled
+
+Shelf = Literal["home", "bundled"]
+
+
+class CaptureSummary(Model):
+    """What anyone may know of a capture: no paths, hashes or controller records."""
+
+    capture_id: str
+    bundled: bool
+    available: bool
+    reason: str | None = None
+    app: str | None = None
+    status: CaptureStatus | None = None
+    started_at: str | None = None
+    ended_at: str | None = None
+    logs: int | None = None
+    observations: int | None = None
+
+
+@dataclass(frozen=True)
+class Library:
+    home: Path
+
+    def shelf_of(self, capture_id: str) -> Shelf:
+        if not re.fullmatch(CAPTURE_ID, capture_id):
+            raise BadInput(
+                "capture_missing",
+                f"{capture_id[:60]!r} is not a capture ID such as 20260102T030405Z-a1b2c3.",
+                "`agentlab capture list` shows the ones that exist.",
+            )
+        for shelf, root in self._roots.items():
+            if (root / capture_id).is_symlink() or (root / capture_id).exists():
+                return shelf
+        raise missing(capture_id)
+
+    def verify(self, capture_id: str, shelf: Shelf | None = None) -> Capture:
+        folder = self._roots[shelf or self.shelf_of(capture_id)] / capture_id
+        return _verified(folder, stamp_of(folder))
+
+    def open(self, capture_id: str, shelf: Shelf | None = None) -> Capture:
+        """A capture that agents may read: verified, completed and whole."""
+        return _whole(self.verify(capture_id, shelf))
+
+    def open_pinned(self, capture_id: str, shelf: Shelf, pins: Pins) -> Capture:
+        try:
+            capture = self.verify(capture_id, shelf)
+        except BadInput:
+            # Changed bytes usually fail verification too, and the change is the truer cause.
+            folder = self._roots[shelf] / capture_id
+            stamp_of(folder)
+            if hash_files(folder) != pins:
+                raise changed(capture_id) from None
+            raise
+        if capture.pins != pins:
+            raise changed(capture_id)
+        return _whole(capture)
+
+    def summaries(self) -> list[CaptureSummary]:
+        """The user's own captures, newest first, then the bundled ones."""
+        names = dict.fromkeys(
+            folder.name
+            for root in self._roots.values()
+            for folder in sorted(root.glob("*"), reverse=True)
+            if re.fullmatch(CAPTURE_ID, folder.name)
+        )
+        return [self.summary(name) for name in names]
+
+    def summary(self, capture_id: str) -> CaptureSummary:
+        shelf = self.shelf_of(capture_id)
+        folder = self._roots[shelf] / capture_id
+        try:
+            return _summary(folder, stamp_of(folder), shelf)
+        except BadInput as error:
+            return CaptureSummary(
+                capture_id=capture_id,
+                bundled=shelf == "bundled",
+                available=False,
+                reason=error.message,
+            )
+
+    @property
+    def _roots(self) -> dict[Shelf, Path]:
+        return {"home": self.home, "bundled": bundled("fixtures") / "captures"}
+
+
+@functools.lru_cache(maxsize=16)
+def _verified(folder: Path, _stamp: Stamp) -> Capture:
+    return verify_folder(folder)
+
+
+@functools.lru_cache(maxsize=4096)
+def _summary(folder: Path, stamp: Stamp, shelf: Shelf) -> CaptureSummary:
+    capture = _verified(folder, stamp)
+    manifest = capture.manifest
+    return CaptureSummary(
+        capture_id=capture.id,
+        bundled=shelf == "bundled",
+        available=manifest.whole,
+        reason=None if manifest.whole else _rejection(capture).message,
+        app=manifest.app,
+        status=manifest.status,
+        started_at=manifest.window.started_at,
+        ended_at=manifest.window.ended_at,
+        logs=len(capture.logs),
+        observations=len(capture.observations),
+    )
+
+
+def _whole(capture: Capture) -> Capture:
+    if not capture.manifest.whole:
+        raise _rejection(capture)
+    return capture
+
+
+def _rejection(capture: Capture) -> BadInput:
+    why = {
+        "completed": "its evidence is incomplete",
+        "failed": "its recording failed",
+    }.get(capture.manifest.status, f"its recording was {capture.manifest.status}")
+    return BadInput(
+        "capture_rejected",
+        f"Capture {capture.id} cannot be investigated: {why}.",
+        "Record another with `agentlab capture record`.",
+    )

@@ -1,0 +1,72 @@
+"""`manifest.json`: what a capture is, how its making went, and the hashes of its other files."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from agentlab.contracts.captures import CAPTURE_ID, Watch
+from agentlab.contracts.instants import Instant
+from agentlab.contracts.models import Json, Model
+
+MANIFEST = "manifest.json"
+EVIDENCE = "evidence.jsonl"
+CONTROLLER = "controller.jsonl"
+VERSION = 1
+
+APP_NAME = r"^[a-z][a-z0-9-]{0,30}$"
+
+CaptureStatus = Literal["recording", "completed", "failed", "cancelled", "interrupted"]
+
+
+class Artifact(Model):
+    """`records` counts the lines that parse; `invalid_lines` counts the rest."""
+
+    sha256: str
+    bytes: int
+    records: int
+    invalid_lines: int
+
+
+class Window(Model):
+    started_at: Instant
+    ended_at: Instant | None
+
+
+class CaptureSettings(Model):
+    """How the capture was made. Readers need only `watch`; its maker adds the rest."""
+
+    model_config = ConfigDict(extra="allow")
+
+    watch: Watch
+
+
+class Outcome(Model):
+    """One of the recorder's checks on itself. `passed` is None for a phase that never ran."""
+
+    passed: bool | None
+    detail: str
+
+
+class Manifest(Model):
+    version: Literal[1] = 1
+    capture_id: str = Field(pattern=f"^{CAPTURE_ID}$")
+    app: str = Field(pattern=APP_NAME)
+    status: CaptureStatus
+    settings: CaptureSettings
+    window: Window
+    outcomes: dict[str, Outcome]
+    cleanup: Json
+    environment: Json
+    redactions: dict[str, int]
+    artifacts: dict[str, Artifact]
+    warnings: list[str] = Field(default_factory=list)
+
+    @property
+    def whole(self) -> bool:
+        """Whether agents may read it. A failed outage or recovery is still evidence."""
+        collected = self.outcomes.get("evidenceComplete")
+        return (
+            self.status == "completed"
+            and (collected is None or collected.passed is True)
+            and not any(artifact.invalid_lines for artifact in self.artifacts.values())
+        )
