@@ -1,0 +1,301 @@
+"""A scripted model, served over real HTTP in the OpenAI chat, Responses and Anthropic protocols.
+
+    def answer(request):
+        seen = request.results[-1]["logs"]
+        return reply(call("submit_answer", {"evidenceIds": [seen[0]["id"]]}))
+
+    with ModelServer(reply(call("get_logs", {"deploymentId": "B"})), answer) as server:
+        ...  # model = "openai-chat:scripted", base_url = server.url
+
+Each request takes the next step, and the last step repeats. A step is a `reply` (spelt in the
+protocol that was asked), a `Raw`, a JSON body, a `Held` step or a function of the request.
+"""
+
+import json
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+
+PROTOCOLS = ["openai-chat", "openai-responses", "anthropic"]
+"""Each is also a provider's name, so `f"{protocol}:scripted"` is a model."""
+
+_PATHS = dict(
+    zip(["/v1/chat/completions", "/v1/responses", "/v1/messages"], PROTOCOLS, strict=True)
+)
+_serial = count(1)
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: object
+    id: str | None
+
+
+@dataclass(frozen=True)
+class Usage:
+    input: int = 100
+    output: int = 10
+    cached: int = 0
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    calls: tuple[Call, ...]
+    usage: Usage | None
+
+
+@dataclass(frozen=True)
+class Raw:
+    """Exactly this response. A body that is not bytes goes as JSON; no status means a hang-up."""
+
+    status: int | None
+    body: object = b""
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+class Held:
+    """A step that sets `reached`, then waits for `release()` or for the server to stop."""
+
+    def __init__(self, step=None):
+        self.step = Raw(None) if step is None else step
+        self.reached = threading.Event()
+        self.released = threading.Event()
+
+    def release(self):
+        self.released.set()
+
+
+def call(name, arguments=None, *, id=None):
+    """A tool call. Arguments given as a string are sent as they are."""
+    return Call(name, {} if arguments is None else arguments, id)
+
+
+def reply(*parts, usage=Usage()):  # noqa: B008
+    """One message, of text and tool calls."""
+    text = "".join(part for part in parts if isinstance(part, str))
+    return Reply(text, tuple(part for part in parts if isinstance(part, Call)), usage)
+
+
+def error(status, message, *, code=None, headers=None):
+    return Raw(status, {"error": {"message": message, "code": code}}, headers or {})
+
+
+def chat_body(reply):
+    message = {"role": "assistant", "content": reply.text or None}
+    if reply.calls:
+        message["tool_calls"] = [
+            {"id": _id(c), "type": "function", "function": _function(c)} for c in reply.calls
+        ]
+    finish = "tool_calls" if reply.calls else "stop"
+    used = reply.usage
+    return {
+        "id": f"chatcmpl-{next(_serial)}",
+        "object": "chat.completion",
+        "created": 1_700_000_000,
+        "model": "scripted",
+        "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+        "usage": used
+        and {
+            "prompt_tokens": used.input,
+            "completion_tokens": used.output,
+            "total_tokens": used.input + used.output,
+            "prompt_tokens_details": {"cached_tokens": used.cached},
+        },
+    }
+
+
+def responses_body(reply):
+    text = {"type": "output_text", "text": reply.text, "annotations": []}
+    message = {"type": "message", "id": f"msg_{next(_serial)}", "role": "assistant"}
+    output = [{**message, "status": "completed", "content": [text]}] if reply.text else []
+    output += [
+        {"type": "function_call", "id": f"fc_{next(_serial)}", "call_id": _id(c), **_function(c)}
+        for c in reply.calls
+    ]
+    used = reply.usage
+    return {
+        "id": f"resp_{next(_serial)}",
+        "object": "response",
+        "created_at": 1_700_000_000,
+        "model": "scripted",
+        "status": "completed",
+        "error": None,
+        "output": output,
+        "usage": used
+        and {
+            "input_tokens": used.input,
+            "output_tokens": used.output,
+            "total_tokens": used.input + used.output,
+            "input_tokens_details": {"cached_tokens": used.cached},
+            "output_tokens_details": {"reasoning_tokens": 0},
+        },
+    }
+
+
+def anthropic_body(reply):
+    content = [{"type": "text", "text": reply.text}] if reply.text else []
+    content += [
+        {"type": "tool_use", "id": _id(c), "name": c.name, "input": c.arguments}
+        for c in reply.calls
+    ]
+    used = reply.usage
+    return {
+        "id": f"msg_{next(_serial)}",
+        "type": "message",
+        "role": "assistant",
+        "model": "scripted",
+        "content": content,
+        "stop_reason": "tool_use" if reply.calls else "end_turn",
+        "usage": used
+        and {
+            "input_tokens": used.input - used.cached,
+            "output_tokens": used.output,
+            "cache_read_input_tokens": used.cached,
+        },
+    }
+
+
+BODIES = dict(zip(PROTOCOLS, [chat_body, responses_body, anthropic_body], strict=True))
+
+
+def _id(call):
+    return f"call_{next(_serial)}" if call.id is None else call.id
+
+
+def _function(call):
+    given = call.arguments
+    return {"name": call.name, "arguments": given if isinstance(given, str) else json.dumps(given)}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the server received, with the conversation read alike in every protocol."""
+
+    path: str
+    headers: dict[str, str]
+    body: dict
+
+    @property
+    def protocol(self):
+        return _PATHS.get(self.path.partition("?")[0])
+
+    @property
+    def output_caps(self):
+        names = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+        return {name: self.body[name] for name in names if name in self.body}
+
+    @property
+    def calls(self):
+        """The history's tool calls, with their arguments exactly as sent."""
+        found = []
+        for item in self._items():
+            if item.get("type") == "function":
+                found.append(Call(**item["function"], id=item["id"]))
+            elif item.get("type") == "function_call":
+                found.append(Call(item["name"], item["arguments"], item["call_id"]))
+            elif item.get("type") == "tool_use":
+                found.append(Call(item["name"], item["input"], item["id"]))
+        return found
+
+    @property
+    def results(self):
+        """The history's tool results, parsed."""
+        return [json.loads(text) for _, text in self._results()]
+
+    @property
+    def result_ids(self):
+        return [id for id, _ in self._results()]
+
+    def _results(self):
+        for item in self._items():
+            if item.get("role") == "tool":
+                yield item["tool_call_id"], item["content"]
+            elif item.get("type") == "function_call_output":
+                yield item["call_id"], item["output"]
+            elif item.get("type") == "tool_result":
+                content = item["content"]
+                yield (
+                    item["tool_use_id"],
+                    content if isinstance(content, str) else content[0]["text"],
+                )
+
+    def _items(self):
+        for message in self.body.get("messages") or self.body["input"]:
+            yield message
+            yield from message.get("tool_calls", [])
+            if isinstance(message.get("content"), list):
+                yield from message["content"]
+
+
+class ModelServer:
+    """`url` ends in /v1 and serves as `base_url` for every protocol."""
+
+    def __init__(self, *script):
+        self.requests = []
+        self._script = script
+        self._held = []
+        self._lock = threading.Lock()
+
+    def __enter__(self):
+        self._http = _Server(("127.0.0.1", 0), _Handler)
+        self._http.respond = self._respond
+        self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
+        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        for held in self._held:
+            held.release()
+        self._http.shutdown()
+        self._http.server_close()
+
+    def _respond(self, request):
+        with self._lock:
+            step = self._script[min(len(self.requests), len(self._script) - 1)]
+            self.requests.append(request)
+        if request.protocol is None:
+            return Raw(404, b"404 page not found", {"Content-Type": "text/plain"})
+        while not isinstance(step, Raw):
+            if isinstance(step, Held):
+                self._held.append(step)
+                step.reached.set()
+                step.released.wait()
+                step = step.step
+            elif isinstance(step, Reply):
+                step = BODIES[request.protocol](step)
+            else:
+                step = step(request) if callable(step) else Raw(200, step)
+        return step
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 512
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        raw = self.server.respond(Request(self.path, headers, body))
+        if raw.status is None:
+            self.close_connection = True
+            return
+        content = raw.body if isinstance(raw.body, bytes) else json.dumps(raw.body).encode()
+        usual = {"Content-Type": "application/json", "Content-Length": str(len(content))}
+        try:
+            self.send_response(raw.status)
+            for name, value in (usual | raw.headers).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(content)
+        except ConnectionError:
+            self.close_connection = True
+
+    def log_message(self, *_):
+        pass
