@@ -1,0 +1,1 @@
+"""Find or fetch PostgreSQL, and run a private server for the lab."""

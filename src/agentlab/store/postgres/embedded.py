@@ -1,0 +1,120 @@
+"""The lab's own PostgreSQL server, kept under its home and reachable by one user."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from agentlab.contracts.errors import HarnessFault
+from agentlab.store.postgres import address, postmaster
+from agentlab.store.postgres.account import unprivileged
+from agentlab.store.postgres.locks import exclusive
+from agentlab.store.postgres.programs import Programs, Progress, clean_environment, obtain, silent
+
+
+def start(home: Path, progress: Progress = silent) -> str:
+    """The URL of the lab's database, after making and starting whatever is not there yet."""
+    with _data_folder(home) as data:
+        if not postmaster.ready(data):
+            _make_private(data.parent)
+            with exclusive(data.parent, lambda: progress("Waiting for the database")) as lock:
+                if not postmaster.settle(data):
+                    _bring_up(home, data, lock, progress)
+        return address.url(data)
+
+
+def stop(home: Path) -> bool:
+    """Shut the server down cleanly. False if it was not running."""
+    with _data_folder(home) as data:
+        if not data.parent.is_dir():
+            return False
+        with exclusive(data.parent):
+            stopped = postmaster.shut_down(data)
+            address.forget(data)
+        return stopped
+
+
+def running(home: Path) -> bool:
+    with _data_folder(home) as data:
+        return postmaster.pid(data) is not None
+
+
+@contextmanager
+def _data_folder(home: Path) -> Iterator[Path]:
+    """Name the data folder, and explain any refusal by the file system while it is in use."""
+    try:
+        yield home.resolve() / "postgres" / "data"
+    except OSError as error:
+        raise HarnessFault(
+            "database_unavailable",
+            f"The lab's database cannot use {error.filename or home}: {error.strerror}.",
+            "Set AGENTLAB_HOME to a folder that you can write to, or set AGENTLAB_DATABASE_URL.",
+        ) from error
+
+
+def _make_private(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Under sudo, going on would take the data away from its owner.
+    if folder.stat().st_uid != os.geteuid():
+        raise HarnessFault(
+            "database_unavailable",
+            f"The database in {folder} belongs to another user.",
+            "Run the lab as that user, or set AGENTLAB_HOME to a folder of your own.",
+        )
+    folder.chmod(0o700)
+
+
+def _bring_up(home: Path, data: Path, lock: int, progress: Progress) -> None:
+    if data.exists():
+        programs = obtain(home, _major_that_made(data), progress)
+    else:
+        programs = obtain(home, progress=progress)
+        progress(f"Creating the lab's database (PostgreSQL {programs.major}, once)")
+        _create(programs, data, lock)
+    postmaster.launch(programs, data)
+
+
+def _major_that_made(data: Path) -> int:
+    try:
+        return int((data / "PG_VERSION").read_bytes())
+    except (FileNotFoundError, ValueError):
+        raise HarnessFault(
+            "database_unavailable",
+            f"{data} is not a whole PostgreSQL data folder: its PG_VERSION is missing or damaged.",
+            "Restore it from a backup, or move it away to start with an empty database.",
+        ) from None
+
+
+def _create(programs: Programs, data: Path, lock: int) -> None:
+    """Build the data under another name, so that `data` is either whole or absent."""
+    draft = data.with_name("draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(mode=0o700)
+    prefix = unprivileged(draft)
+
+    def run(program: str, *arguments: str, sql: str = "") -> None:
+        done = subprocess.run(
+            [*prefix, programs.bin / program, *arguments],
+            input=sql,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            errors="replace",
+            cwd="/",
+            env=clean_environment() | {"PGDATA": str(draft), "TZ": "UTC"},
+            # If this command is killed, the next one waits until the orphan has left the draft.
+            pass_fds=[lock],
+            check=False,
+        )
+        if done.returncode != 0:
+            raise HarnessFault(
+                "database_unavailable",
+                "The lab's database could not be created.",
+                f"Mend what {program} says, or set AGENTLAB_DATABASE_URL:\n{done.stderr.strip()}",
+            )
+
+    run("initdb", f"--username={address.USER}", "--auth=trust", "--encoding=UTF8", "--locale=C")
+    create = f"CREATE DATABASE {address.DATABASE}\n"
+    run("postgres", "--single", "--exit_on_error=on", "postgres", sql=create)
+    draft.rename(data)
