@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import socket
+import struct
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
@@ -12,6 +13,8 @@ USER = DATABASE = "agentlab"
 PORT = 5432
 SOCKET = f".s.PGSQL.{PORT}"
 
+# The one message that PostgreSQL answers before a login, and keeps out of its log.
+_SSL_REQUEST = struct.pack("!ii", 8, 80877103)
 # macOS allows a socket's path 103 bytes, and clients read commas and colons as lists of hosts.
 _DIRECT = re.compile(rf"[\w ./-]{{1,{103 - len(SOCKET) - 1}}}", re.ASCII)
 # Not TMPDIR, which may be long itself and differs between one user's shells.
@@ -38,9 +41,16 @@ def url(data: Path) -> str:
 
 
 def answers(data: Path) -> bool:
+    """Whether a server replies. Connecting is not enough: a dying one still holds its socket."""
+    path = _socket_folder(data) / SOCKET
     with socket.socket(socket.AF_UNIX) as client:
         client.settimeout(5)
-        return client.connect_ex(str(_socket_folder(data) / SOCKET)) == 0
+        try:
+            client.connect(str(path))
+            client.sendall(_SSL_REQUEST)
+            return bool(client.recv(1))
+        except OSError:
+            return False
 
 
 def forget(data: Path) -> None:

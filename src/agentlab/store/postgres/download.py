@@ -1,29 +1,18 @@
-"""Fetch conda-forge's PostgreSQL and the libraries that it needs."""
+"""A program that installs conda-forge's PostgreSQL: `download.py VERSIONS FOLDER`.
+
+It prints the name of the install that it made in FOLDER. As a process of its own, it keeps
+rattler's threads and event loop out of the caller's, and stops when that is interrupted.
+"""
 
 import asyncio
 import shutil
+import sys
 from pathlib import Path
 
 import rattler
 
-from agentlab.contracts.errors import HarnessFault
 
-
-def download(versions: str, installs: Path, cache: Path) -> Path:
-    """Install the newest of `versions` in a fresh folder under `installs`, and return that."""
-    try:
-        return asyncio.run(_download(versions, installs, cache))
-    except Exception as error:  # rattler's errors share no base class
-        cause = " ".join(str(error).split())
-        raise HarnessFault(
-            "database_unavailable",
-            f"PostgreSQL {versions} could not be downloaded from conda-forge: {cause}.",
-            "Check the network and try again, install PostgreSQL with your package manager, "
-            "or set AGENTLAB_DATABASE_URL.",
-        ) from error
-
-
-async def _download(versions: str, installs: Path, cache: Path) -> Path:
+async def install(versions: str, folder: Path, cache: Path) -> Path:
     client = rattler.Client(timeout=300)
     records = await rattler.solve(
         ["conda-forge"],
@@ -32,7 +21,7 @@ async def _download(versions: str, installs: Path, cache: Path) -> Path:
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     server = next(record for record in records if record.name.normalized == "postgresql")
-    prefix = installs / f"postgresql-{str(server.version).partition('.')[0]}"
+    prefix = folder / f"postgresql-{str(server.version).partition('.')[0]}"
     shutil.rmtree(prefix, ignore_errors=True)
     await rattler.install(
         records,
@@ -43,3 +32,18 @@ async def _download(versions: str, installs: Path, cache: Path) -> Path:
         show_progress=False,
     )
     return prefix
+
+
+def main(versions: str, folder: Path) -> None:
+    cache = folder / "cache"
+    shutil.rmtree(cache, ignore_errors=True)
+    try:
+        print(asyncio.run(install(versions, folder, cache)).name, flush=True)
+    except Exception as error:  # rattler's errors share no base class
+        sys.exit(str(error))
+    finally:
+        shutil.rmtree(cache, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))

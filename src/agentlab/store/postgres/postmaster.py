@@ -38,7 +38,7 @@ def ready(data: Path) -> bool:
 def pid(data: Path) -> int | None:
     """The live server's process ID. The one on file may since have gone to any other process."""
     recorded = _pid_file(data)[0]
-    if recorded.isdecimal() and _mark(data).encode() in _arguments(int(recorded)):
+    if recorded.isdecimal() and _mark(data) in _arguments(int(recorded)):
         return int(recorded)
     return None
 
@@ -84,7 +84,7 @@ def shut_down(data: Path) -> bool:
     with suppress(ProcessLookupError):
         os.kill(server, signal.SIGINT)
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while _mark(data).encode() in _arguments(server):
+    while _mark(data) in _arguments(server):
         _pause(deadline, data, "stop")
     return True
 
@@ -113,13 +113,12 @@ def _mark(data: Path) -> str:
     return f"--cluster_name=agentlab-{identity.st_dev}-{identity.st_ino}"
 
 
-def _arguments(process: int) -> list[bytes]:
-    if not Path("/proc/self/cmdline").exists():
-        listing = ["ps", "-ww", "-o", "args=", "-p", str(process)]
-        return subprocess.run(listing, capture_output=True, check=False).stdout.split()
+def _arguments(process: int) -> list[str]:
+    import psutil
+
     try:
-        return Path(f"/proc/{process}/cmdline").read_bytes().split(b"\0")
-    except OSError:
+        return psutil.Process(process).cmdline()
+    except psutil.Error:
         return []
 
 

@@ -2,8 +2,8 @@
 
 import os
 import re
-import shutil
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,8 +70,8 @@ def obtain(home: Path, major: int | None = None, progress: Progress = silent) ->
     installs = _installs(home)
     try:
         installs.mkdir(parents=True, exist_ok=True)
-        with exclusive(installs, lambda: progress("Waiting for another download of PostgreSQL")):
-            return locate(home, major) or _install(installs, major, progress)
+        with exclusive(installs, lambda: progress("Waiting for PostgreSQL's download")) as lock:
+            return locate(home, major) or _install(installs, major, lock, progress)
     except OSError as error:
         raise HarnessFault(
             "database_unavailable",
@@ -122,7 +122,8 @@ def _inspect(folder: Path) -> Programs | None:
     version = re.search(rb"\(PostgreSQL\) (\d+)", banner)
     if not version or int(version[1]) < OLDEST_MAJOR:
         return None
-    return Programs(folder, int(version[1]))
+    # Folders on PATH often hold links to just a few of the programs.
+    return Programs((folder / "postgres").resolve().parent, int(version[1]))
 
 
 def _installs(home: Path) -> Path:
@@ -133,17 +134,28 @@ def _installs(home: Path) -> Path:
     return (home.resolve() if usable else platformdirs.user_cache_path("agentlab")) / "programs"
 
 
-def _install(installs: Path, major: int | None, progress: Progress) -> Programs:
+def _install(installs: Path, major: int | None, lock: int, progress: Progress) -> Programs:
     """Install in place, as the programs remember their path; only the last step makes it count."""
-    from agentlab.store.postgres.download import download
-
     progress("Downloading PostgreSQL from conda-forge (about 40 MB, once)")
-    cache = installs / "cache"
-    shutil.rmtree(cache, ignore_errors=True)
-    try:
-        prefix = download(f"{major}.*" if major else f">={OLDEST_MAJOR}", installs, cache)
-    finally:
-        shutil.rmtree(cache, ignore_errors=True)
+    versions = f"{major}.*" if major else f">={OLDEST_MAJOR}"
+    download = subprocess.run(
+        [sys.executable, "-P", Path(__file__).with_name("download.py"), versions, installs],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        errors="replace",
+        # If this command is killed, the next one waits until the orphan has stopped writing.
+        pass_fds=[lock],
+        check=False,
+    )
+    if not download.stdout:
+        cause = " ".join(download.stderr.split()) or f"exit status {download.returncode}"
+        raise HarnessFault(
+            "database_unavailable",
+            f"PostgreSQL {versions} could not be downloaded from conda-forge ({cause}).",
+            "Check the network and try again, install PostgreSQL with your package manager, "
+            "or set AGENTLAB_DATABASE_URL.",
+        )
+    prefix = installs / download.stdout.strip()
     found = _inspect(prefix / "bin")
     if not found:
         raise HarnessFault(
