@@ -1,0 +1,76 @@
+"""Daily's gateway: a reverse proxy with an access log. It knows nothing of the API behind it."""
+
+import asyncio
+import logging
+import os
+import sys
+import time
+
+import httpx
+import uvicorn
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+CLIENT_CLOSED_REQUEST = 499
+PASSED_ON = {"accept", "authorization", "content-type", "www-authenticate"}
+
+log = logging.getLogger("daily.gateway")
+
+upstream = httpx.AsyncClient(
+    base_url=os.environ["UPSTREAM_URL"],
+    timeout=30,
+    limits=httpx.Limits(max_keepalive_connections=0),
+    trust_env=False,
+)
+
+
+async def forward(request: Request) -> Response:
+    try:
+        reply = await upstream.request(
+            request.method,
+            httpx.URL(path=request.url.path, query=request.url.query.encode() or None),
+            headers={name: value for name, value in request.headers.items() if name in PASSED_ON},
+        )
+    except httpx.TransportError as error:
+        log.error("upstream request failed: %s: %s", type(error).__name__, error)
+        timed_out = isinstance(error, httpx.TimeoutException)
+        return JSONResponse({"error": "upstream_unavailable"}, 504 if timed_out else 502)
+    headers = {name: value for name, value in reply.headers.items() if name in PASSED_ON}
+    return Response(reply.content, reply.status_code, headers)
+
+
+async def client_leaves(request: Request) -> Response:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    log.warning("client closed the connection while waiting for upstream")
+    return Response(status_code=CLIENT_CLOSED_REQUEST)
+
+
+async def proxy(request: Request) -> Response:
+    started = time.monotonic()
+    race = [asyncio.create_task(forward(request)), asyncio.create_task(client_leaves(request))]
+    finished, unfinished = await asyncio.wait(race, return_when=asyncio.FIRST_COMPLETED)
+    for task in unfinished:
+        task.cancel()
+    response = finished.pop().result()
+    elapsed_ms = (time.monotonic() - started) * 1000
+    log.info("%s %s %d %.0fms", request.method, request.url.path, response.status_code, elapsed_ms)
+    return response
+
+
+def main() -> None:
+    logging.basicConfig(stream=sys.stdout, format="%(levelname)s %(name)s: %(message)s")
+    log.setLevel(logging.INFO)
+    uvicorn.run(
+        Starlette(routes=[Route("/{path:path}", proxy)]),
+        host="127.0.0.1",
+        port=int(os.environ["PORT"]),
+        log_config=None,
+        timeout_graceful_shutdown=1,
+    )
+
+
+if __name__ == "__main__":
+    main()

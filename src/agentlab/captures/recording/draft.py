@@ -1,0 +1,128 @@
+"""A capture being written. Every record is redacted, then appended at once."""
+
+import re
+import threading
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from agentlab.captures.manifest import CONTROLLER, EVIDENCE, Artifact, Manifest, Window
+from agentlab.captures.recording.finishing import artifacts_of, save_manifest
+from agentlab.contracts.canonical import compact
+from agentlab.contracts.captures import HttpObservation, LogLine
+from agentlab.contracts.instants import now
+from agentlab.contracts.models import Json
+from agentlab.contracts.redaction import Redactor
+from agentlab.stacks.runtime import Line
+
+TRUNCATED = " [line truncated]"
+
+# Only the first few words can be the level. Later ones are what the line is about.
+_LEVEL = re.compile(
+    r"""(?:[^\s]*\d[^\s]* +|UTC +){0,4}(?:\[|level=|\{"level": ?")?"""
+    r"(debug|info|warning|warn|error|critical|fatal)(?![\w.])",
+    re.IGNORECASE,
+)
+
+
+class Draft:
+    """Output of the `witnesses` is evidence while the window is open. The rest is the controller's.
+
+    Logs arrive on the runtime's thread, so writing takes a lock.
+    """
+
+    def __init__(
+        self, folder: Path, manifest: Manifest, redactor: Redactor, witnesses: set[str]
+    ) -> None:
+        self.manifest = manifest
+        self.redactor = redactor
+        self._folder = folder
+        self._witnesses = witnesses
+        self._window_open = False
+        self._serials: Counter[str] = Counter()
+        self._lock = threading.RLock()
+
+    @classmethod
+    def begin(
+        cls, staging: Path, folder: Path, first: Manifest, redactor: Redactor, witnesses: set[str]
+    ) -> "Draft":
+        """The folder appears with its three files, or not at all."""
+        staging.mkdir(parents=True)
+        (staging / EVIDENCE).touch()
+        (staging / CONTROLLER).touch()
+        save_manifest(staging, Manifest.model_validate(redactor.json(first.model_dump())))
+        staging.rename(folder)
+        return cls(folder, first, redactor, witnesses)
+
+    @property
+    def observations(self) -> int:
+        return self._serials["http"]
+
+    @property
+    def logs(self) -> int:
+        return self._serials.total() - self.observations
+
+    def next_id(self, series: str) -> str:
+        return f"{series}-{self._serials[series] + 1:04d}"
+
+    def open_window(self) -> None:
+        with self._lock:
+            self._window_open = True
+            self.update(window=Window(started_at=now(), ended_at=None))
+
+    def close_window(self) -> None:
+        with self._lock:
+            self._window_open = False
+            self.update(window=Window(started_at=self.manifest.window.started_at, ended_at=now()))
+
+    def observed(self, seen: HttpObservation) -> None:
+        self._evidence("http", seen)
+
+    def logged(self, line: Line) -> None:
+        with self._lock:
+            message = self.redactor.text(line.text, cut=line.cut) + (TRUNCATED if line.cut else "")
+            if self._window_open and line.service in self._witnesses:
+                series = f"log-{line.service}"
+                record = LogLine(
+                    id=self.next_id(series),
+                    service=line.service,
+                    stream=line.stream,
+                    timestamp=line.timestamp,
+                    level=level_of(message),
+                    message=message,
+                )
+                self._evidence(series, record)
+            else:
+                where = {"service": line.service, "stream": line.stream}
+                self.note("log", at=line.timestamp, **where, message=message)
+
+    def note(self, kind: str, **facts: Any) -> None:
+        """Add to the controller's file, which agents never read."""
+        self._append(CONTROLLER, {"kind": kind, "at": now(), **facts})
+
+    def update(self, **changes: Any) -> None:
+        """Save the manifest as it stands, so that a kill loses little of it."""
+        with self._lock:
+            fields = self.redactor.json(self.manifest.model_copy(update=changes).model_dump())
+            fields["redactions"] = dict(self.redactor.counts)
+            self.manifest = Manifest.model_validate(fields)
+            save_manifest(self._folder, self.manifest)
+
+    def artifacts(self) -> dict[str, Artifact]:
+        with self._lock:
+            return artifacts_of(self._folder)
+
+    def _evidence(self, series: str, record: HttpObservation | LogLine) -> None:
+        absent = {name for name in ("response", "error", "level") if not getattr(record, name, 1)}
+        with self._lock:
+            self._serials[series] += 1
+            self._append(EVIDENCE, record.model_dump(exclude=absent))
+
+    def _append(self, name: str, record: Json) -> None:
+        with self._lock, (self._folder / name).open("ab") as file:
+            file.write(compact(self.redactor.json(record)) + b"\n")
+
+
+def level_of(message: str) -> str | None:
+    match = _LEVEL.match(message[:200])
+    return match[1].lower() if match else None

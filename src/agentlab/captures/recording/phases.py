@@ -1,0 +1,192 @@
+"""The phases of a recording, and the seven checks that the recorder makes on itself."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from threading import Event
+
+from agentlab.captures.manifest import EVIDENCE, Outcome
+from agentlab.captures.recording.draft import Draft
+from agentlab.captures.recording.observe import observe, summary
+from agentlab.contracts.captures import HttpObservation
+from agentlab.contracts.errors import HarnessFault, LabError
+from agentlab.stacks import faults
+from agentlab.stacks.runtime import Cancelled, Runtime
+from agentlab.stacks.spec import Fault, Pace, Probe, Spec
+
+OUTCOMES = (
+    "baselineHealthy",
+    "faultApplied",
+    "outageObserved",
+    "serviceRestored",
+    "applicationRecovered",
+    "servicesUnchanged",
+    "evidenceComplete",
+)
+
+# A service may log a request just after answering it.
+_SETTLE_SECONDS = 0.2
+
+
+@dataclass
+class Phases:
+    spec: Spec
+    fault: Fault
+    pace: Pace
+    runtime: Runtime
+    draft: Draft
+    progress: Callable[[str], None]
+    cancel: Event
+    stage: str = field(default="start-up", init=False)
+
+    def run(self) -> bool:
+        """Return whether every phase ran. However it ends, the fault is undone and logs kept."""
+        self._enter("start-up", f"starting {', '.join(self.spec.services)}")
+        self.runtime.up(self.draft.logged, self.cancel)
+        self.draft.update(environment=self.draft.manifest.environment | self.runtime.describe())
+        self._check_stack()
+        with self._window():
+            if not self._baseline():
+                return False
+            try:
+                applied = self._outage()
+            finally:
+                restored = self._restore()
+            if applied and restored:
+                self._recovery()
+            return applied and restored
+
+    def _check_stack(self) -> None:
+        for number, probe in enumerate(self.spec.checks, 1):
+            seen = self._send(probe, f"check-{number}", Pace().deadline_seconds)
+            passed = probe.expect.accepts(seen.response)
+            self.draft.note("check", passed=passed, request=seen.model_dump())
+            if not passed:
+                raise HarnessFault(
+                    "stack_failed",
+                    f"Check {number} did not get the response it expects: {summary(seen)}.",
+                    "Correct the application, or that entry under `checks` in the stack file.",
+                )
+
+    @contextmanager
+    def _window(self) -> Iterator[None]:
+        time.sleep(_SETTLE_SECONDS)
+        self.runtime.drain()
+        before = self.runtime.identities()
+        self.draft.note("services", identities=before)
+        self.draft.open_window()
+        try:
+            yield
+        finally:
+            self._collect(before)
+
+    def _baseline(self) -> bool:
+        self._enter("baseline", "checking that the application is healthy")
+        for _ in range(self.pace.healthy_rounds):
+            if failed := self._round():
+                paths = ", ".join(probe.path for probe in failed)
+                why = f"Not healthy on {paths}, so nothing was stopped."
+                return self._judge("baselineHealthy", False, why)
+        return self._judge("baselineHealthy", True, f"{self.pace.healthy_rounds} healthy rounds.")
+
+    def _outage(self) -> bool:
+        self._enter("outage", faults.describe(self.fault))
+        if not self._act("faultApplied", faults.inject):
+            return False
+        end = time.monotonic() + self.pace.outage_seconds
+        rounds = failures = 0
+        while rounds < self.pace.outage_rounds or time.monotonic() < end:
+            failures += any(probe.watch for probe in self._round())
+            rounds += 1
+        detail = f"{self.spec.watch.path} failed in {failures} of {rounds} rounds."
+        self._judge("outageObserved", failures > 0, detail)
+        return True
+
+    def _restore(self) -> bool:
+        """It ignores `cancel`, and reports only afterwards in case the terminal is gone."""
+        self.draft.note("phase", name="restore")
+        restored = self._act("serviceRestored", faults.undo)
+        self.progress(f"restore: {self.draft.manifest.outcomes['serviceRestored'].detail}")
+        return restored
+
+    def _recovery(self) -> None:
+        wanted, seconds = self.pace.healthy_rounds, self.pace.recovery_seconds
+        self._enter("recovery", f"waiting up to {seconds:g} s for {wanted} healthy rounds in a row")
+        started = time.monotonic()
+        streak = 0
+        while streak < wanted and time.monotonic() < started + seconds:
+            streak = 0 if self._round() else streak + 1
+        detail = f"{streak} healthy rounds in a row after {time.monotonic() - started:.1f} s."
+        self._judge("applicationRecovered", streak == wanted, detail)
+
+    def _collect(self, before: dict[str, str | None]) -> None:
+        self.draft.note("phase", name="collection")
+        time.sleep(_SETTLE_SECONDS)
+        try:
+            self.runtime.drain()
+            lost = None
+        except LabError as error:
+            lost = error.message
+        self.draft.close_window()
+
+        after = self.runtime.identities()
+        self.draft.note("services", identities=after)
+        others = [name for name in before if name != self.fault.service]
+        changed = [name for name in others if after[name] is None or after[name] != before[name]]
+        detail = f"Ended or restarted: {', '.join(changed) or 'no other service'}."
+        self._judge("servicesUnchanged", not changed, detail)
+
+        saved = self.draft.artifacts()[EVIDENCE]
+        made = self.draft.logs + self.draft.observations
+        whole = not lost and (saved.records, saved.invalid_lines) == (made, 0)
+        self._judge("evidenceComplete", whole, lost or f"{saved.records} of {made} records saved.")
+        self.progress(
+            f"collection: {self.draft.observations} requests, {self.draft.logs} log lines"
+        )
+
+    def _round(self) -> list[Probe]:
+        """Send every probe once, pause, and return those that failed."""
+        passed, failed = {}, []
+        for probe in self.spec.probes:
+            seen = self._send(probe, self.draft.next_id("http"), self.pace.deadline_seconds)
+            self.draft.observed(seen)
+            self.progress(f"  {summary(seen)}")
+            passed[seen.id] = probe.expect.accepts(seen.response)
+            if not passed[seen.id]:
+                failed.append(probe)
+        self.draft.note("round", phase=self.stage, passed=passed)
+        self.draft.update()
+        if self.cancel.wait(self.pace.pause_seconds):
+            raise Cancelled
+        return failed
+
+    def _send(self, probe: Probe, record_id: str, seconds: float) -> HttpObservation:
+        if self.cancel.is_set():
+            raise Cancelled
+        return observe(
+            record_id,
+            self.runtime.url,
+            probe.path,
+            bearer=probe.bearer and self.runtime.fill(probe.bearer),
+            seconds=seconds,
+            redactor=self.draft.redactor,
+        )
+
+    def _act(self, outcome: str, action: Callable[[Fault, Runtime], str]) -> bool:
+        try:
+            passed, detail = True, action(self.fault, self.runtime)
+        except LabError as error:
+            passed, detail = False, error.message
+        self.draft.note("action", name=action.__name__, **self.fault.model_dump(), passed=passed)
+        return self._judge(outcome, passed, detail)
+
+    def _enter(self, stage: str, what: str) -> None:
+        self.stage = stage
+        self.draft.note("phase", name=stage)
+        self.progress(f"{stage}: {what}")
+
+    def _judge(self, name: str, passed: bool, detail: str) -> bool:
+        outcome = Outcome(passed=passed, detail=detail)
+        self.draft.update(outcomes=self.draft.manifest.outcomes | {name: outcome})
+        return passed

@@ -1,0 +1,139 @@
+"""`capture record`: start a stack, break it, record what an outsider sees, and clear it away."""
+
+import secrets
+import time
+from collections.abc import Callable
+from pathlib import Path
+from threading import Event
+
+from pydantic.alias_generators import to_camel
+
+from agentlab.captures.manifest import CaptureSettings, CaptureStatus, Manifest, Outcome, Window
+from agentlab.captures.recording.draft import Draft
+from agentlab.captures.recording.marker import markers_left, place_marker, sole_operation
+from agentlab.captures.recording.observe import MAX_BODY_BYTES
+from agentlab.captures.recording.phases import OUTCOMES, Phases
+from agentlab.contracts.errors import BadInput, HarnessFault, LabError
+from agentlab.contracts.instants import now
+from agentlab.contracts.models import Model
+from agentlab.contracts.redaction import Redactor
+from agentlab.contracts.settings import Settings, bundled
+from agentlab.stacks.processes import ProcessRuntime
+from agentlab.stacks.runtime import Cancelled
+from agentlab.stacks.spec import Pace, Stack, load_stack
+from agentlab.store.postgres import programs
+
+
+class Recorded(Model):
+    """`ok` means that every phase ran, all seven checks passed and nothing was left behind."""
+
+    capture_id: str
+    app: str
+    status: CaptureStatus
+    logs: int
+    observations: int
+    warnings: list[str]
+    outcomes: dict[str, Outcome]
+    ok: bool
+
+
+def record(
+    settings: Settings,
+    *,
+    quick: bool = False,
+    fault: str | None = None,
+    stack_file: Path | None = None,
+    progress: Callable[[str], None],
+    cancel: Event,
+) -> Recorded:
+    """A failed check or a cancellation is a result. A stack that cannot start is an error."""
+    stack = load_stack(stack_file or bundled("scenarios") / "daily" / "stack.toml")
+    spec = stack.spec
+    fault_name, chosen = spec.fault(fault)
+    pace = spec.quick_pace if quick else spec.pace
+    made_up = {name: secrets.token_hex(24) for name in spec.secrets}
+    witnesses = {name for name, service in spec.services.items() if service.evidence}
+    first = _first_manifest(stack, fault_name, pace)
+
+    with sole_operation(settings):
+        if left := markers_left(settings):
+            raise BadInput(
+                "recovery_needed",
+                f"The recording of {left[0].capture_id} was killed before it could clean up.",
+                "Run `agentlab capture recover` first.",
+            )
+        marker = place_marker(settings, first.capture_id)
+        redactor = Redactor(made_up.values())
+        draft = Draft.begin(marker.staging, marker.capture, first, redactor, witnesses)
+        runtime = ProcessRuntime(
+            stack, made_up, marker.custody, lambda: programs.obtain(settings.home, None, progress)
+        )
+        phases = Phases(spec, chosen, pace, runtime, draft, progress, cancel)
+        status: CaptureStatus = "failed"
+        try:
+            status = _run(phases)
+        finally:
+            # If this fails the marker stays, and `recover` finishes the job.
+            runtime.down()
+            _finish(draft, status)
+            marker.path.rmdir()
+
+    manifest = draft.manifest
+    return Recorded(
+        capture_id=manifest.capture_id,
+        app=manifest.app,
+        status=status,
+        logs=draft.logs,
+        observations=draft.observations,
+        warnings=manifest.warnings,
+        outcomes=manifest.outcomes,
+        ok=status == "completed" and all(check.passed for check in manifest.outcomes.values()),
+    )
+
+
+def _run(phases: Phases) -> CaptureStatus:
+    try:
+        return "completed" if phases.run() else "failed"
+    except Cancelled:
+        phases.draft.note("cancelled", phase=phases.stage)
+        return "cancelled"
+    except LabError as error:
+        message = phases.draft.redactor.text(f"Recording failed at {phases.stage}. {error.message}")
+        phases.draft.note("error", code=error.code, message=message)
+        kind = BadInput if isinstance(error, BadInput) else HarnessFault
+        raise kind(error.code, message, error.next_step) from None
+
+
+def _first_manifest(stack: Stack, fault: str, pace: Pace) -> Manifest:
+    how = {to_camel(name): value for name, value in pace.model_dump().items()}
+    return Manifest(
+        capture_id=f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(3)}",
+        app=stack.spec.name,
+        status="recording",
+        settings=CaptureSettings.model_validate(
+            {"watch": stack.spec.watch, "fault": fault, **how, "maxBodyBytes": MAX_BODY_BYTES}
+        ),
+        window=Window(started_at=now(), ended_at=None),
+        outcomes=dict.fromkeys(OUTCOMES, Outcome(passed=None, detail="Not reached.")),
+        cleanup={},
+        environment={"sources": stack.source_hashes()},
+        redactions={},
+        artifacts={},
+    )
+
+
+def _finish(draft: Draft, status: CaptureStatus) -> None:
+    outcomes, window = draft.manifest.outcomes, draft.manifest.window
+    cleanup = {"restored": outcomes["serviceRestored"].passed, "stackRemoved": True}
+    draft.note("cleanup", **cleanup)
+    draft.update(
+        status=status,
+        window=Window(started_at=window.started_at, ended_at=window.ended_at or now()),
+        cleanup=cleanup,
+        artifacts=draft.artifacts(),
+        warnings=[
+            f"{name} failed. {check.detail}"
+            for name, check in outcomes.items()
+            if check.passed is False
+        ],
+    )

@@ -1,0 +1,74 @@
+"""`capture recover`: end what a killed recorder left running, and mark its capture interrupted."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from agentlab.captures.manifest import CONTROLLER, EVIDENCE, MANIFEST, Manifest, Outcome, Window
+from agentlab.captures.recording.finishing import artifacts_of, save_manifest
+from agentlab.captures.recording.marker import Marker, markers_left, sole_operation
+from agentlab.contracts.canonical import compact, parse_json
+from agentlab.contracts.errors import HarnessFault
+from agentlab.contracts.instants import nanoseconds, now, stamp
+from agentlab.contracts.settings import Settings
+
+
+def recover(settings: Settings, progress: Callable[[str], None]) -> list[str]:
+    """Return the IDs of the captures marked interrupted. A step that fails keeps the marker."""
+    interrupted = []
+    with sole_operation(settings):
+        for marker in markers_left(settings):
+            ended = marker.custody.release()
+            for service, pids in ended.items():
+                progress(f"ended {service} (process {', '.join(map(str, pids))})")
+            if marker.staging.exists():
+                shutil.rmtree(marker.staging)
+            manifest = _manifest(marker)
+            if manifest and manifest.status == "recording":
+                _interrupt(marker.capture, manifest, ended)
+                interrupted.append(marker.capture_id)
+                progress(f"marked {marker.capture_id} interrupted")
+            else:
+                state = f"already {manifest.status}" if manifest else "not on disk"
+                progress(f"cleared the marker of {marker.capture_id}, which is {state}")
+            shutil.rmtree(marker.path)
+    return interrupted
+
+
+def _manifest(marker: Marker) -> Manifest | None:
+    if not marker.capture.exists():
+        return None
+    try:
+        for name in (EVIDENCE, CONTROLLER):
+            (marker.capture / name).stat()
+        return Manifest.model_validate(parse_json((marker.capture / MANIFEST).read_bytes()))
+    except (FileNotFoundError, ValueError):
+        raise HarnessFault(
+            "capture_invalid",
+            f"Recovery ended the stack, but the files of capture {marker.capture_id} are damaged.",
+            f"Move {marker.capture} away, then run `agentlab capture recover` again.",
+        ) from None
+
+
+def _interrupt(folder: Path, manifest: Manifest, ended: dict[str, list[int]]) -> None:
+    """The evidence stays byte for byte as it was left. A torn line counts as an invalid one."""
+    for abandoned in folder.glob(f".{MANIFEST}.*"):
+        abandoned.unlink()
+    with (folder / CONTROLLER).open("a+b") as controller:
+        last = os.pread(controller.fileno(), 1, max(controller.tell() - 1, 0))
+        controller.write(b"" if last in (b"", b"\n") else b"\n")
+        controller.write(compact({"kind": "recovered", "at": now(), "ended": ended}) + b"\n")
+
+    started = manifest.window.started_at
+    last_write = stamp(max((folder / EVIDENCE).stat().st_mtime_ns, nanoseconds(started)))
+    killed = "The recorder was killed, so the evidence may stop short."
+    changes = {
+        "status": "interrupted",
+        "window": Window(started_at=started, ended_at=manifest.window.ended_at or last_write),
+        "outcomes": manifest.outcomes | {"evidenceComplete": Outcome(passed=False, detail=killed)},
+        "cleanup": {"restored": manifest.outcomes["serviceRestored"].passed, "stackRemoved": True},
+        "artifacts": artifacts_of(folder),
+        "warnings": [killed],
+    }
+    save_manifest(folder, manifest.model_copy(update=changes))

@@ -1,0 +1,195 @@
+"""A record on disk of the processes and scratch folder that a stack owns.
+
+Each is written down before it exists, so a later command can clear them away after a SIGKILL.
+"""
+
+import contextlib
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from agentlab.contracts.canonical import compact
+from agentlab.contracts.errors import HarnessFault
+from agentlab.contracts.files import replace_file
+from agentlab.contracts.models import Model
+
+GRACE_SECONDS = 10
+
+_SCRATCH = "agentlab-stack-"
+_TAG = "AGENTLAB_STACK"
+# The program runs only once its line arrives. If the lab dies first, the shell exits instead.
+_GATE = ("/bin/sh", "-c", 'read -r _ && exec "$@" </dev/null', "stack")
+
+
+class Owned(Model):
+    """IDs get reused, so a process is known by its ID together with the moment it was born."""
+
+    service: str
+    pid: int
+    born: float
+    stop_signal: str
+
+
+@dataclass(frozen=True)
+class Custody:
+    folder: Path
+
+    def make_scratch(self) -> Path:
+        """Outside the lab's home, which an unprivileged service may not be able to enter."""
+        scratch = Path(tempfile.gettempdir()).resolve() / f"{_SCRATCH}{secrets.token_hex(8)}"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        replace_file(self.folder / "scratch", os.fsencode(scratch))
+        scratch.mkdir()
+        scratch.chmod(0o711)
+        return scratch
+
+    def launch(
+        self,
+        service: str,
+        command: Sequence[str],
+        *,
+        stop_signal: str,
+        cwd: Path,
+        env: Mapping[str, str],
+        stdout: int,
+        stderr: int,
+    ) -> subprocess.Popen[bytes]:
+        """Start a process in its own session, where a terminal's Ctrl+C does not reach."""
+        process = subprocess.Popen(
+            [*_GATE, *command],
+            cwd=cwd,
+            env={**env, _TAG: self._tag(service)},
+            stdin=subprocess.PIPE,
+            stdout=stdout,
+            stderr=stderr,
+            start_new_session=True,
+        )
+        assert process.stdin is not None
+        with process.stdin as gate:
+            born = _born(psutil.Process(process.pid))
+            owned = Owned(service=service, pid=process.pid, born=born, stop_signal=stop_signal)
+            with (self.folder / "processes.jsonl").open("ab") as journal:
+                journal.write(compact(owned) + b"\n")
+            gate.write(b"\n")
+        return process
+
+    def end(self, service: str) -> list[int]:
+        """Stop a service and all that it started, by force if need be. Return their IDs."""
+        entries = [owned for owned in self._journal() if owned.service == service]
+        leaders = {found: owned for owned in entries if (found := _find(owned))}
+        family = self._family(service, leaders)
+        for leader, owned in leaders.items():
+            _send([leader], signal.Signals[owned.stop_signal])
+        _survivors(leaders, GRACE_SECONDS)
+        family |= self._family(service, family)
+        _send(family, signal.SIGKILL)
+        if left := _survivors(family, GRACE_SECONDS):
+            pids = ", ".join(str(process.pid) for process in left)
+            raise HarnessFault(
+                "cleanup_failed",
+                f"Clean-up could not end process {pids} of {service}.",
+                "End it yourself, then run `agentlab capture recover`.",
+            )
+        return sorted(process.pid for process in family)
+
+    def release(self) -> dict[str, list[int]]:
+        """End every service, last started first, and delete the scratch folder and this record."""
+        services = dict.fromkeys(owned.service for owned in self._journal())
+        ended = {service: pids for service in reversed(services) if (pids := self.end(service))}
+        for folder in (self._scratch(), self.folder):
+            try:
+                if folder and folder.exists():
+                    shutil.rmtree(folder)
+            except OSError as error:
+                raise HarnessFault(
+                    "cleanup_failed",
+                    f"Clean-up could not delete {folder}: {error}.",
+                    "Delete it yourself, then run `agentlab capture recover`.",
+                ) from None
+        return ended
+
+    def _scratch(self) -> Path | None:
+        pointer = self.folder / "scratch"
+        scratch = Path(os.fsdecode(pointer.read_bytes())) if pointer.exists() else None
+        return scratch if scratch and scratch.name.startswith(_SCRATCH) else None
+
+    def _tag(self, service: str) -> str:
+        return f"{self._scratch()}/{service}"
+
+    def _journal(self) -> list[Owned]:
+        journal = self.folder / "processes.jsonl"
+        # A torn last line has no newline, and its process never passed the gate.
+        lines = journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []
+        try:
+            return [Owned.model_validate_json(line) for line in lines]
+        except ValueError:
+            raise HarnessFault(
+                "cleanup_failed",
+                f"Clean-up cannot tell which processes are the stack's: {journal} is damaged.",
+                "End them yourself, delete that file, then run `agentlab capture recover`.",
+            ) from None
+
+    def _family(self, service: str, known: Iterable[psutil.Process]) -> set[psutil.Process]:
+        """These, their descendants, and orphans that still carry the service's random tag."""
+        tag = self._tag(service)
+        family = set(known)
+        for process in map(_process, psutil.pids()):
+            with contextlib.suppress(psutil.Error, OSError):
+                if process and process.environ().get(_TAG) == tag:
+                    family.add(process)
+        for process in list(family):
+            with contextlib.suppress(psutil.Error):
+                family.update(process.children(recursive=True))
+        return set(filter(_alive, family))
+
+
+def _born(process: psutil.Process) -> float:
+    # Linux counts from boot, and its idea of the boot time moves when the clock is set.
+    origin = psutil.boot_time() if sys.platform == "linux" else 0
+    return round(process.create_time() - origin, 2)
+
+
+def _process(pid: int) -> psutil.Process | None:
+    try:
+        return psutil.Process(pid)
+    except psutil.NoSuchProcess:
+        return None
+
+
+def _find(owned: Owned) -> psutil.Process | None:
+    process = _process(owned.pid)
+    with contextlib.suppress(psutil.Error):
+        if process and _born(process) == owned.born:
+            return process
+    return None
+
+
+def _alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _send(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        # psutil refuses to signal an ID that has passed to another process.
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def _survivors(processes: Iterable[psutil.Process], seconds: float) -> list[psutil.Process]:
+    deadline = time.monotonic() + seconds
+    while (left := list(filter(_alive, processes))) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return left

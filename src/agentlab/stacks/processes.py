@@ -1,0 +1,234 @@
+"""The runtime that runs a stack's services as local processes on free loopback ports."""
+
+import os
+import platform
+import socket
+import subprocess
+import sys
+import sysconfig
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+from threading import Event
+
+from agentlab.contracts.errors import HarnessFault
+from agentlab.contracts.models import Json
+from agentlab.stacks.custody import Custody
+from agentlab.stacks.output import Output
+from agentlab.stacks.placeholders import fill, names_in, values_of
+from agentlab.stacks.runtime import Cancelled, Line, OnLine
+from agentlab.stacks.spec import Stack
+from agentlab.store.postgres import account, programs
+
+_HOST = "127.0.0.1"
+_NEVER = Event()
+_CANNOT_RUN = (126, 127)
+
+
+class ProcessRuntime:
+    def __init__(
+        self,
+        stack: Stack,
+        secrets: Mapping[str, str],
+        custody: Custody,
+        postgres: Callable[[], programs.Programs],
+    ) -> None:
+        """`postgres` is called only for a stack that uses it, since it may download."""
+        self._stack = stack
+        self._services = stack.spec.services
+        self._custody = custody
+        self._obtain_postgres = postgres
+        self._postgres_major: int | None = None
+        self._ports = _free_ports(self._services)
+        self._values = values_of(self._ports, secrets)
+        self._values |= {"here": str(stack.folder), "python": sys.executable}
+        self._folders: dict[str, Path] = {}
+        self._prefixes: dict[str, list[str]] = {}
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+        self._last_words: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=3))
+        self._output: Output | None = None
+
+    def up(self, on_line: OnLine, cancel: Event) -> None:
+        templates = (text for service in self._services.values() for text in service.templates())
+        if "postgres" in names_in(templates):
+            found = self._obtain_postgres()
+            self._values["postgres"], self._postgres_major = str(found.bin), found.major
+        scratch = self._custody.make_scratch()
+        self._folders = {name: scratch / name for name in self._services}
+        aliases = _aliases(self._stack.folder, scratch)
+
+        def deliver(line: Line) -> None:
+            text = line.text
+            for path, alias in aliases:
+                text = text.replace(path, alias)
+            self._last_words[line.service].append(text)
+            on_line(replace(line, text=text))
+
+        self._output = Output(deliver)
+        for name, service in self._services.items():
+            for needed in service.needs:
+                self._await_ready(needed, cancel)
+            self._prepare(name, cancel)
+            self._serve(name)
+        for name in self._services:
+            self._await_ready(name, cancel)
+
+    @property
+    def url(self) -> str:
+        return f"http://{_HOST}:{self._ports[self._stack.spec.entry]}"
+
+    def fill(self, template: str) -> str:
+        return fill(template, self._values)
+
+    def stop(self, service: str) -> None:
+        self._custody.end(service)
+
+    def start(self, service: str) -> None:
+        if self._running[service].poll() is not None:
+            self._serve(service)
+        self._await_ready(service, _NEVER)
+
+    def identities(self) -> dict[str, str | None]:
+        return {
+            name: str(process.pid) if process.poll() is None else None
+            for name, process in self._running.items()
+        }
+
+    def drain(self) -> None:
+        if self._output:
+            self._output.drain()
+
+    def describe(self) -> Json:
+        return {
+            "runtime": "process",
+            "system": f"{platform.system()} {platform.machine()}",
+            "python": platform.python_version(),
+            "postgres": self._postgres_major,
+            "packages": {name: _version(name) for name in self._stack.spec.packages},
+        }
+
+    def down(self) -> None:
+        try:
+            self._custody.release()
+        finally:
+            for process in self._running.values():
+                process.poll()
+            if self._output:
+                self._output.close()
+                self._output = None
+
+    def _prepare(self, name: str, cancel: Event) -> None:
+        service, folder = self._services[name], self._folders[name]
+        folder.mkdir(mode=0o700)
+        for file, content in service.files.items():
+            (folder / file).write_text(self.fill(content), encoding="utf-8")
+        self._prefixes[name] = account.unprivileged(folder) if service.unprivileged else []
+        deadline = time.monotonic() + service.start_seconds
+        for command in service.setup:
+            # Set-up programs print the machine's user name, so their output is not passed on.
+            with (folder.parent / f"{name}.setup").open("w+", errors="replace") as output:
+                code = self._run(name, command, output.fileno(), deadline, cancel)
+                if code != 0:
+                    output.seek(0)
+                    how = "ran out of time" if code is None else f"exited with status {code}"
+                    raise self._failed(f"The set-up of {name} {how}", deque(output, maxlen=3))
+
+    def _serve(self, name: str) -> None:
+        assert self._output is not None
+        stdout, stderr = (self._output.pipe(name, stream) for stream in ("stdout", "stderr"))
+        try:
+            self._running[name] = self._launch(name, self._services[name].command, stdout, stderr)
+        finally:
+            os.close(stdout)
+            os.close(stderr)
+
+    def _await_ready(self, name: str, cancel: Event) -> None:
+        seconds = self._services[name].start_seconds
+        deadline = time.monotonic() + seconds
+        while True:
+            ready = self._is_ready(name, deadline, cancel)
+            code = self._running[name].poll()
+            if ready and code is None:
+                return
+            if code is not None or time.monotonic() > deadline:
+                self.drain()
+                late = f"was not ready after {seconds:g} s"
+                how = late if code is None else f"exited with status {code}"
+                raise self._failed(f"The service {name} {how}", self._last_words[name].copy())
+            if cancel.wait(0.05):
+                raise Cancelled
+
+    def _is_ready(self, name: str, deadline: float, cancel: Event) -> bool:
+        if command := self._services[name].ready:
+            code = self._run(name, command, subprocess.DEVNULL, deadline, cancel)
+            if code in _CANNOT_RUN:
+                raise self._failed(f"The `ready` command of {name} cannot be run", ())
+            return code == 0
+        with suppress(OSError), socket.create_connection((_HOST, self._ports[name]), timeout=1):
+            return True
+        return False
+
+    def _run(
+        self, name: str, command: Iterable[str], output: int, deadline: float, cancel: Event
+    ) -> int | None:
+        """The command's exit status, or None at the deadline. `down` ends one that is left."""
+        process = self._launch(name, command, output, output)
+        while process.poll() is None and time.monotonic() < deadline:
+            if cancel.wait(0.01):
+                raise Cancelled
+        return process.returncode
+
+    def _launch(
+        self, name: str, command: Iterable[str], stdout: int, stderr: int
+    ) -> subprocess.Popen[bytes]:
+        service, folder = self._services[name], self._folders[name]
+        env = programs.clean_environment()
+        env |= {"HOME": str(folder), "TMPDIR": str(folder), "TZ": "UTC", "PYTHONUNBUFFERED": "1"}
+        return self._custody.launch(
+            name,
+            [*self._prefixes[name], *map(self.fill, command)],
+            stop_signal=service.stop_signal,
+            cwd=folder,
+            env=env | {key: self.fill(value) for key, value in service.env.items()},
+            stdout=stdout,
+            stderr=stderr,
+        )
+
+    def _failed(self, what: str, last_words: Iterable[str]) -> HarnessFault:
+        said = " | ".join(line.strip() for line in last_words if line.strip())
+        return HarnessFault(
+            "stack_failed",
+            f'{what}, after printing "{said}".' if said else f"{what}.",
+            f"Check that service in {self._stack.file}.",
+        )
+
+
+def _free_ports(names: Iterable[str]) -> dict[str, int]:
+    with ExitStack() as held:
+        sockets = {name: held.enter_context(socket.create_server((_HOST, 0))) for name in names}
+        return {name: listener.getsockname()[1] for name, listener in sockets.items()}
+
+
+def _aliases(here: Path, scratch: Path) -> list[tuple[str, str]]:
+    """This machine's folders as they turn up in stack traces, longest first, with neutral names."""
+    python = sysconfig.get_paths()
+    folders = {
+        python["stdlib"]: "/python",
+        python["platlib"]: "/site-packages",
+        python["purelib"]: "/site-packages",
+        str(here): "/app",
+        str(scratch): "/data",
+    }
+    aliases = [(f"{path}/", f"{alias}/") for path, alias in folders.items()]
+    return sorted(aliases, key=lambda pair: -len(pair[0]))
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None

@@ -1,0 +1,58 @@
+"""What the recorder needs from whatever runs a stack's services."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import Event
+from typing import Protocol
+
+from agentlab.contracts.models import Json
+
+
+@dataclass(frozen=True)
+class Line:
+    """One line of a service's output, not yet redacted. `cut` marks one that was too long."""
+
+    service: str
+    stream: str
+    timestamp: str
+    text: str
+    cut: bool = False
+
+
+OnLine = Callable[[Line], None]
+
+
+class Cancelled(Exception):
+    """The operator asked to stop."""
+
+
+class Runtime(Protocol):
+    """One running instance of a stack. A step that fails raises a LabError naming its service."""
+
+    def up(self, on_line: OnLine, cancel: Event) -> None:
+        """Start every service and wait until each is ready. Output flows to `on_line` from now."""
+
+    @property
+    def url(self) -> str:
+        """Where the entry service answers, on loopback."""
+
+    def fill(self, template: str) -> str:
+        """The text with its placeholders replaced by this instance's values."""
+
+    def stop(self, service: str) -> None:
+        """Stop one service and keep its data."""
+
+    def start(self, service: str) -> None:
+        """Start a service on the data that it had, unless it runs, and wait until it is ready."""
+
+    def identities(self) -> dict[str, str | None]:
+        """For each service, a value that changes when it restarts; None while it is not running."""
+
+    def drain(self) -> None:
+        """Deliver all output written so far, and raise if any was lost."""
+
+    def describe(self) -> Json:
+        """What ran, for a capture's provenance. It holds no path, host or user name."""
+
+    def down(self) -> None:
+        """End everything that this instance started, and delete its data."""
