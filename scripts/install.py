@@ -55,8 +55,16 @@ def installer(repair: bool) -> list[str | Path]:
                 f"run `sudo apt install python3.{sys.version_info.minor}-venv`; or install uv."
             )
         subprocess.check_call([PYTHON, "-I", "-m", "ensurepip"], stdout=subprocess.DEVNULL)
-    pip = [PYTHON, "-I", "-m", "pip", "install", "--disable-pip-version-check", "--no-compile"]
-    return [*pip, *(["--ignore-installed"] if repair else [])]
+    options = ["--disable-pip-version-check", "--no-compile"]
+    return [
+        PYTHON,
+        "-I",
+        "-m",
+        "pip",
+        "install",
+        *options,
+        *(["--ignore-installed"] if repair else []),
+    ]
 
 
 def install(pins: str, state: str) -> None:
