@@ -73,7 +73,7 @@ def call(name, arguments=None, *, id=None):
     return Call(name, {} if arguments is None else arguments, id)
 
 
-def reply(*parts, usage=Usage()):  # noqa: B008
+def reply(*parts, usage=Usage()):
     """One message, of text and tool calls."""
     text = "".join(part for part in parts if isinstance(part, str))
     return Reply(text, tuple(part for part in parts if isinstance(part, Call)), usage)

@@ -1,0 +1,1 @@
+"""The agent that is a model: its providers, one metered client and the loop around it."""
