@@ -28,7 +28,7 @@ _Span = tuple[int, int, str]
 class Redactor:
     """Replaces known secrets, their SHA-256 hashes and whatever matches a pattern.
 
-    `counts` holds the replacements so far, by kind. Redacting a second time changes nothing.
+    `counts` holds the replacements so far, by kind. Redacted text is not counted again.
     """
 
     def __init__(

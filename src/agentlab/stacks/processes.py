@@ -20,7 +20,7 @@ from agentlab.contracts.models import Json
 from agentlab.stacks.custody import Custody
 from agentlab.stacks.output import Output
 from agentlab.stacks.placeholders import fill, names_in, values_of
-from agentlab.stacks.runtime import Cancelled, Line, OnLine
+from agentlab.stacks.runtime import Line, OnLine, pause
 from agentlab.stacks.spec import Stack
 from agentlab.store.postgres import account, programs
 
@@ -86,6 +86,7 @@ class ProcessRuntime:
 
     def stop(self, service: str) -> None:
         self._custody.end(service)
+        self._running[service].wait()
 
     def start(self, service: str) -> None:
         if self._running[service].poll() is not None:
@@ -159,8 +160,7 @@ class ProcessRuntime:
                 late = f"was not ready after {seconds:g} s"
                 how = late if code is None else f"exited with status {code}"
                 raise self._failed(f"The service {name} {how}", self._last_words[name].copy())
-            if cancel.wait(0.05):
-                raise Cancelled
+            pause(0.05, cancel)
 
     def _is_ready(self, name: str, deadline: float, cancel: Event) -> bool:
         if command := self._services[name].ready:
@@ -178,8 +178,7 @@ class ProcessRuntime:
         """The command's exit status, or None at the deadline. `down` ends one that is left."""
         process = self._launch(name, command, output, output)
         while process.poll() is None and time.monotonic() < deadline:
-            if cancel.wait(0.01):
-                raise Cancelled
+            pause(0.01, cancel)
         return process.returncode
 
     def _launch(

@@ -1,5 +1,6 @@
 """What the recorder needs from whatever runs a stack's services."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from threading import Event
@@ -24,6 +25,20 @@ OnLine = Callable[[Line], None]
 
 class Cancelled(Exception):
     """The operator asked to stop."""
+
+
+def pause(seconds: float, cancel: Event) -> None:
+    """Sleep, or raise Cancelled.
+
+    `Event.wait` takes a lock that a signal handler calling `set` on this thread would never get.
+    """
+    end = time.monotonic() + seconds
+    while not cancel.is_set():
+        left = end - time.monotonic()
+        if left <= 0:
+            return
+        time.sleep(min(left, 0.05))
+    raise Cancelled
 
 
 class Runtime(Protocol):

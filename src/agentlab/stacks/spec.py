@@ -1,12 +1,13 @@
 """`stack.toml`: an application's services, the requests that probe it, and its faults."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
 
-from agentlab.contracts.canonical import sha256
+from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.captures import HttpResponse, Ready, Watch
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.files import read_toml
@@ -48,6 +49,11 @@ class Expect(Table):
     fields: dict[str, JsonValue] = Field(default_factory=dict)
     lists: tuple[str, ...] = ()
     items: dict[str, list[dict[str, JsonValue]]] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _is_json(self) -> Self:
+        canonical([self.fields, self.items])
+        return self
 
     @property
     def ready(self) -> Ready:
@@ -101,7 +107,7 @@ class Spec(Table):
     name: Name
     entry: Name
     secrets: tuple[Identifier, ...] = ()
-    sources: tuple[Annotated[str, Field(pattern=r"^[\w*][\w./-]*(\*[\w./-]+)*$")], ...] = ()
+    sources: tuple[str, ...] = ()
     packages: tuple[FileName, ...] = ()
     services: dict[Name, Service]
     checks: tuple[Probe, ...] = ()
@@ -158,12 +164,12 @@ class Stack:
         return self.file.parent
 
     def source_hashes(self) -> dict[str, str]:
-        found = {path for pattern in self.spec.sources for path in self.folder.glob(pattern)}
-        return {
-            path.relative_to(self.folder).as_posix(): sha256(path.read_bytes())
-            for path in sorted({self.file, *found})
-            if path.is_file()
-        }
+        sources = self.spec.sources
+        named = (
+            path for path in self.folder.iterdir() if any(fnmatch(path.name, s) for s in sources)
+        )
+        files = sorted(path for path in {self.file, *named} if path.is_file())
+        return {path.name: sha256(path.read_bytes()) for path in files}
 
 
 def load_stack(file: Path) -> Stack:

@@ -68,7 +68,7 @@ def sole_operation(settings: Settings) -> Iterator[None]:
     except OSError as error:
         raise HarnessFault(
             "capture_unwritable",
-            f"Saving the capture failed: {error}.",
+            f"The capture could not be made or saved: {error}.",
             f"Make sure that {settings.home} is writable and has room, "
             "then run `agentlab capture recover`.",
         ) from error

@@ -12,7 +12,7 @@ from agentlab.captures.recording.observe import observe, summary
 from agentlab.contracts.captures import HttpObservation
 from agentlab.contracts.errors import HarnessFault, LabError
 from agentlab.stacks import faults
-from agentlab.stacks.runtime import Cancelled, Runtime
+from agentlab.stacks.runtime import Cancelled, Runtime, pause
 from agentlab.stacks.spec import Fault, Pace, Probe, Spec
 
 OUTCOMES = (
@@ -157,8 +157,7 @@ class Phases:
                 failed.append(probe)
         self.draft.note("round", phase=self.stage, passed=passed)
         self.draft.update()
-        if self.cancel.wait(self.pace.pause_seconds):
-            raise Cancelled
+        pause(self.pace.pause_seconds, self.cancel)
         return failed
 
     def _send(self, probe: Probe, record_id: str, seconds: float) -> HttpObservation:

@@ -1,6 +1,7 @@
 """`capture record`: start a stack, break it, record what an outsider sees, and clear it away."""
 
 import secrets
+import textwrap
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -98,8 +99,12 @@ def _run(phases: Phases) -> CaptureStatus:
         phases.draft.note("cancelled", phase=phases.stage)
         return "cancelled"
     except LabError as error:
-        message = phases.draft.redactor.text(f"Recording failed at {phases.stage}. {error.message}")
+        cause = textwrap.shorten(phases.draft.redactor.text(error.message), 1000)
+        message = f"Recording failed at {phases.stage}. {cause}"
         phases.draft.note("error", code=error.code, message=message)
+        if phases.cancel.is_set():
+            # Ctrl+C also reaches the short commands that look for PostgreSQL, and fails them.
+            return "cancelled"
         kind = BadInput if isinstance(error, BadInput) else HarnessFault
         raise kind(error.code, message, error.next_step) from None
 

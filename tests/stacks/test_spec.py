@@ -1,0 +1,60 @@
+"""Reading stack files, and what they say a good response is."""
+
+import codecs
+
+import pytest
+
+from agentlab.contracts.captures import HttpResponse, Ready, Watch
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.settings import bundled
+from agentlab.stacks.placeholders import fill
+from agentlab.stacks.spec import load_stack
+from tests.support.stacks import toy_stack
+
+DAILY = bundled("scenarios") / "daily" / "stack.toml"
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (('entry = "web"', 'entry = "www"'), "no service `www`"),
+        (('service = "store"', 'service = "db"'), "no service `db`"),
+        (('needs = ["store"]', 'needs = ["web"]'), "not listed above"),
+        (("${secret.token}", "${secret.tokn}"), "secret.tokn} is not one of the placeholders"),
+        (("watch = true", ""), "exactly one"),
+        (("evidence = true", "evidnce = true"), "not a known key"),
+        (("evidence = true", 'files = { "../up" = "" }'), "files"),
+        (('path = "/"', 'path = "@elsewhere/"'), "path"),
+        (("watch = true", "watch = true\nexpect.fields.x = nan"), "expect"),
+        (("[[probes]]", "[[probes]"), "not valid TOML"),
+    ],
+)
+def test_a_broken_stack_file_is_refused_with_its_cause(tmp_path, edit, cause):
+    with pytest.raises(BadInput, match=cause):
+        load_stack(toy_stack(tmp_path, edit=edit))
+
+
+def test_a_file_saved_with_a_bom_and_crlf_reads_the_same(tmp_path):
+    saved = tmp_path / "stack.toml"
+    saved.write_bytes(codecs.BOM_UTF8 + DAILY.read_bytes().replace(b"\n", b"\r\n"))
+
+    assert load_stack(saved).spec == load_stack(DAILY).spec
+
+
+def test_an_empty_feed_is_ready_to_agents_but_not_a_healthy_round():
+    spec = load_stack(DAILY).spec
+    [feed] = [probe for probe in spec.probes if probe.watch]
+    articles = [{"id": name, "title": "x"} for name in ("tide-clock", "night-bus", "seed-library")]
+
+    def healthy(listed):
+        body = {"status": "ready", "articles": listed}
+        return feed.expect.accepts(HttpResponse(status=200, body=body))
+
+    ready = Ready(status=200, fields={"status": "ready"}, lists=("articles",))
+    assert spec.watch == Watch(path="/feed", authenticated=True, ready=ready)
+    assert healthy(articles)
+    assert not any(map(healthy, [[], articles[:2], articles[::-1], [1, 2, 3], None]))
+
+
+def test_only_braced_names_are_placeholders():
+    assert fill("${port.db} $HOME $1 $${kept}", {"port.db": "5"}) == "5 $HOME $1 ${kept}"
