@@ -1,7 +1,6 @@
 """One conversation with a model, in which every attempt is reserved, sent and settled."""
 
 import asyncio
-import itertools
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
@@ -60,21 +59,22 @@ class ModelClient:
         """
         self._call += 1
         self._history.add_request(messages)
-        for attempt in itertools.count(1):
+        attempt = 1
+        while True:
             cap = await self._reserve(attempt, messages if attempt == 1 else [])
-            try:
-                response, received = await self._send(cap)
-                break
-            except failures.Failure as failure:
-                wait = failure.wait_after(attempt) if retry else None
-                await self._meter.settle(self._failed(attempt, failure, wait))
-                if wait is None:
-                    raise failure.as_error() from None
+            outcome = await self._send(cap)
+            if isinstance(outcome, ModelReplied):
+                await self._meter.settle(outcome)
+                return outcome
+            # After one good call, the server is known to take the cap under this name.
+            if self._call > 1 and cap < self._endpoint.tuning.max_tokens:
+                outcome = failures.under_lowered_cap(outcome, cap)
+            wait = outcome.wait_after(attempt) if retry else None
+            await self._meter.settle(self._failed(attempt, outcome, wait))
+            if wait is None:
+                raise outcome.as_error()
             await asyncio.sleep(wait)
-        reply = self._replied(response, received)
-        await self._meter.settle(reply)
-        self._history.add_reply(response, reply)
-        return reply
+            attempt += 1
 
     async def _reserve(self, attempt: int, messages: Sequence[Message]) -> int:
         request = ModelRequested(
@@ -87,7 +87,8 @@ class ModelClient:
         )
         return await self._meter.reserve(request)
 
-    async def _send(self, cap: int) -> tuple[ModelResponse, Received]:
+    async def _send(self, cap: int) -> ModelReplied | failures.Failure:
+        self._transport.outcome = None
         try:
             response = await model_request(
                 self._model,
@@ -96,16 +97,15 @@ class ModelClient:
                 model_request_parameters=self._parameters,
                 instrument=False,
             )
+            reply = self._replied(response)
+            self._history.add_reply(response, reply)
         # The SDKs raise anything at all on a shape that they do not expect.
         except Exception as error:
-            raise self._explain(error) from None
-        received = self._transport.take_outcome()
-        if not isinstance(received, Received) or len(received.calls) != len(response.tool_calls):
-            raise failures.unreadable(self._endpoint, "its tool calls are malformed")
-        return response, received
+            return self._explain(error)
+        return reply
 
     def _explain(self, error: Exception) -> failures.Failure:
-        match self._transport.take_outcome():
+        match self._transport.outcome:
             case failures.Failure() as failure:
                 return failure
             case Received():
@@ -113,7 +113,9 @@ class ModelClient:
             case None:
                 return failures.unsendable(self._endpoint, error)
 
-    def _replied(self, response: ModelResponse, received: Received) -> ModelReplied:
+    def _replied(self, response: ModelResponse) -> ModelReplied:
+        received = self._transport.outcome
+        assert isinstance(received, Received)
         return ModelReplied(
             call=self._call,
             model=response.model_name,
@@ -144,5 +146,4 @@ async def open_client(
 ) -> AsyncIterator[ModelClient]:
     transport = MendingTransport(endpoint)
     async with httpx2.AsyncClient(transport=transport, trust_env=False) as http:
-        model = await asyncio.to_thread(build_model, endpoint, http)
-        yield ModelClient(endpoint, meter, tools, model, transport)
+        yield ModelClient(endpoint, meter, tools, build_model(endpoint, http), transport)

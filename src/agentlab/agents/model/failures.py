@@ -18,6 +18,7 @@ MISCONFIGURED = "model_misconfigured"
 UNAVAILABLE = "model_unavailable"
 REJECTED = "model_rejected"
 CONTEXT_OVERFLOW = "context_overflow"
+LIMIT_REACHED = "limit_reached"
 
 ATTEMPTS = 5
 ATTEMPTS_TO_CONNECT = 3
@@ -27,8 +28,9 @@ MAX_MESSAGE_CHARACTERS = 600
 REDACTED = "[redacted]"
 
 _FULL = re.compile(
-    r"context.(length|size|window|limit)|prompt (is )?too long|input is too long"
-    r"|reduce the length of the messages|maximum prompt length|input token count|request_too_large"
+    r"(exceed|maximum|(greater|longer|larger) than).{0,40}context.(length|size|window|limit)"
+    r"|context.(length|size|window|limit).{0,20}exceed|(prompt|input) (is )?too long"
+    r"|reduce the length of the messages|maximum prompt length|input token count"
 )
 _UNPAID = re.compile(r"insufficient_quota|credit.balance|billing_hard_limit|spend_limit_exceeded")
 _NO_MODEL = re.compile(
@@ -71,8 +73,16 @@ class Failure(Exception):
         return round(FIRST_WAIT_SECONDS * 2.0 ** (attempt - 1) * random.uniform(0.75, 1), 3)
 
     def as_error(self) -> LabError:
-        kind = AgentFailure if self.code == CONTEXT_OVERFLOW else HarnessFault
+        kind = AgentFailure if self.code in (CONTEXT_OVERFLOW, LIMIT_REACHED) else HarnessFault
         return kind(self.code, self.message, self.next_step)
+
+
+def under_lowered_cap(failure: Failure, cap: int) -> Failure:
+    """Providers refuse a very small cap. When it is all that the run has left, the run is spent."""
+    if failure.code != MISCONFIGURED or not _CAP.search(failure.message):
+        return failure
+    message = f"The run has {cap:,} output tokens left, which is too few. {failure.message}"
+    return Failure(LIMIT_REACHED, message, "Raise the agent's [limits].", failure.status)
 
 
 def unsendable(endpoint: Endpoint, error: Exception) -> Failure:
@@ -143,6 +153,8 @@ def _diagnose(endpoint: Endpoint, status: int, text: str) -> tuple[str, str]:
             "Correct `model` or `base_url`. Most addresses end in /v1, and a server with only "
             "chat completions needs the provider openai-chat."
         )
+    if status == 403 and "flagged" in text:
+        return REJECTED, "The provider's moderation refused this conversation. Try another model."
     if status in (401, 403):
         if endpoint.key_variable:
             return MISCONFIGURED, f"Check the key in {endpoint.key_variable}."

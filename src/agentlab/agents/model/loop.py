@@ -1,13 +1,12 @@
 """The investigation: ask the model, run the tools that it calls, and stop at an accepted answer."""
 
-import asyncio
-import importlib
 import json
 from collections.abc import Sequence
 
 from agentlab.agents.model.mending import read_arguments
 from agentlab.agents.model.messages import Message, Prompt, ToolResult
 from agentlab.agents.model.providers import Endpoint
+from agentlab.agents.model.warming import warm
 from agentlab.agents.toolbox import Toolbox
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.errors import AgentFailure, error_body
@@ -24,8 +23,7 @@ CUT_SHORT = "Your reply was cut off at the output limit, so be briefer."
 
 async def investigate(agent: Agent, endpoint: Endpoint, toolbox: Toolbox, meter: Meter) -> None:
     """Return once an answer is accepted. Raises AgentFailure, HarnessFault or a limit."""
-    # The first import of pydantic-ai takes long enough to stall every other run in the process.
-    await asyncio.to_thread(importlib.import_module, "agentlab.agents.model.client")
+    await warm(endpoint)
     from agentlab.agents.model.client import open_client
 
     instructions = [Prompt("system", agent.instructions)] if agent.instructions else []

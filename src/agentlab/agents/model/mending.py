@@ -38,6 +38,15 @@ def mend(wire: Wire, body: Any, model: str, used_ids: set[str]) -> list[Written]
     return _MENDERS[wire](body, used_ids)
 
 
+def mend_request(wire: Wire, content: bytes) -> bytes:
+    """OpenAI takes a Responses message without its `type`, and llama.cpp does not."""
+    if wire != "responses":
+        return content
+    body = json.loads(content)
+    body["input"] = [{"type": "message", **item} for item in body["input"]]
+    return json.dumps(body).encode()
+
+
 def read_arguments(text: str) -> Json:
     """A call's arguments. Raises ValueError unless they are a JSON object, or nothing at all."""
     value = parse_json(text, max_depth=MAX_ARGUMENT_DEPTH) if text.strip() else None

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from agentlab.agents.model.mending import read_arguments
 from agentlab.agents.model.messages import Prompt
 from agentlab.agents.model.providers import resolve
+from agentlab.agents.model.warming import warm
 from agentlab.contracts.agents import AgentDefinition
 from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.events import (
@@ -46,6 +47,7 @@ class _Unrecorded:
 
 async def probe(definition: AgentDefinition, environment: Mapping[str, str]) -> str:
     endpoint = resolve(definition, environment)
+    await warm(endpoint)
     from agentlab.agents.model.client import open_client
 
     async with open_client(endpoint, _Unrecorded(), [_TOOL]) as client:

@@ -121,7 +121,7 @@ def _split(model: str) -> tuple[Provider, str]:
     if not re.fullmatch(r"\S+", name) or not name.isprintable():
         raise BadInput(
             "invalid_model",
-            f"{model!r} is not of the form provider:model, such as openai:gpt-5-mini.",
+            f"{model!r} is not of the form provider:model, such as openai:gpt-6.1-terra.",
             choices,
         )
     if prefix not in PROVIDERS:
@@ -130,7 +130,7 @@ def _split(model: str) -> tuple[Provider, str]:
         raise BadInput(
             "invalid_model",
             f"{name!r} does not name the model's maker.",
-            f"Write {prefix}:MAKER/MODEL, such as {prefix}:openai/gpt-5-mini.",
+            f"Write {prefix}:MAKER/MODEL, such as {prefix}:openai/gpt-6.1-terra.",
         )
     return PROVIDERS[prefix], name
 

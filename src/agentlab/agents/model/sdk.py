@@ -1,6 +1,5 @@
 """An endpoint as pydantic-ai's model object and settings."""
 
-import threading
 from typing import Any, cast
 
 import httpx2
@@ -8,14 +7,19 @@ from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
 from agentlab.agents.model.providers import Endpoint
+from agentlab.agents.model.transport import MendingTransport
 
 # The transport adds the real key. Given none, the SDKs would go looking for one.
 _NO_KEY = "unused"
-_importing = threading.Lock()
+
+
+def load(endpoint: Endpoint) -> None:
+    """Do the slow first-time work, which is the same for every conversation with this model."""
+    _ = endpoint.priced
+    build_model(endpoint, httpx2.AsyncClient(transport=MendingTransport(endpoint), trust_env=False))
 
 
 def build_model(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
-    """The first call imports an SDK, which takes a second or more: make it in a thread."""
     options = {
         "api_key": _NO_KEY,
         "base_url": endpoint.url,
@@ -24,10 +28,8 @@ def build_model(endpoint: Endpoint, http: httpx2.AsyncClient) -> Model:
         # Anthropic's SDK insists on streaming large replies under its default timeout.
         "timeout": endpoint.tuning.timeout,
     }
-    with _importing:
-        _ = endpoint.priced  # Loads the price list here too, off the event loop.
-        build = _anthropic if endpoint.provider.wire == "anthropic" else _openai
-        return build(endpoint, options)
+    build = _anthropic if endpoint.provider.wire == "anthropic" else _openai
+    return build(endpoint, options)
 
 
 def model_settings(endpoint: Endpoint, cap: int) -> ModelSettings:
@@ -44,7 +46,12 @@ def _anthropic(endpoint: Endpoint, options: dict[str, Any]) -> Model:
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
-    provider = AnthropicProvider(anthropic_client=AsyncAnthropic(**options))
+    if endpoint.tuning.temperature is not None or endpoint.tuning.top_p is not None:
+        # Later versions of the API take no sampling settings, and pydantic-ai would drop them.
+        options = {**options, "default_headers": {"anthropic-version": "2023-06-01"}}
+    client = AsyncAnthropic(**options)
+    _ = client.beta.messages  # The SDKs import each resource when it is first touched.
+    provider = AnthropicProvider(anthropic_client=client)
     return AnthropicModel(endpoint.name, provider=provider)
 
 
@@ -56,8 +63,9 @@ def _openai(endpoint: Endpoint, options: dict[str, Any]) -> Model:
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers import infer_provider_class
 
-    vendor = endpoint.provider.vendor
-    provider = cast(Any, infer_provider_class(vendor))(openai_client=AsyncOpenAI(**options))
+    client, vendor = AsyncOpenAI(**options), endpoint.provider.vendor
+    _ = client.chat.completions, client.responses
+    provider = cast(Any, infer_provider_class(vendor))(openai_client=client)
     if endpoint.provider.wire == "responses":
         return OpenAIResponsesModel(endpoint.name, provider=provider)
     kinds: dict[str, type[OpenAIChatModel]] = {"openrouter": OpenRouterModel, "ollama": OllamaModel}

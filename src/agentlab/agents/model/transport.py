@@ -10,7 +10,7 @@ from typing import Any
 import httpx2
 
 from agentlab.agents.model import failures
-from agentlab.agents.model.mending import NoReply, Written, map_text, mend
+from agentlab.agents.model.mending import NoReply, Written, map_text, mend, mend_request
 from agentlab.agents.model.prices import Tokens
 from agentlab.agents.model.providers import Endpoint
 from agentlab.agents.model.usage import read_usage
@@ -40,18 +40,14 @@ class MendingTransport(httpx2.AsyncBaseTransport):
         self._endpoint = endpoint
         self._network = httpx2.AsyncHTTPTransport(verify=tls(), proxy=endpoint.proxy)
         self._call_ids: set[str] = set()
-        self._outcome: Received | failures.Failure | None = None
-
-    def take_outcome(self) -> Received | failures.Failure | None:
-        """How the last request ended, or None if there has been none since the last asking."""
-        outcome, self._outcome = self._outcome, None
-        return outcome
+        self.outcome: Received | failures.Failure | None = None
+        """How the last request ended."""
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         try:
-            body, self._outcome = self._read(*await self._exchange(request))
+            body, self.outcome = self._read(*await self._exchange(request))
         except failures.Failure as failure:
-            self._outcome = failure
+            self.outcome = failure
             raise
         headers = {"content-type": "application/json"}
         return httpx2.Response(200, headers=headers, content=json.dumps(body).encode())
@@ -65,7 +61,7 @@ class MendingTransport(httpx2.AsyncBaseTransport):
             request.method,
             request.url,
             headers=self._headers(request),
-            content=await request.aread(),
+            content=mend_request(endpoint.provider.wire, await request.aread()),
             extensions={"timeout": {"connect": CONNECT_SECONDS}},
         )
         try:
