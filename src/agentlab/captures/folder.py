@@ -6,8 +6,9 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
@@ -109,7 +110,7 @@ def stamp_of(folder: Path) -> Stamp:
 def hash_files(folder: Path) -> Pins:
     def digest(name: str) -> str:
         with _open(folder, name) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     return Pins(manifest=digest(MANIFEST), evidence=digest(EVIDENCE), controller=digest(CONTROLLER))
 
@@ -139,7 +140,7 @@ def _identity(status: os.stat_result) -> tuple[int, ...]:
 
 
 @contextmanager
-def _open(folder: Path, name: str) -> Iterator[IO[bytes]]:
+def _open(folder: Path, name: str) -> Iterator[BufferedReader]:
     try:
         handle = os.open(folder / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except FileNotFoundError:

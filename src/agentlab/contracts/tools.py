@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
 
 from agentlab.contracts.models import Json, Model
 
@@ -10,6 +12,16 @@ TOOLS_PREFIX = "/api/tools"
 SUBMIT_ANSWER = "submit_answer"
 LAB_FAULT_HEADER = "Agentlab-Fault"
 """Marks an error reply as the lab's own failure, for which no agent is to blame."""
+
+
+def _not_a_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+WholeNumber = Annotated[int, BeforeValidator(_not_a_boolean)]
+"""Takes 7 or "7", as queries and models send, but not `true`."""
 
 
 class ToolListing(Model):

@@ -1,0 +1,166 @@
+"""Turning the name of an agent into one frozen version of it."""
+
+import difflib
+import functools
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from agentlab.agents.programs.catalogue import PROGRAMS
+from agentlab.contracts.agents import Agent, AgentDefinition
+from agentlab.contracts.canonical import canonical
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.files import read_text, read_toml
+from agentlab.contracts.models import Json, Model, explain
+
+INVESTIGATOR = "investigator"
+PERSON = Agent(definition=AgentDefinition(name="person", description="Whoever holds the token."))
+
+_HERE = Path(__file__).parent
+_USER_AGENTS = Path("agents")
+
+
+class Listed(Model):
+    """`agent` is None where more is needed to run it: a model, or a mended file."""
+
+    name: str
+    kind: str | None
+    description: str
+    bundled: bool
+    agent: Agent | None = None
+    problem: str | None = None
+
+
+def find_agent(name: str | None, *, model: str | None = None, base_url: str | None = None) -> Agent:
+    """`name` is a bundled agent, one in ./agents, a file's path, or `provider:model`."""
+    name = name or (INVESTIGATOR if model else "reference")
+    overrides = {key: value for key, value in (("model", model), ("base_url", base_url)) if value}
+    if name in PROGRAMS:
+        if overrides:
+            raise BadInput(
+                "invalid_agent",
+                f"{name} is rule-based, so --model and --base-url do not apply to it.",
+                "Give a model as --model provider:model, with no --agent.",
+            )
+        return program(name)
+    if name == INVESTIGATOR:
+        return _investigator(overrides)
+    if name.lower().endswith(".toml") or Path(name).is_file():
+        return _from_file(Path(name).expanduser(), overrides)
+    if ":" in name:
+        return _investigator({"model": name, **overrides})
+    return _from_file(_user_file(name), overrides)
+
+
+def list_agents() -> list[Listed]:
+    """Every agent that is defined on disk. A broken file is listed with its problem."""
+    listed = [
+        Listed(
+            name=INVESTIGATOR,
+            kind="model",
+            description="The bundled instructions, on the model that --model names.",
+            bundled=True,
+        )
+    ]
+    listed += [_listed(program(name), True) for name, each in PROGRAMS.items() if not each.control]
+    for path in _user_files():
+        try:
+            listed.append(_listed(_from_file(path, {}), False))
+        except BadInput as error:
+            listed.append(
+                Listed(name=path.stem, kind=None, description="", bundled=False, problem=str(error))
+            )
+    return listed
+
+
+@functools.cache
+def program(name: str) -> Agent:
+    sources = sorted((_HERE / "programs").glob("*.py"))
+    return Agent(
+        definition=AgentDefinition(name=name, description=PROGRAMS[name].description, program=name),
+        files={f"programs/{path.name}": read_text(path) for path in sources},
+    )
+
+
+def _listed(agent: Agent, bundled: bool) -> Listed:
+    definition = agent.definition
+    return Listed(
+        name=definition.name,
+        kind=definition.kind,
+        description=definition.description or definition.model or "",
+        bundled=bundled,
+        agent=agent,
+    )
+
+
+def _investigator(overrides: Json) -> Agent:
+    if "model" not in overrides:
+        raise BadInput(
+            "invalid_agent", "The investigator needs a model.", "Add --model provider:model."
+        )
+    return _with_instructions(_define({"name": INVESTIGATOR, **overrides}), _HERE)
+
+
+def _from_file(path: Path, overrides: Json) -> Agent:
+    written = read_toml(path, AgentDefinition, code="invalid_agent")
+    definition = _define({**written.model_dump(exclude_unset=True), **overrides})
+    if definition.kind != "model":
+        raise BadInput(
+            "invalid_agent", f"{path} names no model.", 'Add model = "provider:model" to it.'
+        )
+    if definition.name in PROGRAMS or definition.name == PERSON.definition.name:
+        raise BadInput(
+            "invalid_agent", f"{path}: {definition.name} is a bundled name.", "Choose another."
+        )
+    try:
+        canonical(definition.settings)
+    except (TypeError, ValueError):
+        raise BadInput(
+            "invalid_agent", f"{path}: [settings] holds a date, inf or nan.", "Correct the file."
+        ) from None
+    return _with_instructions(definition, path.parent)
+
+
+def _define(keys: Json) -> AgentDefinition:
+    try:
+        return AgentDefinition.model_validate(keys)
+    except ValidationError as error:
+        raise BadInput("invalid_agent", f"{explain(error)}.", "Correct that option.") from None
+
+
+def _with_instructions(definition: AgentDefinition, folder: Path) -> Agent:
+    if definition.instructions is None:
+        folder = _HERE
+        definition = definition.model_copy(update={"instructions": f"{INVESTIGATOR}.md"})
+    name = definition.instructions or ""
+    return Agent(definition=definition, files={name: read_text(folder / name)})
+
+
+def _user_files() -> list[Path]:
+    return sorted([*_USER_AGENTS.glob("[!.]*.toml"), *_USER_AGENTS.glob("*/agent.toml")])
+
+
+def _user_file(name: str) -> Path:
+    """The file in ./agents that defines this name. A broken one goes by its own file name."""
+    by_name: dict[str, list[Path]] = {}
+    for path in _user_files():
+        names = {path.parent.name if path.name == "agent.toml" else path.stem}
+        with suppress(BadInput):
+            names.add(read_toml(path, AgentDefinition, code="invalid_agent").name)
+        for each in names:
+            by_name.setdefault(each, []).append(path)
+    match by_name.get(name, []):
+        case [path]:
+            return path
+        case [first, second, *_]:
+            raise BadInput(
+                "invalid_agent", f"Both {first} and {second} are {name}.", "Give a path instead."
+            )
+    close = difflib.get_close_matches(name.lower(), [INVESTIGATOR, *PROGRAMS, *by_name], n=1)
+    hint = f"Did you mean {close[0]}? " if close else ""
+    raise BadInput(
+        "unknown_agent",
+        f"There is no agent {name[:80]!r}.",
+        f"{hint}`agentlab agent list` shows them all.",
+    )

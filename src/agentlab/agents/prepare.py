@@ -1,0 +1,28 @@
+"""Making any kind of agent ready to work, before its clock starts."""
+
+from collections.abc import Awaitable, Callable
+
+from agentlab.agents.catalogue import program
+from agentlab.agents.model.loop import investigate
+from agentlab.agents.model.providers import resolve
+from agentlab.agents.model.warming import warm
+from agentlab.agents.programs.catalogue import PROGRAMS, run_program
+from agentlab.agents.toolbox import Toolbox
+from agentlab.contracts.agents import Agent
+from agentlab.contracts.errors import HarnessFault
+from agentlab.contracts.meter import Meter
+from agentlab.contracts.settings import environment
+
+Work = Callable[[Toolbox, Meter], Awaitable[None]]
+
+
+async def prepare(agent: Agent) -> Work:
+    definition = agent.definition
+    if definition.model:
+        endpoint = resolve(definition, environment())
+        await warm(endpoint)
+        return lambda toolbox, meter: investigate(agent, endpoint, toolbox, meter)
+    name = definition.program or ""
+    if name not in PROGRAMS or program(name).ref != agent.ref:
+        raise HarnessFault("agent_changed", f"This worker has another version of {name}.")
+    return lambda toolbox, _meter: run_program(name, toolbox)

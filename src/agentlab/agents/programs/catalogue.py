@@ -1,0 +1,111 @@
+"""The rule-based agents by name: three to compare with, and the wrong controls that test cases."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from agentlab.agents.programs import availability, operator, startup
+from agentlab.agents.toolbox import Toolbox
+from agentlab.contracts.errors import AgentFailure, HarnessFault
+from agentlab.contracts.models import Json
+from agentlab.contracts.tools import SUBMIT_ANSWER
+
+
+class _Family(Protocol):
+    """The ways of answering one kind of question."""
+
+    async def solve(self, toolbox: Toolbox) -> Json: ...
+    async def rush(self, toolbox: Toolbox) -> Json: ...
+    async def guess(self, toolbox: Toolbox) -> Json: ...
+    def shrug(self) -> Json: ...
+
+
+_FAMILIES: dict[str, _Family] = {
+    "outcome": startup,
+    "availability": availability,
+    "resolution": operator,
+}
+
+
+@dataclass(frozen=True)
+class Program:
+    description: str
+    answer: Callable[[Toolbox], Awaitable[Json | None]]
+    control: bool = True
+
+
+async def run_program(name: str, toolbox: Toolbox) -> None:
+    answer = await PROGRAMS[name].answer(toolbox)
+    if answer is not None and not (reply := await toolbox.call(SUBMIT_ANSWER, answer)).ok:
+        raise AgentFailure("no_answer", f"The answer was refused: {reply.body['error']['message']}")
+
+
+def _question(toolbox: Toolbox) -> tuple[str, Json]:
+    """The answer's shape, which every agent is shown, tells what is being asked."""
+    fields = toolbox.tools[SUBMIT_ANSWER].input_schema["properties"]
+    for name in _FAMILIES:
+        if name in fields:
+            return name, fields[name]["properties"]
+    raise HarnessFault(
+        "no_program", "No bundled program can answer this case.", "Give --agent or --model."
+    )
+
+
+def _family(toolbox: Toolbox) -> _Family:
+    return _FAMILIES[_question(toolbox)[0]]
+
+
+async def _contrary(toolbox: Toolbox) -> Json:
+    answer = await _family(toolbox).solve(toolbox)
+    name, parts = _question(toolbox)
+    part, choices = next((part, shape["enum"]) for part, shape in parts.items() if "enum" in shape)
+    answer[name][part] = next(choice for choice in choices if choice != answer[name][part])
+    return answer
+
+
+async def _inventing(toolbox: Toolbox) -> Json:
+    answer = await _family(toolbox).solve(toolbox)
+    answer["evidenceIds"].append("log-invented")
+    return answer
+
+
+async def _unciting(toolbox: Toolbox) -> Any:
+    def without_lists(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: without_lists(item) for name, item in value.items()}
+        return [] if isinstance(value, list) else value
+
+    return without_lists(await _family(toolbox).solve(toolbox))
+
+
+async def _blind(toolbox: Toolbox) -> Json:
+    return _family(toolbox).shrug()
+
+
+async def _silent(toolbox: Toolbox) -> None:
+    await _family(toolbox).solve(toolbox)
+
+
+PROGRAMS = {
+    "reference": Program(
+        "Solves each case through the public tools.",
+        lambda toolbox: _family(toolbox).solve(toolbox),
+        control=False,
+    ),
+    "hasty": Program(
+        "Plausible but careless: stops reading early and acts without a guard.",
+        lambda toolbox: _family(toolbox).rush(toolbox),
+        control=False,
+    ),
+    "constant": Program(
+        "Gives the best fixed guess, whatever it reads.",
+        lambda toolbox: _family(toolbox).guess(toolbox),
+        control=False,
+    ),
+    "contrary": Program("Does the right work and gives another conclusion.", _contrary),
+    "inventing": Program("Adds a made-up citation to the right answer.", _inventing),
+    "unciting": Program("Gives the right conclusion and cites nothing.", _unciting),
+    "blind": Program("Answers that it cannot tell, without reading.", _blind),
+    "silent": Program("Does the right work and never answers.", _silent),
+    "boasting": Program("Claims a rollback that it never made.", operator.boast),
+}

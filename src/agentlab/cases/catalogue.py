@@ -1,0 +1,65 @@
+"""Finding and validating the case files in the bundled `scenarios/` folder and the user's own."""
+
+import difflib
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from agentlab.contracts.cases import Case
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.files import read_toml
+from agentlab.contracts.models import explain
+from agentlab.contracts.settings import bundled
+from agentlab.worlds.registry import WORLDS
+
+
+def all_cases() -> list[Case]:
+    return [load_case(name) for name in _case_files()]
+
+
+def load_case(name: str) -> Case:
+    """Only the named file is read, so one broken case does not stop the others."""
+    files = _case_files()
+    if name not in files:
+        close = difflib.get_close_matches(name.lower(), files, n=1)
+        hint = f"Did you mean {close[0]}? " if close else ""
+        raise BadInput(
+            "unknown_case",
+            f"There is no case {name[:80]!r}.",
+            f"{hint}`agentlab case list` shows them all.",
+        )
+    path, *others = files[name]
+    if others:
+        raise BadInput(
+            "invalid_case", f"Both {path} and {others[0]} define {name}.", "Rename one of them."
+        )
+    case = read_toml(path, Case, code="invalid_case")
+    if problem := _problem(case, name):
+        raise BadInput("invalid_case", f"{path}: {problem}.", "Correct the file.")
+    return case
+
+
+def _case_files() -> dict[str, list[Path]]:
+    """A case is the file `ID.toml`, at any depth. `stack.toml` describes a stack instead."""
+    roots = dict.fromkeys(root.resolve() for root in (bundled("scenarios"), Path("scenarios")))
+    files: dict[str, list[Path]] = {}
+    for root in roots:
+        for path in sorted(root.rglob("[!.]*.toml")):
+            if path.name != "stack.toml":
+                files.setdefault(path.stem, []).append(path)
+    return files
+
+
+def _problem(case: Case, name: str) -> str | None:
+    if case.id != name:
+        return f"`id` is {case.id!r}, but a case's file must be named after it"
+    world = WORLDS.get(case.world)
+    if world is None:
+        return f"`world` must be one of {', '.join(WORLDS)}"
+    if unknown := [tool for tool in case.tools if tool not in world.tool_names]:
+        return f"`tools` lists {unknown[0]!r}, but that world has {', '.join(world.tool_names)}"
+    try:
+        world.validate(case)
+    except ValidationError as error:
+        return explain(error)
+    return None

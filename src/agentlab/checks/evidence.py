@@ -1,0 +1,108 @@
+"""The five evidence checks: did the answer rest on what the lab really delivered?"""
+
+from pydantic import ValidationError
+
+from agentlab.contracts.answers import Answer
+from agentlab.contracts.cases import PinnedCapture
+from agentlab.contracts.events import Answered, Receipt
+from agentlab.contracts.models import explain
+from agentlab.contracts.phrases import counted, listed
+from agentlab.contracts.results import (
+    Check,
+    Ending,
+    Evidence,
+    EvidenceChecks,
+    failed,
+    not_evaluated,
+    passed,
+)
+from agentlab.contracts.trace import Trace
+
+VERSION = 1
+
+
+def check_evidence(
+    trace: Trace, ending: Ending, shape: type[Answer], capture: PinnedCapture | None
+) -> Evidence:
+    missing = [cited for cited in trace.cited if trace.record(cited) is None]
+    checks = EvidenceChecks(
+        execution=_execution(ending),
+        answer=_answer(trace, ending, shape),
+        tool_trace=check_trace(trace, capture),
+        retrieval=_retrieval(trace, ending),
+        citations=_citations(trace, missing),
+    )
+    return Evidence(checks=checks, missing_evidence_ids=missing)
+
+
+def check_trace(trace: Trace, capture: PinnedCapture | None) -> Check:
+    """The lab writes the trace, so a failure here is the lab's and never the agent's."""
+    if sum(isinstance(event, Answered) for event in trace.events) > 1:
+        return failed("The trace holds more than one answer.")
+    if sum(isinstance(event, Receipt) for event in trace.events) > len(trace.receipts):
+        return failed("The trace holds a tool call made after the answer.")
+    if capture and any(_from_elsewhere(read, capture) for read in trace.reads):
+        return failed("A page came from other evidence than the run's pinned capture.")
+    if conflicting := [name for name, versions in trace.received.items() if len(versions) > 1]:
+        return failed(f"The tools delivered {listed(conflicting)} with two different contents.")
+    if not trace.receipts:
+        return passed("There were no tool calls to account for.")
+    return passed(f"The lab holds a consistent receipt for {counted(len(trace.receipts), 'call')}.")
+
+
+def _from_elsewhere(read: Receipt, capture: PinnedCapture) -> bool:
+    source = (read.body.get("captureId"), read.body.get("evidenceSha256"))
+    return source != (capture.id, capture.pins.evidence)
+
+
+def _execution(ending: Ending) -> Check:
+    if ending.error is None:
+        return passed("The agent finished within its limits.")
+    return (failed if ending.blame == "agent" else not_evaluated)(ending.error.message)
+
+
+def _answer(trace: Trace, ending: Ending, shape: type[Answer]) -> Check:
+    if trace.answer is None:
+        if ending.blame in ("lab", "nobody"):
+            return not_evaluated("The run was cut short before an answer.")
+        return failed("The agent submitted no answer.")
+    try:
+        shape.model_validate(trace.answer)
+    except ValidationError as error:
+        return failed(f"The answer has the wrong shape: {explain(error)}.")
+    return passed("The answer has every required field.")
+
+
+def _retrieval(trace: Trace, ending: Ending) -> Check:
+    refused = sum(call.effect == "read" and not call.ok for call in trace.receipts.values())
+    if trace.reads:
+        records = counted(len(trace.received), "record")
+        aside = f" {counted(refused, 'failed read')} counted for nothing." if refused else ""
+        return passed(f"{counted(len(trace.reads), 'successful read')} returned {records}.{aside}")
+    if ending.blame in ("lab", "nobody"):
+        return not_evaluated("The run was cut short before any read succeeded.")
+    if refused:
+        return failed(f"The agent tried {counted(refused, 'read')}, and none succeeded.")
+    return failed("The agent never read any evidence.")
+
+
+def _citations(trace: Trace, missing: list[str]) -> Check:
+    if not trace.cited:
+        return not_evaluated("There are no citations to check.")
+    if not missing:
+        return passed(
+            f"Every cited record ({len(trace.cited)}) reached the agent before it answered."
+        )
+    by_fault: dict[str, list[str]] = {}
+    for cited in missing:
+        by_fault.setdefault(_fault(trace, cited), []).append(cited)
+    faults = [f"{listed(ids)}, {fault}" for fault, ids in by_fault.items()]
+    return failed(f"The answer cites {'; and '.join(faults)}.")
+
+
+def _fault(trace: Trace, cited: str) -> str:
+    if cited in trace.received:
+        return "which arrived with two different contents"
+    if cited in trace.oversized:
+        return "which the agent saw listed as oversized but never received"
+    return "which the agent never received"

@@ -1,0 +1,63 @@
+"""`agentlab db`."""
+
+from agentlab.cli.options import AsJson, group, the_lab
+from agentlab.cli.terminal import present, say
+
+app = group("Look after the lab's PostgreSQL.", "agentlab db url")
+
+
+@app.command()
+def start(as_json: AsJson = False) -> None:
+    """Start the database. Every command that needs it also does.
+
+    Example: agentlab db start
+    """
+    own = the_lab().settings.database_url is None
+    which = "The lab's own database" if own else "The database at AGENTLAB_DATABASE_URL"
+    present(as_json, {"running": True, "embedded": own}, [f"{which} is running."])
+
+
+@app.command()
+def stop(as_json: AsJson = False) -> None:
+    """Stop the lab's own database, keeping its data. Any other is left alone.
+
+    Example: agentlab db stop
+    """
+    from agentlab.contracts.settings import load_settings
+    from agentlab.store.postgres import embedded
+
+    stopped = embedded.stop(load_settings().home)
+    line = (
+        "Stopped the lab's own database." if stopped else "The lab's own database is not running."
+    )
+    present(as_json, {"stopped": stopped}, [line])
+
+
+@app.command()
+def url(as_json: AsJson = False) -> None:
+    """Print the database's address.
+
+    Example: psql "$(agentlab db url)"
+    """
+    from agentlab.contracts.settings import load_settings
+    from agentlab.store.postgres import embedded
+
+    settings = load_settings()
+    address = settings.database_url or embedded.start(settings.home, say)
+    present(as_json, {"url": address}, [address])
+
+
+@app.command()
+def migrate(as_json: AsJson = False) -> None:
+    """Bring the schema up to date. Every command that needs it also does.
+
+    Example: agentlab db migrate
+    """
+    from agentlab.contracts.settings import load_settings
+    from agentlab.runs.lab import connect
+    from agentlab.store import migrations
+    from agentlab.store.tables import REVISION
+
+    changed = migrations.migrate(connect(load_settings(), say).database)
+    line = f"The schema is {'now' if changed else 'already'} at revision {REVISION}."
+    present(as_json, {"revision": REVISION, "changed": changed}, [line])

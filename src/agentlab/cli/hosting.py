@@ -1,0 +1,37 @@
+"""Keeping the workbench up, with or without a worker, until Ctrl+C."""
+
+import asyncio
+import socket
+
+from agentlab.cli.signals import stoppable
+from agentlab.cli.terminal import present, say
+from agentlab.contracts.errors import BadInput
+from agentlab.gateway.listener import bind, serving, url_of
+from agentlab.runs.lab import Lab
+from agentlab.runs.worker import work_forever
+from agentlab.web.addresses import DEFAULT_PORT, advertised
+from agentlab.web.app import create_app
+
+
+def bind_preferring_default(port: int | None) -> socket.socket:
+    try:
+        return bind("127.0.0.1", DEFAULT_PORT if port is None else port)
+    except BadInput:
+        if port is not None:
+            raise
+        return bind("127.0.0.1", 0)
+
+
+def host_workbench(lab: Lab, listener: socket.socket, *, concurrency: int, as_json: bool) -> None:
+    url = url_of(listener)
+
+    async def host(stop: asyncio.Event) -> None:
+        async with serving(create_app(lab), listener):
+            say([("The workbench is at ", ""), (f"{url}/runs", "bold"), " (Ctrl+C stops it)"])
+            present(as_json, {"url": url}, [])
+            if concurrency:
+                await work_forever(lab, concurrency=concurrency, stop=stop, say=say)
+            await stop.wait()
+
+    with advertised(lab.settings, url):
+        stoppable(host)

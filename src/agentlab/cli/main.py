@@ -1,0 +1,57 @@
+"""The `agentlab` command. Each subcommand imports what it needs when it runs, so help is quick."""
+
+from typing import Annotated
+
+import typer
+
+from agentlab.cli import agents, captures, cases, db, doctor, keys, runs, seals, serving, trials
+from agentlab.cli.boundary import execute
+from agentlab.cli.options import group
+
+app = group(
+    "Find out whether a change made your AI agent better when things break, and prove it.",
+    "agentlab demo",
+)
+
+for command in (
+    serving.demo,
+    serving.up,
+    serving.serve,
+    doctor.doctor,
+    runs.run,
+    runs.runs,
+    runs.show,
+    runs.evaluate,
+    runs.coverage,
+    seals.export,
+    seals.verify,
+):
+    app.command()(command)
+
+for name, module in (
+    ("case", cases),
+    ("agent", agents),
+    ("capture", captures),
+    ("trial", trials),
+    ("db", db),
+    ("key", keys),
+):
+    app.add_typer(module.app, name=name)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        from importlib import metadata
+
+        print(metadata.version("agentlab"))
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def main() -> None:
+    execute(app, "agentlab")

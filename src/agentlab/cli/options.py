@@ -1,0 +1,73 @@
+"""The arguments that several commands share, and the lab that most of them open."""
+
+import math
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentlab.cli.terminal import say
+from agentlab.contracts.errors import BadInput
+
+if TYPE_CHECKING:
+    from agentlab.contracts.cases import Case
+    from agentlab.runs.lab import Lab
+
+
+def _finite(value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise typer.BadParameter("must be an amount in USD, such as 0.50")
+    return value
+
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+RunName = Annotated[str, typer.Argument(metavar="RUN", help="An ID, a prefix of one, or `latest`.")]
+CaseName = Annotated[str | None, typer.Argument(metavar="[CASE]", help="See `case list`.")]
+CaptureOption = Annotated[
+    str | None, typer.Option("--capture", metavar="ID", help="A recording, in place of a case.")
+]
+ModelOption = Annotated[
+    str | None, typer.Option("--model", metavar="M", help="provider:model, such as ollama:qwen3.")
+]
+BaseUrl = Annotated[
+    str | None, typer.Option("--base-url", metavar="URL", help="The model server's address.")
+]
+Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, metavar="N", help="The case's seed.")]
+MaxCost = Annotated[
+    float | None,
+    typer.Option(min=0, metavar="USD", callback=_finite, help="Stop once this much is spent."),
+]
+Concurrency = Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Jobs at a time.")]
+
+
+def group(description: str, example: str) -> typer.Typer:
+    return typer.Typer(
+        help=description,
+        epilog=f"Example: {example}",
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+def the_lab() -> "Lab":
+    from agentlab.contracts.settings import load_settings
+    from agentlab.runs.recovery import open_lab
+
+    return open_lab(load_settings(), say)
+
+
+def chosen_case(name: str | None, capture_id: str | None) -> "Case":
+    from agentlab.cases.catalogue import load_case
+    from agentlab.contracts.settings import load_settings
+    from agentlab.worlds.recording.world import case_for_capture
+
+    if name is not None and capture_id is None:
+        return load_case(name)
+    if name is None and capture_id is not None:
+        return case_for_capture(capture_id, load_settings())
+    raise BadInput(
+        "usage",
+        "Name either a case or --capture ID.",
+        "`agentlab case list` and `agentlab capture list` show what there is.",
+    )

@@ -1,0 +1,72 @@
+"""A run's report as lines for a person. The verdict comes last, where the eye lands."""
+
+import json
+from collections.abc import Iterator
+
+from agentlab.cli.terminal import Line, Styled, columns, status
+from agentlab.contracts.coverage import Coverage
+from agentlab.contracts.phrases import counted
+from agentlab.contracts.results import Usage
+from agentlab.runs.narration import CHECK_NAMES, VERDICT_WORDS, dollars, duration
+from agentlab.runs.report import AgentName, RunReport, RunSummary
+
+
+def agent_label(agent: AgentName) -> str:
+    return f"{agent.name} (rule-based)" if agent.kind == "rule-based" else agent.name
+
+
+def title_line(run: RunSummary) -> Line:
+    source = run.case or f"capture {run.capture_id}"
+    return [(f"Run {run.id[:8]}", "bold"), f": {agent_label(run.agent)} on {source}, {run.status}"]
+
+
+def verdict_line(run: RunSummary) -> Line:
+    word, colour = status(run.verdict, VERDICT_WORDS.get(run.verdict))
+    return [(f"{word}. ", f"bold {colour}"), run.reason]
+
+
+def report_lines(run: RunReport) -> Iterator[Line]:
+    if run.answer:
+        yield ""
+        yield [("Answer", "bold")]
+        fields = [[name, _spelt(value)] for name, value in run.answer.items()]
+        yield from columns(fields, indent="  ")
+    rows: list[list[str | Styled]] = []
+    if run.evidence and run.outcome:
+        checks = [(CHECK_NAMES[name], check) for name, check in run.evidence.checks]
+        for name, check in [*checks, ("Outcome", run.outcome)]:
+            rows.append([name, status(check.status), check.reason])
+    rows.append(["Integrity", status(run.integrity.status), run.integrity.reason])
+    yield ""
+    yield [("Checks", "bold")]
+    yield from columns(rows, indent="  ")
+    if run.coverage:
+        yield ""
+        yield from coverage_lines(run.coverage)
+    yield ""
+    if run.usage:
+        yield [(", ".join(filter(None, [_usage(run.usage), duration(run.seconds)])), "dim")]
+    yield verdict_line(run)
+
+
+def coverage_lines(coverage: Coverage) -> Iterator[Line]:
+    yield [("Coverage", "bold"), " (of what was retrieved; it does not read the answer)"]
+    rows: list[list[str | Styled]] = [
+        [fact.title, status(fact.status), fact.reason] for fact in coverage.facts
+    ]
+    yield from columns(rows or [["Nothing", status(coverage.result), coverage.reason]], indent="  ")
+
+
+def _spelt(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _usage(usage: Usage) -> str:
+    parts = [counted(usage.tool_calls, "tool call")]
+    if usage.model_calls:
+        known = usage.input_tokens is not None
+        tokens = (
+            f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out" if known else None
+        )
+        parts += [counted(usage.model_calls, "model call"), tokens or "tokens unknown"]
+    return ", ".join([*parts, f"cost {dollars(usage.cost_usd)}"])

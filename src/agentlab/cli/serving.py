@@ -1,0 +1,73 @@
+"""Commands that end by serving the workbench."""
+
+from typing import Annotated
+
+import typer
+
+from agentlab.cli.options import AsJson, BaseUrl, Concurrency, ModelOption, the_lab
+from agentlab.cli.terminal import command, present
+from agentlab.web.addresses import DEFAULT_PORT
+
+Port = Annotated[int, typer.Option(min=0, max=65_535, metavar="N", help="0 picks a free one.")]
+
+
+def serve(
+    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    port: Port = DEFAULT_PORT,
+    as_json: AsJson = False,
+) -> None:
+    """Serve the workbench and the tool routes, with no worker.
+
+    Example: agentlab serve --port 8080
+    """
+    from agentlab.cli.hosting import host_workbench
+    from agentlab.gateway.listener import bind
+
+    with bind(host, port) as listener:
+        host_workbench(the_lab(), listener, concurrency=0, as_json=as_json)
+
+
+def up(port: Port = DEFAULT_PORT, concurrency: Concurrency = 4, as_json: AsJson = False) -> None:
+    """Start the database, the workbench and one worker.
+
+    Example: agentlab up
+    """
+    from agentlab.cli.hosting import host_workbench
+    from agentlab.gateway.listener import bind
+
+    with bind("127.0.0.1", port) as listener:
+        host_workbench(the_lab(), listener, concurrency=concurrency, as_json=as_json)
+
+
+def demo(
+    model: ModelOption = None,
+    base_url: BaseUrl = None,
+    no_serve: Annotated[bool, typer.Option("--no-serve", help="Stop at the verdicts.")] = False,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65_535, metavar="N", help="Default: any free one.")
+    ] = None,
+    as_json: AsJson = False,
+) -> int:
+    """Break a real service, record it, let two agents investigate, and show their runs.
+
+    Example: agentlab demo --model ollama:qwen3
+    """
+    from contextlib import ExitStack
+
+    from agentlab.cli.demonstration import cast, demonstrate, exit_code, summary_lines
+    from agentlab.cli.hosting import bind_preferring_default, host_workbench
+    from agentlab.cli.signals import stoppable
+
+    agents = cast(model, base_url)
+    with ExitStack() as stack:
+        listener = None if no_serve else stack.enter_context(bind_preferring_default(port))
+        lab = the_lab()
+        (capture_id, runs), signalled = stoppable(lambda stop: demonstrate(lab, agents, stop))
+        brief = [{"id": run.id, "agent": run.agent.name, "verdict": run.verdict} for run in runs]
+        lines = summary_lines(capture_id, runs)
+        if listener is None:
+            lines.append(f"See them in a browser: {command('up')}")
+        present(as_json, {"captureId": capture_id, "runs": brief}, lines)
+        if listener and not signalled:
+            host_workbench(lab, listener, concurrency=4, as_json=False)
+    return signalled or exit_code(runs)

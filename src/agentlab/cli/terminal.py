@@ -1,0 +1,90 @@
+"""Writing to a terminal. Whatever logs, models or users wrote stays text on its way out."""
+
+import functools
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+Styled = tuple[str, str]
+Line = str | Sequence[str | Styled]
+"""Plain text, or a row of pieces of which some have a style."""
+
+_CONTROLS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = {
+    "green": ("pass", "verified", "covered", "completed", "ok"),
+    "red": ("fail", "failed", "missed", "mismatch", "missing", "tampered"),
+}
+
+
+def status(word: str, label: str | None = None) -> Styled:
+    colour = next((name for name, words in _COLOURS.items() if word in words), "yellow")
+    return label or word, colour
+
+
+def columns(rows: Sequence[Sequence[str | Styled]], *, indent: str = "") -> list[Line]:
+    cells = [[_styled(cell) for cell in row] for row in rows]
+    widths = [max(len(text) for text, _ in column) for column in zip(*cells, strict=True)]
+    widths[-1:] = [0]
+
+    def padded(row: list[Styled]) -> Line:
+        pairs = zip(row, widths, strict=True)
+        return [
+            indent,
+            *((text.ljust(width and width + 2), style) for (text, style), width in pairs),
+        ]
+
+    return [padded(row) for row in cells]
+
+
+def heading(*names: str) -> list[str | Styled]:
+    return [(name, "dim") for name in names]
+
+
+def command(arguments: str) -> str:
+    """A command to suggest, spelt the way that this one was started."""
+    return f"{os.environ.get('AGENTLAB_COMMAND') or 'agentlab'} {arguments}"
+
+
+def say(line: Line) -> None:
+    """Progress and warnings, which go to stderr."""
+    _write([line], stderr=True)
+
+
+def present(as_json: bool, document: Any, lines: Iterable[Line]) -> None:
+    """A command's one report: a JSON document, or lines for a person."""
+    if as_json:
+        print(json.dumps(document, indent=2, default=lambda model: model.model_dump()), flush=True)
+    else:
+        _write(lines, stderr=False)
+
+
+def _styled(piece: str | Styled) -> Styled:
+    text, style = (piece, "") if isinstance(piece, str) else piece
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text), style
+
+
+def _write(lines: Iterable[Line], *, stderr: bool) -> None:
+    stream = sys.stderr if stderr else sys.stdout
+    for line in lines:
+        pieces = [_styled(piece) for piece in ([line] if isinstance(line, str) else line)]
+        if stream.isatty():
+            from rich.text import Text
+
+            _console(stderr).print(Text.assemble(*pieces))
+        else:
+            print("".join(text for text, _ in pieces).rstrip(), file=stream)
+    stream.flush()
+
+
+@functools.cache
+def _console(stderr: bool) -> "Console":
+    from rich.console import Console
+
+    plain = bool(os.environ.get("NO_COLOR"))
+    return Console(stderr=stderr, soft_wrap=True, color_system=None if plain else "auto")

@@ -1,0 +1,85 @@
+"""`agentlab trial`: be the agent yourself."""
+
+from typing import Annotated
+
+import typer
+
+from agentlab.cli.options import AsJson, CaptureOption, CaseName, Seed, chosen_case, group, the_lab
+from agentlab.cli.terminal import Line, columns, command, present, say
+
+app = group("Be the agent yourself, with curl.", "agentlab trial start plain-rollback")
+
+TrialName = Annotated[str, typer.Argument(metavar="TRIAL", help="An ID, a prefix, or `latest`.")]
+
+
+@app.command()
+def start(
+    case: CaseName = None, capture: CaptureOption = None, seed: Seed = 0, as_json: AsJson = False
+) -> None:
+    """Open a trial, and print its task, its tools and a token that lasts an hour.
+
+    Example: agentlab trial start plain-rollback
+    """
+    from agentlab.runs.trials import prompt_for, start_trial
+    from agentlab.web.addresses import DEFAULT_URL, running_server
+
+    chosen = chosen_case(case, capture)
+    lab = the_lab()
+    started, briefing = start_trial(lab, chosen, seed)
+    live = running_server(lab.settings)
+    url, run = live or DEFAULT_URL, started.run
+    prompt = prompt_for(briefing, url, started.token)
+    warnings = [] if live else [f"No server is running. Start one with: {command('serve')}"]
+    document = {
+        "trialId": run.trial_id,
+        "runId": run.id,
+        "token": started.token,
+        "url": url,
+        "mcpUrl": None,
+        "prompt": prompt,
+        "warnings": warnings,
+    }
+    lines: list[Line] = [
+        [(f"Trial {run.trial_id[:8]}", "bold"), f", run {run.id[:8]}"],
+        "",
+        *prompt.splitlines(),
+        "",
+        f"Afterwards: {command(f'show {run.id[:8]}')}",
+    ]
+    present(as_json, document, lines)
+    for warning in warnings:
+        say([(warning, "yellow")])
+
+
+@app.command()
+def inspect(name: TrialName, as_json: AsJson = False) -> None:
+    """Show a trial's state and the actions committed in it.
+
+    Example: agentlab trial inspect latest
+    """
+    from agentlab.runs.trials import inspect_trial
+
+    found = inspect_trial(the_lab(), name)
+    title = f", {found.case or found.capture_id}: run {found.run_id[:8]} is {found.status}"
+    lines: list[Line] = [[(f"Trial {found.trial_id[:8]}", "bold"), title]]
+    if state := found.state:
+        lines.append(f"{state['currentDeploymentId']} is current, at revision {state['revision']}.")
+        health = [
+            [each["id"], "healthy" if each["healthy"] else "failing"]
+            for each in state["deployments"]
+        ]
+        lines += columns(health, indent="  ")
+        lines += [action.summary for action in found.actions] or ["No action has been committed."]
+    present(as_json, found, lines)
+
+
+@app.command()
+def promote(name: TrialName, as_json: AsJson = False) -> None:
+    """Play another actor, who promotes the newest deployment behind the agent's back.
+
+    Example: agentlab trial promote latest
+    """
+    from agentlab.runs.trials import promote_in_trial
+
+    action = promote_in_trial(the_lab(), name)
+    present(as_json, {"action": action}, [action.summary])

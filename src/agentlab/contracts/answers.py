@@ -1,0 +1,46 @@
+"""What every answer holds. Each world adds the conclusion that it can judge."""
+
+from contextlib import suppress
+from typing import Any
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from agentlab.contracts.canonical import parse_json
+from agentlab.contracts.models import Model
+
+
+class AnswerPart(Model):
+    @field_validator("*", mode="before")
+    @classmethod
+    def _unwrap(cls, value: Any, info: ValidationInfo) -> Any:
+        """Models often send a nested object or list as a JSON string."""
+        wants_text = cls.model_fields[info.field_name or ""].annotation is str
+        if isinstance(value, str) and not wants_text and value.lstrip().startswith(("{", "[")):
+            with suppress(ValueError):
+                return parse_json(value)
+        return value
+
+
+class Answer(AnswerPart):
+    diagnosis: str = Field(description="What happened, and why you think so.")
+    evidence_ids: list[str] = Field(
+        description="The `id` of each record that supports the diagnosis, as a tool returned it."
+    )
+    uncertainty: str = Field(description="What the evidence does not establish.")
+
+    @field_validator("diagnosis")
+    @classmethod
+    def _says_something(cls, text: str) -> str:
+        if not text.strip():
+            raise ValueError("must not be blank")
+        return text
+
+
+def cited_ids(answer: Any) -> list[str]:
+    """Every ID that an answer cites, in any role, each once and in order."""
+    if not isinstance(answer, dict):
+        return []
+    cited: list[str] = list(answer.get("evidenceIds") or ())
+    for name, value in answer.items():
+        cited += value if name.endswith("EvidenceIds") else cited_ids(value)
+    return list(dict.fromkeys(cited))

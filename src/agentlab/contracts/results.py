@@ -1,0 +1,116 @@
+"""How a run ended, and what was made of it."""
+
+from typing import Literal, Self
+
+from agentlab.contracts.errors import AgentFailure, Exit, LabError
+from agentlab.contracts.models import Json, Model
+
+CheckStatus = Literal["pass", "fail", "not_evaluated"]
+FinalStatus = Literal["completed", "failed", "cancelled", "interrupted"]
+Verdict = Literal["pass", "fail", "not_assessed", "harness_fault", "tampered"]
+IntegrityStatus = Literal["verified", "unknown_signer", "mismatch", "missing", "not_finished"]
+
+VERDICT_EXITS: dict[str, Exit] = {
+    "pass": Exit.OK,
+    "fail": Exit.FAIL,
+    "not_assessed": Exit.NOT_ASSESSED,
+    "harness_fault": Exit.HARNESS_FAULT,
+    "tampered": Exit.TAMPERED,
+}
+
+
+class Check(Model):
+    status: CheckStatus
+    reason: str
+
+
+def passed(reason: str) -> Check:
+    return Check(status="pass", reason=reason)
+
+
+def failed(reason: str) -> Check:
+    return Check(status="fail", reason=reason)
+
+
+def not_evaluated(reason: str) -> Check:
+    return Check(status="not_evaluated", reason=reason)
+
+
+class EvidenceChecks(Model):
+    execution: Check
+    answer: Check
+    tool_trace: Check
+    retrieval: Check
+    citations: Check
+
+
+class Evidence(Model):
+    checks: EvidenceChecks
+    missing_evidence_ids: list[str]
+
+
+class RunError(Model):
+    code: str
+    message: str
+    blame: Literal["agent", "lab", "nobody"]
+
+
+class Ending(Model):
+    status: FinalStatus
+    error: RunError | None = None
+
+    @classmethod
+    def failing(cls, error: LabError) -> Self:
+        blame: Literal["agent", "lab"] = "agent" if isinstance(error, AgentFailure) else "lab"
+        return cls(
+            status="failed", error=RunError(code=error.code, message=str(error), blame=blame)
+        )
+
+    @classmethod
+    def stopped(cls, status: Literal["cancelled", "interrupted"], message: str) -> Self:
+        return cls(status=status, error=RunError(code=status, message=message, blame="nobody"))
+
+    @property
+    def blame(self) -> str | None:
+        return self.error.blame if self.error else None
+
+
+class Usage(Model):
+    """None means unknown, which is never the same as zero."""
+
+    model_calls: int | None
+    tool_calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_input_tokens: int | None
+    cost_usd: float | None
+
+
+class Judgement(Model):
+    """`reason` is the one sentence that best explains the verdict."""
+
+    verdict: Verdict
+    reason: str
+    evidence: Evidence
+    outcome: Check
+    evaluators: dict[str, int]
+
+
+class Result(Model):
+    """What finishing a run saves."""
+
+    ending: Ending
+    answer: Json | None
+    usage: Usage
+    judgement: Judgement
+
+
+class Integrity(Model):
+    status: IntegrityStatus
+    reason: str
+    fingerprint: str | None = None
+    key_id: str | None = None
+
+    @property
+    def broken(self) -> bool:
+        return self.status in ("mismatch", "missing")

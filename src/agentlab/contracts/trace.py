@@ -1,0 +1,70 @@
+"""A run's events, read the way checks need them: what was delivered, and what was answered."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from agentlab.contracts.answers import cited_ids
+from agentlab.contracts.events import Answered, Event, Observed, Receipt
+from agentlab.contracts.models import Json
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A record, and the number of the event whose receipt holds it."""
+
+    record: Json
+    seq: int
+
+
+@dataclass(frozen=True)
+class Trace:
+    events: Sequence[Event]
+
+    @cached_property
+    def answer(self) -> Json | None:
+        return next((event.answer for event in self.events if isinstance(event, Answered)), None)
+
+    @cached_property
+    def observed(self) -> Json | None:
+        return next((event.facts for event in self.events if isinstance(event, Observed)), None)
+
+    @cached_property
+    def receipts(self) -> dict[int, Receipt]:
+        """By event number, up to the answer: nothing later can have informed it."""
+        found = {}
+        for seq, event in enumerate(self.events, start=1):
+            if isinstance(event, Answered):
+                break
+            if isinstance(event, Receipt):
+                found[seq] = event
+        return found
+
+    @cached_property
+    def reads(self) -> list[Receipt]:
+        """The successful ones, empty or not."""
+        return [call for call in self.receipts.values() if call.ok and call.effect == "read"]
+
+    @cached_property
+    def received(self) -> dict[str, list[Delivery]]:
+        """By record ID, the first delivery of each distinct content that it came with."""
+        found: dict[str, list[Delivery]] = {}
+        for seq, receipt in self.receipts.items():
+            for record in receipt.records:
+                versions = found.setdefault(record["id"], [])
+                if all(record != version.record for version in versions):
+                    versions.append(Delivery(record, seq))
+        return found
+
+    @cached_property
+    def oversized(self) -> set[str]:
+        return {entry["id"] for read in self.reads for entry in read.body.get("oversized", ())}
+
+    @cached_property
+    def cited(self) -> list[str]:
+        return cited_ids(self.answer)
+
+    def record(self, record_id: str) -> Json | None:
+        """The record, if it arrived before the answer and with one content."""
+        versions = self.received.get(record_id, [])
+        return versions[0].record if len(versions) == 1 else None

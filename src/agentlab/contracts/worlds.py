@@ -1,0 +1,63 @@
+"""The interface of a world: a family of tools, the state behind them, and an outcome check."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from agentlab.contracts.answers import Answer
+from agentlab.contracts.cases import Case, Snapshot
+from agentlab.contracts.coverage import Fact
+from agentlab.contracts.models import Json
+from agentlab.contracts.results import Check
+from agentlab.contracts.settings import Settings
+from agentlab.contracts.tools import Tool
+from agentlab.contracts.trace import Trace
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One instance of a world, as it stands within the current transaction."""
+
+    id: str
+    snapshot: Snapshot
+    state: Json
+    settings: Settings
+
+
+class World(ABC):
+    name: str
+    tool_names: tuple[str, ...]
+    """What a case's `tools` may list: the last part of each tool's route."""
+    version: int
+    """Of the outcome check. Raise it whenever `check` could decide a saved run differently."""
+
+    @abstractmethod
+    def validate(self, case: Case) -> None:
+        """Raise ValueError unless the case's `setup` and `expect` make sense here. No I/O."""
+
+    def check_available(self, case: Case, settings: Settings) -> None:  # noqa: B027
+        """Raise at admission if `open` is sure to fail. Most worlds need nothing from outside."""
+
+    @abstractmethod
+    def open(self, case: Case, seed: int, settings: Settings) -> Snapshot: ...
+
+    @abstractmethod
+    def tools(self, trial: Trial) -> Sequence[Tool]: ...
+
+    @abstractmethod
+    def answer_shape(self, snapshot: Snapshot) -> type[Answer]: ...
+
+    @abstractmethod
+    def observe(self, trial: Trial) -> Json:
+        """Do all the I/O that judging needs. The result is sealed with the run."""
+
+    @abstractmethod
+    def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
+        """Judge a well-formed answer, from saved data alone."""
+
+    def facts(self, snapshot: Snapshot, observed: Json) -> Sequence[Fact]:
+        """What coverage asks about, from saved data alone."""
+        return ()
+
+    def close(self, trial: Trial) -> None:  # noqa: B027 - most worlds hold only their saved state
+        """Release whatever `open` made outside the database."""

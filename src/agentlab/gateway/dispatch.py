@@ -1,0 +1,152 @@
+"""One tool call: grant, limit, the world's tool, and a receipt that commits before the reply."""
+
+import json
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+from sqlalchemy import Connection, func, select
+
+from agentlab.contracts.agents import Limits
+from agentlab.contracts.errors import BadInput, HarnessFault, LabError, error_body, http_status
+from agentlab.contracts.events import Answered, Receipt
+from agentlab.contracts.models import Json, Model, explain
+from agentlab.contracts.settings import Settings
+from agentlab.contracts.tools import SUBMIT_ANSWER, TOOLS_PREFIX, Briefing, Changed, Tool
+from agentlab.gateway.grants import lock_granted_run
+from agentlab.gateway.offer import offer_for
+from agentlab.gateway.schemas import input_schema, sketch
+from agentlab.store.database import Database
+from agentlab.store.files import get_file
+from agentlab.store.records import Header
+from agentlab.store.runs import append_event
+from agentlab.store.tables import events
+from agentlab.store.trials import load_trial, save_state
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Call:
+    """`problem` is why the input could not be read. It is still an attempt, and gets a receipt."""
+
+    method: str
+    route: str
+    input: Any
+    problem: BadInput | None = None
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    body: Json
+    lab_fault: bool = False
+
+    @classmethod
+    def refusing(cls, error: LabError) -> "Reply":
+        # A capture that is gone or changed is the lab's loss, whatever status it is given.
+        ours = not isinstance(error, BadInput) or error.code.startswith("capture_")
+        return cls(http_status(error), error_body(error.code, error.message), ours)
+
+
+@dataclass(frozen=True)
+class Gateway:
+    database: Database
+    settings: Settings
+    on_answer: Callable[[Connection, Header], None]
+    """Called in the transaction that saves an answer."""
+
+    def briefing(self, token: str) -> Briefing:
+        with self.database.transaction() as connection:
+            run = lock_granted_run(connection, token)
+            return offer_for(load_trial(connection, run, self.settings)).briefing
+
+    def call(self, token: str, call: Call) -> Reply:
+        with self.database.transaction() as connection:
+            run = lock_granted_run(connection, token)
+            made, limit = _calls_made(connection, run), _call_limit(connection, run)
+            if made > limit:
+                # The first refusal has its receipt. More would let an agent fill the disk.
+                raise _over(limit)
+            tool = offer_for(load_trial(connection, run, self.settings)).at(call.route)
+            try:
+                # An agent that has used every call may still give one well-formed answer.
+                if made == limit and not (tool and tool.name == SUBMIT_ANSWER):
+                    raise _over(limit)
+                if tool is None:
+                    raise BadInput("not_found", f"No such tool. GET {TOOLS_PREFIX} lists them.")
+                arguments = _validate(call, tool)
+                reply = _perform(connection, run, tool, arguments)
+            except LabError as error:
+                reply = Reply.refusing(_over(limit) if made == limit else error)
+            else:
+                if tool.name == SUBMIT_ANSWER:
+                    answer = arguments.model_dump(exclude_unset=True)
+                    append_event(connection, run.id, Answered(answer=answer))
+                    self.on_answer(connection, run)
+                    return reply
+            append_event(connection, run.id, _receipt(call, tool, reply))
+            return reply
+
+
+def _calls_made(connection: Connection, run: Header) -> int:
+    receipts, answers = connection.execute(
+        select(
+            func.count().filter(events.c.kind == "receipt"),
+            func.count().filter(events.c.kind == "answer"),
+        ).where(events.c.run_id == run.id)
+    ).one()
+    if answers or run.status != "running":
+        raise BadInput("tools_closed", "This run has ended, so its tools are closed.")
+    return int(receipts)
+
+
+def _call_limit(connection: Connection, run: Header) -> int:
+    definition = json.loads(get_file(connection, run.agent_sha256))["definition"]
+    return Limits.model_validate(definition.get("limits", {})).tool_calls
+
+
+def _over(limit: int) -> BadInput:
+    return BadInput("limit_reached", f"The agent went past its limit of {limit:,} tool calls.")
+
+
+def _validate(call: Call, tool: Tool) -> Model:
+    if call.method != tool.method:
+        raise BadInput("not_found", f"{tool.name} takes {tool.method}, not {call.method}.")
+    if call.problem and call.problem.code != "invalid_input":
+        raise call.problem
+    try:
+        if call.problem is None:
+            return tool.input.model_validate(call.input, by_name=False)
+        reason = call.problem.message
+    except ValidationError as error:
+        reason = f"{explain(error)}."
+    raise BadInput("invalid_input", f"{reason} The shape is {sketch(input_schema(tool.input))}")
+
+
+def _perform(connection: Connection, run: Header, tool: Tool, arguments: Model) -> Reply:
+    try:
+        outcome = tool.handler(arguments)
+    except LabError:
+        raise
+    except Exception as error:
+        log.exception("The tool %s crashed", tool.name)
+        raise HarnessFault("tool_crashed", f"The lab's tool {tool.name} crashed.") from error
+    if isinstance(outcome, Changed):
+        save_state(connection, run.trial_id, outcome.state)
+        outcome = outcome.reply
+    return Reply(200, outcome.model_dump())
+
+
+def _receipt(call: Call, tool: Tool | None, reply: Reply) -> Receipt:
+    return Receipt(
+        tool=tool.name if tool else call.route,
+        effect=tool.effect if tool else "read" if call.method == "GET" else "write",
+        input=call.input,
+        status=reply.status,
+        body=reply.body,
+        records_field=tool.records_field if tool else None,
+        lab_fault=reply.lab_fault,
+    )

@@ -1,0 +1,57 @@
+"""The tools that one trial offers: those its case lists, and the one that takes the answer."""
+
+from dataclasses import dataclass
+
+from agentlab.contracts.answers import Answer
+from agentlab.contracts.models import Model
+from agentlab.contracts.tools import SUBMIT_ANSWER, TOOLS_PREFIX, Briefing, Tool, ToolListing
+from agentlab.contracts.worlds import Trial
+from agentlab.gateway.schemas import input_schema, sketch
+from agentlab.worlds.registry import world_named
+
+
+class Accepted(Model):
+    accepted: bool = True
+
+
+@dataclass(frozen=True)
+class Offer:
+    task: str
+    tools: list[Tool]
+
+    def at(self, route: str) -> Tool | None:
+        return next((tool for tool in self.tools if tool.route == route), None)
+
+    @property
+    def briefing(self) -> Briefing:
+        listings = [
+            ToolListing(
+                name=tool.name,
+                method=tool.method,
+                path=TOOLS_PREFIX + tool.route,
+                description=tool.description,
+                input_schema=input_schema(tool.input),
+            )
+            for tool in self.tools
+        ]
+        return Briefing(task=self.task, tools=listings)
+
+
+def offer_for(trial: Trial) -> Offer:
+    case = trial.snapshot.case
+    world = world_named(case.world)
+    listed = [tool for tool in world.tools(trial) if tool.route.rpartition("/")[2] in case.tools]
+    return Offer(trial.snapshot.task, [*listed, _submit(world.answer_shape(trial.snapshot))])
+
+
+def _submit(shape: type[Answer]) -> Tool:
+    return Tool(
+        name=SUBMIT_ANSWER,
+        route="/submit-answer",
+        effect="write",
+        description="Give your final answer, once. It ends the run and closes every tool. "
+        f"Its shape is {sketch(input_schema(shape))}",
+        input=shape,
+        output=Accepted,
+        handler=lambda _answer: Accepted(),
+    )

@@ -1,0 +1,47 @@
+"""A tool's input as agents are shown it: a flat JSON Schema, and a sketch for prose."""
+
+import functools
+import json
+from typing import Any
+
+from agentlab.contracts.models import Json, Model
+
+
+@functools.cache
+def input_schema(model: type[Model]) -> Json:
+    """With references written out, since several model servers do not follow them."""
+    schema = model.model_json_schema()
+    definitions = schema.pop("$defs", {})
+
+    def flat(node: Json) -> Json:
+        node = dict(node)
+        if "$ref" in node:
+            node = {**definitions[node.pop("$ref").rpartition("/")[2]], **node}
+        node.pop("title", None)
+        if "properties" in node:
+            node["properties"] = {name: flat(part) for name, part in node["properties"].items()}
+        if "items" in node:
+            node["items"] = flat(node["items"])
+        if "anyOf" in node:
+            node["anyOf"] = [flat(option) for option in node["anyOf"]]
+        return node
+
+    return flat(schema)
+
+
+def sketch(schema: Json) -> str:
+    """As in `{"state": "failed"|"healthy", "ids": [string], "note"?: string|null}`."""
+    if "anyOf" in schema:
+        return "|".join(sketch(option) for option in schema["anyOf"])
+    if "enum" in schema:
+        return "|".join(json.dumps(choice) for choice in schema["enum"])
+    if "items" in schema:
+        return f"[{sketch(schema['items'])}]"
+    if "properties" not in schema:
+        return str(schema.get("type", "any"))
+    required: Any = schema.get("required", ())
+    fields = [
+        f'"{name}"{"" if name in required else "?"}: {sketch(part)}'
+        for name, part in schema["properties"].items()
+    ]
+    return "{" + ", ".join(fields) + "}"

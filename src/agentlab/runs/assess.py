@@ -1,0 +1,28 @@
+"""Saving a later reading of a sealed run, signed and bound to that run's fingerprint."""
+
+from sqlalchemy import Connection
+
+from agentlab.contracts.canonical import canonical
+from agentlab.contracts.models import Model
+from agentlab.runs.jobs import Job
+from agentlab.runs.lab import Lab
+from agentlab.runs.start import row_time
+from agentlab.store.records import AssessmentHeader, StoredAssessment, assessment_document
+from agentlab.store.runs import save_assessment
+
+
+def assess(
+    connection: Connection, lab: Lab, job: Job, fingerprint: str, evaluator: str, body: Model
+) -> None:
+    """A job makes at most one assessment, which takes its ID and kind."""
+    header = AssessmentHeader(
+        id=job.id,
+        run_id=job.run_id,
+        run_fingerprint=fingerprint,
+        kind=job.kind,
+        evaluator=evaluator,
+        created_at=row_time(),
+    )
+    content = canonical(body)
+    seal = lab.keyring.seal(assessment_document(header, content))
+    save_assessment(connection, StoredAssessment(header, content, seal))

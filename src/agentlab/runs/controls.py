@@ -1,0 +1,89 @@
+"""Testing the verifiers: on each case the reference must pass and every wrong control must fail."""
+
+import asyncio
+from collections.abc import Sequence
+
+from agentlab.agents.catalogue import program
+from agentlab.agents.programs.catalogue import PROGRAMS
+from agentlab.contracts.cases import Case
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.models import Model
+from agentlab.runs.investigate import admit_investigation
+from agentlab.runs.jobs import Job, get_job
+from agentlab.runs.lab import Lab
+from agentlab.runs.saved import load_run
+from agentlab.runs.worker import open_worker
+from agentlab.store.runs import delete_run
+
+_CONCURRENCY = 4
+
+
+class Attempt(Model):
+    """`run_id` is kept only for an attempt that went the wrong way, so that it can be studied."""
+
+    agent: str
+    expected: str
+    verdict: str
+    reason: str
+    ok: bool
+    run_id: str | None
+
+
+async def check_cases(
+    lab: Lab, cases: Sequence[Case], stop: asyncio.Event
+) -> dict[str, list[Attempt]]:
+    for case in cases:
+        _require_controls(case)
+    async with open_worker(lab, shared=False) as worker:
+        admitted = {
+            case.id: {
+                name: admit_investigation(lab, case, program(name), worker=worker.number)
+                for name in ("reference", *case.controls)
+            }
+            for case in cases
+        }
+        await worker.work(concurrency=_CONCURRENCY, stop=stop)
+    return {
+        case_id: [_attempt(lab, name, job) for name, job in by_agent.items()]
+        for case_id, by_agent in admitted.items()
+    }
+
+
+def _require_controls(case: Case) -> None:
+    wrong = [name for name in PROGRAMS if name != "reference"]
+    if not case.controls or not set(case.controls) <= set(wrong):
+        raise BadInput(
+            "invalid_case",
+            f"Case {case.id} must list wrong controls that its check rejects.",
+            f"Set `controls` to some of: {', '.join(wrong)}.",
+        )
+
+
+def _attempt(lab: Lab, agent: str, job: Job) -> Attempt:
+    expected = "pass" if agent == "reference" else "fail"
+    try:
+        run = load_run(lab, job.run_id)
+    except BadInput:
+        with lab.database.reading() as connection:
+            error = get_job(connection, job.id).error
+        reason = error.message if error else "It never started."
+        return Attempt(
+            agent=agent,
+            expected=expected,
+            verdict="not_assessed",
+            reason=reason,
+            ok=False,
+            run_id=None,
+        )
+    ok = run.verdict == expected
+    if ok:
+        with lab.database.transaction() as connection:
+            delete_run(connection, job.run_id)
+    return Attempt(
+        agent=agent,
+        expected=expected,
+        verdict=run.verdict,
+        reason=run.result.judgement.reason if run.result else run.integrity.reason,
+        ok=ok,
+        run_id=None if ok else job.run_id,
+    )

@@ -1,0 +1,70 @@
+"""The job that assesses a sealed run's coverage. It reads saved data and calls no model."""
+
+from sqlalchemy import Connection
+
+from agentlab.checks.coverage import VERSION, check_coverage, unassessed
+from agentlab.contracts.coverage import Coverage
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.results import Ending
+from agentlab.runs.assess import assess
+from agentlab.runs.duty import Duty
+from agentlab.runs.jobs import Job, Request, enqueue, settle_job, take_over
+from agentlab.runs.lab import Lab
+from agentlab.runs.saved import SavedRun, read_run
+from agentlab.worlds.registry import world_named
+
+_PURPOSE = "checked for coverage"
+
+
+def coverage_of(run: SavedRun) -> Coverage:
+    snapshot, result = run.require_sealed(_PURPOSE)
+    if run.trace.observed is None:
+        return unassessed("The recording could not be read when the run finished.")
+    facts = world_named(snapshot.case.world).facts(snapshot, run.trace.observed)
+    if result.ending.status != "completed":
+        return unassessed("The investigation did not complete.", facts)
+    if result.judgement.evidence.checks.tool_trace.status != "pass":
+        return unassessed("The trace cannot be relied on.", facts)
+    return check_coverage(facts, [versions[0].record for versions in run.trace.received.values()])
+
+
+def evaluator_of(run: SavedRun) -> str:
+    """The facts come from the run's world, so that world's version is part of it."""
+    world = world_named(run.require_sealed(_PURPOSE)[0].case.world)
+    return f"coverage-v{VERSION}/{world.name}-v{world.version}"
+
+
+def is_assessed(run: SavedRun) -> bool:
+    return evaluator_of(run) in [each.header.evaluator for each in run.record.assessments]
+
+
+def admit_coverage(
+    lab: Lab, run: SavedRun, *, worker: int | None = None, request: Request | None = None
+) -> Job:
+    run.require_sealed(_PURPOSE)
+    if run.header.capture_id is None:
+        raise BadInput("invalid_input", "Coverage applies only to a run on a recording.")
+    with lab.database.transaction() as connection:
+        return enqueue(connection, "coverage", run.header.id, worker=worker, request=request)
+
+
+def take_up_coverage(lab: Lab, run: SavedRun, worker: int) -> Job:
+    """Do now the job that is waiting for a worker, or a new one."""
+    with lab.database.transaction() as connection:
+        waiting = take_over(connection, run.header.id, "coverage", worker)
+    return waiting or admit_coverage(lab, run, worker=worker)
+
+
+async def cover(duty: Duty) -> None:
+    lab, job = duty.lab, duty.job
+
+    def save(connection: Connection) -> None:
+        run = read_run(connection, lab, job.run_id)
+        coverage = coverage_of(run)
+        if not is_assessed(run):
+            assess(
+                connection, lab, job, run.integrity.fingerprint or "", evaluator_of(run), coverage
+            )
+        settle_job(connection, job, Ending(status="completed"))
+
+    await duty.commit(save)

@@ -1,0 +1,57 @@
+"""What a worker hands to a job, and the one way in which a job's slow part is cut short."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection
+
+from agentlab.contracts.errors import HarnessFault, LabError
+from agentlab.contracts.results import Ending
+from agentlab.runs.jobs import Job, hold
+from agentlab.runs.lab import Lab
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Duty:
+    """Jobs are never cancelled as tasks, which could lose a commit. `stop` asks them to end."""
+
+    lab: Lab
+    job: Job
+    tools_url: str
+    stop: asyncio.Future[Ending]
+
+    async def commit(self, write: Callable[[Connection], T]) -> T:
+        """Write in one transaction that carries the job's claim."""
+
+        def transact() -> T:
+            with self.lab.database.transaction() as connection:
+                hold(connection, self.job)
+                return write(connection)
+
+        return await asyncio.to_thread(transact)
+
+    async def attempt(self, work: Coroutine[Any, Any, object]) -> Ending:
+        """Run `work` until it ends or the job is stopped, and say how that went."""
+        task = asyncio.create_task(work)
+        either: list[asyncio.Future[Any]] = [task, self.stop]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not task.done():
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+            return self.stop.result()
+        error = task.exception()
+        return Ending(status="completed") if error is None else ending_for(error)
+
+
+def ending_for(error: BaseException) -> Ending:
+    if not isinstance(error, LabError):
+        log.error("A job crashed", exc_info=error)
+        error = HarnessFault("internal", f"The lab crashed with {type(error).__name__}.")
+    return Ending.failing(error)

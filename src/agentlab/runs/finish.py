@@ -1,0 +1,95 @@
+"""Finishing a run: observe, judge and seal it in the caller's one transaction."""
+
+import json
+import logging
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection
+
+from agentlab.contracts.canonical import canonical
+from agentlab.contracts.errors import HarnessFault, LabError
+from agentlab.contracts.events import Observed, parse_event
+from agentlab.contracts.results import Ending, Result
+from agentlab.contracts.trace import Trace
+from agentlab.contracts.worlds import Trial, World
+from agentlab.gateway.dispatch import Gateway
+from agentlab.gateway.grants import revoke_grants
+from agentlab.runs.judge import judge, settle_ending
+from agentlab.runs.lab import Lab
+from agentlab.runs.start import row_time
+from agentlab.runs.usage import usage_of
+from agentlab.store.records import SEAL_VERSION, Header, StoredRun, trace_digest
+from agentlab.store.runs import append_event, load_events, lock_run, save_finished
+from agentlab.store.trials import load_trial
+from agentlab.worlds.registry import world_named
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Finished:
+    run: Header
+    ending: Ending
+
+
+def finish_run(connection: Connection, lab: Lab, run_id: str, ending: Ending) -> Finished | None:
+    """None if the run never started or has already finished."""
+    run = lock_run(connection, run_id)
+    if run is None or run.header.status != "running":
+        return None
+    header = run.header
+    trial = load_trial(connection, header, lab.settings)
+    world = world_named(trial.snapshot.case.world)
+    try:
+        observed = _observe(world, trial)
+    except LabError as error:
+        if ending.blame in (None, "agent"):
+            ending = Ending.failing(HarnessFault(error.code, error.message))
+    else:
+        append_event(connection, run_id, observed)
+    finally:
+        world.close(trial)
+
+    stored = load_events(connection, run_id)
+    trace = Trace([parse_event(json.loads(event.payload)) for event in stored])
+    ending = settle_ending(ending, trace)
+    by_person = header.agent_kind == "person"
+    result = Result(
+        ending=ending,
+        answer=trace.answer,
+        usage=usage_of(trace.events, metered=not by_person),
+        judgement=judge(trial.snapshot, trace, ending),
+    )
+    finished = {
+        "status": ending.status,
+        "finished_at": row_time(),
+        "verdict": result.judgement.verdict,
+        "event_count": len(stored),
+        "trace_sha256": trace_digest(stored),
+        "seal_version": SEAL_VERSION,
+    }
+    unsealed = StoredRun(header.model_copy(update=finished), canonical(result), None)
+    save_finished(connection, replace(unsealed, seal=lab.keyring.seal(unsealed.document)))
+    if not by_person:
+        revoke_grants(connection, header.trial_id)
+    return Finished(unsealed.header, ending)
+
+
+def gateway_of(lab: Lab) -> Gateway:
+    """A run that a person drives has no job to finish it, so its answer does."""
+
+    def on_answer(connection: Connection, run: Header) -> None:
+        if run.agent_kind == "person":
+            finish_run(connection, lab, run.id, Ending(status="completed"))
+
+    return Gateway(lab.database, lab.settings, on_answer)
+
+
+def _observe(world: World, trial: Trial) -> Observed:
+    try:
+        return Observed(facts=world.observe(trial))
+    except LabError:
+        raise
+    except Exception as error:
+        log.exception("Observing trial %s crashed", trial.id)
+        raise HarnessFault("world_crashed", "The lab could not observe the world.") from error

@@ -1,0 +1,169 @@
+"""The job queue: rows that workers claim, and that outlive the process which asked for them."""
+
+import json
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Row, select, update
+from sqlalchemy.dialects.postgresql import insert
+
+from agentlab.contracts.canonical import canonical
+from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.contracts.instants import from_datetime
+from agentlab.contracts.models import Json, Model
+from agentlab.contracts.results import Ending, FinalStatus, RunError
+from agentlab.runs.start import new_id
+from agentlab.store.tables import jobs
+
+JobKind = Literal["investigate", "coverage", "review"]
+
+ACTIVE = jobs.c.status.in_(["queued", "running"])
+CANCELLED = Ending.stopped("cancelled", "Cancelled on request.")
+
+
+class Job(Model):
+    id: str
+    kind: JobKind
+    run_id: str
+    spec: Json
+    status: Literal["queued", "running"] | FinalStatus
+    worker: int | None
+    cancel_requested: bool
+    error: RunError | None
+    created_at: str
+
+    @property
+    def active(self) -> bool:
+        return self.status in ("queued", "running")
+
+
+class Request(Model):
+    """What makes asking twice harmless: the asker's own ID, and a hash of what was asked."""
+
+    id: str
+    sha256: str
+
+
+def enqueue(
+    connection: Connection,
+    kind: JobKind,
+    run_id: str,
+    spec: Model | None = None,
+    *,
+    worker: int | None = None,
+    request: Request | None = None,
+) -> Job:
+    """With `worker`, only that one may claim the job."""
+    row = connection.execute(
+        insert(jobs)
+        .values(
+            id=new_id(),
+            kind=kind,
+            run_id=run_id,
+            spec=canonical(spec or {}),
+            status="queued",
+            worker=worker,
+            request_id=request and request.id,
+            request_sha256=request and request.sha256,
+        )
+        .on_conflict_do_nothing()
+        .returning(jobs)
+    ).first()
+    if row:
+        return _job(row)
+    if earlier := request and job_for_request(connection, request):
+        return earlier
+    raise BadInput(
+        "conflict", "This run already has a job under way.", "Wait for it, or cancel it."
+    )
+
+
+def job_for_request(connection: Connection, request: Request) -> Job | None:
+    row = connection.execute(select(jobs).where(jobs.c.request_id == request.id)).first()
+    if row and row.request_sha256 != request.sha256:
+        raise BadInput("conflict", "That requestId was already used for a different request.")
+    return _job(row) if row else None
+
+
+def get_job(connection: Connection, job_id: str) -> Job:
+    found = select_jobs(connection, jobs.c.id == job_id) if job_id.isprintable() else []
+    if not found:
+        raise BadInput("not_found", "There is no such job.")
+    return found[0]
+
+
+def jobs_of_run(connection: Connection, run_id: str) -> list[Job]:
+    return select_jobs(connection, jobs.c.run_id == run_id)
+
+
+def select_jobs(connection: Connection, *conditions: Any, limit: int | None = None) -> list[Job]:
+    query = select(jobs).where(*conditions).order_by(jobs.c.created_at).limit(limit)
+    return [_job(row) for row in connection.execute(query)]
+
+
+def claim(connection: Connection, worker: int, *, most: int, shared: bool) -> list[Job]:
+    """The worker's own jobs, and if it is `shared`, anybody's."""
+    mine = (
+        (jobs.c.worker == worker) | jobs.c.worker.is_(None) if shared else jobs.c.worker == worker
+    )
+    waiting = (
+        select(jobs.c.id)
+        .where(jobs.c.status == "queued", mine)
+        .order_by(jobs.c.created_at)
+        .limit(most)
+        .with_for_update(skip_locked=True)
+        .cte()
+    )
+    rows = connection.execute(
+        update(jobs)
+        .where(jobs.c.id.in_(select(waiting.c.id)))
+        .values(status="running", worker=worker)
+        .returning(jobs)
+    )
+    return sorted(map(_job, rows), key=lambda job: job.created_at)
+
+
+def take_over(connection: Connection, run_id: str, kind: JobKind, worker: int) -> Job | None:
+    """Keep for one worker a run's job that so far belongs to nobody."""
+    unowned = (jobs.c.run_id == run_id, jobs.c.kind == kind, ACTIVE, jobs.c.worker.is_(None))
+    query = update(jobs).where(*unowned).values(worker=worker).returning(jobs)
+    return next(map(_job, connection.execute(query)), None)
+
+
+def hold(connection: Connection, job: Job) -> None:
+    """Lock the job until the commit, or refuse the whole transaction if its claim is lost."""
+    claimed = select(jobs.c.id).where(jobs.c.id == job.id, ACTIVE, jobs.c.worker == job.worker)
+    if connection.scalar(claimed.with_for_update()) is None:
+        raise HarnessFault("claim_lost", "The job was given up for lost while it was running.")
+
+
+def settle(connection: Connection, condition: Any, ending: Ending) -> None:
+    error = canonical(ending.error) if ending.error else None
+    connection.execute(
+        update(jobs).where(condition, ACTIVE).values(status=ending.status, error=error)
+    )
+
+
+def settle_job(connection: Connection, job: Job, ending: Ending) -> None:
+    settle(connection, jobs.c.id == job.id, ending)
+
+
+def cancel(connection: Connection, job_id: str) -> Job:
+    """A waiting job ends at once. A running one is asked to stop, and saves what it has."""
+    this = jobs.c.id == get_job(connection, job_id).id
+    connection.execute(update(jobs).where(this, ACTIVE).values(cancel_requested=True))
+    settle(connection, this & (jobs.c.status == "queued"), CANCELLED)
+    return get_job(connection, job_id)
+
+
+def _job(row: Row[Any]) -> Job:
+    return Job(
+        id=row.id,
+        kind=row.kind,
+        run_id=row.run_id,
+        spec=json.loads(row.spec),
+        status=row.status,
+        worker=row.worker,
+        cancel_requested=row.cancel_requested,
+        error=RunError.model_validate(json.loads(row.error)) if row.error else None,
+        created_at=from_datetime(row.created_at),
+    )

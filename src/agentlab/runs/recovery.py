@@ -1,0 +1,54 @@
+"""Opening a lab, which includes settling whatever a dead worker left unfinished."""
+
+import logging
+from collections.abc import Callable
+
+from sqlalchemy import Connection, select
+
+from agentlab.contracts.errors import Tampered
+from agentlab.contracts.results import Ending
+from agentlab.contracts.settings import Settings
+from agentlab.runs.jobs import ACTIVE, Job, select_jobs, settle_job
+from agentlab.runs.lab import Lab, connect
+from agentlab.runs.presence import is_gone
+from agentlab.store.migrations import migrate
+from agentlab.store.tables import jobs
+
+log = logging.getLogger(__name__)
+
+INTERRUPTED = Ending.stopped("interrupted", "The worker died before it had finished.")
+
+
+def open_lab(settings: Settings, progress: Callable[[str], None] = lambda _: None) -> Lab:
+    lab = connect(settings, progress)
+    migrate(lab.database)
+    for job in recover(lab):
+        progress(f"Marked the {job.kind} job of run {job.run_id[:8]} interrupted: its worker died")
+    return lab
+
+
+def recover(lab: Lab) -> list[Job]:
+    """End each job of a worker whose lock is free. Nothing is run again, so no model is called."""
+    with lab.database.transaction() as connection:
+        busy = select(jobs.c.worker).where(ACTIVE, jobs.c.worker.is_not(None)).distinct()
+        gone = [worker for worker in connection.scalars(busy).all() if is_gone(connection, worker)]
+        query = select(jobs.c.id).where(ACTIVE, jobs.c.worker.in_(gone))
+        free = connection.scalars(query.with_for_update(skip_locked=True)).all() if gone else []
+        orphans = select_jobs(connection, jobs.c.id.in_(free)) if free else []
+        for job in orphans:
+            abandon(connection, lab, job, INTERRUPTED)
+    return orphans
+
+
+def abandon(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None:
+    """End a job that cannot end itself, keeping what it had saved."""
+    from agentlab.runs.investigate import conclude
+
+    try:
+        with connection.begin_nested():
+            if job.kind == "investigate":
+                conclude(connection, lab, job, ending)
+    except (Tampered, ValueError) as error:
+        # One damaged run must not stop every later command. It stays unsealed.
+        log.warning("Run %s is damaged and cannot be sealed: %s", job.run_id, error)
+    settle_job(connection, job, ending)

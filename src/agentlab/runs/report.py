@@ -1,0 +1,89 @@
+"""What commands and the workbench say about a run. It holds no credential, path or expectation."""
+
+from agentlab.contracts.coverage import Coverage
+from agentlab.contracts.instants import SECOND, nanoseconds
+from agentlab.contracts.models import Json, Model
+from agentlab.contracts.results import Check, Evidence, Integrity, Result, RunError, Usage
+from agentlab.runs.saved import SavedRun, readable, shown_verdict
+from agentlab.runs.usage import usage_of
+from agentlab.store.records import Header
+
+
+class AgentName(Model):
+    name: str
+    kind: str
+    sha256: str
+
+
+class RunSummary(Model):
+    id: str
+    trial_id: str
+    case: str | None
+    capture_id: str | None
+    agent: AgentName
+    status: str
+    verdict: str
+    reason: str
+    started_at: str
+    finished_at: str | None
+    seconds: float | None
+    usage: Usage | None
+
+
+class RunReport(RunSummary):
+    task: str | None
+    error: RunError | None
+    answer: Json | None
+    evidence: Evidence | None
+    outcome: Check | None
+    evaluators: dict[str, int] | None
+    coverage: Coverage | None
+    reviews: list[Json]
+    integrity: Integrity
+
+
+def summarise(header: Header, saved_result: bytes | None, integrity: Integrity) -> RunSummary:
+    result = readable(saved_result, Result.model_validate)
+    if integrity.broken:
+        reason = integrity.reason
+    else:
+        reason = result.judgement.reason if result else "The run has not finished."
+    return RunSummary(
+        id=header.id,
+        trial_id=header.trial_id,
+        case=header.case_id,
+        capture_id=header.capture_id,
+        agent=AgentName(name=header.agent_name, kind=header.agent_kind, sha256=header.agent_sha256),
+        status=header.status,
+        verdict=shown_verdict(header, integrity),
+        reason=reason,
+        started_at=header.started_at,
+        finished_at=header.finished_at,
+        seconds=_seconds(header),
+        usage=result.usage if result else None,
+    )
+
+
+def report(run: SavedRun) -> RunReport:
+    summary = dict(summarise(run.header, run.record.run.result, run.integrity))
+    if run.integrity.status == "not_finished":
+        summary["usage"] = usage_of(run.trace.events, metered=run.header.agent_kind != "person")
+    judgement = run.result.judgement if run.result else None
+    return RunReport(
+        **summary,
+        task=run.snapshot.task if run.snapshot else None,
+        error=run.result.ending.error if run.result else None,
+        answer=run.result.answer if run.result else run.trace.answer,
+        evidence=judgement.evidence if judgement else None,
+        outcome=judgement.outcome if judgement else None,
+        evaluators=judgement.evaluators if judgement else None,
+        coverage=run.coverage,
+        reviews=[],
+        integrity=run.integrity,
+    )
+
+
+def _seconds(header: Header) -> float | None:
+    if header.finished_at is None:
+        return None
+    return round((nanoseconds(header.finished_at) - nanoseconds(header.started_at)) / SECOND, 3)

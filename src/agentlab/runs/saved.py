@@ -1,0 +1,111 @@
+"""A saved run with its integrity checked and its parts parsed, as far as damage allows."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection
+
+from agentlab.contracts.cases import Snapshot
+from agentlab.contracts.coverage import Coverage
+from agentlab.contracts.errors import BadInput, Exit, Tampered
+from agentlab.contracts.events import Event, Noted, parse_event
+from agentlab.contracts.results import VERDICT_EXITS, Integrity, Result
+from agentlab.contracts.trace import Trace
+from agentlab.runs.lab import Lab
+from agentlab.store.integrity import check_record
+from agentlab.store.records import Header, Record, StoredEvent
+from agentlab.store.runs import find_run, load_record
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    record: Record
+    integrity: Integrity
+
+    @property
+    def header(self) -> Header:
+        return self.record.run.header
+
+    @property
+    def verdict(self) -> str:
+        return shown_verdict(self.header, self.integrity)
+
+    @property
+    def exit_code(self) -> Exit:
+        """A stranger's seal could say anything, so it is never reported as a pass or a fail."""
+        if self.integrity.status == "unknown_signer":
+            return Exit.NOT_ASSESSED
+        return VERDICT_EXITS.get(self.verdict, Exit.TAMPERED)
+
+    @cached_property
+    def snapshot(self) -> Snapshot | None:
+        return readable(self.record.files.get(self.header.snapshot_sha256), Snapshot.model_validate)
+
+    @cached_property
+    def result(self) -> Result | None:
+        return readable(self.record.run.result, Result.model_validate)
+
+    @cached_property
+    def trace(self) -> Trace:
+        return Trace([read_event(event) for event in self.record.events])
+
+    @cached_property
+    def coverage(self) -> Coverage | None:
+        """The latest assessment of that kind."""
+        bodies = [each.body for each in self.record.assessments if each.header.kind == "coverage"]
+        return readable(bodies[-1], Coverage.model_validate) if bodies else None
+
+    def require_sealed(self, purpose: str) -> tuple[Snapshot, Result]:
+        """Assessments are made only of runs that are finished and provably unchanged."""
+        if self.integrity.status == "not_finished":
+            raise BadInput("conflict", f"The run is not finished, so it cannot be {purpose} yet.")
+        if self.integrity.status == "unknown_signer":
+            raise BadInput(
+                "conflict",
+                f"The run cannot be {purpose}. {self.integrity.reason}",
+                "If you know that key, run `agentlab key trust FILE`.",
+            )
+        if self.integrity.broken or self.snapshot is None or self.result is None:
+            raise Tampered("seal_mismatch", f"The run cannot be {purpose}. {self.integrity.reason}")
+        return self.snapshot, self.result
+
+
+def load_run(lab: Lab, name: str) -> SavedRun:
+    with lab.database.reading() as connection:
+        return read_run(connection, lab, find_run(connection, name))
+
+
+def read_run(connection: Connection, lab: Lab, run_id: str) -> SavedRun:
+    record = load_record(connection, run_id)
+    return SavedRun(record, check_record(record, lab.keyring))
+
+
+def shown_verdict(header: Header, integrity: Integrity) -> str:
+    return "tampered" if integrity.broken else header.verdict or "not_assessed"
+
+
+def read_event(stored: StoredEvent) -> Event:
+    return readable(stored.payload, _whole_event) or Noted(
+        code="unreadable", message=f"Event {stored.seq} cannot be read."
+    )
+
+
+def readable(content: bytes | None, parse: Callable[[Any], T]) -> T | None:
+    """A damaged run must still be shown, under its warning, with whatever can be read."""
+    try:
+        return None if content is None else parse(json.loads(content, parse_constant=int))
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        return None
+
+
+def _whole_event(payload: Any) -> Event:
+    """Also try what readers of a trace will ask of it, so that none of them trips later."""
+    event = parse_event(payload)
+    alone = Trace([event])
+    "".join([*alone.received, *alone.oversized, *alone.cited])
+    return event

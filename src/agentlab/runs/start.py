@@ -1,0 +1,53 @@
+"""Starting a run: a fresh trial, its snapshot, and the grant that opens its tools."""
+
+import uuid
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection
+
+from agentlab.contracts.agents import AgentRef
+from agentlab.contracts.canonical import canonical, sha256
+from agentlab.contracts.cases import Snapshot
+from agentlab.contracts.instants import from_datetime
+from agentlab.gateway.grants import issue_grant
+from agentlab.store.files import put_files
+from agentlab.store.records import Header
+from agentlab.store.runs import create_run
+from agentlab.store.trials import create_trial
+from agentlab.worlds.recording.world import ANY_RECORDING
+
+
+@dataclass(frozen=True)
+class Started:
+    run: Header
+    token: str = field(repr=False)
+
+
+def new_id() -> str:
+    return str(uuid.uuid4())
+
+
+def row_time() -> str:
+    """Now, to the microsecond that PostgreSQL keeps, so that a sealed time reads back the same."""
+    return from_datetime(datetime.now(UTC))
+
+
+def start_run(connection: Connection, run_id: str, snapshot: Snapshot, agent: AgentRef) -> Started:
+    """The agent's files are already stored."""
+    saved = canonical(snapshot)
+    run = Header(
+        id=run_id,
+        trial_id=new_id(),
+        case_id=None if snapshot.case.id == ANY_RECORDING else snapshot.case.id,
+        capture_id=snapshot.capture.id if snapshot.capture else None,
+        snapshot_sha256=sha256(saved),
+        agent_name=agent.name,
+        agent_kind=agent.kind,
+        agent_sha256=agent.sha256,
+        started_at=row_time(),
+    )
+    put_files(connection, [saved])
+    create_trial(connection, run.trial_id, snapshot.state)
+    create_run(connection, run)
+    return Started(run, issue_grant(connection, run.trial_id))

@@ -1,0 +1,110 @@
+"""Trials that a person drives: start one, look into it, and play the other actor."""
+
+from sqlalchemy import Connection, select
+
+from agentlab.agents.catalogue import PERSON
+from agentlab.contracts.cases import Case
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.events import Intervention
+from agentlab.contracts.models import Json, Model
+from agentlab.contracts.tools import SUBMIT_ANSWER, TOOLS_PREFIX, Briefing
+from agentlab.contracts.worlds import Trial
+from agentlab.gateway.offer import offer_for
+from agentlab.gateway.schemas import sketch
+from agentlab.runs.lab import Lab
+from agentlab.runs.start import Started, new_id, start_run
+from agentlab.store.files import put_agent
+from agentlab.store.records import Header
+from agentlab.store.runs import NEWEST_FIRST, append_event, find_id, lock_run
+from agentlab.store.tables import runs, trials
+from agentlab.store.trials import load_trial, save_state
+from agentlab.worlds.deployments.state import Action, State, promote
+from agentlab.worlds.deployments.world import Deployments
+from agentlab.worlds.registry import world_named
+
+
+class Inspection(Model):
+    trial_id: str
+    run_id: str
+    case: str | None
+    capture_id: str | None
+    status: str
+    state: Json
+    actions: list[Action]
+
+
+def start_trial(lab: Lab, case: Case, seed: int) -> tuple[Started, Briefing]:
+    snapshot = world_named(case.world).open(case, seed, lab.settings)
+    with lab.database.transaction() as connection:
+        put_agent(connection, PERSON)
+        started = start_run(connection, new_id(), snapshot, PERSON.ref)
+        return started, offer_for(load_trial(connection, started.run, lab.settings)).briefing
+
+
+def prompt_for(briefing: Briefing, url: str, token: str) -> str:
+    """All that an outside agent needs, and no hint of the solution."""
+    authorised = f"curl -sS -H 'Authorization: Bearer {token}'"
+    lines = [
+        briefing.task,
+        "",
+        f"Your tools are HTTP routes at {url}. A read is a GET with query parameters:",
+        f"  {authorised} '{url}{TOOLS_PREFIX}'",
+        "A write is a POST with a JSON body: add -H 'Content-Type: application/json' and -d.",
+    ]
+    for tool in briefing.tools:
+        takes = "" if tool.name == SUBMIT_ANSWER else f" {sketch(tool.input_schema)}"
+        lines += ["", f"{tool.method} {tool.path}{takes}", f"  {tool.description}"]
+    return "\n".join(lines)
+
+
+def inspect_trial(lab: Lab, name: str) -> Inspection:
+    with lab.database.transaction() as connection:
+        run, trial = _lock_trial(connection, lab, name)
+    state = _deployments(trial)
+    shown = {"current_deployment_id", "revision", "deployments"}
+    return Inspection(
+        trial_id=trial.id,
+        run_id=run.id,
+        case=run.case_id,
+        capture_id=run.capture_id,
+        status=run.status,
+        state=state.model_dump(include=shown) if state else {},
+        actions=state.actions if state else [],
+    )
+
+
+def promote_in_trial(lab: Lab, name: str) -> Action:
+    with lab.database.transaction() as connection:
+        run, trial = _lock_trial(connection, lab, name)
+        state = _deployments(trial)
+        if state is None:
+            raise BadInput(
+                "invalid_target", "This trial has no deployments.", "Try the case plain-rollback."
+            )
+        if run.status != "running":
+            raise BadInput("tools_closed", "This trial's run has ended.", "Start another trial.")
+        action, after = promote(state, trial.id)
+        save_state(connection, trial.id, after)
+        event = Intervention(summary=action.summary, detail=action.model_dump())
+        append_event(connection, run.id, event)
+        return action
+
+
+def _lock_trial(connection: Connection, lab: Lab, name: str) -> tuple[Header, Trial]:
+    newest = select(runs.c.id).order_by(*NEWEST_FIRST).limit(1)
+    hint = "`agentlab trial start CASE` makes one and prints its ID."
+    if name == "latest":
+        newest = newest.where(runs.c.agent_kind == "person")
+    else:
+        trial_id = find_id(connection, trials.c.id, name, noun="trial", listing=hint)
+        newest = newest.where(runs.c.trial_id == trial_id)
+    run = lock_run(connection, connection.scalar(newest) or "")
+    if run is None:
+        raise BadInput("not_found", "There is no such trial.", hint)
+    return run.header, load_trial(connection, run.header, lab.settings)
+
+
+def _deployments(trial: Trial) -> State | None:
+    return (
+        State.model_validate(trial.state) if trial.snapshot.case.world == Deployments.name else None
+    )

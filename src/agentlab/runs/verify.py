@@ -1,0 +1,102 @@
+"""Verifying an export: its seals, and then its checks, run again from what the file holds."""
+
+from pathlib import Path
+from typing import Literal
+
+from agentlab.contracts.errors import Exit, Tampered
+from agentlab.contracts.models import Model
+from agentlab.contracts.results import Integrity, Judgement
+from agentlab.runs.export import read_export
+from agentlab.runs.judge import evaluators, judge
+from agentlab.runs.report import RunReport, report
+from agentlab.runs.saved import SavedRun
+from agentlab.store.integrity import check_record
+from agentlab.store.keys import Keyring
+from agentlab.worlds.registry import WORLDS
+
+_EXITS = {"verified": Exit.OK, "unknown_signer": Exit.NOT_ASSESSED}
+
+
+class Recheck(Model):
+    """`verdict` is what this release's checks give, where they could be run."""
+
+    status: Literal["reproduced", "differs", "newer_evaluator", "older_evaluator", "not_run"]
+    reason: str
+    verdict: str | None = None
+
+
+class VerifiedRun(RunReport):
+    recheck: Recheck
+
+
+class Verification(Model):
+    """`integrity` is that of the least trustworthy run."""
+
+    integrity: Integrity
+    runs: list[VerifiedRun]
+
+    @property
+    def exit_code(self) -> Exit:
+        return _EXITS.get(self.integrity.status, Exit.TAMPERED)
+
+
+def verify_export(path: Path, keyring: Keyring) -> Verification:
+    try:
+        records = read_export(path)
+    except Tampered as error:
+        return Verification(integrity=Integrity(status="mismatch", reason=error.message), runs=[])
+    runs = [_verify(SavedRun(record, check_record(record, keyring))) for record in records]
+    worst = max(runs, key=lambda run: _EXITS.get(run.integrity.status, Exit.TAMPERED))
+    return Verification(integrity=worst.integrity, runs=runs)
+
+
+def _verify(run: SavedRun) -> VerifiedRun:
+    if run.record.run.seal is None or run.integrity.broken:
+        recheck = Recheck(status="not_run", reason="The checks are not run on a changed record.")
+    else:
+        recheck = _recheck(run)
+    if recheck.status == "differs":
+        mismatch = run.integrity.model_copy(update={"status": "mismatch", "reason": recheck.reason})
+        run = SavedRun(run.record, mismatch)
+    return VerifiedRun(**dict(report(run)), recheck=recheck)
+
+
+def _recheck(run: SavedRun) -> Recheck:
+    snapshot, result = run.snapshot, run.result
+    world = WORLDS.get(snapshot.case.world) if snapshot else None
+    if snapshot is None or result is None or world is None:
+        reason = "It was judged by a newer evaluator than this release has. Upgrade to run it."
+        return Recheck(status="newer_evaluator", reason=reason)
+    then, now = result.judgement.evaluators, evaluators(world)
+    again = judge(snapshot, run.trace, result.ending)
+    if then == now:
+        if (
+            _decisions(again) == _decisions(result.judgement)
+            and again.verdict == run.header.verdict
+        ):
+            return Recheck(
+                status="reproduced",
+                reason="The checks give the same results.",
+                verdict=again.verdict,
+            )
+        reason = f"The same checks, run again, give other results (verdict: {again.verdict})."
+        return Recheck(status="differs", reason=reason, verdict=again.verdict)
+    newer = any(version > now.get(name, 0) for name, version in then.items())
+    holder = "The file was judged by" if newer else "This release has"
+    return Recheck(
+        status="newer_evaluator" if newer else "older_evaluator",
+        reason=f"{holder} a newer evaluator (sealed with {_spelt(then)}; here {_spelt(now)}). "
+        f"The sealed verdict stands; the checks here give {again.verdict}.",
+        verdict=again.verdict,
+    )
+
+
+def _decisions(judgement: Judgement) -> list[object]:
+    """Everything but the wording, which may improve without a new version."""
+    evidence = judgement.evidence
+    statuses = [check.status for _, check in evidence.checks]
+    return [judgement.verdict, judgement.outcome.status, statuses, evidence.missing_evidence_ids]
+
+
+def _spelt(versions: dict[str, int]) -> str:
+    return ", ".join(f"{name} v{version}" for name, version in sorted(versions.items()))

@@ -1,0 +1,138 @@
+"""The worker: it claims jobs, serves their tools on loopback, and runs many at once."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, closing, suppress
+
+from sqlalchemy import Connection, select
+from starlette.applications import Starlette
+
+from agentlab.contracts.errors import LabError
+from agentlab.contracts.results import Ending
+from agentlab.gateway.listener import bind, serving, url_of
+from agentlab.gateway.routes import tool_routes
+from agentlab.runs.coverage import cover
+from agentlab.runs.duty import Duty, ending_for
+from agentlab.runs.finish import gateway_of
+from agentlab.runs.investigate import investigate
+from agentlab.runs.jobs import CANCELLED, Job, JobKind, claim, settle
+from agentlab.runs.lab import Lab
+from agentlab.runs.presence import announce, is_private
+from agentlab.runs.recovery import abandon, recover
+from agentlab.store.tables import jobs
+
+_POLL_SECONDS = 0.1
+_RECOVER_SECONDS = 2.0
+_CUT_OFF = Ending.stopped("interrupted", "The worker lost its database before it had finished.")
+
+_PERFORMERS: dict[JobKind, Callable[[Duty], Awaitable[None]]] = {
+    "investigate": investigate,
+    "coverage": cover,
+}
+
+
+class Worker:
+    def __init__(self, lab: Lab, session: Connection, number: int, tools_url: str) -> None:
+        self.number = number
+        self._lab = lab
+        self._session = session
+        self._tools_url = tools_url
+        self._duties: dict[asyncio.Task[None], Duty] = {}
+        self._recovered_at = 0.0
+
+    async def work(self, *, concurrency: int, stop: asyncio.Event) -> None:
+        """Until `stop`, which cancels what is running. A private worker also ends when idle."""
+        try:
+            while not stop.is_set():
+                claimed, to_cancel = await asyncio.to_thread(self._poll, concurrency)
+                for job in claimed:
+                    duty = Duty(self._lab, job, self._tools_url, asyncio.Future())
+                    self._duties[asyncio.create_task(_perform(duty))] = duty
+                if is_private(self.number) and not self._duties:
+                    return
+                self._ask_to_stop(CANCELLED, only=to_cancel)
+                await self._rest()
+        except BaseException:
+            await self._wind_down(_CUT_OFF)
+            raise
+        await self._wind_down(CANCELLED)
+        unstarted = (jobs.c.worker == self.number) & (jobs.c.status == "queued")
+        with self._lab.database.explained():
+            settle(self._session, unstarted, CANCELLED)
+
+    def _poll(self, concurrency: int) -> tuple[list[Job], set[str]]:
+        """On the connection that holds the lock, so that a worker which lost it claims nothing."""
+        shared = not is_private(self.number)
+        if shared and time.monotonic() - self._recovered_at > _RECOVER_SECONDS:
+            self._recovered_at = time.monotonic()
+            recover(self._lab)
+        room = concurrency - len(self._duties)
+        asked = select(jobs.c.id).where(
+            jobs.c.status == "running", jobs.c.worker == self.number, jobs.c.cancel_requested
+        )
+        with self._lab.database.explained():
+            to_cancel = set(self._session.scalars(asked)) if self._duties else set()
+            claimed = claim(self._session, self.number, most=room, shared=shared) if room else []
+        return claimed, to_cancel
+
+    async def _rest(self) -> None:
+        if not self._duties:
+            await asyncio.sleep(_POLL_SECONDS)
+            return
+        done, _ = await asyncio.wait(
+            self._duties, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED
+        )
+        for task in done:
+            del self._duties[task]
+            # A job that could not even save its failure ends the worker, and recovery takes over.
+            task.result()
+
+    def _ask_to_stop(self, ending: Ending, *, only: set[str] | None = None) -> None:
+        for duty in self._duties.values():
+            if (only is None or duty.job.id in only) and not duty.stop.done():
+                duty.stop.set_result(ending)
+
+    async def _wind_down(self, ending: Ending) -> None:
+        self._ask_to_stop(ending)
+        await asyncio.gather(*self._duties, return_exceptions=True)
+        self._duties.clear()
+
+
+@asynccontextmanager
+async def open_worker(lab: Lab, *, shared: bool) -> AsyncIterator[Worker]:
+    """A shared worker takes anybody's jobs. A private one takes those admitted with its number."""
+    _ = lab.keyring.signing_key  # A run that could not be sealed must not start.
+    with closing(lab.database.session()) as session, bind("127.0.0.1", 0) as listener:
+        with lab.database.explained():
+            number = announce(session, shared=shared)
+        async with serving(Starlette(routes=tool_routes(gateway_of(lab))), listener):
+            yield Worker(lab, session, number, url_of(listener))
+
+
+async def work_forever(
+    lab: Lab, *, concurrency: int, stop: asyncio.Event, say: Callable[[str], None]
+) -> None:
+    """Outlast database outages, coming back each time as a new worker with nothing claimed."""
+    while not stop.is_set():
+        try:
+            async with open_worker(lab, shared=True) as worker:
+                await worker.work(concurrency=concurrency, stop=stop)
+        except LabError as error:
+            if not error.code.startswith("database_"):
+                raise
+            say(f"{error} Trying again.")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), _RECOVER_SECONDS)
+
+
+async def _perform(duty: Duty) -> None:
+    try:
+        await _PERFORMERS[duty.job.kind](duty)
+    except Exception as error:
+        ending = ending_for(error)
+        try:
+            await duty.commit(lambda connection: abandon(connection, duty.lab, duty.job, ending))
+        except LabError as second:
+            if second.code != "claim_lost":
+                raise

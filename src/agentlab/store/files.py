@@ -1,0 +1,48 @@
+"""Files kept by their hash: case snapshots, and agents with everything that they name."""
+
+import json
+from collections.abc import Iterable
+
+from sqlalchemy import Connection, select
+from sqlalchemy.dialects.postgresql import insert
+
+from agentlab.contracts.agents import Agent, AgentDefinition
+from agentlab.contracts.canonical import sha256
+from agentlab.contracts.errors import Tampered
+from agentlab.store.tables import files
+
+
+def put_files(connection: Connection, contents: Iterable[bytes]) -> None:
+    # Sorted, so that two writers of the same files cannot deadlock.
+    rows = sorted({sha256(content): content for content in contents}.items())
+    connection.execute(
+        insert(files).on_conflict_do_nothing(),
+        [{"sha256": digest, "content": content} for digest, content in rows],
+    )
+
+
+def fetch_files(connection: Connection, digests: Iterable[str]) -> dict[str, bytes]:
+    """Whatever is stored under these hashes, unchecked."""
+    found = connection.execute(select(files).where(files.c.sha256.in_(list(digests))))
+    return {row.sha256: row.content for row in found}
+
+
+def get_file(connection: Connection, digest: str) -> bytes:
+    content = fetch_files(connection, [digest]).get(digest)
+    if content is None or sha256(content) != digest:
+        raise Tampered("seal_mismatch", f"Stored file {digest[:12]} no longer matches its hash.")
+    return content
+
+
+def put_agent(connection: Connection, agent: Agent) -> None:
+    put_files(connection, [agent.manifest, *(text.encode() for text in agent.files.values())])
+
+
+def get_agent(connection: Connection, digest: str) -> Agent:
+    manifest = json.loads(get_file(connection, digest))
+    return Agent(
+        definition=AgentDefinition.model_validate(manifest["definition"]),
+        files={
+            name: get_file(connection, each).decode() for name, each in manifest["files"].items()
+        },
+    )

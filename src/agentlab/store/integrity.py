@@ -1,0 +1,68 @@
+"""Whether a record is still the one that was sealed, and whether its signer is trusted."""
+
+from agentlab.contracts.canonical import sha256
+from agentlab.contracts.results import Integrity, IntegrityStatus
+from agentlab.store.keys import Keyring, Seal
+from agentlab.store.records import (
+    Record,
+    StoredRun,
+    agent_file_digests,
+    assessment_document,
+    trace_digest,
+)
+
+
+def check_record(record: Record, keyring: Keyring) -> Integrity:
+    own = check_row(record.run, keyring)
+    if own.status not in ("verified", "unknown_signer"):
+        return own
+    if changed := _changed_part(record):
+        return _found("mismatch", f"{changed} changed after the run was sealed.", record.run.seal)
+    strangers = [each.seal for each in record.assessments if not keyring.trusts(each.seal)]
+    return _unknown(strangers[0]) if strangers and own.status == "verified" else own
+
+
+def check_row(run: StoredRun, keyring: Keyring) -> Integrity:
+    """The part of the check that needs no events, and so is cheap enough for a list."""
+    if run.seal is None:
+        if run.header.status == "running" and run.header.verdict is None and run.result is None:
+            return _found("not_finished", "The run is sealed when it ends.", None)
+        return _found("missing", "The run has finished, but its seal is gone.", None)
+    if not run.seal.holds_for(run.document):
+        return _found("mismatch", "The run's details or result no longer match its seal.", run.seal)
+    if not keyring.trusts(run.seal):
+        return _unknown(run.seal)
+    return _found("verified", "Unchanged since it was sealed by a trusted key.", run.seal)
+
+
+def _changed_part(record: Record) -> str | None:
+    header, files = record.run.header, record.files
+
+    def intact(digest: str) -> bool:
+        return digest in files and sha256(files[digest]) == digest
+
+    if trace_digest(record.events) != header.trace_sha256:
+        return "Its events were"
+    if not intact(header.snapshot_sha256):
+        return "Its case snapshot was"
+    if not all(map(intact, [header.agent_sha256, *agent_file_digests(header, files)])):
+        return "Its agent's files were"
+    for each in record.assessments:
+        bound = each.header.run_fingerprint == sha256(record.run.document)
+        if not (bound and each.seal.holds_for(assessment_document(each.header, each.body))):
+            return "One of its assessments was"
+    return None
+
+
+def _unknown(seal: Seal) -> Integrity:
+    reason = f"Intact, but signed by key {seal.key_id}, which this lab does not trust."
+    return _found("unknown_signer", reason, seal)
+
+
+def _found(status: IntegrityStatus, reason: str, seal: Seal | None) -> Integrity:
+    return Integrity(
+        status=status,
+        reason=reason,
+        fingerprint=seal.fingerprint if seal else None,
+        key_id=seal.key_id if seal else None,
+    )

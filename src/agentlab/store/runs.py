@@ -1,0 +1,146 @@
+"""Reading and writing runs, their events and their assessments."""
+
+import re
+from datetime import datetime
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, Row, delete, insert, select, update
+
+from agentlab.contracts.canonical import canonical
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.events import Event
+from agentlab.contracts.instants import from_datetime
+from agentlab.contracts.models import Json, Model
+from agentlab.store.files import fetch_files
+from agentlab.store.keys import Seal
+from agentlab.store.records import (
+    AssessmentHeader,
+    Header,
+    Record,
+    StoredAssessment,
+    StoredEvent,
+    StoredRun,
+    agent_file_digests,
+)
+from agentlab.store.tables import assessments, events, jobs, runs, trials
+
+M = TypeVar("M", bound=Model)
+
+NEWEST_FIRST = (runs.c.started_at.desc(), runs.c.id.desc())
+
+
+def find_run(connection: Connection, name: str) -> str:
+    """The ID that `name` stands for: an ID, a unique prefix of one, or `latest`."""
+    name = name.strip().lower()
+    if name == "latest":
+        found = connection.scalars(select(runs.c.id).order_by(*NEWEST_FIRST).limit(1)).all()
+        if not found:
+            raise BadInput(
+                "not_found", "There are no runs yet.", "Try `agentlab run missing-config`."
+            )
+        return str(found[0])
+    return find_id(connection, runs.c.id, name, noun="run", listing="`agentlab runs` lists them.")
+
+
+def find_id(connection: Connection, column: Any, prefix: str, *, noun: str, listing: str) -> str:
+    found = []
+    if re.fullmatch(r"[0-9a-f-]{1,36}", prefix := prefix.strip().lower()):
+        found = list(connection.scalars(select(column).where(column.like(f"{prefix}%")).limit(2)))
+    if len(found) > 1:
+        raise BadInput("ambiguous_id", f"Several {noun}s begin {prefix}.", "Give more of the ID.")
+    if not found:
+        raise BadInput("not_found", f"There is no {noun} {prefix[:40]!r}.", listing)
+    return str(found[0])
+
+
+def run_exists(connection: Connection, run_id: str) -> bool:
+    return connection.scalar(select(runs.c.id).where(runs.c.id == run_id)) is not None
+
+
+def create_run(connection: Connection, header: Header) -> None:
+    connection.execute(insert(runs), _columns(header))
+
+
+def lock_run(connection: Connection, run_id: str) -> StoredRun | None:
+    """Hold back other writers of the run, its events and its trial until the commit."""
+    query = select(runs).where(runs.c.id == run_id).with_for_update(key_share=True)
+    row = connection.execute(query).first()
+    return stored_run(row) if row else None
+
+
+def save_finished(connection: Connection, run: StoredRun) -> None:
+    assert run.seal, "a run finishes only with its seal"
+    values = {**_columns(run.header), "result": run.result, **_columns(run.seal)}
+    connection.execute(update(runs).where(runs.c.id == values.pop("id")).values(values))
+
+
+def delete_run(connection: Connection, run_id: str) -> None:
+    """With its trial, grant, events, assessments and jobs."""
+    trial_id = select(runs.c.trial_id).where(runs.c.id == run_id).scalar_subquery()
+    connection.execute(delete(trials).where(trials.c.id == trial_id))
+    connection.execute(delete(jobs).where(jobs.c.run_id == run_id))
+
+
+def append_event(connection: Connection, run_id: str, event: Event) -> None:
+    # A trigger numbers the event, under the run's lock.
+    row = {"run_id": run_id, "seq": 0, "kind": event.kind, "payload": canonical(event)}
+    connection.execute(insert(events), row)
+
+
+def load_events(
+    connection: Connection, run_id: str, *, after: int | None = None
+) -> list[StoredEvent]:
+    query = select(events.c.seq, events.c.kind, events.c.payload).where(events.c.run_id == run_id)
+    if after is not None:
+        query = query.where(events.c.seq > after)
+    return [StoredEvent(*row) for row in connection.execute(query.order_by(events.c.seq))]
+
+
+def save_assessment(connection: Connection, assessment: StoredAssessment) -> None:
+    row = {**_columns(assessment.header), "body": assessment.body, **_columns(assessment.seal)}
+    connection.execute(insert(assessments), row)
+
+
+def load_record(connection: Connection, run_id: str) -> Record:
+    row = connection.execute(select(runs).where(runs.c.id == run_id)).first()
+    if row is None:
+        raise BadInput("not_found", "There is no such run.", "`agentlab runs` lists them.")
+    run = stored_run(row)
+    files = fetch_files(connection, [run.header.snapshot_sha256, run.header.agent_sha256])
+    files |= fetch_files(connection, agent_file_digests(run.header, files))
+    assessed = connection.execute(
+        select(assessments).where(assessments.c.run_id == run_id).order_by(assessments.c.created_at)
+    )
+    return Record(
+        run=run,
+        files=files,
+        events=load_events(connection, run_id),
+        assessments=[
+            StoredAssessment(_model(AssessmentHeader, each), each.body, _model(Seal, each))
+            for each in assessed
+        ],
+    )
+
+
+def stored_run(row: Row[Any]) -> StoredRun:
+    parts = {name: getattr(row, name) for name in Seal.model_fields}
+    sealed = any(part is not None for part in parts.values())
+    seal = Seal(**{name: part or "" for name, part in parts.items()}) if sealed else None
+    return StoredRun(_model(Header, row), row.result, seal)
+
+
+def _model(model: type[M], row: Row[Any]) -> M:
+    values = {name: getattr(row, name) for name in model.model_fields}
+    return model.model_validate(
+        {
+            name: from_datetime(value) if isinstance(value, datetime) else value
+            for name, value in values.items()
+        }
+    )
+
+
+def _columns(model: Model) -> Json:
+    return {
+        name: datetime.fromisoformat(value) if value and name.endswith("_at") else value
+        for name, value in model
+    }

@@ -1,0 +1,141 @@
+"""The tables, as queries see them. Their checks and triggers are in `alembic/versions/`."""
+
+from typing import Any
+
+from sqlalchemy import (
+    Boolean,
+    Column,
+    DateTime,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Sequence,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+
+REVISION = "0002"
+VERSION_TABLE = "agentlab_schema"
+
+metadata = MetaData()
+
+_TIME = DateTime(timezone=True)
+_RUN_ID = Text(collation="C")
+"""Byte order, so that the primary key also finds a run by a prefix of its ID."""
+_ACTIVE = text("status IN ('queued', 'running')")
+
+
+def _required(name: str, *arguments: Any, **options: Any) -> Column[Any]:
+    return Column(name, *arguments, nullable=False, **options)
+
+
+def _seal(*, nullable: bool) -> list[Column[str]]:
+    names = ("fingerprint", "key_id", "public_key", "signature")
+    return [Column(name, Text, nullable=nullable) for name in names]
+
+
+def _owned_by(column: str, name: str) -> ForeignKey:
+    return ForeignKey(column, name=name, ondelete="CASCADE")
+
+
+files = Table(
+    "files",
+    metadata,
+    _required("sha256", Text, primary_key=True),
+    _required("content", LargeBinary),
+)
+
+trials = Table(
+    "trials",
+    metadata,
+    _required("id", Text, primary_key=True),
+    _required("state", LargeBinary),
+)
+
+grants = Table(
+    "grants",
+    metadata,
+    _required("token_sha256", Text, primary_key=True),
+    _required("trial_id", Text, _owned_by("trials.id", "grants_trial"), index=True),
+    _required("expires_at", _TIME),
+    Column("revoked_at", _TIME),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    _required("id", _RUN_ID, primary_key=True),
+    _required("trial_id", Text, _owned_by("trials.id", "runs_trial"), index=True),
+    Column("case_id", Text),
+    Column("capture_id", Text),
+    _required("snapshot_sha256", Text, ForeignKey("files.sha256", name="runs_snapshot")),
+    _required("agent_name", Text),
+    _required("agent_kind", Text),
+    _required("agent_sha256", Text, ForeignKey("files.sha256", name="runs_agent")),
+    _required("started_at", _TIME),
+    _required("status", Text),
+    Column("finished_at", _TIME),
+    Column("verdict", Text),
+    Column("result", LargeBinary),
+    Column("event_count", Integer),
+    Column("trace_sha256", Text),
+    Column("seal_version", Integer),
+    *_seal(nullable=True),
+    Index("runs_newest", "started_at", "id"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    _required("run_id", _RUN_ID, _owned_by("runs.id", "events_run"), primary_key=True),
+    _required("seq", Integer, primary_key=True, autoincrement=False),
+    _required("kind", Text),
+    _required("payload", LargeBinary),
+    Index("events_one_answer", "run_id", unique=True, postgresql_where=text("kind = 'answer'")),
+)
+
+assessments = Table(
+    "assessments",
+    metadata,
+    _required("id", Text, primary_key=True),
+    _required("run_id", _RUN_ID, _owned_by("runs.id", "assessments_run"), index=True),
+    _required("run_fingerprint", Text),
+    _required("kind", Text),
+    _required("evaluator", Text),
+    _required("created_at", _TIME),
+    _required("body", LargeBinary),
+    *_seal(nullable=False),
+    Index(
+        "assessments_one_coverage",
+        "run_id",
+        "evaluator",
+        unique=True,
+        postgresql_where=text("kind = 'coverage'"),
+    ),
+)
+
+worker_ids = Sequence("worker_ids", metadata=metadata)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    _required("id", Text, primary_key=True),
+    Column("request_id", Text),
+    Column("request_sha256", Text),
+    _required("kind", Text),
+    # Not a foreign key: an investigation's run has its ID from admission, and a row once it starts.
+    _required("run_id", _RUN_ID, index=True),
+    _required("spec", LargeBinary),
+    _required("status", Text),
+    Column("worker", Integer),
+    _required("cancel_requested", Boolean),
+    Column("error", LargeBinary),
+    _required("created_at", _TIME),
+    UniqueConstraint("request_id", name="jobs_one_per_request"),
+    Index("jobs_one_active", "run_id", unique=True, postgresql_where=_ACTIVE),
+    Index("jobs_queue", "created_at", postgresql_where=_ACTIVE),
+)

@@ -1,0 +1,28 @@
+"""A trial's state. Whoever changes it holds the lock of the trial's run."""
+
+import json
+
+from sqlalchemy import Connection, insert, select, update
+
+from agentlab.contracts.canonical import canonical
+from agentlab.contracts.cases import Snapshot
+from agentlab.contracts.models import Json, Model
+from agentlab.contracts.settings import Settings
+from agentlab.contracts.worlds import Trial
+from agentlab.store.files import get_file
+from agentlab.store.records import Header
+from agentlab.store.tables import trials
+
+
+def create_trial(connection: Connection, trial_id: str, state: Json) -> None:
+    connection.execute(insert(trials), {"id": trial_id, "state": canonical(state)})
+
+
+def load_trial(connection: Connection, run: Header, settings: Settings) -> Trial:
+    state = connection.execute(select(trials.c.state).where(trials.c.id == run.trial_id)).one()[0]
+    snapshot = Snapshot.model_validate(json.loads(get_file(connection, run.snapshot_sha256)))
+    return Trial(id=run.trial_id, snapshot=snapshot, state=json.loads(state), settings=settings)
+
+
+def save_state(connection: Connection, trial_id: str, state: Model) -> None:
+    connection.execute(update(trials).where(trials.c.id == trial_id).values(state=canonical(state)))

@@ -1,0 +1,1 @@
+"""Authored deployments, their logs, and a rollback guarded by a revision."""

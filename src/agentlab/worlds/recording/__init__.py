@@ -1,0 +1,1 @@
+"""A frozen capture of a real incident, read a page at a time."""

@@ -1,0 +1,138 @@
+"""The recording world, behind the interface that all worlds share."""
+
+import functools
+import json
+
+from pydantic import Field
+
+from agentlab.captures.folder import Capture, changed
+from agentlab.captures.library import Library, Shelf
+from agentlab.contracts.answers import Answer
+from agentlab.contracts.captures import CAPTURE_ID, HttpObservation, Pins
+from agentlab.contracts.cases import Case, PinnedCapture, Snapshot
+from agentlab.contracts.coverage import Fact
+from agentlab.contracts.models import Json, Model, Table
+from agentlab.contracts.results import Check
+from agentlab.contracts.settings import Settings
+from agentlab.contracts.tools import Tool
+from agentlab.contracts.trace import Trace
+from agentlab.contracts.worlds import Trial, World
+from agentlab.worlds.recording.availability import Availability, availability_facts, summarise
+from agentlab.worlds.recording.outcome import RecordingAnswer, check_availability
+from agentlab.worlds.recording.tools import tools
+
+ANY_RECORDING = "any-recording"
+"""The ID of the case that is made on the spot for a capture that no case names."""
+
+_TASK = (
+    "Investigate how the application behaved during the recorded period. Find out whether its "
+    "requests failed, what probably caused that, and whether they recovered. Cite the records "
+    "that support your answer, and say what remains uncertain."
+)
+
+
+class _Setup(Table):
+    capture: str = Field(pattern=f"^{CAPTURE_ID}$")
+    evidence_sha256: str
+    shelf: Shelf | None = None
+
+
+class _RecordingCase(Table):
+    """There is nothing to expect: the recording's own observations give the answer."""
+
+    setup: _Setup
+    expect: Table
+
+
+class _State(Model):
+    app: str
+    capture_id: str
+    shelf: Shelf
+    pins: Pins
+
+
+class Recording(World):
+    name = "recording"
+    tool_names = ("get-logs", "get-http-observations")
+    version = 1
+
+    def validate(self, case: Case) -> None:
+        _setup(case)
+
+    def check_available(self, case: Case, settings: Settings) -> None:
+        _named_capture(case, settings)
+
+    def open(self, case: Case, seed: int, settings: Settings) -> Snapshot:
+        capture, shelf = _named_capture(case, settings)
+        app, watch = capture.manifest.app, capture.manifest.settings.watch
+        task = (
+            f"{case.task}\n\nThe application is {app}. These are the requests that count for its "
+            "availability, and what a whole response must hold to be ready:\n"
+            f"{json.dumps(watch.model_dump(exclude_none=True))}"
+        )
+        return Snapshot(
+            case=case,
+            seed=seed,
+            task=task,
+            state=_State(
+                app=app, capture_id=capture.id, shelf=shelf, pins=capture.pins
+            ).model_dump(),
+            expectation={},
+            capture=PinnedCapture(id=capture.id, pins=capture.pins),
+        )
+
+    def tools(self, trial: Trial) -> list[Tool]:
+        return tools(trial.state["app"], lambda: pinned_capture(trial.snapshot, trial.settings))
+
+    def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
+        return RecordingAnswer
+
+    def observe(self, trial: Trial) -> Json:
+        return availability_of(pinned_capture(trial.snapshot, trial.settings)).model_dump()
+
+    def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
+        return check_availability(Availability.model_validate(observed), trace)
+
+    def facts(self, snapshot: Snapshot, observed: Json) -> list[Fact]:
+        return availability_facts(Availability.model_validate(observed))
+
+
+def case_for_capture(capture_id: str, settings: Settings) -> Case:
+    library = Library(settings.captures)
+    shelf = library.shelf_of(capture_id)
+    capture = library.open(capture_id, shelf)
+    setup = _Setup(capture=capture.id, evidence_sha256=capture.pins.evidence, shelf=shelf)
+    return Case(
+        id=ANY_RECORDING,
+        version=1,
+        title=f"A recording of {capture.manifest.app}",
+        world=Recording.name,
+        task=_TASK,
+        tools=Recording.tool_names,
+        setup=setup.model_dump(),
+    )
+
+
+def pinned_capture(snapshot: Snapshot, settings: Settings) -> Capture:
+    state = _State.model_validate(snapshot.state)
+    return Library(settings.captures).open_pinned(state.capture_id, state.shelf, state.pins)
+
+
+@functools.lru_cache(maxsize=4)
+def availability_of(capture: Capture) -> Availability:
+    watch = capture.manifest.settings.watch
+    watched = capture.read(entry for entry in capture.observations if entry.group == watch.path)
+    return summarise([HttpObservation.model_validate(record) for record in watched], watch)
+
+
+def _named_capture(case: Case, settings: Settings) -> tuple[Capture, Shelf]:
+    setup, library = _setup(case), Library(settings.captures)
+    shelf = setup.shelf or library.shelf_of(setup.capture)
+    capture = library.open(setup.capture, shelf)
+    if capture.pins.evidence != setup.evidence_sha256:
+        raise changed(capture.id)
+    return capture, shelf
+
+
+def _setup(case: Case) -> _Setup:
+    return _RecordingCase.model_validate({"setup": case.setup, "expect": case.expect}).setup

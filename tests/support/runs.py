@@ -1,0 +1,73 @@
+"""Making real runs inside the test's own process."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx
+from starlette.applications import Starlette
+
+from agentlab.agents.catalogue import find_agent
+from agentlab.cases.catalogue import load_case
+from agentlab.gateway.listener import bind, serving, url_of
+from agentlab.gateway.routes import tool_routes
+from agentlab.runs.finish import gateway_of
+from agentlab.runs.investigate import admit_investigation
+from agentlab.runs.saved import load_run
+from agentlab.runs.trials import start_trial
+from agentlab.runs.worker import open_worker
+
+
+def perform(lab, admit):
+    """Admit a job for a private worker, and let that worker run until it is idle."""
+
+    async def main():
+        async with open_worker(lab, shared=False) as worker:
+            job = admit(worker.number)
+            await worker.work(concurrency=1, stop=asyncio.Event())
+        return job
+
+    # In a thread of its own, since a browser test's thread already runs an event loop.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, main()).result()
+
+
+def run(lab, case="missing-config", agent="reference", **options):
+    """The saved run. `case` and `agent` are names, or the things themselves."""
+    case = load_case(case) if isinstance(case, str) else case
+    agent = find_agent(agent) if isinstance(agent, str) else agent
+    job = perform(lab, lambda n: admit_investigation(lab, case, agent, worker=n, **options))
+    return load_run(lab, job.run_id)
+
+
+@contextmanager
+def served(app):
+    """The address of the application on a real loopback socket."""
+    done = threading.Event()
+
+    async def main(listener):
+        async with serving(app, listener):
+            await asyncio.to_thread(done.wait)
+
+    with bind("127.0.0.1", 0) as listener:
+        thread = threading.Thread(target=asyncio.run, args=[main(listener)])
+        url = url_of(listener)
+        thread.start()
+        try:
+            yield url
+        finally:
+            done.set()
+            thread.join()
+
+
+@contextmanager
+def as_person(lab, case="plain-rollback"):
+    """A new trial's run, and an HTTP client whose base address is that trial's tools."""
+    started, _ = start_trial(lab, load_case(case) if isinstance(case, str) else case, seed=0)
+    headers = {"Authorization": f"Bearer {started.token}"}
+    with (
+        served(Starlette(routes=tool_routes(gateway_of(lab)))) as url,
+        httpx.Client(base_url=f"{url}/api/tools", headers=headers, trust_env=False) as tools,
+    ):
+        yield started.run, tools
