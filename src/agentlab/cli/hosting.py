@@ -8,9 +8,11 @@ from agentlab.cli.terminal import present, say
 from agentlab.contracts.errors import BadInput
 from agentlab.gateway.listener import bind, serving, url_of
 from agentlab.runs.lab import Lab
+from agentlab.runs.recovery import keep_recovering
 from agentlab.runs.worker import work_forever
 from agentlab.web.addresses import DEFAULT_PORT, advertised
 from agentlab.web.app import create_app
+from agentlab.web.guards import access_for
 
 
 def bind_preferring_default(port: int | None) -> socket.socket:
@@ -22,16 +24,19 @@ def bind_preferring_default(port: int | None) -> socket.socket:
         return bind("127.0.0.1", 0)
 
 
-def host_workbench(lab: Lab, listener: socket.socket, *, concurrency: int, as_json: bool) -> None:
-    url = url_of(listener)
+def host_workbench(
+    lab: Lab, listener: socket.socket, *, concurrency: int, as_json: bool, host: str = "127.0.0.1"
+) -> None:
+    url, access = url_of(listener), access_for(lab.settings, host)
 
-    async def host(stop: asyncio.Event) -> None:
-        async with serving(create_app(lab), listener):
+    async def keep_up(stop: asyncio.Event) -> None:
+        async with serving(create_app(lab, access, stop), listener):
             say([("The workbench is at ", ""), (f"{url}/runs", "bold"), " (Ctrl+C stops it)"])
             present(as_json, {"url": url}, [])
-            if concurrency:
+            if concurrency and lab.settings.local_execution:
                 await work_forever(lab, concurrency=concurrency, stop=stop, say=say)
-            await stop.wait()
+            else:
+                await keep_recovering(lab, stop)
 
     with advertised(lab.settings, url):
-        stoppable(host)
+        stoppable(keep_up)

@@ -4,7 +4,19 @@ from typing import Annotated
 
 import typer
 
-from agentlab.cli import agents, captures, cases, db, doctor, keys, runs, seals, serving, trials
+from agentlab.cli import (
+    agents,
+    captures,
+    cases,
+    db,
+    doctor,
+    keys,
+    review,
+    runs,
+    seals,
+    serving,
+    trials,
+)
 from agentlab.cli.boundary import execute
 from agentlab.cli.options import group
 
@@ -23,6 +35,7 @@ for command in (
     runs.show,
     runs.evaluate,
     runs.coverage,
+    review.review,
     seals.export,
     seals.verify,
 ):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from agentlab.cli.options import AsJson, BaseUrl, Concurrency, ModelOption, the_lab
+from agentlab.cli.options import AsJson, BaseUrl, Concurrency, ModelOption, not_blank, the_lab
 from agentlab.cli.terminal import command, present
 from agentlab.web.addresses import DEFAULT_PORT
 
@@ -12,7 +12,9 @@ Port = Annotated[int, typer.Option(min=0, max=65_535, metavar="N", help="0 picks
 
 
 def serve(
-    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(metavar="H", callback=not_blank, help="The address to listen on.")
+    ] = "127.0.0.1",
     port: Port = DEFAULT_PORT,
     as_json: AsJson = False,
 ) -> None:
@@ -21,10 +23,13 @@ def serve(
     Example: agentlab serve --port 8080
     """
     from agentlab.cli.hosting import host_workbench
+    from agentlab.contracts.settings import load_settings
     from agentlab.gateway.listener import bind
+    from agentlab.web.guards import access_for
 
+    access_for(load_settings(), host)
     with bind(host, port) as listener:
-        host_workbench(the_lab(), listener, concurrency=0, as_json=as_json)
+        host_workbench(the_lab(), listener, concurrency=0, as_json=as_json, host=host)
 
 
 def up(port: Port = DEFAULT_PORT, concurrency: Concurrency = 4, as_json: AsJson = False) -> None:
@@ -44,7 +49,8 @@ def demo(
     base_url: BaseUrl = None,
     no_serve: Annotated[bool, typer.Option("--no-serve", help="Stop at the verdicts.")] = False,
     port: Annotated[
-        int | None, typer.Option(min=0, max=65_535, metavar="N", help="Default: any free one.")
+        int | None,
+        typer.Option(min=0, max=65_535, metavar="N", help=f"Default: {DEFAULT_PORT}, if free."),
     ] = None,
     as_json: AsJson = False,
 ) -> int:

@@ -51,6 +51,7 @@ _HTTP_STATUS = {
     "forbidden": 403,
     "not_found": 404,
     "capture_missing": 404,
+    "method_not_allowed": 405,
     "capture_changed": 409,
     "conflict": 409,
     "stale_revision": 409,

@@ -24,6 +24,11 @@ class Settings(BaseModel):
     database_url: str | None = Field(default=None, repr=False)
     signing_key_file: Path | None = None
     local_execution: bool = True
+    operator_token: str | None = Field(default=None, repr=False)
+    allowed_hosts: str = ""
+    review_model: str | None = None
+    review_base_url: str | None = None
+    review_max_bytes: int = Field(default=512 * 1024, gt=0)
 
     @field_validator("home", "signing_key_file")
     @classmethod

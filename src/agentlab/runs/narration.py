@@ -83,9 +83,10 @@ def delivery_of(receipt: Receipt) -> str:
 def record_line(record: Json) -> str:
     """The gist of a citable record of any world."""
     if record.get("kind") == "http":
-        response, error = record.get("response"), record.get("error") or {}
-        ended = response["status"] if response else f"no response ({error.get('name', 'unknown')})"
-        return f"{record['method']} {record['path']} -> {ended}"
+        response = record.get("response")
+        silence = "timed out" if record.get("outcome") == "timeout" else "no response"
+        ended = response.get("status") if isinstance(response, dict) else silence
+        return f"{record.get('method')} {record.get('path')} -> {ended}"
     if "message" in record:
         return str(record["message"])
     return ", ".join(f"{name}={_brief(value)}" for name, value in record.items() if name != "id")

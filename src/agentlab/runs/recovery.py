@@ -1,11 +1,14 @@
 """Opening a lab, which includes settling whatever a dead worker left unfinished."""
 
+import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
 from sqlalchemy import Connection, select
+from sqlalchemy.exc import IntegrityError
 
-from agentlab.contracts.errors import Tampered
+from agentlab.contracts.errors import LabError, Tampered
 from agentlab.contracts.results import Ending
 from agentlab.contracts.settings import Settings
 from agentlab.runs.jobs import ACTIVE, Job, select_jobs, settle_job
@@ -17,6 +20,7 @@ from agentlab.store.tables import jobs
 log = logging.getLogger(__name__)
 
 INTERRUPTED = Ending.stopped("interrupted", "The worker died before it had finished.")
+_EVERY_SECONDS = 1.0
 
 
 def open_lab(settings: Settings, progress: Callable[[str], None] = lambda _: None) -> Lab:
@@ -40,15 +44,28 @@ def recover(lab: Lab) -> list[Job]:
     return orphans
 
 
+async def keep_recovering(lab: Lab, stop: asyncio.Event) -> None:
+    """For a workbench with no worker of its own, whose pages would show dead jobs as running."""
+    while not stop.is_set():
+        with suppress(LabError):  # Its pages and /healthz report a database that is down.
+            await asyncio.to_thread(recover, lab)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), _EVERY_SECONDS)
+
+
 def abandon(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None:
     """End a job that cannot end itself, keeping what it had saved."""
+    # Every command opens a lab, and few find anything to abandon.
     from agentlab.runs.investigate import conclude
+    from agentlab.runs.review.job import give_up
 
     try:
         with connection.begin_nested():
             if job.kind == "investigate":
                 conclude(connection, lab, job, ending)
-    except (Tampered, ValueError) as error:
+            elif job.kind == "review" and job.status == "running":
+                give_up(connection, lab, job, ending)
+    except (Tampered, ValueError, IntegrityError) as error:
         # One damaged run must not stop every later command. It stays unsealed.
         log.warning("Run %s is damaged and cannot be sealed: %s", job.run_id, error)
     settle_job(connection, job, ending)

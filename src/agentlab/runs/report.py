@@ -4,6 +4,7 @@ from agentlab.contracts.coverage import Coverage
 from agentlab.contracts.instants import SECOND, nanoseconds
 from agentlab.contracts.models import Json, Model
 from agentlab.contracts.results import Check, Evidence, Integrity, Result, RunError, Usage
+from agentlab.contracts.reviews import ReviewAttempt
 from agentlab.runs.saved import SavedRun, readable, shown_verdict
 from agentlab.runs.usage import usage_of
 from agentlab.store.records import Header
@@ -38,7 +39,7 @@ class RunReport(RunSummary):
     outcome: Check | None
     evaluators: dict[str, int] | None
     coverage: Coverage | None
-    reviews: list[Json]
+    reviews: list[ReviewAttempt]
     integrity: Integrity
 
 
@@ -78,7 +79,7 @@ def report(run: SavedRun) -> RunReport:
         outcome=judgement.outcome if judgement else None,
         evaluators=judgement.evaluators if judgement else None,
         coverage=run.coverage,
-        reviews=[],
+        reviews=run.reviews,
         integrity=run.integrity,
     )
 

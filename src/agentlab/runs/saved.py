@@ -13,6 +13,7 @@ from agentlab.contracts.coverage import Coverage
 from agentlab.contracts.errors import BadInput, Exit, Tampered
 from agentlab.contracts.events import Event, Noted, parse_event
 from agentlab.contracts.results import VERDICT_EXITS, Integrity, Result
+from agentlab.contracts.reviews import ReviewAttempt, SavedReview
 from agentlab.contracts.trace import Trace
 from agentlab.runs.lab import Lab
 from agentlab.store.integrity import check_record
@@ -59,6 +60,13 @@ class SavedRun:
         """The latest assessment of that kind."""
         bodies = [each.body for each in self.record.assessments if each.header.kind == "coverage"]
         return readable(bodies[-1], Coverage.model_validate) if bodies else None
+
+    @cached_property
+    def reviews(self) -> list[ReviewAttempt]:
+        """Oldest first."""
+        bodies = [each.body for each in self.record.assessments if each.header.kind == "review"]
+        saved = [readable(body, SavedReview.model_validate) for body in bodies]
+        return [each.attempt for each in saved if each]
 
     def require_sealed(self, purpose: str) -> tuple[Snapshot, Result]:
         """Assessments are made only of runs that are finished and provably unchanged."""

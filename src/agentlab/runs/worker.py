@@ -20,6 +20,7 @@ from agentlab.runs.jobs import CANCELLED, Job, JobKind, claim, settle
 from agentlab.runs.lab import Lab
 from agentlab.runs.presence import announce, is_private
 from agentlab.runs.recovery import abandon, recover
+from agentlab.runs.review.job import review
 from agentlab.store.tables import jobs
 
 _POLL_SECONDS = 0.1
@@ -29,6 +30,7 @@ _CUT_OFF = Ending.stopped("interrupted", "The worker lost its database before it
 _PERFORMERS: dict[JobKind, Callable[[Duty], Awaitable[None]]] = {
     "investigate": investigate,
     "coverage": cover,
+    "review": review,
 }
 
 
@@ -114,14 +116,20 @@ async def work_forever(
     lab: Lab, *, concurrency: int, stop: asyncio.Event, say: Callable[[str], None]
 ) -> None:
     """Outlast database outages, coming back each time as a new worker with nothing claimed."""
+    cut_off = False
     while not stop.is_set():
         try:
             async with open_worker(lab, shared=True) as worker:
+                if cut_off:
+                    say("The database is back.")
+                cut_off = False
                 await worker.work(concurrency=concurrency, stop=stop)
         except LabError as error:
             if not error.code.startswith("database_"):
                 raise
-            say(f"{error} Trying again.")
+            if not cut_off:
+                say(f"{error} Trying again until it answers.")
+            cut_off = True
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), _RECOVER_SECONDS)
 

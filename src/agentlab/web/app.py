@@ -1,52 +1,71 @@
 """The workbench's application: its routes, and one handler for every error."""
 
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import HTMLResponse, RedirectResponse
-from jinja2 import Environment, FileSystemLoader
-from sqlalchemy import select
+import asyncio
 
-from agentlab.contracts.canonical import compact
-from agentlab.contracts.errors import LabError, error_body, http_status
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from sqlalchemy import select
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from agentlab.contracts.errors import BadInput, HarnessFault, LabError, http_status
 from agentlab.contracts.settings import bundled
 from agentlab.gateway.routes import tool_routes
 from agentlab.runs.finish import gateway_of
 from agentlab.runs.lab import Lab
-from agentlab.runs.listing import list_runs
-from agentlab.runs.narration import narrate
-from agentlab.runs.report import report
-from agentlab.runs.saved import load_run
+from agentlab.web import captures, cases, jobs, runs_list
+from agentlab.web.guards import Access, Guard
+from agentlab.web.rendering import page
+from agentlab.web.replies import error_reply, json_reply, public_message
+from agentlab.web.run import routes as run
+from agentlab.web.workbench import Workbench
 
 
-def create_app(lab: Lab) -> FastAPI:
+def create_app(
+    lab: Lab, access: Access | None = None, closing: asyncio.Event | None = None
+) -> ASGIApp:
+    """Setting `closing` ends the open streams, which would otherwise hold up a shutdown."""
     app = FastAPI(openapi_url=None)
+    app.state.workbench = Workbench(lab, closing or asyncio.Event())
     app.router.routes += tool_routes(gateway_of(lab))
-    templates = Environment(loader=FileSystemLoader(bundled("templates")), autoescape=True)
-
-    def page(name: str, **values: object) -> Response:
-        return HTMLResponse(templates.get_template(name).render(values).encode(errors="replace"))
-
-    @app.exception_handler(LabError)
-    def refuse(_request: Request, error: LabError) -> Response:
-        body = compact(error_body(error.code, error.message))
-        return Response(body, http_status(error), media_type="application/json")
-
-    @app.get("/healthz")
-    def health() -> dict[str, str]:
-        with lab.database.reading() as connection:
-            connection.execute(select(1))
-        return {"status": "ok"}
+    for feature in (runs_list, run, jobs, captures, cases):
+        app.include_router(feature.router)
+    app.mount("/static", StaticFiles(directory=bundled("static")))
+    for kind in (LabError, HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(kind, _refuse)
 
     @app.get("/")
     def home() -> Response:
         return RedirectResponse("/runs")
 
-    @app.get("/runs")
-    def runs() -> Response:
-        return page("runs.html", runs=list_runs(lab).runs)
+    @app.get("/healthz")
+    def health() -> Response:
+        with lab.database.reading() as connection:
+            connection.execute(select(1))
+        return json_reply({"status": "ok"})
 
-    @app.get("/runs/{name}")
-    def run(name: str) -> Response:
-        saved = load_run(lab, name)
-        return page("run.html", run=report(saved), steps=map(narrate, saved.trace.events))
+    return Guard(app, access or Access())
 
-    return app
+
+def _refuse(request: Request, raised: Exception) -> Response:
+    error = _as_lab_error(raised)
+    if request.url.path.startswith(("/api/", "/healthz")):
+        return error_reply(error)
+    status = http_status(error)
+    return page("error.html", status, code=status, message=public_message(error))
+
+
+def _as_lab_error(error: Exception) -> LabError:
+    match error:
+        case LabError():
+            return error
+        case HTTPException(status_code=405):
+            return BadInput("method_not_allowed", "This address does not take that method.")
+        case HTTPException():
+            return BadInput("not_found", "There is nothing at this address.")
+        case RequestValidationError():
+            wrong = error.errors()[0]
+            return BadInput("invalid_input", f"`{wrong['loc'][-1]}`: {wrong['msg']}.")
+    return HarnessFault("internal", "The lab crashed. The terminal that runs it shows why.")

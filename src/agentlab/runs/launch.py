@@ -1,0 +1,123 @@
+"""Jobs asked for by name, as a browser must: it can only pick among what is on disk."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from agentlab.agents.catalogue import list_agents
+from agentlab.agents.model.providers import resolve
+from agentlab.cases.catalogue import load_case
+from agentlab.contracts.agents import Agent
+from agentlab.contracts.canonical import canonical, sha256
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.models import Model
+from agentlab.contracts.settings import Settings, environment
+from agentlab.runs.coverage import admit_coverage
+from agentlab.runs.investigate import admit_investigation, check_runnable
+from agentlab.runs.jobs import Job, JobKind, Request, job_for_request
+from agentlab.runs.lab import Lab
+from agentlab.runs.review.job import admit_review
+from agentlab.runs.review.reviewers import usual_reviewer
+from agentlab.runs.saved import load_run
+from agentlab.worlds.recording.world import case_for_capture
+
+
+class Order(Model):
+    request_id: str = Field(pattern=r"^[ -~]{1,200}$")
+    kind: JobKind
+    case_id: str | None = None
+    capture_id: str | None = None
+    agent: str | None = None
+    run_id: str | None = None
+
+    @model_validator(mode="after")
+    def _names_what_its_kind_needs(self) -> Self:
+        given = {name for name in ("case_id", "capture_id", "run_id") if getattr(self, name)}
+        if self.kind == "investigate" and given not in ({"case_id"}, {"capture_id"}):
+            raise ValueError("an investigation takes either `caseId` or `captureId`")
+        if self.kind != "investigate" and given != {"run_id"}:
+            raise ValueError(f"a {self.kind} job takes `runId`, and no case or capture")
+        return self
+
+
+class Choice(Model):
+    """An agent as a form offers it. `name` is empty for the reviewer that the settings give."""
+
+    name: str
+    kind: str | None
+    description: str
+    model: str | None = None
+    spends: bool = False
+    cost_limit_usd: float | None = None
+    priced: bool = True
+    problem: str | None = None
+
+
+def launch(lab: Lab, order: Order) -> Job:
+    request = Request(id=order.request_id, sha256=sha256(canonical(order)))
+    with lab.database.reading() as connection:
+        if earlier := job_for_request(connection, request):
+            return earlier
+    if order.kind == "investigate":
+        agent = _on_disk(order.agent or "reference")
+        if order.case_id:
+            case = load_case(order.case_id)
+        else:
+            case = case_for_capture(order.capture_id or "", lab.settings)
+        return admit_investigation(lab, case, agent, request=request)
+    run = load_run(lab, order.run_id or "")
+    if order.kind == "coverage":
+        return admit_coverage(lab, run, request=request)
+    reviewer = _on_disk(order.agent) if order.agent else usual_reviewer(lab.settings)
+    if reviewer is None:
+        raise BadInput(
+            "invalid_input",
+            "Name an agent whose model should review, or set AGENTLAB_REVIEW_MODEL.",
+        )
+    return admit_review(lab, run, reviewer, request=request)
+
+
+def agent_choices() -> list[Choice]:
+    choices = []
+    for each in list_agents():
+        if each.agent:
+            choices.append(_choice(each.name, each.description, each.agent))
+        elif each.problem:
+            problem = "Its file has a mistake, which `agentlab agent list` shows."
+            choices.append(Choice(name=each.name, kind=None, description="", problem=problem))
+    return choices
+
+
+def reviewer_choices(settings: Settings) -> list[Choice]:
+    usual = usual_reviewer(settings)
+    choices = [*([_choice("", "", usual)] if usual else []), *agent_choices()]
+    return [choice for choice in choices if choice.model]
+
+
+def _choice(name: str, description: str, agent: Agent) -> Choice:
+    definition = agent.definition
+    plain = Choice(name=name, kind=definition.kind, description=description, model=definition.model)
+    if definition.model is None:
+        return plain
+    try:
+        check_runnable(agent)
+    except BadInput as error:
+        return plain.model_copy(update={"problem": error.message})
+    endpoint = resolve(definition, environment())
+    costs = {
+        "spends": not endpoint.free,
+        "priced": endpoint.priced,
+        "cost_limit_usd": definition.limits.cost_usd,
+    }
+    return plain.model_copy(update=costs)
+
+
+def _on_disk(name: str) -> Agent:
+    match [each for each in list_agents() if each.name == name]:
+        case [only] if only.agent:
+            return only.agent
+        case []:
+            raise BadInput("unknown_agent", "No agent of that name is defined on disk.")
+    raise BadInput(
+        "unknown_agent", "That agent cannot run as it is defined. `agentlab agent list` shows why."
+    )

@@ -1,0 +1,92 @@
+"""What is under way, and cheap signs that it has moved on, for those who watch."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, func, select
+
+from agentlab.contracts.models import Model
+from agentlab.contracts.results import RunError
+from agentlab.runs.jobs import ACTIVE, Job, JobKind, jobs_of_run, select_jobs
+from agentlab.runs.presence import shared_workers
+from agentlab.store.runs import NEWEST_FIRST
+from agentlab.store.tables import events, jobs, runs
+
+_SHOWN = 8
+
+
+class JobReport(Model):
+    id: str
+    kind: JobKind
+    status: str
+    run_id: str
+    title: str
+    cancel_requested: bool
+    error: RunError | None
+
+    @property
+    def active(self) -> bool:
+        return self.status in ("queued", "running")
+
+
+@dataclass(frozen=True)
+class Queue:
+    """`stalled` means that a job is waiting and no worker would take it."""
+
+    jobs: list[JobReport]
+    stalled: bool
+    more: int = 0
+
+    @property
+    def active(self) -> JobReport | None:
+        return next((job for job in self.jobs if job.active), None)
+
+    def latest(self, kind: JobKind) -> JobReport | None:
+        return next((job for job in reversed(self.jobs) if job.kind == kind), None)
+
+
+def job_report(job: Job) -> JobReport:
+    """A job's spec can hold a model's address, so only its title is shown."""
+    titles = {"coverage": "Coverage", "review": "Review"}
+    if job.kind == "investigate":
+        title = f"{job.spec['agent']['name']}: {job.spec['title']}"
+    else:
+        title = f"{titles[job.kind]} of run {job.run_id[:8]}"
+    return JobReport(
+        id=job.id,
+        kind=job.kind,
+        status=job.status,
+        run_id=job.run_id,
+        title=title,
+        cancel_requested=job.cancel_requested,
+        error=job.error,
+    )
+
+
+def queue_of_run(connection: Connection, run_id: str) -> Queue:
+    return _queue(connection, jobs_of_run(connection, run_id))
+
+
+def whole_queue(connection: Connection) -> Queue:
+    """The oldest active jobs, and how many more there are."""
+    found = select_jobs(connection, ACTIVE, limit=_SHOWN)
+    total = connection.execute(select(func.count()).select_from(jobs).where(ACTIVE)).scalar_one()
+    return _queue(connection, found, more=total - len(found))
+
+
+def run_pulse(connection: Connection, run_id: str) -> object:
+    """Differs whenever the run's page would. Assessments commit with their jobs."""
+    status = select(runs.c.status).where(runs.c.id == run_id).scalar_subquery()
+    last = select(func.max(events.c.seq)).where(events.c.run_id == run_id).scalar_subquery()
+    return tuple(connection.execute(select(status, last)).one()), queue_of_run(connection, run_id)
+
+
+def lab_pulse(connection: Connection) -> object:
+    newest = select(runs.c.id, runs.c.status).order_by(*NEWEST_FIRST).limit(50)
+    return connection.execute(newest).all(), whole_queue(connection)
+
+
+def _queue(connection: Connection, found: list[Job], more: int = 0) -> Queue:
+    unowned = any(job.status == "queued" and job.worker is None for job in found)
+    return Queue(
+        [job_report(job) for job in found], unowned and not shared_workers(connection), more
+    )

@@ -1,0 +1,130 @@
+"""The job that asks for a review, and saves the attempt however it ends."""
+
+import asyncio
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from agentlab.agents.model.messages import Prompt
+from agentlab.agents.model.providers import resolve
+from agentlab.agents.model.warming import warm
+from agentlab.checks.review import VERSION, read_review
+from agentlab.contracts.agents import Agent, AgentDefinition
+from agentlab.contracts.errors import AgentFailure, HarnessFault
+from agentlab.contracts.events import Event, ModelFailed, ModelReplied, ModelRequested, Noted
+from agentlab.contracts.files import read_text
+from agentlab.contracts.instants import now
+from agentlab.contracts.models import Model
+from agentlab.contracts.results import Ending, Usage
+from agentlab.contracts.reviews import Exchange, Review, ReviewAttempt, SavedReview
+from agentlab.contracts.settings import environment
+from agentlab.runs.assess import assess
+from agentlab.runs.duty import Duty
+from agentlab.runs.jobs import Job, Request, enqueue, settle_job
+from agentlab.runs.lab import Lab
+from agentlab.runs.review.packet import Packet, packet_for
+from agentlab.runs.review.reviewers import SECONDS, reviewer_from
+from agentlab.runs.saved import SavedRun, load_run
+from agentlab.runs.usage import usage_of
+
+_INSTRUCTIONS = Path(__file__).with_name("instructions.md")
+
+
+class Reviewing(Model):
+    reviewer: AgentDefinition
+    fingerprint: str
+    max_bytes: int
+
+
+@dataclass
+class _Sitting:
+    """The meter of one review, and what has come of it so far."""
+
+    events: list[Event] = field(default_factory=list)
+    exchange: Exchange | None = None
+    review: Review | None = None
+
+    async def reserve(self, request: ModelRequested) -> int:
+        self.events.append(request)
+        return request.max_output_tokens
+
+    async def settle(self, result: ModelReplied | ModelFailed) -> None:
+        self.events.append(result)
+
+    async def record(self, note: Noted) -> None:
+        self.events.append(note)
+
+
+def admit_review(
+    lab: Lab,
+    run: SavedRun,
+    agent: Agent,
+    *,
+    worker: int | None = None,
+    request: Request | None = None,
+) -> Job:
+    reviewer, max_bytes = reviewer_from(agent), lab.settings.review_max_bytes
+    packet_for(run, max_bytes)
+    resolve(reviewer, environment())
+    spec = Reviewing(
+        reviewer=reviewer, fingerprint=run.integrity.fingerprint or "", max_bytes=max_bytes
+    )
+    with lab.database.transaction() as connection:
+        return enqueue(connection, "review", run.header.id, spec, worker=worker, request=request)
+
+
+async def review(duty: Duty) -> None:
+    lab, job, sitting = duty.lab, duty.job, _Sitting()
+    spec = Reviewing.model_validate(job.spec)
+
+    async def work() -> None:
+        run = await asyncio.to_thread(load_run, lab, job.run_id)
+        await _ask(spec.reviewer, packet_for(run, spec.max_bytes), sitting)
+
+    ending = await duty.attempt(work())
+    usage = usage_of(sitting.events, metered=True)
+    await duty.commit(lambda connection: _save(connection, lab, job, ending, usage, sitting))
+
+
+def give_up(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None:
+    """For a review whose worker is gone. Its request may have been sent, so usage is unknown."""
+    _save(connection, lab, job, ending, usage_of([], metered=False), _Sitting())
+
+
+async def _ask(reviewer: AgentDefinition, packet: Packet, sitting: _Sitting) -> None:
+    endpoint = resolve(reviewer, environment())
+    await warm(endpoint)
+    from agentlab.agents.model.client import open_client
+
+    sent = Exchange(instructions=read_text(_INSTRUCTIONS), input=packet.text, reply=None)
+    sitting.exchange = sent
+    messages = [Prompt("system", sent.instructions), Prompt("user", sent.input)]
+    try:
+        async with open_client(endpoint, sitting) as client, asyncio.timeout(SECONDS):
+            reply = await client.ask(messages, retry=False)
+    except TimeoutError:
+        raise HarnessFault("timeout", f"The reviewer did not reply in {SECONDS} s.") from None
+    except AgentFailure as error:
+        # The context that overflowed is the reviewer's, and no fault of the agent under review.
+        raise HarnessFault(error.code, "The run is too long for this reviewer's context.") from None
+    sitting.exchange = sent.model_copy(update={"reply": reply.text})
+    sitting.review = read_review(reply.text, packet.answer, packet.record_ids)
+
+
+def _save(
+    connection: Connection, lab: Lab, job: Job, ending: Ending, usage: Usage, sitting: _Sitting
+) -> None:
+    spec = Reviewing.model_validate(job.spec)
+    attempt = ReviewAttempt(
+        id=job.id,
+        status=ending.status,
+        error=ending.error,
+        review=sitting.review if ending.status == "completed" else None,
+        model=spec.reviewer.model or "",
+        usage=usage,
+        finished_at=now(),
+    )
+    saved = SavedReview(attempt=attempt, exchange=sitting.exchange)
+    assess(connection, lab, job, spec.fingerprint, f"review-v{VERSION}", saved)
+    settle_job(connection, job, ending)

@@ -1,0 +1,51 @@
+"""All that a reviewer is given: the task, the answer, and the records received before it."""
+
+import json
+from dataclasses import dataclass
+
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.instants import nanoseconds
+from agentlab.contracts.models import Json
+from agentlab.runs.saved import SavedRun
+
+
+@dataclass(frozen=True)
+class Packet:
+    text: str
+    answer: Json
+    record_ids: frozenset[str]
+
+    @property
+    def size(self) -> int:
+        return len(self.text.encode())
+
+
+def packet_for(run: SavedRun, max_bytes: int) -> Packet:
+    """Raises, with the reason to show, if the run cannot be reviewed."""
+    snapshot, result = run.require_sealed("reviewed")
+    if result.answer is None or result.ending.status != "completed":
+        raise BadInput("conflict", "Only a run that completed with an answer can be reviewed.")
+    if result.judgement.evidence.checks.tool_trace.status != "pass":
+        raise BadInput("conflict", "The run's trace cannot be relied on, so it is not reviewed.")
+    records = [versions[0].record for versions in run.trace.received.values()]
+    data = {
+        "task": snapshot.task,
+        "answer": result.answer,
+        "records": sorted(filter(_time, records), key=lambda record: nanoseconds(_time(record))),
+        "untimedRecords": [record for record in records if not _time(record)],
+    }
+    text = json.dumps({"untrustedData": data}, ensure_ascii=False, separators=(",", ":"))
+    # A lone surrogate cannot be sent, but its JSON escape can, and means the same.
+    text = text.encode(errors="backslashreplace").decode()
+    packet = Packet(text, result.answer, frozenset(run.trace.received))
+    if packet.size > max_bytes:
+        raise BadInput(
+            "too_large",
+            f"A review would be sent {packet.size:,} bytes, over the limit of {max_bytes:,}, and "
+            "evidence is never shortened. AGENTLAB_REVIEW_MAX_BYTES raises the limit.",
+        )
+    return packet
+
+
+def _time(record: Json) -> str:
+    return record.get("startedAt") or record.get("timestamp") or ""

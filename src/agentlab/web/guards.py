@@ -1,0 +1,114 @@
+"""Who may reach the workbench, and what a browser may do with its pages."""
+
+import base64
+import hmac
+import ipaddress
+import re
+import socket
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.settings import Settings
+from agentlab.contracts.tools import TOOLS_PREFIX
+from agentlab.web.replies import error_reply
+
+MIN_TOKEN_LENGTH = 16
+
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+@dataclass(frozen=True)
+class Access:
+    names: frozenset[str] = frozenset({"localhost"})
+    any_address: bool = False
+    token: str | None = field(default=None, repr=False)
+
+    def knows(self, host_header: str) -> bool:
+        """A page elsewhere can point a name of its own at this machine, but not an address."""
+        match = _HOST.fullmatch(host_header.lower())
+        if match is None:
+            return False
+        host = match[1] or match[2]
+        with suppress(ValueError):
+            return ipaddress.ip_address(host).is_loopback or self.any_address
+        return host in self.names
+
+    def admits(self, authorization: str) -> bool:
+        """Programs send the token as a bearer; browsers ask for it as a password."""
+        if self.token is None:
+            return True
+        scheme, _, given = authorization.encode("latin-1").partition(b" ")
+        if scheme.lower() == b"basic":
+            with suppress(ValueError):
+                given = base64.b64decode(given).partition(b":")[2]
+        return hmac.compare_digest(given.strip(), self.token.strip().encode())
+
+
+def access_for(settings: Settings, host: str) -> Access:
+    """Raises before anything listens, if `host` reaches beyond this machine with no token."""
+    names = {name.strip().lower() for name in settings.allowed_hosts.split(",")} - {""}
+    exposed = not _is_loopback(host)
+    token = settings.operator_token
+    if (exposed or names or token) and len((token or "").strip()) < MIN_TOKEN_LENGTH:
+        raise BadInput(
+            "operator_token_needed",
+            "Beyond loopback the workbench needs an operator token, of at least "
+            f"{MIN_TOKEN_LENGTH} characters.",
+            "Set AGENTLAB_OPERATOR_TOKEN, for example to the output of `openssl rand -hex 24`.",
+        )
+    if exposed:
+        names |= {host.lower(), socket.gethostname().lower()}
+    return Access(frozenset({"localhost", *names}), exposed, token)
+
+
+@dataclass(frozen=True)
+class Guard:
+    app: ASGIApp
+    access: Access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        refusal = self._refusal(scope)
+        await (error_reply(refusal) if refusal else self.app)(scope, receive, with_headers)
+
+    def _refusal(self, scope: Scope) -> BadInput | None:
+        headers, path = Headers(scope=scope), scope["path"]
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        if not self.access.knows(host):
+            return BadInput("forbidden", "That Host is not one of this workbench's names.")
+        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+            return BadInput("forbidden", "Requests from another site are refused.")
+        # A trial's tools have their own token, and an agent must never need the operator's.
+        if path in ("/healthz", TOOLS_PREFIX) or path.startswith(f"{TOOLS_PREFIX}/"):
+            return None
+        if not self.access.admits(headers.get("authorization", "")):
+            return BadInput("unauthorized", "Give the operator token as the password.")
+        media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+        if scope["method"] not in ("GET", "HEAD") and media_type != "application/json":
+            return BadInput("unsupported_media_type", "Send `Content-Type: application/json`.")
+        return None
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host.lower() == "localhost"

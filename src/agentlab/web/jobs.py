@@ -1,0 +1,78 @@
+"""Launching: the form, and the routes that admit, report and cancel jobs."""
+
+import asyncio
+
+from fastapi import APIRouter, Request, Response
+from pydantic import ValidationError
+
+from agentlab.captures.library import Library
+from agentlab.contracts.canonical import parse_json
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.models import explain
+from agentlab.gateway.routes import read_body
+from agentlab.runs.jobs import cancel, get_job
+from agentlab.runs.lab import Lab
+from agentlab.runs.launch import Order, agent_choices, launch
+from agentlab.runs.meter import DEFAULT_COST_USD
+from agentlab.runs.presence import shared_workers
+from agentlab.runs.progress import job_report
+from agentlab.web.cases import shown_cases
+from agentlab.web.rendering import page
+from agentlab.web.replies import json_reply
+from agentlab.web.workbench import Bench
+
+router = APIRouter()
+
+
+@router.get("/launch")
+def form(bench: Bench, case: str = "", capture: str = "", agent: str = "") -> Response:
+    lab = bench.lab
+    with lab.database.reading() as connection:
+        workers = shared_workers(connection)
+    cases, agents = shown_cases(), agent_choices()
+    captures = Library(lab.settings.captures).summaries()
+    sources = [f"captureId={each.capture_id}" for each in captures if each.available]
+    sources += [f"caseId={name}" for name, found in cases.items() if found]
+    asked = f"caseId={case}" if case else f"captureId={capture}"
+    usable = [choice.name for choice in agents if not choice.problem]
+    return page(
+        "launch.html",
+        cases=cases,
+        captures=captures,
+        agents=agents,
+        chosen_source=asked if asked in sources else next(iter(sources), ""),
+        chosen_agent=agent if agent in usable else "reference",
+        default_cost_usd=DEFAULT_COST_USD,
+        workers=workers,
+        can_launch=lab.settings.local_execution,
+    )
+
+
+@router.post("/api/jobs")
+async def admit(bench: Bench, request: Request) -> Response:
+    _require_execution(bench.lab)
+    try:
+        order = Order.model_validate(parse_json(await read_body(request)), by_name=False)
+    except ValidationError as error:
+        raise BadInput("invalid_input", f"{explain(error)}.") from None
+    except ValueError as error:
+        raise BadInput("invalid_input", f"The body is not usable JSON: {error}.") from None
+    return json_reply(job_report(await asyncio.to_thread(launch, bench.lab, order)), 202)
+
+
+@router.get("/api/jobs/{job_id}")
+def one_job(bench: Bench, job_id: str) -> Response:
+    with bench.lab.database.reading() as connection:
+        return json_reply(job_report(get_job(connection, job_id)))
+
+
+@router.post("/api/jobs/{job_id}/cancel")
+def cancel_job(bench: Bench, job_id: str) -> Response:
+    _require_execution(bench.lab)
+    with bench.lab.database.transaction() as connection:
+        return json_reply(job_report(cancel(connection, job_id)))
+
+
+def _require_execution(lab: Lab) -> None:
+    if not lab.settings.local_execution:
+        raise BadInput("forbidden", "This workbench only shows: AGENTLAB_LOCAL_EXECUTION is 0.")

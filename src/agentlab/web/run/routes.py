@@ -1,0 +1,81 @@
+"""One run: its page, its display data, and its stream."""
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from agentlab.contracts.models import Json
+from agentlab.runs.progress import run_pulse
+from agentlab.web.live import Frame, stream
+from agentlab.web.rendering import page, render
+from agentlab.web.replies import json_reply
+from agentlab.web.run.selection import Selection
+from agentlab.web.run.view import RunView, resolve_run, view_run
+from agentlab.web.workbench import Bench
+
+REGIONS = ("verdict", "picture", "answer", "checks", "reviews", "activity")
+
+router = APIRouter()
+
+
+@router.get("/runs/{name}")
+def run_page(bench: Bench, name: str, request: Request) -> Response:
+    run_id = resolve_run(bench.lab, name)
+    asked = Selection.read(f"/runs/{run_id}", request.query_params)
+    if run_id != name:
+        # A prefix can become ambiguous, and `latest` moves on, so neither is worth sharing.
+        return RedirectResponse(asked.href)
+    return page("run/page.html", **_values(view_run(bench.lab, run_id, asked)))
+
+
+@router.get("/api/runs/{name}")
+def run_data(bench: Bench, name: str) -> Response:
+    view = view_run(bench.lab, resolve_run(bench.lab, name), Selection(""))
+    steps = [
+        {
+            "seq": each.seq,
+            "kind": each.kind,
+            "title": each.title,
+            "detail": each.detail,
+            "result": each.result,
+        }
+        for each in view.steps
+    ]
+    return json_reply({**_data(view), "steps": steps})
+
+
+@router.get("/api/runs/{name}/stream")
+def run_stream(bench: Bench, name: str, request: Request) -> Response:
+    run_id = resolve_run(bench.lab, name)
+    asked = Selection.read(f"/runs/{run_id}", request.query_params)
+
+    def frame() -> Frame:
+        view = view_run(bench.lab, run_id, asked)
+        regions = {name: render(f"run/{name}.html", **_values(view)) for name in REGIONS}
+        return Frame(_data(view), regions, view.settled)
+
+    return stream(
+        bench.lab,
+        bench.closing,
+        pulse=lambda connection: run_pulse(connection, run_id),
+        frame=frame,
+        every=0.075,
+    )
+
+
+def _values(view: RunView) -> Json:
+    return {
+        "view": view,
+        "run": view.run,
+        "selection": view.selection,
+        "can_launch": view.lab.settings.local_execution,
+    }
+
+
+def _data(view: RunView) -> Json:
+    """Until a run has started, its status is its job's."""
+    if view.run:
+        known = view.run.model_dump()
+    else:
+        job = view.queue.jobs[0]
+        known = {"id": view.id, "status": job.status, "verdict": "not_assessed", "error": job.error}
+    return {**known, "eventCount": len(view.trace.events), "jobs": view.queue.jobs}

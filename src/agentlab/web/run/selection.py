@@ -1,0 +1,82 @@
+"""What a reader has picked on a run's page. It lives in the address, so any view can be shared."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from agentlab.contracts.trace import Trace
+from agentlab.web.rendering import address
+
+RECORDS_AT_A_TIME = 20
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`shown` has, for each open step, how many of its records are shown."""
+
+    path: str
+    record: str = ""
+    step: int = 0
+    full: bool = False
+    panel: bool = True
+    shown: Mapping[int, int] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: str, query: Mapping[str, str]) -> Self:
+        """Leniently: a mangled address still shows the run."""
+        opened = re.findall(r"([0-9]{1,9})-([0-9]{1,9})", query.get("open", ""))
+        step = re.fullmatch(r"[0-9]{1,9}", query.get("step", ""))
+        return cls(
+            path=path,
+            record=query.get("record", ""),
+            step=int(step[0]) if step else 0,
+            full="full" in query,
+            panel=query.get("activity") != "closed",
+            shown={int(seq): int(count) for seq, count in opened},
+        )
+
+    def revealing(self, trace: Trace) -> Self:
+        """Open the call that delivered the selected record, far enough to show it."""
+        deliveries = trace.received.get(self.record)
+        if not deliveries:
+            return replace(self, step=0)
+        asked = trace.receipts.get(self.step)
+        holds_it = asked and any(record["id"] == self.record for record in asked.records)
+        seq = self.step if holds_it else deliveries[0].seq
+        position = [record["id"] for record in trace.receipts[seq].records].index(self.record)
+        needed = (position // RECORDS_AT_A_TIME + 1) * RECORDS_AT_A_TIME
+        shown = {**self.shown, seq: max(self.shown.get(seq, 0), needed)}
+        return replace(self, step=seq, shown=shown)
+
+    @property
+    def href(self) -> str:
+        return address(
+            self.path,
+            record=self.record,
+            step=self.step,
+            full=int(self.full),
+            activity="" if self.panel else "closed",
+            open=".".join(f"{seq}-{count}" for seq, count in sorted(self.shown.items())),
+        )
+
+    def to_record(self, record_id: str, *, step: int = 0, full: bool = False) -> str:
+        return replace(self, record=record_id, step=step, full=full, panel=True).href
+
+    def toggling(self, seq: int) -> str:
+        if seq not in self.shown:
+            return self.with_more(seq)
+        shown = {other: count for other, count in self.shown.items() if other != seq}
+        closed = replace(self, shown=shown, full=False)
+        return (replace(closed, record="", step=0) if seq == self.step else closed).href
+
+    def with_more(self, seq: int) -> str:
+        shown = {**self.shown, seq: self.shown.get(seq, 0) + RECORDS_AT_A_TIME}
+        return replace(self, shown=shown, full=False).href
+
+    def with_panel(self, panel: bool) -> str:
+        return replace(self, panel=panel, full=False).href
+
+    def without_dialog(self) -> str:
+        """A record that no call delivered is shown only in the dialog, so it goes with it."""
+        return replace(self, full=False, record=self.record if self.step else "").href

@@ -1,0 +1,183 @@
+"""Everything that a run's page shows, gathered at one moment."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from agentlab.captures.folder import Capture
+from agentlab.contracts.errors import BadInput, LabError
+from agentlab.contracts.models import Json
+from agentlab.contracts.results import Check
+from agentlab.contracts.reviews import ReviewAttempt
+from agentlab.contracts.trace import Trace
+from agentlab.runs.lab import Lab
+from agentlab.runs.launch import Choice, reviewer_choices
+from agentlab.runs.narration import CHECK_NAMES
+from agentlab.runs.progress import Queue, queue_of_run
+from agentlab.runs.report import RunReport, report
+from agentlab.runs.review.packet import packet_for
+from agentlab.runs.saved import SavedRun, read_run
+from agentlab.store.runs import find_run, run_exists
+from agentlab.web.replies import public_message
+from agentlab.web.run.activity import Step, steps_of
+from agentlab.web.run.quotes import stretches
+from agentlab.web.run.selection import Selection
+from agentlab.web.timeline import Timeline, timeline
+from agentlab.worlds.recording.world import pinned_capture
+
+_PROSE_AND_CITATIONS = ("diagnosis", "uncertainty", "evidenceIds")
+
+
+@dataclass(frozen=True)
+class Citation:
+    id: str
+    record: Json | None
+
+
+@dataclass(frozen=True)
+class Opened:
+    """The record in the dialog. One that exists nowhere has no `record`."""
+
+    id: str
+    record: Json | None
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class ReviewOffer:
+    obstacle: str | None
+    size: int = 0
+    reviewers: tuple[Choice, ...] = ()
+
+
+@dataclass(frozen=True)
+class RunView:
+    """`saved` is None for a job whose run has not started, or never did."""
+
+    lab: Lab
+    id: str
+    saved: SavedRun | None
+    queue: Queue
+    asked: Selection
+
+    @property
+    def settled(self) -> bool:
+        return self.queue.active is None and not (self.run and self.run.status == "running")
+
+    @cached_property
+    def run(self) -> RunReport | None:
+        return report(self.saved) if self.saved else None
+
+    @cached_property
+    def trace(self) -> Trace:
+        return self.saved.trace if self.saved else Trace([])
+
+    @cached_property
+    def selection(self) -> Selection:
+        return self.asked.revealing(self.trace)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return steps_of(self.trace)
+
+    @cached_property
+    def checks(self) -> list[tuple[str, Check]]:
+        found = self.run.evidence.checks if self.run and self.run.evidence else ()
+        return [(CHECK_NAMES[name], check) for name, check in found]
+
+    @cached_property
+    def citations(self) -> list[Citation]:
+        return [self.citation(record_id) for record_id in self.trace.cited]
+
+    def citation(self, record_id: str) -> Citation:
+        deliveries = self.trace.received.get(record_id)
+        return Citation(record_id, deliveries[0].record if deliveries else None)
+
+    @cached_property
+    def conclusion(self) -> dict[str, object]:
+        """The answer's structured claims, without the citations that support them."""
+        found: dict[str, object] = {}
+        for name, part in self._answer.items():
+            if name not in _PROSE_AND_CITATIONS:
+                fields = part if isinstance(part, dict) else {name: part}
+                found |= {key: value for key, value in fields.items() if isinstance(value, str)}
+        return found
+
+    @cached_property
+    def review(self) -> ReviewAttempt | None:
+        """The latest one that completed."""
+        attempts = self.run.reviews if self.run else []
+        return next((attempt for attempt in reversed(attempts) if attempt.review), None)
+
+    def prose(self, field: str) -> list[tuple[str, str | None]]:
+        claims = self.review.review.claims if self.review and self.review.review else []
+        text = str(self._answer.get(field, ""))
+        return stretches(text, [claim for claim in claims if claim.field == field])
+
+    @cached_property
+    def review_offer(self) -> ReviewOffer:
+        assert self.saved
+        try:
+            packet = packet_for(self.saved, self.lab.settings.review_max_bytes)
+            return ReviewOffer(None, packet.size, tuple(reviewer_choices(self.lab.settings)))
+        except LabError as error:
+            return ReviewOffer(public_message(error))
+
+    @cached_property
+    def timeline(self) -> Timeline | None:
+        capture = self._capture
+        if not isinstance(capture, Capture):
+            return None
+        return timeline(capture, self.trace.received, set(self.trace.cited))
+
+    @property
+    def capture_problem(self) -> str | None:
+        return self._capture if isinstance(self._capture, str) else None
+
+    @cached_property
+    def opened(self) -> Opened | None:
+        chosen = self.selection
+        if chosen.step:
+            records = self.trace.receipts[chosen.step].records
+            record = next(each for each in records if each["id"] == chosen.record)
+            cited = ["Cited"] if chosen.record in self.trace.cited else []
+            notes = [f"Received in step {chosen.step}", *cited]
+            return Opened(chosen.record, record, notes) if chosen.full else None
+        if not chosen.record:
+            return None
+        notes = ["Cited, but never received"] if chosen.record in self.trace.cited else []
+        if isinstance(capture := self._capture, Capture):
+            entries = (*capture.observations, *capture.logs)
+            for record in capture.read(entry for entry in entries if entry.id == chosen.record):
+                return Opened(chosen.record, record, [*notes, "In recording; not retrieved"])
+        return Opened(chosen.record, None, notes or ["Not received"])
+
+    @property
+    def _answer(self) -> Json:
+        return (self.run and self.run.answer) or {}
+
+    @cached_property
+    def _capture(self) -> Capture | str | None:
+        """The run's own recording, or why it can no longer be read."""
+        snapshot = self.saved and self.saved.snapshot
+        if not (self.saved and snapshot and snapshot.capture) or self.saved.integrity.broken:
+            return None
+        try:
+            return pinned_capture(snapshot, self.lab.settings)
+        except BadInput as error:
+            return error.message
+
+
+def resolve_run(lab: Lab, name: str) -> str:
+    """Also knows a run that has been admitted and has not started."""
+    with lab.database.reading() as connection:
+        if name.isprintable() and queue_of_run(connection, name).jobs:
+            return name
+        return find_run(connection, name)
+
+
+def view_run(lab: Lab, run_id: str, asked: Selection) -> RunView:
+    with lab.database.reading() as connection:
+        queue = queue_of_run(connection, run_id)
+        waiting = queue.jobs and not run_exists(connection, run_id)
+        saved = None if waiting else read_run(connection, lab, run_id)
+    return RunView(lab, run_id, saved, queue, asked)

@@ -1,0 +1,80 @@
+// Forms that post send JSON, and never start the same job twice. Filters apply as they change.
+
+import { notify } from "./notice.js";
+import { show } from "./view.js";
+
+const sending = new WeakSet();
+
+async function send(form) {
+  const body = fieldsOf(form);
+  // The ID outlives a reload, and is dropped only once the server is known to have the job.
+  const key = `request ${JSON.stringify(body)}`;
+  if (body.kind) body.requestId = sessionStorage[key] ??= randomId();
+  let response, reply;
+  try {
+    response = await fetch(new URL(form.getAttribute("action"), location.origin), {
+      method: "POST",
+      headers: { "Content-Type": "application/json" },
+      body: JSON.stringify(body),
+    });
+    reply = await response.json();
+  } catch {
+    return notify("The workbench did not answer. It is safe to try again.");
+  }
+  if (response.status < 500) sessionStorage.removeItem(key);
+  notify(response.ok ? "" : reply.error.message);
+  if (response.ok && body.kind === "investigate") {
+    location.assign(`/runs/${reply.runId}`);
+    await new Promise(() => {}); // The form stays busy until the page has gone.
+  }
+  if (body.kind !== "investigate") await show(location.href, { remember: false });
+}
+
+function fieldsOf(form) {
+  const { source, ...fields } = Object.fromEntries(new FormData(form));
+  const all = [...Object.entries(fields), ...new URLSearchParams(source)];
+  return Object.fromEntries(all.filter(([, value]) => value));
+}
+
+function randomId() {
+  const words = crypto.getRandomValues(new Uint32Array(4));
+  return Array.from(words, (word) => word.toString(16)).join("-");
+}
+
+function showCost() {
+  const agent = document.querySelector("[data-cost]:checked");
+  const note = document.getElementById("cost");
+  if (!agent || !note) return;
+  note.textContent = agent.dataset.cost;
+  note.classList.toggle("warn", "spends" in agent.dataset);
+}
+
+document.addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (form.method !== "post") return;
+  event.preventDefault();
+  if (sending.has(form)) return;
+  sending.add(form);
+  await send(form);
+  sending.delete(form);
+});
+
+// The second half of a double click may land on whatever has replaced the first button.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
+});
+
+document.addEventListener("change", ({ target: { form } }) => {
+  showCost();
+  if (!form?.matches("[data-filters]")) return;
+  const query = new URLSearchParams(fieldsAsGiven(form)).toString();
+  show(form.getAttribute("action") + (query && `?${query}`));
+});
+
+function fieldsAsGiven(form) {
+  return [...new FormData(form)].filter(([, value]) => value);
+}
+
+// The browser may restore an earlier choice after this module has run.
+addEventListener("pageshow", () => setTimeout(showCost));
+showCost();

@@ -1,0 +1,5 @@
+// The server renders every view. These modules only spare the reader a reload.
+
+import "./forms.js";
+import "./timeline.js";
+import "./view.js";
