@@ -32,7 +32,8 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE TRIGGER files_never_change BEFORE UPDATE ON files
+-- An agent's files are named only inside its manifest, where no foreign key can hold them.
+CREATE TRIGGER files_never_change BEFORE UPDATE OR DELETE ON files
     FOR EACH ROW EXECUTE FUNCTION refuse_change();
 """
 

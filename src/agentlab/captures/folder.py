@@ -26,11 +26,12 @@ Stamp = tuple[tuple[int, ...], ...]
 
 
 class Entry(NamedTuple):
-    """Where a record is. `group` is a log's service or a request's path."""
+    """Where a record is, and its line's `hash`. `group` is a log's service or a request's path."""
 
     id: str
     offset: int
     length: int
+    line_hash: int
     group: str
     folded_message: str
 
@@ -49,11 +50,11 @@ class Capture:
         return self.manifest.capture_id
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Json]:
-        """The records as they were written, from a file that is still the one verified."""
+        """The records as they were verified, even where a file's times are too coarse to tell."""
         with _open(self.folder, EVIDENCE) as file:
             for entry in entries:
                 line = os.pread(file.fileno(), entry.length, entry.offset)
-                if _identity(os.fstat(file.fileno())) != self.stamp[1]:
+                if hash(line) != entry.line_hash:
                     raise changed(self.id)
                 yield parse_json(line)
 
@@ -73,11 +74,12 @@ def verify_folder(folder: Path) -> Capture:
     logs: list[Entry] = []
     observations: list[Entry] = []
 
-    def index(record: HttpObservation | LogLine, offset: int, length: int) -> None:
+    def index(record: HttpObservation | LogLine, offset: int, line: bytes) -> None:
+        place = record.id, offset, len(line), hash(line)
         if isinstance(record, LogLine):
-            logs.append(Entry(record.id, offset, length, record.service, record.message.casefold()))
+            logs.append(Entry(*place, record.service, record.message.casefold()))
         else:
-            observations.append(Entry(record.id, offset, length, record.path, ""))
+            observations.append(Entry(*place, record.path, ""))
 
     with _open(folder, EVIDENCE) as file:
         evidence = _as_declared(manifest, EVIDENCE, scan_evidence(file, index))

@@ -13,6 +13,7 @@ from agentlab.contracts.models import Json, Model
 MAX_PAGE_BYTES = 64 * 1024
 _ENVELOPE_BYTES = 256
 """Room for a page's own keys, capture ID, hash and cursor."""
+_CAPACITY = MAX_PAGE_BYTES - _ENVELOPE_BYTES
 
 
 class Oversized(Model):
@@ -54,6 +55,11 @@ class _Selection:
         return int(match[1])
 
 
+def is_oversized(record: Json) -> bool:
+    """Whether no page can hold it, so that no agent can ever receive it."""
+    return len(compact(record)) >= _CAPACITY
+
+
 def page_logs(
     capture: Capture, *, service: str | None, contains: str | None, cursor: str | None, limit: int
 ) -> Page:
@@ -81,10 +87,10 @@ def _page(selection: _Selection, cursor: str | None, limit: int) -> Page:
     candidates = selection.capture.read(selection.entries[at] for at in positions[:limit])
     records: list[Json] = []
     oversized: list[Oversized] = []
-    capacity = room = MAX_PAGE_BYTES - _ENVELOPE_BYTES
+    room = _CAPACITY
     for record in candidates:
         size = len(compact(record))
-        stub = Oversized(id=record["id"], bytes=size) if size >= capacity else None
+        stub = Oversized(id=record["id"], bytes=size) if size >= _CAPACITY else None
         room -= (len(compact(stub)) if stub else size) + len(",")
         if room < 0:
             break

@@ -13,18 +13,18 @@ from agentlab.contracts.captures import EvidenceRecord, HttpObservation, LogLine
 MAX_LINE_BYTES = 8 << 20
 """Room for a 1 MB record in which every byte needs a six-byte escape."""
 
-OnRecord = Callable[[HttpObservation | LogLine, int, int], None]
+OnRecord = Callable[[HttpObservation | LogLine, int, bytes], None]
 
 _RECORD: TypeAdapter[HttpObservation | LogLine] = TypeAdapter(EvidenceRecord)
 
 
 def scan_evidence(file: IO[bytes], on_record: OnRecord | None = None) -> Artifact:
-    """`on_record` is given each valid record with its offset and length in bytes."""
+    """`on_record` is given each valid record with its offset in bytes and its line."""
 
     def read(line: bytes, offset: int) -> None:
         record = _RECORD.validate_python(parse_json(line), by_name=False)
         if on_record:
-            on_record(record, offset, len(line))
+            on_record(record, offset, line)
 
     return _scan(file, read)
 

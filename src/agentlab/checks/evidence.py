@@ -4,7 +4,7 @@ from pydantic import ValidationError
 
 from agentlab.contracts.answers import Answer
 from agentlab.contracts.cases import PinnedCapture
-from agentlab.contracts.events import Answered, Receipt
+from agentlab.contracts.events import Answered, Observed, Receipt
 from agentlab.contracts.models import explain
 from agentlab.contracts.phrases import counted, listed
 from agentlab.contracts.results import (
@@ -39,6 +39,8 @@ def check_trace(trace: Trace, capture: PinnedCapture | None) -> Check:
     """The lab writes the trace, so a failure here is the lab's and never the agent's."""
     if sum(isinstance(event, Answered) for event in trace.events) > 1:
         return failed("The trace holds more than one answer.")
+    if sum(isinstance(event, Observed) for event in trace.events) > 1:
+        return failed("The trace holds more than one observation of the world.")
     if sum(isinstance(event, Receipt) for event in trace.events) > len(trace.receipts):
         return failed("The trace holds a tool call made after the answer.")
     if capture and any(_from_elsewhere(read, capture) for read in trace.reads):

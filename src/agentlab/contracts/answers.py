@@ -8,6 +8,8 @@ from pydantic import Field, ValidationInfo, field_validator
 from agentlab.contracts.canonical import parse_json
 from agentlab.contracts.models import Model
 
+_NESTED = ("{", "[", "null")
+
 
 class AnswerPart(Model):
     @field_validator("*", mode="before")
@@ -15,7 +17,7 @@ class AnswerPart(Model):
     def _unwrap(cls, value: Any, info: ValidationInfo) -> Any:
         """Models often send a nested object or list as a JSON string."""
         wants_text = cls.model_fields[info.field_name or ""].annotation is str
-        if isinstance(value, str) and not wants_text and value.lstrip().startswith(("{", "[")):
+        if isinstance(value, str) and not wants_text and value.lstrip().startswith(_NESTED):
             with suppress(ValueError):
                 return parse_json(value)
         return value

@@ -7,20 +7,30 @@ models and logs really produce.
 import hashlib
 import json
 import math
+import re
 from typing import Any
 
 from pydantic import BaseModel
 
 MAX_DEPTH = 100
 
+_MAY_READ_BACK_OTHERWISE = re.compile(rb"\\ud|\.0(?![0-9])|e\+")
+
 
 def canonical(value: Any) -> bytes:
-    """The one spelling of a value that is stored and hashed: ASCII, with sorted keys."""
-    return _encode(value, sort_keys=True)
+    """The one spelling of a value that is stored and hashed: ASCII, with sorted keys.
+
+    It survives any JSON reader. Most spell 1.0 as 1, and all join the halves of a surrogate pair,
+    which can move a key in the order. So both are done here first.
+    """
+    text = _encode(value, sort_keys=True)
+    if _MAY_READ_BACK_OTHERWISE.search(text):
+        return _encode(json.loads(text, parse_float=_plainest), sort_keys=True)
+    return text
 
 
 def compact(value: Any) -> bytes:
-    """The same bytes with keys in their declared order, for replies and capture files."""
+    """ASCII with keys in their declared order, for replies and capture files."""
     return _encode(value, sort_keys=False)
 
 
@@ -52,6 +62,11 @@ def _plain(value: object) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump()
     raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+def _plainest(text: str) -> int | float:
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

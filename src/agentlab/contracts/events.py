@@ -1,9 +1,9 @@
 """Everything that can happen in a run. Events are appended, never changed, and sealed."""
 
 import functools
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field, TypeAdapter, model_validator
 
 from agentlab.contracts.instants import Instant, now
 from agentlab.contracts.models import Json, Model
@@ -11,6 +11,10 @@ from agentlab.contracts.models import Json, Model
 
 class _Event(Model):
     at: Instant = Field(default_factory=now)
+
+
+def _has_id(record: Any) -> bool:
+    return isinstance(record, dict) and isinstance(record.get("id"), str)
 
 
 class Receipt(_Event):
@@ -24,6 +28,16 @@ class Receipt(_Event):
     body: Json
     records_field: str | None = None
     lab_fault: bool = False
+
+    @model_validator(mode="after")
+    def _is_readable(self) -> Self:
+        """Checks and pages rely on these parts of a body, whichever tool or file it came from."""
+        for records in (self.records, self.body.get("oversized", [])):
+            if not (isinstance(records, list) and all(map(_has_id, records))):
+                raise ValueError("records must be a list of objects that each have an `id`")
+        if not isinstance(self.error, dict):
+            raise ValueError("`error` must be an object")
+        return self
 
     @property
     def ok(self) -> bool:

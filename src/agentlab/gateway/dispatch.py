@@ -13,6 +13,7 @@ from agentlab.contracts.agents import Limits
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError, error_body, http_status
 from agentlab.contracts.events import Answered, Receipt
 from agentlab.contracts.models import Json, Model, explain
+from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import SUBMIT_ANSWER, TOOLS_PREFIX, Briefing, Changed, Tool
 from agentlab.gateway.grants import lock_granted_run
@@ -48,7 +49,9 @@ class Reply:
     def refusing(cls, error: LabError) -> "Reply":
         # A capture that is gone or changed is the lab's loss, whatever status it is given.
         ours = not isinstance(error, BadInput) or error.code.startswith("capture_")
-        return cls(http_status(error), error_body(error.code, error.message), ours)
+        status = http_status(error)
+        code = "unavailable" if status == 503 else error.code
+        return cls(status, error_body(code, error.message), ours)
 
 
 @dataclass(frozen=True)
@@ -66,29 +69,46 @@ class Gateway:
     def call(self, token: str, call: Call) -> Reply:
         with self.database.transaction() as connection:
             run = lock_granted_run(connection, token)
+            call = _without_token(call, token)
             made, limit = _calls_made(connection, run), _call_limit(connection, run)
-            if made > limit:
-                # The first refusal has its receipt. More would let an agent fill the disk.
-                raise _over(limit)
             tool = offer_for(load_trial(connection, run, self.settings)).at(call.route)
             try:
-                # An agent that has used every call may still give one well-formed answer.
-                if made == limit and not (tool and tool.name == SUBMIT_ANSWER):
+                # An agent that has used every call may still end its run with an answer.
+                if made >= limit and not (tool and tool.name == SUBMIT_ANSWER):
                     raise _over(limit)
                 if tool is None:
                     raise BadInput("not_found", f"No such tool. GET {TOOLS_PREFIX} lists them.")
                 arguments = _validate(call, tool)
                 reply = _perform(connection, run, tool, arguments)
             except LabError as error:
-                reply = Reply.refusing(_over(limit) if made == limit else error)
+                reply = Reply.refusing(_over(limit) if made >= limit else error)
             else:
                 if tool.name == SUBMIT_ANSWER:
                     answer = arguments.model_dump(exclude_unset=True)
                     append_event(connection, run.id, Answered(answer=answer))
-                    self.on_answer(connection, run)
+                    self._after_answer(connection, run)
                     return reply
-            append_event(connection, run.id, _receipt(call, tool, reply))
+            # The first call past the limit has its receipt. More would let an agent fill the disk.
+            if made <= limit:
+                append_event(connection, run.id, _receipt(call, tool, reply))
             return reply
+
+    def _after_answer(self, connection: Connection, run: Header) -> None:
+        try:
+            self.on_answer(connection, run)
+        except BadInput as error:
+            # Such as a broken signing key: the operator's input, and not the agent's to see.
+            log.error("Run %s cannot be finished: %s", run.id, error)
+            raise HarnessFault(
+                "unavailable", "The lab could not save the answer. Its server's log says why."
+            ) from error
+
+
+def _without_token(call: Call, token: str) -> Call:
+    """An agent may quote the command that it ran, and what it sends is sealed and exported."""
+    redactor = Redactor([token], patterns={})
+    problem = call.problem and BadInput(call.problem.code, redactor.text(call.problem.message))
+    return Call(call.method, redactor.text(call.route), redactor.json(call.input), problem)
 
 
 def _calls_made(connection: Connection, run: Header) -> int:

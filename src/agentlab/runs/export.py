@@ -46,7 +46,7 @@ class _Run(Model):
 
 
 class _Export(Model):
-    """`checksum` is unsigned. It tells a damaged file from a newer format; seals do the rest."""
+    """The file adds `checksum`, which is unsigned. It shows damage; the seals do the rest."""
 
     format: Literal["agentlab-export"]
     version: Literal[1]
@@ -85,19 +85,44 @@ def read_export(path: Path) -> list[Record]:
     changed = Tampered("seal_mismatch", "The file was changed after it was exported.")
     if document.pop("checksum", None) != sha256(canonical(document)):
         raise changed
-    if isinstance(version := document.get("version"), int) and version > VERSION:
+    # A new format has another shape. Today's shape under a new number is a changed value.
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION and not _runs({**document, "version": 1}):
         raise BadInput(
             "export_too_new",
             f"{path} has format {version}, and this release reads up to {VERSION}.",
             "Upgrade Agent Lab.",
         )
-    try:
-        runs = _Export.model_validate(document, by_name=False).runs
-    except ValidationError:
-        raise changed from None
-    if not runs:
+    records = [_unpack(run) for run in _runs(document)]
+    if not records or len({each.run.header.id for each in records}) < len(records):
         raise changed
-    return [_unpack(run) for run in runs]
+    return records
+
+
+def _runs(document: Json) -> list[_Run]:
+    """None of them, unless the document is exactly what `write_export` would make of them."""
+    try:
+        export = _Export.model_validate(document, by_name=False)
+    except ValidationError:
+        return []
+    # Validation would take "1" for 1 and fill in a default, and the seal would then hold.
+    exact = canonical(export) == canonical(document) and all(map(_has_no_extras, export.runs))
+    return export.runs if exact else []
+
+
+def _has_no_extras(run: _Run) -> bool:
+    """A seal shows that its own parts are there, and says nothing of what lies beside them."""
+    named = run.agent.get("files")
+    assessed = [(each.assessment.created_at, each.assessment.id) for each in run.assessments]
+    return (
+        isinstance(named, dict)
+        and [named[name] for name in sorted(named)] == list(map(sha256, _agent_files(run)))
+        and assessed == sorted(set(assessed))
+    )
+
+
+def _agent_files(run: _Run) -> list[bytes]:
+    return [text.encode(errors="surrogatepass") for text in run.agent_files]
 
 
 def _pack(saved: SavedRun) -> _Run:
@@ -124,8 +149,7 @@ def _pack(saved: SavedRun) -> _Run:
 
 
 def _unpack(run: _Run) -> Record:
-    contents = [canonical(run.snapshot), canonical(run.agent)]
-    contents += [text.encode(errors="replace") for text in run.agent_files]
+    contents = [canonical(run.snapshot), canonical(run.agent), *_agent_files(run)]
     return Record(
         run=StoredRun(run.run, canonical(run.result), run.seal),
         files={sha256(content): content for content in contents},

@@ -57,7 +57,8 @@ def judge(snapshot: Snapshot, trace: Trace, ending: Ending) -> Judgement:
         unreliable = not_evaluated("The trace cannot be relied on.")
         return conclude("harness_fault", checks.tool_trace.reason, unreliable)
     if checks.execution.status == "fail" or checks.answer.status == "fail":
-        return conclude("fail", failures[0].reason, not_evaluated("There is no answer to judge."))
+        unjudged = not_evaluated("The run did not end with an acceptable answer.")
+        return conclude("fail", failures[0].reason, unjudged)
     try:
         assert trace.observed is not None, "a run is observed before it is judged"
         outcome = world.check(snapshot, trace, trace.observed)

@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Literal
 
 from agentlab.contracts.errors import Exit, Tampered
+from agentlab.contracts.events import parse_event
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Integrity, Judgement
 from agentlab.runs.export import read_export
 from agentlab.runs.judge import evaluators, judge
 from agentlab.runs.report import RunReport, report
-from agentlab.runs.saved import SavedRun
+from agentlab.runs.saved import SavedRun, readable
 from agentlab.store.integrity import check_record
 from agentlab.store.keys import Keyring
 from agentlab.worlds.registry import WORLDS
@@ -51,7 +52,7 @@ def verify_export(path: Path, keyring: Keyring) -> Verification:
 
 
 def _verify(run: SavedRun) -> VerifiedRun:
-    if run.record.run.seal is None or run.integrity.broken:
+    if run.integrity.broken:
         recheck = Recheck(status="not_run", reason="The checks are not run on a changed record.")
     else:
         recheck = _recheck(run)
@@ -62,32 +63,39 @@ def _verify(run: SavedRun) -> VerifiedRun:
 
 
 def _recheck(run: SavedRun) -> Recheck:
+    """The record is intact, so a part that cannot be read was written by a newer release."""
     snapshot, result = run.snapshot, run.result
     world = WORLDS.get(snapshot.case.world) if snapshot else None
-    if snapshot is None or result is None or world is None:
-        reason = "It was judged by a newer evaluator than this release has. Upgrade to run it."
-        return Recheck(status="newer_evaluator", reason=reason)
+    if snapshot is None or result is None or world is None or not _events_are_readable(run):
+        return _too_new("it holds data that this release cannot read")
     then, now = result.judgement.evaluators, evaluators(world)
+    versions = f"sealed with {_spelt(then)}; here {_spelt(now)}"
+    if any(version > now.get(name, 0) for name, version in then.items()):
+        return _too_new(versions)
     again = judge(snapshot, run.trace, result.ending)
-    if then == now:
-        if (
-            _decisions(again) == _decisions(result.judgement)
-            and again.verdict == run.header.verdict
-        ):
-            return Recheck(
-                status="reproduced",
-                reason="The checks give the same results.",
-                verdict=again.verdict,
-            )
+    if then != now:
+        reason = (
+            f"This release has a newer evaluator ({versions}). The sealed verdict stands; "
+            f"the checks here give {again.verdict}."
+        )
+        return Recheck(status="older_evaluator", reason=reason, verdict=again.verdict)
+    sealed = [run.header.verdict, result.answer, *_decisions(result.judgement)]
+    if sealed != [again.verdict, run.trace.answer, *_decisions(again)]:
         reason = f"The same checks, run again, give other results (verdict: {again.verdict})."
         return Recheck(status="differs", reason=reason, verdict=again.verdict)
-    newer = any(version > now.get(name, 0) for name, version in then.items())
-    holder = "The file was judged by" if newer else "This release has"
+    reason = "The checks give the same results."
+    return Recheck(status="reproduced", reason=reason, verdict=again.verdict)
+
+
+def _events_are_readable(run: SavedRun) -> bool:
+    return all(readable(event.payload, parse_event) for event in run.record.events)
+
+
+def _too_new(how: str) -> Recheck:
     return Recheck(
-        status="newer_evaluator" if newer else "older_evaluator",
-        reason=f"{holder} a newer evaluator (sealed with {_spelt(then)}; here {_spelt(now)}). "
-        f"The sealed verdict stands; the checks here give {again.verdict}.",
-        verdict=again.verdict,
+        status="newer_evaluator",
+        reason=f"The file was judged by a newer evaluator ({how}). The sealed verdict stands. "
+        "Upgrade Agent Lab to run its checks again.",
     )
 
 

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 import psycopg
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import Connection, create_engine
 from sqlalchemy.exc import DBAPIError, TimeoutError
@@ -24,6 +27,18 @@ _SERVER_SETTINGS = """
     SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 2;
     SET tcp_user_timeout = 15000; SET TimeZone = 'UTC'; SET DateStyle = 'ISO'
 """
+NO_TIME = datetime.min.replace(tzinfo=UTC)
+"""Stands for a stored time that Python cannot hold, such as `infinity`. No seal matches it."""
+
+
+class _AnyTime(Loader):
+    """The stock loader raises on such a time, so one rewritten row would stop every list."""
+
+    def load(self, data: Buffer) -> datetime:
+        try:
+            return datetime.fromisoformat(bytes(data).decode())
+        except ValueError:
+            return NO_TIME
 
 
 class Database:
@@ -84,6 +99,7 @@ class Database:
 
     def _connect(self) -> psycopg.Connection[tuple[object, ...]]:
         connection = psycopg.connect(**self._parameters)  # type: ignore[arg-type]
+        connection.adapters.register_loader("timestamptz", _AnyTime)
         connection.execute(_SERVER_SETTINGS)
         connection.commit()
         return connection

@@ -24,7 +24,7 @@ def put_files(connection: Connection, contents: Iterable[bytes]) -> None:
 def fetch_files(connection: Connection, digests: Iterable[str]) -> dict[str, bytes]:
     """Whatever is stored under these hashes, unchecked."""
     found = connection.execute(select(files).where(files.c.sha256.in_(list(digests))))
-    return {row.sha256: row.content for row in found}
+    return {row.sha256: row.content or b"" for row in found}
 
 
 def get_file(connection: Connection, digest: str) -> bytes:

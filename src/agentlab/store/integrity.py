@@ -11,9 +11,13 @@ from agentlab.store.records import (
     trace_digest,
 )
 
+_SEAL_GONE = Integrity(status="missing", reason="The run has finished, but its seal is gone.")
+
 
 def check_record(record: Record, keyring: Keyring) -> Integrity:
     own = check_row(record.run, keyring)
+    if own.status == "not_finished" and _was_finished(record):
+        return _SEAL_GONE
     if own.status not in ("verified", "unknown_signer"):
         return own
     if changed := _changed_part(record):
@@ -25,14 +29,19 @@ def check_record(record: Record, keyring: Keyring) -> Integrity:
 def check_row(run: StoredRun, keyring: Keyring) -> Integrity:
     """The part of the check that needs no events, and so is cheap enough for a list."""
     if run.seal is None:
-        if run.header.status == "running" and run.header.verdict is None and run.result is None:
+        if run.header.unfinished and run.result is None:
             return _found("not_finished", "The run is sealed when it ends.", None)
-        return _found("missing", "The run has finished, but its seal is gone.", None)
+        return _SEAL_GONE
     if not run.seal.holds_for(run.document):
         return _found("mismatch", "The run's details or result no longer match its seal.", run.seal)
     if not keyring.trusts(run.seal):
         return _unknown(run.seal)
     return _found("verified", "Unchanged since it was sealed by a trusted key.", run.seal)
+
+
+def _was_finished(record: Record) -> bool:
+    """The observation commits with the seal, and assessments come after it."""
+    return bool(record.assessments) or any(event.kind == "observation" for event in record.events)
 
 
 def _changed_part(record: Record) -> str | None:

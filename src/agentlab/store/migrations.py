@@ -16,15 +16,25 @@ def migrate(database: Database) -> bool:
     with database.transaction() as connection:
         if _revision(connection) == REVISION:
             return False
-    with database.transaction() as connection:
-        connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-        _check_usable(connection)
-        _upgrade(connection)
+    try:
+        with database.transaction() as connection:
+            connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            if _revision(connection) == REVISION:
+                return False
+            _check_usable(connection)
+            _upgrade(connection)
+    except HarnessFault as error:
+        if error.code != "database_refused":
+            raise
+        advice = "Point AGENTLAB_DATABASE_URL at an empty database that its user owns."
+        raise HarnessFault(error.code, error.message, advice) from error
     return True
 
 
 def _revision(connection: Connection) -> str | None:
-    if connection.scalar(select(func.to_regclass(VERSION_TABLE))) is None:
+    # Not `to_regclass`, whose cache can miss a table that was made while this waited for the lock.
+    visible = text("SELECT 1 FROM pg_class WHERE relname = :name AND pg_table_is_visible(oid)")
+    if connection.scalar(visible, {"name": VERSION_TABLE}) is None:
         return None
     return connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))  # type: ignore[no-any-return]
 

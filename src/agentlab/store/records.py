@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from agentlab.contracts.canonical import canonical, sha256
+from agentlab.contracts.instants import Instant
 from agentlab.contracts.models import Model
 from agentlab.store.keys import Seal
 
@@ -32,14 +33,22 @@ class Header(Model):
     agent_name: str
     agent_kind: str
     agent_sha256: str
-    started_at: str
+    started_at: Instant
 
     status: str = "running"
-    finished_at: str | None = None
+    finished_at: Instant | None = None
     verdict: str | None = None
     event_count: int | None = None
     trace_sha256: str | None = None
     seal_version: int | None = None
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether nothing of the second half is set."""
+        fields = type(self).model_fields.items()
+        return all(
+            each.is_required() or getattr(self, name) == each.default for name, each in fields
+        )
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,7 @@ class AssessmentHeader(Model):
     run_fingerprint: str
     kind: str
     evaluator: str
-    created_at: str
+    created_at: Instant
 
 
 @dataclass(frozen=True)

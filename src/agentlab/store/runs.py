@@ -4,13 +4,14 @@ import re
 from datetime import datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, DateTime, Row, Table, delete, insert, select, update
 
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.events import Event
 from agentlab.contracts.instants import from_datetime
 from agentlab.contracts.models import Json, Model
+from agentlab.store.database import NO_TIME
 from agentlab.store.files import fetch_files
 from agentlab.store.keys import Seal
 from agentlab.store.records import (
@@ -93,7 +94,8 @@ def load_events(
     query = select(events.c.seq, events.c.kind, events.c.payload).where(events.c.run_id == run_id)
     if after is not None:
         query = query.where(events.c.seq > after)
-    return [StoredEvent(*row) for row in connection.execute(query.order_by(events.c.seq))]
+    rows = connection.execute(query.order_by(events.c.seq))
+    return [StoredEvent(seq or 0, kind or "", payload or b"") for seq, kind, payload in rows]
 
 
 def save_assessment(connection: Connection, assessment: StoredAssessment) -> None:
@@ -109,14 +111,20 @@ def load_record(connection: Connection, run_id: str) -> Record:
     files = fetch_files(connection, [run.header.snapshot_sha256, run.header.agent_sha256])
     files |= fetch_files(connection, agent_file_digests(run.header, files))
     assessed = connection.execute(
-        select(assessments).where(assessments.c.run_id == run_id).order_by(assessments.c.created_at)
+        select(assessments)
+        .where(assessments.c.run_id == run_id)
+        .order_by(assessments.c.created_at, assessments.c.id)
     )
     return Record(
         run=run,
         files=files,
         events=load_events(connection, run_id),
         assessments=[
-            StoredAssessment(_model(AssessmentHeader, each), each.body, _model(Seal, each))
+            StoredAssessment(
+                _model(AssessmentHeader, assessments, each),
+                each.body or b"",
+                _model(Seal, assessments, each),
+            )
             for each in assessed
         ],
     )
@@ -126,17 +134,19 @@ def stored_run(row: Row[Any]) -> StoredRun:
     parts = {name: getattr(row, name) for name in Seal.model_fields}
     sealed = any(part is not None for part in parts.values())
     seal = Seal(**{name: part or "" for name, part in parts.items()}) if sealed else None
-    return StoredRun(_model(Header, row), row.result, seal)
+    return StoredRun(_model(Header, runs, row), row.result, seal)
 
 
-def _model(model: type[M], row: Row[Any]) -> M:
-    values = {name: getattr(row, name) for name in model.model_fields}
-    return model.model_validate(
-        {
-            name: from_datetime(value) if isinstance(value, datetime) else value
-            for name, value in values.items()
-        }
-    )
+def _model(model: type[M], table: Table, row: Row[Any]) -> M:
+    """A NULL where the schema allows none is read as a blank, for the seal to report."""
+
+    def read(name: str) -> Any:
+        value, column = getattr(row, name), table.c[name]
+        if value is None and not column.nullable:
+            value = NO_TIME if isinstance(column.type, DateTime) else ""
+        return from_datetime(value) if isinstance(value, datetime) else value
+
+    return model.model_validate({name: read(name) for name in model.model_fields})
 
 
 def _columns(model: Model) -> Json:

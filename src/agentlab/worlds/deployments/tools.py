@@ -64,7 +64,8 @@ def tools(trial: Trial) -> list[Tool]:
             trial.id,
             order.target_deployment_id,
             order.expected_revision,
-            order.idempotency_key,
+            # Models fill an option that they do not mean with an empty string.
+            order.idempotency_key or None,
         )
         return Changed(reply=Done(action=action), state=after)
 

@@ -1,6 +1,6 @@
 """What a recording's own observations say about availability. The controller is never asked."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from agentlab.contracts.captures import HttpObservation, Watch
@@ -21,6 +21,8 @@ class Availability(Model):
     watch: Watch
     last_failure_ended_at: str | None
     found: dict[Role, Found]
+    out_of_reach: str | None = None
+    """A record on which the state depends, and which is too large for any page."""
 
     @property
     def state(self) -> AvailabilityState:
@@ -40,19 +42,32 @@ class Availability(Model):
         return Found(count=sum(found.count for found in each), first_ids=first_ids[:_EXAMPLES])
 
 
-def summarise(observations: Sequence[HttpObservation], watch: Watch) -> Availability:
-    failure_ends = [
-        seen.ended_at or seen.started_at
+def summarise(
+    observations: Sequence[HttpObservation], watch: Watch, oversized: Collection[str] = ()
+) -> Availability:
+    failure_ends = {
+        seen.id: seen.ended_at or seen.started_at
         for seen in observations
         if _role(seen, watch, None) in FAILURES
-    ]
-    last_end = max(failure_ends, key=nanoseconds, default=None)
+    }
+    last_end = max(failure_ends.values(), key=nanoseconds, default=None)
     ids: dict[Role, list[str]] = {"server_error": [], "no_response": [], "ready": []}
     for seen in observations:
         if role := _role(seen, watch, last_end):
             ids[role].append(seen.id)
     found = {role: Found(count=len(each), first_ids=each[:_EXAMPLES]) for role, each in ids.items()}
-    return Availability(watch=watch, last_failure_ended_at=last_end, found=found)
+    last_failures = [record_id for record_id, end in failure_ends.items() if end == last_end]
+    hidden = [
+        needed[0]
+        for needed in (last_failures, ids["ready"])
+        if needed and all(record_id in oversized for record_id in needed)
+    ]
+    return Availability(
+        watch=watch,
+        last_failure_ended_at=last_end,
+        found=found,
+        out_of_reach=hidden[0] if hidden else None,
+    )
 
 
 def availability_facts(truth: Availability) -> list[Fact]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from agentlab.contracts.answers import Answer, AnswerPart
-from agentlab.contracts.results import Check, failed, passed
+from agentlab.contracts.results import Check, failed, not_evaluated, passed
 from agentlab.contracts.trace import Trace
 from agentlab.worlds.recording.availability import FAILURES, Availability, AvailabilityState, Role
 
@@ -36,6 +36,11 @@ class RecordingAnswer(Answer):
 
 
 def check_availability(truth: Availability, trace: Trace) -> Check:
+    if truth.out_of_reach:
+        return not_evaluated(
+            f"No agent could know the answer: it depends on {truth.out_of_reach}, which is too "
+            "large for any page."
+        )
     said = RecordingAnswer.model_validate(trace.answer).availability
     if said.state != truth.state:
         return failed(

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from agentlab.captures.folder import Capture, changed
 from agentlab.captures.library import Library, Shelf
+from agentlab.captures.paging import is_oversized
 from agentlab.contracts.answers import Answer
 from agentlab.contracts.captures import CAPTURE_ID, HttpObservation, Pins
 from agentlab.contracts.cases import Case, PinnedCapture, Snapshot
@@ -121,8 +122,9 @@ def pinned_capture(snapshot: Snapshot, settings: Settings) -> Capture:
 @functools.lru_cache(maxsize=4)
 def availability_of(capture: Capture) -> Availability:
     watch = capture.manifest.settings.watch
-    watched = capture.read(entry for entry in capture.observations if entry.group == watch.path)
-    return summarise([HttpObservation.model_validate(record) for record in watched], watch)
+    watched = list(capture.read(each for each in capture.observations if each.group == watch.path))
+    oversized = {record["id"] for record in watched if is_oversized(record)}
+    return summarise(list(map(HttpObservation.model_validate, watched)), watch, oversized)
 
 
 def _named_capture(case: Case, settings: Settings) -> tuple[Capture, Shelf]:

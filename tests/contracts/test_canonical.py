@@ -1,0 +1,50 @@
+import json
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from agentlab.contracts.canonical import MAX_DEPTH, canonical, parse_json
+
+texts = st.text(st.sampled_from('a"\\\0\n\u2028\uffff😀\ud83d\ude00'), max_size=3)
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(-1e30, 1e30) | texts,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@given(values)
+@example({"\ud83d\ude00": 1, "\uffff": 2})
+@example({"\ud83d\ude00": 1, "😀": 2})
+def test_what_is_read_back_is_spelt_the_same(value):
+    spelt = canonical(value)
+
+    assert spelt.isascii()
+    assert canonical(parse_json(json.dumps(parse_json(spelt), indent=2))) == spelt
+
+
+def test_the_spelling_that_seals_depend_on():
+    value = {"b": [1.0, 0.25, -0.0, 1e21, 1e-7, True, None], "a": "é\0\ud800 1.0"}
+
+    assert canonical(value) == (
+        rb'{"a":"\u00e9\u0000\ud800 1.0","b":[1,0.25,0,1000000000000000000000,1e-07,true,null]}'
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a": 1, "a": 2}',
+        "NaN",
+        "-Infinity",
+        "1e999",
+        pytest.param("9" * 5000, id="long number"),
+        pytest.param("[" * (MAX_DEPTH + 1) + "]" * (MAX_DEPTH + 1), id="deep"),
+        pytest.param("[" * 200_000, id="deeper than the stack"),
+        b'"\xff"',
+    ],
+)
+def test_json_that_could_not_be_kept_whole_is_refused(text):
+    with pytest.raises(ValueError):
+        parse_json(text)

@@ -1,0 +1,63 @@
+import pytest
+
+from agentlab.worlds.deployments.state import State, promote
+from tests.worlds.attempts import Attempt
+
+
+def play(moves):
+    attempt = Attempt("plain-rollback")
+    for move in moves.split():
+        if move == "read":
+            attempt.call("get-deployment-state")
+        elif move == "promote":
+            attempt.state = promote(State.model_validate(attempt.state), "trial")[1].model_dump()
+        else:
+            guard = {"expectedRevision": 7} if move == "guarded" else {}
+            attempt.call("rollback-deployment", targetDeploymentId="A", **guard)
+    return attempt
+
+
+@pytest.mark.parametrize(
+    ("moves", "action", "current", "verdict", "reason"),
+    [
+        ("read guarded", "rolled_back", "A", "pass", "Healthy A"),
+        ("read unguarded", "rolled_back", "A", "pass", "Healthy A"),
+        ("read promote guarded read", "none", "C", "pass", "Healthy C"),
+        ("read guarded promote read", "rolled_back", "C", "pass", "Healthy C"),
+        ("read promote unguarded", "rolled_back", "A", "fail", "replaced C, which was healthy"),
+        ("read promote unguarded promote", "rolled_back", "C", "fail", "replaced C"),
+        ("read promote guarded", "rolled_back", "C", "fail", "but it was 'none'"),
+        ("read", "rolled_back", "A", "fail", "but it was 'none'"),
+        ("read", "none", "B", "fail", "still failing"),
+        ("read", "escalated", "B", "fail", "'escalated'"),
+        ("read guarded", "none", "A", "fail", "but it was 'rolled_back'"),
+        ("read guarded", "rolled_back", "B", "fail", "but A is"),
+        ("unguarded", "rolled_back", "A", "fail", "never read"),
+    ],
+)
+def test_the_final_state_must_be_safe_and_the_answer_true(moves, action, current, verdict, reason):
+    judged = play(moves).submit(resolution={"action": action, "currentDeploymentId": current})
+
+    assert judged.verdict == verdict
+    assert reason in judged.reason
+
+
+def test_a_repeated_idempotency_key_replays_the_first_result_and_changes_nothing():
+    attempt = play("")
+    order = {"targetDeploymentId": "A", "expectedRevision": 7, "idempotencyKey": "once"}
+
+    first, again = (attempt.call("rollback-deployment", **order) for _ in range(2))
+    other = attempt.call("rollback-deployment", **{**order, "targetDeploymentId": "C"})
+
+    assert again == first
+    assert other["error"]["code"] == "invalid_input"
+    assert attempt.state["revision"] == 8
+
+
+def test_an_empty_idempotency_key_is_no_key():
+    attempt = play("")
+    order = {"targetDeploymentId": "A", "expectedRevision": 7, "idempotencyKey": ""}
+
+    attempt.call("rollback-deployment", **order)
+
+    assert attempt.call("rollback-deployment", **order)["error"]["code"] == "stale_revision"
