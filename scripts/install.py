@@ -13,6 +13,9 @@ PYTHON = VENV / "bin" / "python"
 INSTALLED = VENV / "installed"
 INSTALLING = VENV / "installing"
 UV = shutil.which("uv")
+# Python usually caches just the modules that it loads. Where it may not, as in many containers,
+# every command would compile them again, which doubles its time.
+COMPILE = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
 HARNESS_FAULT = 3
 
 
@@ -47,7 +50,8 @@ def create() -> None:
 def installer(repair: bool) -> list[str | Path]:
     """The install command. To `repair` is to trust no package that looks installed."""
     if UV:
-        return [UV, "pip", "install", "--python", PYTHON, *(["--reinstall"] if repair else [])]
+        options = ["--compile-bytecode"] * COMPILE + ["--reinstall"] * repair
+        return [UV, "pip", "install", "--python", PYTHON, *options]
     if not venv_runs("import pip._internal.commands.install"):
         if not importlib.util.find_spec("ensurepip"):
             fail(
@@ -55,16 +59,8 @@ def installer(repair: bool) -> list[str | Path]:
                 f"run `sudo apt install python3.{sys.version_info.minor}-venv`; or install uv."
             )
         subprocess.check_call([PYTHON, "-I", "-m", "ensurepip"], stdout=subprocess.DEVNULL)
-    options = ["--disable-pip-version-check", "--no-compile"]
-    return [
-        PYTHON,
-        "-I",
-        "-m",
-        "pip",
-        "install",
-        *options,
-        *(["--ignore-installed"] if repair else []),
-    ]
+    options = ["--compile" if COMPILE else "--no-compile"] + ["--ignore-installed"] * repair
+    return [PYTHON, "-I", "-m", "pip", "install", "--disable-pip-version-check", *options]
 
 
 def install(pins: str, state: str) -> None:

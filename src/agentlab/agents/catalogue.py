@@ -2,11 +2,13 @@
 
 import difflib
 import functools
+import os
 from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from agentlab.agents.model.providers import PROVIDERS
 from agentlab.agents.programs.catalogue import PROGRAMS
 from agentlab.contracts.agents import Agent, AgentDefinition
 from agentlab.contracts.canonical import canonical
@@ -46,8 +48,8 @@ def find_agent(name: str | None, *, model: str | None = None, base_url: str | No
         return program(name)
     if name == INVESTIGATOR:
         return _investigator(overrides)
-    if name.lower().endswith(".toml") or Path(name).is_file():
-        return _from_file(Path(name).expanduser(), overrides)
+    if path := _as_path(name):
+        return _from_file(path, overrides)
     if ":" in name:
         return _investigator({"model": name, **overrides})
     return _from_file(_user_file(name), overrides)
@@ -83,6 +85,15 @@ def program(name: str) -> Agent:
     )
 
 
+def _as_path(name: str) -> Path | None:
+    """Unlike Path's methods, these raise nothing for an overlong name or an unknown ~user."""
+    path = os.path.expanduser(name)  # noqa: PTH111
+    if name.lower().endswith(".toml"):
+        return Path(path)
+    candidates = (Path(path), Path(path, "agent.toml"))
+    return next(filter(os.path.isfile, candidates), None)
+
+
 def _listed(agent: Agent, bundled: bool) -> Listed:
     definition = agent.definition
     return Listed(
@@ -104,12 +115,12 @@ def _investigator(overrides: Json) -> Agent:
 
 def _from_file(path: Path, overrides: Json) -> Agent:
     written = read_toml(path, AgentDefinition, code="invalid_agent")
-    definition = _define({**written.model_dump(exclude_unset=True), **overrides})
+    definition = _define({**_kept(written, overrides.get("model")), **overrides})
     if definition.kind != "model":
         raise BadInput(
             "invalid_agent", f"{path} names no model.", 'Add model = "provider:model" to it.'
         )
-    if definition.name in PROGRAMS or definition.name == PERSON.definition.name:
+    if definition.name in (*PROGRAMS, INVESTIGATOR, PERSON.definition.name):
         raise BadInput(
             "invalid_agent", f"{path}: {definition.name} is a bundled name.", "Choose another."
         )
@@ -120,6 +131,21 @@ def _from_file(path: Path, overrides: Json) -> Agent:
             "invalid_agent", f"{path}: [settings] holds a date, inf or nan.", "Correct the file."
         ) from None
     return _with_instructions(definition, path.parent)
+
+
+def _kept(written: AgentDefinition, model: str | None) -> Json:
+    """A price belongs to the file's own model, and a key to the server that it was issued for."""
+    dropped = set()
+    if model and written.model and model != written.model:
+        dropped.add("price")
+        if written.base_url is None and _vendor(model) != _vendor(written.model):
+            dropped.add("api_key_env")
+    return written.model_dump(exclude_unset=True, exclude=dropped)
+
+
+def _vendor(model: str) -> str | None:
+    provider = PROVIDERS.get(model.partition(":")[0])
+    return provider.vendor if provider else None
 
 
 def _define(keys: Json) -> AgentDefinition:

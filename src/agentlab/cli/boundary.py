@@ -1,5 +1,7 @@
 """The edge of the process: every error becomes one message and the contract's exit code."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -9,8 +11,11 @@ from typing import NoReturn
 
 import typer
 
-from agentlab.cli.terminal import present, say
+from agentlab.cli.terminal import document_printed, present, respelt, say
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError, error_body
+
+_DEBUG_HINT = "Run it again with AGENTLAB_DEBUG=1 for a traceback to report."
+_EXPECTED = (LabError, typer.TyperException)
 
 
 class Signalled(BaseException):
@@ -18,12 +23,28 @@ class Signalled(BaseException):
         self.number = number
 
 
+class _Diagnostics(logging.Handler):
+    """A logged error can quote a model or a request, so it goes out like any other text."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.exc_info and os.environ.get("AGENTLAB_DEBUG"):
+            for line in self.format(record).splitlines():
+                say(line)
+            return
+        error = record.exc_info[1] if record.exc_info else None
+        cause = f" ({type(error).__name__}: {error}). {_DEBUG_HINT}" if error else ""
+        say(f"{record.levelname.capitalize()}: {record.getMessage().strip()}{cause}")
+
+
 def execute(app: typer.Typer, name: str) -> NoReturn:
+    # Imports make mostly objects that last, and searching them for cycles is a fifth of `show`.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, raise_signalled)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    logging.basicConfig(level=logging.WARNING, format="%(levelname)s %(message)s")
+    logging.basicConfig(level=logging.WARNING, handlers=[_Diagnostics()])
     warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
     try:
         code = app(prog_name=name, standalone_mode=False) or 0
@@ -31,7 +52,7 @@ def execute(app: typer.Typer, name: str) -> NoReturn:
         _report(LabError("cancelled", "Cancelled."))
         code = 128 + stop.number
     except Exception as error:
-        if os.environ.get("AGENTLAB_DEBUG"):
+        if os.environ.get("AGENTLAB_DEBUG") and not isinstance(error, _EXPECTED):
             raise
         code = _report(_as_lab_error(error, name))
     sys.exit(code)
@@ -54,18 +75,16 @@ def _as_lab_error(error: Exception, name: str) -> LabError:
             f"The system refused: {error.strerror or error}{where}.",
             "`agentlab doctor` may show why.",
         )
-    return HarnessFault(
-        "internal",
-        f"The lab crashed with {type(error).__name__}: {error}",
-        "Run it again with AGENTLAB_DEBUG=1 for a traceback to report.",
-    )
+    crash = f"The lab crashed with {type(error).__name__}: {error}"
+    return HarnessFault("internal", crash, _DEBUG_HINT)
 
 
 def _report(error: LabError) -> int:
-    if "--json" in sys.argv[1:]:
-        present(True, error_body(error.code, str(error)), [])
+    # `demo` and `serve` go on working after they have printed their one document.
+    if "--json" in sys.argv[1:] and not document_printed():
+        present(True, error_body(error.code, respelt(str(error))), [])
     else:
         say([("Error: ", "red"), error.message])
         if error.next_step:
-            say(error.next_step)
+            say(respelt(error.next_step))
     return error.exit_code

@@ -7,6 +7,7 @@ import typer
 from agentlab.cli.options import AsJson, group, the_lab
 from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
 from agentlab.contracts.errors import Exit
+from agentlab.contracts.phrases import counted
 
 if TYPE_CHECKING:
     from agentlab.contracts.cases import Case
@@ -66,8 +67,8 @@ def check(
 
     cases = [load_case(name) for name in dict.fromkeys(names)] if names else all_cases()
     lab = the_lab()
-    say(f"Running the reference and the wrong controls on {len(cases)} of the cases")
-    attempts, signalled = stoppable(lambda stop: check_cases(lab, cases, stop))
+    say(f"Running the reference and the wrong controls on {counted(len(cases), 'case')}")
+    attempts, _ = stoppable(lambda stop: check_cases(lab, cases, stop))
     lines: list[Line] = []
     for case in cases:
         rows: list[list[str | Styled]] = [
@@ -86,7 +87,7 @@ def check(
     present(as_json, {"ok": ok, "cases": checked}, lines)
     verdicts = {each.verdict for tried in attempts.values() for each in tried}
     failure = Exit.FAIL if verdicts <= {"pass", "fail"} else Exit.HARNESS_FAULT
-    return Exit.OK if ok else signalled or failure
+    return Exit.OK if ok else failure
 
 
 def _summary(case: "Case") -> dict[str, object]:

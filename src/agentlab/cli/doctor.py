@@ -1,7 +1,7 @@
 """`agentlab doctor`."""
 
 from agentlab.cli.options import AsJson, BaseUrl, ModelOption
-from agentlab.cli.terminal import Line, Styled, columns, command, present, status
+from agentlab.cli.terminal import Line, Styled, columns, command, present, respelt, status
 
 
 def doctor(model: ModelOption = None, base_url: BaseUrl = None, as_json: AsJson = False) -> int:
@@ -14,7 +14,7 @@ def doctor(model: ModelOption = None, base_url: BaseUrl = None, as_json: AsJson 
 
     findings = check_up(load_settings(), model, base_url)
     rows: list[list[str | Styled]] = [
-        [status("ok" if each.ok else "fail"), each.name, each.detail] for each in findings
+        [status("ok" if each.ok else "fail"), each.name, respelt(each.detail)] for each in findings
     ]
     problems = [each for each in findings if not each.ok]
     last: Line = "Mend what failed, and run this again." if problems else f"Next: {command('demo')}"

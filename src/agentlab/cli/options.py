@@ -15,7 +15,14 @@ if TYPE_CHECKING:
 
 def _finite(value: float | None) -> float | None:
     if value is not None and not math.isfinite(value):
-        raise typer.BadParameter("must be an amount in USD, such as 0.50")
+        raise typer.BadParameter("must be an amount in USD, such as 0.50.")
+    return value
+
+
+def not_blank(value: str | None) -> str | None:
+    """An unset shell variable must not fall back to the reference agent, or to a paid server."""
+    if value is not None and not value.strip():
+        raise typer.BadParameter("must not be empty.")
     return value
 
 
@@ -26,10 +33,16 @@ CaptureOption = Annotated[
     str | None, typer.Option("--capture", metavar="ID", help="A recording, in place of a case.")
 ]
 ModelOption = Annotated[
-    str | None, typer.Option("--model", metavar="M", help="provider:model, such as ollama:qwen3.")
+    str | None,
+    typer.Option(
+        "--model", metavar="M", callback=not_blank, help="provider:model, such as ollama:qwen3."
+    ),
 ]
 BaseUrl = Annotated[
-    str | None, typer.Option("--base-url", metavar="URL", help="The model server's address.")
+    str | None,
+    typer.Option(
+        "--base-url", metavar="URL", callback=not_blank, help="The model server's address."
+    ),
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, metavar="N", help="The case's seed.")]
 MaxCost = Annotated[

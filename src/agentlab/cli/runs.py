@@ -14,6 +14,7 @@ from agentlab.cli.options import (
     RunName,
     Seed,
     chosen_case,
+    not_blank,
     the_lab,
 )
 from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
@@ -28,7 +29,9 @@ def run(
     agent: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME|PATH", help="Default: reference, or with --model, investigator."
+            metavar="NAME|PATH",
+            callback=not_blank,
+            help="Default: reference, or with --model, investigator.",
         ),
     ] = None,
     model: ModelOption = None,

@@ -6,6 +6,9 @@ import threading
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from agentlab.cli.boundary import Signalled
+from agentlab.contracts.errors import LabError
+
 T = TypeVar("T")
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -29,6 +32,11 @@ def stoppable(work: Callable[[asyncio.Event], Awaitable[T]]) -> tuple[T, int | N
     before = {number: signal.getsignal(number) for number in _SIGNALS}
     try:
         return asyncio.run(main()), next(iter(received), None)
+    except LabError as error:
+        # Work that was stopped before it had anything to save has no result to return.
+        if received and error.code == "cancelled":
+            raise Signalled(received[0] - 128) from None
+        raise
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -4,9 +4,11 @@ import functools
 import json
 import os
 import re
+import shlex
 import sys
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -20,6 +22,7 @@ _COLOURS = {
     "green": ("pass", "verified", "covered", "completed", "ok"),
     "red": ("fail", "failed", "missed", "mismatch", "missing", "tampered"),
 }
+_document_printed = False
 
 
 def status(word: str, label: str | None = None) -> Styled:
@@ -48,7 +51,12 @@ def heading(*names: str) -> list[str | Styled]:
 
 def command(arguments: str) -> str:
     """A command to suggest, spelt the way that this one was started."""
-    return f"{os.environ.get('AGENTLAB_COMMAND') or 'agentlab'} {arguments}"
+    return f"{shlex.quote(os.environ.get('AGENTLAB_COMMAND') or 'agentlab')} {arguments}"
+
+
+def respelt(advice: str) -> str:
+    """Lower layers suggest `agentlab ...`, which a user of `scripts/lab` does not have on PATH."""
+    return advice.replace("`agentlab ", f"`{command('')}")
 
 
 def say(line: Line) -> None:
@@ -58,10 +66,18 @@ def say(line: Line) -> None:
 
 def present(as_json: bool, document: Any, lines: Iterable[Line]) -> None:
     """A command's one report: a JSON document, or lines for a person."""
+    global _document_printed
     if as_json:
-        print(json.dumps(document, indent=2, default=lambda model: model.model_dump()), flush=True)
+        text = json.dumps(document, indent=2, default=lambda model: model.model_dump())
+        _document_printed = True
+        with _flushed(sys.stdout):
+            print(text)
     else:
         _write(lines, stderr=False)
+
+
+def document_printed() -> bool:
+    return _document_printed
 
 
 def _styled(piece: str | Styled) -> Styled:
@@ -71,15 +87,25 @@ def _styled(piece: str | Styled) -> Styled:
 
 def _write(lines: Iterable[Line], *, stderr: bool) -> None:
     stream = sys.stderr if stderr else sys.stdout
-    for line in lines:
-        pieces = [_styled(piece) for piece in ([line] if isinstance(line, str) else line)]
-        if stream.isatty():
-            from rich.text import Text
+    with _flushed(stream):
+        for line in lines:
+            pieces = [_styled(piece) for piece in ([line] if isinstance(line, str) else line)]
+            if stream.isatty():
+                from rich.text import Text
 
-            _console(stderr).print(Text.assemble(*pieces))
-        else:
-            print("".join(text for text, _ in pieces).rstrip(), file=stream)
-    stream.flush()
+                _console(stderr).print(Text.assemble(*pieces))
+            else:
+                print("".join(text for text, _ in pieces).rstrip(), file=stream)
+
+
+@contextmanager
+def _flushed(stream: TextIO) -> Iterator[None]:
+    """A reader that leaves early, as `head` does, changes neither the work nor the exit code."""
+    try:
+        yield
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @functools.cache

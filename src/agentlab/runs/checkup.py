@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from pydantic import Field
 
-from agentlab.agents.catalogue import find_agent, list_agents
+from agentlab.agents.catalogue import INVESTIGATOR, find_agent, list_agents
 from agentlab.agents.model.probe import probe
 from agentlab.agents.model.providers import PROVIDERS
 from agentlab.captures.recording.marker import markers_left
@@ -16,6 +16,7 @@ from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.contracts.models import Model
 from agentlab.contracts.phrases import counted, listed
 from agentlab.contracts.settings import Settings, environment
+from agentlab.runs.investigate import check_runnable
 from agentlab.runs.lab import connect
 from agentlab.store.keys import Keyring, key_id
 from agentlab.store.postgres import embedded, programs
@@ -38,7 +39,7 @@ def check_up(settings: Settings, model: str | None, base_url: str | None) -> lis
         "Recorder": lambda: _recorder(settings),
         "Cases": lambda: f"{counted(len(all_cases()), 'case')}, all valid.",
         "Agents": _agents,
-        "Model": lambda: _probe(model, base_url) if model else _model_keys(),
+        "Model": lambda: _probe(model, base_url) if model or base_url else _model_keys(),
     }
     return [_finding(name, check) for name, check in checks.items()]
 
@@ -104,6 +105,12 @@ def _agents() -> str:
     agents = list_agents()
     if problem := next((agent.problem for agent in agents if agent.problem), None):
         raise BadInput("invalid_agent", problem)
+    for each in agents:
+        try:
+            if each.agent:
+                check_runnable(each.agent)
+        except BadInput as error:
+            raise BadInput(error.code, f"{each.name} cannot run. {error}") from None
     return f"{counted(len(agents), 'agent')}, all valid."
 
 
@@ -114,6 +121,6 @@ def _model_keys() -> str:
     return f"{keys} The demo and Ollama need none. Test a model with --model provider:model."
 
 
-def _probe(model: str, base_url: str | None) -> str:
-    agent = find_agent(None, model=model, base_url=base_url)
+def _probe(model: str | None, base_url: str | None) -> str:
+    agent = find_agent(INVESTIGATOR, model=model, base_url=base_url)
     return asyncio.run(probe(agent.definition, environment()))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from agentlab.agents.catalogue import program
 from agentlab.agents.programs.catalogue import PROGRAMS
 from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import BadInput
+from agentlab.contracts.errors import BadInput, LabError
 from agentlab.contracts.models import Model
 from agentlab.runs.investigate import admit_investigation
 from agentlab.runs.jobs import Job, get_job
@@ -14,6 +14,7 @@ from agentlab.runs.lab import Lab
 from agentlab.runs.saved import load_run
 from agentlab.runs.worker import open_worker
 from agentlab.store.runs import delete_run
+from agentlab.worlds.registry import world_named
 
 _CONCURRENCY = 4
 
@@ -34,6 +35,7 @@ async def check_cases(
 ) -> dict[str, list[Attempt]]:
     for case in cases:
         _require_controls(case)
+        world_named(case.world).check_available(case, lab.settings)
     async with open_worker(lab, shared=False) as worker:
         admitted = {
             case.id: {
@@ -43,6 +45,12 @@ async def check_cases(
             for case in cases
         }
         await worker.work(concurrency=_CONCURRENCY, stop=stop)
+    if stop.is_set():
+        with lab.database.transaction() as connection:
+            for by_agent in admitted.values():
+                for job in by_agent.values():
+                    delete_run(connection, job.run_id)
+        raise LabError("cancelled", "Cancelled before every case was checked.")
     return {
         case_id: [_attempt(lab, name, job) for name, job in by_agent.items()]
         for case_id, by_agent in admitted.items()

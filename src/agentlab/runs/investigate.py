@@ -12,6 +12,7 @@ from agentlab.contracts.agents import Agent, AgentRef, Limits
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
+from agentlab.contracts.events import Noted
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Ending
 from agentlab.contracts.settings import environment
@@ -22,6 +23,7 @@ from agentlab.runs.lab import Lab
 from agentlab.runs.meter import RunMeter
 from agentlab.runs.presence import is_private
 from agentlab.runs.start import Started, new_id, start_run
+from agentlab.runs.usage import FREE_MODEL
 from agentlab.store.files import get_agent, get_file, put_agent, put_files
 from agentlab.worlds.registry import world_named
 
@@ -110,6 +112,8 @@ def conclude(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None
 async def _drive(duty: Duty, agent: Agent, started: Started, limits: Limits) -> None:
     meter = RunMeter(duty.lab.database, started.run.id, limits)
     work = await prepare(agent)
+    if (model := agent.definition.model) and resolve(agent.definition, environment()).free:
+        await meter.record(Noted(code=FREE_MODEL, message=f"Calls to {model} are priced at $0"))
     try:
         async with (
             open_toolbox(duty.tools_url, started.token) as toolbox,

@@ -3,8 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from agentlab.contracts.events import Event, ModelFailed, ModelReplied, ModelRequested, Receipt
+from agentlab.contracts.events import (
+    Event,
+    ModelFailed,
+    ModelReplied,
+    ModelRequested,
+    Noted,
+    Receipt,
+)
 from agentlab.contracts.results import Usage
+
+FREE_MODEL = "free_model"
+"""The code of the note that opens a run whose model is priced at zero."""
 
 
 @dataclass
@@ -19,29 +29,37 @@ class Tally:
     cost_usd: float = 0.0
     unsettled: int = 0
     tokens_known: bool = True
-    cost_known: bool = True
+    charges_known: bool = True
+    free: bool = False
+
+    @property
+    def cost_known(self) -> bool:
+        """Any number of free tokens costs zero."""
+        return self.free or (self.charges_known and not self.unsettled)
 
     def add(self, event: Event) -> None:
         match event:
             case Receipt():
                 self.tool_calls += 1
+            case Noted():
+                self.free |= event.code == FREE_MODEL
             case ModelRequested():
                 self.model_calls += event.attempt == 1
                 self.unsettled += 1
             case ModelFailed():
                 self.unsettled -= 1
                 if event.maybe_billed:
-                    self.tokens_known = self.cost_known = False
+                    self.tokens_known = self.charges_known = False
             case ModelReplied(usage=used):
                 self.unsettled -= 1
                 if used is None:
-                    self.tokens_known = self.cost_known = False
+                    self.tokens_known = self.charges_known = False
                     return
                 self.input_tokens += used.input_tokens
                 self.output_tokens += used.output_tokens
                 self.cached_input_tokens += used.cached_input_tokens
                 self.cost_usd += used.cost_usd or 0.0
-                self.cost_known &= used.cost_usd is not None
+                self.charges_known &= used.cost_usd is not None
 
 
 def usage_of(events: Iterable[Event], *, metered: bool) -> Usage:
@@ -49,8 +67,8 @@ def usage_of(events: Iterable[Event], *, metered: bool) -> Usage:
     tally = Tally()
     for event in events:
         tally.add(event)
-    whole = metered and not tally.unsettled
-    tokens, cost = whole and tally.tokens_known, whole and tally.cost_known
+    tokens = metered and tally.tokens_known and not tally.unsettled
+    cost = metered and tally.cost_known
     return Usage(
         model_calls=tally.model_calls if metered else None,
         tool_calls=tally.tool_calls,

@@ -35,7 +35,7 @@ def shrug() -> Json:
 
 
 async def _logs(toolbox: Toolbox) -> list[Json]:
-    named = re.search(r"deployment (\w+)", toolbox.task)
+    named = re.search(r"[Dd]eployment ([\w.-]*\w)", toolbox.task)
     reply = await read(toolbox, "get_logs", {"deploymentId": named[1] if named else ""})
     return list(reply["logs"])
 
