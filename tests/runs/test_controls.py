@@ -1,3 +1,17 @@
+import asyncio
+
+import pytest
+
+from agentlab.cases.catalogue import load_case
+from agentlab.contracts.errors import BadInput, LabError
+from agentlab.runs.controls import check_cases
+from agentlab.runs.saved import load_run
+
+
+def with_controls(*names):
+    return load_case("missing-config").model_copy(update={"controls": names})
+
+
 def test_the_reference_passes_and_every_wrong_control_fails_on_every_case(agentlab):
     checked = agentlab("case", "check", "--json")
 
@@ -11,3 +25,31 @@ def test_the_reference_passes_and_every_wrong_control_fails_on_every_case(agentl
         "daily-recovery",
     }
     assert agentlab("runs", "--json").json["runs"] == []
+
+
+def test_a_control_that_passes_is_reported_and_its_run_is_kept(lab, sql):
+    checked = asyncio.run(check_cases(lab, [with_controls("constant", "blind")], asyncio.Event()))
+
+    (wrong,) = [attempt for attempt in checked["missing-config"] if not attempt.ok]
+    assert (wrong.agent, load_run(lab, wrong.run_id).verdict) == ("constant", "pass")
+    assert sql.execute("SELECT id FROM runs").fetchall() == [(wrong.run_id,)]
+
+
+@pytest.mark.parametrize("controls", [(), ("reference",), ("blind", "unheard-of")])
+def test_a_case_must_list_real_wrong_controls(lab, controls):
+    with pytest.raises(BadInput, match="must list wrong controls"):
+        asyncio.run(check_cases(lab, [with_controls(*controls)], asyncio.Event()))
+
+
+def test_a_cancelled_check_blames_no_case_and_leaves_nothing(lab, sql):
+    async def main():
+        stop = asyncio.Event()
+        checking = asyncio.create_task(check_cases(lab, [with_controls("blind")], stop))
+        await asyncio.sleep(0)
+        stop.set()
+        await checking
+
+    with pytest.raises(LabError, match="Cancelled"):
+        asyncio.run(main())
+
+    assert sql.execute("SELECT id FROM runs UNION SELECT id FROM jobs").fetchall() == []

@@ -1,0 +1,35 @@
+import json
+
+import pytest
+
+from agentlab.agents.catalogue import program
+from agentlab.cases.catalogue import load_case
+from agentlab.contracts.cases import Case
+from tests.support.runs import run
+
+
+@pytest.mark.parametrize(
+    ("case", "verdict"),
+    [("missing-config", "pass"), ("recovered-startup", "fail"), ("no-logs", "fail")],
+)
+def test_hasty_is_right_only_where_the_first_error_is_the_whole_story(lab, case, verdict):
+    assert run(lab, case, "hasty").verdict == verdict
+
+
+def test_the_reference_solves_a_case_that_it_has_never_met(lab):
+    text = json.dumps(load_case("missing-config").model_dump())
+    for old, new in (('"B"', '"web-2.1"'), ("B's", "web-2.1's"), ("DATABASE_URL", "QUEUE_NAME")):
+        text = text.replace(old, new)
+
+    saved = run(lab, Case.model_validate_json(text))
+
+    assert saved.verdict == "pass"
+    assert saved.result.answer["outcome"]["configurationKey"] == "QUEUE_NAME"
+
+
+def test_a_worker_never_runs_its_own_program_under_another_versions_hash(lab):
+    other = program("reference").model_copy(update={"files": {"programs/old.py": ""}})
+
+    saved = run(lab, agent=other)
+
+    assert (saved.verdict, saved.result.ending.error.code) == ("harness_fault", "agent_changed")

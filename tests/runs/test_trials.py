@@ -1,0 +1,53 @@
+import pytest
+
+from agentlab.cases.catalogue import load_case
+from agentlab.contracts.errors import BadInput
+from agentlab.runs.saved import load_run
+from agentlab.runs.trials import inspect_trial, promote_in_trial, start_trial
+from tests.support.investigators import right_answer
+from tests.support.runs import as_person, run
+
+
+def start(lab, case):
+    return start_trial(lab, load_case(case), 0)[0].run
+
+
+def test_a_promotion_changes_one_trial_and_is_recorded_in_its_run(lab):
+    first, second = start(lab, "plain-rollback"), start(lab, "plain-rollback")
+
+    promote_in_trial(lab, first.trial_id[:8])
+
+    states = [inspect_trial(lab, each.trial_id).state for each in (first, second)]
+    assert [(each["currentDeploymentId"], each["revision"]) for each in states] == [
+        ("C", 8),
+        ("B", 7),
+    ]
+    assert [event.kind for event in load_run(lab, first.id).trace.events] == ["intervention"]
+
+
+def test_latest_is_the_latest_trial_that_a_person_drives(lab):
+    with pytest.raises(BadInput, match="no such trial"):
+        inspect_trial(lab, "latest")
+    mine = start(lab, "plain-rollback")
+    run(lab)
+
+    assert inspect_trial(lab, "latest").run_id == mine.id
+
+
+def test_a_recording_has_nothing_to_promote(lab):
+    start(lab, "daily-recovery")
+
+    assert inspect_trial(lab, "latest").state == {}
+    with pytest.raises(BadInput, match="no deployments"):
+        promote_in_trial(lab, "latest")
+
+
+def test_an_answer_seals_the_run_at_once_with_its_cost_unknown(lab):
+    with as_person(lab, "missing-config") as (started, tools):
+        logs = tools.get("/get-logs", params={"deploymentId": "B"}).json()["logs"]
+        tools.post("/submit-answer", json=right_answer([logs[-1]["id"]]))
+
+    saved = load_run(lab, started.id)
+    assert (saved.verdict, saved.result.usage.cost_usd) == ("pass", None)
+    with pytest.raises(BadInput, match="has ended"):
+        promote_in_trial(lab, "latest")
