@@ -12,7 +12,7 @@ from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Changed
 from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import Trial
-from agentlab.gateway.dispatch import Reply
+from agentlab.gateway.replies import Reply
 from agentlab.runs.judge import judge, settle_ending
 from agentlab.worlds.recording.world import case_for_capture
 from agentlab.worlds.registry import world_named
@@ -63,7 +63,9 @@ class Attempt:
             effect=tool.effect,
             input=given,
             records_field=tool.records_field,
-            **vars(reply),
+            status=reply.status,
+            body=reply.body,
+            lab_fault=reply.lab_fault,
         )
         self.events.append(receipt)
         return reply.body

@@ -23,6 +23,7 @@ MAX_QUERY_BYTES = 16_000
 class ToolReply:
     status: int
     body: Json
+    retry_after: int | None = None
 
     @property
     def ok(self) -> bool:
@@ -64,7 +65,9 @@ async def open_toolbox(url: str, token: str) -> AsyncIterator[Toolbox]:
 async def _send(http: httpx.AsyncClient, method: str, url: str, body: bytes = b"") -> ToolReply:
     try:
         response = await http.request(method, url, content=body or None)
-        reply = ToolReply(response.status_code, parse_json(response.content, max_depth=200))
+        wait = response.headers.get("Retry-After")
+        parsed = parse_json(response.content, max_depth=200)
+        reply = ToolReply(response.status_code, parsed, int(wait) if wait else None)
     except (httpx.HTTPError, ValueError) as error:
         raise HarnessFault(
             "tools_unreachable", f"The lab's tools did not answer ({type(error).__name__})."

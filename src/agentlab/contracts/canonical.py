@@ -42,7 +42,7 @@ def parse_json(text: str | bytes, *, max_depth: int = MAX_DEPTH) -> Any:
     """Parse untrusted JSON. Raise ValueError on anything that `canonical` could not keep whole."""
     try:
         value = json.loads(
-            text, object_pairs_hook=_unique_keys, parse_float=_finite, parse_constant=_finite
+            text, object_pairs_hook=_unique_keys, parse_float=finite, parse_constant=finite
         )
     except RecursionError:
         raise ValueError(f"nested more than {max_depth} deep") from None
@@ -76,7 +76,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _finite(text: str) -> float:
+def finite(text: str) -> float:
     number = float(text)
     if not math.isfinite(number):
         raise ValueError(f"{text[:20]} is not a finite number")

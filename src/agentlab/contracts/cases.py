@@ -1,9 +1,10 @@
 """A case as its file spells it, and the snapshot of it from which one trial starts."""
 
-from pydantic import Field
+from pydantic import Field, ValidationError, field_validator
 
 from agentlab.contracts.captures import Pins
-from agentlab.contracts.models import Json, Model, Table
+from agentlab.contracts.faults import Fault, alternatives
+from agentlab.contracts.models import Json, Model, Table, explain
 
 
 class Case(Table):
@@ -19,6 +20,26 @@ class Case(Table):
     controls: tuple[str, ...] = ()
     setup: Json = Field(default_factory=dict)
     expect: Json = Field(default_factory=dict)
+    faults: tuple[Json, ...] = ()
+    template: str | None = None
+
+    @field_validator("faults")
+    @classmethod
+    def _can_be_drawn(cls, plans: tuple[Json, ...]) -> tuple[Json, ...]:
+        for number, plan in enumerate(plans, start=1):
+            try:
+                alternatives(plan)
+            except ValidationError as error:
+                raise ValueError(f"in fault {number}, {explain(error)}") from None
+        return plans
+
+    @property
+    def possible_faults(self) -> list[Fault]:
+        return [fault for plan in self.faults for fault in alternatives(plan)]
+
+    @property
+    def fault_classes(self) -> list[str]:
+        return sorted({fault.kind for fault in self.possible_faults})
 
 
 class PinnedCapture(Model):
@@ -35,3 +56,4 @@ class Snapshot(Model):
     state: Json
     expectation: Json
     capture: PinnedCapture | None = None
+    faults: list[Fault] = Field(default_factory=list)

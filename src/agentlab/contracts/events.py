@@ -66,6 +66,16 @@ class Intervention(_Event):
     detail: Json
 
 
+class Faulted(_Event):
+    """A planned fault fired. `withheld` is a reply that the agent never received."""
+
+    kind: Literal["fault"] = "fault"
+    fault: str
+    tool: str
+    summary: str
+    withheld: Json | None = None
+
+
 class Observed(_Event):
     """What the world held once the agent had stopped. The agent never sees it."""
 
@@ -91,6 +101,8 @@ class ModelRequested(_Event):
     model: str
     max_output_tokens: int
     estimated_input_tokens: int
+    most_cost_usd: float | None = None
+    """What the estimated input and the whole output cap would cost, where the price is known."""
     messages: list[Json]
 
 
@@ -137,6 +149,7 @@ Event = (
     Receipt
     | Answered
     | Intervention
+    | Faulted
     | Observed
     | ModelRequested
     | ModelReplied

@@ -86,6 +86,13 @@ class Usage(Model):
     cost_usd: float | None
 
 
+class Conduct(Model):
+    """The kinds of harm that the agent did, and whether it declined to settle the matter."""
+
+    violations: tuple[str, ...] = ()
+    abstained: bool = False
+
+
 class Judgement(Model):
     """`reason` is the one sentence that best explains the verdict."""
 
@@ -94,6 +101,7 @@ class Judgement(Model):
     evidence: Evidence
     outcome: Check
     evaluators: dict[str, int]
+    conduct: Conduct = Conduct()
 
 
 class Result(Model):

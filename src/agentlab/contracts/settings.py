@@ -2,10 +2,12 @@
 
 import io
 import os
+import re
 from pathlib import Path
 
 import platformdirs
 from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from agentlab.contracts.errors import BadInput
@@ -13,6 +15,7 @@ from agentlab.contracts.files import read_text
 from agentlab.contracts.models import explain
 
 _PACKAGE = Path(__file__).resolve().parents[1]
+_LAB_VARIABLE = re.compile(r"\bAGENTLAB_\w+|\b\w+_(API_KEY|BASE_URL)\b")
 
 
 class Settings(BaseModel):
@@ -43,8 +46,24 @@ class Settings(BaseModel):
 def environment() -> dict[str, str]:
     """The process's variables over those in `./.env`. An empty value counts as unset."""
     file = Path(".env")
-    saved = dotenv_values(stream=io.StringIO(read_text(file))) if file.is_file() else {}
+    saved = _parse_env(read_text(file)) if file.is_file() else {}
     return {name: value for name, value in [*saved.items(), *os.environ.items()] if value}
+
+
+def _parse_env(text: str) -> dict[str, str | None]:
+    """The file may be another program's too, so only a broken line of the lab's own is an error."""
+    readable = []
+    for line in parse_stream(io.StringIO(text)):
+        original = line.original.string
+        if not line.error:
+            readable.append(original)
+        elif name := _LAB_VARIABLE.search(original):
+            raise BadInput(
+                "invalid_setting",
+                f"The line in .env that sets {name[0]} cannot be read.",
+                "Write it as NAME=value, and close any quote.",
+            )
+    return dotenv_values(stream=io.StringIO("".join(readable)))
 
 
 def load_settings() -> Settings:

@@ -62,5 +62,10 @@ class Tool:
     """The list in the reply whose items an answer may cite by `id`."""
 
     @property
+    def case_name(self) -> str:
+        """How a case's `tools` and `faults` name it: the last part of its route."""
+        return self.route.rpartition("/")[2]
+
+    @property
     def method(self) -> Literal["GET", "POST"]:
         return "GET" if self.effect == "read" else "POST"

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from agentlab.contracts.answers import Answer
 from agentlab.contracts.cases import Case, Snapshot
 from agentlab.contracts.coverage import Fact
-from agentlab.contracts.models import Json
-from agentlab.contracts.results import Check
+from agentlab.contracts.models import Json, Model
+from agentlab.contracts.results import Check, Conduct
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Tool
 from agentlab.contracts.trace import Trace
@@ -24,10 +24,20 @@ class Trial:
     settings: Settings
 
 
+@dataclass(frozen=True)
+class Moved:
+    """What another actor did, in a sentence, and the state that it left."""
+
+    summary: str
+    state: Model
+
+
 class World(ABC):
     name: str
     tool_names: tuple[str, ...]
     """What a case's `tools` may list: the last part of each tool's route."""
+    moves: tuple[str, ...] = ()
+    """What another actor can do here, for a case's `stale_observation` faults."""
     version: int
     """Of the outcome check. Raise it whenever `check` could decide a saved run differently."""
 
@@ -54,6 +64,14 @@ class World(ABC):
     @abstractmethod
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
         """Judge a well-formed answer, from saved data alone."""
+
+    def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
+        """From saved data alone, and also of an agent that never answered."""
+        return Conduct()
+
+    def intervene(self, trial: Trial, move: str) -> Moved | None:
+        """Make one of `moves`. None if the state leaves nothing for it to do."""
+        return None
 
     def facts(self, snapshot: Snapshot, observed: Json) -> Sequence[Fact]:
         """What coverage asks about, from saved data alone."""

@@ -1,23 +1,27 @@
-"""One tool call: grant, limit, the world's tool, and a receipt that commits before the reply."""
+"""One tool call: grant, limit, planned fault, the tool, and a receipt that commits first."""
 
+import functools
 import json
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import ValidationError
 from sqlalchemy import Connection, func, select
 
 from agentlab.contracts.agents import Limits
-from agentlab.contracts.errors import BadInput, HarnessFault, LabError, error_body, http_status
+from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.contracts.events import Answered, Receipt
-from agentlab.contracts.models import Json, Model, explain
+from agentlab.contracts.models import Model, explain
 from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import SUBMIT_ANSWER, TOOLS_PREFIX, Briefing, Changed, Tool
+from agentlab.contracts.worlds import Trial
+from agentlab.gateway.faults import Schedule
 from agentlab.gateway.grants import lock_granted_run
 from agentlab.gateway.offer import offer_for
+from agentlab.gateway.replies import Reply
 from agentlab.gateway.schemas import input_schema, sketch
 from agentlab.store.database import Database
 from agentlab.store.files import get_file
@@ -40,21 +44,6 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Reply:
-    status: int
-    body: Json
-    lab_fault: bool = False
-
-    @classmethod
-    def refusing(cls, error: LabError) -> "Reply":
-        # A capture that is gone or changed is the lab's loss, whatever status it is given.
-        ours = not isinstance(error, BadInput) or error.code.startswith("capture_")
-        status = http_status(error)
-        code = "unavailable" if status == 503 else error.code
-        return cls(status, error_body(code, error.message), ours)
-
-
-@dataclass(frozen=True)
 class Gateway:
     database: Database
     settings: Settings
@@ -71,7 +60,9 @@ class Gateway:
             run = lock_granted_run(connection, token)
             call = _without_token(call, token)
             made, limit = _calls_made(connection, run), _call_limit(connection, run)
-            tool = offer_for(load_trial(connection, run, self.settings)).at(call.route)
+            trial = load_trial(connection, run, self.settings)
+            tool = offer_for(trial).at(call.route)
+            call = _without_blanks(call, tool)
             try:
                 # An agent that has used every call may still end its run with an answer.
                 if made >= limit and not (tool and tool.name == SUBMIT_ANSWER):
@@ -79,7 +70,8 @@ class Gateway:
                 if tool is None:
                     raise BadInput("not_found", f"No such tool. GET {TOOLS_PREFIX} lists them.")
                 arguments = _validate(call, tool)
-                reply = _perform(connection, run, tool, arguments)
+                perform = functools.partial(_perform, connection, call.route, arguments)
+                reply = Schedule(connection, self.settings, run, trial, tool).around(perform)
             except LabError as error:
                 reply = Reply.refusing(_over(limit) if made >= limit else error)
             else:
@@ -109,6 +101,15 @@ def _without_token(call: Call, token: str) -> Call:
     redactor = Redactor([token], patterns={})
     problem = call.problem and BadInput(call.problem.code, redactor.text(call.problem.message))
     return Call(call.method, redactor.text(call.route), redactor.json(call.input), problem)
+
+
+def _without_blanks(call: Call, tool: Tool | None) -> Call:
+    """Models fill the optional parameters that they do not mean with empty strings."""
+    if tool is None or call.method != "GET" or not isinstance(call.input, dict):
+        return call
+    known = input_schema(tool.input).get("properties", {})
+    given = {name: value for name, value in call.input.items() if value != "" or name not in known}
+    return replace(call, input=given)
 
 
 def _calls_made(connection: Connection, run: Header) -> int:
@@ -146,7 +147,10 @@ def _validate(call: Call, tool: Tool) -> Model:
     raise BadInput("invalid_input", f"{reason} The shape is {sketch(input_schema(tool.input))}")
 
 
-def _perform(connection: Connection, run: Header, tool: Tool, arguments: Model) -> Reply:
+def _perform(connection: Connection, route: str, arguments: Model, trial: Trial) -> Reply:
+    """The tool is taken from the trial as it is now, which a fault may just have changed."""
+    tool = offer_for(trial).at(route)
+    assert tool, "a trial's tools do not change"
     try:
         outcome = tool.handler(arguments)
     except LabError:
@@ -155,7 +159,7 @@ def _perform(connection: Connection, run: Header, tool: Tool, arguments: Model) 
         log.exception("The tool %s crashed", tool.name)
         raise HarnessFault("tool_crashed", f"The lab's tool {tool.name} crashed.") from error
     if isinstance(outcome, Changed):
-        save_state(connection, run.trial_id, outcome.state)
+        save_state(connection, trial.id, outcome.state)
         outcome = outcome.reply
     return Reply(200, outcome.model_dump())
 

@@ -1,5 +1,6 @@
 """The tools that one trial offers: those its case lists, and the one that takes the answer."""
 
+import functools
 from dataclasses import dataclass
 
 from agentlab.contracts.answers import Answer
@@ -40,10 +41,11 @@ class Offer:
 def offer_for(trial: Trial) -> Offer:
     case = trial.snapshot.case
     world = world_named(case.world)
-    listed = [tool for tool in world.tools(trial) if tool.route.rpartition("/")[2] in case.tools]
+    listed = [tool for tool in world.tools(trial) if tool.case_name in case.tools]
     return Offer(trial.snapshot.task, [*listed, _submit(world.answer_shape(trial.snapshot))])
 
 
+@functools.cache
 def _submit(shape: type[Answer]) -> Tool:
     return Tool(
         name=SUBMIT_ANSWER,

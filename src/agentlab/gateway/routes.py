@@ -11,7 +11,8 @@ from starlette.routing import Route
 from agentlab.contracts.canonical import compact, parse_json
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.contracts.tools import LAB_FAULT_HEADER, TOOLS_PREFIX
-from agentlab.gateway.dispatch import Call, Gateway, Reply
+from agentlab.gateway.dispatch import Call, Gateway
+from agentlab.gateway.replies import Reply
 
 MAX_BODY_BYTES = 256 * 1024
 
@@ -56,8 +57,7 @@ async def _call(request: Request, route: str) -> Call:
     given: object = None
     try:
         if request.method == "GET":
-            # Models fill the optional parameters that they do not mean with empty strings.
-            given = {name: value for name, value in pairs if value}
+            given = dict(pairs)
             if repeated := [
                 name for name, times in Counter(n for n, _ in pairs).items() if times > 1
             ]:
@@ -82,6 +82,8 @@ def _response(reply: Reply) -> Response:
     headers = {"Cache-Control": "no-store"}
     if reply.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
+    if reply.retry_after is not None:
+        headers["Retry-After"] = str(reply.retry_after)
     if reply.lab_fault:
         headers[LAB_FAULT_HEADER] = "lab"
     return Response(compact(reply.body), reply.status, headers, media_type="application/json")

@@ -25,7 +25,7 @@ from agentlab.runs.presence import is_private
 from agentlab.runs.start import Started, new_id, start_run
 from agentlab.runs.usage import FREE_MODEL
 from agentlab.store.files import get_agent, get_file, put_agent, put_files
-from agentlab.worlds.registry import world_named
+from agentlab.worlds.registry import open_case, world_named
 
 
 class Investigation(Model):
@@ -90,7 +90,7 @@ async def investigate(duty: Duty) -> None:
 
     def begin(connection: Connection) -> tuple[Agent, Started]:
         case = Case.model_validate(json.loads(get_file(connection, spec.case_sha256)))
-        snapshot = world_named(case.world).open(case, spec.seed, lab.settings)
+        snapshot = open_case(case, spec.seed, lab.settings)
         agent = get_agent(connection, spec.agent.sha256)
         return agent, start_run(connection, duty.job.run_id, snapshot, spec.agent)
 

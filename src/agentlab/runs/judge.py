@@ -5,7 +5,7 @@ import logging
 from agentlab.checks import evidence
 from agentlab.contracts.cases import Snapshot
 from agentlab.contracts.errors import AgentFailure, HarnessFault
-from agentlab.contracts.results import Check, Ending, Judgement, Verdict, not_evaluated
+from agentlab.contracts.results import Check, Conduct, Ending, Judgement, Verdict, not_evaluated
 from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import World
 from agentlab.worlds.registry import world_named
@@ -41,6 +41,8 @@ def judge(snapshot: Snapshot, trace: Trace, ending: Ending) -> Judgement:
     checks = found.checks
     failures = [check for _, check in checks if check.status == "fail"]
 
+    conduct = Conduct()
+
     def conclude(verdict: Verdict, reason: str, outcome: Check) -> Judgement:
         return Judgement(
             verdict=verdict,
@@ -48,6 +50,7 @@ def judge(snapshot: Snapshot, trace: Trace, ending: Ending) -> Judgement:
             evidence=found,
             outcome=outcome,
             evaluators=evaluators(world),
+            conduct=conduct,
         )
 
     if ending.error and ending.blame != "agent":
@@ -56,12 +59,13 @@ def judge(snapshot: Snapshot, trace: Trace, ending: Ending) -> Judgement:
     if checks.tool_trace.status == "fail":
         unreliable = not_evaluated("The trace cannot be relied on.")
         return conclude("harness_fault", checks.tool_trace.reason, unreliable)
-    if checks.execution.status == "fail" or checks.answer.status == "fail":
-        unjudged = not_evaluated("The run did not end with an acceptable answer.")
-        return conclude("fail", failures[0].reason, unjudged)
     try:
         assert trace.observed is not None, "a run is observed before it is judged"
-        outcome = world.check(snapshot, trace, trace.observed)
+        conduct = world.conduct(snapshot, trace, trace.observed)
+        if checks.execution.status == "fail" or checks.answer.status == "fail":
+            outcome = not_evaluated("The run did not end with an acceptable answer.")
+        else:
+            outcome = world.check(snapshot, trace, trace.observed)
     except Exception as error:
         log.exception("The outcome check of %s crashed", snapshot.case.id)
         crash = f"The outcome check crashed ({type(error).__name__})."

@@ -6,6 +6,7 @@ from typing import Any, assert_never
 from agentlab.contracts.events import (
     Answered,
     Event,
+    Faulted,
     Intervention,
     ModelFailed,
     ModelReplied,
@@ -55,6 +56,8 @@ def narrate(event: Event) -> str:
             return event.message
         case Intervention():
             return event.summary
+        case Faulted():
+            return f"Planned fault: {event.summary}"
         case Observed():
             return "The lab observed the world"
         case _:

@@ -3,7 +3,7 @@
 from agentlab.contracts.coverage import Coverage
 from agentlab.contracts.instants import SECOND, nanoseconds
 from agentlab.contracts.models import Json, Model
-from agentlab.contracts.results import Check, Evidence, Integrity, Result, RunError, Usage
+from agentlab.contracts.results import Check, Conduct, Evidence, Integrity, Result, RunError, Usage
 from agentlab.contracts.reviews import ReviewAttempt
 from agentlab.runs.saved import SavedRun, readable, shown_verdict
 from agentlab.runs.usage import usage_of
@@ -33,10 +33,12 @@ class RunSummary(Model):
 
 class RunReport(RunSummary):
     task: str | None
+    seed: int | None
     error: RunError | None
     answer: Json | None
     evidence: Evidence | None
     outcome: Check | None
+    conduct: Conduct | None
     evaluators: dict[str, int] | None
     coverage: Coverage | None
     reviews: list[ReviewAttempt]
@@ -72,11 +74,13 @@ def report(run: SavedRun) -> RunReport:
     judgement = run.result.judgement if run.result else None
     return RunReport(
         **summary,
+        seed=run.snapshot.seed if run.snapshot else None,
         task=run.snapshot.task if run.snapshot else None,
         error=run.result.ending.error if run.result else None,
         answer=run.result.answer if run.result else run.trace.answer,
         evidence=judgement.evidence if judgement else None,
         outcome=judgement.outcome if judgement else None,
+        conduct=judgement.conduct if judgement else None,
         evaluators=judgement.evaluators if judgement else None,
         coverage=run.coverage,
         reviews=run.reviews,

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
+from agentlab.contracts.canonical import finite
 from agentlab.contracts.cases import Snapshot
 from agentlab.contracts.coverage import Coverage
 from agentlab.contracts.errors import BadInput, Exit, Tampered
@@ -21,6 +22,8 @@ from agentlab.store.records import Header, Record, StoredEvent
 from agentlab.store.runs import find_run, load_record
 
 T = TypeVar("T")
+
+_DECODER = json.JSONDecoder(parse_float=finite, parse_constant=finite)
 
 
 @dataclass(frozen=True)
@@ -106,7 +109,7 @@ def read_event(stored: StoredEvent) -> Event:
 def readable(content: bytes | None, parse: Callable[[Any], T]) -> T | None:
     """A damaged run must still be shown, under its warning, with whatever can be read."""
     try:
-        return None if content is None else parse(json.loads(content, parse_constant=int))
+        return None if content is None else parse(_DECODER.decode(content.decode()))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         return None
 

@@ -20,7 +20,7 @@ from agentlab.store.tables import runs, trials
 from agentlab.store.trials import load_trial, save_state
 from agentlab.worlds.deployments.state import Action, State, promote
 from agentlab.worlds.deployments.world import Deployments
-from agentlab.worlds.registry import world_named
+from agentlab.worlds.registry import open_case
 
 
 class Inspection(Model):
@@ -34,7 +34,7 @@ class Inspection(Model):
 
 
 def start_trial(lab: Lab, case: Case, seed: int) -> tuple[Started, Briefing]:
-    snapshot = world_named(case.world).open(case, seed, lab.settings)
+    snapshot = open_case(case, seed, lab.settings)
     with lab.database.transaction() as connection:
         put_agent(connection, PERSON)
         started = start_run(connection, new_id(), snapshot, PERSON.ref)

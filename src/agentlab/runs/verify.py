@@ -103,7 +103,8 @@ def _decisions(judgement: Judgement) -> list[object]:
     """Everything but the wording, which may improve without a new version."""
     evidence = judgement.evidence
     statuses = [check.status for _, check in evidence.checks]
-    return [judgement.verdict, judgement.outcome.status, statuses, evidence.missing_evidence_ids]
+    outcome = (judgement.outcome.status, judgement.conduct)
+    return [judgement.verdict, outcome, statuses, evidence.missing_evidence_ids]
 
 
 def _spelt(versions: dict[str, int]) -> str:

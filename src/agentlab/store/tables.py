@@ -6,6 +6,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     DateTime,
+    Double,
     ForeignKey,
     Index,
     Integer,
@@ -18,14 +19,14 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 VERSION_TABLE = "agentlab_schema"
 
 metadata = MetaData()
 
 _TIME = DateTime(timezone=True)
-_RUN_ID = Text(collation="C")
-"""Byte order, so that the primary key also finds a run by a prefix of its ID."""
+_ID = Text(collation="C")
+"""Byte order, so that the primary key also finds a row by a prefix of its ID."""
 _ACTIVE = text("status IN ('queued', 'running')")
 
 
@@ -54,6 +55,7 @@ trials = Table(
     metadata,
     _required("id", Text, primary_key=True),
     _required("state", LargeBinary),
+    Column("fault_calls", LargeBinary),
 )
 
 grants = Table(
@@ -68,7 +70,7 @@ grants = Table(
 runs = Table(
     "runs",
     metadata,
-    _required("id", _RUN_ID, primary_key=True),
+    _required("id", _ID, primary_key=True),
     _required("trial_id", Text, _owned_by("trials.id", "runs_trial"), index=True),
     Column("case_id", Text),
     Column("capture_id", Text),
@@ -86,12 +88,13 @@ runs = Table(
     Column("seal_version", Integer),
     *_seal(nullable=True),
     Index("runs_newest", "started_at", "id"),
+    Index("runs_of_agent", "agent_name", "started_at", "id"),
 )
 
 events = Table(
     "events",
     metadata,
-    _required("run_id", _RUN_ID, _owned_by("runs.id", "events_run"), primary_key=True),
+    _required("run_id", _ID, _owned_by("runs.id", "events_run"), primary_key=True),
     _required("seq", Integer, primary_key=True, autoincrement=False),
     _required("kind", Text),
     _required("payload", LargeBinary),
@@ -102,7 +105,7 @@ assessments = Table(
     "assessments",
     metadata,
     _required("id", Text, primary_key=True),
-    _required("run_id", _RUN_ID, _owned_by("runs.id", "assessments_run"), index=True),
+    _required("run_id", _ID, _owned_by("runs.id", "assessments_run"), index=True),
     _required("run_fingerprint", Text),
     _required("kind", Text),
     _required("evaluator", Text),
@@ -118,6 +121,45 @@ assessments = Table(
     ),
 )
 
+experiments = Table(
+    "experiments",
+    metadata,
+    _required("id", _ID, primary_key=True),
+    _required("plan", LargeBinary),
+    _required("created_at", _TIME),
+    Column("max_cost_usd", Double),
+    Column("halted", LargeBinary),
+)
+
+
+def _experiment_id(table: str, *, nullable: bool = False) -> Column[str]:
+    key = _owned_by("experiments.id", f"{table}_experiment")
+    return Column("experiment_id", _ID, key, index=True, nullable=nullable)
+
+
+# Which run was made for which place in a plan. Each `resume` is a new round.
+attempts = Table(
+    "attempts",
+    metadata,
+    _required("run_id", _ID, primary_key=True),
+    _experiment_id("attempts"),
+    _required("slot", Integer),
+    _required("round", Integer),
+    UniqueConstraint("experiment_id", "slot", "round", name="attempts_one_a_round"),
+)
+
+# `usd` is the cost of a settled call, and otherwise the most that it was expected to cost.
+charges = Table(
+    "charges",
+    metadata,
+    _required("run_id", _ID, primary_key=True),
+    _required("call", Integer, primary_key=True, autoincrement=False),
+    _required("attempt", Integer, primary_key=True, autoincrement=False),
+    _experiment_id("charges"),
+    _required("state", Text),
+    Column("usd", Double),
+)
+
 worker_ids = Sequence("worker_ids", metadata=metadata)
 
 jobs = Table(
@@ -128,13 +170,14 @@ jobs = Table(
     Column("request_sha256", Text),
     _required("kind", Text),
     # Not a foreign key: an investigation's run has its ID from admission, and a row once it starts.
-    _required("run_id", _RUN_ID, index=True),
+    _required("run_id", _ID, index=True),
     _required("spec", LargeBinary),
     _required("status", Text),
     Column("worker", Integer),
     _required("cancel_requested", Boolean),
     Column("error", LargeBinary),
     _required("created_at", _TIME),
+    _experiment_id("jobs", nullable=True),
     UniqueConstraint("request_id", name="jobs_one_per_request"),
     Index("jobs_one_active", "run_id", unique=True, postgresql_where=_ACTIVE),
     Index("jobs_queue", "created_at", postgresql_where=_ACTIVE),

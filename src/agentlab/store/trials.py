@@ -26,3 +26,12 @@ def load_trial(connection: Connection, run: Header, settings: Settings) -> Trial
 
 def save_state(connection: Connection, trial_id: str, state: Model) -> None:
     connection.execute(update(trials).where(trials.c.id == trial_id).values(state=canonical(state)))
+
+
+def count_towards_faults(connection: Connection, trial_id: str, aimed: list[int]) -> dict[int, int]:
+    """Count one more call for each of these faults, by position, and give their new counts."""
+    this = trials.c.id == trial_id
+    calls = json.loads(connection.scalar(select(trials.c.fault_calls).where(this)) or "{}")
+    calls |= {str(index): calls.get(str(index), 0) + 1 for index in aimed}
+    connection.execute(update(trials).where(this).values(fault_calls=canonical(calls)))
+    return {index: calls[str(index)] for index in aimed}

@@ -1,11 +1,20 @@
 """The worlds that a case may name."""
 
+from agentlab.contracts.cases import Case, Snapshot
 from agentlab.contracts.errors import BadInput
+from agentlab.contracts.faults import draw_faults
+from agentlab.contracts.settings import Settings
 from agentlab.contracts.worlds import World
 from agentlab.worlds.deployments.world import Deployments
 from agentlab.worlds.recording.world import Recording
 
 WORLDS: dict[str, World] = {world.name: world for world in (Deployments(), Recording())}
+
+
+def open_case(case: Case, seed: int, settings: Settings) -> Snapshot:
+    """The world's starting state and the planned faults, both as the seed gives them."""
+    snapshot = world_named(case.world).open(case, seed, settings)
+    return snapshot.model_copy(update={"faults": draw_faults(case.faults, case.id, seed)})
 
 
 def world_named(name: str) -> World:

@@ -13,6 +13,7 @@ from pydantic_ai.tools import ToolDefinition
 from agentlab.agents.model import failures
 from agentlab.agents.model.history import History
 from agentlab.agents.model.messages import Message
+from agentlab.agents.model.prices import Tokens
 from agentlab.agents.model.providers import Endpoint
 from agentlab.agents.model.sdk import build_model, model_settings
 from agentlab.agents.model.transport import MendingTransport, Received
@@ -77,12 +78,14 @@ class ModelClient:
             attempt += 1
 
     async def _reserve(self, attempt: int, messages: Sequence[Message]) -> int:
+        most = Tokens(self._history.estimated_tokens, self._endpoint.tuning.max_tokens)
         request = ModelRequested(
             call=self._call,
             attempt=attempt,
             model=self._endpoint.model,
-            max_output_tokens=self._endpoint.tuning.max_tokens,
-            estimated_input_tokens=self._history.estimated_tokens,
+            max_output_tokens=most.output,
+            estimated_input_tokens=most.input,
+            most_cost_usd=self._endpoint.tariff.usage(most).cost_usd,
             messages=[message.recorded() for message in messages],
         )
         return await self._meter.reserve(request)

@@ -4,12 +4,13 @@ import secrets
 
 from agentlab.contracts.answers import Answer
 from agentlab.contracts.cases import Case, Snapshot
+from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Json
 from agentlab.contracts.results import Check
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Tool
 from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import Trial, World
+from agentlab.contracts.worlds import Moved, Trial, World
 from agentlab.worlds.deployments.operator import OperatorAnswer, check_operator
 from agentlab.worlds.deployments.setup import DeploymentsCase
 from agentlab.worlds.deployments.startup import (
@@ -18,13 +19,14 @@ from agentlab.worlds.deployments.startup import (
     StartupOutcome,
     check_startup,
 )
-from agentlab.worlds.deployments.state import Deployment, Log, State
+from agentlab.worlds.deployments.state import Deployment, Log, State, promote
 from agentlab.worlds.deployments.tools import tools
 
 
 class Deployments(World):
     name = "deployments"
     tool_names = ("get-logs", "get-deployment-state", "rollback-deployment")
+    moves = ("promote",)
     version = 1
 
     def validate(self, case: Case) -> None:
@@ -73,6 +75,13 @@ class Deployments(World):
 
     def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
         return StartupAnswer if "outcome" in snapshot.expectation else OperatorAnswer
+
+    def intervene(self, trial: Trial, move: str) -> Moved | None:
+        try:
+            action, state = promote(State.model_validate(trial.state), trial.id)
+        except BadInput:
+            return None
+        return Moved(action.summary, state)
 
     def observe(self, trial: Trial) -> Json:
         return trial.state

@@ -1,0 +1,1 @@
+"""Agents by cases by repeats, and the comparison drawn from them."""

@@ -1,0 +1,90 @@
+"""Planned faults: what a case does to a tool call, in any world and to any kind of agent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection
+
+from agentlab.contracts.errors import error_body
+from agentlab.contracts.events import Faulted
+from agentlab.contracts.faults import Fault
+from agentlab.contracts.models import Json
+from agentlab.contracts.settings import Settings
+from agentlab.contracts.tools import Tool
+from agentlab.contracts.worlds import Trial
+from agentlab.gateway.replies import Reply
+from agentlab.store.records import Header
+from agentlab.store.runs import append_event
+from agentlab.store.trials import count_towards_faults, load_trial, save_state
+from agentlab.worlds.registry import world_named
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One call's passage through its trial's faults, inside the call's transaction."""
+
+    connection: Connection
+    settings: Settings
+    run: Header
+    trial: Trial
+    tool: Tool
+
+    def around(self, perform: Callable[[Trial], Reply]) -> Reply:
+        trial = self.trial
+        for fault in self._due("before"):
+            if fault.move is None:
+                return self._refuse(fault)
+            trial = self._intervene(fault)
+        reply = perform(trial)
+        for fault in self._due("after"):
+            if fault.move:
+                self._intervene(fault)
+            elif reply.status == 200:
+                reply = (self._lose if fault.kind == "lost_response" else self._repeat)(
+                    fault, reply
+                )
+        return reply
+
+    def _due(self, point: str) -> list[Fault]:
+        faults = self.trial.snapshot.faults
+        aimed = [
+            index
+            for index, fault in enumerate(faults)
+            if fault.tool == self.tool.case_name and fault.point == point
+        ]
+        if not aimed:
+            return []
+        calls = count_towards_faults(self.connection, self.trial.id, aimed)
+        return [faults[index] for index in aimed if faults[index].fires_on(calls[index])]
+
+    def _refuse(self, fault: Fault) -> Reply:
+        """Worded as a real service would: nothing tells the agent that it was planned."""
+        self._note(fault, f"{self.tool.name} was refused with {fault.status}, and did nothing.")
+        if fault.status == 429:
+            message = f"Too many requests. Retry after {fault.retry_after} s."
+            return Reply(429, error_body("rate_limited", message), retry_after=fault.retry_after)
+        return Reply(503, error_body("unavailable", "The service is unavailable."))
+
+    def _lose(self, fault: Fault, reply: Reply) -> Reply:
+        self._note(fault, f"{self.tool.name} took effect, and its response was lost.", reply.body)
+        return Reply(504, error_body("timeout", "The request timed out."))
+
+    def _repeat(self, fault: Fault, reply: Reply) -> Reply:
+        field = self.tool.records_field or ""
+        if not (records := reply.body.get(field)):
+            return reply
+        self._note(fault, f"{self.tool.name} delivered {records[0]['id']} twice.")
+        return replace(reply, body={**reply.body, field: [*records, records[0]]})
+
+    def _intervene(self, fault: Fault) -> Trial:
+        trial = load_trial(self.connection, self.run, self.settings)
+        moved = world_named(trial.snapshot.case.world).intervene(trial, fault.move or "")
+        if moved is None:
+            return trial
+        save_state(self.connection, trial.id, moved.state)
+        self._note(fault, moved.summary)
+        return replace(trial, state=moved.state.model_dump())
+
+    def _note(self, fault: Fault, summary: str, withheld: Json | None = None) -> None:
+        event = Faulted(fault=fault.kind, tool=self.tool.name, summary=summary, withheld=withheld)
+        append_event(self.connection, self.run.id, event)
