@@ -1,10 +1,11 @@
 """Jobs asked for by name, as a browser must: it can only pick among what is on disk."""
 
+from collections import Counter
 from typing import Self
 
 from pydantic import Field, model_validator
 
-from agentlab.agents.catalogue import list_agents
+from agentlab.agents.catalogue import Listed, list_agents
 from agentlab.agents.model.providers import resolve
 from agentlab.cases.catalogue import load_case
 from agentlab.contracts.agents import Agent
@@ -13,11 +14,12 @@ from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Model
 from agentlab.contracts.settings import Settings, environment
 from agentlab.runs.coverage import admit_coverage
+from agentlab.runs.disclosure import disclosed
 from agentlab.runs.investigate import admit_investigation, check_runnable
 from agentlab.runs.jobs import Job, JobKind, Request, job_for_request
 from agentlab.runs.lab import Lab
 from agentlab.runs.review.job import admit_review
-from agentlab.runs.review.reviewers import usual_reviewer
+from agentlab.runs.review.reviewers import reviewer_from, usual_reviewer
 from agentlab.runs.saved import load_run
 from agentlab.worlds.recording.world import case_for_capture
 
@@ -78,20 +80,47 @@ def launch(lab: Lab, order: Order) -> Job:
 
 
 def agent_choices() -> list[Choice]:
-    choices = []
-    for each in list_agents():
-        if each.agent:
-            choices.append(_choice(each.name, each.description, each.agent))
-        elif each.problem:
-            problem = "Its file has a mistake, which `agentlab agent list` shows."
-            choices.append(Choice(name=each.name, kind=None, description="", problem=problem))
-    return choices
+    return [
+        _choice(each.name, each.description, each.agent)
+        if each.agent
+        else Choice(name=each.name, kind=None, description="", problem=each.problem)
+        for each in _offered()
+    ]
 
 
 def reviewer_choices(settings: Settings) -> list[Choice]:
-    usual = usual_reviewer(settings)
-    choices = [*([_choice("", "", usual)] if usual else []), *agent_choices()]
-    return [choice for choice in choices if choice.model]
+    """An agent's own limits play no part in a review, so they do not rule it out as a reviewer."""
+
+    def reviewing(name: str, agent: Agent) -> Choice:
+        return _choice(name, "", Agent(definition=reviewer_from(agent)))
+
+    choices = [
+        reviewing(each.name, each.agent)
+        for each in _offered()
+        if each.agent and each.agent.definition.model
+    ]
+    try:
+        usual = usual_reviewer(settings)
+    except BadInput as error:
+        return [Choice(name="", kind=None, description="", problem=error.message), *choices]
+    return [reviewing("", usual), *choices] if usual else choices
+
+
+def _offered() -> list[Listed]:
+    """Each has an agent that its name is enough to run, or a problem that a browser may see."""
+    listed = [each for each in list_agents() if each.agent or each.problem]
+    uses = Counter(each.name for each in listed if each.agent)
+
+    def offer(each: Listed) -> Listed:
+        if each.agent is None:
+            problem = "Its file has a mistake, which `agentlab agent list` shows."
+        elif uses[each.name] > 1:
+            problem = "More than one file in ./agents has this name."
+        else:
+            return each
+        return each.model_copy(update={"agent": None, "problem": problem})
+
+    return [offer(each) for each in listed]
 
 
 def _choice(name: str, description: str, agent: Agent) -> Choice:
@@ -102,7 +131,7 @@ def _choice(name: str, description: str, agent: Agent) -> Choice:
     try:
         check_runnable(agent)
     except BadInput as error:
-        return plain.model_copy(update={"problem": error.message})
+        return plain.model_copy(update={"problem": disclosed(error.code, error.message)})
     endpoint = resolve(definition, environment())
     costs = {
         "spends": not endpoint.free,
@@ -113,11 +142,8 @@ def _choice(name: str, description: str, agent: Agent) -> Choice:
 
 
 def _on_disk(name: str) -> Agent:
-    match [each for each in list_agents() if each.name == name]:
-        case [only] if only.agent:
-            return only.agent
-        case []:
-            raise BadInput("unknown_agent", "No agent of that name is defined on disk.")
-    raise BadInput(
-        "unknown_agent", "That agent cannot run as it is defined. `agentlab agent list` shows why."
-    )
+    named = [each for each in _offered() if each.name == name]
+    if agent := next((each.agent for each in named if each.agent), None):
+        return agent
+    problem = named[0].problem if named else "No agent of that name is defined on disk."
+    raise BadInput("unknown_agent", f"That agent cannot run. {problem}")

@@ -6,6 +6,7 @@ from sqlalchemy import Connection, func, select
 
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import RunError
+from agentlab.runs.disclosure import disclosed_error
 from agentlab.runs.jobs import ACTIVE, Job, JobKind, jobs_of_run, select_jobs
 from agentlab.runs.presence import shared_workers
 from agentlab.store.runs import NEWEST_FIRST
@@ -58,7 +59,7 @@ def job_report(job: Job) -> JobReport:
         run_id=job.run_id,
         title=title,
         cancel_requested=job.cancel_requested,
-        error=job.error,
+        error=disclosed_error(job.error),
     )
 
 

@@ -8,6 +8,7 @@ from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from sqlalchemy import select
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError, http_status
@@ -33,7 +34,7 @@ def create_app(
     for feature in (runs_list, run, jobs, captures, cases):
         app.include_router(feature.router)
     app.mount("/static", StaticFiles(directory=bundled("static")))
-    for kind in (LabError, HTTPException, RequestValidationError, Exception):
+    for kind in (LabError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _refuse)
 
     @app.get("/")
@@ -51,7 +52,7 @@ def create_app(
 
 def _refuse(request: Request, raised: Exception) -> Response:
     error = _as_lab_error(raised)
-    if request.url.path.startswith(("/api/", "/healthz")):
+    if request.scope["path"].startswith(("/api/", "/healthz")):
         return error_reply(error)
     status = http_status(error)
     return page("error.html", status, code=status, message=public_message(error))

@@ -18,7 +18,7 @@ from agentlab.web.replies import error_reply
 
 MIN_TOKEN_LENGTH = 16
 
-_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?")
+_HOST = re.compile(r"(?:\[([0-9a-f]*:[0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -38,12 +38,12 @@ class Access:
 
     def knows(self, host_header: str) -> bool:
         """A page elsewhere can point a name of its own at this machine, but not an address."""
-        match = _HOST.fullmatch(host_header.lower())
-        if match is None:
+        host = _host_in(host_header)
+        if host is None:
             return False
-        host = match[1] or match[2]
         with suppress(ValueError):
-            return ipaddress.ip_address(host).is_loopback or self.any_address
+            if ipaddress.ip_address(host).is_loopback or self.any_address:
+                return True
         return host in self.names
 
     def admits(self, authorization: str) -> bool:
@@ -59,7 +59,7 @@ class Access:
 
 def access_for(settings: Settings, host: str) -> Access:
     """Raises before anything listens, if `host` reaches beyond this machine with no token."""
-    names = {name.strip().lower() for name in settings.allowed_hosts.split(",")} - {""}
+    names = {_allowed(entry) for entry in settings.allowed_hosts.split(",") if entry.strip()}
     exposed = not _is_loopback(host)
     token = settings.operator_token
     if (exposed or names or token) and len((token or "").strip()) < MIN_TOKEN_LENGTH:
@@ -94,7 +94,7 @@ class Guard:
         headers, path = Headers(scope=scope), scope["path"]
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         if not self.access.knows(host):
-            return BadInput("forbidden", "That Host is not one of this workbench's names.")
+            return BadInput("forbidden", "That Host is not among AGENTLAB_ALLOWED_HOSTS.")
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             return BadInput("forbidden", "Requests from another site are refused.")
         # A trial's tools have their own token, and an agent must never need the operator's.
@@ -106,6 +106,23 @@ class Guard:
         if scope["method"] not in ("GET", "HEAD") and media_type != "application/json":
             return BadInput("unsupported_media_type", "Send `Content-Type: application/json`.")
         return None
+
+
+def _host_in(authority: str) -> str | None:
+    match = _HOST.fullmatch(authority.lower())
+    return match and (match[1] or match[2])
+
+
+def _allowed(entry: str) -> str:
+    """People paste the address from their browser, with its scheme and port."""
+    host = _host_in(re.sub(r"^https?://|/$", "", entry.strip().lower()))
+    if host is None:
+        raise BadInput(
+            "invalid_setting",
+            "AGENTLAB_ALLOWED_HOSTS holds something that is not a host name.",
+            "Write whole names with commas between them, such as lab.example.com,lab.internal.",
+        )
+    return host
 
 
 def _is_loopback(host: str) -> bool:

@@ -6,8 +6,7 @@ from starlette.responses import Response
 
 from agentlab.contracts.canonical import compact
 from agentlab.contracts.errors import LabError, error_body, http_status
-
-_ABOUT_A_FILE = {"invalid_agent", "invalid_case", "invalid_key", "unreadable_file"}
+from agentlab.runs.disclosure import disclosed
 
 
 def json_reply(document: Any, status: int = 200) -> Response:
@@ -23,7 +22,4 @@ def error_reply(error: LabError) -> Response:
 
 
 def public_message(error: LabError) -> str:
-    """An error about a file names its path, which is for the operator's terminal alone."""
-    if error.code in _ABOUT_A_FILE:
-        return "One of the lab's files has a mistake. `agentlab doctor` shows which."
-    return error.message
+    return disclosed(error.code, error.message)

@@ -20,13 +20,14 @@ from agentlab.contracts.results import Ending, Usage
 from agentlab.contracts.reviews import Exchange, Review, ReviewAttempt, SavedReview
 from agentlab.contracts.settings import environment
 from agentlab.runs.assess import assess
+from agentlab.runs.disclosure import disclosed_error
 from agentlab.runs.duty import Duty
 from agentlab.runs.jobs import Job, Request, enqueue, settle_job
 from agentlab.runs.lab import Lab
 from agentlab.runs.review.packet import Packet, packet_for
-from agentlab.runs.review.reviewers import SECONDS, reviewer_from
+from agentlab.runs.review.reviewers import MAX_OUTPUT_TOKENS, SECONDS, reviewer_from
 from agentlab.runs.saved import SavedRun, load_run
-from agentlab.runs.usage import usage_of
+from agentlab.runs.usage import FREE_MODEL, usage_of
 
 _INSTRUCTIONS = Path(__file__).with_name("instructions.md")
 
@@ -97,6 +98,8 @@ async def _ask(reviewer: AgentDefinition, packet: Packet, sitting: _Sitting) -> 
     await warm(endpoint)
     from agentlab.agents.model.client import open_client
 
+    if endpoint.free:
+        await sitting.record(Noted(code=FREE_MODEL, message=f"{endpoint.model} is priced at $0"))
     sent = Exchange(instructions=read_text(_INSTRUCTIONS), input=packet.text, reply=None)
     sitting.exchange = sent
     messages = [Prompt("system", sent.instructions), Prompt("user", sent.input)]
@@ -109,7 +112,13 @@ async def _ask(reviewer: AgentDefinition, packet: Packet, sitting: _Sitting) -> 
         # The context that overflowed is the reviewer's, and no fault of the agent under review.
         raise HarnessFault(error.code, "The run is too long for this reviewer's context.") from None
     sitting.exchange = sent.model_copy(update={"reply": reply.text})
-    sitting.review = read_review(reply.text, packet.answer, packet.record_ids)
+    try:
+        sitting.review = read_review(reply.text, packet.answer, packet.record_ids)
+    except HarnessFault as error:
+        if reply.finish_reason != "length":
+            raise
+        cut = f"The reviewer's reply was cut off at its limit of {MAX_OUTPUT_TOKENS:,} tokens."
+        raise HarnessFault(error.code, cut, "Choose a model that reasons less.") from None
 
 
 def _save(
@@ -119,7 +128,7 @@ def _save(
     attempt = ReviewAttempt(
         id=job.id,
         status=ending.status,
-        error=ending.error,
+        error=disclosed_error(ending.error),
         review=sitting.review if ending.status == "completed" else None,
         model=spec.reviewer.model or "",
         usage=usage,

@@ -28,11 +28,12 @@ def packet_for(run: SavedRun, max_bytes: int) -> Packet:
     if result.judgement.evidence.checks.tool_trace.status != "pass":
         raise BadInput("conflict", "The run's trace cannot be relied on, so it is not reviewed.")
     records = [versions[0].record for versions in run.trace.received.values()]
+    timed = [record for record in records if _time(record) is not None]
     data = {
         "task": snapshot.task,
         "answer": result.answer,
-        "records": sorted(filter(_time, records), key=lambda record: nanoseconds(_time(record))),
-        "untimedRecords": [record for record in records if not _time(record)],
+        "records": sorted(timed, key=lambda record: _time(record) or 0),
+        "untimedRecords": [record for record in records if _time(record) is None],
     }
     text = json.dumps({"untrustedData": data}, ensure_ascii=False, separators=(",", ":"))
     # A lone surrogate cannot be sent, but its JSON escape can, and means the same.
@@ -47,5 +48,9 @@ def packet_for(run: SavedRun, max_bytes: int) -> Packet:
     return packet
 
 
-def _time(record: Json) -> str:
-    return record.get("startedAt") or record.get("timestamp") or ""
+def _time(record: Json) -> int | None:
+    """A world's records need not have a time, or spell it as the lab does."""
+    try:
+        return nanoseconds(record.get("startedAt") or record["timestamp"])
+    except (KeyError, TypeError, ValueError):
+        return None
