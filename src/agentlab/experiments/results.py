@@ -1,0 +1,125 @@
+"""What an analysis reads and what it says. Whatever is unknown is None, never zero."""
+
+from typing import Literal
+
+from agentlab.contracts.models import Model
+
+Interval = tuple[float, float]
+Direction = Literal["better", "worse", "inconclusive"]
+
+
+class Attempt(Model):
+    """One planned run of one agent on one case."""
+
+    agent: str
+    case: str
+    repeat: int
+    passed: bool | None
+    """None is unjudged: a harness fault, cancelled, tampered with or not yet run."""
+    run_id: str | None = None
+    verdict: str | None = None
+    reason: str | None = None
+    seconds: float | None = None
+    cost_usd: float | None = None
+    violations: list[str] | None = None
+    """The kind of each violation. An empty list means none; None means that nobody looked."""
+    abstained: bool | None = None
+    hit_limit: bool | None = None
+    template: str | None = None
+    fault_classes: list[str] = []
+
+
+class AgentSummary(Model):
+    name: str
+    passed: int
+    failed: int
+    unjudged: int
+    pass_rate: float | None
+    """The mean of the cases' pass rates, so a case weighs the same however often it ran."""
+    pass_rate_interval: Interval | None
+    pass_k: dict[str, float]
+    violations: int | None
+    violations_by_kind: dict[str, int] | None
+    abstentions: int | None
+    limit_stops: int | None
+    median_seconds: float | None
+    p95_seconds: float | None
+    cost_usd: float | None
+    """Of every run that started, judged or not. One unknown charge makes it unknown."""
+    cost_per_pass_usd: float | None
+
+
+class AcrossCases(Model):
+    """The answer for cases like these, from the sign-flip test."""
+
+    verdict: Direction = "inconclusive"
+    p_value: float | None = None
+    raw_p_value: float | None = None
+    gain_p_value: float | None = None
+    """One-sided, that the candidate is better. It is not adjusted for other candidates."""
+    interval: Interval | None = None
+    method: Literal["exact", "sampled"] | None = None
+    more_cases: int | None = None
+
+
+class Comparison(Model):
+    """The answer for these cases. The figures are None until both agents are judged on a case."""
+
+    baseline: str
+    candidate: str
+    cases_compared: int
+    left_out: list[str]
+    """Cases on which either agent has no judged run."""
+    baseline_rate: float | None = None
+    candidate_rate: float | None = None
+    difference: float | None = None
+    """Candidate minus baseline, over the cases compared."""
+    interval: Interval | None = None
+    verdict: Direction = "inconclusive"
+    p_value: float | None = None
+    """After Holm's correction for the other candidates. It decides the verdict."""
+    raw_p_value: float | None = None
+    more_repeats: int | None = None
+    across_cases: AcrossCases = AcrossCases()
+    regressions: list[str] = []
+    """Cases with a lower pass rate, the largest drop first."""
+    improvements: list[str] = []
+
+
+class Score(Model):
+    """One agent's runs on one case, or on a group of cases."""
+
+    agent: str
+    passed: int
+    judged: int
+    planned: int
+
+
+class CaseScore(Score):
+    attempts: list[Attempt]
+
+
+class CaseResult(Model):
+    case: str
+    template: str | None
+    fault_classes: list[str]
+    agents: list[CaseScore]
+    """One for each of the analysis's agents, in the same order."""
+
+
+class Group(Model):
+    """The cases that share a fault class or a template."""
+
+    name: str
+    cases: int
+    agents: list[Score]
+
+
+class Analysis(Model):
+    complete: bool
+    """Every planned run is judged, and every agent ran every case."""
+    agents: list[AgentSummary]
+    comparisons: list[Comparison]
+    cases: list[CaseResult]
+    by_fault_class: list[Group]
+    by_template: list[Group]

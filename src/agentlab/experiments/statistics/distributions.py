@@ -1,0 +1,89 @@
+"""Exact distributions over whole numbers, and the tails of their sums."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+from agentlab.experiments.statistics.significance import Tails
+
+Distribution = dict[int, float]
+
+# Dropping outcomes this unlikely keeps a sum of n terms about sqrt(n) wide. All that is dropped
+# adds up to far less than the smallest tail that is ever reported.
+_NEGLIGIBLE = 1e-30
+SMALLEST_TAIL = 1e-20
+
+
+class TooManyOutcomes(Exception):
+    """The exact sum would take more work than its caller allows."""
+
+
+def hypergeometric(total: int, marked: int, drawn: int) -> Distribution:
+    """How many marked items there are among those drawn without replacement."""
+    return _outward_from(
+        (drawn + 1) * (marked + 1) // (total + 2),
+        range(max(0, drawn + marked - total), min(drawn, marked) + 1),
+        lambda k: (marked - k) * (drawn - k) / ((k + 1) * (total - marked - drawn + k + 1)),
+    )
+
+
+def coin_flips(count: int) -> Distribution:
+    """How many fair coins come up heads."""
+    return _outward_from(count // 2, range(count + 1), lambda k: (count - k) / (k + 1))
+
+
+def sum_of_copies(one: Distribution, copies: int) -> Distribution:
+    if copies == 1:
+        return one
+    half = sum_of_copies(one, copies // 2)
+    return _add(_add(half, half), one) if copies % 2 else _add(half, half)
+
+
+def tails_of_sum(terms: Sequence[Distribution], seen: int, *, work: float = math.inf) -> Tails:
+    """Where `seen` lies in the distribution of the sum of independent terms.
+
+    The terms are summed in two halves that are never multiplied out, the dearest step by far.
+    """
+    halves: list[Distribution] = [{0: 1.0}, {0: 1.0}]
+    for index, term in enumerate(terms):
+        work -= len(halves[index % 2]) * len(term)
+        if work < 0:
+            raise TooManyOutcomes
+        halves[index % 2] = _add(halves[index % 2], term)
+    first, second = halves
+    values = sorted(second)
+    below = [0.0, *accumulate(second[value] for value in values)]
+    above = [0.0, *accumulate(second[value] for value in reversed(values))][::-1]
+    lower = sum(p * below[bisect_right(values, seen - value)] for value, p in first.items())
+    upper = sum(p * above[bisect_left(values, seen - value)] for value, p in first.items())
+    return Tails(_reported(lower), _reported(upper))
+
+
+def _reported(tail: float) -> float:
+    """Twelve digits, so that rounding in the sums cannot move an exact 1/40 across the line."""
+    return min(1.0, max(SMALLEST_TAIL, float(f"{tail:.12g}")))
+
+
+def _add(first: Distribution, second: Distribution) -> Distribution:
+    total: Distribution = defaultdict(float)
+    for b, q in second.items():
+        for a, p in first.items():
+            total[a + b] += p * q
+    return {value: p for value, p in total.items() if p > _NEGLIGIBLE}
+
+
+def _outward_from(mode: int, support: range, ratio: Callable[[int], float]) -> Distribution:
+    """`ratio(k)` is P(k + 1) / P(k). Starting at the mode needs no factorials."""
+    weights = {mode: 1.0}
+    k = mode
+    while k + 1 in support and weights[k] > _NEGLIGIBLE:
+        weights[k + 1] = weights[k] * ratio(k)
+        k += 1
+    k = mode
+    while k - 1 in support and weights[k] > _NEGLIGIBLE:
+        weights[k - 1] = weights[k] / ratio(k - 1)
+        k -= 1
+    total = math.fsum(weights.values())
+    return {k: weight / total for k, weight in weights.items()}

@@ -1,0 +1,68 @@
+"""One agent's pass rate, its interval and pass^k. Every case weighs the same."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from agentlab.experiments.results import Interval
+from agentlab.experiments.statistics.significance import Z
+
+LARGEST_K = 100
+
+# The Poisson means at which one, or two, or more events have a 5% chance.
+_POISSON_LIMITS = {1: 0.051293, 2: 0.355362}
+
+
+class Tally(NamedTuple):
+    """One agent on one case, judged at least once."""
+
+    passed: int
+    judged: int
+
+    @property
+    def rate(self) -> Fraction:
+        return Fraction(self.passed, self.judged)
+
+
+def pass_rate(tallies: Sequence[Tally]) -> Fraction:
+    total = sum(tally.rate * cases for tally, cases in Counter(tallies).items())
+    return Fraction(total, len(tallies))
+
+
+def effective_runs(tallies: Sequence[Tally]) -> float:
+    """The number of runs; or, if they are spread unevenly, of even runs that would tell as much."""
+    return len(tallies) ** 2 / math.fsum(1 / tally.judged for tally in tallies)
+
+
+def pass_rate_interval(tallies: Sequence[Tally]) -> Interval:
+    return wilson(float(pass_rate(tallies)), effective_runs(tallies))
+
+
+def wilson(rate: float, runs: float) -> Interval:
+    """Wilson's interval, with Poisson limits within two runs of 0% and of 100%.
+
+    There the plain interval covers as little as 84% of the time.
+    """
+    return _lower_limit(rate, runs), 1 - _lower_limit(1 - rate, runs)
+
+
+def _lower_limit(rate: float, runs: float) -> float:
+    if rate == 0:
+        return 0.0
+    spread = Z * math.sqrt(runs * rate * (1 - rate) + Z**2 / 4)
+    limit = (runs * rate + Z**2 / 2 - spread) / (runs + Z**2)
+    poisson = _POISSON_LIMITS.get(max(1, round(rate * runs)), math.inf)
+    return max(0.0, min(limit, poisson / runs))
+
+
+def pass_k(tallies: Sequence[Tally]) -> dict[int, float]:
+    """The mean of C(passed, k) / C(judged, k), for each k that every case has enough runs for."""
+    alike = Counter(tallies).items()
+    largest = min(LARGEST_K, *(tally.judged for tally, _ in alike))
+    return {
+        k: math.fsum(n * math.comb(t.passed, k) / math.comb(t.judged, k) for t, n in alike)
+        / len(tallies)
+        for k in range(1, largest + 1)
+    }

@@ -1,0 +1,66 @@
+"""A 95% interval for the mean of values between -1 and 1, and its agreement with an exact test."""
+
+from collections.abc import Mapping
+
+from agentlab.experiments.results import Interval
+from agentlab.experiments.statistics.significance import ALPHA, Z, normal_score
+
+# With fewer observations than this short of an end, the normal curve is no guide on that side.
+_FEWEST = 4
+_HALVINGS = 34
+
+
+def score_interval(counts: Mapping[float, float]) -> Interval:
+    """The means that a score test accepts, given how often each value was seen.
+
+    Each mean is tried with the variance of the likeliest distribution on [-1, 1] that has that
+    mean. It may put weight on an end that was never seen, so identical values still leave doubt.
+    On -1, 0 and 1 this is Tango's interval for paired proportions.
+    """
+    seen = {value: count for value, count in counts.items() if count > 0}
+    return _lower_limit(seen), -_lower_limit({-value: count for value, count in seen.items()})
+
+
+def _lower_limit(counts: Mapping[float, float]) -> float:
+    if sum(count for value, count in counts.items() if value > -1) < _FEWEST:
+        return -1.0
+    size = sum(counts.values())
+    mean = sum(value * count for value, count in counts.items()) / size
+
+    def rejects(tried: float) -> bool:
+        # The likeliest distribution weighs x by 1 / (1 + t * (x - tried)), with the t that makes
+        # the sum below zero, but at most 1 / (1 + tried). The squared score is then
+        # size * t * (mean - tried), so it is enough to ask whether t exceeds the critical value.
+        critical = Z**2 / (size * (mean - tried))
+        return critical * (1 + tried) < 1 and (
+            sum(n * (x - tried) / (1 + critical * (x - tried)) for x, n in counts.items()) > 0
+        )
+
+    low, high = -1.0, mean
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if rejects(middle) else (low, middle)
+    return low
+
+
+def widened_to_test(interval: Interval, estimate: float, p_value: float) -> Interval:
+    """An interval never rules out zero when its exact test does not."""
+    low, high = interval
+    if p_value <= ALPHA or low < 0 < high:
+        return interval
+    limit = _test_based_limit(estimate, p_value)
+    return min(low, limit), max(high, limit)
+
+
+def narrowed_to_test(interval: Interval, estimate: float, p_value: float) -> Interval:
+    """An interval rules out zero when its exact test does."""
+    low, high = interval
+    if p_value > ALPHA:
+        return interval
+    limit = _test_based_limit(estimate, p_value)
+    return (max(low, limit), high) if estimate > 0 else (low, min(high, limit))
+
+
+def _test_based_limit(estimate: float, p_value: float) -> float:
+    """Miettinen's limit on the side of zero, kept within the estimate's mirror image."""
+    return estimate * (1 - Z / max(normal_score(p_value), Z / 2))

@@ -1,0 +1,53 @@
+"""On cases like these: the sign-flip test on per-case differences, and an interval."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+
+from agentlab.experiments.results import Interval
+from agentlab.experiments.statistics.distributions import TooManyOutcomes, coin_flips, tails_of_sum
+from agentlab.experiments.statistics.score import narrowed_to_test, score_interval, widened_to_test
+from agentlab.experiments.statistics.significance import Tails, more_needed
+
+SAMPLES = 19_999
+_MOST_WORK = 5_000_000  # multiplications: about half a second
+
+
+def sign_flip_test(differences: Sequence[Fraction], *, work: int = _MOST_WORK) -> Tails:
+    """The sum of the gains, against giving each case's difference a random sign."""
+    scale = math.lcm(*(difference.denominator for difference in differences))
+    steps = [d.numerator * (scale // d.denominator) for d in differences if d]
+    sizes = sorted(Counter(map(abs, steps)).items())
+    gains = sum(step for step in steps if step > 0)
+    terms = [{size * heads: p for heads, p in coin_flips(n).items()} for size, n in sizes]
+    try:
+        return tails_of_sum(terms, gains, work=work)
+    except TooManyOutcomes:
+        return _sampled(sizes, gains)
+
+
+def _sampled(sizes: Sequence[tuple[int, int]], gains: int) -> Tails:
+    """The result seen counts as one of the samples, which keeps the test's error rate."""
+    flip = random.Random(0).getrandbits
+    sums = [sum(size * flip(n).bit_count() for size, n in sizes) for _ in range(SAMPLES)]
+    lower = 1 + sum(total <= gains for total in sums)
+    upper = 1 + sum(total >= gains for total in sums)
+    return Tails(lower / (SAMPLES + 1), upper / (SAMPLES + 1), exact=False)
+
+
+def across_interval(differences: Sequence[Fraction], tails: Tails) -> Interval:
+    """For the mean difference over all the cases that these were drawn from."""
+    mean = float(sum(differences) / len(differences))
+    interval = score_interval(Counter(sorted(map(float, differences))))
+    return narrowed_to_test(widened_to_test(interval, mean, tails.p_value), mean, tails.p_value)
+
+
+def more_cases(differences: Sequence[Fraction], *, candidates: int) -> int | None:
+    """Further cases that would settle it, if they differ as these do."""
+    total = sum(differences)
+    if not total:
+        return None
+    score = float(total) / math.hypot(*differences)
+    return more_needed(len(differences), score, candidates=candidates)

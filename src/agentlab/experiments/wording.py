@@ -1,0 +1,142 @@
+"""An analysis in plain words, shared by the terminal, the reports and the pages.
+
+Names come back as they were given. Whoever shows a sentence escapes it.
+"""
+
+from agentlab.contracts.phrases import counted, listed
+from agentlab.experiments.results import Analysis, Comparison, Interval
+
+UNKNOWN = "unknown"
+
+
+def percent(rate: float | None) -> str:
+    return UNKNOWN if rate is None else f"{_hundredths(rate)}%"
+
+
+def percent_range(interval: Interval | None) -> str:
+    return UNKNOWN if interval is None else " to ".join(map(percent, interval))
+
+
+def points(difference: float | None) -> str:
+    """A difference between rates, as in "+12.5 points"."""
+    return UNKNOWN if difference is None else f"{_signed(difference)} points"
+
+
+def points_range(interval: Interval | None) -> str:
+    return UNKNOWN if interval is None else f"{_signed(interval[0])} to {points(interval[1])}"
+
+
+def p_value(p: float | None) -> str:
+    if p is None:
+        return f"p {UNKNOWN}"
+    if p < 0.001:
+        return "p < 0.001"
+    # A value just over the line must not read as on it.
+    return "p just over 0.05" if 0.05 < p < 0.0505 else f"p = {p:.{3 if p < 0.1 else 2}f}"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return UNKNOWN
+    if 0 < amount < 0.0001:
+        return "under $0.0001"
+    return f"${amount:,.{4 if 0 < amount < 0.1 else 2}f}"
+
+
+def headline(comparison: Comparison) -> str:
+    """The answer for these cases."""
+    c = comparison
+    if not c.cases_compared:
+        return f"No case has judged runs of both {c.candidate} and {c.baseline}."
+    where = "this case" if c.cases_compared == 1 else f"these {c.cases_compared:,} cases"
+    finding = (
+        f"there is no clear difference between {c.candidate} and {c.baseline}"
+        if c.verdict == "inconclusive"
+        else f"{c.candidate} is {c.verdict} than {c.baseline}"
+    )
+    return (
+        f"On {where}, {finding}: {percent(c.candidate_rate)} against {percent(c.baseline_rate)}, "
+        f"{points(c.difference)} ({_evidence(c.interval, c.p_value, c.raw_p_value)})."
+    )
+
+
+def across_cases(comparison: Comparison) -> str | None:
+    """The answer for cases like these."""
+    across = comparison.across_cases
+    if across.p_value is None:
+        return None
+    finding = (
+        "the evidence does not say which is better"
+        if across.verdict == "inconclusive"
+        else f"expect {comparison.candidate} to be {across.verdict}"
+    )
+    evidence = _evidence(across.interval, across.p_value, across.raw_p_value)
+    sampled = ", by sampling" if across.method == "sampled" else ""
+    return f"On cases like these, {finding} ({evidence}{sampled})."
+
+
+def what_would_settle_it(comparison: Comparison) -> str | None:
+    if comparison.difference == 0:
+        return (
+            "The pass rates are equal, so there is no telling how many more runs would part them."
+        )
+    repeats, cases = comparison.more_repeats, comparison.across_cases.more_cases
+    ways = []
+    if repeats:
+        ways.append(f"{_roughly(repeats, 'more repeat')} would settle it for these cases")
+    if cases:
+        ways.append(f"{_roughly(cases, 'more case')} would settle it for cases like these")
+    return f"If a difference this size is real, {', and '.join(ways)}." if ways else None
+
+
+def left_out(comparison: Comparison) -> str | None:
+    cases = comparison.left_out
+    if not cases or not comparison.cases_compared:
+        return None
+    return (
+        f"This leaves out {counted(len(cases), 'case')} without judged runs of both agents: "
+        f"{listed(cases)}."
+    )
+
+
+def details(comparison: Comparison) -> list[str]:
+    """Every sentence that follows the headline."""
+    sentences = across_cases(comparison), what_would_settle_it(comparison), left_out(comparison)
+    return [sentence for sentence in sentences if sentence]
+
+
+def incomplete(analysis: Analysis) -> str | None:
+    """What is missing, if anything is."""
+    if analysis.complete:
+        return None
+    unjudged = sum(agent.unjudged for agent in analysis.agents)
+    planned = unjudged + sum(agent.passed + agent.failed for agent in analysis.agents)
+    skipped = [c.case for c in analysis.cases if not all(score.planned for score in c.agents)]
+    gaps = []
+    if unjudged:
+        verb = "is" if unjudged == 1 else "are"
+        gaps.append(f"{unjudged:,} of {counted(planned, 'run')} {verb} unjudged")
+    if skipped:
+        gaps.append(f"not every agent ran {listed(skipped)}")
+    return f"The experiment is incomplete: {', and '.join(gaps) or 'it has no runs'}."
+
+
+def _evidence(interval: Interval | None, adjusted: float | None, raw: float | None) -> str:
+    corrected = "" if adjusted == raw else " after correcting for several candidates"
+    return f"95% interval {points_range(interval)}; {p_value(adjusted)}{corrected}"
+
+
+def _hundredths(fraction: float) -> str:
+    """To one decimal, and never rounded to nothing or to everything."""
+    size = abs(fraction) * 100
+    shown = min(max(size, 0.1), 99.9) if 0 < size < 100 else size
+    return f"{shown:.1f}".removesuffix(".0")
+
+
+def _signed(fraction: float) -> str:
+    return ("+" if fraction > 0 else "-" if fraction < 0 else "") + _hundredths(fraction)
+
+
+def _roughly(number: int, noun: str) -> str:
+    """Two significant digits are already more than such a forecast knows."""
+    return f"about {counted(round(number, 2 - len(str(number))), noun)}"
