@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from agentlab.contracts.models import Model
 
 Interval = tuple[float, float]
@@ -26,7 +28,7 @@ class Attempt(Model):
     abstained: bool | None = None
     hit_limit: bool | None = None
     template: str | None = None
-    fault_classes: list[str] = []
+    fault_classes: list[str] = Field(default_factory=list)
 
 
 class AgentSummary(Model):
@@ -81,9 +83,9 @@ class Comparison(Model):
     raw_p_value: float | None = None
     more_repeats: int | None = None
     across_cases: AcrossCases = AcrossCases()
-    regressions: list[str] = []
+    regressions: list[str] = Field(default_factory=list)
     """Cases with a lower pass rate, the largest drop first."""
-    improvements: list[str] = []
+    improvements: list[str] = Field(default_factory=list)
 
 
 class Score(Model):

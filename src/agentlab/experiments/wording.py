@@ -3,10 +3,22 @@
 Names come back as they were given. Whoever shows a sentence escapes it.
 """
 
+import re
+
 from agentlab.contracts.phrases import counted, listed
 from agentlab.experiments.results import Analysis, Comparison, Interval
 
 UNKNOWN = "unknown"
+
+# Controls, line separators, marks that reorder text, lone surrogates and what XML forbids.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    """On one line, with each character that cannot be shown spelt as its escape."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def percent(rate: float | None) -> str:

@@ -46,19 +46,26 @@ def tails_of_sum(terms: Sequence[Distribution], seen: int, *, work: float = math
 
     The terms are summed in two halves that are never multiplied out, the dearest step by far.
     """
-    halves: list[Distribution] = [{0: 1.0}, {0: 1.0}]
-    for index, term in enumerate(terms):
-        work -= len(halves[index % 2]) * len(term)
-        if work < 0:
-            raise TooManyOutcomes
-        halves[index % 2] = _add(halves[index % 2], term)
-    first, second = halves
+    first, second = _sum(terms[::2], work / 2), _sum(terms[1::2], work / 2)
     values = sorted(second)
     below = [0.0, *accumulate(second[value] for value in values)]
     above = [0.0, *accumulate(second[value] for value in reversed(values))][::-1]
     lower = sum(p * below[bisect_right(values, seen - value)] for value, p in first.items())
     upper = sum(p * above[bisect_left(values, seen - value)] for value, p in first.items())
     return Tails(_reported(lower), _reported(upper))
+
+
+def _sum(terms: Sequence[Distribution], work: float) -> Distribution:
+    total = {0: 1.0}
+    ahead = sum(map(len, terms))
+    for term in terms:
+        # The total only widens, so a hopeless sum shows itself long before the work is spent.
+        if len(total) * ahead > work:
+            raise TooManyOutcomes
+        work -= len(total) * len(term)
+        ahead -= len(term)
+        total = _add(total, term)
+    return total
 
 
 def _reported(tail: float) -> float:

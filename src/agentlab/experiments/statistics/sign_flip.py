@@ -11,7 +11,7 @@ from agentlab.experiments.statistics.distributions import TooManyOutcomes, coin_
 from agentlab.experiments.statistics.score import narrowed_to_test, score_interval, widened_to_test
 from agentlab.experiments.statistics.significance import Tails, more_needed
 
-SAMPLES = 19_999
+SAMPLES = 9_999
 _MOST_WORK = 5_000_000  # multiplications: about half a second
 
 

@@ -1,0 +1,96 @@
+"""An analysis as JUnit XML: a test for the gate, and one for each candidate on each case."""
+
+from collections.abc import Iterable, Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from agentlab.experiments import wording
+from agentlab.experiments.gate import Gate
+from agentlab.experiments.results import Analysis, Attempt, CaseScore
+
+
+def junit(analysis: Analysis, gate: Gate | None) -> bytes:
+    root = Element("testsuites", name="agentlab")
+    if gate is not None:
+        test = _test(SubElement(root, "testsuite", name="gate"), "gate", [gate.reason])
+        if not gate.passed:
+            _mark(test, "failure", gate.reason)
+    if len(analysis.agents) == 1:
+        _add_lone_agent(root, analysis)
+    for column in range(1, len(analysis.agents)):
+        _add_candidate(root, analysis, column, gate)
+    for parent in (root, *root):
+        for count, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
+            parent.set(count, str(len(parent.findall(f".//{tag}"))))
+    indent(root)
+    document: bytes = tostring(root, encoding="utf-8", xml_declaration=True)
+    return document + b"\n"
+
+
+def _add_lone_agent(root: Element, analysis: Analysis) -> None:
+    suite = _suite(root, analysis.agents[0].name)
+    for case in analysis.cases:
+        [score] = case.agents
+        _add_case(suite, case.case, [score], failed=score.passed < score.judged)
+
+
+def _add_candidate(root: Element, analysis: Analysis, column: int, gate: Gate | None) -> None:
+    comparison = analysis.comparisons[column - 1]
+    suite = _suite(root, f"{comparison.candidate} against {comparison.baseline}")
+    headline = wording.headline(comparison)
+    test = _test(suite, "verdict", [headline, *wording.details(comparison)])
+    # Some cases drop by chance in every experiment. They must not redden a build that passes.
+    refused = comparison.verdict == "worse" if gate is None else not gate.passed
+    if refused and comparison.verdict == "worse":
+        _mark(test, "failure", headline)
+    blamed = set(comparison.regressions if refused else ())
+    for case in analysis.cases:
+        scores = [case.agents[0], case.agents[column]]
+        _add_case(suite, case.case, scores, failed=case.case in blamed)
+
+
+def _add_case(suite: Element, case: str, scores: Sequence[CaseScore], *, failed: bool) -> None:
+    summary = "; ".join(map(_count, scores))
+    attempts = [attempt for score in scores for attempt in score.attempts]
+    runs = [_run(a) for a in attempts if not a.passed and (a.run_id or a.reason)]
+    test = _test(suite, case, [summary, *runs])
+    if seconds := [a.seconds for a in scores[-1].attempts if a.seconds is not None]:
+        test.set("time", f"{sum(seconds):.3f}")
+    if not all(0 < score.judged == score.planned for score in scores):
+        _mark(test, "error", summary, runs)
+    elif failed:
+        _mark(test, "failure", summary, runs)
+
+
+def _run(attempt: Attempt) -> str:
+    run = attempt.run_id and f"run {attempt.run_id}"
+    return ": ".join(filter(None, [attempt.agent, run, attempt.verdict, attempt.reason]))
+
+
+def _count(score: CaseScore) -> str:
+    if not score.planned:
+        return f"{score.agent} has no runs"
+    unjudged = score.planned - score.judged
+    rest = f", with {unjudged} unjudged" if unjudged else ""
+    return f"{score.agent} passed {score.passed} of {score.judged}{rest}"
+
+
+def _suite(root: Element, name: str) -> Element:
+    return SubElement(root, "testsuite", name=wording.printable(name))
+
+
+def _test(suite: Element, name: str, output: Iterable[str]) -> Element:
+    test = SubElement(
+        suite, "testcase", classname=suite.attrib["name"], name=wording.printable(name)
+    )
+    SubElement(test, "system-out").text = _lines(output)
+    return test
+
+
+def _mark(test: Element, outcome: str, message: str, detail: Iterable[str] = ()) -> None:
+    mark = Element(outcome, message=wording.printable(message))
+    mark.text = _lines([message, *detail])
+    test.insert(0, mark)
+
+
+def _lines(lines: Iterable[str]) -> str:
+    return "\n".join(map(wording.printable, lines))
