@@ -1,4 +1,4 @@
-"""Add planned faults' counters, experiments, and the ledger of what they spend."""
+"""Add planned faults' counters, agents' versions, experiments, and the ledger of their spend."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -56,5 +56,16 @@ def upgrade() -> None:
         sa.CheckConstraint("state <> 'settled' OR usd IS NOT NULL", name="charges_settled"),
     )
     op.add_column("jobs", experiment_id("jobs"))
+    op.create_table(
+        "agent_versions",
+        required("sha256", sa.Text, sa.ForeignKey("files.sha256", name="agent_versions_file")),
+        required("name", sa.Text, index=True),
+        sa.Column("on_disk_at", sa.DateTime(timezone=True)),
+        sa.PrimaryKeyConstraint("sha256"),
+    )
+    op.execute(
+        "INSERT INTO agent_versions"
+        " SELECT agent_sha256, min(agent_name), max(started_at) FROM runs GROUP BY agent_sha256"
+    )
     op.create_index("runs_of_agent", "runs", ["agent_name", "started_at", "id"])
     op.execute(FROZEN_PLAN)

@@ -214,7 +214,6 @@ def test_a_job_or_review_that_met_an_outage_does_not_show_the_address(
     assert leaks(found, private) == []
 
 
-@pytest.mark.xfail(strict=True, reason="`ending_for` seals the next step, which names the socket")
 def test_a_run_that_met_an_outage_does_not_show_the_address(lab, browser, private, outage):
     held = Held()
     with ModelServer(held) as server, working(lab):

@@ -3,24 +3,28 @@
 import difflib
 import functools
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from agentlab.agents.history import read_committed
 from agentlab.agents.model.providers import PROVIDERS
 from agentlab.agents.programs.catalogue import PROGRAMS
 from agentlab.contracts.agents import Agent, AgentDefinition
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import read_text, read_toml
+from agentlab.contracts.files import Reader, read_text, read_toml
 from agentlab.contracts.models import Json, Model, explain
 
 INVESTIGATOR = "investigator"
 PERSON = Agent(definition=AgentDefinition(name="person", description="Whoever holds the token."))
 
+USER_AGENTS = Path("agents")
+RESERVED_NAMES = (*PROGRAMS, INVESTIGATOR, PERSON.definition.name)
+
 _HERE = Path(__file__).parent
-_USER_AGENTS = Path("agents")
 
 
 class Listed(Model):
@@ -53,6 +57,13 @@ def find_agent(name: str | None, *, model: str | None = None, base_url: str | No
     if ":" in name:
         return _investigator({"model": name, **overrides})
     return _from_file(_user_file(name), overrides)
+
+
+def find_committed(name: str, revision: str) -> Agent:
+    """An agent file, and the files that it names, as they were at a git revision."""
+    path = _as_path(name) or _user_file(name)
+    agent = _from_file(path, {}, lambda file: read_committed(file, revision))
+    return agent.model_copy(update={"as_on_disk": False})
 
 
 def list_agents() -> list[Listed]:
@@ -110,17 +121,17 @@ def _investigator(overrides: Json) -> Agent:
         raise BadInput(
             "invalid_agent", "The investigator needs a model.", "Add --model provider:model."
         )
-    return _with_instructions(_define({"name": INVESTIGATOR, **overrides}), _HERE)
+    return _with_instructions(_define({"name": INVESTIGATOR, **overrides}), _read_bundled)
 
 
-def _from_file(path: Path, overrides: Json) -> Agent:
-    written = read_toml(path, AgentDefinition, code="invalid_agent")
+def _from_file(path: Path, overrides: Json, read: Reader = read_text) -> Agent:
+    written = read_toml(path, AgentDefinition, code="invalid_agent", read=read)
     definition = _define({**_kept(written, overrides.get("model")), **overrides})
     if definition.kind != "model":
         raise BadInput(
             "invalid_agent", f"{path} names no model.", 'Add model = "provider:model" to it.'
         )
-    if definition.name in (*PROGRAMS, INVESTIGATOR, PERSON.definition.name):
+    if definition.name in RESERVED_NAMES:
         raise BadInput(
             "invalid_agent", f"{path}: {definition.name} is a bundled name.", "Choose another."
         )
@@ -130,7 +141,8 @@ def _from_file(path: Path, overrides: Json) -> Agent:
         raise BadInput(
             "invalid_agent", f"{path}: [settings] holds a date, inf or nan.", "Correct the file."
         ) from None
-    return _with_instructions(definition, path.parent)
+    agent = _with_instructions(definition, lambda name: read(path.parent / name))
+    return agent.model_copy(update={"as_on_disk": not overrides})
 
 
 def _kept(written: AgentDefinition, model: str | None) -> Json:
@@ -155,16 +167,20 @@ def _define(keys: Json) -> AgentDefinition:
         raise BadInput("invalid_agent", f"{explain(error)}.", "Correct that option.") from None
 
 
-def _with_instructions(definition: AgentDefinition, folder: Path) -> Agent:
+def _read_bundled(name: str) -> str:
+    return read_text(_HERE / name)
+
+
+def _with_instructions(definition: AgentDefinition, read: Callable[[str], str]) -> Agent:
     if definition.instructions is None:
-        folder = _HERE
+        read = _read_bundled
         definition = definition.model_copy(update={"instructions": f"{INVESTIGATOR}.md"})
     name = definition.instructions or ""
-    return Agent(definition=definition, files={name: read_text(folder / name)})
+    return Agent(definition=definition, files={name: read(name)})
 
 
 def _user_files() -> list[Path]:
-    return sorted([*_USER_AGENTS.glob("[!.]*.toml"), *_USER_AGENTS.glob("*/agent.toml")])
+    return sorted([*USER_AGENTS.glob("[!.]*.toml"), *USER_AGENTS.glob("*/agent.toml")])
 
 
 def _user_file(name: str) -> Path:

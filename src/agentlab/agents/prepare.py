@@ -16,6 +16,12 @@ from agentlab.contracts.settings import environment
 Work = Callable[[Toolbox, Meter], Awaitable[None]]
 
 
+def is_this_program(agent: Agent) -> bool:
+    """A rule-based agent runs from the lab's own code, so only today's version can run."""
+    name = agent.definition.program or ""
+    return name in PROGRAMS and program(name).ref == agent.ref
+
+
 async def prepare(agent: Agent) -> Work:
     definition = agent.definition
     if definition.model:
@@ -23,6 +29,6 @@ async def prepare(agent: Agent) -> Work:
         await warm(endpoint)
         return lambda toolbox, meter: investigate(agent, endpoint, toolbox, meter)
     name = definition.program or ""
-    if name not in PROGRAMS or program(name).ref != agent.ref:
+    if not is_this_program(agent):
         raise HarnessFault("agent_changed", f"This worker has another version of {name}.")
     return lambda toolbox, _meter: run_program(name, toolbox)

@@ -1,9 +1,14 @@
 """`agentlab agent`."""
 
-from agentlab.cli.options import AsJson, group
-from agentlab.cli.terminal import columns, heading, present, status
+from typing import Annotated, Literal
 
-app = group("List agents.", "agentlab agent list")
+import typer
+
+from agentlab.cli.options import AsJson, BaseUrl, ModelOption, group
+from agentlab.cli.terminal import columns, command, heading, present, status
+from agentlab.contracts.errors import BadInput
+
+app = group("List agents, and start your own.", "agentlab agent list")
 
 
 @app.command("list")
@@ -28,3 +33,28 @@ def list_all(as_json: AsJson = False) -> None:
         for each in agents
     ]
     present(as_json, {"agents": agents}, columns([heading("AGENT", "KIND", "VERSION", ""), *rows]))
+
+
+@app.command()
+def new(
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    kind: Annotated[Literal["model"], typer.Option(help="What it is.")] = "model",
+    model: ModelOption = None,
+    base_url: BaseUrl = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write an agent into ./agents, with a copy of the bundled instructions to edit.
+
+    Example: agentlab agent new careful --model ollama:qwen3
+    """
+    from agentlab.agents.starter import write_starter
+
+    if model is None:
+        raise BadInput("usage", "A new agent needs a model.", "Add --model provider:model.")
+    files = [str(path) for path in write_starter(name, model, base_url)]
+    lines = [
+        f"Wrote {' and '.join(files)}.",
+        f"Run it once: {command(f'run stale-rollback --agent {name}')}",
+        f"Edit its instructions, then: {command(f'compare {name}@previous {name} --suite quick')}",
+    ]
+    present(as_json, {"name": name, "kind": kind, "files": files}, lines)

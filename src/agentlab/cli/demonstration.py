@@ -1,11 +1,15 @@
-"""The demo: one real outage, and a careful and a careless agent on its recording."""
+"""The demo: a careful and a careless agent, on one real outage and then on twenty cases."""
 
 import asyncio
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from agentlab.agents.catalogue import find_agent, program
 from agentlab.captures.recording.recorder import record
+from agentlab.cases.suites import load_suite
+from agentlab.cli.conclusion import experiment_lines
+from agentlab.cli.conducting import conduct
 from agentlab.cli.following import perform
 from agentlab.cli.reports import title_line, verdict_line
 from agentlab.cli.signals import in_thread
@@ -13,11 +17,22 @@ from agentlab.cli.terminal import Line, command, say
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import Exit, HarnessFault
+from agentlab.contracts.models import Json
+from agentlab.experiments.lifecycle import start_experiment
+from agentlab.experiments.plan import draft_plan
+from agentlab.experiments.report import ExperimentReport, load_experiment
 from agentlab.runs.investigate import admit_investigation, check_runnable
 from agentlab.runs.jobs import Job
 from agentlab.runs.lab import Lab
 from agentlab.runs.report import RunReport, report
 from agentlab.worlds.recording.world import case_for_capture
+
+_SUITE = "operator/development"
+_NEXT = (
+    "agent new careful --model ollama:qwen3",
+    "run stale-rollback --agent careful",
+    "compare hasty careful --suite quick --repeats 3",
+)
 
 
 def cast(model: str | None, base_url: str | None) -> list[Agent]:
@@ -29,17 +44,43 @@ def cast(model: str | None, base_url: str | None) -> list[Agent]:
     return agents
 
 
-async def demonstrate(
-    lab: Lab, agents: Sequence[Agent], stop: asyncio.Event
-) -> tuple[str, list[RunReport]]:
-    say(
-        [
-            (
-                "Recording a real outage: Daily, a small feed API, is about to lose its database",
-                "bold",
-            )
-        ]
-    )
+@dataclass(frozen=True)
+class Demonstration:
+    """`comparison` is None if it was stopped before then."""
+
+    capture_id: str
+    runs: list[RunReport]
+    comparison: ExperimentReport | None
+
+    @property
+    def document(self) -> Json:
+        return {
+            "captureId": self.capture_id,
+            "runs": [
+                {"id": run.id, "agent": run.agent.name, "verdict": run.verdict} for run in self.runs
+            ],
+            "experimentId": self.comparison.id if self.comparison else None,
+            "comparisons": self.comparison.comparisons if self.comparison else [],
+        }
+
+    @property
+    def exit_code(self) -> Exit:
+        """An agent that fails is part of the show. A lab that fails is not."""
+        judged = all(run.verdict in ("pass", "fail") for run in self.runs)
+        whole = self.comparison is not None and self.comparison.complete
+        return Exit.OK if judged and whole else Exit.HARNESS_FAULT
+
+    def lines(self) -> Iterator[Line]:
+        for run in self.runs:
+            yield from ("", title_line(run), verdict_line(run))
+        if self.comparison:
+            yield from experiment_lines(self.comparison)
+            yield from ("", "Try a real model next:")
+            yield from (f"  {command(arguments)}" for arguments in _NEXT)
+
+
+async def demonstrate(lab: Lab, agents: Sequence[Agent], stop: asyncio.Event) -> Demonstration:
+    _chapter("Recording a real outage: Daily, a small feed API, is about to lose its database")
     made = await in_thread(
         lambda flag: record(lab.settings, quick=True, progress=say, cancel=flag), stop
     )
@@ -53,27 +94,27 @@ async def demonstrate(
     for agent in agents:
         if stop.is_set():
             break
-        say([(f"{agent.definition.name} ({agent.definition.kind}) investigates it", "bold")])
-        admit = functools.partial(
-            _admit, lab, case_for_capture(made.capture_id, lab.settings), agent
-        )
-        runs.append(report(await perform(lab, admit, stop)))
-    return made.capture_id, runs
+        _chapter(f"{agent.definition.name} ({agent.definition.kind}) investigates it")
+        case = case_for_capture(made.capture_id, lab.settings)
+        runs.append(report(await perform(lab, functools.partial(_admit, lab, case, agent), stop)))
+    return Demonstration(
+        made.capture_id, runs, None if stop.is_set() else await _compare(lab, stop)
+    )
 
 
-def summary_lines(capture_id: str, runs: Sequence[RunReport]) -> list[Line]:
-    lines: list[Line] = [""]
-    for run in runs:
-        lines += [title_line(run), verdict_line(run), ""]
-    if runs:
-        lines.append(f"Try a model: {command(f'run --capture {capture_id} --model ollama:qwen3')}")
-    return lines
-
-
-def exit_code(runs: Sequence[RunReport]) -> Exit:
-    """An agent that fails is part of the show. A lab that fails is not."""
-    return Exit.OK if all(run.verdict in ("pass", "fail") for run in runs) else Exit.HARNESS_FAULT
+async def _compare(lab: Lab, stop: asyncio.Event) -> ExperimentReport:
+    _chapter("Comparing hasty and reference on cases where the tools fail under them")
+    agents = [(name, program(name)) for name in ("hasty", "reference")]
+    draft = draft_plan(agents, load_suite(_SUITE), source=_SUITE, repeats=1)
+    found = await conduct(
+        lab, lambda worker: start_experiment(lab, draft, worker=worker), concurrency=8, stop=stop
+    )
+    return load_experiment(lab, found)
 
 
 def _admit(lab: Lab, case: Case, agent: Agent, worker: int) -> Job:
     return admit_investigation(lab, case, agent, worker=worker)
+
+
+def _chapter(title: str) -> None:
+    say([(title, "bold")])

@@ -25,13 +25,19 @@ def bind_preferring_default(port: int | None) -> socket.socket:
 
 
 def host_workbench(
-    lab: Lab, listener: socket.socket, *, concurrency: int, as_json: bool, host: str = "127.0.0.1"
+    lab: Lab,
+    listener: socket.socket,
+    *,
+    concurrency: int,
+    as_json: bool,
+    host: str = "127.0.0.1",
+    landing: str = "/runs",
 ) -> None:
     url, access = url_of(listener), access_for(lab.settings, host)
 
     async def keep_up(stop: asyncio.Event) -> None:
         async with serving(create_app(lab, access, stop), listener):
-            say([("The workbench is at ", ""), (f"{url}/runs", "bold"), " (Ctrl+C stops it)"])
+            say([("The workbench is at ", ""), (url + landing, "bold"), " (Ctrl+C stops it)"])
             present(as_json, {"url": url}, [])
             if concurrency and lab.settings.local_execution:
                 await work_forever(lab, concurrency=concurrency, stop=stop, say=say)

@@ -10,6 +10,8 @@ from agentlab.cli import (
     cases,
     db,
     doctor,
+    evaluation,
+    experiments,
     keys,
     review,
     runs,
@@ -31,17 +33,20 @@ for command in (
     serving.serve,
     doctor.doctor,
     runs.run,
+    experiments.compare,
     runs.runs,
     runs.show,
-    runs.evaluate,
+    evaluation.evaluate,
     runs.coverage,
     review.review,
     seals.export,
     seals.verify,
 ):
     app.command()(command)
+app.command("import")(seals.load)
 
 for name, module in (
+    ("experiment", experiments),
     ("case", cases),
     ("agent", agents),
     ("capture", captures),

@@ -9,6 +9,10 @@ from agentlab.cli.terminal import say
 from agentlab.contracts.errors import BadInput
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from sqlalchemy import Connection
+
     from agentlab.contracts.cases import Case
     from agentlab.runs.lab import Lab
 
@@ -49,6 +53,16 @@ MaxCost = Annotated[
     float | None,
     typer.Option(min=0, metavar="USD", callback=_finite, help="Stop once this much is spent."),
 ]
+Suite = Annotated[
+    str | None,
+    typer.Option(metavar="S", callback=not_blank, help="Such as quick, or operator/development."),
+]
+Repeats = Annotated[
+    int | None, typer.Option(min=1, max=10_000, metavar="N", help="Of each case. Default: 5.")
+]
+SavedName = Annotated[
+    str, typer.Argument(metavar="RUN|EXPERIMENT", help="An ID, a prefix, or the `latest` run.")
+]
 Concurrency = Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Jobs at a time.")]
 
 
@@ -68,6 +82,26 @@ def the_lab() -> "Lab":
     from agentlab.runs.recovery import open_lab
 
     return open_lab(load_settings(), say)
+
+
+def experiment_named(lab: "Lab", name: str) -> str | None:
+    """For a command that takes a run or an experiment: the experiment's ID, if it names one."""
+    from agentlab.experiments.saved import find_experiment
+    from agentlab.store.runs import find_run
+
+    def found(find: "Callable[[Connection, str], str]") -> str | None:
+        try:
+            with lab.database.reading() as connection:
+                return find(connection, name)
+        except BadInput as error:
+            if error.code != "not_found":
+                raise
+            return None
+
+    experiment_id = None if name.strip().lower() == "latest" else found(find_experiment)
+    if experiment_id and found(find_run):
+        raise BadInput("ambiguous_id", f"A run and an experiment begin {name}.", "Give more of it.")
+    return experiment_id
 
 
 def chosen_case(name: str | None, capture_id: str | None) -> "Case":

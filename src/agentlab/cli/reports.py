@@ -47,6 +47,9 @@ def report_lines(run: RunReport) -> Iterator[Line]:
     if run.usage:
         yield [(", ".join(filter(None, [_usage(run.usage), duration(run.seconds)])), "dim")]
     yield verdict_line(run)
+    if run.regrade:
+        word = status(run.regrade.verdict, VERDICT_WORDS[run.regrade.verdict].lower())
+        yield ["Graded again by later checks: ", word, f". {run.regrade.reason}"]
 
 
 def coverage_lines(coverage: Coverage) -> Iterator[Line]:

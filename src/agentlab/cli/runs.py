@@ -1,6 +1,7 @@
 """Commands that make a run and read it back."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,16 +10,24 @@ from agentlab.cli.options import (
     BaseUrl,
     CaptureOption,
     CaseName,
+    Concurrency,
     MaxCost,
     ModelOption,
+    Repeats,
     RunName,
     Seed,
+    Suite,
     chosen_case,
     not_blank,
     the_lab,
 )
 from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
-from agentlab.contracts.errors import Exit
+from agentlab.contracts.errors import BadInput, Exit
+
+if TYPE_CHECKING:
+    from agentlab.contracts.agents import Agent
+    from agentlab.contracts.cases import Case
+    from agentlab.runs.lab import Lab
 
 _COVERAGE_EXITS = {"covered": Exit.OK, "missed": Exit.FAIL, "not_assessed": Exit.NOT_ASSESSED}
 
@@ -26,6 +35,7 @@ _COVERAGE_EXITS = {"covered": Exit.OK, "missed": Exit.FAIL, "not_assessed": Exit
 def run(
     case: CaseName = None,
     capture: CaptureOption = None,
+    suite: Suite = None,
     agent: Annotated[
         str | None,
         typer.Option(
@@ -37,30 +47,63 @@ def run(
     model: ModelOption = None,
     base_url: BaseUrl = None,
     seed: Seed = 0,
+    repeats: Repeats = None,
+    concurrency: Concurrency = 8,
     max_cost: MaxCost = None,
     as_json: AsJson = False,
 ) -> int:
     """Let an agent attempt a case or a recording, then check and seal the run.
 
+    With --suite, or more than one repeat, the runs are an experiment.
+
     Example: agentlab run missing-config --model ollama:qwen3
     """
-    from agentlab.agents.catalogue import find_agent
+    from agentlab.cases.suites import load_suite
+    from agentlab.runs.investigate import check_runnable
+    from agentlab.runs.versions import agent_named
+
+    if suite and (case or capture):
+        raise BadInput("usage", "Give only one of a case, --capture and --suite.")
+    cases = load_suite(suite) if suite else [chosen_case(case, capture)]
+    found = agent_named(agent, the_lab, model=model, base_url=base_url)
+    check_runnable(found, max_cost)
+    source, lab = suite or case or capture or "", the_lab()
+    if not suite and (repeats or 1) == 1:
+        return _run_once(lab, cases[0], source, found, seed, max_cost, as_json)
+
+    from agentlab.cli.conclusion import Wanted
+    from agentlab.cli.experiments import carry_out
+    from agentlab.experiments.lifecycle import start_experiment
+    from agentlab.experiments.plan import draft_plan
+
+    draft = draft_plan([(agent or "", found)], cases, source=source, repeats=repeats, seed=seed)
+    return carry_out(
+        lab,
+        lambda worker: start_experiment(lab, draft, max_cost_usd=max_cost, worker=worker),
+        Wanted(as_json),
+        concurrency=concurrency,
+    )
+
+
+def _run_once(
+    lab: "Lab",
+    case: "Case",
+    source: str,
+    agent: "Agent",
+    seed: int,
+    max_cost: float | None,
+    as_json: bool,
+) -> int:
     from agentlab.cli.following import perform
     from agentlab.cli.reports import report_lines, title_line
     from agentlab.cli.signals import stoppable
-    from agentlab.runs.investigate import admit_investigation, check_runnable
+    from agentlab.runs.investigate import admit_investigation
     from agentlab.runs.jobs import Job
     from agentlab.runs.report import report
 
-    chosen, found = chosen_case(case, capture), find_agent(agent, model=model, base_url=base_url)
-    check_runnable(found, max_cost)
-    lab = the_lab()
-
     def admit(worker: int) -> Job:
-        job = admit_investigation(
-            lab, chosen, found, seed=seed, max_cost_usd=max_cost, worker=worker
-        )
-        say(f"Starting run {job.run_id[:8]}: {found.definition.name} on {case or capture}")
+        job = admit_investigation(lab, case, agent, seed=seed, max_cost_usd=max_cost, worker=worker)
+        say(f"Starting run {job.run_id[:8]}: {agent.definition.name} on {source}")
         return job
 
     saved, signalled = stoppable(lambda stop: perform(lab, admit, stop))
@@ -103,7 +146,13 @@ def runs(
     present(as_json, {"runs": page.runs, "nextCursor": page.next_cursor}, lines)
 
 
-def show(name: RunName, as_json: AsJson = False) -> int:
+def show(
+    name: RunName,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write it as a self-contained page.")
+    ] = None,
+    as_json: AsJson = False,
+) -> int:
     """Show a saved run: its steps, answer and checks. It exits 0 unless the seal is in doubt.
 
     Example: agentlab show latest
@@ -113,28 +162,20 @@ def show(name: RunName, as_json: AsJson = False) -> int:
     from agentlab.runs.report import report
     from agentlab.runs.saved import load_run
 
-    saved = load_run(the_lab(), name)
+    lab = the_lab()
+    saved = load_run(lab, name)
+    if html:
+        from agentlab.contracts.files import write_output
+        from agentlab.web.offline import run_html
+
+        write_output(html, run_html(lab, saved.header.id).encode())
+        say(f"Wrote {html}")
     shown, events = report(saved), list(enumerate(saved.trace.events, start=1))
     steps: list[Line] = [[(f"{seq:>4}  ", "dim"), narrate(event)] for seq, event in events]
     task = (shown.task or "").splitlines()
     document = {**shown.model_dump(), "events": [{"seq": n, **e.model_dump()} for n, e in events]}
     present(as_json, document, [title_line(shown), "", *task, "", *steps, *report_lines(shown)])
     return Exit.OK if shown.integrity.status in ("verified", "not_finished") else saved.exit_code
-
-
-def evaluate(name: RunName, as_json: AsJson = False) -> int:
-    """Report a run's saved checks, and exit with its verdict.
-
-    Example: agentlab evaluate latest --json
-    """
-    from agentlab.cli.reports import report_lines, title_line
-    from agentlab.runs.report import report
-    from agentlab.runs.saved import load_run
-
-    saved = load_run(the_lab(), name)
-    shown = report(saved)
-    present(as_json, shown, [title_line(shown), *report_lines(shown)])
-    return saved.exit_code
 
 
 def coverage(name: RunName, as_json: AsJson = False) -> int:

@@ -5,33 +5,60 @@ from typing import Annotated
 
 import typer
 
-from agentlab.cli.options import AsJson, RunName, the_lab
+from agentlab.cli.options import AsJson, SavedName, experiment_named, the_lab
 from agentlab.cli.terminal import Line, command, present, status
 
 
 def export(
-    name: RunName,
+    name: SavedName,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to.")],
     as_json: AsJson = False,
 ) -> None:
-    """Write a finished run to one JSON file that holds no credential.
+    """Write a finished run, or an experiment, to one JSON file that holds no credential.
 
     Example: agentlab export latest --output run.json
     """
+    from agentlab.experiments.bundle import export_experiment
     from agentlab.runs.export import write_export
     from agentlab.runs.saved import load_run
 
-    saved = load_run(the_lab(), name)
-    write_export([saved], output)
+    lab = the_lab()
+    if found := experiment_named(lab, name):
+        count = export_experiment(lab, found, output)
+        what, more = f"experiment {found[:8]}, with {count:,} runs,", {}
+    else:
+        saved = load_run(lab, name)
+        write_export([saved], output)
+        found, count = saved.header.id, 1
+        what, more = f"run {found[:8]}", {"integrity": saved.integrity}
     present(
         as_json,
-        {"id": saved.header.id, "output": str(output), "integrity": saved.integrity},
+        {"id": found, "output": str(output), "runs": count, **more},
         [
-            f"Wrote run {saved.header.id[:8]} to {output}.",
+            f"Wrote {what} to {output}.",
             f"To check it elsewhere, send your key too: {command('key show > lab.pub')}",
             f"Then, there: agentlab verify {output.name} --key lab.pub",
         ],
     )
+
+
+def load(file: Annotated[Path, typer.Argument(metavar="FILE")], as_json: AsJson = False) -> None:
+    """Load an export into this lab, with its seals as they are.
+
+    Example: agentlab import experiment.json
+    """
+    from agentlab.experiments.bundle import import_bundle
+
+    loaded = import_bundle(the_lab(), file)
+    lines: list[Line] = [
+        f"New runs: {len(loaded.runs):,}. Already here: {loaded.already_here:,}. "
+        f"New captures: {len(loaded.captures):,}.",
+        ["Integrity: ", status(loaded.integrity.status), f". {loaded.integrity.reason}"],
+    ]
+    if loaded.integrity.status == "unknown_signer":
+        lines.append(f"If you know that key: {command('key trust PUBLIC_KEY_FILE')}")
+    view = f"experiment show {loaded.experiment_id[:8]}" if loaded.experiment_id else "runs"
+    present(as_json, loaded, [*lines, f"Next: {command(view)}"])
 
 
 def verify(
@@ -47,13 +74,19 @@ def verify(
     """
     from agentlab.cli.reports import title_line, verdict_line
     from agentlab.contracts.settings import load_settings
+    from agentlab.experiments.bundle import read_bundle
     from agentlab.runs.verify import verify_export
     from agentlab.store.keys import Keyring
 
-    found = verify_export(file, Keyring(load_settings(), key or ()))
+    found = verify_export(file, Keyring(load_settings(), key or ()), read_bundle)
     lines: list[Line] = []
+    routine = len(found.runs) > 1
     for run in found.runs:
-        lines += [title_line(run), verdict_line(run), run.recheck.reason, ""]
+        if not routine or run.recheck.status != "reproduced":
+            lines += [title_line(run), verdict_line(run), run.recheck.reason, ""]
+    if routine:
+        same = sum(run.recheck.status == "reproduced" for run in found.runs)
+        lines.append(f"The checks give the same results for {same:,} of {len(found.runs):,} runs.")
     lines.append(["Integrity: ", status(found.integrity.status), f". {found.integrity.reason}"])
     if found.integrity.status == "unknown_signer":
         lines.append("Ask the signer for their public key, and give it with --key.")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from agentlab.cli.options import AsJson, BaseUrl, Concurrency, ModelOption, not_blank, the_lab
-from agentlab.cli.terminal import command, present
+from agentlab.cli.terminal import present
 from agentlab.web.addresses import DEFAULT_PORT
 
 Port = Annotated[int, typer.Option(min=0, max=65_535, metavar="N", help="0 picks a free one.")]
@@ -54,13 +54,13 @@ def demo(
     ] = None,
     as_json: AsJson = False,
 ) -> int:
-    """Break a real service, record it, let two agents investigate, and show their runs.
+    """Break a real service, record it, compare two agents, and show their runs.
 
     Example: agentlab demo --model ollama:qwen3
     """
     from contextlib import ExitStack
 
-    from agentlab.cli.demonstration import cast, demonstrate, exit_code, summary_lines
+    from agentlab.cli.demonstration import cast, demonstrate
     from agentlab.cli.hosting import bind_preferring_default, host_workbench
     from agentlab.cli.signals import stoppable
 
@@ -68,12 +68,9 @@ def demo(
     with ExitStack() as stack:
         listener = None if no_serve else stack.enter_context(bind_preferring_default(port))
         lab = the_lab()
-        (capture_id, runs), signalled = stoppable(lambda stop: demonstrate(lab, agents, stop))
-        brief = [{"id": run.id, "agent": run.agent.name, "verdict": run.verdict} for run in runs]
-        lines = summary_lines(capture_id, runs)
-        if listener is None:
-            lines.append(f"See them in a browser: {command('up')}")
-        present(as_json, {"captureId": capture_id, "runs": brief}, lines)
-        if listener and not signalled:
-            host_workbench(lab, listener, concurrency=4, as_json=False)
-    return signalled or exit_code(runs)
+        shown, signalled = stoppable(lambda stop: demonstrate(lab, agents, stop))
+        present(as_json, shown.document, shown.lines())
+        if listener and shown.comparison and not signalled:
+            landing = f"/experiments/{shown.comparison.id}"
+            host_workbench(lab, listener, concurrency=4, as_json=False, landing=landing)
+    return signalled or shown.exit_code

@@ -87,6 +87,8 @@ class Agent(Model):
 
     definition: AgentDefinition
     files: dict[str, str] = Field(default_factory=dict)
+    as_on_disk: bool = True
+    """False for a recalled version, or a file with options laid over it. No part of the version."""
 
     @property
     def manifest(self) -> bytes:

@@ -40,6 +40,12 @@ class AgentFailure(LabError):
     exit_code = Exit.FAIL
 
 
+class Stopped(LabError):
+    """The work was called off from outside, as when its experiment's budget ran out."""
+
+    exit_code = Exit.NOT_ASSESSED
+
+
 class Tampered(LabError):
     """Saved data no longer matches its seal."""
 

@@ -4,6 +4,7 @@ import codecs
 import os
 import tempfile
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from agentlab.contracts.models import explain
 MAX_TEXT_BYTES = 1 << 20
 
 M = TypeVar("M", bound=BaseModel)
+Reader = Callable[[Path], str]
 
 
 def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:
@@ -26,9 +28,13 @@ def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:
         raise BadInput(
             "unreadable_file", f"Cannot read {path}: {error.strerror}.", "Check the path."
         ) from None
+    return decode_text(raw, path, limit=limit)
+
+
+def decode_text(raw: bytes, path: Path | str, *, limit: int) -> str:
     if len(raw) > limit:
         raise BadInput(
-            "too_large",
+            "file_too_large",
             f"{path} is larger than the limit of {limit >> 20} MiB.",
             "Check that it is the right file.",
         )
@@ -43,9 +49,9 @@ def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_toml(path: Path, model: type[M], *, code: str) -> M:
+def read_toml(path: Path, model: type[M], *, code: str, read: Reader = read_text) -> M:
     try:
-        return model.model_validate(tomllib.loads(read_text(path)))
+        return model.model_validate(tomllib.loads(read(path)))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise BadInput(code, f"{path} is not valid TOML: {error}.", "Correct that line.") from None
     except ValidationError as error:
@@ -65,3 +71,27 @@ def replace_file(path: Path, content: bytes, *, mode: int = 0o644) -> None:
     except BaseException:
         Path(temporary).unlink(missing_ok=True)
         raise
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """A file that the user asked for, which may also be a pipe or a device."""
+    try:
+        if path.is_char_device() or path.is_fifo():
+            path.write_bytes(content)
+        else:
+            replace_file(path.resolve(), content)
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from None
+
+
+def check_output(path: Path) -> None:
+    """Refuse a path now, and not after the work whose result it was to hold."""
+    folder = path.resolve().parent
+    if path.is_dir():
+        raise _unwritable(path, "It is a folder")
+    if not (path.is_char_device() or path.is_fifo() or os.access(folder, os.W_OK | os.X_OK)):
+        raise _unwritable(path, "Its folder is missing or read-only")
+
+
+def _unwritable(path: Path, reason: str | None) -> BadInput:
+    return BadInput("unwritable_file", f"Cannot write {path}: {reason}.", "Choose another path.")

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from agentlab.contracts.errors import AgentFailure, Exit, LabError
+from agentlab.contracts.errors import AgentFailure, Exit, LabError, Stopped
 from agentlab.contracts.models import Json, Model
 
 CheckStatus = Literal["pass", "fail", "not_evaluated"]
@@ -61,6 +61,8 @@ class Ending(Model):
 
     @classmethod
     def failing(cls, error: LabError) -> Self:
+        if isinstance(error, Stopped):
+            return cls.stopped("cancelled", error.message)
         blame: Literal["agent", "lab"] = "agent" if isinstance(error, AgentFailure) else "lab"
         return cls(
             status="failed", error=RunError(code=error.code, message=str(error), blame=blame)

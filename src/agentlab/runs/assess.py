@@ -1,5 +1,7 @@
 """Saving a later reading of a sealed run, signed and bound to that run's fingerprint."""
 
+from typing import NamedTuple
+
 from sqlalchemy import Connection
 
 from agentlab.contracts.canonical import canonical
@@ -11,8 +13,21 @@ from agentlab.store.records import AssessmentHeader, StoredAssessment, assessmen
 from agentlab.store.runs import save_assessment
 
 
+class Occasion(NamedTuple):
+    """Stands in for the job of an assessment that is made on the spot."""
+
+    id: str
+    run_id: str
+    kind: str
+
+
 def assess(
-    connection: Connection, lab: Lab, job: Job, fingerprint: str, evaluator: str, body: Model
+    connection: Connection,
+    lab: Lab,
+    job: Job | Occasion,
+    fingerprint: str,
+    evaluator: str,
+    body: Model,
 ) -> None:
     """A job makes at most one assessment, which takes its ID and kind."""
     header = AssessmentHeader(

@@ -1,15 +1,18 @@
 """What may be said of an error away from the operator's terminal: no path, no database address."""
 
-import os
-
 from agentlab.contracts.results import RunError
 
-_ABOUT_A_FILE = {"invalid_agent", "invalid_case", "invalid_key", "unreadable_file"}
+_ABOUT_A_FILE = {
+    "file_too_large",
+    "invalid_agent",
+    "invalid_case",
+    "invalid_key",
+    "unreadable_file",
+}
 
 
 def disclosed(code: str, message: str) -> str:
-    # `too_large` is said of many things, and of a file it opens with the path.
-    if code in _ABOUT_A_FILE or message.startswith(os.sep):
+    if code in _ABOUT_A_FILE:
         return "One of the lab's files or keys has a mistake. `agentlab doctor` shows which."
     if code == "database_unavailable":
         return "The database is unavailable."

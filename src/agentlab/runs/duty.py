@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from agentlab.contracts.errors import HarnessFault, LabError
 from agentlab.contracts.results import Ending
+from agentlab.runs.disclosure import disclosed_error
 from agentlab.runs.jobs import Job, hold
 from agentlab.runs.lab import Lab
 
@@ -54,4 +55,6 @@ def ending_for(error: BaseException) -> Ending:
     if not isinstance(error, LabError):
         log.error("A job crashed", exc_info=error)
         error = HarnessFault("internal", f"The lab crashed with {type(error).__name__}.")
-    return Ending.failing(error)
+    ending = Ending.failing(error)
+    # An ending is sealed, shown and exported.
+    return ending.model_copy(update={"error": disclosed_error(ending.error)})

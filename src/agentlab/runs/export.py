@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from pydantic import ValidationError
 
+from agentlab.captures.transfer import PackedCapture
 from agentlab.contracts.canonical import MAX_DEPTH, canonical, parse_json, sha256
 from agentlab.contracts.errors import BadInput, Tampered
-from agentlab.contracts.files import read_text, replace_file
+from agentlab.contracts.files import read_text, write_output
 from agentlab.contracts.models import Json, Model
 from agentlab.runs.saved import SavedRun
 from agentlab.store.keys import Seal
@@ -40,7 +42,6 @@ class _Run(Model):
     seal: Seal
     snapshot: Json
     agent: Json
-    agent_files: list[str]
     events: list[Json]
     assessments: list[_Assessment]
 
@@ -51,24 +52,44 @@ class _Export(Model):
     format: Literal["agentlab-export"]
     version: Literal[1]
     runs: list[_Run]
+    agent_files: dict[str, str]
+    captures: list[PackedCapture]
+    experiment: Json | None
 
 
-def write_export(runs: Sequence[SavedRun], path: Path) -> None:
-    content = _Export(format="agentlab-export", version=1, runs=[_pack(run) for run in runs])
+@dataclass(frozen=True)
+class Export:
+    records: list[Record]
+    captures: list[PackedCapture]
+    experiment: Json | None
+
+
+def write_export(
+    runs: Sequence[SavedRun],
+    path: Path,
+    *,
+    captures: Sequence[PackedCapture] = (),
+    experiment: Json | None = None,
+) -> None:
+    packed = [_pack(run) for run in runs]
+    content = _Export(
+        format="agentlab-export",
+        version=1,
+        runs=packed,
+        agent_files={
+            digest: run.record.files[digest].decode()
+            for run in runs
+            for digest in agent_file_digests(run.header, run.record.files)
+        },
+        captures=list(captures),
+        experiment=experiment,
+    )
     document = {**content.model_dump(), "checksum": sha256(canonical(content))}
-    text = json.dumps(document, indent=1).encode() + b"\n"
-    try:
-        if path.is_char_device() or path.is_fifo():
-            path.write_bytes(text)
-        else:
-            replace_file(path.resolve(), text)
-    except OSError as error:
-        raise BadInput(
-            "unwritable_file", f"Cannot write {path}: {error.strerror}.", "Choose another --output."
-        ) from None
+    # One run is for reading, and a thousand are for carrying.
+    write_output(path, json.dumps(document, indent=1 if len(runs) == 1 else None).encode() + b"\n")
 
 
-def read_export(path: Path) -> list[Record]:
+def read_export(path: Path) -> Export:
     """Raises Tampered if the file was changed in a way that needs no key to see."""
     try:
         document = parse_json(read_text(path, limit=MAX_EXPORT_BYTES), max_depth=2 * MAX_DEPTH)
@@ -87,42 +108,58 @@ def read_export(path: Path) -> list[Record]:
         raise changed
     # A new format has another shape. Today's shape under a new number is a changed value.
     version = document.get("version")
-    if isinstance(version, int) and version > VERSION and not _runs({**document, "version": 1}):
+    if isinstance(version, int) and version > VERSION and not _parse({**document, "version": 1}):
         raise BadInput(
             "export_too_new",
             f"{path} has format {version}, and this release reads up to {VERSION}.",
             "Upgrade Agent Lab.",
         )
-    records = [_unpack(run) for run in _runs(document)]
-    if not records or len({each.run.header.id for each in records}) < len(records):
+    export = _parse(document)
+    if export is None:
         raise changed
-    return records
+    return Export([_unpack(run, export) for run in export.runs], export.captures, export.experiment)
 
 
-def _runs(document: Json) -> list[_Run]:
-    """None of them, unless the document is exactly what `write_export` would make of them."""
+def _parse(document: Json) -> _Export | None:
+    """None unless the document is exactly what `write_export` would make."""
     try:
         export = _Export.model_validate(document, by_name=False)
     except ValidationError:
-        return []
+        return None
     # Validation would take "1" for 1 and fill in a default, and the seal would then hold.
-    exact = canonical(export) == canonical(document) and all(map(_has_no_extras, export.runs))
-    return export.runs if exact else []
+    return export if canonical(export) == canonical(document) and _has_no_extras(export) else None
 
 
-def _has_no_extras(run: _Run) -> bool:
+def _has_no_extras(export: _Export) -> bool:
     """A seal shows that its own parts are there, and says nothing of what lies beside them."""
-    named = run.agent.get("files")
-    assessed = [(each.assessment.created_at, each.assessment.id) for each in run.assessments]
+    runs = export.runs
+    named = {digest for run in runs for digest in _named_files(run)}
+    pinned = [run.snapshot.get("capture") for run in runs]
     return (
-        isinstance(named, dict)
-        and [named[name] for name in sorted(named)] == list(map(sha256, _agent_files(run)))
-        and assessed == sorted(set(assessed))
+        bool(runs or export.experiment)
+        and len({run.run.id for run in runs}) == len(runs)
+        and named == set(export.agent_files)
+        and all(sha256(_encoded(text)) == digest for digest, text in export.agent_files.items())
+        and all(_in_order(run.assessments) for run in runs)
+        and len({capture.id for capture in export.captures}) == len(export.captures)
+        and all(
+            {"id": each.id, "pins": each.pins.model_dump()} in pinned for each in export.captures
+        )
     )
 
 
-def _agent_files(run: _Run) -> list[bytes]:
-    return [text.encode(errors="surrogatepass") for text in run.agent_files]
+def _in_order(assessments: list[_Assessment]) -> bool:
+    made = [(each.assessment.created_at, each.assessment.id) for each in assessments]
+    return made == sorted(set(made))
+
+
+def _named_files(run: _Run) -> list[str]:
+    named = run.agent.get("files")
+    return [str(digest) for digest in named.values()] if isinstance(named, dict) else []
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
 
 
 def _pack(saved: SavedRun) -> _Run:
@@ -137,9 +174,6 @@ def _pack(saved: SavedRun) -> _Run:
         seal=record.run.seal,
         snapshot=json.loads(record.files[header.snapshot_sha256]),
         agent=json.loads(record.files[header.agent_sha256]),
-        agent_files=[
-            record.files[each].decode() for each in agent_file_digests(header, record.files)
-        ],
         events=[json.loads(event.payload) for event in record.events],
         assessments=[
             _Assessment(assessment=each.header, body=json.loads(each.body), seal=each.seal)
@@ -148,8 +182,9 @@ def _pack(saved: SavedRun) -> _Run:
     )
 
 
-def _unpack(run: _Run) -> Record:
-    contents = [canonical(run.snapshot), canonical(run.agent), *_agent_files(run)]
+def _unpack(run: _Run, export: _Export) -> Record:
+    contents = [canonical(run.snapshot), canonical(run.agent)]
+    contents += [_encoded(export.agent_files[digest]) for digest in _named_files(run)]
     return Record(
         run=StoredRun(run.run, canonical(run.result), run.seal),
         files={sha256(content): content for content in contents},

@@ -1,12 +1,11 @@
 """The job that makes a run: admit it, start it, let the agent work, and finish it."""
 
-import asyncio
 import json
 
 from sqlalchemy import Connection
 
 from agentlab.agents.model.providers import resolve
-from agentlab.agents.prepare import prepare
+from agentlab.agents.prepare import is_this_program, prepare
 from agentlab.agents.toolbox import open_toolbox
 from agentlab.contracts.agents import Agent, AgentRef, Limits
 from agentlab.contracts.canonical import canonical, sha256
@@ -20,6 +19,7 @@ from agentlab.runs.duty import Duty
 from agentlab.runs.finish import finish_run
 from agentlab.runs.jobs import Job, Request, enqueue, settle_job
 from agentlab.runs.lab import Lab
+from agentlab.runs.ledger import close_account
 from agentlab.runs.meter import RunMeter
 from agentlab.runs.presence import is_private
 from agentlab.runs.start import Started, new_id, start_run
@@ -42,6 +42,11 @@ def check_runnable(agent: Agent, max_cost_usd: float | None = None) -> None:
     """Refuse now what would otherwise fail, or overspend, in the middle of a run."""
     definition = agent.definition
     if definition.model is None:
+        if not is_this_program(agent):
+            raise BadInput(
+                "invalid_agent",
+                f"That version of {definition.name} is from another release, and cannot run.",
+            )
         return
     endpoint = resolve(definition, environment())
     cost_limit = _limits(agent, max_cost_usd).cost_usd
@@ -103,6 +108,8 @@ def conclude(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None
     """Finish the run, if it began, and queue its coverage in the same transaction."""
     finished = finish_run(connection, lab, job.run_id, ending)
     settle_job(connection, job, finished.ending if finished else ending)
+    if finished and job.experiment_id:
+        close_account(connection, job.experiment_id, job.run_id, finished.ending)
     if finished and finished.run.capture_id and finished.ending.blame != "nobody":
         # A private worker's caller is waiting for it; otherwise any worker will do.
         keeper = job.worker if is_private(job.worker) else None
@@ -110,15 +117,12 @@ def conclude(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None
 
 
 async def _drive(duty: Duty, agent: Agent, started: Started, limits: Limits) -> None:
-    meter = RunMeter(duty.lab.database, started.run.id, limits)
+    meter = RunMeter(duty.lab.database, started.run.id, limits, duty.job.experiment_id)
     work = await prepare(agent)
     if (model := agent.definition.model) and resolve(agent.definition, environment()).free:
         await meter.record(Noted(code=FREE_MODEL, message=f"Calls to {model} are priced at $0"))
     try:
-        async with (
-            open_toolbox(duty.tools_url, started.token) as toolbox,
-            asyncio.timeout(limits.seconds),
-        ):
+        async with open_toolbox(duty.tools_url, started.token) as toolbox, meter.clock():
             await work(toolbox, meter)
     except TimeoutError:
         raise meter.out_of_time() from None

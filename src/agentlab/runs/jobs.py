@@ -1,6 +1,7 @@
 """The job queue: rows that workers claim, and that outlive the process which asked for them."""
 
 import json
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, select, update
@@ -30,6 +31,7 @@ class Job(Model):
     cancel_requested: bool
     error: RunError | None
     created_at: str
+    experiment_id: str | None = None
 
     @property
     def active(self) -> bool:
@@ -77,6 +79,17 @@ def enqueue(
     )
 
 
+def enqueue_investigations(
+    connection: Connection, specs: Mapping[str, Model], *, experiment_id: str, worker: int | None
+) -> None:
+    """One for each run ID, to start in the order given."""
+    shared = {"kind": "investigate", "status": "queued", "worker": worker}
+    connection.execute(
+        insert(jobs).values(experiment_id=experiment_id, **shared),
+        [{"id": new_id(), "run_id": run, "spec": canonical(spec)} for run, spec in specs.items()],
+    )
+
+
 def job_for_request(connection: Connection, request: Request) -> Job | None:
     row = connection.execute(select(jobs).where(jobs.c.request_id == request.id)).first()
     if row and row.request_sha256 != request.sha256:
@@ -101,14 +114,14 @@ def select_jobs(connection: Connection, *conditions: Any, limit: int | None = No
 
 
 def claim(connection: Connection, worker: int, *, most: int, shared: bool) -> list[Job]:
-    """The worker's own jobs, and if it is `shared`, anybody's."""
+    """The worker's own jobs, and if it is `shared`, anybody's. Experiments wait for the rest."""
     mine = (
         (jobs.c.worker == worker) | jobs.c.worker.is_(None) if shared else jobs.c.worker == worker
     )
     waiting = (
         select(jobs.c.id)
         .where(jobs.c.status == "queued", mine)
-        .order_by(jobs.c.created_at)
+        .order_by(jobs.c.experiment_id.is_not(None), jobs.c.created_at)
         .limit(most)
         .with_for_update(skip_locked=True)
         .cte()
@@ -166,4 +179,5 @@ def _job(row: Row[Any]) -> Job:
         cancel_requested=row.cancel_requested,
         error=RunError.model_validate(json.loads(row.error)) if row.error else None,
         created_at=from_datetime(row.created_at),
+        experiment_id=row.experiment_id,
     )

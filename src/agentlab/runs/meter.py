@@ -3,27 +3,45 @@
 import asyncio
 
 from agentlab.contracts.agents import Limits
-from agentlab.contracts.errors import AgentFailure, HarnessFault, LabError
+from agentlab.contracts.errors import AgentFailure, HarnessFault, LabError, Stopped
 from agentlab.contracts.events import Event, ModelFailed, ModelReplied, ModelRequested, Noted
+from agentlab.contracts.results import RunError
+from agentlab.runs.ledger import reserve_charge, settle_charge
 from agentlab.runs.usage import Tally
 from agentlab.store.database import Database
-from agentlab.store.runs import append_event
+from agentlab.store.runs import append_event, lock_run
 
 DEFAULT_COST_USD = 1.0
+_WAIT_SECONDS = 0.2
 
 
 class RunMeter:
-    def __init__(self, database: Database, run_id: str, limits: Limits) -> None:
+    def __init__(
+        self, database: Database, run_id: str, limits: Limits, experiment_id: str | None = None
+    ) -> None:
+        """In an experiment, each call is also reserved in that experiment's ledger."""
+        self._experiment_id = experiment_id
+        self._clock: asyncio.Timeout | None = None
         self._database = database
         self._run_id = run_id
         self._limits = limits
         self._used = Tally()
         self._provider_failure: ModelFailed | None = None
 
+    def clock(self) -> asyncio.Timeout:
+        """The run's time limit, to enter when the agent starts."""
+        self._clock = asyncio.timeout(self._limits.seconds)
+        return self._clock
+
     async def reserve(self, request: ModelRequested) -> int:
         self._check_limits(new_call=request.attempt == 1)
         cap = min(request.max_output_tokens, self._limits.output_tokens - self._used.output_tokens)
-        await self._save(request.model_copy(update={"max_output_tokens": cap}))
+        request = request.model_copy(update={"max_output_tokens": cap})
+        while (granted := await asyncio.to_thread(self._try_to_reserve, request)) is False:
+            await self._wait_for_other_runs()
+        if isinstance(granted, RunError):
+            raise Stopped(granted.code, granted.message)
+        self._used.add(request)
         return cap
 
     async def settle(self, result: ModelReplied | ModelFailed) -> None:
@@ -66,10 +84,34 @@ class RunMeter:
                     "limit_reached", f"The agent reached its limit of {limit} without answering."
                 )
 
+    def _try_to_reserve(self, request: ModelRequested) -> bool | RunError:
+        with self._database.transaction() as connection:
+            granted: bool | RunError = True
+            if self._experiment_id:
+                lock_run(connection, self._run_id)
+                granted = reserve_charge(connection, self._experiment_id, self._run_id, request)
+            if granted is True:
+                append_event(connection, self._run_id, request)
+            return granted
+
+    async def _wait_for_other_runs(self) -> None:
+        """The wait is the budget's doing, so it is not taken out of the agent's time."""
+        if self._clock and (deadline := self._clock.when()):
+            self._clock.reschedule(deadline + _WAIT_SECONDS)
+        await asyncio.sleep(_WAIT_SECONDS)
+
     async def _save(self, event: Event) -> None:
         def commit() -> None:
             with self._database.transaction() as connection:
                 append_event(connection, self._run_id, event)
+                if self._experiment_id and isinstance(event, ModelReplied | ModelFailed):
+                    settle_charge(connection, self._experiment_id, self._run_id, _cost(event))
 
         await asyncio.to_thread(commit)
         self._used.add(event)
+
+
+def _cost(result: ModelReplied | ModelFailed) -> float | None:
+    if isinstance(result, ModelFailed):
+        return None if result.maybe_billed else 0
+    return result.usage.cost_usd if result.usage else None

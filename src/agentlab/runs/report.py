@@ -3,7 +3,16 @@
 from agentlab.contracts.coverage import Coverage
 from agentlab.contracts.instants import SECOND, nanoseconds
 from agentlab.contracts.models import Json, Model
-from agentlab.contracts.results import Check, Conduct, Evidence, Integrity, Result, RunError, Usage
+from agentlab.contracts.results import (
+    Check,
+    Conduct,
+    Evidence,
+    Integrity,
+    Judgement,
+    Result,
+    RunError,
+    Usage,
+)
 from agentlab.contracts.reviews import ReviewAttempt
 from agentlab.runs.saved import SavedRun, readable, shown_verdict
 from agentlab.runs.usage import usage_of
@@ -42,6 +51,7 @@ class RunReport(RunSummary):
     evaluators: dict[str, int] | None
     coverage: Coverage | None
     reviews: list[ReviewAttempt]
+    regrade: Judgement | None
     integrity: Integrity
 
 
@@ -84,6 +94,7 @@ def report(run: SavedRun) -> RunReport:
         evaluators=judgement.evaluators if judgement else None,
         coverage=run.coverage,
         reviews=run.reviews,
+        regrade=run.regrade,
         integrity=run.integrity,
     )
 

@@ -13,7 +13,7 @@ from agentlab.contracts.cases import Snapshot
 from agentlab.contracts.coverage import Coverage
 from agentlab.contracts.errors import BadInput, Exit, Tampered
 from agentlab.contracts.events import Event, Noted, parse_event
-from agentlab.contracts.results import VERDICT_EXITS, Integrity, Result
+from agentlab.contracts.results import VERDICT_EXITS, Integrity, Judgement, Result
 from agentlab.contracts.reviews import ReviewAttempt, SavedReview
 from agentlab.contracts.trace import Trace
 from agentlab.runs.lab import Lab
@@ -60,16 +60,20 @@ class SavedRun:
 
     @cached_property
     def coverage(self) -> Coverage | None:
-        """The latest assessment of that kind."""
-        bodies = [each.body for each in self.record.assessments if each.header.kind == "coverage"]
-        return readable(bodies[-1], Coverage.model_validate) if bodies else None
+        return next(reversed(self._assessments("coverage", Coverage.model_validate)), None)
+
+    @cached_property
+    def regrade(self) -> Judgement | None:
+        return next(reversed(self._assessments("regrade", Judgement.model_validate)), None)
 
     @cached_property
     def reviews(self) -> list[ReviewAttempt]:
+        return [each.attempt for each in self._assessments("review", SavedReview.model_validate)]
+
+    def _assessments(self, kind: str, parse: Callable[[Any], T]) -> list[T]:
         """Oldest first."""
-        bodies = [each.body for each in self.record.assessments if each.header.kind == "review"]
-        saved = [readable(body, SavedReview.model_validate) for body in bodies]
-        return [each.attempt for each in saved if each]
+        bodies = [each.body for each in self.record.assessments if each.header.kind == kind]
+        return [found for body in bodies if (found := readable(body, parse))]
 
     def require_sealed(self, purpose: str) -> tuple[Snapshot, Result]:
         """Assessments are made only of runs that are finished and provably unchanged."""

@@ -1,5 +1,6 @@
 """Verifying an export: its seals, and then its checks, run again from what the file holds."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -7,15 +8,20 @@ from agentlab.contracts.errors import Exit, Tampered
 from agentlab.contracts.events import parse_event
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Integrity, Judgement
-from agentlab.runs.export import read_export
+from agentlab.runs.export import Export, read_export
 from agentlab.runs.judge import evaluators, judge
 from agentlab.runs.report import RunReport, report
 from agentlab.runs.saved import SavedRun, readable
 from agentlab.store.integrity import check_record
 from agentlab.store.keys import Keyring
+from agentlab.store.records import Record
 from agentlab.worlds.registry import WORLDS
 
-_EXITS = {"verified": Exit.OK, "unknown_signer": Exit.NOT_ASSESSED}
+_EXITS = {
+    "verified": Exit.OK,
+    "unknown_signer": Exit.NOT_ASSESSED,
+    "not_finished": Exit.NOT_ASSESSED,
+}
 
 
 class Recheck(Model):
@@ -41,14 +47,25 @@ class Verification(Model):
         return _EXITS.get(self.integrity.status, Exit.TAMPERED)
 
 
-def verify_export(path: Path, keyring: Keyring) -> Verification:
+def verify_export(
+    path: Path, keyring: Keyring, read: Callable[[Path], Export] = read_export
+) -> Verification:
+    """`read` may check more of the file than its runs, and raises Tampered as well."""
     try:
-        records = read_export(path)
+        records = read(path).records
     except Tampered as error:
         return Verification(integrity=Integrity(status="mismatch", reason=error.message), runs=[])
+    return verify_records(records, keyring)
+
+
+def verify_records(records: Sequence[Record], keyring: Keyring) -> Verification:
     runs = [_verify(SavedRun(record, check_record(record, keyring))) for record in records]
-    worst = max(runs, key=lambda run: _EXITS.get(run.integrity.status, Exit.TAMPERED))
-    return Verification(integrity=worst.integrity, runs=runs)
+    return Verification(integrity=least_trusted([run.integrity for run in runs]), runs=runs)
+
+
+def least_trusted(found: Sequence[Integrity]) -> Integrity:
+    nothing = Integrity(status="not_finished", reason="No run has finished, so none is sealed.")
+    return max(found, key=lambda each: _EXITS.get(each.status, Exit.TAMPERED), default=nothing)
 
 
 def _verify(run: SavedRun) -> VerifiedRun:

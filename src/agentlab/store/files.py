@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterable
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from agentlab.contracts.agents import Agent, AgentDefinition
 from agentlab.contracts.canonical import sha256
 from agentlab.contracts.errors import Tampered
-from agentlab.store.tables import files
+from agentlab.store.tables import agent_versions, files
 
 
 def put_files(connection: Connection, contents: Iterable[bytes]) -> None:
@@ -36,6 +36,17 @@ def get_file(connection: Connection, digest: str) -> bytes:
 
 def put_agent(connection: Connection, agent: Agent) -> None:
     put_files(connection, [agent.manifest, *(text.encode() for text in agent.files.values())])
+    register_agent(connection, agent.definition.name, agent.ref.sha256, on_disk=agent.as_on_disk)
+
+
+def register_agent(connection: Connection, name: str, digest: str, *, on_disk: bool) -> None:
+    seen = {"on_disk_at": func.clock_timestamp()} if on_disk else {}
+    row = insert(agent_versions).values(sha256=digest, name=name, **seen)
+    connection.execute(
+        row.on_conflict_do_update(index_elements=["sha256"], set_=seen)
+        if on_disk
+        else row.on_conflict_do_nothing()
+    )
 
 
 def get_agent(connection: Connection, digest: str) -> Agent:

@@ -50,6 +50,17 @@ files = Table(
     _required("content", LargeBinary),
 )
 
+# `on_disk_at` is when a version was last run as its files stood, which `@previous` goes by.
+agent_versions = Table(
+    "agent_versions",
+    metadata,
+    _required(
+        "sha256", Text, ForeignKey("files.sha256", name="agent_versions_file"), primary_key=True
+    ),
+    _required("name", Text, index=True),
+    Column("on_disk_at", _TIME),
+)
+
 trials = Table(
     "trials",
     metadata,

@@ -112,6 +112,11 @@ def resolve(definition: AgentDefinition, environment: Mapping[str, str]) -> Endp
     return Endpoint(model, provider, name, url, tuning, tariff, variable, key, proxy)
 
 
+def check_model(model: str) -> None:
+    """That it is spelt as a model, whether or not its key is set yet."""
+    _split(model)
+
+
 def _split(model: str) -> tuple[Provider, str]:
     prefix, _, name = model.partition(":")
     choices = (

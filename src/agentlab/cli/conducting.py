@@ -1,0 +1,65 @@
+"""Running an experiment's jobs in this process, or waiting for others to, with its progress."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from agentlab.cli.findings import progress_line
+from agentlab.cli.terminal import say
+from agentlab.experiments.lifecycle import Admitted, cancel_experiment
+from agentlab.experiments.progress import Progress, progress_of
+from agentlab.experiments.saved import read_experiment
+from agentlab.runs.lab import Lab
+from agentlab.runs.recovery import recover
+from agentlab.runs.worker import open_worker
+
+_POLL_SECONDS = 0.5
+
+
+async def conduct(
+    lab: Lab, admit: Callable[[int], Admitted], *, concurrency: int, stop: asyncio.Event
+) -> str:
+    """`admit` is given the worker's number. Gives the experiment's ID once its jobs end."""
+    async with open_worker(lab, shared=False) as worker:
+        admitted = admit(worker.number)
+        announce(admitted)
+        wind_down = asyncio.Event()
+        working = asyncio.create_task(worker.work(concurrency=concurrency, stop=wind_down))
+        watching = asyncio.create_task(watch(lab, admitted.id, stop))
+        try:
+            await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+            if stop.is_set():
+                await asyncio.to_thread(cancel_experiment, lab, admitted.id)
+        finally:
+            if stop.is_set():
+                wind_down.set()
+            watching.cancel()
+            await asyncio.gather(watching, return_exceptions=True)
+            await working
+    return admitted.id
+
+
+def announce(admitted: Admitted) -> None:
+    say([(f"Experiment {admitted.id[:8]}", "bold"), f": {admitted.forecast.sentence}"])
+
+
+async def watch(lab: Lab, experiment_id: str, stop: asyncio.Event) -> None:
+    """Until it has no active job. A log gets fewer lines than a person does."""
+    with lab.database.reading() as connection:
+        planned = len(read_experiment(connection, experiment_id).plan.slots)
+
+    def look() -> Progress:
+        recover(lab)
+        with lab.database.reading() as connection:
+            return progress_of(connection, experiment_id, planned)
+
+    pause, said_at, said = 2 if sys.stderr.isatty() else 5, time.monotonic(), ""
+    while not stop.is_set() and (progress := await asyncio.to_thread(look)).active:
+        line = progress_line(progress)
+        if line != said and time.monotonic() - said_at > pause:
+            say(f"  {line}")
+            said_at, said = time.monotonic(), line
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), _POLL_SECONDS)

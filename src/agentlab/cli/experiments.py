@@ -1,0 +1,265 @@
+"""`agentlab compare`, and `agentlab experiment`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from agentlab.cli.options import AsJson, Concurrency, MaxCost, Repeats, Seed, Suite, group, the_lab
+from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, status
+from agentlab.contracts.errors import BadInput, Exit
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from agentlab.cli.conclusion import Wanted
+    from agentlab.contracts.cases import Case
+    from agentlab.experiments.lifecycle import Admitted
+    from agentlab.runs.lab import Lab
+
+app = group("Follow, resume and analyse experiments.", "agentlab experiment show latest")
+
+Name = Annotated[str, typer.Argument(metavar="ID", help="An ID, a prefix of one, or `latest`.")]
+FailOn = Annotated[
+    Literal["worse", "not-better"] | None, typer.Option(help="Exit 1 on this verdict.")
+]
+Margin = Annotated[
+    float | None,
+    typer.Option(metavar="D", help="Exit 1 unless a drop over D, as 0.05, is ruled out."),
+]
+Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit report.")]
+Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown report.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained page.")]
+Export = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a bundle for `import`.")]
+Queue = Annotated[bool, typer.Option("--queue", help="Leave the jobs to running workers.")]
+
+
+def compare(
+    agents: Annotated[list[str], typer.Argument(metavar="BASELINE CANDIDATE...")],
+    suite: Suite = None,
+    case: Annotated[
+        list[str] | None, typer.Option(metavar="C", help="A case; give it once for each.")
+    ] = None,
+    repeats: Repeats = None,
+    seed: Seed = 0,
+    concurrency: Concurrency = 8,
+    max_cost: MaxCost = None,
+    queue: Queue = False,
+    fail_on: FailOn = None,
+    margin: Margin = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    html: Html = None,
+    export: Export = None,
+    as_json: AsJson = False,
+) -> int:
+    """Run agents on the same cases and seeds, and say whether a candidate is better.
+
+    Example: agentlab compare careful@previous careful --suite operator/development
+    """
+    from agentlab.cli.conclusion import Wanted
+    from agentlab.experiments.lifecycle import start_experiment
+    from agentlab.experiments.plan import draft_plan
+    from agentlab.runs.versions import agent_named
+
+    wanted = Wanted(as_json, fail_on, margin, junit, markdown, html, export)
+    names, source, cases = _agents_and_cases(agents, suite, case or [])
+    entrants = [(name, agent_named(name, the_lab)) for name in names]
+    draft = draft_plan(entrants, cases, source=source, repeats=repeats, seed=seed)
+    lab = the_lab()
+    return carry_out(
+        lab,
+        lambda worker: start_experiment(lab, draft, max_cost_usd=max_cost, worker=worker),
+        wanted,
+        concurrency=None if queue else concurrency,
+    )
+
+
+@app.command("list")
+def list_all(as_json: AsJson = False) -> None:
+    """List the newest 50 experiments.
+
+    Example: agentlab experiment list
+    """
+    from agentlab.experiments.report import list_experiments
+
+    with the_lab().database.reading() as connection:
+        found = list_experiments(connection)
+    rows: list[list[str | Styled]] = [
+        [
+            each.id[:8],
+            status(each.status),
+            f"{each.progress.judged}/{each.progress.planned}",
+            each.source,
+            f"{each.created_at[:19]}Z",
+            ", ".join(agent.label for agent in each.agents),
+        ]
+        for each in found
+    ]
+    header = heading("EXPERIMENT", "STATUS", "JUDGED", "CASES", "STARTED", "AGENTS")
+    empty: Line = f"No experiments yet. Try: {command('compare hasty reference --suite quick')}"
+    present(as_json, {"experiments": found}, columns([header, *rows]) if rows else [empty])
+
+
+@app.command()
+def show(
+    name: Name,
+    wait: Annotated[bool, typer.Option("--wait", help="First wait for its jobs to end.")] = False,
+    fail_on: FailOn = None,
+    margin: Margin = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    html: Html = None,
+    export: Export = None,
+    as_json: AsJson = False,
+) -> int:
+    """Show an experiment's results so far. It exits 0 only for a complete one.
+
+    Example: agentlab experiment show latest --html report.html
+    """
+    from agentlab.cli.conclusion import Wanted, conclude_experiment
+    from agentlab.cli.conducting import watch
+    from agentlab.cli.signals import stoppable
+    from agentlab.experiments.report import load_experiment
+
+    wanted, lab = Wanted(as_json, fail_on, margin, junit, markdown, html, export), the_lab()
+    experiment_id = _find(lab, name)
+    signalled = stoppable(lambda stop: watch(lab, experiment_id, stop))[1] if wait else None
+    code = conclude_experiment(lab, load_experiment(lab, experiment_id), wanted)
+    return signalled or code
+
+
+@app.command()
+def resume(
+    name: Name,
+    concurrency: Concurrency = 8,
+    max_cost: MaxCost = None,
+    queue: Queue = False,
+    fail_on: FailOn = None,
+    margin: Margin = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    html: Html = None,
+    export: Export = None,
+    as_json: AsJson = False,
+) -> int:
+    """Run only what has no verdict yet. --max-cost sets a new total, earlier spend included.
+
+    Example: agentlab experiment resume latest --max-cost 5
+    """
+    from agentlab.cli.conclusion import Wanted
+    from agentlab.experiments.lifecycle import resume_experiment
+
+    wanted, lab = Wanted(as_json, fail_on, margin, junit, markdown, html, export), the_lab()
+    experiment_id = _find(lab, name)
+    return carry_out(
+        lab,
+        lambda worker: resume_experiment(lab, experiment_id, max_cost_usd=max_cost, worker=worker),
+        wanted,
+        concurrency=None if queue else concurrency,
+    )
+
+
+@app.command()
+def cancel(name: Name, as_json: AsJson = False) -> None:
+    """Stop an experiment, keeping every finished run.
+
+    Example: agentlab experiment cancel latest
+    """
+    from agentlab.experiments.lifecycle import cancel_experiment
+
+    lab = the_lab()
+    experiment_id = _find(lab, name)
+    stopped = cancel_experiment(lab, experiment_id)
+    line = "is cancelled; its running jobs are stopping" if stopped else "was not running"
+    document = {"id": experiment_id, "cancelled": stopped}
+    present(as_json, document, [f"Experiment {experiment_id[:8]} {line}."])
+
+
+@app.command()
+def analyze(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Columns: case, agent, passed.")],
+    fail_on: FailOn = None,
+    margin: Margin = None,
+    junit: Junit = None,
+    markdown: Markdown = None,
+    html: Html = None,
+    as_json: AsJson = False,
+) -> int:
+    """Give the same statistics for a CSV from any harness. It needs no database.
+
+    Example: agentlab experiment analyze results.csv --fail-on worse
+    """
+    from agentlab.cli.conclusion import Wanted, conclude_analysis
+    from agentlab.experiments.analysis import analyse
+    from agentlab.experiments.spreadsheet import read_attempts
+
+    wanted = Wanted(as_json, fail_on, margin, junit, markdown, html)
+    if file.resolve() in [path.resolve() for path in wanted.files]:
+        raise BadInput("usage", f"A report would overwrite {file}.", "Choose another path.")
+    return conclude_analysis(analyse(*read_attempts(file)), file, wanted)
+
+
+def carry_out(
+    lab: "Lab",
+    admit: "Callable[[int | None], Admitted]",
+    wanted: "Wanted",
+    *,
+    concurrency: int | None,
+) -> int:
+    """With no `concurrency`, the jobs are left to other workers."""
+    from agentlab.cli.conclusion import conclude_experiment
+    from agentlab.cli.conducting import announce, conduct
+    from agentlab.cli.signals import stoppable
+    from agentlab.experiments.report import load_experiment
+
+    if concurrency is None:
+        if wanted.gated or wanted.files:
+            raise BadInput(
+                "usage",
+                "--queue returns before there are results to gate or report.",
+                "Give those options to `agentlab experiment show ID --wait`.",
+            )
+        announce(admitted := admit(None))
+        conclude_experiment(lab, load_experiment(lab, admitted.id), wanted)
+        return Exit.OK
+    found, signalled = stoppable(
+        lambda stop: conduct(lab, admit, concurrency=concurrency, stop=stop)
+    )
+    report = load_experiment(lab, found)
+    code = conclude_experiment(lab, report, wanted)
+    if signalled:
+        return signalled
+    # With nobody to compare, the verdict is the agent's own.
+    return Exit.FAIL if not (code or report.comparisons) and report.agents[0].failed else code
+
+
+def _agents_and_cases(
+    words: list[str], suite: str | None, named: list[str]
+) -> "tuple[list[str], str, list[Case]]":
+    from agentlab.cases.catalogue import case_names, load_case
+    from agentlab.cases.suites import load_suite
+    from agentlab.contracts.phrases import listed
+
+    if bool(suite) == bool(named):
+        raise BadInput("usage", "Give either --suite or --case.", "Try --suite quick.")
+    # `--case a b` leaves b among the agents.
+    known = set(case_names()) if named else set()
+    agents = words[:2] + [word for word in words[2:] if word not in known]
+    named = list(dict.fromkeys(named + [word for word in words[2:] if word in known]))
+    if len(agents) < 2:
+        raise BadInput(
+            "usage",
+            "A comparison needs a baseline and a candidate.",
+            "For one agent, use `agentlab run --suite S --agent NAME`.",
+        )
+    if suite:
+        return agents, suite, load_suite(suite)
+    return agents, listed(named), [load_case(name) for name in named]
+
+
+def _find(lab: "Lab", name: str) -> str:
+    from agentlab.experiments.saved import find_experiment
+
+    with lab.database.reading() as connection:
+        return find_experiment(connection, name)

@@ -1,0 +1,60 @@
+"""How many runs a plan will make and the most that they can cost, said before any starts."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from agentlab.agents.model.prices import Tokens
+from agentlab.agents.model.providers import resolve
+from agentlab.contracts.agents import Agent
+from agentlab.contracts.models import Model
+from agentlab.contracts.phrases import counted
+from agentlab.contracts.settings import environment
+from agentlab.experiments.plan import Plan, Slot
+from agentlab.runs.meter import DEFAULT_COST_USD
+from agentlab.runs.narration import dollars
+
+
+class Forecast(Model):
+    """`most_cost_usd` is None where a price is unknown."""
+
+    runs: int
+    most_cost_usd: float | None
+    sentence: str
+
+
+def forecast(
+    plan: Plan, slots: Sequence[Slot], agents: Sequence[Agent], budget_usd: float | None
+) -> Forecast:
+    compared = [slot for slot in slots if slot.agent != plan.yardstick]
+    runs_of = Counter(slot.agent.sha256 for slot in compared)
+    by_hash = {agent.ref.sha256: agent for agent in agents}
+    costs = [(_most_for_one_run(by_hash[digest]), runs) for digest, runs in runs_of.items()]
+    known = all(cost is not None for cost, _ in costs)
+    most = sum((cost or 0) * runs for cost, runs in costs) if known else None
+
+    size = counted(len(compared), "run")
+    if len(compared) == plan.compared_runs:
+        factors = ((plan.agents, "agent"), (plan.cases, "case"), (plan.seeds, "repeat"))
+        size += f" ({', '.join(counted(len(each), noun) for each, noun in factors)})"
+    if extra := len(slots) - len(compared):
+        size += f", and {extra:,} free ones of the fixed guess"
+    if most is None:
+        cost = "A model's price is unknown, so the most that it can cost is too."
+    elif most == 0:
+        cost = "It costs nothing."
+    elif budget_usd is not None and budget_usd < most:
+        most, cost = budget_usd, f"It stops at the budget of {dollars(budget_usd)}."
+    else:
+        cost = f"By the agents' own limits it can cost at most about {dollars(most)}."
+    return Forecast(runs=len(compared), most_cost_usd=most, sentence=f"{size}. {cost}")
+
+
+def _most_for_one_run(agent: Agent) -> float | None:
+    """The lower of its two limits. The call that crosses one may go a little past it."""
+    definition, limits = agent.definition, agent.definition.limits
+    if definition.model is None:
+        return 0
+    tariff = resolve(definition, environment()).tariff
+    by_tokens = tariff.usage(Tokens(limits.input_tokens, limits.output_tokens)).cost_usd
+    by_cost = DEFAULT_COST_USD if limits.cost_usd is None else limits.cost_usd
+    return None if by_tokens is None else min(by_tokens, by_cost)

@@ -1,0 +1,156 @@
+"""Starting, resuming and cancelling an experiment. Its runs are ordinary jobs."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+
+from agentlab.contracts.canonical import canonical
+from agentlab.contracts.cases import Case
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.results import RunError
+from agentlab.experiments.forecast import Forecast, forecast
+from agentlab.experiments.plan import Draft, Plan, Slot
+from agentlab.experiments.saved import read_experiment
+from agentlab.runs.investigate import Investigation, check_runnable
+from agentlab.runs.jobs import ACTIVE, enqueue_investigations
+from agentlab.runs.judge import evaluators
+from agentlab.runs.lab import Lab
+from agentlab.runs.ledger import halt
+from agentlab.runs.start import new_id
+from agentlab.store.files import get_agent, get_file, put_agent, put_files
+from agentlab.store.tables import attempts, experiments, jobs
+from agentlab.worlds.registry import world_named
+
+_CANCELLED = RunError(code="cancelled", message="The experiment was cancelled.", blame="nobody")
+
+
+@dataclass(frozen=True)
+class Admitted:
+    id: str
+    forecast: Forecast
+
+
+def check_draft(lab: Lab, draft: Draft, max_cost_usd: float | None) -> Forecast:
+    """Refuse whatever is sure to fail, and say what the rest will take. It changes nothing."""
+    for agent in draft.agents:
+        check_runnable(agent, max_cost_usd)
+    for case in draft.cases:
+        world_named(case.world).check_available(case, lab.settings)
+    return forecast(draft.plan, draft.plan.slots, draft.agents, max_cost_usd)
+
+
+def start_experiment(
+    lab: Lab,
+    draft: Draft,
+    *,
+    max_cost_usd: float | None = None,
+    worker: int | None = None,
+    experiment_id: str | None = None,
+) -> Admitted:
+    """With the same `experiment_id` again, it is the same experiment and nothing more starts."""
+    admitted = Admitted(experiment_id or new_id(), check_draft(lab, draft, max_cost_usd))
+    plan = canonical(draft.plan)
+    row = {"id": admitted.id, "plan": plan, "created_at": func.now(), "max_cost_usd": max_cost_usd}
+    with lab.database.transaction() as connection:
+        new = insert(experiments).values(row).on_conflict_do_nothing().returning(experiments.c.id)
+        if connection.scalar(new) is None:
+            earlier = read_experiment(connection, admitted.id)
+            if (canonical(earlier.plan), earlier.max_cost_usd) != (plan, max_cost_usd):
+                raise BadInput("conflict", "That requestId was used for another experiment.")
+            return admitted
+        put_files(connection, map(canonical, draft.cases))
+        for agent in sorted(draft.agents, key=lambda agent: agent.ref.sha256):
+            put_agent(connection, agent)
+        _queue(connection, admitted.id, draft.plan, range(len(draft.plan.slots)), 1, worker)
+    return admitted
+
+
+def resume_experiment(
+    lab: Lab, experiment_id: str, *, max_cost_usd: float | None = None, worker: int | None = None
+) -> Admitted:
+    """Queue what has no judged run, from the frozen plan. `max_cost_usd` replaces the budget."""
+    with lab.database.transaction() as connection:
+        this = experiments.c.id == experiment_id
+        connection.execute(select(experiments.c.id).where(this).with_for_update(key_share=True))
+        saved = read_experiment(connection, experiment_id)
+        if saved.active:
+            raise BadInput(
+                "conflict",
+                "That experiment still has jobs waiting or running.",
+                "Follow it with `agentlab experiment show --wait`, or cancel it first.",
+            )
+        budget = saved.max_cost_usd if max_cost_usd is None else max_cost_usd
+        slots = [saved.plan.slots[number] for number in saved.missing]
+        agents = [get_agent(connection, each) for each in {slot.agent.sha256 for slot in slots}]
+        cases = [_frozen_case(connection, each) for each in {slot.case.sha256 for slot in slots}]
+        _require_same_evaluators(saved.plan, cases)
+        for agent in agents:
+            check_runnable(agent, budget)
+        connection.execute(update(experiments).where(this).values(halted=None, max_cost_usd=budget))
+        last = max((each.round for tries in saved.tries.values() for each in tries), default=0)
+        _queue(connection, experiment_id, saved.plan, saved.missing, last + 1, worker)
+    return Admitted(experiment_id, forecast(saved.plan, slots, agents, budget))
+
+
+def cancel_experiment(lab: Lab, experiment_id: str) -> bool:
+    """Finished runs are kept, and running ones save what they have. False if none was left."""
+    unfinished = (jobs.c.experiment_id == experiment_id) & ACTIVE
+    # Apart, because a job that is finishing locks its own row first and the experiment's second.
+    with lab.database.transaction() as connection:
+        if connection.scalar(select(jobs.c.id).where(unfinished).limit(1)) is None:
+            return False
+        halt(connection, experiment_id, _CANCELLED)
+    with lab.database.transaction() as connection:
+        connection.execute(update(jobs).where(unfinished).values(cancel_requested=True))
+    return True
+
+
+def _frozen_case(connection: Connection, digest: str) -> Case:
+    return Case.model_validate(json.loads(get_file(connection, digest)))
+
+
+def _require_same_evaluators(plan: Plan, cases: Sequence[Case]) -> None:
+    planned = {case.id: case.evaluators for case in plan.cases}
+    for case in cases:
+        if evaluators(world_named(case.world)) != planned[case.id]:
+            raise BadInput(
+                "evaluator_changed",
+                f"The checks of {case.id} have changed since this experiment began, and runs "
+                "judged by different versions are not compared.",
+                "Start a new experiment.",
+            )
+
+
+def _queue(
+    connection: Connection,
+    experiment_id: str,
+    plan: Plan,
+    numbers: Sequence[int],
+    round_number: int,
+    worker: int | None,
+) -> None:
+    if not numbers:
+        return
+    run_ids = {number: new_id() for number in numbers}
+    connection.execute(
+        insert(attempts),
+        [
+            {"run_id": run_id, "experiment_id": experiment_id, "slot": slot, "round": round_number}
+            for slot, run_id in run_ids.items()
+        ],
+    )
+    specs = {run_id: _spec(plan.slots[number]) for number, run_id in run_ids.items()}
+    enqueue_investigations(connection, specs, experiment_id=experiment_id, worker=worker)
+
+
+def _spec(slot: Slot) -> Investigation:
+    return Investigation(
+        title=slot.case.title,
+        case_sha256=slot.case.sha256,
+        agent=slot.agent.ref,
+        seed=slot.seed,
+        max_cost_usd=None,
+    )

@@ -1,0 +1,151 @@
+"""An experiment's plan, frozen before anything runs: which agent meets which case on which seed."""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from agentlab.agents.catalogue import INVESTIGATOR, program
+from agentlab.contracts.agents import Agent, AgentRef
+from agentlab.contracts.canonical import canonical, sha256
+from agentlab.contracts.cases import Case
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.models import Model
+from agentlab.runs.judge import evaluators
+from agentlab.runs.versions import version_in
+from agentlab.worlds.registry import world_named
+
+DEFAULT_REPEATS = 5
+MAX_RUNS = 100_000
+
+
+class PlannedAgent(AgentRef):
+    """`label` tells apart two versions of one name."""
+
+    label: str
+
+    @property
+    def ref(self) -> AgentRef:
+        return AgentRef(name=self.name, kind=self.kind, sha256=self.sha256)
+
+
+class PlannedCase(Model):
+    id: str
+    version: int
+    title: str
+    sha256: str
+    template: str | None
+    fault_classes: list[str]
+    evaluators: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One run that the plan calls for."""
+
+    agent: PlannedAgent
+    case: PlannedCase
+    repeat: int
+    seed: int
+
+
+class Plan(Model):
+    """`yardstick` is the fixed guess. It meets each case once, and is compared with nobody."""
+
+    source: str
+    agents: list[PlannedAgent]
+    cases: list[PlannedCase]
+    seeds: list[int]
+    yardstick: PlannedAgent | None
+
+    @cached_property
+    def slots(self) -> list[Slot]:
+        """In running order. Saved attempts name a slot by position, so this order never changes.
+
+        Agents take turns to go first, so that a provider's drift favours none of them.
+        """
+        slots = []
+        for repeat, seed in enumerate(self.seeds):
+            for position, case in enumerate(self.cases):
+                first = (repeat + position) % len(self.agents)
+                turn = self.agents[first:] + self.agents[:first]
+                slots += [Slot(agent, case, repeat + 1, seed) for agent in turn]
+        if self.yardstick:
+            slots += [Slot(self.yardstick, case, 1, self.seeds[0]) for case in self.cases]
+        return slots
+
+    @property
+    def compared_runs(self) -> int:
+        return len(self.agents) * len(self.cases) * len(self.seeds)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A plan, with the agents and cases whose hashes it holds."""
+
+    plan: Plan
+    agents: Sequence[Agent]
+    cases: Sequence[Case]
+
+
+def draft_plan(
+    agents: Sequence[tuple[str, Agent]],
+    cases: Sequence[Case],
+    *,
+    source: str,
+    repeats: int | None = None,
+    seed: int = 0,
+) -> Draft:
+    """Each agent comes with the name that it was asked for by. The first is the baseline."""
+    repeats = repeats or DEFAULT_REPEATS
+    if (runs := len(agents) * len(cases) * repeats) > MAX_RUNS:
+        raise BadInput(
+            "too_large",
+            f"That is {runs:,} runs, and an experiment may have {MAX_RUNS:,}.",
+            "Use fewer repeats, cases or agents.",
+        )
+    constant = program("constant")
+    guessing = any(agent.ref == constant.ref for _, agent in agents)
+    entrants = [*agents, *([] if guessing else [("constant", constant)])]
+    planned = [
+        PlannedAgent(label=label, **dict(agent.ref))
+        for label, (_, agent) in zip(_labels(entrants), entrants, strict=True)
+    ]
+    plan = Plan(
+        source=source,
+        agents=planned[: len(agents)],
+        cases=[_planned(case) for case in cases],
+        seeds=random.Random(f"repeats {seed}").sample(range(2**31), repeats),
+        yardstick=None if guessing else planned[-1],
+    )
+    return Draft(plan, [agent for _, agent in entrants], cases)
+
+
+def _planned(case: Case) -> PlannedCase:
+    return PlannedCase(
+        id=case.id,
+        version=case.version,
+        title=case.title,
+        sha256=sha256(canonical(case)),
+        template=case.template,
+        fault_classes=case.fault_classes,
+        evaluators=evaluators(world_named(case.world)),
+    )
+
+
+def _labels(agents: Sequence[tuple[str, Agent]]) -> list[str]:
+    """An agent's own name, then any `@version` asked for, then a number if it is still a twin."""
+    labels = []
+    for asked, agent in agents:
+        name, version = agent.definition.name, version_in(asked)
+        if version:
+            labels.append(f"{name}@{version}")
+        else:
+            labels.append(agent.definition.model or name if name == INVESTIGATOR else name)
+    seen: Counter[str] = Counter()
+    for position, label in enumerate(labels):
+        seen[label] += 1
+        if seen[label] > 1:
+            labels[position] = f"{label} #{seen[label]}"
+    return labels

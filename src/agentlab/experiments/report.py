@@ -1,0 +1,210 @@
+"""What commands and pages say about an experiment: its sealed results, analysed."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from sqlalchemy import Connection, select
+
+from agentlab.contracts.errors import Exit
+from agentlab.contracts.models import Model
+from agentlab.contracts.results import Integrity, Judgement, Result, RunError
+from agentlab.experiments.analysis import analyse
+from agentlab.experiments.plan import PlannedAgent, Slot
+from agentlab.experiments.progress import Progress, progress_of
+from agentlab.experiments.results import AgentSummary, Analysis, Attempt
+from agentlab.experiments.saved import (
+    NEWEST_FIRST,
+    SavedExperiment,
+    Try,
+    experiment_of,
+    find_experiment,
+    read_experiment,
+)
+from agentlab.runs.lab import Lab
+from agentlab.runs.report import summarise
+from agentlab.runs.saved import readable
+from agentlab.runs.verify import least_trusted
+from agentlab.store.integrity import check_row
+from agentlab.store.records import StoredRun
+from agentlab.store.tables import experiments
+
+Status = Literal["running", "completed", "cancelled", "stopped", "incomplete"]
+Regrader = Callable[[str], Judgement]
+
+_AT_A_LIMIT = ("limit_reached", "context_overflow")
+_MISPLACED = Integrity(status="mismatch", reason="A run is not the one that the plan called for.")
+
+
+class ExperimentReport(Analysis):
+    """`integrity` is that of the least trustworthy run's sealed row."""
+
+    id: str
+    source: str
+    status: Status
+    halted: RunError | None
+    created_at: str
+    seeds: list[int]
+    versions: list[PlannedAgent]
+    constant: AgentSummary | None
+    max_cost_usd: float | None
+    progress: Progress
+    integrity: Integrity
+
+    @property
+    def title(self) -> str:
+        baseline, *candidates = (agent.label for agent in self.versions)
+        who = f"{', '.join(candidates)} against {baseline}" if candidates else baseline
+        return f"{who} on {self.source}"
+
+    @property
+    def trouble(self) -> Exit | None:
+        """The exit code, if something keeps these results from being relied on."""
+        if self.integrity.broken:
+            return Exit.TAMPERED
+        if self.complete:
+            return Exit.NOT_ASSESSED if self.integrity.status == "unknown_signer" else None
+        verdicts = {
+            attempt.verdict
+            for case in self.cases
+            for score in case.agents
+            for attempt in score.attempts
+        }
+        ours = "harness_fault" in verdicts or (self.halted and self.halted.blame == "lab")
+        return Exit.HARNESS_FAULT if ours else Exit.NOT_ASSESSED
+
+
+class ExperimentSummary(Model):
+    id: str
+    source: str
+    agents: list[PlannedAgent]
+    status: Status
+    created_at: str
+    progress: Progress
+
+
+def load_experiment(lab: Lab, name: str, regrader: Regrader | None = None) -> ExperimentReport:
+    """With a `regrader`, each judged run counts as that grades it, and not as it was sealed."""
+    with lab.database.reading() as connection:
+        saved = read_experiment(connection, find_experiment(connection, name))
+        progress = progress_of(connection, saved.id, len(saved.plan.slots))
+    plan, seals, attempts = saved.plan, [], []
+    for number, slot in enumerate(plan.slots):
+        tries = saved.tries.get(number, [])
+        checked = {each.run_id: _integrity(lab, slot, each.run) for each in tries if each.run}
+        seals += [found for found in checked.values() if found.status != "not_finished"]
+        attempts.append(_attempt(slot, tries, checked, regrader))
+    compared = analyse([agent.label for agent in plan.agents], attempts[: plan.compared_runs])
+    return ExperimentReport(
+        **dict(compared),
+        id=saved.id,
+        source=plan.source,
+        status=_status(saved.halted, progress, compared.complete),
+        halted=saved.halted,
+        created_at=saved.created_at,
+        seeds=plan.seeds,
+        versions=plan.agents,
+        constant=_constant(saved, compared, attempts[plan.compared_runs :]),
+        max_cost_usd=saved.max_cost_usd,
+        progress=progress,
+        integrity=least_trusted(seals),
+    )
+
+
+def list_experiments(connection: Connection, *, limit: int = 50) -> list[ExperimentSummary]:
+    found = []
+    for row in connection.execute(select(experiments).order_by(*NEWEST_FIRST).limit(limit)).all():
+        saved = experiment_of(row)
+        plan = saved.plan
+        progress = progress_of(connection, saved.id, len(plan.slots))
+        found.append(
+            ExperimentSummary(
+                id=saved.id,
+                source=plan.source,
+                agents=plan.agents,
+                status=_status(saved.halted, progress, progress.judged == progress.planned),
+                created_at=saved.created_at,
+                progress=progress,
+            )
+        )
+    return found
+
+
+def _status(halted: RunError | None, progress: Progress, complete: bool) -> Status:
+    if progress.active:
+        return "running"
+    if complete:
+        return "completed"
+    if halted:
+        return "cancelled" if halted.code == "cancelled" else "stopped"
+    return "incomplete"
+
+
+def _constant(
+    saved: SavedExperiment, compared: Analysis, guesses: list[Attempt]
+) -> AgentSummary | None:
+    if saved.plan.yardstick:
+        return analyse([saved.plan.yardstick.label], guesses).agents[0]
+    entrants = zip(saved.plan.agents, compared.agents, strict=True)
+    return next((summary for agent, summary in entrants if agent.name == "constant"), None)
+
+
+def _integrity(lab: Lab, slot: Slot, run: StoredRun) -> Integrity:
+    header = run.header
+    in_place = header.agent_sha256 == slot.agent.sha256 and header.case_id in (slot.case.id, None)
+    return check_row(run, lab.keyring) if in_place else _MISPLACED
+
+
+def _attempt(
+    slot: Slot, tries: list[Try], seals: dict[str, Integrity], regrader: Regrader | None
+) -> Attempt:
+    """The first judged try counts, so that trying again can never improve on a verdict."""
+    planned = Attempt(
+        agent=slot.agent.label,
+        case=slot.case.id,
+        repeat=slot.repeat,
+        passed=None,
+        template=slot.case.template,
+        fault_classes=slot.case.fault_classes,
+    )
+    chosen = next((each for each in tries if each.judged), tries[-1] if tries else None)
+    if chosen is None:
+        return planned
+    if chosen.run is None:
+        failed = chosen.job_status == "failed"
+        reason = chosen.job_error.message if chosen.job_error else None
+        unstarted = {"verdict": "harness_fault" if failed else None, "reason": reason}
+        return planned.model_copy(update=unstarted)
+
+    summaries = {
+        each.run_id: summarise(each.run.header, each.run.result, seals[each.run_id])
+        for each in tries
+        if each.run
+    }
+    costs = [each.usage.cost_usd if each.usage else None for each in summaries.values()]
+    run = summaries[chosen.run_id]
+    known: dict[str, object] = {
+        "run_id": run.id,
+        "verdict": run.verdict,
+        "reason": run.reason,
+        "seconds": run.seconds,
+        "cost_usd": None if None in costs else sum(cost or 0 for cost in costs),
+    }
+    result = readable(chosen.run.result, Result.model_validate)
+    if result and run.verdict in ("pass", "fail"):
+        known |= _judged(slot, result, regrader(run.id) if regrader else None)
+    return planned.model_copy(update=known)
+
+
+def _judged(slot: Slot, result: Result, regraded: Judgement | None) -> dict[str, object]:
+    if regraded is None and result.judgement.evaluators != slot.case.evaluators:
+        reason = "It was judged by another version of the checks, so it is not compared."
+        return {"verdict": "harness_fault", "reason": reason}
+    judgement, error = regraded or result.judgement, result.ending.error
+    return {
+        "passed": {"pass": True, "fail": False}.get(judgement.verdict),
+        "verdict": judgement.verdict,
+        "reason": judgement.reason,
+        "violations": list(judgement.conduct.violations),
+        "abstained": judgement.conduct.abstained,
+        "hit_limit": error is not None and error.code in _AT_A_LIMIT,
+    }

@@ -1,0 +1,110 @@
+"""An experiment as it is stored: its plan, and every attempt that was made at each slot."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlalchemy import Connection, Row, select
+
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.instants import from_datetime
+from agentlab.contracts.results import RunError
+from agentlab.experiments.plan import Plan
+from agentlab.store.records import StoredRun
+from agentlab.store.runs import find_id, stored_run
+from agentlab.store.tables import attempts, experiments, jobs, runs
+
+NEWEST_FIRST = (experiments.c.created_at.desc(), experiments.c.id.desc())
+JUDGED = ("pass", "fail")
+
+
+@dataclass(frozen=True)
+class Try:
+    """`run` is None until its job starts, and for good if the job never does."""
+
+    run_id: str
+    round: int
+    run: StoredRun | None
+    job_status: str | None
+    job_error: RunError | None
+
+    @property
+    def judged(self) -> bool:
+        return self.run is not None and self.run.header.verdict in JUDGED
+
+    @property
+    def active(self) -> bool:
+        return self.job_status in ("queued", "running")
+
+
+@dataclass(frozen=True)
+class SavedExperiment:
+    id: str
+    plan: Plan
+    created_at: str
+    max_cost_usd: float | None
+    halted: RunError | None
+    tries: dict[int, list[Try]]
+    """By slot, oldest first."""
+
+    @property
+    def active(self) -> bool:
+        return any(each.active for tries in self.tries.values() for each in tries)
+
+    @property
+    def missing(self) -> list[int]:
+        """The slots with no judged run. A judged one is never run again, pass or fail."""
+        return [
+            number
+            for number in range(len(self.plan.slots))
+            if not any(each.judged for each in self.tries.get(number, ()))
+        ]
+
+
+def find_experiment(connection: Connection, name: str) -> str:
+    hint = "`agentlab experiment list` lists them."
+    if name.strip().lower() != "latest":
+        return find_id(connection, experiments.c.id, name, noun="experiment", listing=hint)
+    newest = connection.scalar(select(experiments.c.id).order_by(*NEWEST_FIRST).limit(1))
+    if newest is None:
+        raise BadInput(
+            "not_found",
+            "There are no experiments yet.",
+            "Try `agentlab compare hasty reference --suite quick`.",
+        )
+    return str(newest)
+
+
+def read_experiment(connection: Connection, experiment_id: str) -> SavedExperiment:
+    row = connection.execute(select(experiments).where(experiments.c.id == experiment_id)).one()
+    mine = attempts.c.experiment_id == experiment_id
+    started = select(runs).join(attempts, attempts.c.run_id == runs.c.id).where(mine)
+    by_id = {each.id: stored_run(each) for each in connection.execute(started)}
+    its_job = (jobs.c.run_id == attempts.c.run_id) & (jobs.c.kind == "investigate")
+    tries: dict[int, list[Try]] = defaultdict(list)
+    for each in connection.execute(
+        select(attempts, jobs.c.status, jobs.c.error)
+        .outerjoin(jobs, its_job)
+        .where(mine)
+        .order_by(attempts.c.slot, attempts.c.round)
+    ):
+        run = by_id.get(each.run_id)
+        tries[each.slot].append(Try(each.run_id, each.round, run, each.status, _error(each.error)))
+    return replace(experiment_of(row), tries=dict(tries))
+
+
+def experiment_of(row: Row[Any]) -> SavedExperiment:
+    """Without its tries."""
+    return SavedExperiment(
+        id=row.id,
+        plan=Plan.model_validate(json.loads(row.plan)),
+        created_at=from_datetime(row.created_at),
+        max_cost_usd=row.max_cost_usd,
+        halted=_error(row.halted),
+        tries={},
+    )
+
+
+def _error(saved: bytes | None) -> RunError | None:
+    return RunError.model_validate(json.loads(saved)) if saved else None

@@ -1,0 +1,131 @@
+"""One budget for an experiment across all workers: reserve before a model call, settle after it.
+
+A transaction that needs both locks takes the run's before the experiment's.
+"""
+
+import json
+from typing import Any
+
+from sqlalchemy import Connection, func, insert, select, update
+
+from agentlab.contracts.canonical import canonical
+from agentlab.contracts.events import ModelRequested
+from agentlab.contracts.models import Model
+from agentlab.contracts.results import Ending, RunError
+from agentlab.runs.jobs import settle
+from agentlab.store.tables import charges, experiments, jobs
+
+_FATAL_FOR_ALL = ("model_misconfigured",)
+_UNKNOWN_CHARGE = RunError(
+    code="cost_unknown",
+    message="The cost of a model call is unknown, so the budget cannot be kept.",
+    blame="lab",
+)
+
+
+class Spending(Model):
+    """`held_usd` is what was set aside for calls in flight, and for those of unknown cost."""
+
+    settled_usd: float
+    held_usd: float
+    calls_in_flight: int
+    unknown_calls: int
+
+
+def spending(connection: Connection, experiment_id: str) -> Spending:
+    def usd(condition: Any) -> Any:
+        return func.coalesce(func.sum(charges.c.usd).filter(condition), 0)
+
+    state = charges.c.state
+    settled, held, in_flight, unknown = connection.execute(
+        select(
+            usd(state == "settled"),
+            usd(state != "settled"),
+            func.count().filter(state == "reserved"),
+            func.count().filter(state == "unknown"),
+        ).where(charges.c.experiment_id == experiment_id)
+    ).one()
+    return Spending(
+        settled_usd=round(settled, 10),
+        held_usd=round(held, 10),
+        calls_in_flight=in_flight,
+        unknown_calls=unknown,
+    )
+
+
+def reserve_charge(
+    connection: Connection, experiment_id: str, run_id: str, request: ModelRequested
+) -> bool | RunError:
+    """True to go ahead, False to ask again once other calls have settled, or why it is halted."""
+    budget, halted = _lock(connection, experiment_id)
+    if halted:
+        return halted
+    most = request.most_cost_usd
+    if budget is not None and most != 0:
+        if most is None:
+            return halt(connection, experiment_id, _UNKNOWN_CHARGE)
+        so_far = spending(connection, experiment_id)
+        if so_far.settled_usd + so_far.held_usd + most > budget:
+            if so_far.calls_in_flight:
+                return False
+            message = f"The next model call could cost ${most:.4f}, past the budget of ${budget:g}."
+            spent = RunError(code="budget_reached", message=message, blame="nobody")
+            return halt(connection, experiment_id, spent)
+    connection.execute(
+        insert(charges).values(
+            experiment_id=experiment_id,
+            run_id=run_id,
+            call=request.call,
+            attempt=request.attempt,
+            state="reserved",
+            usd=most,
+        )
+    )
+    return True
+
+
+def settle_charge(
+    connection: Connection, experiment_id: str, run_id: str, usd: float | None
+) -> None:
+    """Settle the run's open reservation, if it has one. An unknown cost keeps it held."""
+    # Before the charge's own row, or this would deadlock with a run that is being finished.
+    budget, _ = _lock(connection, experiment_id)
+    still_open = update(charges).where(charges.c.run_id == run_id, charges.c.state == "reserved")
+    if usd is not None:
+        connection.execute(still_open.values(state="settled", usd=usd))
+        return
+    connection.execute(still_open.where(charges.c.usd == 0).values(state="settled"))
+    if connection.execute(still_open.values(state="unknown")).rowcount and budget is not None:
+        halt(connection, experiment_id, _UNKNOWN_CHARGE)
+
+
+def close_account(connection: Connection, experiment_id: str, run_id: str, ending: Ending) -> None:
+    """When a run ends, a call that it left in flight may still be billed."""
+    if ending.error is None:
+        return
+    if ending.error.code in _FATAL_FOR_ALL:
+        halt(connection, experiment_id, ending.error)
+    settle_charge(connection, experiment_id, run_id, None)
+
+
+def halt(connection: Connection, experiment_id: str, why: RunError) -> RunError:
+    """No more runs start, and running ones stop at their next model call. The first why stays."""
+    _, earlier = _lock(connection, experiment_id)
+    if earlier:
+        return earlier
+    this = experiments.c.id == experiment_id
+    connection.execute(update(experiments).where(this).values(halted=canonical(why)))
+    waiting = select(jobs.c.id).where(
+        jobs.c.experiment_id == experiment_id, jobs.c.status == "queued"
+    )
+    # A job that someone else has locked is being claimed or recovered, and will see the halt.
+    unlocked = jobs.c.id.in_(waiting.with_for_update(skip_locked=True))
+    settle(connection, unlocked, Ending.stopped("cancelled", why.message))
+    return why
+
+
+def _lock(connection: Connection, experiment_id: str) -> tuple[float | None, RunError | None]:
+    query = select(experiments.c.max_cost_usd, experiments.c.halted)
+    query = query.where(experiments.c.id == experiment_id).with_for_update(key_share=True)
+    budget, halted = connection.execute(query).one()
+    return budget, RunError.model_validate(json.loads(halted)) if halted else None

@@ -1,0 +1,81 @@
+"""Naming an earlier version of an agent: `NAME@previous`, `NAME@HASH` or `PATH@git:REV`."""
+
+import re
+from collections.abc import Callable
+
+from sqlalchemy import Connection, select
+
+from agentlab.agents.catalogue import find_agent, find_committed
+from agentlab.contracts.agents import Agent
+from agentlab.contracts.errors import BadInput
+from agentlab.runs.lab import Lab
+from agentlab.store.files import get_agent
+from agentlab.store.tables import agent_versions
+
+_VERSIONED = re.compile(r"(.+?)@(previous|git:.*|[0-9a-f]{4,64})")
+
+
+def version_in(name: str) -> str | None:
+    match = _VERSIONED.fullmatch(name)
+    return match[2] if match else None
+
+
+def agent_named(
+    name: str | None,
+    open_lab: Callable[[], Lab],
+    *,
+    model: str | None = None,
+    base_url: str | None = None,
+) -> Agent:
+    """The lab is opened only for a stored version, so other mistakes need no database."""
+    match = _VERSIONED.fullmatch(name or "")
+    if match is None:
+        return find_agent(name, model=model, base_url=base_url)
+    if model or base_url:
+        raise BadInput(
+            "invalid_agent",
+            f"{name} is one exact version, so --model and --base-url do not apply to it.",
+        )
+    base, version = match.groups()
+    if version.startswith("git:"):
+        return find_committed(base, version.removeprefix("git:"))
+    with open_lab().database.reading() as connection:
+        if version == "previous":
+            digest = _previous(connection, find_agent(base))
+        else:
+            digest = _by_hash(connection, base, version)
+        return get_agent(connection, digest).model_copy(update={"as_on_disk": False})
+
+
+def _previous(connection: Connection, current: Agent) -> str:
+    """The version that was last run from disk, other than the one that is there now."""
+    ref, stored = current.ref, agent_versions.c
+    digest = connection.scalar(
+        select(stored.sha256)
+        .where(stored.name == ref.name, stored.sha256 != ref.sha256, stored.on_disk_at.is_not(None))
+        .order_by(stored.on_disk_at.desc())
+        .limit(1)
+    )
+    if digest is None:
+        raise BadInput(
+            "unknown_agent",
+            f"No earlier version of {ref.name} has been run in this lab.",
+            "Run the agent once before you edit it, or name a commit, as in NAME@git:main.",
+        )
+    return str(digest)
+
+
+def _by_hash(connection: Connection, name: str, prefix: str) -> str:
+    stored = agent_versions.c
+    known = select(stored.sha256).where(stored.name == name).order_by(stored.on_disk_at.desc())
+    digests: list[str] = list(connection.scalars(known)) if name.isprintable() else []
+    match [digest for digest in digests if digest.startswith(prefix)]:
+        case [only]:
+            return only
+        case []:
+            others = ", ".join(digest[:12] for digest in digests[:5])
+            hint = f"It has {others}." if others else "None is stored until the agent is run."
+            raise BadInput("unknown_agent", f"{name} has no version {prefix}.", hint)
+    raise BadInput(
+        "ambiguous_id", f"Several versions of {name} begin {prefix}.", "Give more of it."
+    )
