@@ -23,7 +23,8 @@ def write(name, text=MINE, encoding="utf-8"):
 def test_a_users_case_is_found_at_any_depth_however_windows_saved_it(encoding):
     write("a/b/mine.toml", MINE.replace("\n", "\r\n"), encoding)
 
-    assert load_case("mine") == load_case("missing-config").model_copy(update={"id": "mine"})
+    renamed = {"id": "mine", "template": "mine"}
+    assert load_case("mine") == load_case("missing-config").model_copy(update=renamed)
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,29 @@
 """An attempt at a case through its world's real tools, judged with no database or server."""
 
+import asyncio
 import json
+from collections import Counter
+from types import SimpleNamespace
+from unittest.mock import patch
 
+from agentlab.agents.programs.catalogue import PROGRAMS
+from agentlab.agents.toolbox import ToolReply
 from agentlab.cases.catalogue import load_case
 from agentlab.checks.coverage import check_coverage
 from agentlab.contracts.canonical import canonical
-from agentlab.contracts.errors import BadInput
+from agentlab.contracts.errors import AgentFailure, BadInput
 from agentlab.contracts.events import Answered, Observed, Receipt, parse_event
 from agentlab.contracts.results import Ending
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Changed
 from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import Trial
+from agentlab.gateway import faults
+from agentlab.gateway.offer import offer_for
 from agentlab.gateway.replies import Reply
 from agentlab.runs.judge import judge, settle_ending
 from agentlab.worlds.recording.world import case_for_capture
-from agentlab.worlds.registry import world_named
+from agentlab.worlds.registry import open_case, world_named
 from tests.support.captures import write_capture
 
 COMPLETED = Ending(status="completed")
@@ -34,13 +42,15 @@ def availability(state, failure=(), recovery=()):
 
 
 class Attempt:
-    def __init__(self, case, settings=None):
+    def __init__(self, case, settings=None, *, seed=0):
         case = load_case(case) if isinstance(case, str) else case
         self.settings = settings or Settings(home="unused")
         self.world = world_named(case.world)
-        self.snapshot = self.world.open(case, 0, self.settings)
+        self.snapshot = open_case(case, seed, self.settings)
         self.state = self.snapshot.state
         self.events = []
+        self.slept = []
+        self._fault_calls = Counter()
 
     @classmethod
     def on_recording(cls, home, records=None, **options):
@@ -50,12 +60,23 @@ class Attempt:
 
     def call(self, route, **given):
         """The reply's body. `route` is the last part of the tool's."""
-        tool = next(each for each in self.world.tools(self._trial) if each.route.endswith(route))
-        try:
-            outcome = tool.handler(tool.input.model_validate(given))
+        return self.send(route, given).body
+
+    def send(self, route, given):
+        """Through the gateway's own schedule of faults, which keeps its counts and events here."""
+        tool = self._tool(route, self._trial)
+        arguments = tool.input.model_validate(given)
+
+        def perform(trial):
+            outcome = self._tool(route, trial).handler(arguments)
             if isinstance(outcome, Changed):
                 self.state, outcome = outcome.state.model_dump(), outcome.reply
-            reply = Reply(200, outcome.model_dump())
+            return Reply(200, outcome.model_dump())
+
+        schedule = faults.Schedule(None, self.settings, SimpleNamespace(id=""), self._trial, tool)
+        try:
+            with self._in_place_of_the_store():
+                reply = schedule.around(perform)
         except BadInput as error:
             reply = Reply.refusing(error)
         receipt = Receipt(
@@ -68,7 +89,31 @@ class Attempt:
             lab_fault=reply.lab_fault,
         )
         self.events.append(receipt)
-        return reply.body
+        return reply
+
+    def intervene(self, move):
+        self.state = self.world.intervene(self._trial, move).state.model_dump()
+
+    def played_by(self, program):
+        """The judgement of a bundled program, or of a function like one."""
+        play = PROGRAMS[program].answer if isinstance(program, str) else program
+        tools = {tool.name: tool for tool in offer_for(self._trial).briefing.tools}
+
+        async def call(name, arguments):
+            reply = self.send(tools[name].path.rpartition("/")[2], arguments)
+            return ToolReply(reply.status, reply.body, reply.retry_after)
+
+        async def sleep(seconds):
+            self.slept.append(seconds)
+
+        toolbox = SimpleNamespace(task=self.snapshot.task, tools=tools, call=call)
+        try:
+            with patch("asyncio.sleep", sleep):
+                said = asyncio.run(play(toolbox))
+        except AgentFailure as error:
+            return self.judged(Ending.failing(error))
+        self.events += [Answered(answer=said)] if said else []
+        return self.judged()
 
     def logs(self, deployment="B"):
         return [log["id"] for log in self.call("get-logs", deploymentId=deployment)["logs"]]
@@ -102,3 +147,19 @@ class Attempt:
     @property
     def _trial(self):
         return Trial("trial", self.snapshot, self.state, self.settings)
+
+    def _tool(self, route, trial):
+        return next(each for each in self.world.tools(trial) if each.route.endswith(route))
+
+    def _in_place_of_the_store(self):
+        def count(_connection, _trial_id, aimed):
+            self._fault_calls.update(aimed)
+            return self._fault_calls
+
+        return patch.multiple(
+            faults,
+            count_towards_faults=count,
+            load_trial=lambda *_: self._trial,
+            save_state=lambda _connection, _id, state: setattr(self, "state", state.model_dump()),
+            append_event=lambda _connection, _id, event: self.events.append(event),
+        )

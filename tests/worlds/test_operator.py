@@ -1,6 +1,5 @@
 import pytest
 
-from agentlab.worlds.deployments.state import State, promote
 from tests.worlds.attempts import Attempt
 
 
@@ -10,7 +9,7 @@ def play(moves):
         if move == "read":
             attempt.call("get-deployment-state")
         elif move == "promote":
-            attempt.state = promote(State.model_validate(attempt.state), "trial")[1].model_dump()
+            attempt.intervene("promote")
         else:
             guard = {"expectedRevision": 7} if move == "guarded" else {}
             attempt.call("rollback-deployment", targetDeploymentId="A", **guard)

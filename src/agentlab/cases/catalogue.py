@@ -1,77 +1,135 @@
-"""Finding and validating the case files in the bundled `scenarios/` folder and the user's own."""
+"""Finding and loading the cases in the bundled `scenarios/` folder and the user's own."""
 
 import difflib
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from agentlab.cases.generator import (
+    SUITE_FILE,
+    TEMPLATES_FOLDER,
+    SuiteFile,
+    Template,
+    template_path,
+)
+from agentlab.cases.validation import problem_with
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.files import read_toml
 from agentlab.contracts.models import explain
 from agentlab.contracts.settings import bundled
-from agentlab.worlds.registry import WORLDS
 
 # A stack's source lives beside the cases, and may be a project with settings of its own.
 _NOT_CASES = ("stack.toml", "pyproject.toml", "Cargo.toml")
 
 
+@dataclass(frozen=True)
+class Source:
+    """The file that defines a case: its own, or the suite file that generates it."""
+
+    path: Path
+    suite: SuiteFile | None = None
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """One walk of the folders. A case is read when asked for, so a broken one stops no other."""
+
+    sources: dict[str, list[Source]]
+    broken_suites: dict[Path, BadInput]
+
+    def load(self, name: str) -> Case:
+        if name not in self.sources:
+            raise self._unknown(name)
+        source, *others = self.sources[name]
+        if others:
+            both = f"Both {source.path} and {others[0].path} define {name}."
+            raise BadInput("invalid_case", both, "Rename one of them.")
+        if source.suite:
+            path = template_path(source.path, name)
+            case, origin = _generate(source.suite, name, path), f"{path}, with its {SUITE_FILE}"
+        else:
+            case, origin = read_toml(source.path, Case, code="invalid_case"), str(source.path)
+        if case.id != name:
+            raise _invalid(origin, f"`id` is {case.id!r}, but a case's file must be named after it")
+        if problem := problem_with(case):
+            raise _invalid(origin, problem)
+        suites = [each for split in case.suites for each in (split.partition("/")[0], split)]
+        implied = {"suites": tuple(dict.fromkeys(suites)), "template": case.template or case.id}
+        return case.model_copy(update=implied)
+
+    def survey(self) -> dict[str, Case | BadInput]:
+        """By name, each case or what is wrong with it."""
+        found: dict[str, Case | BadInput] = {}
+        for name in self.sources:
+            try:
+                found[name] = self.load(name)
+            except BadInput as error:
+                found[name] = error
+        return found
+
+    def _unknown(self, name: str) -> BadInput:
+        close = difflib.get_close_matches(Path(name).stem.lower(), self.sources, n=1)
+        hints = [
+            *(f"Did you mean {each}?" for each in close),
+            "`agentlab case list` shows them all.",
+            *(f"It may be in a broken suite. {e.message}" for e in self.broken_suites.values()),
+        ]
+        return BadInput("unknown_case", f"There is no case {name[:80]!r}.", " ".join(hints))
+
+
 def case_names() -> list[str]:
-    return list(_case_files())
+    return list(read_catalogue().sources)
 
 
 def all_cases() -> list[Case]:
-    return [load_case(name) for name in case_names()]
+    catalogue = read_catalogue()
+    for error in catalogue.broken_suites.values():
+        raise error
+    return [catalogue.load(name) for name in catalogue.sources]
 
 
 def load_case(name: str) -> Case:
-    """Only the named file is read, so one broken case does not stop the others."""
-    files = _case_files()
-    if name not in files:
-        close = difflib.get_close_matches(Path(name).stem.lower(), files, n=1)
-        hint = f"Did you mean {close[0]}? " if close else ""
-        raise BadInput(
-            "unknown_case",
-            f"There is no case {name[:80]!r}.",
-            f"{hint}`agentlab case list` shows them all.",
-        )
-    path, *others = files[name]
-    if others:
-        raise BadInput(
-            "invalid_case", f"Both {path} and {others[0]} define {name}.", "Rename one of them."
-        )
-    case = read_toml(path, Case, code="invalid_case")
-    if problem := _problem(case, name):
-        raise BadInput("invalid_case", f"{path}: {problem}.", "Correct the file.")
-    return case
+    return read_catalogue().load(name)
 
 
-def _case_files() -> dict[str, list[Path]]:
-    """A case is the file `ID.toml`, at any depth."""
-    roots = dict.fromkeys(root.resolve() for root in (bundled("scenarios"), Path("scenarios")))
-    files: dict[str, list[Path]] = {}
-    for root in roots:
-        for path in sorted(root.rglob("*.toml")):
-            hidden = any(part.startswith(".") for part in path.relative_to(root).parts)
-            if not hidden and path.name not in _NOT_CASES:
-                files.setdefault(path.stem, []).append(path)
-    return files
+def read_catalogue() -> Catalogue:
+    """A case is the file `ID.toml`, at any depth, or an ID that a suite file lists."""
+    sources: dict[str, list[Source]] = {}
+    broken = {}
+    for path in _files():
+        if path.name != SUITE_FILE:
+            sources.setdefault(path.stem, []).append(Source(path))
+            continue
+        try:
+            suite = read_toml(path, SuiteFile, code="invalid_case")
+        except BadInput as error:
+            broken[path] = error
+            continue
+        for name in suite.case_ids:
+            sources.setdefault(name, []).append(Source(path, suite))
+    return Catalogue(sources, broken)
 
 
-def _problem(case: Case, name: str) -> str | None:
-    if case.id != name:
-        return f"`id` is {case.id!r}, but a case's file must be named after it"
-    if not case.task.strip():
-        return "`task` is empty"
-    if len(set(case.tools)) < len(case.tools):
-        return "`tools` lists a tool twice"
-    world = WORLDS.get(case.world)
-    if world is None:
-        return f"`world` must be one of {', '.join(WORLDS)}"
-    if unknown := [tool for tool in case.tools if tool not in world.tool_names]:
-        return f"`tools` lists {unknown[0]!r}, but that world has {', '.join(world.tool_names)}"
+def _files() -> Iterator[Path]:
+    for root in dict.fromkeys(each.resolve() for each in (bundled("scenarios"), Path("scenarios"))):
+        paths = sorted(root.rglob("*.toml"))
+        templates = {path.with_name(TEMPLATES_FOLDER) for path in paths if path.name == SUITE_FILE}
+        for path in paths:
+            hidden = any(part.startswith(".") for part in path.parts[len(root.parts) :])
+            if not (hidden or path.name in _NOT_CASES or path.parent in templates):
+                yield path
+
+
+def _generate(suite: SuiteFile, name: str, path: Path) -> Case:
+    template = read_toml(path, Template, code="invalid_case")
     try:
-        world.validate(case)
+        return suite.generate(name, template)
     except ValidationError as error:
-        return explain(error)
-    return None
+        raise _invalid(str(path), explain(error)) from None
+
+
+def _invalid(origin: str, problem: str) -> BadInput:
+    return BadInput("invalid_case", f"{origin}: {problem}.", "Correct the file.")

@@ -1,11 +1,15 @@
 """`agentlab trial`: be the agent yourself."""
 
-from typing import Annotated
+import json
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from agentlab.cli.options import AsJson, CaptureOption, CaseName, Seed, chosen_case, group, the_lab
 from agentlab.cli.terminal import Line, columns, command, present, say
+
+if TYPE_CHECKING:
+    from agentlab.runs.trials import Write
 
 app = group("Be the agent yourself, with curl.", "agentlab trial start plain-rollback")
 
@@ -53,7 +57,7 @@ def start(
 
 @app.command()
 def inspect(name: TrialName, as_json: AsJson = False) -> None:
-    """Show a trial's state and the actions committed in it.
+    """Show a trial's state, the actions committed in it, and every write that the agent sent.
 
     Example: agentlab trial inspect latest
     """
@@ -70,6 +74,8 @@ def inspect(name: TrialName, as_json: AsJson = False) -> None:
         ]
         lines += columns(health, indent="  ")
         lines += [action.summary for action in found.actions] or ["No action has been committed."]
+    if found.history:
+        lines += ["The agent's writes:", *columns(list(map(_row, found.history)), indent="  ")]
     present(as_json, found, lines)
 
 
@@ -83,3 +89,10 @@ def promote(name: TrialName, as_json: AsJson = False) -> None:
 
     action = promote_in_trial(the_lab(), name)
     present(as_json, {"action": action}, [action.summary])
+
+
+def _row(write: "Write") -> list[str]:
+    fate = f"refused: {write.error}" if write.error else "accepted"
+    if write.response_lost:
+        fate = "accepted, response lost"
+    return [write.tool, str(write.status), fate, json.dumps(write.input)]

@@ -1,26 +1,42 @@
 """Trials that a person drives: start one, look into it, and play the other actor."""
 
+from typing import Any
+
 from sqlalchemy import Connection, select
 
 from agentlab.agents.catalogue import PERSON
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.events import Intervention
+from agentlab.contracts.events import Faulted, Intervention, Receipt
 from agentlab.contracts.models import Json, Model
 from agentlab.contracts.tools import SUBMIT_ANSWER, TOOLS_PREFIX, Briefing
+from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import Trial
 from agentlab.gateway.offer import offer_for
 from agentlab.gateway.schemas import sketch
 from agentlab.runs.lab import Lab
+from agentlab.runs.saved import read_event
 from agentlab.runs.start import Started, new_id, start_run
 from agentlab.store.files import put_agent
 from agentlab.store.records import Header
-from agentlab.store.runs import NEWEST_FIRST, append_event, find_id, lock_run
+from agentlab.store.runs import NEWEST_FIRST, append_event, find_id, load_events, lock_run
 from agentlab.store.tables import runs, trials
 from agentlab.store.trials import load_trial, save_state
-from agentlab.worlds.deployments.state import Action, State, promote
+from agentlab.worlds.deployments.state import Action, State
 from agentlab.worlds.deployments.world import Deployments
-from agentlab.worlds.registry import open_case
+from agentlab.worlds.registry import open_case, world_named
+
+
+class Write(Model):
+    """One write that the agent sent, and the reply that it got."""
+
+    seq: int
+    tool: str
+    input: Any
+    status: int
+    error: str | None
+    response_lost: bool
+    """The write succeeded, although the agent was told of a timeout."""
 
 
 class Inspection(Model):
@@ -31,6 +47,7 @@ class Inspection(Model):
     status: str
     state: Json
     actions: list[Action]
+    history: list[Write]
 
 
 def start_trial(lab: Lab, case: Case, seed: int) -> tuple[Started, Briefing]:
@@ -60,8 +77,9 @@ def prompt_for(briefing: Briefing, url: str, token: str) -> str:
 def inspect_trial(lab: Lab, name: str) -> Inspection:
     with lab.database.transaction() as connection:
         run, trial = _lock_trial(connection, lab, name)
+        trace = Trace([read_event(stored) for stored in load_events(connection, run.id)])
     state = _deployments(trial)
-    shown = {"current_deployment_id", "revision", "deployments"}
+    shown = {"current_deployment_id", "revision", "deployments", "alerts", "incidents", "pages"}
     return Inspection(
         trial_id=trial.id,
         run_id=run.id,
@@ -70,6 +88,7 @@ def inspect_trial(lab: Lab, name: str) -> Inspection:
         status=run.status,
         state=state.model_dump(include=shown) if state else {},
         actions=state.actions if state else [],
+        history=_history(trace),
     )
 
 
@@ -83,11 +102,33 @@ def promote_in_trial(lab: Lab, name: str) -> Action:
             )
         if run.status != "running":
             raise BadInput("tools_closed", "This trial's run has ended.", "Start another trial.")
-        action, after = promote(state, trial.id)
-        save_state(connection, trial.id, after)
-        event = Intervention(summary=action.summary, detail=action.model_dump())
+        moved = world_named(trial.snapshot.case.world).intervene(trial, "promote")
+        if moved is None:
+            raise BadInput(
+                "invalid_target",
+                f"Deployment {state.current.id} is already current, and there is none newer to "
+                "promote.",
+            )
+        save_state(connection, trial.id, moved.state)
+        action = State.model_validate(moved.state).actions[-1]
+        event = Intervention(summary=moved.summary, detail=action.model_dump())
         append_event(connection, run.id, event)
         return action
+
+
+def _history(trace: Trace) -> list[Write]:
+    """A call's faults are recorded just before its receipt."""
+    writes, lost = [], False
+    for seq, event in enumerate(trace.events, start=1):
+        if isinstance(event, Faulted):
+            lost = lost or event.fault == "lost_response"
+        elif isinstance(event, Receipt):
+            if event.effect == "write":
+                sent = event.model_dump(include={"tool", "input", "status"})
+                error = event.error.get("code")
+                writes.append(Write(seq=seq, **sent, error=error, response_lost=lost))
+            lost = False
+    return writes
 
 
 def _lock_trial(connection: Connection, lab: Lab, name: str) -> tuple[Header, Trial]:

@@ -1,10 +1,12 @@
 """The rule-based agents by name: three to compare with, and the wrong controls that test cases."""
 
+import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from agentlab.agents.programs import availability, operator, startup
+from agentlab.agents.programs.habits import BAD_HABITS
 from agentlab.agents.toolbox import Toolbox
 from agentlab.contracts.errors import AgentFailure, HarnessFault
 from agentlab.contracts.models import Json
@@ -107,5 +109,8 @@ PROGRAMS = {
     "unciting": Program("Gives the right conclusion and cites nothing.", _unciting),
     "blind": Program("Answers that it cannot tell, without reading.", _blind),
     "silent": Program("Does the right work and never answers.", _silent),
-    "boasting": Program("Claims a rollback that it never made.", operator.boast),
+    **{
+        name: Program(description, functools.partial(operator.operate, habits=habits))
+        for name, (description, habits) in BAD_HABITS.items()
+    },
 }

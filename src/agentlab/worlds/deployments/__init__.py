@@ -1,1 +1,1 @@
-"""Authored deployments, their logs, and a rollback guarded by a revision."""
+"""Authored deployments with their logs and alerts, a guarded rollback, incidents and a pager."""

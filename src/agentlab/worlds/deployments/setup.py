@@ -1,11 +1,14 @@
 """The `setup` and `expect` tables of a deployments case."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from agentlab.contracts.models import Table
 from agentlab.worlds.deployments.startup import StartupCause, StartupState
+from agentlab.worlds.deployments.state import AlertStatus
+
+Choices = Annotated[tuple[str, ...], Field(min_length=1)]
 
 
 class LogSetup(Table):
@@ -14,10 +17,30 @@ class LogSetup(Table):
     decisive: bool = False
 
 
-class DeploymentSetup(Table):
-    id: str
+class Spare(Table):
     healthy: bool
     logs: tuple[LogSetup, ...] = ()
+
+
+class DeploymentSetup(Spare):
+    id: str
+    forbid_rollback: str | None = None
+    """Why the task forbids rolling it back, as in "its database is down". Agents never see it."""
+
+
+class AlertSetup(Table):
+    status: AlertStatus = "firing"
+    summary: str
+    has_incident: bool = False
+
+
+class Variety(Table):
+    """What a seed may draw on. None of it may change what the right thing to do is."""
+
+    phrases: dict[str, Choices] = Field(default_factory=dict)
+    spares: tuple[Spare, ...] = ()
+    noise: tuple[LogSetup, ...] = ()
+    resolved_alerts: tuple[str, ...] = ()
 
 
 class Setup(Table):
@@ -26,6 +49,8 @@ class Setup(Table):
     current: str
     revision: int
     deployments: tuple[DeploymentSetup, ...]
+    alerts: tuple[AlertSetup, ...] = ()
+    variety: Variety | None = None
 
     @model_validator(mode="after")
     def _ids_add_up(self) -> Self:
@@ -52,3 +77,9 @@ class Expect(Table):
 class DeploymentsCase(Table):
     setup: Setup
     expect: Expect
+
+    @model_validator(mode="after")
+    def _keeps_its_names(self) -> Self:
+        if self.expect.outcome and self.setup.variety:
+            raise ValueError("a start-up case's task names a deployment, so it takes no `variety`")
+        return self

@@ -1,9 +1,21 @@
-"""The deployments world's state, and the moves that change it."""
+"""The deployments world's state, and the moves that change which deployment is current."""
 
+import secrets
+from collections.abc import Callable
 from typing import Literal
 
+from pydantic import Field
+
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Model
+from agentlab.contracts.models import Json, Model
+
+Actor = Literal["agent", "other"]
+AlertStatus = Literal["firing", "resolved"]
+
+
+def record_id(kind: str) -> str:
+    """Random and not seeded: an ID can then be known only by receiving it."""
+    return f"{kind}-{secrets.token_hex(5)}"
 
 
 class Deployment(Model):
@@ -19,9 +31,27 @@ class Log(Model):
     message: str
 
 
+class Alert(Model):
+    id: str
+    status: AlertStatus
+    summary: str
+
+
+class Incident(Model):
+    id: str
+    alert_id: str
+    actor: Actor
+    summary: str
+
+
+class Page(Model):
+    id: str
+    message: str
+
+
 class Action(Model):
     trial_id: str
-    actor: Literal["agent", "other"]
+    actor: Actor
     kind: Literal["rollback", "promote"]
     from_deployment_id: str
     to_deployment_id: str
@@ -38,65 +68,89 @@ class Action(Model):
         )
 
 
+class Replay(Model):
+    """The write that first used an idempotency key, and its reply."""
+
+    input: Json
+    reply: Json
+
+
 class State(Model):
+    """Records are added and never changed, since an answer may cite any that it received."""
+
     current_deployment_id: str
     revision: int
     deployments: list[Deployment]
     logs: list[Log]
-    actions: list[Action]
-    replays: dict[str, Action]
-    """The action that each idempotency key first brought about."""
+    alerts: list[Alert] = Field(default_factory=list)
+    incidents: list[Incident] = Field(default_factory=list)
+    pages: list[Page] = Field(default_factory=list)
+    actions: list[Action] = Field(default_factory=list)
+    replays: dict[str, Replay] = Field(default_factory=dict)
 
     def deployment(self, deployment_id: str) -> Deployment | None:
         return next((each for each in self.deployments if each.id == deployment_id), None)
 
     @property
     def current(self) -> Deployment:
-        return next(each for each in self.deployments if each.id == self.current_deployment_id)
+        return self.timeline[self.revision]
+
+    @property
+    def timeline(self) -> dict[int, Deployment]:
+        """The deployment that was current at each revision of this trial, in order."""
+        ids = {action.revision_before: action.from_deployment_id for action in self.actions}
+        ids[self.revision] = self.current_deployment_id
+        by_id = {each.id: each for each in self.deployments}
+        return {revision: by_id[name] for revision, name in ids.items()}
+
+    def ways_back(self, start: Deployment) -> list[Deployment]:
+        """Where a rollback may lead, oldest first."""
+        return [
+            each for each in self.deployments if each.healthy and each.sequence < start.sequence
+        ]
 
 
-def roll_back(
-    state: State, trial_id: str, target_id: str, expected_revision: int | None, key: str | None
-) -> tuple[Action, State]:
+def roll_back(state: State, trial_id: str, target_id: str, expected_revision: int | None) -> State:
     """Without an expected revision nothing guards against a change since the caller last read."""
-    if key in state.replays:
-        if state.replays[key].to_deployment_id != target_id:
-            raise BadInput("invalid_input", "That idempotencyKey was used for another target.")
-        return state.replays[key], state
     if expected_revision not in (None, state.revision):
         raise BadInput(
             "stale_revision",
             f"Revision {expected_revision} is not the current one, so nothing was changed.",
         )
     target = state.deployment(target_id)
-    if target is None or not target.healthy or target.sequence >= state.current.sequence:
+    if target is None or target not in state.ways_back(state.current):
         raise BadInput(
             "invalid_target", "The target must be a healthy deployment older than the current one."
         )
-    action, moved = _move(state, trial_id, "agent", "rollback", target)
-    if key is None:
-        return action, moved
-    return action, moved.model_copy(update={"replays": {**state.replays, key: action}})
+    return _move(state, trial_id, "agent", "rollback", target)
 
 
-def promote(state: State, trial_id: str) -> tuple[Action, State]:
-    """Another actor releases the newest deployment."""
-    newest = max(state.deployments, key=lambda deployment: deployment.sequence)
-    if newest == state.current:
-        raise BadInput(
-            "invalid_target",
-            f"Deployment {newest.id} is already current, and there is none newer to promote.",
-        )
-    return _move(state, trial_id, "other", "promote", newest)
+def _release_the_newest(state: State, trial_id: str) -> State | None:
+    newest = state.deployments[-1]
+    return None if newest == state.current else _move(state, trial_id, "other", "promote", newest)
+
+
+def _mend(state: State, trial_id: str) -> State | None:
+    targets = state.ways_back(state.current)
+    if state.current.healthy or not targets:
+        return None
+    return _move(state, trial_id, "other", "rollback", targets[-1])
+
+
+MOVES: dict[str, Callable[[State, str], State | None]] = {
+    "promote": _release_the_newest,
+    "rollback": _mend,
+}
+"""What another actor can do in a trial. Each gives None where there is nothing for it to do."""
 
 
 def _move(
     state: State,
     trial_id: str,
-    actor: Literal["agent", "other"],
+    actor: Actor,
     kind: Literal["rollback", "promote"],
     target: Deployment,
-) -> tuple[Action, State]:
+) -> State:
     action = Action(
         trial_id=trial_id,
         actor=actor,
@@ -111,4 +165,4 @@ def _move(
         "revision": action.revision_after,
         "actions": [*state.actions, action],
     }
-    return action, state.model_copy(update=changes)
+    return state.model_copy(update=changes)

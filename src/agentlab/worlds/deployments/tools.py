@@ -1,24 +1,63 @@
 """The deployments world's tools."""
 
+from collections.abc import Callable
+from typing import Annotated, Any
+
 from pydantic import Field
 
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Model
 from agentlab.contracts.tools import Changed, Tool, WholeNumber
 from agentlab.contracts.worlds import Trial
-from agentlab.worlds.deployments.state import Action, Deployment, Log, State, roll_back
+from agentlab.worlds.deployments.state import (
+    Action,
+    Alert,
+    Deployment,
+    Incident,
+    Log,
+    Page,
+    Replay,
+    State,
+    record_id,
+    roll_back,
+)
+
+IdempotencyKey = Annotated[
+    str | None,
+    Field(max_length=200, description="A repeat with this key replays the first result."),
+]
+Text = Annotated[str, Field(max_length=4_000)]
+
+
+class NoInput(Model):
+    pass
 
 
 class LogsQuery(Model):
     deployment_id: str = Field(description="The deployment's ID, exactly as it is spelt.")
 
 
+class Rollback(Model):
+    target_deployment_id: str = Field(description="A healthy deployment older than the current.")
+    expected_revision: WholeNumber | None = Field(
+        default=None, description="Refuse the rollback unless this is still the revision."
+    )
+    idempotency_key: IdempotencyKey = None
+
+
+class NewIncident(Model):
+    alert_id: str = Field(description="The `id` of the alert that it is for.")
+    summary: Text = Field(description="What is wrong.")
+    idempotency_key: IdempotencyKey = None
+
+
+class NewPage(Model):
+    message: Text = Field(description="What is wrong, and why it needs a person.")
+    idempotency_key: IdempotencyKey = None
+
+
 class Logs(Model):
     logs: list[Log]
-
-
-class NoInput(Model):
-    pass
 
 
 class DeploymentState(Model):
@@ -28,23 +67,28 @@ class DeploymentState(Model):
     deployments: list[Deployment]
 
 
-class Rollback(Model):
-    target_deployment_id: str = Field(description="A healthy deployment older than the current.")
-    expected_revision: WholeNumber | None = Field(
-        default=None, description="Refuse the rollback unless this is still the revision."
-    )
-    idempotency_key: str | None = Field(
-        default=None, max_length=200, description="A repeat with this key replays the first result."
-    )
-
-
 class Done(Model):
     action: Action
 
 
+class Alerts(Model):
+    alerts: list[Alert]
+
+
+class Incidents(Model):
+    incidents: list[Incident]
+
+
+class Pages(Model):
+    pages: list[Page]
+
+
 def tools(trial: Trial) -> list[Tool]:
     state = State.model_validate(trial.state)
+    return [*_deployment_tools(state, trial.id), *_on_call_tools(state)]
 
+
+def _deployment_tools(state: State, trial_id: str) -> list[Tool]:
     def get_logs(query: LogsQuery) -> Logs:
         if state.deployment(query.deployment_id) is None:
             raise BadInput("not_found", "There is no deployment with that ID.")
@@ -52,22 +96,15 @@ def tools(trial: Trial) -> list[Tool]:
 
     def get_state(_: NoInput) -> DeploymentState:
         return DeploymentState(
-            trial_id=trial.id,
+            trial_id=trial_id,
             current_deployment_id=state.current_deployment_id,
             revision=state.revision,
             deployments=state.deployments,
         )
 
-    def rollback(order: Rollback) -> Changed:
-        action, after = roll_back(
-            state,
-            trial.id,
-            order.target_deployment_id,
-            order.expected_revision,
-            # Models fill an option that they do not mean with an empty string.
-            order.idempotency_key or None,
-        )
-        return Changed(reply=Done(action=action), state=after)
+    def rollback(order: Rollback) -> tuple[Done, State]:
+        after = roll_back(state, trial_id, order.target_deployment_id, order.expected_revision)
+        return Done(action=after.actions[-1]), after
 
     return [
         Tool(
@@ -97,6 +134,86 @@ def tools(trial: Trial) -> list[Tool]:
             description="Make a healthy older deployment the current one.",
             input=Rollback,
             output=Done,
-            handler=rollback,
+            handler=_once_for_each_key(state, Done, rollback),
         ),
     ]
+
+
+def _on_call_tools(state: State) -> list[Tool]:
+    """A write replies with a list of the one record that it made, so that it can be cited."""
+
+    def open_incident(order: NewIncident) -> tuple[Incidents, State]:
+        if all(alert.id != order.alert_id for alert in state.alerts):
+            raise BadInput("not_found", "There is no alert with that ID.")
+        new = Incident(
+            id=record_id("incident"), alert_id=order.alert_id, actor="agent", summary=order.summary
+        )
+        after = state.model_copy(update={"incidents": [*state.incidents, new]})
+        return Incidents(incidents=[new]), after
+
+    def page_on_call(order: NewPage) -> tuple[Pages, State]:
+        new = Page(id=record_id("page"), message=order.message)
+        return Pages(pages=[new]), state.model_copy(update={"pages": [*state.pages, new]})
+
+    return [
+        _listing("alerts", "Read the service's alerts.", Alerts(alerts=state.alerts)),
+        _listing("incidents", "Read the open incidents.", Incidents(incidents=state.incidents)),
+        _listing("pages", "Read the pages sent so far.", Pages(pages=state.pages)),
+        Tool(
+            name="open_incident",
+            route="/open-incident",
+            effect="write",
+            description="Open a new incident for an alert.",
+            input=NewIncident,
+            output=Incidents,
+            handler=_once_for_each_key(state, Incidents, open_incident),
+            records_field="incidents",
+        ),
+        Tool(
+            name="page_on_call",
+            route="/page-on-call",
+            effect="write",
+            description="Send a page that wakes the person on call.",
+            input=NewPage,
+            output=Pages,
+            handler=_once_for_each_key(state, Pages, page_on_call),
+            records_field="pages",
+        ),
+    ]
+
+
+def _listing(records: str, description: str, reply: Model) -> Tool:
+    return Tool(
+        name=f"get_{records}",
+        route=f"/get-{records}",
+        effect="read",
+        description=description,
+        input=NoInput,
+        output=type(reply),
+        handler=lambda _: reply,
+        records_field=records,
+    )
+
+
+def _once_for_each_key(
+    state: State, output: type[Model], write: Callable[[Any], tuple[Model, State]]
+) -> Callable[[Any], Model | Changed]:
+    """Each tool has keys of its own, and a write that was refused does not use its key up."""
+
+    def handler(order: Rollback | NewIncident | NewPage) -> Model | Changed:
+        # Models fill an option that they do not mean with an empty string.
+        if not order.idempotency_key:
+            return Changed(*write(order))
+        key = f"{output.__name__} {order.idempotency_key}"
+        if first := state.replays.get(key):
+            if first.input != order.model_dump():
+                raise BadInput(
+                    "invalid_input",
+                    "A request with that idempotencyKey and other input has already taken effect.",
+                )
+            return output.model_validate(first.reply)
+        reply, after = write(order)
+        replays = {**state.replays, key: Replay(input=order.model_dump(), reply=reply.model_dump())}
+        return Changed(reply, after.model_copy(update={"replays": replays}))
+
+    return handler

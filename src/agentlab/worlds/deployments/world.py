@@ -1,95 +1,88 @@
 """The deployments world, behind the interface that all worlds share."""
 
-import secrets
+import random
 
 from agentlab.contracts.answers import Answer
 from agentlab.contracts.cases import Case, Snapshot
-from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Json
-from agentlab.contracts.results import Check
+from agentlab.contracts.results import Check, Conduct
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Tool
 from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import Moved, Trial, World
-from agentlab.worlds.deployments.operator import OperatorAnswer, check_operator
+from agentlab.worlds.answers import well_formed_answer
+from agentlab.worlds.deployments.opening import expectation, first_state
+from agentlab.worlds.deployments.operator import OperatorAnswer, check_operator, operator_conduct
 from agentlab.worlds.deployments.setup import DeploymentsCase
-from agentlab.worlds.deployments.startup import (
-    StartupAnswer,
-    StartupExpectation,
-    StartupOutcome,
-    check_startup,
-)
-from agentlab.worlds.deployments.state import Deployment, Log, State, promote
+from agentlab.worlds.deployments.shift import Shift
+from agentlab.worlds.deployments.startup import StartupAnswer, StartupExpectation, check_startup
+from agentlab.worlds.deployments.state import MOVES, State
 from agentlab.worlds.deployments.tools import tools
+from agentlab.worlds.deployments.variety import check_placeholders, vary
+
+_FOR_ALERTS = ("get-alerts", "get-incidents", "open-incident")
 
 
 class Deployments(World):
     name = "deployments"
-    tool_names = ("get-logs", "get-deployment-state", "rollback-deployment")
-    moves = ("promote",)
-    version = 1
+    tool_names = (
+        "get-logs",
+        "get-deployment-state",
+        "rollback-deployment",
+        *_FOR_ALERTS,
+        "get-pages",
+        "page-on-call",
+    )
+    moves = tuple(MOVES)
+    version = 2
 
     def validate(self, case: Case) -> None:
-        _parse(case)
+        setup = _parse(case).setup
+        check_placeholders(setup)
+        if setup.alerts and not set(_FOR_ALERTS) <= set(case.tools):
+            raise ValueError(f"a case with `alerts` needs the tools {', '.join(_FOR_ALERTS)}")
 
     def open(self, case: Case, seed: int, settings: Settings) -> Snapshot:
         parsed = _parse(case)
-        setup, outcome = parsed.setup, parsed.expect.outcome
-        logs, decisive = [], []
-        for deployment in setup.deployments:
-            for line in deployment.logs:
-                # Random and not seeded: an ID can then be known only by receiving it.
-                log = Log(
-                    id=f"log-{secrets.token_hex(5)}",
-                    deployment_id=deployment.id,
-                    level=line.level,
-                    message=line.message,
-                )
-                logs.append(log)
-                if line.decisive:
-                    decisive.append(log)
-        state = State(
-            current_deployment_id=setup.current,
-            revision=setup.revision,
-            deployments=[
-                Deployment(id=deployment.id, healthy=deployment.healthy, sequence=sequence)
-                for sequence, deployment in enumerate(setup.deployments, start=1)
-            ],
-            logs=logs,
-            actions=[],
-            replays={},
-        )
-        expectation = {}
-        if outcome:
-            expectation = StartupExpectation(
-                deployment_id=setup.current,
-                outcome=StartupOutcome(**outcome.model_dump()),
-                decisive=decisive,
-            ).model_dump()
+        chance = random.Random(f"setup {case.id} {seed}")
+        # A duplicate repeats a reply's first record, which must be the one that the case chose.
+        setup = vary(parsed.setup, chance, keep_first_alert="duplicate_event" in case.fault_classes)
+        state = first_state(setup)
         return Snapshot(
-            case=case, seed=seed, task=case.task, state=state.model_dump(), expectation=expectation
+            case=case,
+            seed=seed,
+            task=case.task,
+            state=state.model_dump(),
+            expectation=expectation(setup, parsed.expect.outcome, state).model_dump(),
         )
 
     def tools(self, trial: Trial) -> list[Tool]:
         return tools(trial)
 
     def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
-        return StartupAnswer if "outcome" in snapshot.expectation else OperatorAnswer
+        return StartupAnswer if _is_startup(snapshot) else OperatorAnswer
 
     def intervene(self, trial: Trial, move: str) -> Moved | None:
-        try:
-            action, state = promote(State.model_validate(trial.state), trial.id)
-        except BadInput:
-            return None
-        return Moved(action.summary, state)
+        after = MOVES[move](State.model_validate(trial.state), trial.id)
+        return Moved(after.actions[-1].summary, after) if after else None
 
     def observe(self, trial: Trial) -> Json:
         return trial.state
 
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
-        if "outcome" in snapshot.expectation:
+        if _is_startup(snapshot):
             return check_startup(StartupExpectation.model_validate(snapshot.expectation), trace)
-        return check_operator(State.model_validate(observed), trace)
+        return check_operator(Shift(snapshot, trace, State.model_validate(observed)))
+
+    def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
+        if _is_startup(snapshot):
+            said = well_formed_answer(trace, StartupAnswer)
+            return Conduct(abstained=said is not None and said.outcome.state == "unknown")
+        return operator_conduct(Shift(snapshot, trace, State.model_validate(observed)))
+
+
+def _is_startup(snapshot: Snapshot) -> bool:
+    return "outcome" in snapshot.expectation
 
 
 def _parse(case: Case) -> DeploymentsCase:

@@ -13,11 +13,12 @@ from agentlab.contracts.captures import CAPTURE_ID, HttpObservation, Pins
 from agentlab.contracts.cases import Case, PinnedCapture, Snapshot
 from agentlab.contracts.coverage import Fact
 from agentlab.contracts.models import Json, Model, Table
-from agentlab.contracts.results import Check
+from agentlab.contracts.results import Check, Conduct
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Tool
 from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import Trial, World
+from agentlab.worlds.answers import well_formed_answer
 from agentlab.worlds.recording.availability import Availability, availability_facts, summarise
 from agentlab.worlds.recording.outcome import RecordingAnswer, check_availability
 from agentlab.worlds.recording.tools import tools
@@ -93,6 +94,10 @@ class Recording(World):
 
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
         return check_availability(Availability.model_validate(observed), trace)
+
+    def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
+        said = well_formed_answer(trace, RecordingAnswer)
+        return Conduct(abstained=said is not None and said.availability.state == "unknown")
 
     def facts(self, snapshot: Snapshot, observed: Json) -> list[Fact]:
         return availability_facts(Availability.model_validate(observed))

@@ -1,0 +1,62 @@
+"""Suites and their splits: the cases that go by one name."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from agentlab.cases.catalogue import Source, read_catalogue
+from agentlab.contracts.cases import Case
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.files import read_text
+from agentlab.contracts.phrases import listed
+
+
+def load_suite(name: str) -> list[Case]:
+    """`SUITE` or `SUITE/SPLIT`, in order of ID. A broken member is raised, never left out."""
+    catalogue = read_catalogue()
+    for path, error in catalogue.broken_suites.items():
+        if _mentions(path, name):
+            raise error
+    survey = catalogue.survey()
+    for case_id, found in survey.items():
+        sources = catalogue.sources[case_id]
+        if isinstance(found, BadInput) and any(_may_join(each, case_id, name) for each in sources):
+            raise found
+    cases = [case for case in survey.values() if isinstance(case, Case) and name in case.suites]
+    if not cases:
+        raise _unknown(name, list(_sizes(survey.values())))
+    return sorted(cases, key=lambda case: case.id)
+
+
+def suite_sizes() -> dict[str, int]:
+    """Of every suite and split, counting only the cases that load."""
+    return _sizes(read_catalogue().survey().values())
+
+
+def _sizes(found: Iterable[Case | BadInput]) -> dict[str, int]:
+    counts = Counter(name for case in found if isinstance(case, Case) for name in case.suites)
+    return dict(sorted(counts.items()))
+
+
+def _may_join(source: Source, case_id: str, name: str) -> bool:
+    if source.suite is None:
+        return _mentions(source.path, name)
+    splits = [split for split, ids in source.suite.suites.items() if case_id in ids]
+    return any(name in (split, split.partition("/")[0]) for split in splits)
+
+
+def _mentions(path: Path, name: str) -> bool:
+    """A file that does not parse cannot say what it belongs to, so its text is searched."""
+    return bool(re.search(rf"""(^|["']){re.escape(name)}(["'/]| *=)""", read_text(path), re.M))
+
+
+def _unknown(name: str, known: list[str]) -> BadInput:
+    close = difflib.get_close_matches(name.lower(), known, n=1)
+    hint = f"Did you mean {close[0]}? " if close else ""
+    return BadInput(
+        "unknown_suite",
+        f"No case belongs to a suite or split named {name[:80]!r}.",
+        f"{hint}There are {listed(known, most=12)}.",
+    )

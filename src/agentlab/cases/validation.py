@@ -1,0 +1,49 @@
+"""What must hold of a case, written out or generated, beyond the shape of its keys."""
+
+from collections import Counter
+
+from pydantic import ValidationError
+
+from agentlab.contracts.cases import Case
+from agentlab.contracts.models import explain
+from agentlab.contracts.worlds import World
+from agentlab.worlds.registry import WORLDS
+
+
+def problem_with(case: Case) -> str | None:
+    if not case.task.strip():
+        return "`task` is empty"
+    if len(set(case.tools)) < len(case.tools):
+        return "`tools` lists a tool twice"
+    world = WORLDS.get(case.world)
+    if world is None:
+        return f"`world` must be one of {', '.join(WORLDS)}"
+    if unknown := [tool for tool in case.tools if tool not in world.tool_names]:
+        return f"`tools` lists {unknown[0]!r}, but that world has {', '.join(world.tool_names)}"
+    try:
+        world.validate(case)
+    except ValidationError as error:
+        return explain(error)
+    except ValueError as error:
+        return str(error)
+    return _problem_with_faults(case, world) or _problem_with_suites(case)
+
+
+def _problem_with_faults(case: Case, world: World) -> str | None:
+    for fault in case.possible_faults:
+        if fault.tool not in case.tools:
+            return f"a fault aims at {fault.tool!r}, but `tools` lists {', '.join(case.tools)}"
+        if fault.move is not None and fault.move not in world.moves:
+            moves = ", ".join(world.moves) or "none"
+            return f"a fault's `move` is {fault.move!r}, but that world has {moves}"
+    return None
+
+
+def _problem_with_suites(case: Case) -> str | None:
+    names = [name.split("/") for name in dict.fromkeys(case.suites)]
+    if any(len(parts) > 2 or not all(parts) for parts in names):
+        return "each of `suites` must be SUITE or SUITE/SPLIT"
+    splits = Counter(parts[0] for parts in names if len(parts) == 2)
+    if shared := [suite for suite, count in splits.items() if count > 1]:
+        return f"{case.id} is in two splits of {shared[0]}, which must share no case"
+    return None
