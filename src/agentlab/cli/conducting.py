@@ -15,7 +15,7 @@ from agentlab.runs.lab import Lab
 from agentlab.runs.recovery import recover
 from agentlab.runs.worker import open_worker
 
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 1.0
 
 
 async def conduct(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import ValidationError
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from agentlab.contracts.agents import Limits
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError
@@ -17,7 +17,6 @@ from agentlab.contracts.models import Model, explain
 from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import SUBMIT_ANSWER, TOOLS_PREFIX, Briefing, Changed, Tool
-from agentlab.contracts.worlds import Trial
 from agentlab.gateway.faults import Schedule
 from agentlab.gateway.grants import lock_granted_run
 from agentlab.gateway.offer import offer_for
@@ -31,6 +30,11 @@ from agentlab.store.tables import events
 from agentlab.store.trials import load_trial, save_state
 
 log = logging.getLogger(__name__)
+
+_RECEIPTS_AND_ANSWERS = select(
+    func.count().filter(events.c.kind == "receipt"),
+    func.count().filter(events.c.kind == "answer"),
+).where(events.c.run_id == bindparam("run"))
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ class Gateway:
                 if tool is None:
                     raise BadInput("not_found", f"No such tool. GET {TOOLS_PREFIX} lists them.")
                 arguments = _validate(call, tool)
-                perform = functools.partial(_perform, connection, call.route, arguments)
+                perform = functools.partial(_perform, connection, run, arguments)
                 reply = Schedule(connection, self.settings, run, trial, tool).around(perform)
             except LabError as error:
                 reply = Reply.refusing(_over(limit) if made >= limit else error)
@@ -113,12 +117,7 @@ def _without_blanks(call: Call, tool: Tool | None) -> Call:
 
 
 def _calls_made(connection: Connection, run: Header) -> int:
-    receipts, answers = connection.execute(
-        select(
-            func.count().filter(events.c.kind == "receipt"),
-            func.count().filter(events.c.kind == "answer"),
-        ).where(events.c.run_id == run.id)
-    ).one()
+    receipts, answers = connection.execute(_RECEIPTS_AND_ANSWERS, {"run": run.id}).one()
     if answers or run.status != "running":
         raise BadInput("tools_closed", "This run has ended, so its tools are closed.")
     return int(receipts)
@@ -147,10 +146,7 @@ def _validate(call: Call, tool: Tool) -> Model:
     raise BadInput("invalid_input", f"{reason} The shape is {sketch(input_schema(tool.input))}")
 
 
-def _perform(connection: Connection, route: str, arguments: Model, trial: Trial) -> Reply:
-    """The tool is taken from the trial as it is now, which a fault may just have changed."""
-    tool = offer_for(trial).at(route)
-    assert tool, "a trial's tools do not change"
+def _perform(connection: Connection, run: Header, arguments: Model, tool: Tool) -> Reply:
     try:
         outcome = tool.handler(arguments)
     except LabError:
@@ -159,7 +155,7 @@ def _perform(connection: Connection, route: str, arguments: Model, trial: Trial)
         log.exception("The tool %s crashed", tool.name)
         raise HarnessFault("tool_crashed", f"The lab's tool {tool.name} crashed.") from error
     if isinstance(outcome, Changed):
-        save_state(connection, trial.id, outcome.state)
+        save_state(connection, run.trial_id, outcome.state)
         outcome = outcome.reply
     return Reply(200, outcome.model_dump())
 

@@ -12,6 +12,7 @@ from agentlab.contracts.models import Json
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Tool
 from agentlab.contracts.worlds import Trial
+from agentlab.gateway.offer import offer_for
 from agentlab.gateway.replies import Reply
 from agentlab.store.records import Header
 from agentlab.store.runs import append_event
@@ -29,13 +30,14 @@ class Schedule:
     trial: Trial
     tool: Tool
 
-    def around(self, perform: Callable[[Trial], Reply]) -> Reply:
-        trial = self.trial
+    def around(self, perform: Callable[[Tool], Reply]) -> Reply:
+        tool = self.tool
         for fault in self._due("before"):
             if fault.move is None:
                 return self._refuse(fault)
-            trial = self._intervene(fault)
-        reply = perform(trial)
+            # A tool is bound to the state that it was offered with, which has just changed.
+            tool = offer_for(self._intervene(fault)).at(tool.route) or tool
+        reply = perform(tool)
         for fault in self._due("after"):
             if fault.move:
                 self._intervene(fault)

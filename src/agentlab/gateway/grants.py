@@ -3,7 +3,7 @@
 import secrets
 from datetime import timedelta
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from agentlab.contracts.canonical import sha256
 from agentlab.contracts.errors import BadInput
@@ -12,6 +12,20 @@ from agentlab.store.runs import NEWEST_FIRST, stored_run
 from agentlab.store.tables import grants, runs
 
 LIFETIME = timedelta(hours=1)
+
+# Built once, like the other queries of every call: building one costs more than running it.
+_GRANTED_RUN = (
+    select(runs)
+    .join(grants, grants.c.trial_id == runs.c.trial_id)
+    .where(
+        grants.c.token_sha256 == bindparam("hash"),
+        grants.c.revoked_at.is_(None),
+        grants.c.expires_at > func.now(),
+    )
+    .order_by(*NEWEST_FIRST)
+    .limit(1)
+    .with_for_update(of=runs, key_share=True)
+)
 
 
 def issue_grant(connection: Connection, trial_id: str) -> str:
@@ -31,18 +45,7 @@ def revoke_grants(connection: Connection, trial_id: str) -> None:
 
 def lock_granted_run(connection: Connection, token: str) -> Header:
     """The run that the token acts in, locked so that its calls happen one at a time."""
-    row = connection.execute(
-        select(runs)
-        .join(grants, grants.c.trial_id == runs.c.trial_id)
-        .where(
-            grants.c.token_sha256 == _hash(token),
-            grants.c.revoked_at.is_(None),
-            grants.c.expires_at > func.now(),
-        )
-        .order_by(*NEWEST_FIRST)
-        .limit(1)
-        .with_for_update(of=runs, key_share=True)
-    ).first()
+    row = connection.execute(_GRANTED_RUN, {"hash": _hash(token)}).first()
     if row is None:
         raise BadInput(
             "unauthorized",

@@ -3,13 +3,18 @@
 import json
 from collections.abc import Iterable
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from agentlab.contracts.agents import Agent, AgentDefinition
 from agentlab.contracts.canonical import sha256
 from agentlab.contracts.errors import Tampered
 from agentlab.store.tables import agent_versions, files
+
+_BY_HASH = select(files).where(files.c.sha256.in_(bindparam("digests", expanding=True)))
+_MOST_REMEMBERED = 512
+_LARGEST_REMEMBERED = 64 * 1024
+_checked: dict[str, bytes] = {}
 
 
 def put_files(connection: Connection, contents: Iterable[bytes]) -> None:
@@ -23,14 +28,21 @@ def put_files(connection: Connection, contents: Iterable[bytes]) -> None:
 
 def fetch_files(connection: Connection, digests: Iterable[str]) -> dict[str, bytes]:
     """Whatever is stored under these hashes, unchecked."""
-    found = connection.execute(select(files).where(files.c.sha256.in_(list(digests))))
+    found = connection.execute(_BY_HASH, {"digests": list(digests)})
     return {row.sha256: row.content or b"" for row in found}
 
 
 def get_file(connection: Connection, digest: str) -> bytes:
+    """Checked against its hash, after which it cannot go stale and is remembered for a while."""
+    if (content := _checked.get(digest)) is not None:
+        return content
     content = fetch_files(connection, [digest]).get(digest)
     if content is None or sha256(content) != digest:
         raise Tampered("seal_mismatch", f"Stored file {digest[:12]} no longer matches its hash.")
+    if len(content) <= _LARGEST_REMEMBERED:
+        if len(_checked) >= _MOST_REMEMBERED:
+            _checked.clear()
+        _checked[digest] = content
     return content
 
 

@@ -28,6 +28,7 @@ from agentlab.store.tables import assessments, events, jobs, runs, trials
 M = TypeVar("M", bound=Model)
 
 NEWEST_FIRST = (runs.c.started_at.desc(), runs.c.id.desc())
+_APPEND = insert(events)
 
 
 def find_run(connection: Connection, name: str) -> str:
@@ -72,7 +73,7 @@ def lock_run(connection: Connection, run_id: str) -> StoredRun | None:
 def save_finished(connection: Connection, run: StoredRun) -> None:
     assert run.seal, "a run finishes only with its seal"
     values = {**_columns(run.header), "result": run.result, **_columns(run.seal)}
-    connection.execute(update(runs).where(runs.c.id == values.pop("id")).values(values))
+    connection.execute(update(runs).where(runs.c.id == values.pop("id")), values)
 
 
 def delete_run(connection: Connection, run_id: str) -> None:
@@ -85,7 +86,7 @@ def delete_run(connection: Connection, run_id: str) -> None:
 def append_event(connection: Connection, run_id: str, event: Event) -> None:
     # A trigger numbers the event, under the run's lock.
     row = {"run_id": run_id, "seq": 0, "kind": event.kind, "payload": canonical(event)}
-    connection.execute(insert(events), row)
+    connection.execute(_APPEND, row)
 
 
 def load_events(

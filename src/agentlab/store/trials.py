@@ -2,7 +2,7 @@
 
 import json
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.cases import Snapshot
@@ -13,13 +13,15 @@ from agentlab.store.files import get_file
 from agentlab.store.records import Header
 from agentlab.store.tables import trials
 
+_STATE = select(trials.c.state).where(trials.c.id == bindparam("id"))
+
 
 def create_trial(connection: Connection, trial_id: str, state: Json) -> None:
     connection.execute(insert(trials), {"id": trial_id, "state": canonical(state)})
 
 
 def load_trial(connection: Connection, run: Header, settings: Settings) -> Trial:
-    state = connection.execute(select(trials.c.state).where(trials.c.id == run.trial_id)).one()[0]
+    state = connection.execute(_STATE, {"id": run.trial_id}).scalar_one()
     snapshot = Snapshot.model_validate(json.loads(get_file(connection, run.snapshot_sha256)))
     return Trial(id=run.trial_id, snapshot=snapshot, state=json.loads(state), settings=settings)
 
