@@ -75,8 +75,9 @@ def _reported(tail: float) -> float:
 
 def _add(first: Distribution, second: Distribution) -> Distribution:
     total: Distribution = defaultdict(float)
+    outcomes = list(first.items())
     for b, q in second.items():
-        for a, p in first.items():
+        for a, p in outcomes:
             total[a + b] += p * q
     return {value: p for value, p in total.items() if p > _NEGLIGIBLE}
 

@@ -22,13 +22,15 @@ class Tally(NamedTuple):
     judged: int
 
     @property
-    def rate(self) -> Fraction:
-        return Fraction(self.passed, self.judged)
+    def rate(self) -> float:
+        return self.passed / self.judged
 
 
 def pass_rate(tallies: Sequence[Tally]) -> Fraction:
-    total = sum(tally.rate * cases for tally, cases in Counter(tallies).items())
-    return Fraction(total, len(tallies))
+    """As a fraction, so that equal rates differ by exactly nothing."""
+    scale = math.lcm(*{tally.judged for tally in tallies})
+    total = sum(passed * (scale // judged) for passed, judged in tallies)
+    return Fraction(total, scale * len(tallies))
 
 
 def effective_runs(tallies: Sequence[Tally]) -> float:

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from agentlab.experiments.results import Interval
 from agentlab.experiments.statistics.significance import ALPHA, Z, normal_score
 
-# With fewer observations than this short of an end, the normal curve is no guide on that side.
-_FEWEST = 4
-_HALVINGS = 34
+_FEW = 6
+_HALVINGS = 26
 
 
 def score_interval(counts: Mapping[float, float]) -> Interval:
@@ -22,7 +21,8 @@ def score_interval(counts: Mapping[float, float]) -> Interval:
 
 
 def _lower_limit(counts: Mapping[float, float]) -> float:
-    if sum(count for value, count in counts.items() if value > -1) < _FEWEST:
+    off_the_end = sum(count for value, count in counts.items() if value > -1)
+    if not off_the_end:
         return -1.0
     size = sum(counts.values())
     mean = sum(value * count for value, count in counts.items()) / size
@@ -40,6 +40,9 @@ def _lower_limit(counts: Mapping[float, float]) -> float:
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
         low, high = (middle, high) if rejects(middle) else (low, middle)
+    if mean < 0 and off_the_end < _FEW:
+        # A few rare events are too skewed for the normal curve. Half an event's slack mends it.
+        return max(-1.0, low - (1 + mean) / off_the_end / 2)
     return low
 
 

@@ -17,9 +17,8 @@ _MOST_WORK = 5_000_000  # multiplications: about half a second
 
 def sign_flip_test(differences: Sequence[Fraction], *, work: int = _MOST_WORK) -> Tails:
     """The sum of the gains, against giving each case's difference a random sign."""
-    scale = math.lcm(*(difference.denominator for difference in differences))
-    steps = [d.numerator * (scale // d.denominator) for d in differences if d]
-    sizes = sorted(Counter(map(abs, steps)).items())
+    steps, _ = _whole_numbers(differences)
+    sizes = sorted(Counter(abs(step) for step in steps if step).items())
     gains = sum(step for step in steps if step > 0)
     terms = [{size * heads: p for heads, p in coin_flips(n).items()} for size, n in sizes]
     try:
@@ -39,15 +38,22 @@ def _sampled(sizes: Sequence[tuple[int, int]], gains: int) -> Tails:
 
 def across_interval(differences: Sequence[Fraction], tails: Tails) -> Interval:
     """For the mean difference over all the cases that these were drawn from."""
-    mean = float(sum(differences) / len(differences))
-    interval = score_interval(Counter(sorted(map(float, differences))))
+    steps, scale = _whole_numbers(differences)
+    mean = sum(steps) / (scale * len(steps))
+    interval = score_interval(Counter(step / scale for step in sorted(steps)))
     return narrowed_to_test(widened_to_test(interval, mean, tails.p_value), mean, tails.p_value)
 
 
 def more_cases(differences: Sequence[Fraction], *, candidates: int) -> int | None:
     """Further cases that would settle it, if they differ as these do."""
-    total = sum(differences)
-    if not total:
+    steps, _ = _whole_numbers(differences)
+    if not sum(steps):
         return None
-    score = float(total) / math.hypot(*differences)
-    return more_needed(len(differences), score, candidates=candidates)
+    score = math.sqrt(sum(steps) ** 2 / sum(step**2 for step in steps))
+    return more_needed(len(steps), score, candidates=candidates)
+
+
+def _whole_numbers(differences: Sequence[Fraction]) -> tuple[list[int], int]:
+    """The numerators over a common denominator, and that denominator. Ties stay exact."""
+    scale = math.lcm(*{difference.denominator for difference in differences})
+    return [d.numerator * (scale // d.denominator) for d in differences], scale

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
-from statistics import fmean, harmonic_mean
+from statistics import fmean
 from typing import NamedTuple
 
 from agentlab.experiments.results import Interval
@@ -13,7 +13,7 @@ from agentlab.experiments.statistics.distributions import (
     sum_of_copies,
     tails_of_sum,
 )
-from agentlab.experiments.statistics.rates import Tally, pass_rate
+from agentlab.experiments.statistics.rates import Tally, effective_runs, pass_rate
 from agentlab.experiments.statistics.score import score_interval, widened_to_test
 from agentlab.experiments.statistics.significance import Tails, more_needed
 
@@ -26,7 +26,9 @@ class Pair(NamedTuple):
 
     @property
     def difference(self) -> Fraction:
-        return self.candidate.rate - self.baseline.rate
+        before, after = self
+        gap = after.passed * before.judged - before.passed * after.judged
+        return Fraction(gap, before.judged * after.judged)
 
     @property
     def passed(self) -> int:
@@ -51,16 +53,16 @@ def stratified_test(pairs: Sequence[Pair]) -> Tails:
 def difference_interval(pairs: Sequence[Pair], tails: Tails) -> Interval:
     """Tango's interval, on the shares of run pairings that only one of the agents passes.
 
-    The sample size is the one that gives the exact test's own variance. With one repeat that is
-    the number of cases.
+    The sample size is the one that gives the variance found within cases, so that knowing which
+    runs share a case is not wasted. With one repeat it is the number of cases.
     """
-    rates = [(b.passed / b.judged, c.passed / c.judged) for b, c in pairs]
-    gained = fmean(after * (1 - before) for before, after in rates)
-    lost = fmean(before * (1 - after) for before, after in rates)
-    variance = _variance_if_alike(pairs)
-    size = (gained + lost) / variance if variance else len(pairs) * _repeats(pairs)
+    gained = fmean([after.rate * (1 - before.rate) for before, after in pairs])
+    lost = fmean([before.rate * (1 - after.rate) for before, after in pairs])
+    difference = mean_difference(pairs)
+    variance = _variance(pairs, about=difference)
+    size = (gained + lost - difference**2) / variance if variance else len(pairs) * _repeats(pairs)
     interval = score_interval({-1: lost * size, 0: (1 - gained - lost) * size, 1: gained * size})
-    return widened_to_test(interval, mean_difference(pairs), tails.p_value)
+    return widened_to_test(interval, difference, tails.p_value)
 
 
 def more_repeats(pairs: Sequence[Pair], *, candidates: int) -> int | None:
@@ -68,18 +70,21 @@ def more_repeats(pairs: Sequence[Pair], *, candidates: int) -> int | None:
     difference = mean_difference(pairs)
     if not difference:
         return None
-    score = difference / math.sqrt(_variance_if_alike(pairs))
+    score = difference / math.sqrt(_variance(pairs, about=0))
     return more_needed(_repeats(pairs), score, candidates=candidates)
 
 
 def _repeats(pairs: Sequence[Pair]) -> float:
-    return harmonic_mean([tally.judged for pair in pairs for tally in pair])
+    return effective_runs([tally for pair in pairs for tally in pair]) / (2 * len(pairs))
 
 
-def _variance_if_alike(pairs: Sequence[Pair]) -> float:
-    """Of the mean difference, when each case's passes are dealt at random."""
-    variances = (
-        p.passed * (p.judged - p.passed) / ((p.judged - 1) * p.baseline.judged * p.candidate.judged)
-        for p in pairs
-    )
-    return math.fsum(variances) / len(pairs) ** 2
+def _variance(pairs: Sequence[Pair], *, about: float) -> float:
+    """Of the mean difference. About zero, it is the variance under the exact test's dealing."""
+
+    def of_case(before: Tally, after: Tally) -> float:
+        within = before.passed * (1 - before.rate) + after.passed * (1 - after.rate)
+        between = (after.rate - before.rate - about) ** 2
+        weight = 1 / before.judged + 1 / after.judged
+        return (within * weight + between) / (before.judged + after.judged - 1)
+
+    return math.fsum(of_case(*pair) for pair in pairs) / len(pairs) ** 2
