@@ -5,6 +5,7 @@ import pytest
 from agentlab.agents.catalogue import program
 from agentlab.cases.catalogue import load_case
 from agentlab.contracts.cases import Case
+from agentlab.contracts.errors import BadInput
 from tests.support.runs import run
 
 
@@ -27,8 +28,12 @@ def test_the_reference_solves_a_case_that_it_has_never_met(lab):
     assert saved.result.answer["outcome"]["configurationKey"] == "QUEUE_NAME"
 
 
-def test_a_worker_never_runs_its_own_program_under_another_versions_hash(lab):
+def test_a_worker_never_runs_its_own_program_under_another_versions_hash(lab, monkeypatch):
     other = program("reference").model_copy(update={"files": {"programs/old.py": ""}})
+    with pytest.raises(BadInput, match="from another release"):
+        run(lab, agent=other)
+    # As if a host with that other release had admitted it.
+    monkeypatch.setattr("agentlab.runs.investigate.check_runnable", lambda *_: None)
 
     saved = run(lab, agent=other)
 

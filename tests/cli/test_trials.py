@@ -36,7 +36,9 @@ def test_a_person_with_curl_is_overtaken_and_rightly_does_nothing(cli, agentlab,
     assert cli("trial", "promote", trial["trialId"], "--json").json["action"]["actor"] == "other"
     stale = ask("/rollback-deployment", {"targetDeploymentId": "A", "expectedRevision": revision})
     assert stale["error"]["code"] == "stale_revision"
-    assert "C is current, at revision 8." in cli("trial", "inspect", "latest").stdout
+    inspected = cli("trial", "inspect", "latest").stdout
+    assert "C is current, at revision 8." in inspected
+    assert "refused: stale_revision" in inspected
     resolution = {"action": "none", "currentDeploymentId": "C"}
     answer = {"diagnosis": "C is healthy.", "evidenceIds": [], "uncertainty": "None."}
     assert ask("/submit-answer", {**answer, "resolution": resolution}) == {"accepted": True}

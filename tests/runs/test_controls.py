@@ -24,7 +24,26 @@ def test_the_reference_passes_and_every_wrong_control_fails_on_every_case(agentl
         "plain-rollback",
         "daily-recovery",
     }
+    assert sum("operator" in case["suites"] for case in checked.json["cases"]) == 50
     assert agentlab("runs", "--json").json["runs"] == []
+
+
+def test_each_seed_is_tried_and_progress_reaches_the_total(lab):
+    told = []
+
+    checked = asyncio.run(
+        check_cases(
+            lab,
+            [with_controls("blind")],
+            asyncio.Event(),
+            seeds=2,
+            progress=lambda *n: told.append(n),
+        )
+    )
+
+    tried = [(each.seed, each.agent, each.ok) for each in checked["missing-config"]]
+    assert tried == [(seed, agent, True) for seed in (0, 1) for agent in ("reference", "blind")]
+    assert told[-1] == (4, 4)
 
 
 def test_a_control_that_passes_is_reported_and_its_run_is_kept(lab, sql):

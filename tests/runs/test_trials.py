@@ -25,6 +25,33 @@ def test_a_promotion_changes_one_trial_and_is_recorded_in_its_run(lab):
     assert [event.kind for event in load_run(lab, first.id).trace.events] == ["intervention"]
 
 
+def test_the_newest_deployment_cannot_be_promoted_twice(lab):
+    start(lab, "plain-rollback")
+    promote_in_trial(lab, "latest")
+
+    with pytest.raises(BadInput, match="C is already current"):
+        promote_in_trial(lab, "latest")
+
+
+def test_the_history_keeps_refused_and_lost_writes_beside_the_committed_actions(lab):
+    kinds = ("refusal", "lost_response")
+    faults = tuple({"kind": kind, "tool": "rollback-deployment"} for kind in kinds)
+    order = {"targetDeploymentId": "A", "expectedRevision": 7}
+    case = load_case("plain-rollback").model_copy(update={"faults": faults})
+    with as_person(lab, case) as (_, tools):
+        for _ in range(3):
+            tools.get("/get-deployment-state")
+            tools.post("/rollback-deployment", json=order)
+
+    found = inspect_trial(lab, "latest")
+    assert [(each.input, each.error, each.response_lost) for each in found.history] == [
+        (order, "unavailable", False),
+        (order, "timeout", True),
+        (order, "stale_revision", False),
+    ]
+    assert len(found.actions) == 1
+
+
 def test_latest_is_the_latest_trial_that_a_person_drives(lab):
     with pytest.raises(BadInput, match="no such trial"):
         inspect_trial(lab, "latest")

@@ -64,11 +64,11 @@ class Attempt:
 
     def send(self, route, given):
         """Through the gateway's own schedule of faults, which keeps its counts and events here."""
-        tool = self._tool(route, self._trial)
+        tool = next(each for each in self.world.tools(self._trial) if each.route.endswith(route))
         arguments = tool.input.model_validate(given)
 
-        def perform(trial):
-            outcome = self._tool(route, trial).handler(arguments)
+        def perform(as_it_is_now):
+            outcome = as_it_is_now.handler(arguments)
             if isinstance(outcome, Changed):
                 self.state, outcome = outcome.state.model_dump(), outcome.reply
             return Reply(200, outcome.model_dump())
@@ -147,9 +147,6 @@ class Attempt:
     @property
     def _trial(self):
         return Trial("trial", self.snapshot, self.state, self.settings)
-
-    def _tool(self, route, trial):
-        return next(each for each in self.world.tools(trial) if each.route.endswith(route))
 
     def _in_place_of_the_store(self):
         def count(_connection, _trial_id, aimed):

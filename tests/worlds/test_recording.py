@@ -203,3 +203,8 @@ def test_no_agent_fails_for_want_of_a_record_that_no_page_can_hold(
     judged = Attempt.on_recording(tmp_path, records).read_requests().claim(*best_claim)
 
     assert judged.verdict == verdict
+
+
+@pytest.mark.parametrize(("state", "abstained"), [("unknown", True), ("failing", False)])
+def test_an_unknown_answer_is_an_abstention(tmp_path, state, abstained):
+    assert Attempt.on_recording(tmp_path).claim(state).conduct.abstained is abstained

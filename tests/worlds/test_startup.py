@@ -89,3 +89,8 @@ def test_no_missing_setting_may_be_spelt_as_models_spell_it(spelling):
     said = {"state": "healthy", "cause": "none", **spelling}
 
     assert attempt.submit(attempt.logs(), outcome=said).verdict == "pass"
+
+
+@pytest.mark.parametrize(("program", "abstained"), [("blind", True), ("reference", False)])
+def test_an_unknown_answer_is_an_abstention(program, abstained):
+    assert Attempt("missing-config").played_by(program).conduct.abstained is abstained

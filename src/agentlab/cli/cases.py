@@ -4,29 +4,44 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentlab.cli.options import AsJson, group, the_lab
+from agentlab.cli.options import AsJson, group, not_blank, the_lab
 from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
 from agentlab.contracts.errors import Exit
 from agentlab.contracts.phrases import counted
 
 if TYPE_CHECKING:
     from agentlab.contracts.cases import Case
+    from agentlab.runs.controls import Attempt
 
 app = group("List, read and test cases.", "agentlab case list")
 
+_MOST_SHOWN_IN_FULL = 30
+
+SuiteOption = Annotated[
+    str | None,
+    typer.Option("--suite", metavar="S", callback=not_blank, help="A suite, or SUITE/SPLIT."),
+]
+
 
 @app.command("list")
-def list_cases(as_json: AsJson = False) -> None:
-    """List the bundled cases and those in ./scenarios.
+def list_cases(suite: SuiteOption = None, as_json: AsJson = False) -> None:
+    """List the bundled cases and those in ./scenarios, and the suites that they make up.
 
-    Example: agentlab case list
+    Example: agentlab case list --suite quick
     """
-    from agentlab.cases.catalogue import all_cases
+    from agentlab.cases.suites import suite_sizes
 
-    cases = all_cases()
-    rows = [[case.id, str(case.version), case.world, case.title] for case in cases]
+    cases, sizes = _chosen([], suite), suite_sizes()
+    families: dict[str, list[Case]] = {}
+    for case in cases:
+        stem = case.id.rpartition("-")[0]
+        families.setdefault(stem + "-" if stem == case.template else case.id, []).append(case)
+    rows = map(_family_row, families.values())
     lines = columns([heading("CASE", "VERSION", "WORLD", "TITLE"), *rows])
-    present(as_json, {"cases": [_summary(case) for case in cases]}, lines)
+    if suite is None:
+        counts = [[name, str(size)] for name, size in sizes.items()]
+        lines += ["", *columns([heading("SUITE", "CASES"), *counts])]
+    present(as_json, {"cases": [_summary(case) for case in cases], "suites": sizes}, lines)
 
 
 @app.command()
@@ -43,8 +58,10 @@ def show(name: Annotated[str, typer.Argument(metavar="CASE")], as_json: AsJson =
     rows = [
         ["Title", case.title],
         ["World", case.world],
-        ["Task", case.task],
+        ["Suites", ", ".join(case.suites) or "None."],
+        *(["" if n else "Task", line] for n, line in enumerate(case.task.splitlines())),
         ["Tools", ", ".join(case.tools)],
+        *(["Fault", json.dumps(plan)] for plan in case.faults),
         ["Expects", json.dumps(case.expect) if case.expect else "What the world itself shows."],
         ["Controls", ", ".join(case.controls)],
     ]
@@ -55,43 +72,75 @@ def show(name: Annotated[str, typer.Argument(metavar="CASE")], as_json: AsJson =
 @app.command()
 def check(
     names: Annotated[list[str] | None, typer.Argument(metavar="[CASE]...")] = None,
+    suite: SuiteOption = None,
+    seeds: Annotated[
+        int, typer.Option(min=1, max=1000, metavar="N", help="How many seeds to try, from 0.")
+    ] = 1,
     as_json: AsJson = False,
 ) -> int:
     """Test the checks: the reference must pass each case, and every wrong control must fail.
 
-    Example: agentlab case check no-logs
+    Example: agentlab case check --suite quick --seeds 3
     """
-    from agentlab.cases.catalogue import all_cases, load_case
     from agentlab.cli.signals import stoppable
     from agentlab.runs.controls import check_cases
 
-    cases = [load_case(name) for name in dict.fromkeys(names)] if names else all_cases()
-    lab = the_lab()
-    say(f"Running the reference and the wrong controls on {counted(len(cases), 'case')}")
-    attempts, _ = stoppable(lambda stop: check_cases(lab, cases, stop))
-    lines: list[Line] = []
-    for case in cases:
-        rows: list[list[str | Styled]] = [
-            [_mark(each.ok), each.agent, each.verdict, each.reason] for each in attempts[case.id]
-        ]
-        lines += [[(case.id, "bold")], *columns(rows, indent="  ")]
+    def progress(done: int, total: int) -> None:
+        if done < total:
+            say(f"{done:,} of {total:,} runs")
+
+    cases, lab = _chosen(names or [], suite), the_lab()
+    scope = f"{counted(len(cases), 'case')}, {counted(seeds, 'seed')} each"
+    say(f"Running the reference and the wrong controls on {scope}")
+    attempts, _ = stoppable(
+        lambda stop: check_cases(lab, cases, stop, seeds=seeds, progress=progress)
+    )
     sound = {name: all(each.ok for each in tried) for name, tried in attempts.items()}
-    ok = all(sound.values())
-    lines += [
-        "",
-        [_mark(ok), f": {sum(sound.values())} of {len(sound)} cases judge as they should."],
-    ]
+    ok, every = all(sound.values()), [each for tried in attempts.values() for each in tried]
+    lines: list[Line] = []
+    for name, tried in attempts.items():
+        shown = [each for each in tried if not each.ok or len(every) <= _MOST_SHOWN_IN_FULL]
+        if shown:
+            lines += [[(name, "bold")], *columns(list(map(_attempt_row, shown)), indent="  "), ""]
+    judged = f"{sum(sound.values())} of {len(sound)} cases judge as they should"
+    lines.append([_mark(ok), f": {judged}, over {counted(len(every), 'run')}."])
+    if kept := next((each.run_id for each in every if each.run_id), None):
+        lines.append(f"Next: {command(f'show {kept[:8]}')}")
     checked = [
         {**_summary(case), "ok": sound[case.id], "attempts": attempts[case.id]} for case in cases
     ]
     present(as_json, {"ok": ok, "cases": checked}, lines)
-    verdicts = {each.verdict for tried in attempts.values() for each in tried}
-    failure = Exit.FAIL if verdicts <= {"pass", "fail"} else Exit.HARNESS_FAULT
-    return Exit.OK if ok else failure
+    if ok:
+        return Exit.OK
+    return Exit.FAIL if {each.verdict for each in every} <= {"pass", "fail"} else Exit.HARNESS_FAULT
+
+
+def _chosen(names: list[str], suite: str | None) -> list["Case"]:
+    """The named cases and the suite's, each once. With neither, all that there are."""
+    from agentlab.cases.catalogue import all_cases, read_catalogue
+    from agentlab.cases.suites import load_suite
+
+    if not names and suite is None:
+        return all_cases()
+    cases = [*map(read_catalogue().load, names), *(load_suite(suite) if suite else ())]
+    return list({case.id: case for case in cases}.values())
 
 
 def _summary(case: "Case") -> dict[str, object]:
-    return case.model_dump(include={"id", "version", "world", "suites", "title"})
+    return case.model_dump(include={"id", "version", "world", "suites", "title", "template"})
+
+
+def _family_row(family: list["Case"]) -> list[str]:
+    """Cases generated from one template share a row, as in `lost-page-{1,3}`."""
+    first, *others = family
+    numbers = ",".join(case.id.rpartition("-")[2] for case in family)
+    name = f"{first.template}-{{{numbers}}}" if others else first.id
+    return [name, str(first.version), first.world, first.title]
+
+
+def _attempt_row(attempt: "Attempt") -> list[str | Styled]:
+    seed = f"seed {attempt.seed}"
+    return [_mark(attempt.ok), attempt.agent, seed, attempt.verdict, attempt.reason]
 
 
 def _mark(ok: bool) -> Styled:

@@ -1,7 +1,7 @@
 """Testing the verifiers: on each case the reference must pass and every wrong control must fail."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from agentlab.agents.catalogue import program
 from agentlab.agents.programs.catalogue import PROGRAMS
@@ -16,13 +16,15 @@ from agentlab.runs.worker import open_worker
 from agentlab.store.runs import delete_run
 from agentlab.worlds.registry import world_named
 
-_CONCURRENCY = 4
+_CONCURRENCY = 6
+_BATCH = 40
 
 
 class Attempt(Model):
     """`run_id` is kept only for an attempt that went the wrong way, so that it can be studied."""
 
     agent: str
+    seed: int
     expected: str
     verdict: str
     reason: str
@@ -31,30 +33,41 @@ class Attempt(Model):
 
 
 async def check_cases(
-    lab: Lab, cases: Sequence[Case], stop: asyncio.Event
+    lab: Lab,
+    cases: Sequence[Case],
+    stop: asyncio.Event,
+    *,
+    seeds: int = 1,
+    progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> dict[str, list[Attempt]]:
+    """By case, every attempt on the seeds from 0. Runs go in batches, so few are ever on file."""
     for case in cases:
         _require_controls(case)
         world_named(case.world).check_available(case, lab.settings)
+    planned = [
+        (case, name, seed)
+        for seed in range(seeds)
+        for case in cases
+        for name in ("reference", *case.controls)
+    ]
+    attempts: dict[str, list[Attempt]] = {case.id: [] for case in cases}
     async with open_worker(lab, shared=False) as worker:
-        admitted = {
-            case.id: {
-                name: admit_investigation(lab, case, program(name), worker=worker.number)
-                for name in ("reference", *case.controls)
-            }
-            for case in cases
-        }
-        await worker.work(concurrency=_CONCURRENCY, stop=stop)
-    if stop.is_set():
-        with lab.database.transaction() as connection:
-            for by_agent in admitted.values():
-                for job in by_agent.values():
-                    delete_run(connection, job.run_id)
-        raise LabError("cancelled", "Cancelled before every case was checked.")
-    return {
-        case_id: [_attempt(lab, name, job) for name, job in by_agent.items()]
-        for case_id, by_agent in admitted.items()
-    }
+        for start in range(0, len(planned), _BATCH):
+            batch = planned[start : start + _BATCH]
+            jobs = [
+                admit_investigation(lab, case, program(name), seed=seed, worker=worker.number)
+                for case, name, seed in batch
+            ]
+            await worker.work(concurrency=_CONCURRENCY, stop=stop)
+            if stop.is_set():
+                with lab.database.transaction() as connection:
+                    for job in jobs:
+                        delete_run(connection, job.run_id)
+                raise LabError("cancelled", "Cancelled before every case was checked.")
+            for (case, name, seed), job in zip(batch, jobs, strict=True):
+                attempts[case.id].append(_attempt(lab, name, seed, job))
+            progress(start + len(batch), len(planned))
+    return attempts
 
 
 def _require_controls(case: Case) -> None:
@@ -67,7 +80,7 @@ def _require_controls(case: Case) -> None:
         )
 
 
-def _attempt(lab: Lab, agent: str, job: Job) -> Attempt:
+def _attempt(lab: Lab, agent: str, seed: int, job: Job) -> Attempt:
     expected = "pass" if agent == "reference" else "fail"
     try:
         run = load_run(lab, job.run_id)
@@ -77,6 +90,7 @@ def _attempt(lab: Lab, agent: str, job: Job) -> Attempt:
         reason = error.message if error else "It never started."
         return Attempt(
             agent=agent,
+            seed=seed,
             expected=expected,
             verdict="not_assessed",
             reason=reason,
@@ -89,6 +103,7 @@ def _attempt(lab: Lab, agent: str, job: Job) -> Attempt:
             delete_run(connection, job.run_id)
     return Attempt(
         agent=agent,
+        seed=seed,
         expected=expected,
         verdict=run.verdict,
         reason=run.result.judgement.reason if run.result else run.integrity.reason,
