@@ -7,7 +7,7 @@ const sending = new WeakSet();
 
 async function send(form) {
   const body = fieldsOf(form);
-  // The ID outlives a reload, and is dropped only once the server is known to have the job.
+  // The ID outlives a reload, and is dropped only once the reader has been shown the job.
   const key = `request ${JSON.stringify(body)}`;
   if (body.kind) body.requestId = sessionStorage[key] ??= randomId();
   let response, reply;
@@ -21,13 +21,20 @@ async function send(form) {
   } catch {
     return notify("The workbench did not answer. It is safe to try again.");
   }
-  if (response.status < 500) sessionStorage.removeItem(key);
   notify(response.ok ? "" : reply.error.message);
   if (response.ok && body.kind === "investigate") {
+    sessionStorage[`launched /runs/${reply.runId}`] = key;
     location.assign(`/runs/${reply.runId}`);
     await new Promise(() => {}); // The form stays busy until the page has gone.
   }
   if (body.kind !== "investigate") await show(location.href, { remember: false });
+  if (response.status < 500) sessionStorage.removeItem(key);
+}
+
+function forgetLaunch() {
+  const arrival = `launched ${location.pathname}`;
+  sessionStorage.removeItem(sessionStorage[arrival]);
+  sessionStorage.removeItem(arrival);
 }
 
 function fieldsOf(form) {
@@ -53,9 +60,11 @@ document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (form.method !== "post") return;
   event.preventDefault();
-  if (sending.has(form)) return;
+  if (sending.has(form) || form.querySelector("[aria-disabled]")) return;
   sending.add(form);
+  form.ariaBusy = "true";
   await send(form);
+  form.ariaBusy = null;
   sending.delete(form);
 });
 
@@ -78,3 +87,4 @@ function fieldsAsGiven(form) {
 // The browser may restore an earlier choice after this module has run.
 addEventListener("pageshow", () => setTimeout(showCost));
 showCost();
+forgetLaunch();

@@ -17,6 +17,7 @@ export async function follow() {
   unfollow();
   const { signal } = (following = new AbortController());
   const main = document.querySelector("main");
+  if (!main.dataset.stream) reconnected();
   while (main.dataset.stream && !document.hidden && !signal.aborted) {
     await withSlot((held) => listen(main, signal, held));
     await new Promise((resume) => setTimeout(resume, PAUSE_MS));
@@ -46,7 +47,7 @@ function listen(main, signal, held) {
     };
     signal.addEventListener("abort", end);
     source.addEventListener("snapshot", ({ data }) => {
-      if (document.getElementById("notice").textContent === LOST) notify();
+      reconnected();
       Object.entries(JSON.parse(data).fragments).forEach(apply);
       // Long enough for a `settled` that is on its way.
       if (!held) setTimeout(end, 50);
@@ -61,6 +62,10 @@ function listen(main, signal, held) {
       end();
     });
   });
+}
+
+function reconnected() {
+  if (document.getElementById("notice").textContent === LOST) notify();
 }
 
 function apply([id, html]) {

@@ -19,6 +19,8 @@ export async function show(address, { remember = true, reveal = false } = {}) {
   const hadDialog = document.querySelector("dialog");
   const page = new DOMParser().parseFromString(html, "text/html");
   morph(document.querySelector("main"), page.querySelector("main"));
+  // A menu that the reader has touched no longer follows its markup, as it must on Back.
+  document.querySelector("[data-filters]")?.reset();
   if (!hadDialog) dialogOpener = focused.id;
   if (!presentDialog()) {
     if (hadDialog) document.getElementById(dialogOpener)?.focus();
@@ -66,7 +68,7 @@ document.addEventListener("click", (event) => {
   const link = event.target.closest("a[data-select]");
   if (!link || event.metaKey || event.ctrlKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
-  show(link.getAttribute("href"), { reveal: link.matches(".chip, svg a") });
+  show(link.getAttribute("href"), { reveal: link.matches(".chip, .mention, svg a") });
 });
 
 // Escape and the backdrop do what the dialog's own link does.
@@ -76,10 +78,15 @@ document.addEventListener(
   { capture: true },
 );
 
-addEventListener("popstate", () => show(location.href, { remember: false }));
+// The skip link also counts as a step in history, and must keep the focus that it gives.
+addEventListener("popstate", () => {
+  show(location.href, { remember: false, reveal: !location.hash });
+});
 addEventListener("hashchange", openLinkedSection);
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
 openLinkedSection();
-if (!presentDialog()) revealSelection();
+revealSelection();
+dialogOpener = document.activeElement.id;
+presentDialog();
 follow();

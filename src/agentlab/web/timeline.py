@@ -5,15 +5,14 @@ Records are counted into a fixed grid, so the picture is the same size for a hun
 
 import functools
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
 from agentlab.captures.folder import Capture
 from agentlab.contracts.captures import HttpObservation, Watch
 from agentlab.contracts.instants import SECOND, nanoseconds
-from agentlab.contracts.models import Json
-from agentlab.worlds.recording.world import availability_of
+from agentlab.worlds.recording.availability import summarise
 
 COLUMNS = 72
 _LEAST_SHARE = 0.25
@@ -55,30 +54,27 @@ class Row:
 
 @dataclass(frozen=True)
 class Timeline:
-    """`recovery` and `unread_from` are fractions of the width."""
+    """`recovery` and `stopped_at` are fractions of the width; no later request was received."""
 
     path: str
     seconds: float
     rows: list[Row]
     ticks: list[tuple[float, str]]
     recovery: float | None
-    unread_from: float | None
+    stopped_at: float | None
     watched: int
     watched_received: int
+    missed_recovery: bool
     untimed: int
-
-    @property
-    def missed_recovery(self) -> bool:
-        if self.recovery is None or self.unread_from is None:
-            return False
-        return self.unread_from <= self.recovery
 
 
 @dataclass
 class _Grid:
+    """`recovered` has the time of each ready response after the last failure, by ID."""
+
     start: int
     span: int
-    recovery: int | None
+    recovered: dict[str, int]
     untimed: int
     cells: dict[tuple[Lane, int], list[str]] = field(default_factory=dict)
 
@@ -106,17 +102,19 @@ def timeline(
             rows.append(Row(lane, label, marks))
     watched = [mark for row in rows if row.lane in _WATCHED for mark in row.marks]
     read = [mark for mark in watched if mark.seen in ("cited", "received")]
-    read_to = max((mark.left + 1 / COLUMNS for mark in read), default=0.0)
-    unread = any(mark.seen == "unseen" and mark.left + 0.5 / COLUMNS > read_to for mark in watched)
+    last_read = max((mark.left for mark in read), default=None)
+    stopped = last_read is not None and any(mark.left > last_read for mark in watched)
+    recovery = min(grid.recovered.values(), default=None)
     return Timeline(
         path=capture.manifest.settings.watch.path,
         seconds=grid.span / SECOND,
         rows=rows,
         ticks=_ticks(grid.span / SECOND),
-        recovery=None if grid.recovery is None else grid.column(grid.recovery) / COLUMNS,
-        unread_from=round(read_to * COLUMNS) / COLUMNS if unread else None,
+        recovery=None if recovery is None else grid.column(recovery) / COLUMNS,
+        stopped_at=(last_read or 0) + 1 / COLUMNS if stopped else None,
         watched=sum(mark.count for mark in watched),
         watched_received=sum(mark.count for mark in read),
+        missed_recovery=bool(grid.recovered) and grid.recovered.keys().isdisjoint(received or ()),
         untimed=grid.untimed,
     )
 
@@ -124,30 +122,23 @@ def timeline(
 @functools.lru_cache(maxsize=4)
 def _grid(capture: Capture) -> _Grid | None:
     watch = capture.manifest.settings.watch
-    records = capture.read([*capture.observations, *capture.logs])
-    placed = sorted(_placed(records, watch))
+    requests = list(map(HttpObservation.model_validate, capture.read(capture.observations)))
+    placed = [(nanoseconds(each.started_at), each.id, _lane(each, watch)) for each in requests]
+    timed_logs = (log for log in capture.read(capture.logs) if log["timestamp"])
+    placed += ((nanoseconds(log["timestamp"]), log["id"], "logs") for log in timed_logs)
     if not placed:
         return None
-    failed_until = availability_of(capture).last_failure_ended_at
-    recovery = None
-    if failed_until:
+    placed.sort(key=lambda place: place[0])
+    recovered = {}
+    if failed_until := summarise(requests, watch).last_failure_ended_at:
         after = nanoseconds(failed_until)
-        recovery = next((at for at, _, lane in placed if lane == "ready" and at > after), None)
+        recovered = {name: at for at, name, lane in placed if lane == "ready" and at > after}
     start, end = placed[0][0], placed[-1][0]
     untimed = len(capture.observations) + len(capture.logs) - len(placed)
-    grid = _Grid(start, max(end - start, SECOND // 10), recovery, untimed)
+    grid = _Grid(start, max(end - start, SECOND // 10), recovered, untimed)
     for moment, record_id, lane in placed:
         grid.cells.setdefault((lane, grid.column(moment)), []).append(record_id)
     return grid
-
-
-def _placed(records: Iterable[Json], watch: Watch) -> Iterable[tuple[int, str, Lane]]:
-    for record in records:
-        if record["kind"] == "http":
-            seen = HttpObservation.model_validate(record)
-            yield nanoseconds(seen.started_at), seen.id, _lane(seen, watch)
-        elif record["timestamp"]:
-            yield nanoseconds(record["timestamp"]), record["id"], "logs"
 
 
 def _lane(seen: HttpObservation, watch: Watch) -> Lane:
@@ -191,7 +182,7 @@ def _ticks(seconds: float) -> list[tuple[float, str]]:
     size, unit = next((each for each in units if seconds >= 3 * each[0]), units[-1])
     length = seconds / size
     power = 10.0 ** math.floor(math.log10(length / 4))
-    step = next(power * times for times in (1, 2, 5, 10) if length / (power * times) < 5)
+    step = next(power * times for times in (1, 2, 3, 5, 10) if length / (power * times) < 5)
     return [
         (n * step / length, f"{n * step:g} {unit}") for n in range(int(length * 0.92 / step) + 1)
     ]

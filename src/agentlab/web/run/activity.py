@@ -27,6 +27,7 @@ class Step:
     detail: str = ""
     result: str = ""
     receipt: Receipt | None = None
+    model_text: str = ""
 
     @property
     def rest_of_reply(self) -> Json:
@@ -58,4 +59,5 @@ def _has_its_reply(event: Event, following: object) -> bool:
 def _step(seq: int, event: Event) -> Step:
     if isinstance(event, Receipt):
         return Step(seq, event.kind, event.tool, arguments_of(event), delivery_of(event), event)
-    return Step(seq, event.kind, narrate(event))
+    text = event.text.strip() if isinstance(event, ModelReplied) else ""
+    return Step(seq, event.kind, narrate(event), model_text=text)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from pydantic import ValidationError
+
 from agentlab.captures.folder import Capture
 from agentlab.contracts.errors import BadInput, LabError
 from agentlab.contracts.models import Json
@@ -19,7 +21,7 @@ from agentlab.runs.saved import SavedRun, read_run
 from agentlab.store.runs import find_run, run_exists
 from agentlab.web.replies import public_message
 from agentlab.web.run.activity import Step, steps_of
-from agentlab.web.run.quotes import stretches
+from agentlab.web.run.quotes import Named, mentions, stretches
 from agentlab.web.run.selection import Selection
 from agentlab.web.timeline import Timeline, timeline
 from agentlab.worlds.recording.world import pinned_capture
@@ -113,6 +115,9 @@ class RunView:
         text = str(self._answer.get(field, ""))
         return stretches(text, [claim for claim in claims if claim.field == field])
 
+    def sentence(self, text: str) -> list[tuple[str, Named]]:
+        return mentions(text, self._mentionable)
+
     @cached_property
     def review_offer(self) -> ReviewOffer:
         assert self.saved
@@ -151,6 +156,14 @@ class RunView:
                 return Opened(chosen.record, record, [*notes, "In recording; not retrieved"])
         return Opened(chosen.record, None, notes or ["Not received"])
 
+    @cached_property
+    def _mentionable(self) -> set[str]:
+        """What a reason may name. A cited word that is no ID, such as "the", is left as a word."""
+        facts = self.run.coverage.facts if self.run and self.run.coverage else []
+        needed = [need.in_recording.first_ids for fact in facts for need in fact.requirements]
+        cited = [each for each in self.trace.cited if "-" in each]
+        return set(self.trace.received).union(cited, *needed)
+
     @property
     def _answer(self) -> Json:
         return (self.run and self.run.answer) or {}
@@ -165,6 +178,8 @@ class RunView:
             return pinned_capture(snapshot, self.lab.settings)
         except BadInput as error:
             return error.message
+        except ValidationError:  # No trusted seal vouches for an unfinished run's snapshot.
+            return "The run's case snapshot cannot be read."
 
 
 def resolve_run(lab: Lab, name: str) -> str:
