@@ -9,7 +9,7 @@ async function send(form) {
   const body = fieldsOf(form);
   // The ID outlives a reload, and is dropped only once the reader has been shown the job.
   const key = `request ${JSON.stringify(body)}`;
-  if (body.kind) body.requestId = sessionStorage[key] ??= randomId();
+  if (body.kind || form.dataset.opens) body.requestId = sessionStorage[key] ??= randomId();
   let response, reply;
   try {
     response = await fetch(new URL(form.getAttribute("action"), location.origin), {
@@ -22,12 +22,13 @@ async function send(form) {
     return notify("The workbench did not answer. It is safe to try again.");
   }
   notify(response.ok ? "" : reply.error.message);
-  if (response.ok && body.kind === "investigate") {
-    sessionStorage[`launched /runs/${reply.runId}`] = key;
-    location.assign(`/runs/${reply.runId}`);
+  if (response.ok && form.dataset.opens) {
+    const page = form.dataset.opens.replace(/{(\w+)}/, (_, name) => reply[name]);
+    sessionStorage[`launched ${page}`] = key;
+    location.assign(page);
     await new Promise(() => {}); // The form stays busy until the page has gone.
   }
-  if (body.kind !== "investigate") await show(location.href, { remember: false });
+  if (!form.dataset.opens) await show(location.href, { remember: false });
   if (response.status < 500) sessionStorage.removeItem(key);
 }
 
@@ -41,6 +42,14 @@ function fieldsOf(form) {
   const { source, ...fields } = Object.fromEntries(new FormData(form));
   const all = [...Object.entries(fields), ...new URLSearchParams(source)];
   return Object.fromEntries(all.filter(([, value]) => value));
+}
+
+// What is started must be what was last priced, and a budget typed a moment ago may not be yet.
+function isOutOfDate(form) {
+  const choices = document.getElementById(form.dataset.confirms);
+  if (!choices) return false;
+  const priced = fieldsOf(form);
+  return [...new FormData(choices)].some(([name, value]) => value !== (priced[name] ?? ""));
 }
 
 function randomId() {
@@ -61,6 +70,7 @@ document.addEventListener("submit", async (event) => {
   if (form.method !== "post") return;
   event.preventDefault();
   if (sending.has(form) || form.querySelector("[aria-disabled]")) return;
+  if (isOutOfDate(form)) return notify("The figures have just changed. Check them, and start again.");
   sending.add(form);
   form.ariaBusy = "true";
   await send(form);
@@ -88,3 +98,8 @@ function fieldsAsGiven(form) {
 addEventListener("pageshow", () => setTimeout(showCost));
 showCost();
 forgetLaunch();
+
+// A case chosen by the address may lie far down its list.
+for (const option of document.querySelectorAll(".option:has(:checked)")) {
+  option.parentNode.scrollTop = option.offsetTop - option.parentNode.clientHeight / 2;
+}

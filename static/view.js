@@ -20,7 +20,7 @@ export async function show(address, { remember = true, reveal = false } = {}) {
   const page = new DOMParser().parseFromString(html, "text/html");
   morph(document.querySelector("main"), page.querySelector("main"));
   // A menu that the reader has touched no longer follows its markup, as it must on Back.
-  document.querySelector("[data-filters]")?.reset();
+  if (!remember) document.querySelector("[data-filters]")?.reset();
   if (!hadDialog) dialogOpener = focused.id;
   if (!presentDialog()) {
     if (hadDialog) document.getElementById(dialogOpener)?.focus();

@@ -78,6 +78,7 @@ class Workbench(ExitStack):
         self.sql.execute(f"UPDATE jobs SET cancel_requested = true WHERE {_ACTIVE}")
         eventually(lambda: not self._delete_idle_jobs())
         self.sql.execute("DELETE FROM trials")
+        self.sql.execute("DELETE FROM experiments")
         for folder in (self._folder / "agents", self.lab.settings.captures):
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -123,6 +123,9 @@ def test_a_seed_always_draws_the_same_faults_and_seeds_reach_every_alternative()
     drawn = [draw_faults(plans, "a-case", seed)[0] for seed in range(60)]
 
     assert drawn == [draw_faults(plans, "a-case", seed)[0] for seed in range(60)]
+    reordered = [{"kind": "refusal", "times": [1, 2], "status": [429, 503], "tool": "get-logs"}]
+    stored = [dict(sorted(reordered[0].items()))]
+    assert all(draw_faults(reordered, "a", n) == draw_faults(stored, "a", n) for n in range(20))
     assert {(fault.status, fault.tool, fault.call) for fault in drawn} == {
         (status, *where)
         for status in (429, 503)

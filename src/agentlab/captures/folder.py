@@ -15,8 +15,9 @@ from pydantic import ValidationError
 from agentlab.captures.manifest import CONTROLLER, EVIDENCE, MANIFEST, VERSION, Artifact, Manifest
 from agentlab.captures.scan import scan_controller, scan_evidence
 from agentlab.contracts.canonical import parse_json, sha256
-from agentlab.contracts.captures import HttpObservation, LogLine, Pins
+from agentlab.contracts.captures import HttpObservation, LogLine, Pins, RequestResult
 from agentlab.contracts.errors import BadInput
+from agentlab.contracts.instants import nanoseconds
 from agentlab.contracts.models import Json, explain
 
 _MAX_MANIFEST_BYTES = 4 << 20
@@ -33,7 +34,10 @@ class Entry(NamedTuple):
     length: int
     line_hash: int
     group: str
-    folded_message: str
+    at: int | None
+    folded_message: str = ""
+    result: RequestResult | None = None
+    ended_at: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +81,12 @@ def verify_folder(folder: Path) -> Capture:
     def index(record: HttpObservation | LogLine, offset: int, line: bytes) -> None:
         place = record.id, offset, len(line), hash(line)
         if isinstance(record, LogLine):
-            logs.append(Entry(*place, record.service, record.message.casefold()))
+            at = nanoseconds(record.timestamp) if record.timestamp else None
+            logs.append(Entry(*place, record.service, at, record.message.casefold()))
         else:
-            observations.append(Entry(*place, record.path, ""))
+            at, result = nanoseconds(record.started_at), manifest.settings.watch.result_of(record)
+            ended_at = record.ended_at or record.started_at
+            observations.append(Entry(*place, record.path, at, "", result, ended_at))
 
     with _open(folder, EVIDENCE) as file:
         evidence = _as_declared(manifest, EVIDENCE, scan_evidence(file, index))

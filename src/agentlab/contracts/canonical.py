@@ -40,13 +40,13 @@ def sha256(content: bytes) -> str:
 
 def parse_json(text: str | bytes, *, max_depth: int = MAX_DEPTH) -> Any:
     """Parse untrusted JSON. Raise ValueError on anything that `canonical` could not keep whole."""
+    if isinstance(text, bytes):
+        text = text.decode(json.detect_encoding(text), "surrogatepass")
     try:
-        value = json.loads(
-            text, object_pairs_hook=_unique_keys, parse_float=finite, parse_constant=finite
-        )
+        value = _STRICT.decode(text)
     except RecursionError:
         raise ValueError(f"nested more than {max_depth} deep") from None
-    if _deeper_than(value, max_depth):
+    if text.count("[") + text.count("{") > max_depth and _deeper_than(value, max_depth):
         raise ValueError(f"nested more than {max_depth} deep")
     return value
 
@@ -76,7 +76,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def finite(text: str) -> float:
+def _finite(text: str) -> float:
     number = float(text)
     if not math.isfinite(number):
         raise ValueError(f"{text[:20]} is not a finite number")
@@ -95,3 +95,8 @@ def _deeper_than(value: Any, limit: int) -> bool:
             for child in (item.values() if isinstance(item, dict) else item)
         ]
     return True
+
+
+_STRICT = json.JSONDecoder(
+    object_pairs_hook=_unique_keys, parse_float=_finite, parse_constant=_finite
+)

@@ -9,6 +9,7 @@ from agentlab.contracts.models import Json, Model
 
 CAPTURE_ID = r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{6}"
 
+RequestResult = Literal["ready", "server-error", "no-response", "inconclusive", "other"]
 RecordId = Annotated[str, Field(pattern=r"^[!-~]{1,200}$")]
 
 
@@ -91,6 +92,15 @@ class Watch(Model):
 
     def covers(self, seen: HttpObservation) -> bool:
         return seen.path == self.path and self.authenticated in (None, seen.authenticated)
+
+    def result_of(self, seen: HttpObservation) -> RequestResult:
+        if not self.covers(seen):
+            return "other"
+        if seen.response is None:
+            return "no-response"
+        if seen.response.status // 100 == 5:
+            return "server-error"
+        return "ready" if self.ready.accepts(seen.response) else "inconclusive"
 
 
 class Pins(Model):

@@ -62,7 +62,9 @@ def alternatives(plan: Json) -> list[Fault]:
         raise ValueError("`one_of` must be a list of tables")
     found: list[Fault] = []
     for values in sets:
-        merged = {key: value for key, value in plan.items() if key != "one_of"} | values
+        given = {key: value for key, value in plan.items() if key != "one_of"} | values
+        # Sorted, because a stored case has lost its file's order and must draw the same faults.
+        merged = dict(sorted(given.items()))
         choices = [value if isinstance(value, list) else [value] for value in merged.values()]
         for chosen in itertools.product(*choices):
             found.append(Fault.model_validate(dict(zip(merged, chosen, strict=True))))

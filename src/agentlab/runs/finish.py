@@ -14,8 +14,10 @@ from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import Trial, World
 from agentlab.gateway.dispatch import Gateway
 from agentlab.gateway.grants import revoke_grants
+from agentlab.runs.jobs import enqueue
 from agentlab.runs.judge import judge, settle_ending
 from agentlab.runs.lab import Lab
+from agentlab.runs.presence import shared_workers
 from agentlab.runs.start import row_time
 from agentlab.runs.usage import usage_of
 from agentlab.store.records import SEAL_VERSION, Header, StoredRun, trace_digest
@@ -81,6 +83,9 @@ def gateway_of(lab: Lab) -> Gateway:
     def on_answer(connection: Connection, run: Header) -> None:
         if run.agent_kind == "person":
             finish_run(connection, lab, run.id, Ending(status="completed"))
+            # With no worker to take it, the job would only stand in the way of a review.
+            if run.capture_id and shared_workers(connection):
+                enqueue(connection, "coverage", run.id)
 
     return Gateway(lab.database, lab.settings, on_answer)
 

@@ -61,7 +61,7 @@ def launch(lab: Lab, order: Order) -> Job:
         if earlier := job_for_request(connection, request):
             return earlier
     if order.kind == "investigate":
-        agent = _on_disk(order.agent or "reference")
+        agent = agent_on_disk(order.agent or "reference")
         if order.case_id:
             case = load_case(order.case_id)
         else:
@@ -70,7 +70,7 @@ def launch(lab: Lab, order: Order) -> Job:
     run = load_run(lab, order.run_id or "")
     if order.kind == "coverage":
         return admit_coverage(lab, run, request=request)
-    reviewer = _on_disk(order.agent) if order.agent else usual_reviewer(lab.settings)
+    reviewer = agent_on_disk(order.agent) if order.agent else usual_reviewer(lab.settings)
     if reviewer is None:
         raise BadInput(
             "invalid_input",
@@ -141,7 +141,7 @@ def _choice(name: str, description: str, agent: Agent) -> Choice:
     return plain.model_copy(update=costs)
 
 
-def _on_disk(name: str) -> Agent:
+def agent_on_disk(name: str) -> Agent:
     named = [each for each in _offered() if each.name == name]
     if agent := next((each.agent for each in named if each.agent), None):
         return agent

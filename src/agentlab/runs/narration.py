@@ -106,7 +106,11 @@ def dollars(cost: float | None) -> str:
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
-    return f"{seconds:.1f} s" if seconds < 60 else "{} min {} s".format(*divmod(round(seconds), 60))
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    if seconds < 3600:
+        return "{} min {} s".format(*divmod(round(seconds), 60))
+    return "{} h {} min".format(*divmod(round(seconds / 60), 60))
 
 
 def _brief(value: Any) -> str:

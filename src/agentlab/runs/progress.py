@@ -22,6 +22,7 @@ class JobReport(Model):
     run_id: str
     title: str
     cancel_requested: bool
+    experiment_id: str | None
     error: RunError | None
 
     @property
@@ -59,6 +60,7 @@ def job_report(job: Job) -> JobReport:
         run_id=job.run_id,
         title=title,
         cancel_requested=job.cancel_requested,
+        experiment_id=job.experiment_id,
         error=disclosed_error(job.error),
     )
 

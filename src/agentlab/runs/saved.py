@@ -1,6 +1,5 @@
 """A saved run with its integrity checked and its parts parsed, as far as damage allows."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +7,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from agentlab.contracts.canonical import finite
+from agentlab.contracts.canonical import MAX_DEPTH, parse_json
 from agentlab.contracts.cases import Snapshot
 from agentlab.contracts.coverage import Coverage
 from agentlab.contracts.errors import BadInput, Exit, Tampered
@@ -22,8 +21,6 @@ from agentlab.store.records import Header, Record, StoredEvent
 from agentlab.store.runs import find_run, load_record
 
 T = TypeVar("T")
-
-_DECODER = json.JSONDecoder(parse_float=finite, parse_constant=finite)
 
 
 @dataclass(frozen=True)
@@ -113,7 +110,7 @@ def read_event(stored: StoredEvent) -> Event:
 def readable(content: bytes | None, parse: Callable[[Any], T]) -> T | None:
     """A damaged run must still be shown, under its warning, with whatever can be read."""
     try:
-        return None if content is None else parse(_DECODER.decode(content.decode()))
+        return None if content is None else parse(parse_json(content, max_depth=2 * MAX_DEPTH))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         return None
 

@@ -1,12 +1,10 @@
 """The cases page. It shows what an agent is told, and never what is expected of it."""
 
-from contextlib import suppress
-
 from fastapi import APIRouter, Response
 
-from agentlab.cases.catalogue import case_names, load_case
+from agentlab.cases.catalogue import read_catalogue
 from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import BadInput
+from agentlab.contracts.models import Json
 from agentlab.web.rendering import page
 from agentlab.web.workbench import Bench
 
@@ -20,8 +18,11 @@ def cases(bench: Bench) -> Response:
 
 def shown_cases() -> dict[str, Case | None]:
     """By name, with None for a case whose file has a mistake."""
-    found: dict[str, Case | None] = dict.fromkeys(sorted(case_names()))
-    for name in found:
-        with suppress(BadInput):
-            found[name] = load_case(name).model_copy(update={"setup": {}, "expect": {}})
-    return found
+    hidden: Json = {"setup": {}, "expect": {}, "faults": ()}
+    found = read_catalogue().survey()
+    # Those written by hand come first, since they are the ones to begin with.
+    names = sorted(found, key=lambda name: (name.rpartition("-")[2].isdigit(), name))
+    return {
+        name: case.model_copy(update=hidden) if isinstance(case := found[name], Case) else None
+        for name in names
+    }

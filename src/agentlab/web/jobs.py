@@ -3,20 +3,15 @@
 import asyncio
 
 from fastapi import APIRouter, Request, Response
-from pydantic import ValidationError
 
 from agentlab.captures.library import Library
-from agentlab.contracts.canonical import parse_json
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import explain
-from agentlab.gateway.routes import read_body
 from agentlab.runs.jobs import cancel, get_job
-from agentlab.runs.lab import Lab
 from agentlab.runs.launch import Order, agent_choices, launch
 from agentlab.runs.meter import DEFAULT_COST_USD
 from agentlab.runs.presence import shared_workers
 from agentlab.runs.progress import job_report
 from agentlab.web.cases import shown_cases
+from agentlab.web.orders import read_order, require_execution
 from agentlab.web.rendering import page
 from agentlab.web.replies import json_reply
 from agentlab.web.workbench import Bench
@@ -50,13 +45,7 @@ def form(bench: Bench, case: str = "", capture: str = "", agent: str = "") -> Re
 
 @router.post("/api/jobs")
 async def admit(bench: Bench, request: Request) -> Response:
-    _require_execution(bench.lab)
-    try:
-        order = Order.model_validate(parse_json(await read_body(request)), by_name=False)
-    except ValidationError as error:
-        raise BadInput("invalid_input", f"{explain(error)}.") from None
-    except ValueError as error:
-        raise BadInput("invalid_input", f"The body is not usable JSON: {error}.") from None
+    order = await read_order(bench.lab, request, Order)
     return json_reply(job_report(await asyncio.to_thread(launch, bench.lab, order)), 202)
 
 
@@ -68,11 +57,6 @@ def one_job(bench: Bench, job_id: str) -> Response:
 
 @router.post("/api/jobs/{job_id}/cancel")
 def cancel_job(bench: Bench, job_id: str) -> Response:
-    _require_execution(bench.lab)
+    require_execution(bench.lab)
     with bench.lab.database.transaction() as connection:
         return json_reply(job_report(cancel(connection, job_id)))
-
-
-def _require_execution(lab: Lab) -> None:
-    if not lab.settings.local_execution:
-        raise BadInput("forbidden", "This workbench only shows: AGENTLAB_LOCAL_EXECUTION is 0.")

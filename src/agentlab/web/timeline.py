@@ -10,15 +10,14 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from agentlab.captures.folder import Capture
-from agentlab.contracts.captures import HttpObservation, Watch
+from agentlab.contracts.captures import RequestResult
 from agentlab.contracts.instants import SECOND, nanoseconds
-from agentlab.worlds.recording.availability import summarise
 
 COLUMNS = 72
 _LEAST_SHARE = 0.25
 """Of a mark's height, for each state in it: one cited record among thousands must still show."""
 
-Lane = Literal["ready", "server-error", "no-response", "inconclusive", "other", "logs"]
+Lane = RequestResult | Literal["logs"]
 Seen = Literal["cited", "received", "unseen", "recorded"]
 
 _LANES: dict[Lane, str] = {
@@ -29,6 +28,7 @@ _LANES: dict[Lane, str] = {
     "other": "Other requests",
     "logs": "Log lines",
 }
+_FAILED: tuple[Lane, ...] = ("server-error", "no-response")
 _WATCHED: tuple[Lane, ...] = ("ready", "server-error", "no-response", "inconclusive")
 
 
@@ -121,17 +121,17 @@ def timeline(
 
 @functools.lru_cache(maxsize=4)
 def _grid(capture: Capture) -> _Grid | None:
-    watch = capture.manifest.settings.watch
-    requests = list(map(HttpObservation.model_validate, capture.read(capture.observations)))
-    placed = [(nanoseconds(each.started_at), each.id, _lane(each, watch)) for each in requests]
-    timed_logs = (log for log in capture.read(capture.logs) if log["timestamp"])
-    placed += ((nanoseconds(log["timestamp"]), log["id"], "logs") for log in timed_logs)
+    entries = (*capture.observations, *capture.logs)
+    placed: list[tuple[int, str, Lane]] = [
+        (each.at, each.id, each.result or "logs") for each in entries if each.at is not None
+    ]
     if not placed:
         return None
     placed.sort(key=lambda place: place[0])
     recovered = {}
-    if failed_until := summarise(requests, watch).last_failure_ended_at:
-        after = nanoseconds(failed_until)
+    failures = (each for each in capture.observations if each.result in _FAILED)
+    if ends := [nanoseconds(each.ended_at) for each in failures if each.ended_at]:
+        after = max(ends)
         recovered = {name: at for at, name, lane in placed if lane == "ready" and at > after}
     start, end = placed[0][0], placed[-1][0]
     untimed = len(capture.observations) + len(capture.logs) - len(placed)
@@ -139,16 +139,6 @@ def _grid(capture: Capture) -> _Grid | None:
     for moment, record_id, lane in placed:
         grid.cells.setdefault((lane, grid.column(moment)), []).append(record_id)
     return grid
-
-
-def _lane(seen: HttpObservation, watch: Watch) -> Lane:
-    if not watch.covers(seen):
-        return "other"
-    if seen.response is None:
-        return "no-response"
-    if seen.response.status // 100 == 5:
-        return "server-error"
-    return "ready" if watch.ready.accepts(seen.response) else "inconclusive"
 
 
 def _by_state(

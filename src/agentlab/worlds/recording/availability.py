@@ -12,6 +12,11 @@ AvailabilityState = Literal["healthy", "failing", "recovered", "unknown"]
 Role = Literal["server_error", "no_response", "ready"]
 
 FAILURES: tuple[Role, ...] = ("server_error", "no_response")
+_ROLES: dict[str, Role] = {
+    "server-error": "server_error",
+    "no-response": "no_response",
+    "ready": "ready",
+}
 _EXAMPLES = 20
 
 
@@ -101,11 +106,7 @@ def availability_facts(truth: Availability) -> list[Fact]:
 
 def _role(seen: HttpObservation, watch: Watch, last_failure_end: str | None) -> Role | None:
     """A ready response has its role only if its request began after the last failure ended."""
-    if not watch.covers(seen):
-        return None
-    if seen.response is None:
-        return "no_response"
-    if 500 <= seen.response.status <= 599:
-        return "server_error"
-    after = last_failure_end is None or nanoseconds(seen.started_at) > nanoseconds(last_failure_end)
-    return "ready" if after and watch.ready.accepts(seen.response) else None
+    role = _ROLES.get(watch.result_of(seen))
+    if role == "ready" and last_failure_end is not None:
+        return role if nanoseconds(seen.started_at) > nanoseconds(last_failure_end) else None
+    return role

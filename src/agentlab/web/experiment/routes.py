@@ -1,0 +1,169 @@
+"""Experiments: their list, their form, one's page and stream, and starting and stopping them."""
+
+import asyncio
+from contextlib import suppress
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+from pydantic import Field, ValidationError
+from sqlalchemy import Connection
+
+from agentlab.cases.suites import suite_sizes
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.models import Json, Model, explain
+from agentlab.experiments.launch import (
+    PREVIOUS,
+    ExperimentOrder,
+    Wish,
+    draft_for,
+    launch_experiment,
+)
+from agentlab.experiments.lifecycle import cancel_experiment, check_draft, resume_experiment
+from agentlab.experiments.plan import DEFAULT_REPEATS
+from agentlab.experiments.progress import progress_of
+from agentlab.experiments.report import ExperimentReport, list_experiments, load_experiment
+from agentlab.experiments.saved import find_experiment
+from agentlab.runs.disclosure import disclosed_error
+from agentlab.runs.lab import Lab
+from agentlab.runs.launch import agent_choices
+from agentlab.runs.presence import shared_workers
+from agentlab.runs.versions import agent_named
+from agentlab.web.experiment.view import experiment_values
+from agentlab.web.live import Frame, stream
+from agentlab.web.orders import read_order, require_execution
+from agentlab.web.rendering import page, render
+from agentlab.web.replies import json_reply, public_message
+from agentlab.web.workbench import Bench
+
+REGIONS = ("finding", "plot", "grid", "groups")
+_USUAL = {"baseline": "hasty", "candidate": "reference", "suite": "quick"}
+
+router = APIRouter()
+
+
+class _Resumption(Model):
+    max_cost_usd: float | None = Field(default=None, ge=0)
+
+
+@router.get("/experiments")
+def list_page(bench: Bench) -> Response:
+    with bench.lab.database.reading() as connection:
+        found = list_experiments(connection)
+    return page(
+        "experiment/list.html", experiments=found, can_launch=bench.lab.settings.local_execution
+    )
+
+
+@router.get("/experiments/new")
+def form(bench: Bench, request: Request) -> Response:
+    """The choices are in the address, so the server can say what they would take and cost."""
+    lab = bench.lab
+    given = {name: value for name, value in request.query_params.items() if value}
+    asked = {**_USUAL, "repeats": DEFAULT_REPEATS, "maxCostUsd": None, **given}
+    forecast = problem = None
+    try:
+        wish = Wish.model_validate(asked, by_name=False)
+        forecast = check_draft(lab, draft_for(lab, wish), wish.max_cost_usd)
+    except ValidationError as error:
+        problem = f"{explain(error)}."
+    except BadInput as error:
+        problem = public_message(error)
+    with lab.database.reading() as connection:
+        workers = shared_workers(connection)
+    return page(
+        "experiment/form.html",
+        asked=asked,
+        agents=_agents(lab),
+        suites=suite_sizes(),
+        forecast=forecast,
+        problem=problem,
+        workers=workers,
+        can_launch=lab.settings.local_execution,
+    )
+
+
+@router.get("/experiments/{name}")
+def one_page(bench: Bench, name: str) -> Response:
+    if (experiment_id := _find(bench.lab, name)) != name:
+        return RedirectResponse(f"/experiments/{experiment_id}")
+    return page("experiment/page.html", **experiment_values(bench.lab, _load(bench.lab, name)))
+
+
+@router.get("/api/experiments")
+def list_data(bench: Bench) -> Response:
+    with bench.lab.database.reading() as connection:
+        return json_reply({"experiments": list_experiments(connection)})
+
+
+@router.get("/api/experiments/{name}")
+def one_data(bench: Bench, name: str) -> Response:
+    return json_reply(_load(bench.lab, name))
+
+
+@router.get("/api/experiments/{name}/stream")
+def one_stream(bench: Bench, name: str) -> Response:
+    lab = bench.lab
+    experiment_id = _find(lab, name)
+
+    def pulse(connection: Connection) -> object:
+        return progress_of(connection, experiment_id, planned=0)
+
+    def frame() -> Frame:
+        report = _load(lab, experiment_id)
+        values = experiment_values(lab, report)
+        regions = {name: render(f"experiment/{name}.html", **values) for name in REGIONS}
+        data = report.model_dump(exclude={"cases"})
+        return Frame(data, regions, settled=report.status != "running")
+
+    return stream(lab, bench.closing, pulse=pulse, frame=frame, every=1.0)
+
+
+@router.post("/api/experiments")
+async def start(bench: Bench, request: Request) -> Response:
+    order = await read_order(bench.lab, request, ExperimentOrder)
+    admitted = await asyncio.to_thread(launch_experiment, bench.lab, order)
+    return json_reply(_started(admitted.id, admitted.forecast), 202)
+
+
+@router.post("/api/experiments/{name}/resume")
+async def resume(bench: Bench, name: str, request: Request) -> Response:
+    lab, order = bench.lab, await read_order(bench.lab, request, _Resumption)
+    admitted = await asyncio.to_thread(
+        lambda: resume_experiment(lab, _find(lab, name), max_cost_usd=order.max_cost_usd)
+    )
+    return json_reply(_started(admitted.id, admitted.forecast), 202)
+
+
+@router.post("/api/experiments/{name}/cancel")
+def cancel(bench: Bench, name: str) -> Response:
+    require_execution(bench.lab)
+    experiment_id = _find(bench.lab, name)
+    return json_reply(
+        {"id": experiment_id, "cancelled": cancel_experiment(bench.lab, experiment_id)}
+    )
+
+
+def _started(experiment_id: str, forecast: Model) -> Json:
+    return {"id": experiment_id, **forecast.model_dump()}
+
+
+def _find(lab: Lab, name: str) -> str:
+    with lab.database.reading() as connection:
+        return find_experiment(connection, name)
+
+
+def _load(lab: Lab, name: str) -> ExperimentReport:
+    report = load_experiment(lab, name)
+    return report.model_copy(update={"halted": disclosed_error(report.halted)})
+
+
+def _agents(lab: Lab) -> list[tuple[str, str]]:
+    """Each name with its label, and after a model agent its previous version, if it has one."""
+    found = []
+    for choice in agent_choices():
+        found.append((choice.name, f"{choice.name} ({choice.model or choice.kind or 'broken'})"))
+        if choice.model:
+            with suppress(BadInput):
+                agent_named(earlier := choice.name + PREVIOUS, lambda: lab)
+                found.append((earlier, earlier))
+    return found
