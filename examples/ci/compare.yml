@@ -34,7 +34,8 @@ jobs:
             (umask 077 && printf '%s\n' "$SIGNING_KEY" > "$AGENTLAB_SIGNING_KEY_FILE")
           fi
           agentlab key show > results/lab.pub
-          agentlab compare "agents/careful.toml@git:$BASE" agents/careful.toml \
+          # exec, so that cancelling the job reaches the command and it writes its reports.
+          exec agentlab compare "agents/careful.toml@git:$BASE" agents/careful.toml \
             --suite operator/development --max-cost 10 --fail-on worse \
             --junit results/junit.xml --markdown results/summary.md \
             --html results/report.html --export results/experiment.json

@@ -4,6 +4,8 @@ import signal
 
 import psutil
 
+from agentlab.cli.demonstration import Demonstration
+from agentlab.experiments.report import load_experiment
 from agentlab.runs.saved import load_run
 
 
@@ -17,6 +19,14 @@ def test_the_demo_passes_the_reference_and_explains_why_hasty_fails(agentlab, la
     assert reference.header.capture_id == hasty.header.capture_id == demo.json["captureId"]
     assert (reference.coverage.result, hasty.coverage.result) == ("covered", "missed")
     assert "never read as far as the recovery" in hasty.result.judgement.reason
+
+    (comparison,) = demo.json["comparisons"]
+    assert (comparison["candidate"], comparison["verdict"]) == ("reference", "better")
+    report = load_experiment(lab, demo.json["experimentId"])
+    assert (report.complete, len(report.cases), len(report.seeds)) == (True, 20, 1)
+    ending = list(Demonstration(demo.json["captureId"], [], report).lines())
+    assert ending[-4] == "Try a real model next:"
+    assert "agent new careful --model" in ending[-3]
 
 
 def test_ctrl_c_in_the_outage_saves_a_cancelled_capture_and_leaves_no_process(agentlab, cli):

@@ -142,7 +142,8 @@ def _from_file(path: Path, overrides: Json, read: Reader = read_text) -> Agent:
             "invalid_agent", f"{path}: [settings] holds a date, inf or nan.", "Correct the file."
         ) from None
     agent = _with_instructions(definition, lambda name: read(path.parent / name))
-    return agent.model_copy(update={"as_on_disk": not overrides})
+    as_written = all(getattr(written, key) == value for key, value in overrides.items())
+    return agent.model_copy(update={"as_on_disk": as_written})
 
 
 def _kept(written: AgentDefinition, model: str | None) -> Json:

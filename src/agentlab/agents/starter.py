@@ -2,11 +2,13 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 
-from agentlab.agents.catalogue import RESERVED_NAMES, USER_AGENTS, find_agent
+from agentlab.agents.catalogue import RESERVED_NAMES, USER_AGENTS, find_agent, list_agents
 from agentlab.agents.model.providers import check_model
 from agentlab.contracts.errors import BadInput
+from agentlab.contracts.files import write_output
 
 
 def write_starter(name: str, model: str, base_url: str | None) -> list[Path]:
@@ -30,7 +32,10 @@ def write_starter(name: str, model: str, base_url: str | None) -> list[Path]:
     for path in contents:
         if path.exists() or path.is_symlink():
             raise BadInput("already_exists", f"{path} already exists.", "Choose another name.")
-    USER_AGENTS.mkdir(exist_ok=True)
+    if name in [each.name for each in list_agents()]:
+        raise BadInput("already_exists", f"An agent is already named {name}.", "Choose another.")
+    with suppress(OSError):  # Writing the first file then says what is wrong.
+        USER_AGENTS.mkdir(exist_ok=True)
     for path, text in contents.items():
-        path.write_text(text, encoding="utf-8")
+        write_output(path, text.encode())
     return list(contents)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentlab.cli.findings import analysis_lines, progress_line
-from agentlab.cli.terminal import Line, command, present, status
-from agentlab.contracts.errors import BadInput, Exit
+from agentlab.cli.findings import analysis_lines, progress_line, spend
+from agentlab.cli.terminal import Line, command, present, say, status
+from agentlab.contracts.errors import BadInput, Exit, Tampered
 from agentlab.contracts.files import check_output, write_output
+from agentlab.contracts.results import Integrity
 from agentlab.experiments import wording
 from agentlab.experiments.gate import FailOn, Gate, check_gate, check_margin
 from agentlab.experiments.junit import junit
@@ -47,6 +48,8 @@ class Wanted:
 
 def conclude_experiment(lab: Lab, report: ExperimentReport, wanted: Wanted) -> Exit:
     """Reports are written however it ended, since a failed job is when they are needed."""
+    if wanted.export:
+        report = _export(lab, report, wanted.export)
     gate = _gate(report, wanted)
     if gate and gate.passed and report.trouble:
         gate = Gate(passed=False, reason=report.integrity.reason)
@@ -55,13 +58,14 @@ def conclude_experiment(lab: Lab, report: ExperimentReport, wanted: Wanted) -> E
         from agentlab.web.offline import experiment_html
 
         write_output(wanted.html, experiment_html(lab, report, gate).encode())
-    if wanted.export and not report.integrity.broken:
-        from agentlab.experiments.bundle import export_experiment
-
-        export_experiment(lab, report.id, wanted.export)
     lines = [*experiment_lines(report), *_gate_lines(gate), *_next_steps(report)]
     present(wanted.as_json, {**report.model_dump(), "gate": gate}, lines)
     return report.trouble or (Exit.FAIL if gate and not gate.passed else Exit.OK)
+
+
+def own_verdict(report: ExperimentReport, code: Exit) -> Exit:
+    """With nobody to compare, a sound experiment's verdict is that of its one agent."""
+    return Exit.FAIL if not (code or report.comparisons) and report.agents[0].failed else code
 
 
 def conclude_analysis(analysis: Analysis, source: Path, wanted: Wanted) -> Exit:
@@ -95,6 +99,8 @@ def notes_on(report: ExperimentReport) -> list[str]:
     if (guess := report.constant) and guess.pass_rate is not None:
         rate = wording.percent(guess.pass_rate)
         notes.append(f"For scale, the rule-based fixed guess (constant) passes {rate}.")
+    if report.status != "running" and report.progress.spending.unknown_calls:
+        notes.append(f"It spent {spend(report.progress.spending)}.")
     if report.integrity.broken or report.integrity.status == "unknown_signer":
         notes.append(f"A run's seal is in doubt. {report.integrity.reason}")
     if report.halted and not report.complete:
@@ -102,6 +108,19 @@ def notes_on(report: ExperimentReport) -> list[str]:
     elif fault := _first_fault(report):
         notes.append(f"A harness fault left a run unjudged: {fault}")
     return notes
+
+
+def _export(lab: Lab, report: ExperimentReport, path: Path) -> ExperimentReport:
+    """It reads every event, and so can find a change that the sealed rows do not show."""
+    from agentlab.experiments.bundle import export_experiment
+
+    try:
+        export_experiment(lab, report.id, path)
+    except Tampered as error:
+        say(f"{path} is not written. {error.message}")
+        mismatch = Integrity(status="mismatch", reason=error.message)
+        return report.model_copy(update={"integrity": mismatch})
+    return report
 
 
 def _first_fault(report: ExperimentReport) -> str | None:

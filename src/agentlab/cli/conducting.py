@@ -28,15 +28,17 @@ async def conduct(
         wind_down = asyncio.Event()
         working = asyncio.create_task(worker.work(concurrency=concurrency, stop=wind_down))
         watching = asyncio.create_task(watch(lab, admitted.id, stop))
+        stopping = asyncio.create_task(stop.wait())
         try:
-            await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
             if stop.is_set():
                 await asyncio.to_thread(cancel_experiment, lab, admitted.id)
         finally:
             if stop.is_set():
                 wind_down.set()
             watching.cancel()
-            await asyncio.gather(watching, return_exceptions=True)
+            stopping.cancel()
+            await asyncio.gather(watching, stopping, return_exceptions=True)
             await working
     return admitted.id
 

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentlab.cli.options import AsJson, SavedName, experiment_named, the_lab
-from agentlab.cli.terminal import Line, Styled, columns, present, status
+from agentlab.cli.terminal import Line, Styled, columns, present, say, status
+from agentlab.contracts.errors import Exit
 
 if TYPE_CHECKING:
+    from agentlab.contracts.results import Integrity
     from agentlab.runs.lab import Lab
 
 
@@ -37,7 +39,7 @@ def _run(lab: "Lab", name: str, current: bool, as_json: bool) -> int:
 
     saved = load_run(lab, name)
     shown = report(saved)
-    if not current or saved.integrity.status != "verified" or saved.result is None:
+    if not (current and _may_regrade(saved.integrity)) or saved.result is None:
         present(as_json, shown, [title_line(shown), *report_lines(shown)])
         return saved.exit_code
     today = regrade(lab, saved)
@@ -50,13 +52,13 @@ def _run(lab: "Lab", name: str, current: bool, as_json: bool) -> int:
 
 
 def _experiment(lab: "Lab", experiment_id: str, current: bool, as_json: bool) -> int:
-    from agentlab.cli.conclusion import Wanted, conclude_experiment, experiment_lines
+    from agentlab.cli.conclusion import Wanted, conclude_experiment, experiment_lines, own_verdict
     from agentlab.experiments.regrade import regrade_experiment
     from agentlab.experiments.report import load_experiment
 
     sealed = load_experiment(lab, experiment_id)
-    if not current or sealed.integrity.status != "verified":
-        return conclude_experiment(lab, sealed, Wanted(as_json))
+    if not (current and _may_regrade(sealed.integrity)):
+        return own_verdict(sealed, conclude_experiment(lab, sealed, Wanted(as_json)))
     today, changes = regrade_experiment(lab, experiment_id)
     rows: list[list[str | Styled]] = [
         [
@@ -75,4 +77,10 @@ def _experiment(lab: "Lab", experiment_id: str, current: bool, as_json: bool) ->
         f"{summary} The figures above are by today's checks; the sealed verdicts stand.",
     ]
     present(as_json, {**sealed.model_dump(), "regrade": today, "changed": changes}, lines)
-    return today.trouble or 0
+    return own_verdict(today, today.trouble or Exit.OK)
+
+
+def _may_regrade(integrity: "Integrity") -> bool:
+    if integrity.status != "verified":
+        say(f"Nothing is graded again. {integrity.reason}")
+    return integrity.status == "verified"

@@ -208,7 +208,7 @@ def carry_out(
     concurrency: int | None,
 ) -> int:
     """With no `concurrency`, the jobs are left to other workers."""
-    from agentlab.cli.conclusion import conclude_experiment
+    from agentlab.cli.conclusion import conclude_experiment, own_verdict
     from agentlab.cli.conducting import announce, conduct
     from agentlab.cli.signals import stoppable
     from agentlab.experiments.report import load_experiment
@@ -227,11 +227,8 @@ def carry_out(
         lambda stop: conduct(lab, admit, concurrency=concurrency, stop=stop)
     )
     report = load_experiment(lab, found)
-    code = conclude_experiment(lab, report, wanted)
-    if signalled:
-        return signalled
-    # With nobody to compare, the verdict is the agent's own.
-    return Exit.FAIL if not (code or report.comparisons) and report.agents[0].failed else code
+    code = own_verdict(report, conclude_experiment(lab, report, wanted))
+    return signalled or code
 
 
 def _agents_and_cases(

@@ -7,6 +7,7 @@ import typer
 
 from agentlab.cli.options import AsJson, SavedName, experiment_named, the_lab
 from agentlab.cli.terminal import Line, command, present, status
+from agentlab.contracts.phrases import counted
 
 
 def export(
@@ -25,7 +26,7 @@ def export(
     lab = the_lab()
     if found := experiment_named(lab, name):
         count = export_experiment(lab, found, output)
-        what, more = f"experiment {found[:8]}, with {count:,} runs,", {}
+        what, more = f"experiment {found[:8]}, with {counted(count, 'run')},", {}
     else:
         saved = load_run(lab, name)
         write_export([saved], output)
@@ -74,11 +75,10 @@ def verify(
     """
     from agentlab.cli.reports import title_line, verdict_line
     from agentlab.contracts.settings import load_settings
-    from agentlab.experiments.bundle import read_bundle
-    from agentlab.runs.verify import verify_export
+    from agentlab.experiments.bundle import verify_bundle
     from agentlab.store.keys import Keyring
 
-    found = verify_export(file, Keyring(load_settings(), key or ()), read_bundle)
+    found = verify_bundle(file, Keyring(load_settings(), key or ()))
     lines: list[Line] = []
     routine = len(found.runs) > 1
     for run in found.runs:

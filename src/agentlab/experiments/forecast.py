@@ -37,7 +37,7 @@ def forecast(
         factors = ((plan.agents, "agent"), (plan.cases, "case"), (plan.seeds, "repeat"))
         size += f" ({', '.join(counted(len(each), noun) for each, noun in factors)})"
     if extra := len(slots) - len(compared):
-        size += f", and {extra:,} free ones of the fixed guess"
+        size += f", and {counted(extra, 'free one')} of the fixed guess"
     if most is None:
         cost = "A model's price is unknown, so the most that it can cost is too."
     elif most == 0:

@@ -7,20 +7,22 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
+from agentlab.agents.prepare import is_this_program
+from agentlab.contracts.agents import Agent
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.results import RunError
 from agentlab.experiments.forecast import Forecast, forecast
 from agentlab.experiments.plan import Draft, Plan, Slot
-from agentlab.experiments.saved import read_experiment
+from agentlab.experiments.saved import SavedExperiment, lock_experiment, read_experiment
 from agentlab.runs.investigate import Investigation, check_runnable
 from agentlab.runs.jobs import ACTIVE, enqueue_investigations
 from agentlab.runs.judge import evaluators
 from agentlab.runs.lab import Lab
-from agentlab.runs.ledger import halt
+from agentlab.runs.ledger import halt, reopen
 from agentlab.runs.start import new_id
-from agentlab.store.files import get_agent, get_file, put_agent, put_files
+from agentlab.store.files import get_agent, get_file, put_agents
 from agentlab.store.tables import attempts, experiments, jobs
 from agentlab.worlds.registry import world_named
 
@@ -35,10 +37,7 @@ class Admitted:
 
 def check_draft(lab: Lab, draft: Draft, max_cost_usd: float | None) -> Forecast:
     """Refuse whatever is sure to fail, and say what the rest will take. It changes nothing."""
-    for agent in draft.agents:
-        check_runnable(agent, max_cost_usd)
-    for case in draft.cases:
-        world_named(case.world).check_available(case, lab.settings)
+    _require_runnable(lab, draft.agents, draft.cases, max_cost_usd)
     return forecast(draft.plan, draft.plan.slots, draft.agents, max_cost_usd)
 
 
@@ -61,9 +60,7 @@ def start_experiment(
             if (canonical(earlier.plan), earlier.max_cost_usd) != (plan, max_cost_usd):
                 raise BadInput("conflict", "That requestId was used for another experiment.")
             return admitted
-        put_files(connection, map(canonical, draft.cases))
-        for agent in sorted(draft.agents, key=lambda agent: agent.ref.sha256):
-            put_agent(connection, agent)
+        put_agents(connection, draft.agents, beside=map(canonical, draft.cases))
         _queue(connection, admitted.id, draft.plan, range(len(draft.plan.slots)), 1, worker)
     return admitted
 
@@ -73,8 +70,7 @@ def resume_experiment(
 ) -> Admitted:
     """Queue what has no judged run, from the frozen plan. `max_cost_usd` replaces the budget."""
     with lab.database.transaction() as connection:
-        this = experiments.c.id == experiment_id
-        connection.execute(select(experiments.c.id).where(this).with_for_update(key_share=True))
+        lock_experiment(connection, experiment_id)
         saved = read_experiment(connection, experiment_id)
         if saved.active:
             raise BadInput(
@@ -83,15 +79,14 @@ def resume_experiment(
                 "Follow it with `agentlab experiment show --wait`, or cancel it first.",
             )
         budget = saved.max_cost_usd if max_cost_usd is None else max_cost_usd
-        slots = [saved.plan.slots[number] for number in saved.missing]
+        numbers = _to_run(connection, saved)
+        slots = [saved.plan.slots[number] for number in numbers]
         agents = [get_agent(connection, each) for each in {slot.agent.sha256 for slot in slots}]
         cases = [_frozen_case(connection, each) for each in {slot.case.sha256 for slot in slots}]
         _require_same_evaluators(saved.plan, cases)
-        for agent in agents:
-            check_runnable(agent, budget)
-        connection.execute(update(experiments).where(this).values(halted=None, max_cost_usd=budget))
-        last = max((each.round for tries in saved.tries.values() for each in tries), default=0)
-        _queue(connection, experiment_id, saved.plan, saved.missing, last + 1, worker)
+        _require_runnable(lab, agents, cases, budget)
+        reopen(connection, experiment_id, budget)
+        _queue(connection, experiment_id, saved.plan, numbers, saved.last_round + 1, worker)
     return Admitted(experiment_id, forecast(saved.plan, slots, agents, budget))
 
 
@@ -104,8 +99,27 @@ def cancel_experiment(lab: Lab, experiment_id: str) -> bool:
             return False
         halt(connection, experiment_id, _CANCELLED)
     with lab.database.transaction() as connection:
-        connection.execute(update(jobs).where(unfinished).values(cancel_requested=True))
+        # In one order, so that two cancellations cannot deadlock.
+        locked = select(jobs.c.id).where(unfinished).order_by(jobs.c.id).with_for_update()
+        connection.execute(update(jobs).where(jobs.c.id.in_(locked)).values(cancel_requested=True))
     return True
+
+
+def _to_run(connection: Connection, saved: SavedExperiment) -> list[int]:
+    """Another release's fixed guess cannot run, and the comparison does not need it."""
+    guess = saved.plan.yardstick
+    if guess is None or is_this_program(get_agent(connection, guess.sha256)):
+        return saved.missing
+    return [number for number in saved.missing if number < saved.plan.compared_runs]
+
+
+def _require_runnable(
+    lab: Lab, agents: Sequence[Agent], cases: Sequence[Case], max_cost_usd: float | None
+) -> None:
+    for agent in agents:
+        check_runnable(agent, max_cost_usd)
+    for case in cases:
+        world_named(case.world).check_available(case, lab.settings)
 
 
 def _frozen_case(connection: Connection, digest: str) -> Case:
@@ -153,4 +167,5 @@ def _spec(slot: Slot) -> Investigation:
         agent=slot.agent.ref,
         seed=slot.seed,
         max_cost_usd=None,
+        evaluators=slot.case.evaluators,
     )

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from pydantic import Field
+
 from agentlab.agents.catalogue import INVESTIGATOR, program
 from agentlab.contracts.agents import Agent, AgentRef
 from agentlab.contracts.canonical import canonical, sha256
@@ -54,9 +56,9 @@ class Plan(Model):
     """`yardstick` is the fixed guess. It meets each case once, and is compared with nobody."""
 
     source: str
-    agents: list[PlannedAgent]
-    cases: list[PlannedCase]
-    seeds: list[int]
+    agents: list[PlannedAgent] = Field(min_length=1)
+    cases: list[PlannedCase] = Field(min_length=1)
+    seeds: list[int] = Field(min_length=1)
     yardstick: PlannedAgent | None
 
     @cached_property

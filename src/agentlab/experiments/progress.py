@@ -25,6 +25,17 @@ class Progress(Model):
         return bool(self.running or self.queued)
 
 
+def all_judged(connection: Connection, experiment_id: str, slots: int) -> bool:
+    """Whether each of the plan's first `slots` has a judged run."""
+    judged = connection.scalar(
+        select(func.count(attempts.c.slot.distinct()))
+        .join(runs, runs.c.id == attempts.c.run_id)
+        .where(attempts.c.experiment_id == experiment_id, attempts.c.slot < slots)
+        .where(runs.c.verdict.in_(JUDGED))
+    )
+    return judged == slots
+
+
 def progress_of(connection: Connection, experiment_id: str, planned: int) -> Progress:
     status = jobs.c.status
     running, queued, unowned = connection.execute(
@@ -40,7 +51,7 @@ def progress_of(connection: Connection, experiment_id: str, planned: int) -> Pro
     )
     judged, ended, span = connection.execute(
         select(
-            func.count().filter(runs.c.verdict.in_(JUDGED)),
+            func.count(attempts.c.slot.distinct()).filter(runs.c.verdict.in_(JUDGED)),
             func.count(runs.c.finished_at).filter(this_round),
             func.max(runs.c.finished_at).filter(this_round)
             - func.min(runs.c.started_at).filter(this_round),

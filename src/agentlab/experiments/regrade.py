@@ -3,6 +3,7 @@
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Judgement
 from agentlab.experiments.report import ExperimentReport, load_experiment
+from agentlab.experiments.saved import find_experiment, read_experiment
 from agentlab.runs.lab import Lab
 from agentlab.runs.regrade import differences, regrade
 from agentlab.runs.saved import load_run
@@ -19,6 +20,13 @@ class Change(Model):
 
 def regrade_experiment(lab: Lab, name: str) -> tuple[ExperimentReport, list[Change]]:
     """The analysis as today's checks would have it, and each run that they decide differently."""
+    with lab.database.reading() as connection:
+        saved = read_experiment(connection, find_experiment(connection, name))
+    labels = {
+        each.run_id: saved.plan.slots[number].agent.label
+        for number, tries in saved.tries.items()
+        for each in tries
+    }
     changes = []
 
     def regrader(run_id: str) -> Judgement:
@@ -30,7 +38,7 @@ def regrade_experiment(lab: Lab, name: str) -> tuple[ExperimentReport, list[Chan
                 Change(
                     run_id=run_id,
                     case=run.header.case_id,
-                    agent=run.header.agent_name,
+                    agent=labels.get(run_id, run.header.agent_name),
                     sealed_verdict=run.verdict,
                     current_verdict=today.verdict,
                     differences=differing,
@@ -38,4 +46,4 @@ def regrade_experiment(lab: Lab, name: str) -> tuple[ExperimentReport, list[Chan
             )
         return today
 
-    return load_experiment(lab, name, regrader), changes
+    return load_experiment(lab, saved.id, regrader), changes

@@ -10,9 +10,10 @@ from agentlab.contracts.models import Model
 from agentlab.contracts.results import Integrity, Judgement, Result, RunError
 from agentlab.experiments.analysis import analyse
 from agentlab.experiments.plan import PlannedAgent, Slot
-from agentlab.experiments.progress import Progress, progress_of
+from agentlab.experiments.progress import Progress, all_judged, progress_of
 from agentlab.experiments.results import AgentSummary, Analysis, Attempt
 from agentlab.experiments.saved import (
+    JUDGED,
     NEWEST_FIRST,
     SavedExperiment,
     Try,
@@ -83,7 +84,7 @@ class ExperimentSummary(Model):
 
 
 def load_experiment(lab: Lab, name: str, regrader: Regrader | None = None) -> ExperimentReport:
-    """With a `regrader`, each judged run counts as that grades it, and not as it was sealed."""
+    """With a `regrader`, each sealed run counts as that grades it, and not as it was sealed."""
     with lab.database.reading() as connection:
         saved = read_experiment(connection, find_experiment(connection, name))
         progress = progress_of(connection, saved.id, len(saved.plan.slots))
@@ -116,12 +117,13 @@ def list_experiments(connection: Connection, *, limit: int = 50) -> list[Experim
         saved = experiment_of(row)
         plan = saved.plan
         progress = progress_of(connection, saved.id, len(plan.slots))
+        complete = all_judged(connection, saved.id, plan.compared_runs)
         found.append(
             ExperimentSummary(
                 id=saved.id,
                 source=plan.source,
                 agents=plan.agents,
-                status=_status(saved.halted, progress, progress.judged == progress.planned),
+                status=_status(saved.halted, progress, complete),
                 created_at=saved.created_at,
                 progress=progress,
             )
@@ -158,7 +160,7 @@ def _attempt(
     slot: Slot, tries: list[Try], seals: dict[str, Integrity], regrader: Regrader | None
 ) -> Attempt:
     """The first judged try counts, so that trying again can never improve on a verdict."""
-    planned = Attempt(
+    attempt = Attempt(
         agent=slot.agent.label,
         case=slot.case.id,
         repeat=slot.repeat,
@@ -166,22 +168,33 @@ def _attempt(
         template=slot.case.template,
         fault_classes=slot.case.fault_classes,
     )
-    chosen = next((each for each in tries if each.judged), tries[-1] if tries else None)
-    if chosen is None:
-        return planned
-    if chosen.run is None:
-        failed = chosen.job_status == "failed"
-        reason = chosen.job_error.message if chosen.job_error else None
-        unstarted = {"verdict": "harness_fault" if failed else None, "reason": reason}
-        return planned.model_copy(update=unstarted)
+    judged = next((each.run for each in tries if each.judged), None)
+    if started := [each.run for each in tries if each.run]:
+        chosen = judged or started[-1]
+        attempt = attempt.model_copy(update=_started(slot, chosen, started, seals, regrader))
+    if tries and tries[-1].run is None and attempt.passed is None and judged is None:
+        attempt = attempt.model_copy(update=_unstarted(tries[-1]))
+    return attempt
 
-    summaries = {
-        each.run_id: summarise(each.run.header, each.run.result, seals[each.run_id])
-        for each in tries
-        if each.run
+
+def _unstarted(last: Try) -> dict[str, object]:
+    return {
+        "verdict": "harness_fault" if last.job_status == "failed" else None,
+        "reason": last.job_error.message if last.job_error else None,
     }
-    costs = [each.usage.cost_usd if each.usage else None for each in summaries.values()]
-    run = summaries[chosen.run_id]
+
+
+def _started(
+    slot: Slot,
+    chosen: StoredRun,
+    started: list[StoredRun],
+    seals: dict[str, Integrity],
+    regrader: Regrader | None,
+) -> dict[str, object]:
+    """The cost is that of every try."""
+    summaries = [summarise(each.header, each.result, seals[each.header.id]) for each in started]
+    costs = [each.usage.cost_usd if each.usage else None for each in summaries]
+    run = summaries[started.index(chosen)]
     known: dict[str, object] = {
         "run_id": run.id,
         "verdict": run.verdict,
@@ -189,10 +202,11 @@ def _attempt(
         "seconds": run.seconds,
         "cost_usd": None if None in costs else sum(cost or 0 for cost in costs),
     }
-    result = readable(chosen.run.result, Result.model_validate)
-    if result and run.verdict in ("pass", "fail"):
+    result = readable(chosen.result, Result.model_validate)
+    # A check that crashed left its run unjudged, and today's may judge it.
+    if result and not seals[run.id].broken and (regrader or run.verdict in JUDGED):
         known |= _judged(slot, result, regrader(run.id) if regrader else None)
-    return planned.model_copy(update=known)
+    return known
 
 
 def _judged(slot: Slot, result: Result, regraded: Judgement | None) -> dict[str, object]:

@@ -53,6 +53,10 @@ class SavedExperiment:
         return any(each.active for tries in self.tries.values() for each in tries)
 
     @property
+    def last_round(self) -> int:
+        return max((each.round for tries in self.tries.values() for each in tries), default=0)
+
+    @property
     def missing(self) -> list[int]:
         """The slots with no judged run. A judged one is never run again, pass or fail."""
         return [
@@ -74,6 +78,12 @@ def find_experiment(connection: Connection, name: str) -> str:
             "Try `agentlab compare hasty reference --suite quick`.",
         )
     return str(newest)
+
+
+def lock_experiment(connection: Connection, experiment_id: str) -> None:
+    """Whoever adds attempts holds this until the commit, so that no two take the same round."""
+    this = select(experiments.c.id).where(experiments.c.id == experiment_id)
+    connection.execute(this.with_for_update(key_share=True))
 
 
 def read_experiment(connection: Connection, experiment_id: str) -> SavedExperiment:

@@ -10,7 +10,7 @@ from agentlab.agents.toolbox import open_toolbox
 from agentlab.contracts.agents import Agent, AgentRef, Limits
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import BadInput
+from agentlab.contracts.errors import BadInput, HarnessFault
 from agentlab.contracts.events import Noted
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Ending
@@ -18,13 +18,14 @@ from agentlab.contracts.settings import environment
 from agentlab.runs.duty import Duty
 from agentlab.runs.finish import finish_run
 from agentlab.runs.jobs import Job, Request, enqueue, settle_job
+from agentlab.runs.judge import evaluators
 from agentlab.runs.lab import Lab
 from agentlab.runs.ledger import close_account
 from agentlab.runs.meter import RunMeter
 from agentlab.runs.presence import is_private
 from agentlab.runs.start import Started, new_id, start_run
 from agentlab.runs.usage import FREE_MODEL
-from agentlab.store.files import get_agent, get_file, put_agent, put_files
+from agentlab.store.files import get_agent, get_file, put_agents
 from agentlab.worlds.registry import open_case, world_named
 
 
@@ -36,6 +37,8 @@ class Investigation(Model):
     agent: AgentRef
     seed: int
     max_cost_usd: float | None
+    evaluators: dict[str, int] | None = None
+    """The checks that must judge it, if it is to be compared with other runs."""
 
 
 def check_runnable(agent: Agent, max_cost_usd: float | None = None) -> None:
@@ -85,8 +88,7 @@ def admit_investigation(
         max_cost_usd=max_cost_usd,
     )
     with lab.database.transaction() as connection:
-        put_files(connection, [saved_case])
-        put_agent(connection, agent)
+        put_agents(connection, [agent], beside=[saved_case])
         return enqueue(connection, "investigate", new_id(), spec, worker=worker, request=request)
 
 
@@ -95,6 +97,12 @@ async def investigate(duty: Duty) -> None:
 
     def begin(connection: Connection) -> tuple[Agent, Started]:
         case = Case.model_validate(json.loads(get_file(connection, spec.case_sha256)))
+        if spec.evaluators not in (None, evaluators(world_named(case.world))):
+            raise HarnessFault(
+                "evaluator_changed",
+                "The worker has other versions of the checks than the experiment was planned with.",
+                "Restart it on the same release.",
+            )
         snapshot = open_case(case, spec.seed, lab.settings)
         agent = get_agent(connection, spec.agent.sha256)
         return agent, start_run(connection, duty.job.run_id, snapshot, spec.agent)
@@ -117,9 +125,10 @@ def conclude(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None
 
 
 async def _drive(duty: Duty, agent: Agent, started: Started, limits: Limits) -> None:
-    meter = RunMeter(duty.lab.database, started.run.id, limits, duty.job.experiment_id)
-    work = await prepare(agent)
-    if (model := agent.definition.model) and resolve(agent.definition, environment()).free:
+    work, model = await prepare(agent), agent.definition.model
+    tariff = resolve(agent.definition, environment()).tariff if model else None
+    meter = RunMeter(duty.lab.database, started.run.id, limits, duty.job.experiment_id, tariff)
+    if tariff and tariff.free:
         await meter.record(Noted(code=FREE_MODEL, message=f"Calls to {model} are priced at $0"))
     try:
         async with open_toolbox(duty.tools_url, started.token) as toolbox, meter.clock():

@@ -6,7 +6,7 @@ A transaction that needs both locks takes the run's before the experiment's.
 import json
 from typing import Any
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, exists, func, insert, select, update
 
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.events import ModelRequested
@@ -15,6 +15,7 @@ from agentlab.contracts.results import Ending, RunError
 from agentlab.runs.jobs import settle
 from agentlab.store.tables import charges, experiments, jobs
 
+_RESERVED = charges.c.state == "reserved"
 _FATAL_FOR_ALL = ("model_misconfigured",)
 _UNKNOWN_CHARGE = RunError(
     code="cost_unknown",
@@ -41,7 +42,7 @@ def spending(connection: Connection, experiment_id: str) -> Spending:
         select(
             usd(state == "settled"),
             usd(state != "settled"),
-            func.count().filter(state == "reserved"),
+            func.count().filter(_RESERVED),
             func.count().filter(state == "unknown"),
         ).where(charges.c.experiment_id == experiment_id)
     ).one()
@@ -90,7 +91,7 @@ def settle_charge(
     """Settle the run's open reservation, if it has one. An unknown cost keeps it held."""
     # Before the charge's own row, or this would deadlock with a run that is being finished.
     budget, _ = _lock(connection, experiment_id)
-    still_open = update(charges).where(charges.c.run_id == run_id, charges.c.state == "reserved")
+    still_open = update(charges).where(charges.c.run_id == run_id, _RESERVED)
     if usd is not None:
         connection.execute(still_open.values(state="settled", usd=usd))
         return
@@ -101,11 +102,20 @@ def settle_charge(
 
 def close_account(connection: Connection, experiment_id: str, run_id: str, ending: Ending) -> None:
     """When a run ends, a call that it left in flight may still be billed."""
-    if ending.error is None:
-        return
-    if ending.error.code in _FATAL_FOR_ALL:
+    if ending.error and ending.error.code in _FATAL_FOR_ALL:
         halt(connection, experiment_id, ending.error)
-    settle_charge(connection, experiment_id, run_id, None)
+    # The run's lock keeps this answer true, and most runs then need no lock on the experiment.
+    if connection.scalar(select(exists().where(charges.c.run_id == run_id, _RESERVED))):
+        settle_charge(connection, experiment_id, run_id, None)
+
+
+def reopen(connection: Connection, experiment_id: str, budget_usd: float | None) -> None:
+    """Lift the halt of an experiment that has no active job."""
+    this = experiments.c.id == experiment_id
+    connection.execute(update(experiments).where(this).values(halted=None, max_cost_usd=budget_usd))
+    # A run too damaged to finish leaves its reservation open, and others would wait on it for ever.
+    left_open = update(charges).where(charges.c.experiment_id == experiment_id, _RESERVED)
+    connection.execute(left_open.values(state="unknown"))
 
 
 def halt(connection: Connection, experiment_id: str, why: RunError) -> RunError:

@@ -1,7 +1,10 @@
 """The meter of one run: it checks the limits before each model call, and records every step."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from agentlab.agents.model.prices import Tariff, Tokens
 from agentlab.contracts.agents import Limits
 from agentlab.contracts.errors import AgentFailure, HarnessFault, LabError, Stopped
 from agentlab.contracts.events import Event, ModelFailed, ModelReplied, ModelRequested, Noted
@@ -17,10 +20,16 @@ _WAIT_SECONDS = 0.2
 
 class RunMeter:
     def __init__(
-        self, database: Database, run_id: str, limits: Limits, experiment_id: str | None = None
+        self,
+        database: Database,
+        run_id: str,
+        limits: Limits,
+        experiment_id: str | None = None,
+        tariff: Tariff | None = None,
     ) -> None:
         """In an experiment, each call is also reserved in that experiment's ledger."""
         self._experiment_id = experiment_id
+        self._tariff = tariff
         self._clock: asyncio.Timeout | None = None
         self._database = database
         self._run_id = run_id
@@ -35,14 +44,14 @@ class RunMeter:
 
     async def reserve(self, request: ModelRequested) -> int:
         self._check_limits(new_call=request.attempt == 1)
-        cap = min(request.max_output_tokens, self._limits.output_tokens - self._used.output_tokens)
-        request = request.model_copy(update={"max_output_tokens": cap})
-        while (granted := await asyncio.to_thread(self._try_to_reserve, request)) is False:
-            await self._wait_for_other_runs()
+        request = self._within_what_is_left(request)
+        with self._clock_stopped():
+            while (granted := await asyncio.to_thread(self._try_to_reserve, request)) is False:
+                await asyncio.sleep(_WAIT_SECONDS)
         if isinstance(granted, RunError):
             raise Stopped(granted.code, granted.message)
         self._used.add(request)
-        return cap
+        return request.max_output_tokens
 
     async def settle(self, result: ModelReplied | ModelFailed) -> None:
         self._provider_failure = result if isinstance(result, ModelFailed) else None
@@ -84,6 +93,14 @@ class RunMeter:
                     "limit_reached", f"The agent reached its limit of {limit} without answering."
                 )
 
+    def _within_what_is_left(self, request: ModelRequested) -> ModelRequested:
+        cap, most = self._limits.output_tokens - self._used.output_tokens, request.most_cost_usd
+        if cap >= request.max_output_tokens:
+            return request
+        if self._tariff:
+            most = self._tariff.usage(Tokens(request.estimated_input_tokens, cap)).cost_usd
+        return request.model_copy(update={"max_output_tokens": cap, "most_cost_usd": most})
+
     def _try_to_reserve(self, request: ModelRequested) -> bool | RunError:
         with self._database.transaction() as connection:
             granted: bool | RunError = True
@@ -94,11 +111,19 @@ class RunMeter:
                 append_event(connection, self._run_id, request)
             return granted
 
-    async def _wait_for_other_runs(self) -> None:
-        """The wait is the budget's doing, so it is not taken out of the agent's time."""
-        if self._clock and (deadline := self._clock.when()):
-            self._clock.reschedule(deadline + _WAIT_SECONDS)
-        await asyncio.sleep(_WAIT_SECONDS)
+    @contextmanager
+    def _clock_stopped(self) -> Iterator[None]:
+        """Waiting for the budget, or for the ledger's lock, takes none of the agent's time."""
+        clock, now = self._clock, asyncio.get_running_loop().time
+        if clock is None or clock.expired() or (deadline := clock.when()) is None:
+            yield
+            return
+        left = deadline - now()
+        clock.reschedule(None)
+        try:
+            yield
+        finally:
+            clock.reschedule(now() + left)
 
     async def _save(self, event: Event) -> None:
         def commit() -> None:

@@ -1,6 +1,6 @@
 """Verifying an export: its seals, and then its checks, run again from what the file holds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +8,7 @@ from agentlab.contracts.errors import Exit, Tampered
 from agentlab.contracts.events import parse_event
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Integrity, Judgement
-from agentlab.runs.export import Export, read_export
+from agentlab.runs.export import read_export
 from agentlab.runs.judge import evaluators, judge
 from agentlab.runs.report import RunReport, report
 from agentlab.runs.saved import SavedRun, readable
@@ -47,15 +47,15 @@ class Verification(Model):
         return _EXITS.get(self.integrity.status, Exit.TAMPERED)
 
 
-def verify_export(
-    path: Path, keyring: Keyring, read: Callable[[Path], Export] = read_export
-) -> Verification:
-    """`read` may check more of the file than its runs, and raises Tampered as well."""
+def verify_export(path: Path, keyring: Keyring) -> Verification:
     try:
-        records = read(path).records
+        return verify_records(read_export(path).records, keyring)
     except Tampered as error:
-        return Verification(integrity=Integrity(status="mismatch", reason=error.message), runs=[])
-    return verify_records(records, keyring)
+        return refuted(error)
+
+
+def refuted(error: Tampered) -> Verification:
+    return Verification(integrity=Integrity(status="mismatch", reason=error.message), runs=[])
 
 
 def verify_records(records: Sequence[Record], keyring: Keyring) -> Verification:

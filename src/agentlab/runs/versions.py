@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
 from sqlalchemy import Connection, select
 
-from agentlab.agents.catalogue import find_agent, find_committed
+from agentlab.agents.catalogue import INVESTIGATOR, find_agent, find_committed
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.errors import BadInput
 from agentlab.runs.lab import Lab
@@ -13,10 +14,12 @@ from agentlab.store.files import get_agent
 from agentlab.store.tables import agent_versions
 
 _VERSIONED = re.compile(r"(.+?)@(previous|git:.*|[0-9a-f]{4,64})")
+_DATED_MODEL = re.compile(r"[a-z-]+:[^@]+@[0-9]+")
+"""Some providers' own names for a model end in `@20250929`, which is not a hash."""
 
 
 def version_in(name: str) -> str | None:
-    match = _VERSIONED.fullmatch(name)
+    match = _versioned(name)
     return match[2] if match else None
 
 
@@ -28,7 +31,7 @@ def agent_named(
     base_url: str | None = None,
 ) -> Agent:
     """The lab is opened only for a stored version, so other mistakes need no database."""
-    match = _VERSIONED.fullmatch(name or "")
+    match = _versioned(name or "")
     if match is None:
         return find_agent(name, model=model, base_url=base_url)
     if model or base_url:
@@ -43,13 +46,30 @@ def agent_named(
         if version == "previous":
             digest = _previous(connection, find_agent(base))
         else:
-            digest = _by_hash(connection, base, version)
+            digest = _by_hash(connection, _own_name(base), version)
         return get_agent(connection, digest).model_copy(update={"as_on_disk": False})
+
+
+def _versioned(name: str) -> re.Match[str] | None:
+    return None if _DATED_MODEL.fullmatch(name) else _VERSIONED.fullmatch(name)
+
+
+def _own_name(base: str) -> str:
+    """A path stands for the agent that it defines. A stored version needs no file."""
+    with suppress(BadInput):
+        return find_agent(base).definition.name
+    return base
 
 
 def _previous(connection: Connection, current: Agent) -> str:
     """The version that was last run from disk, other than the one that is there now."""
     ref, stored = current.ref, agent_versions.c
+    if ref.name == INVESTIGATOR:
+        raise BadInput(
+            "invalid_agent",
+            "@previous needs an agent file, and a model on the bundled instructions has none.",
+            "Make one with `agentlab agent new NAME --model M`.",
+        )
     digest = connection.scalar(
         select(stored.sha256)
         .where(stored.name == ref.name, stored.sha256 != ref.sha256, stored.on_disk_at.is_not(None))
@@ -59,8 +79,9 @@ def _previous(connection: Connection, current: Agent) -> str:
     if digest is None:
         raise BadInput(
             "unknown_agent",
-            f"No earlier version of {ref.name} has been run in this lab.",
-            "Run the agent once before you edit it, or name a commit, as in NAME@git:main.",
+            f"No earlier version of {ref.name} has been run in this lab as its file had it.",
+            "Run it once, with no --model or --base-url, before you edit it. Or name a commit, "
+            "as in NAME@git:main.",
         )
     return str(digest)
 

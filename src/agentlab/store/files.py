@@ -1,7 +1,7 @@
 """Files kept by their hash: case snapshots, and agents with everything that they name."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection, bindparam, func, select
 from sqlalchemy.dialects.postgresql import insert
@@ -18,12 +18,13 @@ _checked: dict[str, bytes] = {}
 
 
 def put_files(connection: Connection, contents: Iterable[bytes]) -> None:
-    # Sorted, so that two writers of the same files cannot deadlock.
+    """Writers cannot deadlock if each gives all its new files at once, since they are sorted."""
     rows = sorted({sha256(content): content for content in contents}.items())
-    connection.execute(
-        insert(files).on_conflict_do_nothing(),
-        [{"sha256": digest, "content": content} for digest, content in rows],
-    )
+    if rows:
+        connection.execute(
+            insert(files).on_conflict_do_nothing(),
+            [{"sha256": digest, "content": content} for digest, content in rows],
+        )
 
 
 def fetch_files(connection: Connection, digests: Iterable[str]) -> dict[str, bytes]:
@@ -47,8 +48,17 @@ def get_file(connection: Connection, digest: str) -> bytes:
 
 
 def put_agent(connection: Connection, agent: Agent) -> None:
-    put_files(connection, [agent.manifest, *(text.encode() for text in agent.files.values())])
-    register_agent(connection, agent.definition.name, agent.ref.sha256, on_disk=agent.as_on_disk)
+    put_agents(connection, [agent])
+
+
+def put_agents(
+    connection: Connection, agents: Sequence[Agent], *, beside: Iterable[bytes] = ()
+) -> None:
+    """Every writer takes its files first and its versions second, each in order of hash."""
+    named = [text.encode() for agent in agents for text in agent.files.values()]
+    put_files(connection, [*beside, *named, *(agent.manifest for agent in agents)])
+    for agent in sorted(agents, key=lambda agent: agent.ref.sha256):
+        register_agent(connection, agent.ref.name, agent.ref.sha256, on_disk=agent.as_on_disk)
 
 
 def register_agent(connection: Connection, name: str, digest: str, *, on_disk: bool) -> None:

@@ -1,8 +1,9 @@
-"""Putting an exported record into this database, by the same triggers as any run."""
+"""Putting exported records into this database, by the same triggers as any run."""
 
 import json
+from collections.abc import Iterable, Sequence
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, func, insert, select
 
 from agentlab.contracts.errors import BadInput
 from agentlab.store.files import put_files, register_agent
@@ -11,9 +12,23 @@ from agentlab.store.runs import create_run, lock_run, save_assessment, save_fini
 from agentlab.store.tables import assessments, events
 from agentlab.store.trials import create_trial
 
+_RESTORING = 0x4C41_4249
 
-def restore_record(connection: Connection, record: Record) -> bool:
-    """False if the run was already here. Assessments that it lacked are added either way."""
+
+def restore_records(
+    connection: Connection, records: Sequence[Record], *, beside: Iterable[bytes] = ()
+) -> list[str]:
+    """The IDs of the runs that are new here. The others gain any assessments that they lacked."""
+    # A run that is not here yet has no row to lock, so imports take turns.
+    connection.execute(select(func.pg_advisory_xact_lock(_RESTORING)))
+    put_files(connection, [*beside, *(file for each in records for file in each.files.values())])
+    agents = {each.run.header.agent_sha256: each.run.header.agent_name for each in records}
+    for digest, name in sorted(agents.items()):
+        register_agent(connection, name, digest, on_disk=False)
+    return [each.run.header.id for each in records if _restore(connection, each)]
+
+
+def _restore(connection: Connection, record: Record) -> bool:
     header = record.run.header
     existing = lock_run(connection, header.id)
     if existing and existing != record.run:
@@ -31,14 +46,12 @@ def restore_record(connection: Connection, record: Record) -> bool:
 
 def _insert_run(connection: Connection, record: Record) -> None:
     header = record.run.header
-    put_files(connection, record.files.values())
-    register_agent(connection, header.agent_name, header.agent_sha256, on_disk=False)
     # An export has no trial. What the run made of its world is in its observation.
     create_trial(
         connection, header.trial_id, json.loads(record.files[header.snapshot_sha256])["state"]
     )
     opening = {name for name, field in Header.model_fields.items() if field.is_required()}
     create_run(connection, Header(**{name: getattr(header, name) for name in opening}))
-    for event in record.events:
-        connection.execute(insert(events), {"run_id": header.id, **event._asdict()})
+    if rows := [{"run_id": header.id, **event._asdict()} for event in record.events]:
+        connection.execute(insert(events), rows)
     save_finished(connection, record.run)

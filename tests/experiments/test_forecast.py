@@ -1,0 +1,39 @@
+from types import SimpleNamespace
+
+import pytest
+
+from agentlab.experiments.forecast import forecast
+from tests.support.investigators import scripted
+from tests.support.trying import PRICED, draft
+
+NEVER_CALLED = SimpleNamespace(url="http://127.0.0.1:9/v1")
+
+
+@pytest.mark.parametrize(
+    ("keys", "budget", "most", "said"),
+    [
+        (PRICED, None, 3.0, "at most about $3.00"),
+        ({**PRICED, "limits": {"cost_usd": 0.5}}, None, 1.5, "at most about $1.50"),
+        ({**PRICED, "limits": {"output_tokens": 400}}, None, 1.2, "at most about $1.20"),
+        (PRICED, 2, 2, "stops at the budget of $2.00"),
+        (PRICED, 50, 3.0, "at most about $3.00"),
+        ({"price": {"input": 0.0, "output": 0.0}}, None, 0, "costs nothing"),
+        ({}, None, None, "price is unknown"),
+    ],
+)
+def test_the_most_it_can_cost_is_the_lowest_limit_that_applies(keys, budget, most, said):
+    drafted = draft("hasty", scripted(NEVER_CALLED, **keys), repeats=3)
+
+    found = forecast(drafted.plan, drafted.plan.slots, drafted.agents, budget)
+
+    assert (found.runs, found.most_cost_usd) == (6, pytest.approx(most))
+    assert found.sentence.startswith("6 runs (2 agents, 1 case, 3 repeats), and 1 free one of")
+    assert said in found.sentence
+
+
+def test_a_resumed_experiment_forecasts_only_what_is_left():
+    drafted = draft("hasty", scripted(NEVER_CALLED, **PRICED), repeats=3)
+
+    found = forecast(drafted.plan, drafted.plan.slots[:2], drafted.agents, None)
+
+    assert (found.runs, found.most_cost_usd) == (2, 1.0)
