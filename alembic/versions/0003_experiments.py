@@ -41,6 +41,7 @@ def upgrade() -> None:
         experiment_id("attempts", nullable=False),
         required("slot", sa.Integer),
         required("round", sa.Integer),
+        required("yardstick", sa.Boolean),
         sa.UniqueConstraint("experiment_id", "slot", "round", name="attempts_one_a_round"),
     )
     op.create_table(

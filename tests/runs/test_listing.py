@@ -4,17 +4,20 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from agentlab.agents.catalogue import PERSON
+from agentlab.agents.catalogue import PERSON, program
 from agentlab.cases.catalogue import load_case
 from agentlab.contracts.errors import BadInput
+from agentlab.experiments.lifecycle import start_experiment
+from agentlab.experiments.plan import draft_plan
 from agentlab.runs.listing import RunFilter, list_runs, recent_names
+from agentlab.runs.saved import load_run
 from agentlab.runs.start import new_id
 from agentlab.runs.trials import start_trial
 from agentlab.store.runs import create_run
 from agentlab.store.trials import create_trial
 from agentlab.worlds.recording.world import case_for_capture
 from tests.support.captures import write_capture
-from tests.support.runs import run
+from tests.support.runs import perform, run
 
 
 def test_filters_select_by_source_verdict_and_agent(lab):
@@ -79,3 +82,12 @@ def test_paging_gives_each_run_once_despite_equal_times_and_newcomers(lab):
 def test_a_cursor_that_names_no_run_is_refused(lab):
     with pytest.raises(BadInput, match="no run"):
         list_runs(lab, after=new_id())
+
+
+def test_the_fixed_guesses_of_an_experiment_do_not_bury_the_runs_that_were_asked_for(lab):
+    draft = draft_plan([("hasty", program("hasty"))], [load_case("no-logs")], source="-", repeats=1)
+    perform(lab, lambda worker: start_experiment(lab, draft, worker=worker))
+
+    assert [each.agent.name for each in list_runs(lab).runs] == ["hasty"]
+    assert load_run(lab, "latest").header.agent_name == "hasty"
+    assert len(list_runs(lab, RunFilter(agent="constant")).runs) == 1

@@ -147,8 +147,11 @@ def _restore(connection: Connection, part: PackedExperiment) -> None:
     held = {each.run_id for tries in here.tries.values() for each in tries}
     new = [each for each in part.attempts if each.run_id not in held]
     later = dict(zip(sorted({each.round for each in new}), count(here.last_round + 1)))
-    arriving = [each.model_copy(update={"round": later[each.round]}) for each in new]
-    for table, rows in ((attempts, arriving), (charges, part.charges)):
+    arriving = [
+        {**dict(each), "round": later[each.round], "yardstick": part.plan.is_yardstick(each.slot)}
+        for each in new
+    ]
+    for table, rows in ((attempts, arriving), (charges, list(map(dict, part.charges)))):
         if rows:
-            values = [{**dict(each), "experiment_id": part.id} for each in rows]
+            values = [{**row, "experiment_id": part.id} for row in rows]
             connection.execute(insert(table).on_conflict_do_nothing(), values)

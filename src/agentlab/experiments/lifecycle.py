@@ -150,9 +150,9 @@ def _queue(
         return
     run_ids = {number: new_id() for number in numbers}
     connection.execute(
-        insert(attempts),
+        insert(attempts).values(experiment_id=experiment_id, round=round_number),
         [
-            {"run_id": run_id, "experiment_id": experiment_id, "slot": slot, "round": round_number}
+            {"run_id": run_id, "slot": slot, "yardstick": plan.is_yardstick(slot)}
             for slot, run_id in run_ids.items()
         ],
     )

@@ -77,6 +77,9 @@ class Plan(Model):
             slots += [Slot(self.yardstick, case, 1, self.seeds[0]) for case in self.cases]
         return slots
 
+    def is_yardstick(self, slot_number: int) -> bool:
+        return slot_number >= self.compared_runs
+
     @property
     def compared_runs(self) -> int:
         return len(self.agents) * len(self.cases) * len(self.seeds)

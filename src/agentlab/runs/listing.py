@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select, tuple_
 from agentlab.runs.lab import Lab
 from agentlab.runs.report import RunSummary, summarise
 from agentlab.store.integrity import check_row
-from agentlab.store.runs import NEWEST_FIRST, find_run, stored_run
+from agentlab.store.runs import ASKED_FOR, NEWEST_FIRST, find_run, stored_run
 from agentlab.store.tables import runs
 
 _RECENT = 1_000
@@ -68,6 +68,5 @@ def _conditions(only: RunFilter) -> list[Any]:
         conditions.append((runs.c.verdict == only.verdict) | runs.c.verdict.is_(None))
     elif only.verdict:
         conditions.append(runs.c.verdict == only.verdict)
-    if only.agent:
-        conditions.append(runs.c.agent_name == only.agent)
+    conditions.append(runs.c.agent_name == only.agent if only.agent else ASKED_FOR)
     return conditions

@@ -11,7 +11,7 @@ from sqlalchemy.exc import IntegrityError
 from agentlab.contracts.errors import LabError, Tampered
 from agentlab.contracts.results import Ending
 from agentlab.contracts.settings import Settings
-from agentlab.runs.jobs import ACTIVE, Job, select_jobs, settle_job
+from agentlab.runs.jobs import ACTIVE, Job, get_job, settle, settle_job
 from agentlab.runs.lab import Lab, connect
 from agentlab.runs.presence import is_gone
 from agentlab.store.migrations import migrate
@@ -32,16 +32,30 @@ def open_lab(settings: Settings, progress: Callable[[str], None] = lambda _: Non
 
 
 def recover(lab: Lab) -> list[Job]:
-    """End each job of a worker whose lock is free. Nothing is run again, so no model is called."""
+    """End each job of a worker whose lock is free. Nothing is run again, so no model is called.
+
+    An experiment's waiting jobs have nothing to save, so they end together and are not returned.
+    """
     with lab.database.transaction() as connection:
         busy = select(jobs.c.worker).where(ACTIVE, jobs.c.worker.is_not(None)).distinct()
         gone = [worker for worker in connection.scalars(busy).all() if is_gone(connection, worker)]
-        query = select(jobs.c.id).where(ACTIVE, jobs.c.worker.in_(gone))
-        free = connection.scalars(query.with_for_update(skip_locked=True)).all() if gone else []
-        orphans = select_jobs(connection, jobs.c.id.in_(free)) if free else []
-        for job in orphans:
-            abandon(connection, lab, job, INTERRUPTED)
-    return orphans
+    if not gone:
+        return []
+    free = (
+        select(jobs.c.id).where(ACTIVE, jobs.c.worker.in_(gone)).with_for_update(skip_locked=True)
+    )
+    with lab.database.transaction() as connection:
+        waiting = free.where(jobs.c.status == "queued", jobs.c.experiment_id.is_not(None))
+        settle(connection, jobs.c.id.in_(waiting), INTERRUPTED)
+    orphans: list[Job] = []
+    while True:
+        # One at a time, since to lock a second run while holding an experiment could deadlock.
+        with lab.database.transaction() as connection:
+            job_id = connection.scalar(free.order_by(jobs.c.created_at).limit(1))
+            if job_id is None:
+                return orphans
+            orphans.append(get_job(connection, job_id))
+            abandon(connection, lab, orphans[-1], INTERRUPTED)
 
 
 async def keep_recovering(lab: Lab, stop: asyncio.Event) -> None:

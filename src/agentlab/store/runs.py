@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, DateTime, Row, Table, delete, insert, select, update
+from sqlalchemy import Connection, DateTime, Row, Table, delete, exists, insert, select, update
 
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.errors import BadInput
@@ -23,11 +23,13 @@ from agentlab.store.records import (
     StoredRun,
     agent_file_digests,
 )
-from agentlab.store.tables import assessments, events, jobs, runs, trials
+from agentlab.store.tables import assessments, attempts, events, jobs, runs, trials
 
 M = TypeVar("M", bound=Model)
 
 NEWEST_FIRST = (runs.c.started_at.desc(), runs.c.id.desc())
+ASKED_FOR = ~exists().where(attempts.c.run_id == runs.c.id, attempts.c.yardstick)
+"""Not one of the fixed guesses that an experiment adds for scale, which would bury the rest."""
 _APPEND = insert(events)
 
 
@@ -35,7 +37,8 @@ def find_run(connection: Connection, name: str) -> str:
     """The ID that `name` stands for: an ID, a unique prefix of one, or `latest`."""
     name = name.strip().lower()
     if name == "latest":
-        found = connection.scalars(select(runs.c.id).order_by(*NEWEST_FIRST).limit(1)).all()
+        newest = select(runs.c.id).where(ASKED_FOR).order_by(*NEWEST_FIRST)
+        found = connection.scalars(newest.limit(1)).all()
         if not found:
             raise BadInput(
                 "not_found", "There are no runs yet.", "Try `agentlab run missing-config`."

@@ -156,6 +156,7 @@ attempts = Table(
     _experiment_id("attempts"),
     _required("slot", Integer),
     _required("round", Integer),
+    _required("yardstick", Boolean),
     UniqueConstraint("experiment_id", "slot", "round", name="attempts_one_a_round"),
 )
 
