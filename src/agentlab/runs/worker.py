@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing, suppress
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, update
 from starlette.applications import Starlette
 
 from agentlab.contracts.errors import LabError
@@ -48,6 +48,9 @@ class Worker:
         try:
             while not stop.is_set():
                 claimed, to_cancel = await asyncio.to_thread(self._poll, concurrency)
+                if stop.is_set():
+                    self._give_back(claimed)
+                    break
                 for job in claimed:
                     duty = Duty(self._lab, job, self._tools_url, asyncio.Future())
                     self._duties[asyncio.create_task(_perform(duty))] = duty
@@ -77,6 +80,13 @@ class Worker:
             to_cancel = set(self._session.scalars(asked)) if self._duties else set()
             claimed = claim(self._session, self.number, most=room, shared=shared) if room else []
         return claimed, to_cancel
+
+    def _give_back(self, claimed: list[Job]) -> None:
+        """Jobs that were claimed while the worker was being told to stop have not begun."""
+        keeper = self.number if is_private(self.number) else None
+        these = jobs.c.id.in_([job.id for job in claimed]) & (jobs.c.status == "running")
+        with self._lab.database.explained():
+            self._session.execute(update(jobs).where(these).values(status="queued", worker=keeper))
 
     async def _rest(self) -> None:
         if not self._duties:
