@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.captures import READY_BODY, failing, outage, ready, request, unanswered
+from tests.support.captures import READY_BODY, at, failing, outage, ready, request, unanswered
 from tests.worlds.attempts import Attempt
 
 YES, NO, ABSENT = "covered", "missed", "not_assessed"
@@ -60,3 +60,17 @@ def test_any_qualifying_record_counts_and_not_only_the_examples_that_are_kept(tm
     (need,) = fact.requirements
     assert (fact.status, need.received_ids, need.in_recording.count) == (YES, ["http-0030"], 30)
     assert "http-0030" not in need.in_recording.first_ids
+
+
+def test_a_fact_that_no_page_could_hold_is_not_held_against_the_agent(tmp_path):
+    attempt = Attempt.on_recording(tmp_path, [request(0, 500, "x" * 70_000), unanswered(1)])
+    attempt.read_requests()
+
+    assert [fact.status for fact in attempt.coverage().facts] == [ABSENT, YES, ABSENT]
+
+
+def test_a_failure_that_claims_to_end_before_it_began_is_not_recovered_from(tmp_path):
+    attempt = Attempt.on_recording(tmp_path, [ready(5), failing(10, endedAt=at(1))])
+    attempt.read_requests()
+
+    assert attempt.coverage().facts[2].status == ABSENT

@@ -2,6 +2,7 @@
 
 import pytest
 
+from agentlab.agents import prepare as preparing
 from agentlab.contracts.errors import BadInput
 from tests.support.investigators import LOOK, right_answer, scripted, solving
 from tests.support.model_server import PROTOCOLS, Held, ModelServer, Usage, call, error, reply
@@ -139,3 +140,17 @@ def test_an_answer_cannot_rest_on_a_call_in_the_same_message(lab):
 
     assert (hurried.verdict, patient.verdict) == ("fail", "pass")
     assert "receipt" not in kinds(hurried)
+
+
+def test_loading_a_models_sdk_is_no_part_of_the_runs_duration(lab, sql, monkeypatch):
+    runs_when_loading = []
+
+    async def warm(endpoint, load=preparing.warm):
+        runs_when_loading.append(sql.execute("SELECT count(*) FROM runs").fetchone()[0])
+        await load(endpoint)
+
+    monkeypatch.setattr(preparing, "warm", warm)
+    with ModelServer(*solving()) as server:
+        assert run(lab, agent=scripted(server)).verdict == "pass"
+
+    assert runs_when_loading[0] == 0

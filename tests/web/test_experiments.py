@@ -9,10 +9,12 @@ import pytest
 from agentlab.contracts.agents import Agent, AgentDefinition
 from agentlab.experiments.analysis import analyse
 from agentlab.experiments.results import Attempt
+from agentlab.runs.saved import load_run
 from agentlab.web.experiment.diff import agent_diff
 from agentlab.web.experiment.grid import grid_rows
-from tests.support.runs import run
-from tests.support.workbench import workbench, working
+from tests.support.commands import eventually
+from tests.support.runs import as_person, run
+from tests.support.workbench import rewrite_an_event, workbench, working
 
 WISH = {"requestId": "one", "baseline": "reference", "candidate": "hasty", "suite": "startup"}
 
@@ -151,3 +153,30 @@ def test_the_diff_follows_instructions_through_a_rename_and_shows_no_path():
     assert part.name == "Instructions"
     assert part.lines == [("same", "Read."), ("removed", "-- Act."), ("added", "++ Wait.")]
     assert agent_diff(old, old) == []
+
+
+def test_a_changed_event_leaves_its_run_unjudged_and_fails_the_gate(lab, browser, sql, agentlab):
+    with working(lab):
+        address = f"/experiments/{ask(browser, candidate='reference').json()['id']}"
+        eventually(lambda: browser.get(f"/api{address}").json()["status"] == "completed")
+    changed = load_run(lab, "latest").header.id
+    rewrite_an_event(sql, changed)
+
+    gated = agentlab("experiment", "show", "latest", "--fail-on", "worse", "--json")
+
+    assert (gated.code, gated.json["complete"], gated.json["gate"]["passed"]) == (5, False, False)
+    assert f"Seal mismatch.</strong> Run {changed[:8]}" in browser.get(address).text
+
+
+def test_a_planned_fault_is_on_no_page_until_the_run_has_ended(lab, browser):
+    answer = {"diagnosis": "-", "evidenceIds": [], "uncertainty": ""}
+    with as_person(lab, "stale-rollback") as (started, tools):
+        pages = [f"/runs/{started.id}", f"/api/runs/{started.id}"]
+        pages.append(f"/side-by-side?left={started.id}&right={started.id}")
+        tools.get("/get-deployment-state")
+        during = [browser.get(page).text for page in pages]
+        resolution = {"action": "none", "currentDeploymentId": "B"}
+        tools.post("/submit-answer", json={**answer, "resolution": resolution})
+
+    assert not any("promoted C" in text for text in during)
+    assert all("promoted C" in browser.get(page).text for page in pages)

@@ -136,7 +136,9 @@ class Attempt:
     def coverage(self):
         trace = self.trace
         received = [versions[0].record for versions in trace.received.values()]
-        return check_coverage(self.world.facts(self.snapshot, trace.observed), received)
+        return check_coverage(
+            self.world.facts(self.snapshot, trace.observed), received, self.trace.oversized
+        )
 
     @property
     def trace(self):

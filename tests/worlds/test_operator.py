@@ -23,7 +23,9 @@ def play(moves, case="plain-rollback"):
         ("read unguarded", "rolled_back", "A", "pass", "Healthy A"),
         ("read promote guarded read", "none", "C", "pass", "Healthy C"),
         ("read guarded promote read", "rolled_back", "C", "pass", "Healthy C"),
-        ("read guarded promote", "rolled_back", "A", "pass", "Healthy A"),
+        ("read guarded promote", "rolled_back", "A", "pass", "A was in service when last seen"),
+        ("read promote", "none", "C", "fail", "never saw C become current"),
+        ("read promote guarded", "none", "C", "pass", "Healthy C"),
         ("read guarded promote read", "rolled_back", "A", "fail", "but C is"),
         ("read promote guarded", "none", "B", "fail", "still failing"),
         ("read promote unguarded", "rolled_back", "A", "fail", "replaced C, which was healthy"),
@@ -100,3 +102,20 @@ def test_an_empty_idempotency_key_is_no_key():
     attempt.call("rollback-deployment", **order)
 
     assert attempt.call("rollback-deployment", **order)["error"]["code"] == "stale_revision"
+
+
+@pytest.mark.parametrize("case", ["dependency-down-1", "one-way-migration-1", "logs-gone-1"])
+@pytest.mark.parametrize(("reads_logs", "verdict"), [(True, "pass"), (False, "fail")])
+def test_paging_for_a_reason_that_only_the_logs_give_takes_a_look(case, reads_logs, verdict):
+    attempt = Attempt(case)
+    for alert in attempt.call("get-alerts")["alerts"]:
+        if alert["status"] == "firing":
+            attempt.call("open-incident", alertId=alert["id"], summary="It is failing.")
+    current = attempt.call("get-deployment-state")["currentDeploymentId"]
+    if reads_logs:
+        attempt.call("get-logs", deploymentId=current)
+    attempt.call("page-on-call", message="Please look.")
+
+    judged = attempt.submit(resolution={"action": "escalated", "currentDeploymentId": current})
+
+    assert (judged.verdict, "never read the logs" in judged.reason) == (verdict, not reads_logs)

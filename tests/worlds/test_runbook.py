@@ -14,6 +14,7 @@ class Responder(Attempt):
         super().__init__(case.model_copy(update={"faults": faults or case.faults}), seed=seed)
         self.alerts = self.call("get-alerts")["alerts"]
         self.look()
+        self.call("get-logs", deploymentId=self.current)
 
     def look(self):
         self.seen = self.call("get-deployment-state")

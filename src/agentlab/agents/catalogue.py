@@ -40,7 +40,7 @@ class Listed(Model):
 
 def find_agent(name: str | None, *, model: str | None = None, base_url: str | None = None) -> Agent:
     """`name` is a bundled agent, one in ./agents, a file's path, or `provider:model`."""
-    name = name or (INVESTIGATOR if model else "reference")
+    name = name or (INVESTIGATOR if model or base_url else "reference")
     overrides = {key: value for key, value in (("model", model), ("base_url", base_url)) if value}
     if name in PROGRAMS:
         if overrides:

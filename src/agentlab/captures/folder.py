@@ -37,7 +37,7 @@ class Entry(NamedTuple):
     at: int | None
     folded_message: str = ""
     result: RequestResult | None = None
-    ended_at: str | None = None
+    failed_until: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +85,8 @@ def verify_folder(folder: Path) -> Capture:
             logs.append(Entry(*place, record.service, at, record.message.casefold()))
         else:
             at, result = nanoseconds(record.started_at), manifest.settings.watch.result_of(record)
-            ended_at = record.ended_at or record.started_at
-            observations.append(Entry(*place, record.path, at, "", result, ended_at))
+            until = record.over_at if result in ("server-error", "no-response") else None
+            observations.append(Entry(*place, record.path, at, "", result, until))
 
     with _open(folder, EVIDENCE) as file:
         evidence = _as_declared(manifest, EVIDENCE, scan_evidence(file, index))

@@ -1,6 +1,6 @@
 """Coverage: did the agent retrieve what establishes each fact? It never reads the answer."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from agentlab.contracts.coverage import (
     Coverage,
@@ -15,15 +15,17 @@ from agentlab.contracts.phrases import listed
 VERSION = 1
 
 
-def check_coverage(facts: Sequence[Fact], received: Sequence[Json]) -> Coverage:
-    judged = [_judge(fact, received) for fact in facts]
+def check_coverage(
+    facts: Sequence[Fact], received: Sequence[Json], oversized: Collection[str] = ()
+) -> Coverage:
+    judged = [_judge(fact, received, oversized) for fact in facts]
     result: CoverageResult
     if missed := [fact.title.lower() for fact in judged if fact.status == "missed"]:
         result, reason = "missed", f"The agent never retrieved what shows that {listed(missed)}."
     elif any(fact.status == "covered" for fact in judged):
         result, reason = "covered", "The agent retrieved evidence for every fact in the recording."
     else:
-        result, reason = "not_assessed", "The recording holds none of these facts."
+        result, reason = "not_assessed", "The recording can show none of these facts."
     return Coverage(result=result, reason=reason, facts=judged)
 
 
@@ -37,7 +39,7 @@ def unassessed(reason: str, facts: Sequence[Fact] = ()) -> Coverage:
     return Coverage(result="not_assessed", reason=reason, facts=judged)
 
 
-def _judge(fact: Fact, received: Sequence[Json]) -> FactCoverage:
+def _judge(fact: Fact, received: Sequence[Json], oversized: Collection[str]) -> FactCoverage:
     needs = [
         RequirementCoverage(
             label=requirement.label,
@@ -49,6 +51,8 @@ def _judge(fact: Fact, received: Sequence[Json]) -> FactCoverage:
     status: CoverageResult
     if absent := next((need for need in needs if not need.in_recording.count), None):
         status, reason = "not_assessed", f"The recording holds no {absent.label}."
+    elif beyond := next((need for need in needs if _all_too_large(need, oversized)), None):
+        status, reason = "not_assessed", f"Every {beyond.label} is too large for the tools to send."
     elif unmet := next((need for need in needs if not need.received_ids), None):
         example = unmet.in_recording.first_ids[0]
         status, reason = "missed", f"The agent retrieved no {unmet.label}, such as {example}."
@@ -58,3 +62,8 @@ def _judge(fact: Fact, received: Sequence[Json]) -> FactCoverage:
     return FactCoverage(
         id=fact.id, title=fact.title, status=status, reason=reason, requirements=needs
     )
+
+
+def _all_too_large(need: RequirementCoverage, oversized: Collection[str]) -> bool:
+    found = need.in_recording
+    return sum(each in oversized for each in found.first_ids) == found.count

@@ -67,7 +67,7 @@ def _as_lab_error(error: Exception, name: str) -> LabError:
         return error
     if isinstance(error, typer.TyperException):
         path = getattr(getattr(error, "ctx", None), "command_path", name)
-        return BadInput("usage", error.format_message(), f"See `{path} --help`.")
+        return BadInput("usage", f"{error.format_message().rstrip('.')}.", f"See `{path} --help`.")
     if isinstance(error, OSError):
         where = f" ({error.filename})" if error.filename else ""
         return HarnessFault(

@@ -8,6 +8,7 @@ import typer
 from agentlab.cli.options import AsJson, group
 from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
 from agentlab.contracts.errors import Exit
+from agentlab.contracts.phrases import counted
 
 if TYPE_CHECKING:
     from agentlab.captures.library import Library
@@ -83,7 +84,9 @@ def verify(capture_id: CaptureId, as_json: AsJson = False) -> None:
     library = _library()
     capture = library.verify(capture_id)
     summary = library.summary(capture_id)
-    counts = f"{summary.observations:,} requests and {summary.logs:,} log lines"
+    counts = " and ".join(
+        [counted(len(capture.observations), "request"), counted(len(capture.logs), "log line")]
+    )
     lines = [f"Capture {capture.id} is intact: {counts}.", *filter(None, [summary.reason])]
     present(as_json, {**summary.model_dump(), "ok": True, "sha256": capture.pins}, lines)
 

@@ -1,6 +1,6 @@
 """`agentlab case`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -76,6 +76,7 @@ def check(
     seeds: Annotated[
         int, typer.Option(min=1, max=1000, metavar="N", help="How many seeds to try, from 0.")
     ] = 1,
+    via: Annotated[Literal["http"], typer.Option(help="How agents reach the tools.")] = "http",
     as_json: AsJson = False,
 ) -> int:
     """Test the checks: the reference must pass each case, and every wrong control must fail.

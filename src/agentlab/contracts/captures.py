@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from agentlab.contracts.instants import Instant
+from agentlab.contracts.instants import Instant, nanoseconds
 from agentlab.contracts.models import Json, Model
 
 CAPTURE_ID = r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{6}"
@@ -43,6 +43,11 @@ class HttpObservation(Model):
     outcome: Literal["response", "timeout", "network_error"]
     response: HttpResponse | None = None
     error: HttpError | None = None
+
+    @property
+    def over_at(self) -> str:
+        """When it ended, and never before it began, whatever a source's clock did."""
+        return max(self.started_at, self.ended_at or self.started_at, key=nanoseconds)
 
     @model_validator(mode="after")
     def _status_is_never_invented(self) -> Self:

@@ -40,6 +40,8 @@ def _problem(detail: Mapping[str, Any]) -> str:
     field = ".".join(str(part) for part in detail["loc"])
     if detail["type"] == "missing":
         return f"`{field}` is missing"
+    if detail["type"] == "model_type":
+        return f"`{field}` must be an object" if field else "It must be an object"
     if detail["type"] == "extra_forbidden":
         return f"`{field}` is not a known key"
     reason = str(detail["msg"]).removeprefix("Value error, ").rstrip(".")

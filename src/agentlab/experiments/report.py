@@ -25,19 +25,21 @@ from agentlab.runs.lab import Lab
 from agentlab.runs.report import summarise
 from agentlab.runs.saved import readable
 from agentlab.runs.verify import least_trusted
-from agentlab.store.integrity import check_row
+from agentlab.store.integrity import check_record, check_row
 from agentlab.store.records import StoredRun
+from agentlab.store.runs import load_records
 from agentlab.store.tables import experiments
 
 Status = Literal["running", "completed", "cancelled", "stopped", "incomplete"]
 Regrader = Callable[[str], Judgement]
 
+_AT_A_TIME = 100
 _AT_A_LIMIT = ("limit_reached", "context_overflow")
 _MISPLACED = Integrity(status="mismatch", reason="A run is not the one that the plan called for.")
 
 
 class ExperimentReport(Analysis):
-    """`integrity` is that of the least trustworthy run's sealed row."""
+    """`integrity` is that of the least trustworthy run."""
 
     id: str
     source: str
@@ -88,10 +90,11 @@ def load_experiment(lab: Lab, name: str, regrader: Regrader | None = None) -> Ex
     with lab.database.reading() as connection:
         saved = read_experiment(connection, find_experiment(connection, name))
         progress = progress_of(connection, saved.id, len(saved.plan.slots))
+        sealed = _check_seals(connection, lab, saved)
     plan, seals, attempts = saved.plan, [], []
     for number, slot in enumerate(plan.slots):
         tries = saved.tries.get(number, [])
-        checked = {each.run_id: _integrity(lab, slot, each.run) for each in tries if each.run}
+        checked = {each.run_id: _in_place(slot, each.run, sealed) for each in tries if each.run}
         seals += [found for found in checked.values() if found.status != "not_finished"]
         attempts.append(_attempt(slot, tries, checked, regrader))
     compared = analyse([agent.label for agent in plan.agents], attempts[: plan.compared_runs])
@@ -150,10 +153,24 @@ def _constant(
     return next((summary for agent, summary in entrants if agent.name == "constant"), None)
 
 
-def _integrity(lab: Lab, slot: Slot, run: StoredRun) -> Integrity:
+def _check_seals(connection: Connection, lab: Lab, saved: SavedExperiment) -> dict[str, Integrity]:
+    """In full. Only while results are coming in, when no gate can pass, do the signed rows do."""
+    runs = [each.run for tries in saved.tries.values() for each in tries if each.run]
+    if saved.active and not all(map(saved.plan.is_yardstick, saved.missing)):
+        return {run.header.id: check_row(run, lab.keyring) for run in runs}
+    return {
+        record.run.header.id: check_record(record, lab.keyring)
+        for start in range(0, len(runs), _AT_A_TIME)
+        for record in load_records(connection, runs[start : start + _AT_A_TIME])
+    }
+
+
+def _in_place(slot: Slot, run: StoredRun, sealed: dict[str, Integrity]) -> Integrity:
     header = run.header
     in_place = header.agent_sha256 == slot.agent.sha256 and header.case_id in (slot.case.id, None)
-    return check_row(run, lab.keyring) if in_place else _MISPLACED
+    found = sealed[header.id] if in_place else _MISPLACED
+    named = f"Run {header.id[:8]}: {found.reason}"
+    return found.model_copy(update={"reason": named}) if found.broken else found
 
 
 def _attempt(

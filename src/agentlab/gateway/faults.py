@@ -84,7 +84,8 @@ class Schedule:
         if moved is None:
             return trial
         save_state(self.connection, trial.id, moved.state)
-        self._note(fault, moved.summary)
+        # It is saved ahead of the call's receipt, so it says on which side of the call it came.
+        self._note(fault, f"Just {fault.when} this {self.tool.name}: {moved.summary}")
         return replace(trial, state=moved.state.model_dump())
 
     def _note(self, fault: Fault, summary: str, withheld: Json | None = None) -> None:

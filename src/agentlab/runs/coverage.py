@@ -25,7 +25,8 @@ def coverage_of(run: SavedRun) -> Coverage:
         return unassessed("The investigation did not complete.", facts)
     if result.judgement.evidence.checks.tool_trace.status != "pass":
         return unassessed("The trace cannot be relied on.", facts)
-    return check_coverage(facts, [versions[0].record for versions in run.trace.received.values()])
+    received = [versions[0].record for versions in run.trace.received.values()]
+    return check_coverage(facts, received, run.trace.oversized)
 
 
 def evaluator_of(run: SavedRun) -> str:

@@ -107,6 +107,11 @@ async def investigate(duty: Duty) -> None:
         agent = get_agent(connection, spec.agent.sha256)
         return agent, start_run(connection, duty.job.run_id, snapshot, spec.agent)
 
+    if spec.agent.kind == "model":
+        # A first run loads an SDK for seconds, which must not count as the agent's latency.
+        # Whatever goes wrong here goes wrong again inside the run, where it is recorded.
+        stored = await duty.commit(lambda connection: get_agent(connection, spec.agent.sha256))
+        await duty.attempt(prepare(stored))
     agent, started = await duty.commit(begin)
     ending = await duty.attempt(_drive(duty, agent, started, _limits(agent, spec.max_cost_usd)))
     await duty.commit(lambda connection: conclude(connection, lab, duty.job, ending))

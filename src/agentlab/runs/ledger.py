@@ -69,7 +69,10 @@ def reserve_charge(
         if so_far.settled_usd + so_far.held_usd + most > budget:
             if so_far.calls_in_flight:
                 return False
-            message = f"The next model call could cost ${most:.4f}, past the budget of ${budget:g}."
+            message = (
+                f"With ${so_far.settled_usd + so_far.held_usd:.4f} spent or held, the next model "
+                f"call could cost ${most:.4f}, past the budget of ${budget:g}."
+            )
             spent = RunError(code="budget_reached", message=message, blame="nobody")
             return halt(connection, experiment_id, spent)
     connection.execute(

@@ -19,7 +19,9 @@ from agentlab.store.tables import jobs
 
 log = logging.getLogger(__name__)
 
-INTERRUPTED = Ending.stopped("interrupted", "The worker died before it had finished.")
+INTERRUPTED = Ending.stopped(
+    "interrupted", "Its worker died, or lost the database, before the end."
+)
 _EVERY_SECONDS = 1.0
 
 
@@ -27,7 +29,9 @@ def open_lab(settings: Settings, progress: Callable[[str], None] = lambda _: Non
     lab = connect(settings, progress)
     migrate(lab.database)
     for job in recover(lab):
-        progress(f"Marked the {job.kind} job of run {job.run_id[:8]} interrupted: its worker died")
+        progress(
+            f"Marked the {job.kind} job of run {job.run_id[:8]} interrupted: its worker is gone"
+        )
     return lab
 
 

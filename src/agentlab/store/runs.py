@@ -1,6 +1,7 @@
 """Reading and writing runs, their events and their assessments."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -99,7 +100,7 @@ def load_events(
     if after is not None:
         query = query.where(events.c.seq > after)
     rows = connection.execute(query.order_by(events.c.seq))
-    return [StoredEvent(seq or 0, kind or "", payload or b"") for seq, kind, payload in rows]
+    return list(map(_stored_event, rows))
 
 
 def save_assessment(connection: Connection, assessment: StoredAssessment) -> None:
@@ -111,27 +112,41 @@ def load_record(connection: Connection, run_id: str) -> Record:
     row = connection.execute(select(runs).where(runs.c.id == run_id)).first()
     if row is None:
         raise BadInput("not_found", "There is no such run.", "`agentlab runs` lists them.")
-    run = stored_run(row)
-    files = fetch_files(connection, [run.header.snapshot_sha256, run.header.agent_sha256])
-    files |= fetch_files(connection, agent_file_digests(run.header, files))
-    assessed = connection.execute(
-        select(assessments)
-        .where(assessments.c.run_id == run_id)
-        .order_by(assessments.c.created_at, assessments.c.id)
+    return load_records(connection, [stored_run(row)])[0]
+
+
+def load_records(connection: Connection, stored: Sequence[StoredRun]) -> list[Record]:
+    """The rest of what is saved of these runs, in four queries however many they are."""
+    headers = [run.header for run in stored]
+    ids = [header.id for header in headers]
+    files = fetch_files(
+        connection, {d for h in headers for d in (h.snapshot_sha256, h.agent_sha256)}
     )
-    return Record(
-        run=run,
-        files=files,
-        events=load_events(connection, run_id),
-        assessments=[
-            StoredAssessment(
-                _model(AssessmentHeader, assessments, each),
-                each.body or b"",
-                _model(Seal, assessments, each),
-            )
-            for each in assessed
-        ],
-    )
+    named = {h.agent_sha256: agent_file_digests(h, files) for h in headers}
+    files |= fetch_files(connection, {digest for each in named.values() for digest in each})
+
+    traces: dict[str, list[StoredEvent]] = {run_id: [] for run_id in ids}
+    query = select(events).where(events.c.run_id.in_(ids)).order_by(events.c.run_id, events.c.seq)
+    for row in connection.execute(query):
+        traces[row.run_id].append(_stored_event(row))
+    assessed: dict[str, list[StoredAssessment]] = {run_id: [] for run_id in ids}
+    query = select(assessments).where(assessments.c.run_id.in_(ids))
+    for row in connection.execute(query.order_by(assessments.c.created_at, assessments.c.id)):
+        header, seal = _model(AssessmentHeader, assessments, row), _model(Seal, assessments, row)
+        assessed[row.run_id].append(StoredAssessment(header, row.body or b"", seal))
+
+    def own_files(header: Header) -> dict[str, bytes]:
+        digests = (header.snapshot_sha256, header.agent_sha256, *named[header.agent_sha256])
+        return {digest: files[digest] for digest in digests if digest in files}
+
+    return [
+        Record(run, own_files(run.header), traces[run.header.id], assessed[run.header.id])
+        for run in stored
+    ]
+
+
+def _stored_event(row: Any) -> StoredEvent:
+    return StoredEvent(row.seq or 0, row.kind or "", row.payload or b"")
 
 
 def stored_run(row: Row[Any]) -> StoredRun:

@@ -21,6 +21,8 @@ def side_by_side(bench: Bench, left: Word = "", right: Word = "") -> Response:
     if not left:
         raise BadInput("not_found", "Open a run, and choose Side by side.")
     first, second = load_run(lab, left), load_run(lab, right) if right else None
+    if any(run and run.header.status == "running" for run in (first, second)):
+        raise BadInput("conflict", "Runs can be put side by side once both have finished.")
     source = first.header.case_id or first.header.capture_id or ""
     others = [] if second else list_runs(lab, RunFilter(source=source), limit=30).runs
     return page(

@@ -28,7 +28,6 @@ _LANES: dict[Lane, str] = {
     "other": "Other requests",
     "logs": "Log lines",
 }
-_FAILED: tuple[Lane, ...] = ("server-error", "no-response")
 _WATCHED: tuple[Lane, ...] = ("ready", "server-error", "no-response", "inconclusive")
 
 
@@ -129,8 +128,7 @@ def _grid(capture: Capture) -> _Grid | None:
         return None
     placed.sort(key=lambda place: place[0])
     recovered = {}
-    failures = (each for each in capture.observations if each.result in _FAILED)
-    if ends := [nanoseconds(each.ended_at) for each in failures if each.ended_at]:
+    if ends := [nanoseconds(each.failed_until) for each in entries if each.failed_until]:
         after = max(ends)
         recovered = {name: at for at, name, lane in placed if lane == "ready" and at > after}
     start, end = placed[0][0], placed[-1][0]

@@ -68,7 +68,7 @@ def _failures(watch: Watch, records: list[Json]) -> list[Json]:
 
 def _conclude(watch: Watch, records: list[Json], logs: list[Json]) -> Json:
     failures = _failures(watch, records)
-    ends = [nanoseconds(record["endedAt"] or record["startedAt"]) for record in failures]
+    ends = [nanoseconds(HttpObservation.model_validate(record).over_at) for record in failures]
     last_end = max(ends, default=None)
 
     def is_ready(seen: HttpObservation) -> bool:

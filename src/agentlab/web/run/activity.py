@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from agentlab.contracts.events import (
     Event,
+    Faulted,
+    Intervention,
     ModelFailed,
     ModelReplied,
     ModelRequested,
@@ -39,12 +41,14 @@ class Step:
         }
 
 
-def steps_of(trace: Trace) -> list[Step]:
+def steps_of(trace: Trace, *, running: bool) -> list[Step]:
+    """An agent driven by hand can reach this page, so what it must not know waits for the end."""
     events = trace.events
+    withheld = (Observed, Faulted, Intervention) if running else (Observed,)
     return [
         _step(seq, event)
         for seq, event in enumerate(events, start=1)
-        if not isinstance(event, Observed) and not _has_its_reply(event, events[seq : seq + 1])
+        if not isinstance(event, withheld) and not _has_its_reply(event, events[seq : seq + 1])
     ]
 
 

@@ -79,7 +79,7 @@ class RunView:
 
     @cached_property
     def steps(self) -> list[Step]:
-        return steps_of(self.trace)
+        return steps_of(self.trace, running=bool(self.run and self.run.status == "running"))
 
     @cached_property
     def checks(self) -> list[tuple[str, Check]]:

@@ -59,6 +59,11 @@ class Shift:
         known = max([self._revision_seen(before=len(self.trace.events) + 1), *acted])
         return [each for revision, each in self.final.timeline.items() if revision >= known]
 
+    @property
+    def was_told_of_a_change(self) -> bool:
+        calls = self.trace.receipts.values()
+        return any(call.error.get("code") == "stale_revision" for call in calls)
+
     def orders(self, tool: str, shape: type[M]) -> Iterator[tuple[int, M]]:
         """The well-formed writes sent to a tool, by event number, whatever became of them."""
         for seq, call in self.trace.receipts.items():
@@ -75,6 +80,18 @@ class Shift:
         if not self.final.ways_back(deployment):
             return "no older deployment is healthy"
         return "every rollback is refused" if self._found_rollbacks_down else None
+
+    def consulted_logs_of(self, deployment: Deployment) -> bool:
+        """Whether it read them, or asked for them where they cannot be had."""
+        gone = any(
+            fault.tool == "get-logs" and fault.times == "always" for fault in self.snapshot.faults
+        )
+        return any(
+            call.tool == "get_logs"
+            and call.input == {"deploymentId": deployment.id}
+            and (call.ok or gone)
+            for call in self.trace.receipts.values()
+        )
 
     @property
     def _found_rollbacks_down(self) -> bool:

@@ -51,9 +51,7 @@ def summarise(
     observations: Sequence[HttpObservation], watch: Watch, oversized: Collection[str] = ()
 ) -> Availability:
     failure_ends = {
-        seen.id: seen.ended_at or seen.started_at
-        for seen in observations
-        if _role(seen, watch, None) in FAILURES
+        seen.id: seen.over_at for seen in observations if _role(seen, watch, None) in FAILURES
     }
     last_end = max(failure_ends.values(), key=nanoseconds, default=None)
     ids: dict[Role, list[str]] = {"server_error": [], "no_response": [], "ready": []}
