@@ -68,7 +68,11 @@ class RunMeter:
                 "provider_error",
                 f"The run's {limit} ran out while the provider was failing: {failure.message}",
             )
-        return AgentFailure("limit_reached", f"The agent went past its time limit of {limit}.")
+        call = f", still waiting for model call {self._used.model_calls}"
+        waiting = call if self._used.unsettled else ""
+        return AgentFailure(
+            "limit_reached", f"The agent went past its time limit of {limit}{waiting}."
+        )
 
     def _check_limits(self, *, new_call: bool) -> None:
         used, limits = self._used, self._limits

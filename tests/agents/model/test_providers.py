@@ -134,3 +134,17 @@ def test_naming_a_model_imports_no_sdk():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert not {"pydantic_ai", "openai", "anthropic", "genai_prices"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("url", "settings", "seconds"),
+    [
+        ("http://127.0.0.1:8080/v1", {}, 301),
+        ("http://127.0.0.1:8080/v1", {"timeout": 20}, 20),
+        ("https://models.example/v1", {}, 240),
+    ],
+)
+def test_only_a_remote_server_is_blamed_for_a_slow_reply_unless_told(url, settings, seconds):
+    definition = AgentDefinition(name="a", model="openai-chat:m", base_url=url, settings=settings)
+
+    assert resolve(definition, {}).tuning.timeout == seconds

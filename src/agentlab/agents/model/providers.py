@@ -105,6 +105,9 @@ def resolve(definition: AgentDefinition, environment: Mapping[str, str]) -> Endp
             "Remove it from [settings], or use the provider openai-chat.",
         )
     url = _address(definition, provider, environment)
+    if _is_loopback(url) and "timeout" not in tuning.model_fields_set:
+        # A model on this machine that rambles or crawls is the agent's own slowness, and no outage.
+        tuning = tuning.model_copy(update={"timeout": definition.limits.seconds + 1})
     variable, key = _key(definition, provider, url, environment)
     price = definition.price or _ollama_price(provider, name, url)
     tariff = Tariff(provider.vendor, name, url, price, provider.is_gateway)

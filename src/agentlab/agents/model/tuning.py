@@ -27,7 +27,7 @@ class Tuning(Table):
     # Enough for a reasoning model's turn, and leaves half of an 8k context for the prompt.
     max_tokens: int = Field(default=4_096, gt=0)
     max_tokens_field: CapField | None = None
-    # Less than a run's default time, so that a server which hangs is the one blamed.
+    # Less than a run's default time, so that a remote server which hangs is the one blamed.
     timeout: float = Field(default=240, gt=0, le=3_600)
     tool_choice: Literal["required", "auto"] = "required"
     temperature: float | None = Field(default=None, ge=0)
