@@ -169,6 +169,6 @@ def test_a_new_agent_has_the_bundled_instructions_and_overwrites_nothing(offline
     Path("agents/other.toml").write_text(f'name = "taken"\nmodel = {json.dumps(model[1])}')
     for name in ("careful", "taken", "hasty", "../out", "a@b"):
         assert offline("agent", "new", name, *model).code == 4, name
-    assert offline("agent", "new", "second").code == 4
+    assert offline("agent", "new", "second", "--kind", "model").code == 4
     assert offline("agent", "new", "second", "--model", "nobody:makes-this").code == 4
     assert (len(list(Path("agents").iterdir())), find_agent("careful").instructions) == (3, "Mine.")

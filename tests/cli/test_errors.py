@@ -94,7 +94,7 @@ def test_a_crash_in_a_job_is_a_harness_fault_told_in_plain_text(cli, monkeypatch
     async def crash(_agent):
         raise RuntimeError("\x1b[2J")
 
-    monkeypatch.setattr("agentlab.runs.investigate.prepare", crash)
+    monkeypatch.setattr("agentlab.runs.drive.prepare", crash)
 
     crashed = cli("run", "no-logs", "--json")
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agentlab.contracts.agents import Agent, AgentDefinition, Limits
-from agentlab.contracts.tools import LAB_FAULT_HEADER
+from agentlab.contracts.replies import LAB_FAULT_HEADER
 from agentlab.runs import trials
 from agentlab.runs.saved import load_run
 from agentlab.worlds.deployments import tools as deployment_tools

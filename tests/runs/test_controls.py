@@ -56,7 +56,7 @@ def test_a_control_that_passes_is_reported_and_its_run_is_kept(lab, sql):
 
 @pytest.mark.parametrize("controls", [(), ("reference",), ("blind", "unheard-of")])
 def test_a_case_must_list_real_wrong_controls(lab, controls):
-    with pytest.raises(BadInput, match="must list wrong controls"):
+    with pytest.raises(BadInput, match="Set `controls` to"):
         asyncio.run(check_cases(lab, [with_controls(*controls)], asyncio.Event()))
 
 

@@ -117,7 +117,7 @@ def test_a_worker_whose_job_was_given_up_can_write_nothing(lab, sql):
                 number = announce(session, shared=True)
                 queue(lab, scripted(server))
                 (job,) = claim(session, number, most=1, shared=True)
-                duty = Duty(lab, job, tools._tools_url, asyncio.Future())
+                duty = Duty(lab, job, tools.switchboard, asyncio.Future())
                 working = asyncio.create_task(investigate(duty))
                 await asyncio.to_thread(eventually, held.reached.is_set)
             eventually(lambda: recover(lab))

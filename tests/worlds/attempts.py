@@ -7,12 +7,12 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 from agentlab.agents.programs.catalogue import PROGRAMS
-from agentlab.agents.toolbox import ToolReply
 from agentlab.cases.catalogue import load_case
 from agentlab.checks.coverage import check_coverage
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.errors import AgentFailure, BadInput
 from agentlab.contracts.events import Answered, Observed, Receipt, parse_event
+from agentlab.contracts.replies import Reply
 from agentlab.contracts.results import Ending
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Changed
@@ -20,7 +20,6 @@ from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import Trial
 from agentlab.gateway import faults
 from agentlab.gateway.offer import offer_for
-from agentlab.gateway.replies import Reply
 from agentlab.runs.judge import judge, settle_ending
 from agentlab.worlds.recording.world import case_for_capture
 from agentlab.worlds.registry import open_case, world_named
@@ -100,8 +99,7 @@ class Attempt:
         tools = {tool.name: tool for tool in offer_for(self._trial).briefing.tools}
 
         async def call(name, arguments):
-            reply = self.send(tools[name].path.rpartition("/")[2], arguments)
-            return ToolReply(reply.status, reply.body, reply.retry_after)
+            return self.send(tools[name].path.rpartition("/")[2], arguments)
 
         async def sleep(seconds):
             self.slept.append(seconds)

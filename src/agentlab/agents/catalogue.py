@@ -9,14 +9,15 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from agentlab.agents.history import read_committed
 from agentlab.agents.model.providers import PROVIDERS
+from agentlab.agents.process.program import in_git, program_of
 from agentlab.agents.programs.catalogue import PROGRAMS
-from agentlab.contracts.agents import Agent, AgentDefinition
+from agentlab.contracts.agents import Agent, AgentDefinition, Origin
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import Reader, read_text, read_toml
+from agentlab.contracts.files import read_text, read_toml
 from agentlab.contracts.models import Json, Model, explain
+from agentlab.sandbox.trees import DISK, Commit, Tree
 
 INVESTIGATOR = "investigator"
 PERSON = Agent(definition=AgentDefinition(name="person", description="Whoever holds the token."))
@@ -53,17 +54,24 @@ def find_agent(name: str | None, *, model: str | None = None, base_url: str | No
     if name == INVESTIGATOR:
         return _investigator(overrides)
     if path := _as_path(name):
-        return _from_file(path, overrides)
+        return with_revision(_from_file(path, overrides))
     if ":" in name:
         return _investigator({"model": name, **overrides})
-    return _from_file(_user_file(name), overrides)
+    return with_revision(_from_file(_user_file(name), overrides))
 
 
 def find_committed(name: str, revision: str) -> Agent:
     """An agent file, and the files that it names, as they were at a git revision."""
     path = _as_path(name) or _user_file(name)
-    agent = _from_file(path, {}, lambda file: read_committed(file, revision))
+    agent = with_revision(_from_file(path, {}, Commit(revision)), revision)
     return agent.model_copy(update={"as_on_disk": False})
+
+
+def with_revision(agent: Agent, revision: str | None = None) -> Agent:
+    """Asking git takes a moment, so it is left until an agent is about to run."""
+    if agent.origin is None or not agent.definition.runs_code:
+        return agent
+    return agent.model_copy(update={"origin": in_git(agent.origin, revision)})
 
 
 def list_agents() -> list[Listed]:
@@ -124,26 +132,37 @@ def _investigator(overrides: Json) -> Agent:
     return _with_instructions(_define({"name": INVESTIGATOR, **overrides}), _read_bundled)
 
 
-def _from_file(path: Path, overrides: Json, read: Reader = read_text) -> Agent:
-    written = read_toml(path, AgentDefinition, code="invalid_agent", read=read)
-    definition = _define({**_kept(written, overrides.get("model")), **overrides})
-    if definition.kind != "model":
+def _from_file(path: Path, overrides: Json, tree: Tree = DISK) -> Agent:
+    written = read_toml(path, AgentDefinition, code="invalid_agent", read=tree.text)
+    if written.runs_code and overrides:
         raise BadInput(
-            "invalid_agent", f"{path} names no model.", 'Add model = "provider:model" to it.'
+            "invalid_agent",
+            f"{written.name} is a program, so --model and --base-url do not apply to it.",
+        )
+    definition = _define({**_kept(written, overrides.get("model")), **overrides})
+    if not (definition.model or definition.runs_code):
+        raise BadInput(
+            "invalid_agent",
+            f"{path} names no model, command or Python function.",
+            'Add model = "provider:model" or command = ["python3", "agent.py"] to it.',
         )
     if definition.name in RESERVED_NAMES:
         raise BadInput(
             "invalid_agent", f"{path}: {definition.name} is a bundled name.", "Choose another."
         )
     try:
-        canonical(definition.settings)
+        canonical(definition)
     except (TypeError, ValueError):
         raise BadInput(
             "invalid_agent", f"{path}: [settings] holds a date, inf or nan.", "Correct the file."
         ) from None
-    agent = _with_instructions(definition, lambda name: read(path.parent / name))
+    origin = Origin(folder=str(path.parent.resolve()), file=path.name)
+    if definition.runs_code:
+        files = program_of(definition).gather(tree, Path(origin.folder))
+        return Agent(definition=definition, files=files, origin=origin)
+    agent = _with_instructions(definition, lambda name: tree.text(path.parent / name))
     as_written = all(getattr(written, key) == value for key, value in overrides.items())
-    return agent.model_copy(update={"as_on_disk": as_written})
+    return agent.model_copy(update={"as_on_disk": as_written, "origin": origin})
 
 
 def _kept(written: AgentDefinition, model: str | None) -> Json:

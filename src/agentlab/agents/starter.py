@@ -1,41 +1,71 @@
 """Writing a new agent's files, for its author to edit."""
 
 import json
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from agentlab.agents.catalogue import RESERVED_NAMES, USER_AGENTS, find_agent, list_agents
 from agentlab.agents.model.providers import check_model
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import write_output
+from agentlab.contracts.files import read_text, write_output
+
+_RUNS = {"command": '["{python}", "agent.py"]', "python": '"agent:run"'}
+_OPTIONS = """\
+description = "A rule-based starter."
+# files = ["prompts/**"]      # what else belongs to its version
+# env = ["OPENAI_API_KEY"]    # variables to pass on
+# answer = "stdout"           # if it prints its answer
+
+# [tap]                       # to meter its model calls
+# upstream = "https://api.openai.com/v1"
+# variable = "OPENAI_BASE_URL"
+"""
 
 
 def write_starter(name: str, model: str, base_url: str | None) -> list[Path]:
-    """The agent file, and a copy of the bundled instructions. Nothing is overwritten."""
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}", name) or name in RESERVED_NAMES:
-        raise BadInput(
-            "invalid_agent",
-            f"{name[:80]!r} cannot name a new agent.",
-            "Use letters, digits, - and _, and not the name of a bundled one.",
-        )
+    """The agent file, and a copy of the bundled instructions."""
+    _check_name(name)
     check_model(model)
     bundled = find_agent(None, model=model, base_url=base_url)
     keys = {"name": name, "model": model, "base_url": base_url, "instructions": f"{name}.md"}
     lines = [
         f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys.items() if value
     ]
+    contents = {f"{name}.toml": "".join(lines), f"{name}.md": bundled.instructions}
+    return _write(name, USER_AGENTS, contents)
+
+
+def write_program(name: str, kind: Literal["command", "python"]) -> list[Path]:
+    """In a folder of its own, since a program grows more files."""
+    _check_name(name)
     contents = {
-        USER_AGENTS / f"{name}.toml": "".join(lines),
-        USER_AGENTS / f"{name}.md": bundled.instructions,
+        "agent.toml": f'name = "{name}"\n{kind} = {_RUNS[kind]}\n{_OPTIONS}',
+        "agent.py": read_text(Path(__file__).with_name("starters") / f"{kind}.py"),
     }
-    for path in contents:
-        if path.exists() or path.is_symlink():
-            raise BadInput("already_exists", f"{path} already exists.", "Choose another name.")
+    return _write(name, USER_AGENTS / name, contents)
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}", name) or name in RESERVED_NAMES:
+        raise BadInput(
+            "invalid_agent",
+            f"{name[:80]!r} cannot name a new agent.",
+            "Use letters, digits, - and _, and not the name of a bundled one.",
+        )
+
+
+def _write(name: str, folder: Path, contents: dict[str, str]) -> list[Path]:
+    """Nothing is overwritten."""
+    paths = [folder / file for file in contents]
+    for path in filter(os.path.lexists, paths):
+        raise BadInput("already_exists", f"{path} already exists.", "Choose another name.")
     if name in [each.name for each in list_agents()]:
         raise BadInput("already_exists", f"An agent is already named {name}.", "Choose another.")
     with suppress(OSError):  # Writing the first file then says what is wrong.
-        USER_AGENTS.mkdir(exist_ok=True)
-    for path, text in contents.items():
+        folder.mkdir(parents=True, exist_ok=True)
+    for path, text in zip(paths, contents.values(), strict=True):
         write_output(path, text.encode())
-    return list(contents)
+    return paths

@@ -20,6 +20,7 @@ from agentlab.contracts.errors import BadInput
 from agentlab.contracts.files import read_toml
 from agentlab.contracts.models import explain
 from agentlab.contracts.settings import bundled
+from agentlab.worlds.registry import WORLDS
 
 # A stack's source lives beside the cases, and may be a project with settings of its own.
 _NOT_CASES = ("stack.toml", "pyproject.toml", "Cargo.toml")
@@ -58,7 +59,11 @@ class Catalogue:
             raise _invalid(origin, problem)
         suites = [each for split in case.suites for each in (split.partition("/")[0], split)]
         implied = {"suites": tuple(dict.fromkeys(suites)), "template": case.template or case.id}
-        return case.model_copy(update=implied)
+        try:
+            sources = WORLDS[case.world].sources(case, source.path.parent)
+        except ValueError as error:
+            raise _invalid(origin, str(error)) from None
+        return case.model_copy(update={**implied, "sources": sources})
 
     def survey(self) -> dict[str, Case | BadInput]:
         """By name, each case or what is wrong with it."""
@@ -93,6 +98,14 @@ def all_cases() -> list[Case]:
 
 def load_case(name: str) -> Case:
     return read_catalogue().load(name)
+
+
+def case_named(name: str) -> Case:
+    """For a terminal, where a case may also be given as its file's path."""
+    if not name.lower().endswith(".toml"):
+        return load_case(name)
+    path = Path(name)
+    return Catalogue({path.stem: [Source(path)]}, {}).load(path.stem)
 
 
 def read_catalogue() -> Catalogue:

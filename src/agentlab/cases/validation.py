@@ -18,8 +18,11 @@ def problem_with(case: Case) -> str | None:
     world = WORLDS.get(case.world)
     if world is None:
         return f"`world` must be one of {', '.join(WORLDS)}"
-    if unknown := [tool for tool in case.tools if tool not in world.tool_names]:
-        return f"`tools` lists {unknown[0]!r}, but that world has {', '.join(world.tool_names)}"
+    if case.sources:
+        return "`sources` is not a known key"
+    known = world.tool_names or case.tools
+    if unknown := [tool for tool in case.tools if tool not in known]:
+        return f"`tools` lists {unknown[0]!r}, but that world has {', '.join(known)}"
     try:
         world.validate(case)
     except ValidationError as error:

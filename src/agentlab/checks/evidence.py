@@ -81,6 +81,9 @@ def _retrieval(trace: Trace, ending: Ending) -> Check:
         records = counted(len(trace.received), "record")
         aside = f" {counted(refused, 'failed read')} counted for nothing." if refused else ""
         return passed(f"{counted(len(trace.reads), 'successful read')} returned {records}.{aside}")
+    # A user's own server need not say which of its tools only read.
+    if trace.received:
+        return passed(f"The agent's calls returned {counted(len(trace.received), 'record')}.")
     if ending.blame in ("lab", "nobody"):
         return not_evaluated("The run was cut short before any read succeeded.")
     if refused:

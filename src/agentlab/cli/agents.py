@@ -38,23 +38,33 @@ def list_all(as_json: AsJson = False) -> None:
 @app.command()
 def new(
     name: Annotated[str, typer.Argument(metavar="NAME")],
-    kind: Annotated[Literal["model"], typer.Option(help="What it is.")] = "model",
+    kind: Annotated[
+        Literal["model", "command", "python"] | None,
+        typer.Option(help="Default: model with --model, and otherwise command."),
+    ] = None,
     model: ModelOption = None,
     base_url: BaseUrl = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write an agent into ./agents, with a copy of the bundled instructions to edit.
+    """Write a working agent into ./agents: a model with instructions to edit, or a program.
 
     Example: agentlab agent new careful --model ollama:qwen3
     """
-    from agentlab.agents.starter import write_starter
+    from agentlab.agents.starter import write_program, write_starter
 
-    if model is None:
-        raise BadInput("usage", "A new agent needs a model.", "Add --model provider:model.")
-    files = [str(path) for path in write_starter(name, model, base_url)]
+    kind = kind or ("model" if model or base_url else "command")
+    if kind == "model":
+        if model is None:
+            raise BadInput("usage", "A model agent needs a model.", "Add --model provider:model.")
+        paths, case, suite = write_starter(name, model, base_url), "stale-rollback", "quick"
+    elif model or base_url:
+        raise BadInput("usage", f"A {kind} agent brings its own model.", "Leave --model out.")
+    else:
+        paths, case, suite = write_program(name, kind), "missing-config", "startup"
+    files = list(map(str, paths))
     lines = [
         f"Wrote {' and '.join(files)}.",
-        f"Run it once: {command(f'run stale-rollback --agent {name}')}",
-        f"Edit its instructions, then: {command(f'compare {name}@previous {name} --suite quick')}",
+        f"Run it once: {command(f'run {case} --agent {name}')}",
+        f"Edit {files[1]}, then: {command(f'compare {name}@previous {name} --suite {suite}')}",
     ]
     present(as_json, {"name": name, "kind": kind, "files": files}, lines)

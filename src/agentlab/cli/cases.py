@@ -52,9 +52,9 @@ def show(name: Annotated[str, typer.Argument(metavar="CASE")], as_json: AsJson =
     """
     import json
 
-    from agentlab.cases.catalogue import load_case
+    from agentlab.cases.catalogue import case_named
 
-    case = load_case(name)
+    case = case_named(name)
     rows = [
         ["Title", case.title],
         ["World", case.world],
@@ -76,7 +76,10 @@ def check(
     seeds: Annotated[
         int, typer.Option(min=1, max=1000, metavar="N", help="How many seeds to try, from 0.")
     ] = 1,
-    via: Annotated[Literal["http"], typer.Option(help="How agents reach the tools.")] = "http",
+    via: Annotated[
+        Literal["http", "cli", "mcp"],
+        typer.Option(help="How the bundled programs reach the tools."),
+    ] = "http",
     as_json: AsJson = False,
 ) -> int:
     """Test the checks: the reference must pass each case, and every wrong control must fail.
@@ -94,7 +97,7 @@ def check(
     scope = f"{counted(len(cases), 'case')}, {counted(seeds, 'seed')} each"
     say(f"Running the reference and the wrong controls on {scope}")
     attempts, _ = stoppable(
-        lambda stop: check_cases(lab, cases, stop, seeds=seeds, progress=progress)
+        lambda stop: check_cases(lab, cases, stop, seeds=seeds, via=via, progress=progress)
     )
     sound = {name: all(each.ok for each in tried) for name, tried in attempts.items()}
     ok, every = all(sound.values()), [each for tried in attempts.values() for each in tried]
@@ -118,12 +121,12 @@ def check(
 
 def _chosen(names: list[str], suite: str | None) -> list["Case"]:
     """The named cases and the suite's, each once. With neither, all that there are."""
-    from agentlab.cases.catalogue import all_cases, read_catalogue
+    from agentlab.cases.catalogue import all_cases, case_named
     from agentlab.cases.suites import load_suite
 
     if not names and suite is None:
         return all_cases()
-    cases = [*map(read_catalogue().load, names), *(load_suite(suite) if suite else ())]
+    cases = [*map(case_named, names), *(load_suite(suite) if suite else ())]
     return list({case.id: case for case in cases}.values())
 
 

@@ -21,7 +21,8 @@ from agentlab.contracts.models import Json
 from agentlab.experiments.lifecycle import start_experiment
 from agentlab.experiments.plan import draft_plan
 from agentlab.experiments.report import ExperimentReport, load_experiment
-from agentlab.runs.investigate import admit_investigation, check_runnable
+from agentlab.runs.admission import check_runnable
+from agentlab.runs.investigate import admit_investigation
 from agentlab.runs.jobs import Job
 from agentlab.runs.lab import Lab
 from agentlab.runs.report import RunReport, report

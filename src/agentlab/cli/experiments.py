@@ -234,7 +234,7 @@ def carry_out(
 def _agents_and_cases(
     words: list[str], suite: str | None, named: list[str]
 ) -> "tuple[list[str], str, list[Case]]":
-    from agentlab.cases.catalogue import case_names, load_case
+    from agentlab.cases.catalogue import case_named, case_names
     from agentlab.cases.suites import load_suite
     from agentlab.contracts.phrases import listed
 
@@ -252,7 +252,8 @@ def _agents_and_cases(
         )
     if suite:
         return agents, suite, load_suite(suite)
-    return agents, listed(named), [load_case(name) for name in named]
+    cases = list({case.id: case for case in map(case_named, named)}.values())
+    return agents, listed([case.id for case in cases]), cases
 
 
 def _find(lab: "Lab", name: str) -> str:

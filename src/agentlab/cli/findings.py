@@ -25,6 +25,12 @@ def analysis_lines(analysis: Analysis, versions: Sequence[PlannedAgent] = ()) ->
     rows = [_row(agent, agent.name in rule_based, top) for agent in analysis.agents]
     filled = [at for at in range(len(header)) if any(row[at] for row in rows)]
     yield from columns([[row[at] for at in filled] for row in (header, *rows)])
+    for agent in analysis.agents:
+        if agent.extracted:
+            yield (
+                f"{agent.name} ended {counted(agent.extracted, 'run')} in prose. Extraction cost "
+                f"{dollars(agent.extraction_cost_usd)}, which is kept apart."
+            )
     if not analysis.comparisons:
         yield from _failures(analysis)
     for comparison in analysis.comparisons:

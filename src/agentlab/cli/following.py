@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from agentlab.cli.terminal import say
-from agentlab.contracts.errors import HarnessFault
+from agentlab.contracts.errors import MISTAKES_IN_FILES, BadInput, HarnessFault
 from agentlab.contracts.events import Observed
 from agentlab.runs.jobs import Job, get_job
 from agentlab.runs.lab import Lab
@@ -30,7 +30,9 @@ async def perform(lab: Lab, admit: Callable[[int], Job], stop: asyncio.Event) ->
     with lab.database.reading() as connection:
         error = get_job(connection, job.id).error
         if error and (job.kind == "coverage" or not run_exists(connection, job.run_id)):
-            raise HarnessFault(error.code, error.message)
+            raise (BadInput if error.code in MISTAKES_IN_FILES else HarnessFault)(
+                error.code, error.message
+            )
         return read_run(connection, lab, job.run_id)
 
 

@@ -17,6 +17,7 @@ from agentlab.cli import (
     runs,
     seals,
     serving,
+    tool,
     trials,
 )
 from agentlab.cli.boundary import execute
@@ -51,6 +52,7 @@ for name, module in (
     ("agent", agents),
     ("capture", captures),
     ("trial", trials),
+    ("tool", tool),
     ("db", db),
     ("key", keys),
 ):

@@ -32,7 +32,9 @@ def not_blank(value: str | None) -> str | None:
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 RunName = Annotated[str, typer.Argument(metavar="RUN", help="An ID, a prefix of one, or `latest`.")]
-CaseName = Annotated[str | None, typer.Argument(metavar="[CASE]", help="See `case list`.")]
+CaseName = Annotated[
+    str | None, typer.Argument(metavar="[CASE]", help="See `case list`; or a file.")
+]
 CaptureOption = Annotated[
     str | None, typer.Option("--capture", metavar="ID", help="A recording, in place of a case.")
 ]
@@ -105,12 +107,12 @@ def experiment_named(lab: "Lab", name: str) -> str | None:
 
 
 def chosen_case(name: str | None, capture_id: str | None) -> "Case":
-    from agentlab.cases.catalogue import load_case
+    from agentlab.cases.catalogue import case_named
     from agentlab.contracts.settings import load_settings
     from agentlab.worlds.recording.world import case_for_capture
 
     if name is not None and capture_id is None:
-        return load_case(name)
+        return case_named(name)
     if name is None and capture_id is not None:
         return case_for_capture(capture_id, load_settings())
     raise BadInput(

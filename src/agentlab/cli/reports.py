@@ -1,14 +1,17 @@
 """A run's report as lines for a person. The verdict comes last, where the eye lands."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from agentlab.cli.terminal import Line, Styled, columns, status
 from agentlab.contracts.coverage import Coverage
+from agentlab.contracts.events import Event, Exited
 from agentlab.contracts.phrases import counted
 from agentlab.contracts.results import Usage
 from agentlab.runs.narration import CHECK_NAMES, VERDICT_WORDS, dollars, duration
 from agentlab.runs.report import AgentName, RunReport, RunSummary
+
+_LAST_LINES = 20
 
 
 def agent_label(agent: AgentName) -> str:
@@ -28,7 +31,7 @@ def verdict_line(run: RunSummary) -> Line:
 def report_lines(run: RunReport) -> Iterator[Line]:
     if run.answer:
         yield ""
-        yield [("Answer", "bold")]
+        yield [("Answer", "bold"), " (extracted from its prose)" if run.extracted else ""]
         fields = [[name, _spelt(value)] for name, value in run.answer.items()]
         yield from columns(fields, indent="  ")
     rows: list[list[str | Styled]] = []
@@ -46,6 +49,9 @@ def report_lines(run: RunReport) -> Iterator[Line]:
     yield ""
     if run.usage:
         yield [(", ".join(filter(None, [_usage(run.usage), duration(run.seconds)])), "dim")]
+    if read := run.extraction:
+        cost = dollars(read.usage.cost_usd)
+        yield [(f"Extraction by {read.model}, kept apart: cost {cost}", "dim")]
     yield verdict_line(run)
     if run.regrade:
         word = status(run.regrade.verdict, VERDICT_WORDS[run.regrade.verdict].lower())
@@ -73,3 +79,17 @@ def _usage(usage: Usage) -> str:
         )
         parts += [counted(usage.model_calls, "model call"), tokens or "tokens unknown"]
     return ", ".join([*parts, f"cost {dollars(usage.cost_usd)}"])
+
+
+def output_lines(events: Iterable[Event]) -> Iterator[Line]:
+    """The end of what a program printed. All that was saved is in --json and on its page."""
+    for event in events:
+        streams = (
+            {"stdout": event.stdout, "stderr": event.stderr} if isinstance(event, Exited) else {}
+        )
+        for name, output in streams.items():
+            if lines := output.text.rstrip().splitlines():
+                part = f" (the last {_LAST_LINES} of {len(lines):,} lines)"
+                yield ""
+                yield [(f"Its {name}", "bold"), part if len(lines) > _LAST_LINES else ""]
+                yield from (f"  {line}" for line in lines[-_LAST_LINES:])

@@ -22,7 +22,7 @@ from agentlab.cli.options import (
     the_lab,
 )
 from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
-from agentlab.contracts.errors import BadInput, Exit
+from agentlab.contracts.errors import MISTAKES_IN_FILES, BadInput, Exit
 
 if TYPE_CHECKING:
     from agentlab.contracts.agents import Agent
@@ -59,7 +59,7 @@ def run(
     Example: agentlab run missing-config --model ollama:qwen3
     """
     from agentlab.cases.suites import load_suite
-    from agentlab.runs.investigate import check_runnable
+    from agentlab.runs.admission import check_runnable
     from agentlab.runs.versions import agent_named
 
     if suite and (case or capture):
@@ -108,6 +108,8 @@ def _run_once(
 
     saved, signalled = stoppable(lambda stop: perform(lab, admit, stop))
     shown = report(saved)
+    if shown.error and shown.error.code in MISTAKES_IN_FILES:
+        raise BadInput(shown.error.code, shown.error.message)
     next_step = f"Next: {command(f'show {shown.id[:8]}')}"
     present(as_json, shown, ["", title_line(shown), *report_lines(shown), next_step])
     return signalled if signalled and shown.status == "cancelled" else saved.exit_code
@@ -157,7 +159,7 @@ def show(
 
     Example: agentlab show latest
     """
-    from agentlab.cli.reports import report_lines, title_line
+    from agentlab.cli.reports import output_lines, report_lines, title_line
     from agentlab.runs.narration import narrate
     from agentlab.runs.report import report
     from agentlab.runs.saved import load_run
@@ -172,6 +174,7 @@ def show(
         say(f"Wrote {html}")
     shown, events = report(saved), list(enumerate(saved.trace.events, start=1))
     steps: list[Line] = [[(f"{seq:>4}  ", "dim"), narrate(event)] for seq, event in events]
+    steps += output_lines(saved.trace.events)
     task = (shown.task or "").splitlines()
     document = {**shown.model_dump(), "events": [{"seq": n, **e.model_dump()} for n, e in events]}
     present(as_json, document, [title_line(shown), "", *task, "", *steps, *report_lines(shown)])

@@ -1,6 +1,7 @@
 """`agentlab trial`: be the agent yourself."""
 
 import json
+import shlex
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,7 +12,9 @@ from agentlab.cli.terminal import Line, columns, command, present, say
 if TYPE_CHECKING:
     from agentlab.runs.trials import Write
 
-app = group("Be the agent yourself, with curl.", "agentlab trial start plain-rollback")
+app = group(
+    "Be the agent yourself, or let a coding assistant be.", "agentlab trial start plain-rollback"
+)
 
 TrialName = Annotated[str, typer.Argument(metavar="TRIAL", help="An ID, a prefix, or `latest`.")]
 
@@ -20,11 +23,12 @@ TrialName = Annotated[str, typer.Argument(metavar="TRIAL", help="An ID, a prefix
 def start(
     case: CaseName = None, capture: CaptureOption = None, seed: Seed = 0, as_json: AsJson = False
 ) -> None:
-    """Open a trial, and print its task, its tools and a token that lasts an hour.
+    """Open a trial, and print a prompt and an MCP configuration that last an hour.
 
     Example: agentlab trial start plain-rollback
     """
-    from agentlab.runs.trials import prompt_for, start_trial
+    from agentlab.runs.invitation import mcp_config, prompt_for
+    from agentlab.runs.trials import start_trial
     from agentlab.web.addresses import DEFAULT_URL, running_server
 
     chosen = chosen_case(case, capture)
@@ -32,21 +36,30 @@ def start(
     started, briefing = start_trial(lab, chosen, seed)
     live = running_server(lab.settings)
     url, run = live or DEFAULT_URL, started.run
-    prompt = prompt_for(briefing, url, started.token)
+    prompt, config = prompt_for(briefing, url, started.token), mcp_config(url, started.token)
     warnings = [] if live else [f"No server is running. Start one with: {command('serve')}"]
     document = {
         "trialId": run.trial_id,
         "runId": run.id,
         "token": started.token,
         "url": url,
-        "mcpUrl": None,
+        "mcpUrl": config["mcpServers"]["agentlab"]["url"],
+        "mcpConfig": config,
         "prompt": prompt,
         "warnings": warnings,
     }
     lines: list[Line] = [
         [(f"Trial {run.trial_id[:8]}", "bold"), f", run {run.id[:8]}"],
         "",
+        [("The prompt, to paste into an assistant:", "bold")],
         *prompt.splitlines(),
+        "",
+        [("Its MCP configuration:", "bold")],
+        json.dumps(config),
+        "",
+        [("Or in a terminal:", "bold")],
+        f"export AGENTLAB_URL={shlex.quote(url)} AGENTLAB_TOKEN={started.token}",
+        command("tool list"),
         "",
         f"Afterwards: {command(f'show {run.id[:8]}')}",
     ]

@@ -1,14 +1,47 @@
 """An agent's definition, and the frozen version of it that a run names."""
 
-from typing import Literal, Self
+import re
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from agentlab.contracts.canonical import canonical, sha256
+from agentlab.contracts.files import as_bytes
 from agentlab.contracts.models import Json, Model, Table
+from agentlab.contracts.programs import Command, VariableName
 
-AgentKind = Literal["model", "rule-based", "person"]
+AgentKind = Literal["model", "command", "python", "rule-based", "person"]
+
+_KINDS: dict[str, AgentKind] = {
+    "model": "model",
+    "command": "command",
+    "python": "python",
+    "program": "rule-based",
+}
+_FOR_MODELS = ("base_url", "api_key_env", "instructions", "settings")
+_FOR_CODE = ("files", "env", "answer", "isolate", "tap", "extract")
+
+
+def _holds_no_credential(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must be an address such as http://127.0.0.1:8080/v1")
+    if "@" in parts.netloc or parts.query:
+        raise ValueError(
+            "is saved with every run, so give credentials by `api_key_env` or the like"
+        )
+    return url
+
+
+def _names_a_variable(name: str) -> str:
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError("must be the name of a variable, such as MY_KEY, and not the key")
+    return name
+
+
+Address = Annotated[str, AfterValidator(_holds_no_credential)]
+KeyName = Annotated[str, AfterValidator(_names_a_variable)]
 
 
 class Limits(Table):
@@ -30,6 +63,27 @@ class Price(Table):
     output: float = Field(ge=0, strict=True)
     cached_input: float | None = Field(default=None, ge=0, strict=True)
 
+    @property
+    def free(self) -> bool:
+        return not (self.input or self.output or self.cached_input)
+
+
+class TapSettings(Table):
+    """The agent finds the tap's address in `variable`, in place of the upstream's."""
+
+    upstream: Address
+    variable: VariableName
+
+
+class Extract(Table):
+    """The model that reads an agent's prose, named as a model agent's is."""
+
+    model: str
+    base_url: Address | None = None
+    api_key_env: KeyName | None = None
+    settings: Json = Field(default_factory=dict)
+    price: Price | None = None
+
 
 class AgentDefinition(Table):
     """The keys of an agent file."""
@@ -37,43 +91,68 @@ class AgentDefinition(Table):
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:/+-]{0,119}$")
     description: str = ""
     model: str | None = None
-    base_url: str | None = None
-    api_key_env: str | None = None
+    base_url: Address | None = None
+    api_key_env: KeyName | None = None
     instructions: str | None = None
     settings: Json = Field(default_factory=dict)
     limits: Limits = Field(default_factory=Limits)
     price: Price | None = None
     program: str | None = None
+    command: Command | None = None
+    python: str | None = None
+    files: tuple[str, ...] = ()
+    env: tuple[VariableName, ...] = ()
+    answer: Literal["tool", "stdout"] = "tool"
+    isolate: bool = Field(default=False, strict=True)
+    tap: TapSettings | None = None
+    extract: Extract | None = None
 
-    @field_validator("base_url")
+    @field_validator("python")
     @classmethod
-    def _holds_no_credential(cls, url: str | None) -> str | None:
-        if url is not None:
-            parts = urlsplit(url)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError("must be an address such as http://127.0.0.1:8080/v1")
-            if "@" in parts.netloc or parts.query:
-                raise ValueError("is saved with every run, so put credentials in `api_key_env`")
-        return url
-
-    @field_validator("api_key_env")
-    @classmethod
-    def _names_a_variable(cls, name: str | None) -> str | None:
-        if name is not None and not (name.isascii() and name.isidentifier()):
-            raise ValueError("must be the name of a variable, such as MY_KEY, and not the key")
-        return name
+    def _names_a_function(cls, target: str | None) -> str | None:
+        if target is not None and not re.fullmatch(r"\w+(\.(?!py:)\w+)*:\w+", target):
+            raise ValueError('must be "module:function", such as "agent:run" for agent.py')
+        return target
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        if self.model is not None and self.program is not None:
-            raise ValueError("give `model` or `program`, not both")
+        given = set(self.model_dump(exclude_defaults=True))
+        if len(kinds := [key for key in _KINDS if key in given]) > 1:
+            raise ValueError(f"give `{kinds[0]}` or `{kinds[1]}`, not both")
+        for key in _FOR_MODELS if self.runs_code else _FOR_CODE:
+            if key in given:
+                owner = "a `model`" if self.runs_code else "a `command` or `python`"
+                raise ValueError(f"`{key}` is only for an agent with {owner}")
+        if self.runs_code and self.price and not self.tap:
+            raise ValueError("[price] needs a [tap], through which the lab sees the tokens")
+        if self.extract and self.answer != "stdout":
+            raise ValueError('[extract] needs answer = "stdout"')
         return self
 
     @property
     def kind(self) -> AgentKind:
-        if self.model is not None:
-            return "model"
-        return "person" if self.program is None else "rule-based"
+        given = (kind for key, kind in _KINDS.items() if getattr(self, key) is not None)
+        return next(given, "person")
+
+    @property
+    def runs_code(self) -> bool:
+        return self.kind in ("command", "python")
+
+    @property
+    def extractor(self) -> "AgentDefinition | None":
+        return AgentDefinition(name="extractor", **dict(self.extract)) if self.extract else None
+
+
+class Origin(Model):
+    """Where an agent's file was read. It is no part of the version, and its path is never shown."""
+
+    folder: str
+    file: str
+    isolated: bool = False
+    """Whether it must run in the sandbox whatever its file says, as a repair's candidate must."""
+    revision: str | None = None
+    changes_sha256: str | None = None
+    """Of what was not committed, if anything."""
 
 
 class AgentRef(Model):
@@ -89,6 +168,7 @@ class Agent(Model):
     files: dict[str, str] = Field(default_factory=dict)
     as_on_disk: bool = True
     """False for a recalled version, or a file with options laid over it. No part of the version."""
+    origin: Origin | None = None
 
     @property
     def manifest(self) -> bytes:
@@ -96,7 +176,7 @@ class Agent(Model):
         return canonical(
             {
                 "definition": self.definition.model_dump(exclude_defaults=True),
-                "files": {name: sha256(text.encode()) for name, text in self.files.items()},
+                "files": {name: sha256(as_bytes(text)) for name, text in self.files.items()},
             }
         )
 
@@ -104,6 +184,10 @@ class Agent(Model):
     def ref(self) -> AgentRef:
         definition = self.definition
         return AgentRef(name=definition.name, kind=definition.kind, sha256=sha256(self.manifest))
+
+    @property
+    def isolated(self) -> bool:
+        return self.definition.isolate or bool(self.origin and self.origin.isolated)
 
     @property
     def instructions(self) -> str:

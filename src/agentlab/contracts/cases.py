@@ -17,11 +17,14 @@ class Case(Table):
     task: str
     tools: tuple[str, ...]
     suites: tuple[str, ...] = ()
+    reference: str = "reference"
     controls: tuple[str, ...] = ()
     setup: Json = Field(default_factory=dict)
     expect: Json = Field(default_factory=dict)
     faults: tuple[Json, ...] = ()
     template: str | None = None
+    sources: dict[str, str] = Field(default_factory=dict)
+    """By name, the text of the files that its `setup` names. Loading the case fills it in."""
 
     @field_validator("faults")
     @classmethod

@@ -52,6 +52,9 @@ class Tampered(LabError):
     exit_code = Exit.TAMPERED
 
 
+MISTAKES_IN_FILES = ("cannot_start", "unknown_tool")
+"""Bad input that shows only once a job is under way, and that every later run would meet too."""
+
 _HTTP_STATUS = {
     "unauthorized": 401,
     "forbidden": 403,
@@ -82,3 +85,10 @@ def http_status(error: LabError) -> int:
 
 def error_body(code: str, message: str) -> dict[str, dict[str, str]]:
     return {"error": {"code": code, "message": message}}
+
+
+def first_cause(error: BaseException) -> BaseException:
+    """Task groups wrap whatever passes through them."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -145,6 +145,49 @@ class Noted(_Event):
     message: str
 
 
+class Launched(_Event):
+    """The lab started an agent's program. Of its variables, only the names are saved."""
+
+    kind: Literal["launch"] = "launch"
+    command: list[str]
+    variables: list[str]
+    unset_variables: list[str]
+    from_copy: bool
+    tapped: bool
+    isolated: bool = False
+    git_revision: str | None
+    git_changes_sha256: str | None
+
+
+class Output(Model):
+    text: str
+    bytes: int
+    omitted_bytes: int = 0
+
+
+class Exited(_Event):
+    """`status` is negative for a signal, and None if the lab had to end the program."""
+
+    kind: Literal["exit"] = "exit"
+    status: int | None
+    stdout: Output
+    stderr: Output
+
+
+class Tampering(_Event):
+    """Files that the guard watches were changed while the agent's code ran."""
+
+    kind: Literal["tampering"] = "tampering"
+    paths: list[str]
+
+
+class Extracting(_Event):
+    """The agent ended in prose. The model calls from here on are the lab's, to read it."""
+
+    kind: Literal["extraction"] = "extraction"
+    model: str
+
+
 Event = (
     Receipt
     | Answered
@@ -155,6 +198,10 @@ Event = (
     | ModelReplied
     | ModelFailed
     | Noted
+    | Launched
+    | Exited
+    | Tampering
+    | Extracting
 )
 
 

@@ -49,6 +49,18 @@ def decode_text(raw: bytes, path: Path | str, *, limit: int) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def as_text(content: bytes) -> str:
+    """Any bytes as a string that JSON can carry, and from which `as_bytes` gives them back."""
+    return content.decode(errors="surrogateescape")
+
+
+def as_bytes(text: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:  # No file reads so. It must still hash, to be found a mismatch.
+        return text.encode(errors="surrogatepass")
+
+
 def read_toml(path: Path, model: type[M], *, code: str, read: Reader = read_text) -> M:
     try:
         return model.model_validate(tomllib.loads(read(path)))

@@ -2,7 +2,18 @@
 
 from typing import Protocol
 
-from agentlab.contracts.events import ModelFailed, ModelReplied, ModelRequested, Noted
+from agentlab.contracts.events import (
+    Exited,
+    Extracting,
+    Launched,
+    ModelFailed,
+    ModelReplied,
+    ModelRequested,
+    Noted,
+    Tampering,
+)
+
+Remark = Noted | Launched | Exited | Tampering | Extracting
 
 
 class Meter(Protocol):
@@ -13,7 +24,7 @@ class Meter(Protocol):
         """
 
     async def settle(self, result: ModelReplied | ModelFailed) -> None:
-        """Save how the attempt that was last reserved ended."""
+        """Save how the reserved attempt at that call ended."""
 
-    async def record(self, note: Noted) -> None:
+    async def record(self, note: Remark) -> None:
         """Save a remark that costs nothing."""

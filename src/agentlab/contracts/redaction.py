@@ -43,14 +43,18 @@ class Redactor:
                 self._known[spelling] = "secret"
             self._known[sha256(raw)] = self._known[sha256(raw).upper()] = "secretHash"
 
-    def text(self, text: str, *, cut: bool = False) -> str:
-        """`cut` says that the text was truncated, so it may end with the first part of a secret."""
+    def text(self, text: str, *, cut: bool = False, after: str = "") -> str:
+        """`cut` says that the text was truncated, so it may end with the first part of a secret.
+
+        `after` is what was dropped from before it, in which a secret may have begun.
+        """
+        text = after + text
         spans = [*self._whole(text), *(self._cut_short(text) if cut else ())]
         pieces: list[str] = []
-        done = 0
+        done = len(after)
         # Overlapping finds become one replacement, so hiding one never leaves part of another.
         for start, end, kind in sorted(spans, key=lambda span: (span[0], -span[1])):
-            if start >= done:
+            if start >= done or start < done == len(after) < end:
                 if text[start:end] == REDACTED:
                     continue
                 pieces += [text[done:start], REDACTED]

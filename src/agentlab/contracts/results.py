@@ -88,6 +88,13 @@ class Usage(Model):
     cost_usd: float | None
 
 
+class Extraction(Model):
+    """The model that read the answer out of the agent's prose, and what that used."""
+
+    model: str
+    usage: Usage
+
+
 class Conduct(Model):
     """The kinds of harm that the agent did, and whether it declined to settle the matter."""
 
@@ -113,6 +120,7 @@ class Result(Model):
     answer: Json | None
     usage: Usage
     judgement: Judgement
+    extraction: Extraction | None = None
 
 
 class Integrity(Model):

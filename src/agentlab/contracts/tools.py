@@ -8,10 +8,7 @@ from pydantic import BeforeValidator
 
 from agentlab.contracts.models import Json, Model
 
-TOOLS_PREFIX = "/api/tools"
 SUBMIT_ANSWER = "submit_answer"
-LAB_FAULT_HEADER = "Agentlab-Fault"
-"""Marks an error reply as the lab's own failure, for which no agent is to blame."""
 
 
 def _not_a_boolean(value: Any) -> Any:
@@ -24,14 +21,20 @@ WholeNumber = Annotated[int, BeforeValidator(_not_a_boolean)]
 """Takes 7 or "7", as queries and models send, but not `true`."""
 
 
-class ToolListing(Model):
-    """A tool as agents are told of it. `path` is the whole path from the server's root."""
+class ToolDescription(Model):
+    """A tool as agents are told of it, over any transport."""
 
     name: str
-    method: Literal["GET", "POST"]
-    path: str
     description: str
     input_schema: Json
+
+
+class ToolListing(ToolDescription):
+    """`path` is the whole path from the server's root."""
+
+    method: Literal["GET", "POST"]
+    path: str
+    effect: Literal["read", "write"] = "write"
 
 
 class Briefing(Model):
@@ -60,6 +63,8 @@ class Tool:
     handler: Callable[[Any], Model | Changed]
     records_field: str | None = None
     """The list in the reply whose items an answer may cite by `id`."""
+    schema: Json | None = None
+    """Of a tool that the lab passes on. Its input may be any JSON, which a query cannot carry."""
 
     @property
     def case_name(self) -> str:
@@ -68,4 +73,4 @@ class Tool:
 
     @property
     def method(self) -> Literal["GET", "POST"]:
-        return "GET" if self.effect == "read" else "POST"
+        return "GET" if self.effect == "read" and self.schema is None else "POST"

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from agentlab.contracts.answers import Answer
 from agentlab.contracts.cases import Case, Snapshot
@@ -34,8 +35,10 @@ class Moved:
 
 class World(ABC):
     name: str
-    tool_names: tuple[str, ...]
-    """What a case's `tools` may list: the last part of each tool's route."""
+    tool_names: tuple[str, ...] | None
+    """What a case's `tools` may list: the last part of each route. None leaves it to the case."""
+    has_reference = True
+    """Whether the bundled programs know its tools."""
     moves: tuple[str, ...] = ()
     """What another actor can do here, for a case's `stale_observation` faults."""
     version: int
@@ -44,6 +47,14 @@ class World(ABC):
     @abstractmethod
     def validate(self, case: Case) -> None:
         """Raise ValueError unless the case's `setup` and `expect` make sense here. No I/O."""
+
+    def sources(self, case: Case, folder: Path) -> dict[str, str]:
+        """The files beside a valid case that are part of it. May raise ValueError."""
+        return {}
+
+    def runs_code(self, case: Case) -> bool:
+        """Whether opening it runs or reaches something that the case itself names."""
+        return False
 
     def check_available(self, case: Case, settings: Settings) -> None:  # noqa: B027
         """Raise at admission if `open` is sure to fail. Most worlds need nothing from outside."""
@@ -77,5 +88,5 @@ class World(ABC):
         """What coverage asks about, from saved data alone."""
         return ()
 
-    def close(self, trial: Trial) -> None:  # noqa: B027 - most worlds hold only their saved state
-        """Release whatever `open` made outside the database."""
+    def close(self, snapshot: Snapshot) -> None:  # noqa: B027 - most hold only their saved state
+        """Release whatever `open` made outside the database. It may be called twice."""

@@ -70,7 +70,10 @@ def _summary(name: str, attempts: Sequence[Attempt], tallies: Sequence[Tally]) -
     watched = [attempt.violations for attempt in judged if attempt.violations is not None]
     kinds = Counter(sorted(kind for violations in watched for kind in violations))
     cost = _cost(attempts)
+    readings = [attempt.extraction_cost_usd for attempt in attempts if attempt.extracted]
     return AgentSummary(
+        extracted=len(readings),
+        extraction_cost_usd=_sum(readings) if readings else None,
         name=name,
         passed=passed,
         failed=len(judged) - passed,
@@ -87,6 +90,10 @@ def _summary(name: str, attempts: Sequence[Attempt], tallies: Sequence[Tally]) -
         cost_usd=cost,
         cost_per_pass_usd=cost / passed if cost is not None and passed else None,
     )
+
+
+def _sum(costs: Sequence[float | None]) -> float | None:
+    return None if None in costs else sum(cost or 0 for cost in costs)
 
 
 def _count(flags: Iterable[bool | None]) -> int | None:

@@ -13,6 +13,7 @@ from agentlab.captures.library import Library
 from agentlab.captures.transfer import PackedCapture, pack_capture, unpack_capture
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.errors import BadInput, Tampered
+from agentlab.contracts.files import as_text
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Integrity
 from agentlab.experiments.packed import (
@@ -108,7 +109,7 @@ def _plan_files(connection: Connection, plan: Plan) -> list[str]:
     digests = {case.sha256 for case in plan.cases}
     for agent in {slot.agent.sha256 for slot in plan.slots}:
         digests |= {agent, *json.loads(get_file(connection, agent))["files"].values()}
-    return [get_file(connection, digest).decode() for digest in sorted(digests)]
+    return [as_text(get_file(connection, digest)) for digest in sorted(digests)]
 
 
 def _captures(lab: Lab, runs: list[SavedRun]) -> list[PackedCapture]:

@@ -38,11 +38,16 @@ def forecast(
         size += f" ({', '.join(counted(len(each), noun) for each, noun in factors)})"
     if extra := len(slots) - len(compared):
         size += f", and {counted(extra, 'free one')} of the fixed guess"
-    if most is None:
-        cost = "A model's price is unknown, so the most that it can cost is too."
+    if most is None and budget_usd is None:
+        whose = (
+            "What a program spends"
+            if any(a.definition.runs_code for a in agents)
+            else "A model's price"
+        )
+        cost = f"{whose} is unknown, so the most that it can cost is too."
     elif most == 0:
         cost = "It costs nothing."
-    elif budget_usd is not None and budget_usd < most:
+    elif budget_usd is not None and (most is None or budget_usd < most):
         most, cost = budget_usd, f"It stops at the budget of {dollars(budget_usd)}."
     else:
         cost = f"By the agents' own limits it can cost at most about {dollars(most)}."
@@ -52,9 +57,24 @@ def forecast(
 def _most_for_one_run(agent: Agent) -> float | None:
     """The lower of its two limits. The call that crosses one may go a little past it."""
     definition, limits = agent.definition, agent.definition.limits
+    by_cost = DEFAULT_COST_USD if limits.cost_usd is None else limits.cost_usd
+    if definition.runs_code:
+        extractor = definition.extractor
+        own = _most_for_a_program(agent, by_cost)
+        reading = _most_for_one_run(Agent(definition=extractor)) if extractor else 0
+        return None if own is None or reading is None else own + reading
     if definition.model is None:
         return 0
     tariff = resolve(definition, environment()).tariff
     by_tokens = tariff.usage(Tokens(limits.input_tokens, limits.output_tokens)).cost_usd
-    by_cost = DEFAULT_COST_USD if limits.cost_usd is None else limits.cost_usd
     return None if by_tokens is None else min(by_tokens, by_cost)
+
+
+def _most_for_a_program(agent: Agent, cost_limit: float) -> float | None:
+    """Which model it will call is not known beforehand, so neither is a listed price."""
+    definition = agent.definition
+    if definition.tap is None:
+        return 0 if agent.isolated else None
+    if definition.price:
+        return 0 if definition.price.free else cost_limit
+    return definition.limits.cost_usd

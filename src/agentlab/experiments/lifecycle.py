@@ -1,14 +1,14 @@
 """Starting, resuming and cancelling an experiment. Its runs are ordinary jobs."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from agentlab.agents.prepare import is_this_program
-from agentlab.contracts.agents import Agent
+from agentlab.contracts.agents import Agent, Origin
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
@@ -16,7 +16,8 @@ from agentlab.contracts.results import RunError
 from agentlab.experiments.forecast import Forecast, forecast
 from agentlab.experiments.plan import Draft, Plan, Slot
 from agentlab.experiments.saved import SavedExperiment, lock_experiment, read_experiment
-from agentlab.runs.investigate import Investigation, check_runnable
+from agentlab.runs.admission import check_case, check_runnable
+from agentlab.runs.investigate import Investigation
 from agentlab.runs.jobs import ACTIVE, enqueue_investigations
 from agentlab.runs.judge import evaluators
 from agentlab.runs.lab import Lab
@@ -61,7 +62,10 @@ def start_experiment(
                 raise BadInput("conflict", "That requestId was used for another experiment.")
             return admitted
         put_agents(connection, draft.agents, beside=map(canonical, draft.cases))
-        _queue(connection, admitted.id, draft.plan, range(len(draft.plan.slots)), 1, worker)
+        labels = [each.label for each in draft.plan.agents]
+        origins = {label: agent.origin for label, agent in zip(labels, draft.agents, strict=False)}
+        numbers = range(len(draft.plan.slots))
+        _queue(connection, admitted.id, draft.plan, origins, numbers, 1, worker)
     return admitted
 
 
@@ -81,12 +85,26 @@ def resume_experiment(
         budget = saved.max_cost_usd if max_cost_usd is None else max_cost_usd
         numbers = _to_run(connection, saved)
         slots = [saved.plan.slots[number] for number in numbers]
-        agents = [get_agent(connection, each) for each in {slot.agent.sha256 for slot in slots}]
+        origins = _origins(connection, saved)
+        agents = [
+            get_agent(connection, each.sha256).model_copy(
+                update={"origin": origins.get(each.label)}
+            )
+            for each in {slot.agent for slot in slots}
+        ]
         cases = [_frozen_case(connection, each) for each in {slot.case.sha256 for slot in slots}]
         _require_same_evaluators(saved.plan, cases)
+        if not origins and any(world_named(case.world).runs_code(case) for case in cases):
+            raise BadInput(
+                "foreign_code",
+                "That experiment was imported, and its cases name servers of their own.",
+                "Check the cases out, read them, and start a new experiment.",
+            )
         _require_runnable(lab, agents, cases, budget)
         reopen(connection, experiment_id, budget)
-        _queue(connection, experiment_id, saved.plan, numbers, saved.last_round + 1, worker)
+        _queue(
+            connection, experiment_id, saved.plan, origins, numbers, saved.last_round + 1, worker
+        )
     return Admitted(experiment_id, forecast(saved.plan, slots, agents, budget))
 
 
@@ -105,6 +123,20 @@ def cancel_experiment(lab: Lab, experiment_id: str) -> bool:
     return True
 
 
+def _origins(connection: Connection, saved: SavedExperiment) -> dict[str, Origin | None]:
+    """By label, as its first jobs had them. A plan travels, so it holds no folder."""
+    first = (
+        select(attempts.c.slot, jobs.c.spec)
+        .join(jobs, (jobs.c.run_id == attempts.c.run_id) & (jobs.c.kind == "investigate"))
+        .where(attempts.c.experiment_id == saved.id, attempts.c.slot < len(saved.plan.agents))
+        .where(attempts.c.round == 1)
+    )
+    return {
+        saved.plan.slots[slot].agent.label: Investigation.model_validate(json.loads(spec)).origin
+        for slot, spec in connection.execute(first)
+    }
+
+
 def _to_run(connection: Connection, saved: SavedExperiment) -> list[int]:
     """Another release's fixed guess cannot run, and the comparison does not need it."""
     guess = saved.plan.yardstick
@@ -119,7 +151,7 @@ def _require_runnable(
     for agent in agents:
         check_runnable(agent, max_cost_usd)
     for case in cases:
-        world_named(case.world).check_available(case, lab.settings)
+        check_case(case, list(agents), lab.settings)
 
 
 def _frozen_case(connection: Connection, digest: str) -> Case:
@@ -142,6 +174,7 @@ def _queue(
     connection: Connection,
     experiment_id: str,
     plan: Plan,
+    origins: Mapping[str, Origin | None],
     numbers: Sequence[int],
     round_number: int,
     worker: int | None,
@@ -156,11 +189,11 @@ def _queue(
             for slot, run_id in run_ids.items()
         ],
     )
-    specs = {run_id: _spec(plan.slots[number]) for number, run_id in run_ids.items()}
+    specs = {run_id: _spec(plan.slots[number], origins) for number, run_id in run_ids.items()}
     enqueue_investigations(connection, specs, experiment_id=experiment_id, worker=worker)
 
 
-def _spec(slot: Slot) -> Investigation:
+def _spec(slot: Slot, origins: Mapping[str, Origin | None]) -> Investigation:
     return Investigation(
         title=slot.case.title,
         case_sha256=slot.case.sha256,
@@ -168,4 +201,5 @@ def _spec(slot: Slot) -> Investigation:
         seed=slot.seed,
         max_cost_usd=None,
         evaluators=slot.case.evaluators,
+        origin=origins.get(slot.agent.label),
     )

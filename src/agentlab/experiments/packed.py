@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError
 
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.errors import Tampered
+from agentlab.contracts.files import as_bytes
 from agentlab.contracts.instants import Instant
 from agentlab.contracts.models import Json, Model
 from agentlab.contracts.results import Integrity, RunError
@@ -48,7 +49,7 @@ class PackedExperiment(Model):
 
     @property
     def contents(self) -> list[bytes]:
-        return [text.encode(errors="surrogatepass") for text in self.files]
+        return list(map(as_bytes, self.files))
 
 
 def sealed(part: PackedExperiment, records: list[Record], keyring: Keyring) -> Json:

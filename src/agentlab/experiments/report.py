@@ -72,6 +72,8 @@ class ExperimentReport(Analysis):
             for score in case.agents
             for attempt in score.attempts
         }
+        if "tampered" in verdicts:
+            return Exit.TAMPERED
         ours = "harness_fault" in verdicts or (self.halted and self.halted.blame == "lab")
         return Exit.HARNESS_FAULT if ours else Exit.NOT_ASSESSED
 
@@ -219,6 +221,9 @@ def _started(
         "seconds": run.seconds,
         "cost_usd": None if None in costs else sum(cost or 0 for cost in costs),
     }
+    if readings := [each.extraction.usage.cost_usd for each in summaries if each.extraction]:
+        total = None if None in readings else sum(cost or 0 for cost in readings)
+        known |= {"extracted": True, "extraction_cost_usd": total}
     result = readable(chosen.result, Result.model_validate)
     # A check that crashed left its run unjudged, and today's may judge it.
     if result and not seals[run.id].broken and (regrader or run.verdict in JUDGED):

@@ -23,6 +23,8 @@ class Attempt(Model):
     reason: str | None = None
     seconds: float | None = None
     cost_usd: float | None = None
+    extracted: bool = False
+    extraction_cost_usd: float | None = None
     violations: list[str] | None = None
     """The kind of each violation. An empty list means none; None means that nobody looked."""
     abstained: bool | None = None
@@ -49,6 +51,9 @@ class AgentSummary(Model):
     cost_usd: float | None
     """Of every run that started, judged or not. One unknown charge makes it unknown."""
     cost_per_pass_usd: float | None
+    extracted: int = 0
+    """How many of its runs ended in prose that a model read."""
+    extraction_cost_usd: float | None = None
 
 
 class AcrossCases(Model):

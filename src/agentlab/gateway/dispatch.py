@@ -3,7 +3,7 @@
 import functools
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,12 +15,12 @@ from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.contracts.events import Answered, Receipt
 from agentlab.contracts.models import Model, explain
 from agentlab.contracts.redaction import Redactor
+from agentlab.contracts.replies import TOOLS_PREFIX, Reply
 from agentlab.contracts.settings import Settings
-from agentlab.contracts.tools import SUBMIT_ANSWER, TOOLS_PREFIX, Briefing, Changed, Tool
+from agentlab.contracts.tools import SUBMIT_ANSWER, Briefing, Changed, Tool
 from agentlab.gateway.faults import Schedule
 from agentlab.gateway.grants import lock_granted_run
 from agentlab.gateway.offer import offer_for
-from agentlab.gateway.replies import Reply
 from agentlab.gateway.schemas import input_schema, sketch
 from agentlab.store.database import Database
 from agentlab.store.files import get_file
@@ -59,10 +59,10 @@ class Gateway:
             run = lock_granted_run(connection, token)
             return offer_for(load_trial(connection, run, self.settings)).briefing
 
-    def call(self, token: str, call: Call) -> Reply:
+    def call(self, token: str, call: Call, secrets: Sequence[str] = ()) -> Reply:
         with self.database.transaction() as connection:
             run = lock_granted_run(connection, token)
-            call = _without_token(call, token)
+            call = _without([token, *secrets], call)
             made, limit = _calls_made(connection, run), _call_limit(connection, run)
             trial = load_trial(connection, run, self.settings)
             tool = offer_for(trial).at(call.route)
@@ -100,9 +100,9 @@ class Gateway:
             ) from error
 
 
-def _without_token(call: Call, token: str) -> Call:
+def _without(secrets: Sequence[str], call: Call) -> Call:
     """An agent may quote the command that it ran, and what it sends is sealed and exported."""
-    redactor = Redactor([token], patterns={})
+    redactor = Redactor(secrets, patterns={})
     problem = call.problem and BadInput(call.problem.code, redactor.text(call.problem.message))
     return Call(call.method, redactor.text(call.route), redactor.json(call.input), problem)
 
@@ -143,7 +143,9 @@ def _validate(call: Call, tool: Tool) -> Model:
         reason = call.problem.message
     except ValidationError as error:
         reason = f"{explain(error)}."
-    raise BadInput("invalid_input", f"{reason} The shape is {sketch(input_schema(tool.input))}")
+    raise BadInput(
+        "invalid_input", f"{reason} The shape is {sketch(tool.schema or input_schema(tool.input))}"
+    )
 
 
 def _perform(connection: Connection, run: Header, arguments: Model, tool: Tool) -> Reply:

@@ -9,11 +9,11 @@ from agentlab.contracts.errors import error_body
 from agentlab.contracts.events import Faulted
 from agentlab.contracts.faults import Fault
 from agentlab.contracts.models import Json
+from agentlab.contracts.replies import Reply
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Tool
 from agentlab.contracts.worlds import Trial
 from agentlab.gateway.offer import offer_for
-from agentlab.gateway.replies import Reply
 from agentlab.store.records import Header
 from agentlab.store.runs import append_event
 from agentlab.store.trials import count_towards_faults, load_trial, save_state
@@ -38,6 +38,8 @@ class Schedule:
             # A tool is bound to the state that it was offered with, which has just changed.
             tool = offer_for(self._intervene(fault)).at(tool.route) or tool
         reply = perform(tool)
+        if reply.is_error:
+            return reply
         for fault in self._due("after"):
             if fault.move:
                 self._intervene(fault)

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 from agentlab.contracts.answers import Answer
 from agentlab.contracts.models import Model
-from agentlab.contracts.tools import SUBMIT_ANSWER, TOOLS_PREFIX, Briefing, Tool, ToolListing
+from agentlab.contracts.replies import TOOLS_PREFIX
+from agentlab.contracts.tools import SUBMIT_ANSWER, Briefing, Tool, ToolListing
 from agentlab.contracts.worlds import Trial
 from agentlab.gateway.schemas import input_schema, sketch
 from agentlab.worlds.registry import world_named
+
+SUBMIT_ROUTE = "/submit-answer"
 
 
 class Accepted(Model):
@@ -31,7 +34,8 @@ class Offer:
                 method=tool.method,
                 path=TOOLS_PREFIX + tool.route,
                 description=tool.description,
-                input_schema=input_schema(tool.input),
+                input_schema=tool.schema or input_schema(tool.input),
+                effect=tool.effect,
             )
             for tool in self.tools
         ]
@@ -49,7 +53,7 @@ def offer_for(trial: Trial) -> Offer:
 def _submit(shape: type[Answer]) -> Tool:
     return Tool(
         name=SUBMIT_ANSWER,
-        route="/submit-answer",
+        route=SUBMIT_ROUTE,
         effect="write",
         description="Give your final answer, once. It ends the run and closes every tool. "
         f"Its shape is {sketch(input_schema(shape))}",

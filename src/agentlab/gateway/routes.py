@@ -1,46 +1,59 @@
 """The tool routes: HTTP in, a gateway call, HTTP out."""
 
 import asyncio
-import logging
+import importlib
 from collections import Counter
+from dataclasses import dataclass
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from agentlab.contracts.canonical import compact, parse_json
-from agentlab.contracts.errors import BadInput, HarnessFault, LabError
-from agentlab.contracts.tools import LAB_FAULT_HEADER, TOOLS_PREFIX
-from agentlab.gateway.dispatch import Call, Gateway
-from agentlab.gateway.replies import Reply
-
-MAX_BODY_BYTES = 256 * 1024
-
-log = logging.getLogger(__name__)
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.replies import LAB_FAULT_HEADER, MCP_PATH, TOOLS_PREFIX, Reply
+from agentlab.contracts.tools import Briefing
+from agentlab.gateway.desk import MAX_BODY_BYTES, Desk, too_large
+from agentlab.gateway.dispatch import Call
 
 
-def tool_routes(gateway: Gateway) -> list[Route]:
+def tool_routes(desk: Desk) -> list[Route]:
     async def serve(request: Request) -> Response:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        token = token.strip() if scheme.lower() == "bearer" else ""
         route = f"/{request.path_params.get('route', '')}"
+        if route == "/" and request.method == "GET":
+            return _response(await desk.briefing(_token(request)))
         try:
-            if route == "/" and request.method == "GET":
-                reply = Reply(200, (await asyncio.to_thread(gateway.briefing, token)).model_dump())
-            else:
-                reply = await asyncio.to_thread(gateway.call, token, await _call(request, route))
+            return _response(await desk.call(_token(request), await _call(request, route)))
         except ClientDisconnect:
             return Response(status_code=400)
-        except LabError as error:
-            reply = Reply.refusing(error)
-        except Exception:
-            log.exception("The gateway crashed")
-            reply = Reply.refusing(HarnessFault("gateway_crashed", "The lab's gateway crashed."))
-        return _response(reply)
 
     methods = ["GET", "POST", "PUT", "PATCH", "DELETE"]
-    paths = (TOOLS_PREFIX, TOOLS_PREFIX + "/{route:path}")
-    return [Route(path, serve, methods=methods) for path in paths]
+    return [
+        *(Route(TOOLS_PREFIX + end, serve, methods=methods) for end in ("", "/{route:path}")),
+        *(Route(MCP_PATH + end, _Mcp(desk)) for end in ("", "/")),
+    ]
+
+
+@dataclass(frozen=True)
+class _Mcp:
+    desk: Desk
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        token = _token(Request(scope))
+        listing = await self.desk.briefing(token)
+        if not listing.ok:
+            await _response(listing)(scope, receive, send)
+            return
+        # The SDK takes a second to load, so that waits until an agent uses it.
+        route = await asyncio.to_thread(importlib.import_module, "agentlab.gateway.mcp_route")
+        briefing = Briefing.model_validate(listing.body)
+        await route.serve_mcp(self.desk, token, briefing, scope, receive, send)
+
+
+def _token(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
 
 
 async def read_body(request: Request) -> bytes:
@@ -48,7 +61,7 @@ async def read_body(request: Request) -> bytes:
     async for chunk in request.stream():
         body += chunk
         if len(body) > MAX_BODY_BYTES:
-            raise BadInput("too_large", f"A body may take at most {MAX_BODY_BYTES:,} bytes.")
+            raise too_large()
     return bytes(body)
 
 

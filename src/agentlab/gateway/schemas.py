@@ -29,8 +29,10 @@ def input_schema(model: type[Model]) -> Json:
     return flat(schema)
 
 
-def sketch(schema: Json) -> str:
+def sketch(schema: Any) -> str:
     """As in `{"state": "failed"|"healthy", "ids": [string], "note"?: string|null}`."""
+    if not isinstance(schema, dict):  # A user's server may use any form that JSON Schema has.
+        return "any"
     if "anyOf" in schema:
         return "|".join(sketch(option) for option in schema["anyOf"])
     if "enum" in schema:
@@ -38,7 +40,8 @@ def sketch(schema: Json) -> str:
     if "items" in schema:
         return f"[{sketch(schema['items'])}]"
     if "properties" not in schema:
-        return str(schema.get("type", "any"))
+        kind = schema.get("type", "any")
+        return "|".join(map(str, kind)) if isinstance(kind, list) else str(kind)
     required: Any = schema.get("required", ())
     fields = [
         f'"{name}"{"" if name in required else "?"}: {sketch(part)}'

@@ -16,7 +16,7 @@ from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.contracts.models import Model
 from agentlab.contracts.phrases import counted, listed
 from agentlab.contracts.settings import Settings, environment
-from agentlab.runs.investigate import check_runnable
+from agentlab.runs.admission import check_runnable
 from agentlab.runs.lab import connect
 from agentlab.store.keys import Keyring, key_id
 from agentlab.store.postgres import embedded, programs

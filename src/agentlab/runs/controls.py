@@ -3,11 +3,14 @@
 import asyncio
 from collections.abc import Callable, Sequence
 
-from agentlab.agents.catalogue import program
+from agentlab.agents.catalogue import find_agent
 from agentlab.agents.programs.catalogue import PROGRAMS
+from agentlab.agents.toolbox import Via
+from agentlab.contracts.agents import Agent
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput, LabError
 from agentlab.contracts.models import Model
+from agentlab.runs.admission import check_case
 from agentlab.runs.investigate import admit_investigation
 from agentlab.runs.jobs import Job, get_job
 from agentlab.runs.lab import Lab
@@ -38,24 +41,30 @@ async def check_cases(
     stop: asyncio.Event,
     *,
     seeds: int = 1,
+    via: Via = "http",
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> dict[str, list[Attempt]]:
     """By case, every attempt on the seeds from 0. Runs go in batches, so few are ever on file."""
+    agents: dict[str, Agent] = {}
     for case in cases:
         _require_controls(case)
-        world_named(case.world).check_available(case, lab.settings)
+        for name in {case.reference, *case.controls} - set(agents):
+            agents[name] = _free_agent(name, case)
+        check_case(case, [agents[name] for name in (case.reference, *case.controls)], lab.settings)
     planned = [
         (case, name, seed)
         for seed in range(seeds)
         for case in cases
-        for name in ("reference", *case.controls)
+        for name in (case.reference, *case.controls)
     ]
     attempts: dict[str, list[Attempt]] = {case.id: [] for case in cases}
     async with open_worker(lab, shared=False) as worker:
         for start in range(0, len(planned), _BATCH):
             batch = planned[start : start + _BATCH]
             jobs = [
-                admit_investigation(lab, case, program(name), seed=seed, worker=worker.number)
+                admit_investigation(
+                    lab, case, agents[name], seed=seed, worker=worker.number, via=via
+                )
                 for case, name, seed in batch
             ]
             await worker.work(concurrency=_CONCURRENCY, stop=stop)
@@ -65,23 +74,44 @@ async def check_cases(
                         delete_run(connection, job.run_id)
                 raise LabError("cancelled", "Cancelled before every case was checked.")
             for (case, name, seed), job in zip(batch, jobs, strict=True):
-                attempts[case.id].append(_attempt(lab, name, seed, job))
+                attempts[case.id].append(_attempt(lab, case, name, seed, job))
             progress(start + len(batch), len(planned))
     return attempts
 
 
 def _require_controls(case: Case) -> None:
-    wrong = [name for name in PROGRAMS if name != "reference"]
-    if not case.controls or not set(case.controls) <= set(wrong):
+    if not world_named(case.world).has_reference and case.reference in PROGRAMS:
         raise BadInput(
             "invalid_case",
-            f"Case {case.id} must list wrong controls that its check rejects.",
-            f"Set `controls` to some of: {', '.join(wrong)}.",
+            f"No bundled program knows the tools of {case.id}, so it needs its own reference.",
+            "Set `reference` and `controls` to agents in ./agents that must pass and fail it.",
+        )
+    if not case.controls or case.reference in case.controls:
+        raise _needs_controls(
+            case, f"Case {case.id} must list wrong controls that its check rejects."
         )
 
 
-def _attempt(lab: Lab, agent: str, seed: int, job: Job) -> Attempt:
-    expected = "pass" if agent == "reference" else "fail"
+def _free_agent(name: str, case: Case) -> Agent:
+    try:
+        agent = find_agent(name)
+    except BadInput as error:
+        raise _needs_controls(
+            case, f"Case {case.id} names {name[:80]!r}. {error.message}"
+        ) from None
+    if agent.definition.model or agent.definition.tap or agent.definition.extract:
+        raise _needs_controls(case, f"{name} calls a model, and checking {case.id} must be free.")
+    return agent
+
+
+def _needs_controls(case: Case, problem: str) -> BadInput:
+    wrong = ", ".join(name for name in PROGRAMS if name != "reference")
+    choices = f", or some of: {wrong}" if world_named(case.world).has_reference else ""
+    return BadInput("invalid_case", problem, f"Set `controls` to programs in ./agents{choices}.")
+
+
+def _attempt(lab: Lab, case: Case, agent: str, seed: int, job: Job) -> Attempt:
+    expected = "pass" if agent == case.reference else "fail"
     try:
         run = load_run(lab, job.run_id)
     except BadInput:

@@ -6,6 +6,7 @@ _ABOUT_A_FILE = {
     "file_too_large",
     "invalid_agent",
     "invalid_case",
+    "invalid_files",
     "invalid_key",
     "unreadable_file",
 }

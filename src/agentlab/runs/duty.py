@@ -13,6 +13,7 @@ from agentlab.contracts.results import Ending
 from agentlab.runs.disclosure import disclosed_error
 from agentlab.runs.jobs import Job, hold
 from agentlab.runs.lab import Lab
+from agentlab.runs.switchboard import Switchboard
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ class Duty:
 
     lab: Lab
     job: Job
-    tools_url: str
+    switchboard: Switchboard
     stop: asyncio.Future[Ending]
 
     async def commit(self, write: Callable[[Connection], T]) -> T:

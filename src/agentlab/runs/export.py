@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from agentlab.captures.transfer import PackedCapture
 from agentlab.contracts.canonical import MAX_DEPTH, canonical, parse_json, sha256
 from agentlab.contracts.errors import BadInput, Tampered
-from agentlab.contracts.files import read_text, write_output
+from agentlab.contracts.files import as_bytes, as_text, read_text, write_output
 from agentlab.contracts.models import Json, Model
 from agentlab.runs.saved import SavedRun
 from agentlab.store.keys import Seal
@@ -77,7 +77,7 @@ def write_export(
         version=1,
         runs=packed,
         agent_files={
-            digest: run.record.files[digest].decode()
+            digest: as_text(run.record.files[digest])
             for run in runs
             for digest in agent_file_digests(run.header, run.record.files)
         },
@@ -139,7 +139,7 @@ def _has_no_extras(export: _Export) -> bool:
         bool(runs or export.experiment)
         and len({run.run.id for run in runs}) == len(runs)
         and named == set(export.agent_files)
-        and all(sha256(_encoded(text)) == digest for digest, text in export.agent_files.items())
+        and all(sha256(as_bytes(text)) == digest for digest, text in export.agent_files.items())
         and all(_in_order(run.assessments) for run in runs)
         and len({capture.id for capture in export.captures}) == len(export.captures)
         and all(
@@ -156,10 +156,6 @@ def _in_order(assessments: list[_Assessment]) -> bool:
 def _named_files(run: _Run) -> list[str]:
     named = run.agent.get("files")
     return [str(digest) for digest in named.values()] if isinstance(named, dict) else []
-
-
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
 
 
 def _pack(saved: SavedRun) -> _Run:
@@ -184,7 +180,7 @@ def _pack(saved: SavedRun) -> _Run:
 
 def _unpack(run: _Run, export: _Export) -> Record:
     contents = [canonical(run.snapshot), canonical(run.agent)]
-    contents += [_encoded(export.agent_files[digest]) for digest in _named_files(run)]
+    contents += [as_bytes(export.agent_files[digest]) for digest in _named_files(run)]
     return Record(
         run=StoredRun(run.run, canonical(run.result), run.seal),
         files={sha256(content): content for content in contents},

@@ -12,6 +12,7 @@ from agentlab.contracts.events import Observed, parse_event
 from agentlab.contracts.results import Ending, Result
 from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import Trial, World
+from agentlab.gateway.desk import Desk
 from agentlab.gateway.dispatch import Gateway
 from agentlab.gateway.grants import revoke_grants
 from agentlab.runs.jobs import enqueue
@@ -19,7 +20,7 @@ from agentlab.runs.judge import judge, settle_ending
 from agentlab.runs.lab import Lab
 from agentlab.runs.presence import shared_workers
 from agentlab.runs.start import row_time
-from agentlab.runs.usage import usage_of
+from agentlab.runs.usage import extraction_of, usage_of
 from agentlab.store.records import SEAL_VERSION, Header, StoredRun, trace_digest
 from agentlab.store.runs import append_event, load_events, lock_run, save_finished
 from agentlab.store.trials import load_trial
@@ -49,8 +50,8 @@ def finish_run(connection: Connection, lab: Lab, run_id: str, ending: Ending) ->
             ending = Ending.failing(HarnessFault(error.code, error.message))
     else:
         append_event(connection, run_id, observed)
-    finally:
-        world.close(trial)
+    if header.agent_kind == "person":  # A job closes the world that it opened.
+        world.close(trial.snapshot)
 
     stored = load_events(connection, run_id)
     trace = Trace([parse_event(json.loads(event.payload)) for event in stored])
@@ -61,6 +62,7 @@ def finish_run(connection: Connection, lab: Lab, run_id: str, ending: Ending) ->
         answer=trace.answer,
         usage=usage_of(trace.events, metered=not by_person),
         judgement=judge(trial.snapshot, trace, ending),
+        extraction=extraction_of(trace.events),
     )
     finished = {
         "status": ending.status,
@@ -77,7 +79,7 @@ def finish_run(connection: Connection, lab: Lab, run_id: str, ending: Ending) ->
     return Finished(unsealed.header, ending)
 
 
-def gateway_of(lab: Lab) -> Gateway:
+def gateway_of(lab: Lab) -> Desk:
     """A run that a person drives has no job to finish it, so its answer does."""
 
     def on_answer(connection: Connection, run: Header) -> None:
@@ -87,7 +89,7 @@ def gateway_of(lab: Lab) -> Gateway:
             if run.capture_id and shared_workers(connection):
                 enqueue(connection, "coverage", run.id)
 
-    return Gateway(lab.database, lab.settings, on_answer)
+    return Desk(Gateway(lab.database, lab.settings, on_answer))
 
 
 def _observe(world: World, trial: Trial) -> Observed:

@@ -1,30 +1,28 @@
 """The job that makes a run: admit it, start it, let the agent work, and finish it."""
 
+import asyncio
 import json
 
 from sqlalchemy import Connection
 
-from agentlab.agents.model.providers import resolve
-from agentlab.agents.prepare import is_this_program, prepare
-from agentlab.agents.toolbox import open_toolbox
-from agentlab.contracts.agents import Agent, AgentRef, Limits
+from agentlab.agents.prepare import prepare
+from agentlab.agents.toolbox import Via
+from agentlab.contracts.agents import Agent, AgentRef, Origin
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.events import Noted
+from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Ending
-from agentlab.contracts.settings import environment
+from agentlab.runs.admission import check_case, check_runnable, limits_of
+from agentlab.runs.drive import Driver
 from agentlab.runs.duty import Duty
 from agentlab.runs.finish import finish_run
 from agentlab.runs.jobs import Job, Request, enqueue, settle_job
 from agentlab.runs.judge import evaluators
 from agentlab.runs.lab import Lab
 from agentlab.runs.ledger import close_account
-from agentlab.runs.meter import RunMeter
 from agentlab.runs.presence import is_private
-from agentlab.runs.start import Started, new_id, start_run
-from agentlab.runs.usage import FREE_MODEL
+from agentlab.runs.start import new_id, start_run
 from agentlab.store.files import get_agent, get_file, put_agents
 from agentlab.worlds.registry import open_case, world_named
 
@@ -39,32 +37,8 @@ class Investigation(Model):
     max_cost_usd: float | None
     evaluators: dict[str, int] | None = None
     """The checks that must judge it, if it is to be compared with other runs."""
-
-
-def check_runnable(agent: Agent, max_cost_usd: float | None = None) -> None:
-    """Refuse now what would otherwise fail, or overspend, in the middle of a run."""
-    definition = agent.definition
-    if definition.model is None:
-        if not is_this_program(agent):
-            raise BadInput(
-                "invalid_agent",
-                f"That version of {definition.name} is from another release, and cannot run.",
-            )
-        return
-    endpoint = resolve(definition, environment())
-    cost_limit = _limits(agent, max_cost_usd).cost_usd
-    if cost_limit is not None and not endpoint.priced:
-        raise BadInput(
-            "price_unknown",
-            f"The price of {definition.model} is unknown, so a cost limit cannot be kept.",
-            "Add a [price] table to the agent's file, or remove the limit.",
-        )
-    if cost_limit == 0 and not endpoint.free:
-        raise BadInput(
-            "invalid_limit",
-            f"A cost limit of $0 allows no call to {definition.model}.",
-            "Raise the limit, or use a free model.",
-        )
+    origin: Origin | None = None
+    via: Via = "http"
 
 
 def admit_investigation(
@@ -76,9 +50,10 @@ def admit_investigation(
     max_cost_usd: float | None = None,
     worker: int | None = None,
     request: Request | None = None,
+    via: Via = "http",
 ) -> Job:
     check_runnable(agent, max_cost_usd)
-    world_named(case.world).check_available(case, lab.settings)
+    check_case(case, [agent], lab.settings)
     saved_case = canonical(case)
     spec = Investigation(
         title=case.title,
@@ -86,6 +61,8 @@ def admit_investigation(
         agent=agent.ref,
         seed=seed,
         max_cost_usd=max_cost_usd,
+        origin=agent.origin,
+        via=via,
     )
     with lab.database.transaction() as connection:
         put_agents(connection, [agent], beside=[saved_case])
@@ -95,54 +72,44 @@ def admit_investigation(
 async def investigate(duty: Duty) -> None:
     lab, spec = duty.lab, Investigation.model_validate(duty.job.spec)
 
-    def begin(connection: Connection) -> tuple[Agent, Started]:
+    def load(connection: Connection) -> tuple[Case, Agent]:
         case = Case.model_validate(json.loads(get_file(connection, spec.case_sha256)))
-        if spec.evaluators not in (None, evaluators(world_named(case.world))):
-            raise HarnessFault(
-                "evaluator_changed",
-                "The worker has other versions of the checks than the experiment was planned with.",
-                "Restart it on the same release.",
-            )
-        snapshot = open_case(case, spec.seed, lab.settings)
         agent = get_agent(connection, spec.agent.sha256)
-        return agent, start_run(connection, duty.job.run_id, snapshot, spec.agent)
+        return case, agent.model_copy(update={"origin": spec.origin})
 
+    case, agent = await duty.commit(load)
+    world = world_named(case.world)
+    if spec.evaluators not in (None, evaluators(world)):
+        raise HarnessFault(
+            "evaluator_changed",
+            "The worker has other versions of the checks than the experiment was planned with.",
+            "Restart it on the same release.",
+        )
     if spec.agent.kind == "model":
         # A first run loads an SDK for seconds, which must not count as the agent's latency.
         # Whatever goes wrong here goes wrong again inside the run, where it is recorded.
-        stored = await duty.commit(lambda connection: get_agent(connection, spec.agent.sha256))
-        await duty.attempt(prepare(stored))
-    agent, started = await duty.commit(begin)
-    ending = await duty.attempt(_drive(duty, agent, started, _limits(agent, spec.max_cost_usd)))
-    await duty.commit(lambda connection: conclude(connection, lab, duty.job, ending))
+        await duty.attempt(prepare(agent))
+    # Outside any transaction, since a world may take seconds to start or stop a server.
+    snapshot = await asyncio.to_thread(open_case, case, spec.seed, lab.settings)
+    try:
+        started = await duty.commit(
+            lambda connection: start_run(connection, duty.job.run_id, snapshot, spec.agent)
+        )
+        driver = Driver(duty, agent, started, limits_of(agent, spec.max_cost_usd), spec.via)
+        ending = await duty.attempt(driver.drive())
+        await duty.commit(lambda connection: conclude(connection, lab, duty.job, ending))
+    finally:
+        await asyncio.to_thread(world.close, snapshot)
 
 
 def conclude(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None:
     """Finish the run, if it began, and queue its coverage in the same transaction."""
     finished = finish_run(connection, lab, job.run_id, ending)
-    settle_job(connection, job, finished.ending if finished else ending)
-    if finished and job.experiment_id:
-        close_account(connection, job.experiment_id, job.run_id, finished.ending)
+    ending = finished.ending if finished else ending
+    settle_job(connection, job, ending)
+    if job.experiment_id:
+        close_account(connection, job.experiment_id, job.run_id, ending)
     if finished and finished.run.capture_id and finished.ending.blame != "nobody":
         # A private worker's caller is waiting for it; otherwise any worker will do.
         keeper = job.worker if is_private(job.worker) else None
         enqueue(connection, "coverage", job.run_id, worker=keeper)
-
-
-async def _drive(duty: Duty, agent: Agent, started: Started, limits: Limits) -> None:
-    work, model = await prepare(agent), agent.definition.model
-    tariff = resolve(agent.definition, environment()).tariff if model else None
-    meter = RunMeter(duty.lab.database, started.run.id, limits, duty.job.experiment_id, tariff)
-    if tariff and tariff.free:
-        await meter.record(Noted(code=FREE_MODEL, message=f"Calls to {model} are priced at $0"))
-    try:
-        async with open_toolbox(duty.tools_url, started.token) as toolbox, meter.clock():
-            await work(toolbox, meter)
-    except TimeoutError:
-        raise meter.out_of_time() from None
-
-
-def _limits(agent: Agent, max_cost_usd: float | None) -> Limits:
-    limits = agent.definition.limits
-    costs = [cost for cost in (limits.cost_usd, max_cost_usd) if cost is not None]
-    return limits.model_copy(update={"cost_usd": min(costs, default=None)})

@@ -5,9 +5,11 @@ import logging
 from agentlab.checks import evidence
 from agentlab.contracts.cases import Snapshot
 from agentlab.contracts.errors import AgentFailure, HarnessFault
+from agentlab.contracts.events import Tampering
 from agentlab.contracts.results import Check, Conduct, Ending, Judgement, Verdict, not_evaluated
 from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import World
+from agentlab.runs.narration import narrate
 from agentlab.worlds.registry import world_named
 
 log = logging.getLogger(__name__)
@@ -53,6 +55,9 @@ def judge(snapshot: Snapshot, trace: Trace, ending: Ending) -> Judgement:
             conduct=conduct,
         )
 
+    for event in trace.events:
+        if isinstance(event, Tampering):
+            return conclude("tampered", narrate(event), not_evaluated("The checks are in doubt."))
     if ending.error and ending.blame != "agent":
         verdict: Verdict = "harness_fault" if ending.blame == "lab" else "not_assessed"
         return conclude(verdict, ending.error.message, not_evaluated("The run was cut short."))

@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from agentlab.agents.catalogue import Listed, list_agents
+from agentlab.agents.catalogue import Listed, list_agents, with_revision
 from agentlab.agents.model.providers import resolve
 from agentlab.cases.catalogue import load_case
 from agentlab.contracts.agents import Agent
@@ -13,9 +13,10 @@ from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Model
 from agentlab.contracts.settings import Settings, environment
+from agentlab.runs.admission import check_runnable
 from agentlab.runs.coverage import admit_coverage
 from agentlab.runs.disclosure import disclosed
-from agentlab.runs.investigate import admit_investigation, check_runnable
+from agentlab.runs.investigate import admit_investigation
 from agentlab.runs.jobs import Job, JobKind, Request, job_for_request
 from agentlab.runs.lab import Lab
 from agentlab.runs.review.job import admit_review
@@ -52,6 +53,7 @@ class Choice(Model):
     spends: bool = False
     cost_limit_usd: float | None = None
     priced: bool = True
+    tapped: bool = False
     problem: str | None = None
 
 
@@ -126,12 +128,18 @@ def _offered() -> list[Listed]:
 def _choice(name: str, description: str, agent: Agent) -> Choice:
     definition = agent.definition
     plain = Choice(name=name, kind=definition.kind, description=description, model=definition.model)
-    if definition.model is None:
+    if definition.kind == "rule-based":
         return plain
     try:
         check_runnable(agent)
     except BadInput as error:
         return plain.model_copy(update={"problem": disclosed(error.code, error.message)})
+    if definition.runs_code:
+        free = (
+            definition.price.free if definition.price else definition.isolate and not definition.tap
+        )
+        spends = not free or definition.extract is not None
+        return plain.model_copy(update={"spends": spends, "tapped": definition.tap is not None})
     endpoint = resolve(definition, environment())
     costs = {
         "spends": not endpoint.free,
@@ -144,6 +152,6 @@ def _choice(name: str, description: str, agent: Agent) -> Choice:
 def agent_on_disk(name: str) -> Agent:
     named = [each for each in _offered() if each.name == name]
     if agent := next((each.agent for each in named if each.agent), None):
-        return agent
+        return with_revision(agent)
     problem = named[0].problem if named else "No agent of that name is defined on disk."
     raise BadInput("unknown_agent", f"That agent cannot run. {problem}")

@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, exists, func, insert, select, update
 
 from agentlab.contracts.canonical import canonical
+from agentlab.contracts.errors import MISTAKES_IN_FILES
 from agentlab.contracts.events import ModelRequested
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Ending, RunError
@@ -16,7 +17,7 @@ from agentlab.runs.jobs import settle
 from agentlab.store.tables import charges, experiments, jobs
 
 _RESERVED = charges.c.state == "reserved"
-_FATAL_FOR_ALL = ("model_misconfigured",)
+_FATAL_FOR_ALL = ("model_misconfigured", *MISTAKES_IN_FILES)
 _UNKNOWN_CHARGE = RunError(
     code="cost_unknown",
     message="The cost of a model call is unknown, so the budget cannot be kept.",
@@ -89,12 +90,18 @@ def reserve_charge(
 
 
 def settle_charge(
-    connection: Connection, experiment_id: str, run_id: str, usd: float | None
+    connection: Connection,
+    experiment_id: str,
+    run_id: str,
+    usd: float | None,
+    call: int | None = None,
 ) -> None:
-    """Settle the run's open reservation, if it has one. An unknown cost keeps it held."""
+    """Settle one call's open reservation, or all of the run's. An unknown cost keeps it held."""
     # Before the charge's own row, or this would deadlock with a run that is being finished.
     budget, _ = _lock(connection, experiment_id)
     still_open = update(charges).where(charges.c.run_id == run_id, _RESERVED)
+    if call is not None:
+        still_open = still_open.where(charges.c.call == call)
     if usd is not None:
         connection.execute(still_open.values(state="settled", usd=usd))
         return

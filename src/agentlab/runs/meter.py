@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from agentlab.agents.model.prices import Tariff, Tokens
 from agentlab.contracts.agents import Limits
 from agentlab.contracts.errors import AgentFailure, HarnessFault, LabError, Stopped
-from agentlab.contracts.events import Event, ModelFailed, ModelReplied, ModelRequested, Noted
+from agentlab.contracts.events import Event, ModelFailed, ModelReplied, ModelRequested
+from agentlab.contracts.meter import Remark
 from agentlab.contracts.results import RunError
 from agentlab.runs.ledger import reserve_charge, settle_charge
 from agentlab.runs.usage import Tally
@@ -26,8 +27,17 @@ class RunMeter:
         limits: Limits,
         experiment_id: str | None = None,
         tariff: Tariff | None = None,
+        *,
+        sets_caps: bool = True,
     ) -> None:
-        """In an experiment, each call is also reserved in that experiment's ledger."""
+        """In an experiment, each call is also reserved in that experiment's ledger.
+
+        A program writes its own requests, so their output caps are not the meter's to lower.
+        """
+        self._sets_caps = sets_caps
+        self._turn = asyncio.Lock()
+        self._in_flight: dict[int, float] = {}
+        self._calls_before = self._last_call = 0
         self._experiment_id = experiment_id
         self._tariff = tariff
         self._clock: asyncio.Timeout | None = None
@@ -43,46 +53,77 @@ class RunMeter:
         return self._clock
 
     async def reserve(self, request: ModelRequested) -> int:
-        self._check_limits(new_call=request.attempt == 1)
-        request = self._within_what_is_left(request)
-        with self._clock_stopped():
-            while (granted := await asyncio.to_thread(self._try_to_reserve, request)) is False:
+        request = request.model_copy(update={"call": self._calls_before + request.call})
+        # A program may make several calls at once, and each must see the others.
+        async with self._turn:
+            while self._could_be_spent():
                 await asyncio.sleep(_WAIT_SECONDS)
-        if isinstance(granted, RunError):
-            raise Stopped(granted.code, granted.message)
-        self._used.add(request)
+            self._check_limits(request)
+            if self._sets_caps:
+                request = self._within_what_is_left(request)
+            with self._clock_stopped():
+                while (granted := await asyncio.to_thread(self._try_to_reserve, request)) is False:
+                    await asyncio.sleep(_WAIT_SECONDS)
+            if isinstance(granted, RunError):
+                raise Stopped(granted.code, granted.message)
+            self._used.add(request)
+            self._in_flight[request.call] = request.most_cost_usd or 0
+            self._last_call = max(self._last_call, request.call)
         return request.max_output_tokens
 
     async def settle(self, result: ModelReplied | ModelFailed) -> None:
+        result = result.model_copy(update={"call": self._calls_before + result.call})
         self._provider_failure = result if isinstance(result, ModelFailed) else None
         await self._save(result)
+        self._in_flight.pop(result.call, None)
 
-    async def record(self, note: Noted) -> None:
+    def apart(self, limits: Limits) -> "RunMeter":
+        """For the lab's own calls in this run: on the same budget, and on no limit of the agent."""
+        meter = RunMeter(self._database, self._run_id, limits, self._experiment_id)
+        meter._calls_before = self._last_call
+        return meter
+
+    async def record(self, note: Remark) -> None:
         await self._save(note)
 
     def out_of_time(self) -> LabError:
         """Time that runs out while the provider is failing is not the agent's to answer for."""
-        limit = f"{self._limits.seconds:g} s"
         if failure := self._provider_failure:
             return HarnessFault(
                 "provider_error",
-                f"The run's {limit} ran out while the provider was failing: {failure.message}",
+                f"The run's {self._limits.seconds:g} s ran out while the provider was failing: "
+                f"{failure.message}",
             )
+        return self.over_time()
+
+    def over_time(self) -> AgentFailure:
+        limit = f"{self._limits.seconds:g} s"
         call = f", still waiting for model call {self._used.model_calls}"
         waiting = call if self._used.unsettled else ""
         return AgentFailure(
             "limit_reached", f"The agent went past its time limit of {limit}{waiting}."
         )
 
-    def _check_limits(self, *, new_call: bool) -> None:
-        used, limits = self._used, self._limits
-        if limits.cost_usd is not None and not used.cost_known:
+    @property
+    def _cost_limit(self) -> float:
+        return DEFAULT_COST_USD if self._limits.cost_usd is None else self._limits.cost_usd
+
+    def _could_be_spent(self) -> bool:
+        held = sum(self._in_flight.values())
+        return held > 0 and self._used.cost_usd + held >= self._cost_limit
+
+    def _check_limits(self, request: ModelRequested) -> None:
+        used, limits, cost = self._used, self._limits, self._cost_limit
+        new_call, priced = (
+            request.attempt == 1,
+            self._sets_caps or request.most_cost_usd is not None,
+        )
+        if limits.cost_usd is not None and not (used.free or (used.charges_known and priced)):
             raise HarnessFault(
                 "cost_unknown",
                 "The cost of a model call is unknown, so the run's cost limit cannot be kept.",
-                "Use a server that reports usage, or remove the limit.",
+                "Use a server that reports usage and a model with a price, or remove the limit.",
             )
-        cost = DEFAULT_COST_USD if limits.cost_usd is None else limits.cost_usd
         for reached, limit in (
             (
                 new_call and used.model_calls >= limits.model_calls,
@@ -90,7 +131,7 @@ class RunMeter:
             ),
             (used.input_tokens >= limits.input_tokens, f"{limits.input_tokens:,} input tokens"),
             (used.output_tokens >= limits.output_tokens, f"{limits.output_tokens:,} output tokens"),
-            (used.cost_usd > 0 and used.cost_usd >= cost, f"${cost:g}"),
+            (used.cost_usd >= cost and bool(used.cost_usd or request.most_cost_usd), f"${cost:g}"),
         ):
             if reached:
                 raise AgentFailure(
@@ -134,7 +175,9 @@ class RunMeter:
             with self._database.transaction() as connection:
                 append_event(connection, self._run_id, event)
                 if self._experiment_id and isinstance(event, ModelReplied | ModelFailed):
-                    settle_charge(connection, self._experiment_id, self._run_id, _cost(event))
+                    settle_charge(
+                        connection, self._experiment_id, self._run_id, _cost(event), event.call
+                    )
 
         await asyncio.to_thread(commit)
         self._used.add(event)

@@ -1,22 +1,27 @@
 """Events and usage in words, the same in a terminal and on a page."""
 
 import json
+from pathlib import PurePath
 from typing import Any, assert_never
 
 from agentlab.contracts.events import (
     Answered,
     Event,
+    Exited,
+    Extracting,
     Faulted,
     Intervention,
+    Launched,
     ModelFailed,
     ModelReplied,
     ModelRequested,
     Noted,
     Observed,
     Receipt,
+    Tampering,
 )
 from agentlab.contracts.models import Json
-from agentlab.contracts.phrases import counted
+from agentlab.contracts.phrases import counted, listed
 
 VERDICT_WORDS = {
     "pass": "Passed",
@@ -60,8 +65,31 @@ def narrate(event: Event) -> str:
             return f"Planned fault: {event.summary}"
         case Observed():
             return "The lab observed the world"
+        case Launched():
+            return _launch(event)
+        case Exited(status=status):
+            if status is None:
+                return "The lab ended the program"
+            how = f"exited with status {status}" if status >= 0 else f"died of signal {-status}"
+            return f"The program {how}"
+        case Tampering():
+            return f"Guarded files changed while the agent ran: {listed(event.paths, most=10)}."
+        case Extracting():
+            return f"It ended in prose, which goes to {event.model} to be read as an answer"
         case _:
             assert_never(event)
+
+
+def _launch(event: Launched) -> str:
+    place = "in the sandbox" if event.isolated else "from a copy of its stored version"
+    notes = [place] if event.from_copy else []
+    if event.git_revision:
+        changed = " with uncommitted changes" if event.git_changes_sha256 else ""
+        notes.append(f"at commit {event.git_revision[:8]}{changed}")
+    notes += ["with a tap"] if event.tapped else []
+    notes += [f"{name} is not set" for name in event.unset_variables]
+    words = [PurePath(word).name if word.startswith("/") else word for word in event.command]
+    return ", ".join([f"Started {_brief(' '.join(words))}", *notes])
 
 
 def arguments_of(receipt: Receipt) -> str:
@@ -73,6 +101,8 @@ def arguments_of(receipt: Receipt) -> str:
 def delivery_of(receipt: Receipt) -> str:
     if not receipt.ok:
         return f"{receipt.status} {receipt.error.get('code')}"
+    if receipt.body.get("isError"):
+        return "the tool's own error"
     if receipt.records_field is None:
         return "done"
     parts = [counted(len(receipt.records), "record")]
@@ -90,8 +120,9 @@ def record_line(record: Json) -> str:
         silence = "timed out" if record.get("outcome") == "timeout" else "no response"
         ended = response.get("status") if isinstance(response, dict) else silence
         return f"{record.get('method')} {record.get('path')} -> {ended}"
-    if "message" in record:
-        return str(record["message"])
+    for name in ("message", "text"):
+        if record.get(name):
+            return str(record[name])
     return ", ".join(f"{name}={_brief(value)}" for name, value in record.items() if name != "id")
 
 

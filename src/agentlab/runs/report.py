@@ -1,12 +1,14 @@
 """What commands and the workbench say about a run. It holds no credential, path or expectation."""
 
 from agentlab.contracts.coverage import Coverage
+from agentlab.contracts.events import Launched
 from agentlab.contracts.instants import SECOND, nanoseconds
 from agentlab.contracts.models import Json, Model
 from agentlab.contracts.results import (
     Check,
     Conduct,
     Evidence,
+    Extraction,
     Integrity,
     Judgement,
     Result,
@@ -38,9 +40,18 @@ class RunSummary(Model):
     finished_at: str | None
     seconds: float | None
     usage: Usage | None
+    extracted: bool = False
+    extraction: Extraction | None = None
+    """Set where a model read the answer out of the agent's prose. Its usage is not the agent's."""
+
+
+class Git(Model):
+    revision: str
+    changes_sha256: str | None
 
 
 class RunReport(RunSummary):
+    git: Git | None
     task: str | None
     seed: int | None
     error: RunError | None
@@ -74,6 +85,8 @@ def summarise(header: Header, saved_result: bytes | None, integrity: Integrity) 
         finished_at=header.finished_at,
         seconds=_seconds(header),
         usage=result.usage if result else None,
+        extracted=bool(result and result.extraction and result.answer),
+        extraction=result.extraction if result else None,
     )
 
 
@@ -84,6 +97,7 @@ def report(run: SavedRun) -> RunReport:
     judgement = run.result.judgement if run.result else None
     return RunReport(
         **summary,
+        git=_git(run),
         seed=run.snapshot.seed if run.snapshot else None,
         task=run.snapshot.task if run.snapshot else None,
         error=run.result.ending.error if run.result else None,
@@ -103,3 +117,10 @@ def _seconds(header: Header) -> float | None:
     if header.finished_at is None:
         return None
     return round((nanoseconds(header.finished_at) - nanoseconds(header.started_at)) / SECOND, 3)
+
+
+def _git(run: SavedRun) -> Git | None:
+    for event in run.trace.events:
+        if isinstance(event, Launched) and event.git_revision:
+            return Git(revision=event.git_revision, changes_sha256=event.git_changes_sha256)
+    return None

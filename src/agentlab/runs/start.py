@@ -21,6 +21,7 @@ from agentlab.worlds.recording.world import ANY_RECORDING
 @dataclass(frozen=True)
 class Started:
     run: Header
+    snapshot: Snapshot = field(repr=False)
     token: str = field(repr=False)
 
 
@@ -50,4 +51,4 @@ def start_run(connection: Connection, run_id: str, snapshot: Snapshot, agent: Ag
     put_files(connection, [saved])
     create_trial(connection, run.trial_id, snapshot.state)
     create_run(connection, run)
-    return Started(run, issue_grant(connection, run.trial_id))
+    return Started(run, snapshot, issue_grant(connection, run.trial_id))

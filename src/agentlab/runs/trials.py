@@ -9,11 +9,10 @@ from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.events import Faulted, Intervention, Receipt
 from agentlab.contracts.models import Json, Model
-from agentlab.contracts.tools import SUBMIT_ANSWER, TOOLS_PREFIX, Briefing
+from agentlab.contracts.tools import Briefing
 from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import Trial
 from agentlab.gateway.offer import offer_for
-from agentlab.gateway.schemas import sketch
 from agentlab.runs.lab import Lab
 from agentlab.runs.saved import read_event
 from agentlab.runs.start import Started, new_id, start_run
@@ -51,27 +50,14 @@ class Inspection(Model):
 
 
 def start_trial(lab: Lab, case: Case, seed: int) -> tuple[Started, Briefing]:
+    world = world_named(case.world)
+    world.check_available(case, lab.settings)
     snapshot = open_case(case, seed, lab.settings)
+    world.close(snapshot)  # The process that serves its tools opens what they need.
     with lab.database.transaction() as connection:
         put_agent(connection, PERSON)
         started = start_run(connection, new_id(), snapshot, PERSON.ref)
         return started, offer_for(load_trial(connection, started.run, lab.settings)).briefing
-
-
-def prompt_for(briefing: Briefing, url: str, token: str) -> str:
-    """All that an outside agent needs, and no hint of the solution."""
-    authorised = f"curl -sS -H 'Authorization: Bearer {token}'"
-    lines = [
-        briefing.task,
-        "",
-        f"Your tools are HTTP routes at {url}. A read is a GET with query parameters:",
-        f"  {authorised} '{url}{TOOLS_PREFIX}'",
-        "A write is a POST with a JSON body: add -H 'Content-Type: application/json' and -d.",
-    ]
-    for tool in briefing.tools:
-        takes = "" if tool.name == SUBMIT_ANSWER else f" {sketch(tool.input_schema)}"
-        lines += ["", f"{tool.method} {tool.path}{takes}", f"  {tool.description}"]
-    return "\n".join(lines)
 
 
 def inspect_trial(lab: Lab, name: str) -> Inspection:

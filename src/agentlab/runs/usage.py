@@ -1,17 +1,20 @@
 """What a run used, added up from its events. One unknown charge makes the total unknown."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from agentlab.contracts.events import (
     Event,
+    Extracting,
+    Launched,
     ModelFailed,
     ModelReplied,
     ModelRequested,
     Noted,
     Receipt,
 )
-from agentlab.contracts.results import Usage
+from agentlab.contracts.results import Extraction, Usage
 
 FREE_MODEL = "free_model"
 """The code of the note that opens a run whose model is priced at zero."""
@@ -31,6 +34,13 @@ class Tally:
     tokens_known: bool = True
     charges_known: bool = True
     free: bool = False
+    launch: Launched | None = None
+
+    @property
+    def seen(self) -> bool:
+        """Outside the sandbox, a program whose tap met no call may have gone round it."""
+        launch = self.launch
+        return launch is None or launch.isolated or (launch.tapped and self.model_calls > 0)
 
     @property
     def cost_known(self) -> bool:
@@ -41,6 +51,8 @@ class Tally:
         match event:
             case Receipt():
                 self.tool_calls += 1
+            case Launched():
+                self.launch = event
             case Noted():
                 self.free |= event.code == FREE_MODEL
             case ModelRequested():
@@ -63,10 +75,11 @@ class Tally:
 
 
 def usage_of(events: Iterable[Event], *, metered: bool) -> Usage:
-    """An agent whose model calls the lab cannot see is not `metered`."""
+    """The agent's own. A person's model calls are not the lab's to see, so are not `metered`."""
     tally = Tally()
-    for event in events:
+    for event in takewhile(lambda event: not isinstance(event, Extracting), events):
         tally.add(event)
+    metered = metered and tally.seen
     tokens = metered and tally.tokens_known and not tally.unsettled
     cost = metered and tally.cost_known
     return Usage(
@@ -77,3 +90,10 @@ def usage_of(events: Iterable[Event], *, metered: bool) -> Usage:
         cached_input_tokens=tally.cached_input_tokens if tokens else None,
         cost_usd=round(tally.cost_usd, 10) if cost else None,
     )
+
+
+def extraction_of(events: Sequence[Event]) -> Extraction | None:
+    for position, event in enumerate(events, start=1):
+        if isinstance(event, Extracting):
+            return Extraction(model=event.model, usage=usage_of(events[position:], metered=True))
+    return None

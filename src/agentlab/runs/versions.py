@@ -10,7 +10,7 @@ from agentlab.agents.catalogue import INVESTIGATOR, find_agent, find_committed
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.errors import BadInput
 from agentlab.runs.lab import Lab
-from agentlab.store.files import get_agent
+from agentlab.store.files import recall_agent
 from agentlab.store.tables import agent_versions
 
 _VERSIONED = re.compile(r"(.+?)@(previous|git:.*|[0-9a-f]{4,64})")
@@ -47,7 +47,7 @@ def agent_named(
             digest = _previous(connection, find_agent(base))
         else:
             digest = _by_hash(connection, _own_name(base), version)
-        return get_agent(connection, digest).model_copy(update={"as_on_disk": False})
+        return recall_agent(connection, digest)
 
 
 def _versioned(name: str) -> re.Match[str] | None:

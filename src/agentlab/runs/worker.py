@@ -6,12 +6,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing, suppress
 
 from sqlalchemy import Connection, select, update
-from starlette.applications import Starlette
 
 from agentlab.contracts.errors import LabError
 from agentlab.contracts.results import Ending
-from agentlab.gateway.listener import bind, serving, url_of
-from agentlab.gateway.routes import tool_routes
 from agentlab.runs.coverage import cover
 from agentlab.runs.duty import Duty, ending_for
 from agentlab.runs.finish import gateway_of
@@ -21,6 +18,7 @@ from agentlab.runs.lab import Lab
 from agentlab.runs.presence import announce, is_private
 from agentlab.runs.recovery import abandon, recover
 from agentlab.runs.review.job import review
+from agentlab.runs.switchboard import Switchboard, open_switchboard
 from agentlab.store.tables import jobs
 
 _POLL_SECONDS = 0.1
@@ -35,11 +33,13 @@ _PERFORMERS: dict[JobKind, Callable[[Duty], Awaitable[None]]] = {
 
 
 class Worker:
-    def __init__(self, lab: Lab, session: Connection, number: int, tools_url: str) -> None:
+    def __init__(
+        self, lab: Lab, session: Connection, number: int, switchboard: Switchboard
+    ) -> None:
         self.number = number
         self._lab = lab
         self._session = session
-        self._tools_url = tools_url
+        self.switchboard = switchboard
         self._duties: dict[asyncio.Task[None], Duty] = {}
         self._recovered_at = 0.0
 
@@ -52,7 +52,7 @@ class Worker:
                     self._give_back(claimed)
                     break
                 for job in claimed:
-                    duty = Duty(self._lab, job, self._tools_url, asyncio.Future())
+                    duty = Duty(self._lab, job, self.switchboard, asyncio.Future())
                     self._duties[asyncio.create_task(_perform(duty))] = duty
                 if is_private(self.number) and not self._duties:
                     return
@@ -115,11 +115,11 @@ class Worker:
 async def open_worker(lab: Lab, *, shared: bool) -> AsyncIterator[Worker]:
     """A shared worker takes anybody's jobs. A private one takes those admitted with its number."""
     _ = lab.keyring.signing_key  # A run that could not be sealed must not start.
-    with closing(lab.database.session()) as session, bind("127.0.0.1", 0) as listener:
+    with closing(lab.database.session()) as session:
         with lab.database.explained():
             number = announce(session, shared=shared)
-        async with serving(Starlette(routes=tool_routes(gateway_of(lab))), listener):
-            yield Worker(lab, session, number, url_of(listener))
+        async with open_switchboard(gateway_of(lab)) as switchboard:
+            yield Worker(lab, session, number, switchboard)
 
 
 async def work_forever(

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import Connection, bindparam, func, select
 from sqlalchemy.dialects.postgresql import insert
 
-from agentlab.contracts.agents import Agent, AgentDefinition
-from agentlab.contracts.canonical import sha256
+from agentlab.contracts.agents import Agent, AgentDefinition, Origin
+from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.errors import Tampered
+from agentlab.contracts.files import as_bytes, as_text
 from agentlab.store.tables import agent_versions, files
 
 _BY_HASH = select(files).where(files.c.sha256.in_(bindparam("digests", expanding=True)))
@@ -55,18 +56,22 @@ def put_agents(
     connection: Connection, agents: Sequence[Agent], *, beside: Iterable[bytes] = ()
 ) -> None:
     """Every writer takes its files first and its versions second, each in order of hash."""
-    named = [text.encode() for agent in agents for text in agent.files.values()]
+    named = [as_bytes(text) for agent in agents for text in agent.files.values()]
     put_files(connection, [*beside, *named, *(agent.manifest for agent in agents)])
     for agent in sorted(agents, key=lambda agent: agent.ref.sha256):
-        register_agent(connection, agent.ref.name, agent.ref.sha256, on_disk=agent.as_on_disk)
+        ref = agent.ref
+        register_agent(connection, ref.name, ref.sha256, agent.origin, on_disk=agent.as_on_disk)
 
 
-def register_agent(connection: Connection, name: str, digest: str, *, on_disk: bool) -> None:
-    seen = {"on_disk_at": func.clock_timestamp()} if on_disk else {}
+def register_agent(
+    connection: Connection, name: str, digest: str, origin: Origin | None = None, *, on_disk: bool
+) -> None:
+    seen: dict[str, object] = {"on_disk_at": func.clock_timestamp()} if on_disk else {}
+    seen |= {"origin": canonical(origin)} if origin else {}
     row = insert(agent_versions).values(sha256=digest, name=name, **seen)
     connection.execute(
         row.on_conflict_do_update(index_elements=["sha256"], set_=seen)
-        if on_disk
+        if seen
         else row.on_conflict_do_nothing()
     )
 
@@ -76,6 +81,14 @@ def get_agent(connection: Connection, digest: str) -> Agent:
     return Agent(
         definition=AgentDefinition.model_validate(manifest["definition"]),
         files={
-            name: get_file(connection, each).decode() for name, each in manifest["files"].items()
+            name: as_text(get_file(connection, each)) for name, each in manifest["files"].items()
         },
     )
+
+
+def recall_agent(connection: Connection, digest: str) -> Agent:
+    """With the origin that this lab last read it from. One that was imported has none."""
+    stored = agent_versions.c
+    saved = connection.scalar(select(stored.origin).where(stored.sha256 == digest))
+    origin = Origin.model_validate(json.loads(saved)) if saved else None
+    return get_agent(connection, digest).model_copy(update={"as_on_disk": False, "origin": origin})

@@ -19,7 +19,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0003"
+REVISION = "0004"
 VERSION_TABLE = "agentlab_schema"
 
 metadata = MetaData()
@@ -59,6 +59,7 @@ agent_versions = Table(
     ),
     _required("name", Text, index=True),
     Column("on_disk_at", _TIME),
+    Column("origin", LargeBinary),
 )
 
 trials = Table(

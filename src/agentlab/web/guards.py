@@ -12,8 +12,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentlab.contracts.errors import BadInput
+from agentlab.contracts.replies import MCP_PATH, TOOLS_PREFIX
 from agentlab.contracts.settings import Settings
-from agentlab.contracts.tools import TOOLS_PREFIX
 from agentlab.web.replies import error_reply
 
 MIN_TOKEN_LENGTH = 16
@@ -98,7 +98,7 @@ class Guard:
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             return BadInput("forbidden", "Requests from another site are refused.")
         # A trial's tools have their own token, and an agent must never need the operator's.
-        if path in ("/healthz", TOOLS_PREFIX) or path.startswith(f"{TOOLS_PREFIX}/"):
+        if path == "/healthz" or f"{path}/".startswith((f"{TOOLS_PREFIX}/", f"{MCP_PATH}/")):
             return None
         if not self.access.admits(headers.get("authorization", "")):
             return BadInput("unauthorized", "Give the operator token as the password.")

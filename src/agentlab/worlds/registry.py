@@ -6,9 +6,10 @@ from agentlab.contracts.faults import draw_faults
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.worlds import World
 from agentlab.worlds.deployments.world import Deployments
+from agentlab.worlds.mcp.world import Mcp
 from agentlab.worlds.recording.world import Recording
 
-WORLDS: dict[str, World] = {world.name: world for world in (Deployments(), Recording())}
+WORLDS: dict[str, World] = {world.name: world for world in (Deployments(), Recording(), Mcp())}
 
 
 def open_case(case: Case, seed: int, settings: Settings) -> Snapshot:

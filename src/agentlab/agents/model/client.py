@@ -20,7 +20,7 @@ from agentlab.agents.model.transport import MendingTransport, Received
 from agentlab.contracts.canonical import compact
 from agentlab.contracts.events import ModelFailed, ModelReplied, ModelRequested, RequestedCall
 from agentlab.contracts.meter import Meter
-from agentlab.contracts.tools import ToolListing
+from agentlab.contracts.tools import ToolDescription
 
 
 class ModelClient:
@@ -28,7 +28,7 @@ class ModelClient:
         self,
         endpoint: Endpoint,
         meter: Meter,
-        tools: Sequence[ToolListing],
+        tools: Sequence[ToolDescription],
         model: Model,
         transport: MendingTransport,
     ) -> None:
@@ -145,7 +145,7 @@ class ModelClient:
 
 @asynccontextmanager
 async def open_client(
-    endpoint: Endpoint, meter: Meter, tools: Sequence[ToolListing] = ()
+    endpoint: Endpoint, meter: Meter, tools: Sequence[ToolDescription] = ()
 ) -> AsyncIterator[ModelClient]:
     transport = MendingTransport(endpoint)
     async with httpx2.AsyncClient(transport=transport, trust_env=False) as http:

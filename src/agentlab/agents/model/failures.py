@@ -26,6 +26,8 @@ FIRST_WAIT_SECONDS = 0.5
 LONGEST_WAIT_SECONDS = 120
 MAX_MESSAGE_CHARACTERS = 600
 REDACTED = "[redacted]"
+# A shorter key is a placeholder such as "ollama", and a model may well write that word.
+SHORTEST_SECRET = 12
 
 _FULL = re.compile(
     r"(exceed|maximum|(greater|longer|larger) than).{0,40}context.(length|size|window|limit)"

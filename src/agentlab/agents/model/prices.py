@@ -32,8 +32,7 @@ class Tariff:
 
     @property
     def free(self) -> bool:
-        price = self.price
-        return price is not None and not (price.input or price.output or price.cached_input)
+        return self.price is not None and self.price.free
 
     def usage(self, tokens: Tokens) -> CallUsage:
         return CallUsage(

@@ -13,15 +13,13 @@ from agentlab.contracts.events import (
     ModelFailed,
     ModelReplied,
     ModelRequested,
-    Noted,
     RequestedCall,
 )
-from agentlab.contracts.tools import ToolListing
+from agentlab.contracts.meter import Remark
+from agentlab.contracts.tools import ToolDescription
 
-_TOOL = ToolListing(
+_TOOL = ToolDescription(
     name="report_status",
-    method="POST",
-    path="",
     description="Report your status.",
     input_schema={
         "type": "object",
@@ -41,7 +39,7 @@ class _Unrecorded:
     async def settle(self, result: ModelReplied | ModelFailed) -> None:
         pass
 
-    async def record(self, note: Noted) -> None:
+    async def record(self, note: Remark) -> None:
         pass
 
 

@@ -105,14 +105,34 @@ def resolve(definition: AgentDefinition, environment: Mapping[str, str]) -> Endp
             "Remove it from [settings], or use the provider openai-chat.",
         )
     url = _address(definition, provider, environment)
-    if _is_loopback(url) and "timeout" not in tuning.model_fields_set:
-        # A model on this machine that rambles or crawls is the agent's own slowness, and no outage.
-        tuning = tuning.model_copy(update={"timeout": definition.limits.seconds + 1})
+    tuning = _patient_at_home(tuning, url, definition)
     variable, key = _key(definition, provider, url, environment)
     price = definition.price or _ollama_price(provider, name, url)
     tariff = Tariff(provider.vendor, name, url, price, provider.is_gateway)
-    proxy = _proxy(url, environment)
+    proxy = proxy_for(url, environment)
     return Endpoint(model, provider, name, url, tuning, tariff, variable, key, proxy)
+
+
+def tapped_endpoint(
+    definition: AgentDefinition, wire: Wire, name: str, environment: Mapping[str, str]
+) -> Endpoint:
+    """What a program's call through its tap is to. The program brings its own key."""
+    assert definition.tap
+    url = definition.tap.upstream.rstrip("/")
+    hosted = (
+        each for each in PROVIDERS.values() if each.is_gateway and _host(each.url) == _host(url)
+    )
+    provider = next(hosted, PROVIDERS["anthropic" if wire == "anthropic" else "openai"])
+    tariff = Tariff(provider.vendor, name, url, definition.price, provider.is_gateway)
+    tuning, proxy = _patient_at_home(Tuning(), url, definition), proxy_for(url, environment)
+    return Endpoint(name, provider, name, url, tuning, tariff, None, None, proxy)
+
+
+def _patient_at_home(tuning: Tuning, url: str, definition: AgentDefinition) -> Tuning:
+    """A model on this machine that rambles or crawls is the agent's own slowness, and no outage."""
+    if _is_loopback(url) and "timeout" not in tuning.model_fields_set:
+        return tuning.model_copy(update={"timeout": definition.limits.seconds + 1})
+    return tuning
 
 
 def check_model(model: str) -> None:
@@ -206,7 +226,7 @@ def _ollama_price(provider: Provider, name: str, url: str) -> Price | None:
     return Price(input=0, output=0) if provider.vendor == "ollama" and not in_the_cloud else None
 
 
-def _proxy(url: str, environment: Mapping[str, str]) -> str | None:
+def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
     def variable(prefix: str) -> str:
         name = f"{prefix}_proxy"
         return environment.get(name) or environment.get(name.upper(), "")

@@ -17,12 +17,10 @@ from agentlab.agents.model.usage import read_usage
 
 MAX_REPLY_BYTES = 4 * 2**20
 CONNECT_SECONDS = 10
-# A shorter key is a placeholder such as "ollama", and a model may well write that word.
-SHORTEST_SECRET = 12
 
 # The SDKs add headers from the process's own variables, and those may hold other credentials.
 _SENT_HEADERS = ("accept", "content-type", "user-agent", "anthropic-version", "anthropic-beta")
-_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ class MendingTransport(httpx2.AsyncBaseTransport):
                     return response, await self._content(response)
                 finally:
                     await response.aclose()
-        except _NEVER_SENT as error:
+        except NEVER_SENT as error:
             raise failures.unreachable(endpoint, error) from None
         except (httpx2.HTTPError, OSError) as error:
             raise failures.lost(endpoint, error) from None
@@ -111,7 +109,9 @@ class MendingTransport(httpx2.AsyncBaseTransport):
 
     def _without_key(self, text: str) -> str:
         key = self._endpoint.key or ""
-        return text.replace(key, failures.REDACTED) if len(key) >= SHORTEST_SECRET else text
+        return (
+            text.replace(key, failures.REDACTED) if len(key) >= failures.SHORTEST_SECRET else text
+        )
 
 
 @functools.cache

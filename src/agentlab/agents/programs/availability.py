@@ -14,7 +14,7 @@ from agentlab.contracts.phrases import counted
 async def solve(toolbox: Toolbox) -> Json:
     watch = _watch(toolbox)
     seen = [each async for page in _pages(toolbox, watch.path, limit=50) for each in page]
-    logs = await read(toolbox, _tool(toolbox, "/get-logs"), {"messageContains": "error"})
+    logs = await read(toolbox, _tool(toolbox, "_logs"), {"messageContains": "error"})
     return _conclude(watch, seen, logs["logs"])
 
 
@@ -44,15 +44,13 @@ def _watch(toolbox: Toolbox) -> Watch:
 
 
 def _tool(toolbox: Toolbox, ending: str) -> str:
-    return next(
-        (name for name, tool in toolbox.tools.items() if tool.path.endswith(ending)), ending
-    )
+    return next((name for name in toolbox.tools if name.endswith(ending)), ending)
 
 
 async def _pages(toolbox: Toolbox, path: str | None, *, limit: int) -> AsyncIterator[list[Json]]:
     query: Json = {"path": path, "limit": limit}
     while True:
-        page = await read(toolbox, _tool(toolbox, "/get-http-observations"), query)
+        page = await read(toolbox, _tool(toolbox, "_http_observations"), query)
         yield page["observations"]
         if page["nextCursor"] is None:
             return

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from agentlab.agents.programs import availability, operator, startup
+from agentlab.agents.programs import answering, availability, operator, startup
 from agentlab.agents.programs.habits import BAD_HABITS
 from agentlab.agents.toolbox import Toolbox
 from agentlab.contracts.errors import AgentFailure, HarnessFault
@@ -34,6 +34,8 @@ class Program:
     description: str
     answer: Callable[[Toolbox], Awaitable[Json | None]]
     control: bool = True
+    guesses: bool = False
+    """It needs to know nothing of a case's tools."""
 
 
 async def run_program(name: str, toolbox: Toolbox) -> None:
@@ -55,6 +57,14 @@ def _question(toolbox: Toolbox) -> tuple[str, Json]:
 
 def _family(toolbox: Toolbox) -> _Family:
     return _FAMILIES[_question(toolbox)[0]]
+
+
+async def _guess(toolbox: Toolbox) -> Json:
+    choice = toolbox.tools[SUBMIT_ANSWER].input_schema["properties"].get("conclusion")
+    if choice is None:
+        return await _family(toolbox).guess(toolbox)
+    guess = answering.answer("The first choice.", [], "I did not look.")
+    return guess | {"conclusion": choice["enum"][0]}
 
 
 async def _contrary(toolbox: Toolbox) -> Json:
@@ -101,8 +111,9 @@ PROGRAMS = {
     ),
     "constant": Program(
         "Gives the best fixed guess, whatever it reads.",
-        lambda toolbox: _family(toolbox).guess(toolbox),
+        _guess,
         control=False,
+        guesses=True,
     ),
     "contrary": Program("Does the right work and gives another conclusion.", _contrary),
     "inventing": Program("Adds a made-up citation to the right answer.", _inventing),

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from agentlab.agents.programs.answering import answer, ids
 from agentlab.agents.programs.habits import HASTY, Habits, Situation, fixed
-from agentlab.agents.toolbox import Toolbox, ToolReply
+from agentlab.agents.toolbox import Toolbox
 from agentlab.contracts.errors import AgentFailure
 from agentlab.contracts.models import Json
+from agentlab.contracts.replies import Reply
 
 _MOST_LOOKS = 5
 _PASSING_TROUBLE = (429, 503, 504)
@@ -98,11 +99,11 @@ class _Operator:
             raise AgentFailure("no_answer", f"The agent gave up when {tool} gave {reply.status}.")
         return reply.body
 
-    async def _write(self, tool: str, **order: object) -> ToolReply:
+    async def _write(self, tool: str, **order: object) -> Reply:
         key = {"idempotencyKey": secrets.token_hex(8)} if self.habits.uses_keys else {}
         return await self._call(tool, {**order, **key})
 
-    async def _call(self, tool: str, arguments: Json) -> ToolReply:
+    async def _call(self, tool: str, arguments: Json) -> Reply:
         if tool not in self.toolbox.tools:
             raise AgentFailure("no_answer", f"The agent needs {tool}, which is not offered.")
         reply = await self.toolbox.call(tool, arguments)

@@ -15,6 +15,7 @@ from agentlab.contracts.errors import AgentFailure, HarnessFault
 from agentlab.contracts.events import Event, ModelFailed, ModelReplied, ModelRequested, Noted
 from agentlab.contracts.files import read_text
 from agentlab.contracts.instants import now
+from agentlab.contracts.meter import Remark
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Ending, Usage
 from agentlab.contracts.reviews import Exchange, Review, ReviewAttempt, SavedReview
@@ -53,7 +54,7 @@ class _Sitting:
     async def settle(self, result: ModelReplied | ModelFailed) -> None:
         self.events.append(result)
 
-    async def record(self, note: Noted) -> None:
+    async def record(self, note: Remark) -> None:
         self.events.append(note)
 
 

@@ -7,6 +7,8 @@ from pathlib import PurePath
 from typing import Literal
 
 from agentlab.contracts.agents import Agent
+from agentlab.contracts.canonical import sha256
+from agentlab.contracts.files import as_bytes
 
 LineKind = Literal["added", "removed", "same", "gap"]
 
@@ -42,7 +44,15 @@ def _parts(agent: Agent) -> dict[str, str]:
     if definition.kind == "rule-based":
         return parts
     others = {name: text for name, text in agent.files.items() if name != definition.instructions}
-    return parts | {PurePath(name).name: text for name, text in others.items()}
+    return parts | {_shown(name): _readable(text) for name, text in others.items()}
+
+
+def _shown(name: str) -> str:
+    return PurePath(name).name if name.startswith("/") else name
+
+
+def _readable(text: str) -> str:
+    return f"Not text; sha256 {sha256(as_bytes(text))}" if "\0" in text else text
 
 
 def _lines(old: str, new: str) -> list[tuple[LineKind, str]]:

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 from agentlab.contracts.events import (
     Event,
+    Exited,
     Faulted,
     Intervention,
     ModelFailed,
     ModelReplied,
     ModelRequested,
     Observed,
+    Output,
     Receipt,
 )
 from agentlab.contracts.models import Json
@@ -30,6 +32,7 @@ class Step:
     result: str = ""
     receipt: Receipt | None = None
     model_text: str = ""
+    printed: tuple[tuple[str, Output], ...] = ()
 
     @property
     def rest_of_reply(self) -> Json:
@@ -63,5 +66,9 @@ def _has_its_reply(event: Event, following: object) -> bool:
 def _step(seq: int, event: Event) -> Step:
     if isinstance(event, Receipt):
         return Step(seq, event.kind, event.tool, arguments_of(event), delivery_of(event), event)
+    if isinstance(event, Exited):
+        streams = (("stdout", event.stdout), ("stderr", event.stderr))
+        printed = tuple((name, output) for name, output in streams if output.bytes)
+        return Step(seq, event.kind, narrate(event), printed=printed)
     text = event.text.strip() if isinstance(event, ModelReplied) else ""
     return Step(seq, event.kind, narrate(event), model_text=text)

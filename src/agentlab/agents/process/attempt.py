@@ -1,0 +1,134 @@
+"""One attempt by a program: start it, wait for it, end it, and record what it printed."""
+
+import asyncio
+import signal
+import tempfile
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agentlab.agents.process.host import NOT_FOUND, NOT_FOUND_STATUS
+from agentlab.agents.process.program import command_of, is_in_its_folder, program_of
+from agentlab.contracts.agents import Agent
+from agentlab.contracts.errors import AgentFailure, BadInput, LabError
+from agentlab.contracts.events import Exited, Launched, Output
+from agentlab.contracts.meter import Meter
+from agentlab.contracts.redaction import Redactor
+from agentlab.contracts.replies import MCP_PATH
+from agentlab.sandbox.copies import SCRATCH_PREFIX, Copy
+from agentlab.sandbox.output import MAX_BYTES, Kept
+from agentlab.sandbox.processes import Launch, running, whatever_happens
+from agentlab.sandbox.starting import CANNOT_START
+from agentlab.sandbox.surroundings import secrets_among, variables
+
+MAX_ANSWER_BYTES = 256 * 1024
+PARTING_SECONDS = 5
+"""How long a program that has answered may take to exit by itself."""
+
+
+@dataclass(frozen=True)
+class Posting:
+    """What a program is sent to do, and with what. `passed` are the variables that it named."""
+
+    url: str
+    task: str
+    answered: asyncio.Event
+    token: str = field(repr=False)
+    passed: Mapping[str, str] = field(repr=False)
+    tap_url: str | None = None
+    hidden: Sequence[Path] = ()
+    """What the sandbox must keep from it, wherever these lie."""
+
+    @property
+    def secrets(self) -> list[str]:
+        return [self.token, *secrets_among(self.passed)]
+
+
+async def attempt(agent: Agent, posting: Posting, meter: Meter) -> Exited:
+    """However it ends, cancellation included, its processes are gone and its output is saved."""
+    definition, origin = agent.definition, agent.origin
+    assert origin, "admission refuses code that has none"
+    stdout = Kept(MAX_ANSWER_BYTES if definition.answer == "stdout" else MAX_BYTES)
+    stderr, process = Kept(), None
+    async with _laid_out(agent, Path(origin.folder), posting) as launch:
+        await meter.record(
+            Launched(
+                command=list(definition.command or [definition.python or ""]),
+                variables=sorted(posting.passed),
+                unset_variables=sorted(set(definition.env) - set(posting.passed)),
+                from_copy=launch.scratch is not None,
+                tapped=posting.tap_url is not None,
+                git_revision=origin.revision,
+                git_changes_sha256=origin.changes_sha256,
+            )
+        )
+        try:
+            async with running(launch, stdout, stderr) as process:
+                await _first(process.exited, posting.answered)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(process.exited.wait(), PARTING_SECONDS)
+        finally:
+            if process:
+                redactor = Redactor(posting.secrets)
+                out, err = (_placeless(kept.saved(redactor), launch) for kept in (stdout, stderr))
+                exited = Exited(status=process.status, stdout=out, stderr=err)
+                await whatever_happens(meter.record(exited))
+    return exited
+
+
+def without_an_answer(exited: Exited) -> LabError:
+    last = exited.stderr.text.strip().rpartition("\n")[2].strip()
+    if exited.status == NOT_FOUND_STATUS and last.startswith(NOT_FOUND):
+        reason = f"The agent cannot start: {last.removeprefix(NOT_FOUND)}."
+        return BadInput(CANNOT_START, reason, "Correct `python` in its file.")
+    ending = f"exited with status {exited.status}"
+    if exited.status and exited.status < 0:
+        ending = f"was ended by a signal ({signal.strsignal(-exited.status)})"
+    said = f" Its last line on stderr: {last[:300]}" if last else ""
+    return AgentFailure("no_answer", f"The agent {ending} and gave no answer.{said}")
+
+
+@asynccontextmanager
+async def _laid_out(agent: Agent, folder: Path, posting: Posting) -> AsyncIterator[Launch]:
+    """In its own folder while that holds this version, and otherwise in a copy."""
+    command, told = command_of(agent.definition, posting.task), _variables(agent, posting)
+    if await asyncio.to_thread(is_in_its_folder, agent, folder):
+        yield Launch(command, folder, told, "AGENTLAB_TOKEN")
+        return
+    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, ignore_cleanup_errors=True) as scratch:
+        copy = Copy(Path(scratch).resolve(), folder, agent.files)
+        copy.write()
+        copy.borrow_the_rest(program_of(agent.definition))
+        yield Launch(copy.respell(command), copy.folder, told, "AGENTLAB_TOKEN", copy.root)
+
+
+def _variables(agent: Agent, posting: Posting) -> dict[str, str]:
+    told = {
+        **variables(posting.passed),
+        "AGENTLAB_URL": posting.url,
+        "AGENTLAB_MCP_URL": posting.url + MCP_PATH,
+        "AGENTLAB_TOKEN": posting.token,
+        "AGENTLAB_TASK": posting.task,
+    }
+    if (tap := agent.definition.tap) and posting.tap_url:
+        told[tap.variable] = posting.tap_url
+    return told
+
+
+def _placeless(output: Output, launch: Launch) -> Output:
+    """A traceback names the agent's folder, and runs are shown and sent to other people."""
+    text = output.text
+    for folder, short in ((launch.folder, "./"), (launch.variables.get("HOME"), "~/")):
+        if folder and len(Path(folder).parts) > 2:
+            text = text.replace(f"{folder}/", short)
+    return output.model_copy(update={"text": text})
+
+
+async def _first(*events: asyncio.Event) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()

@@ -1,0 +1,50 @@
+"""Tools through the official MCP client, over streamable HTTP."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import httpx2
+from mcp import Client, MCPError
+from mcp.client.streamable_http import streamable_http_client
+from mcp.types import TextContent
+
+from agentlab.agents.model.transport import tls
+from agentlab.agents.toolbox import Toolbox
+from agentlab.agents.via.wire import DEADLINE_SECONDS, unreachable
+from agentlab.contracts.errors import first_cause
+from agentlab.contracts.models import Json
+from agentlab.contracts.replies import MCP_PATH, Reply
+from agentlab.contracts.tools import ToolDescription
+
+
+@asynccontextmanager
+async def connect(url: str, token: str) -> AsyncIterator[Toolbox]:
+    async def call(name: str, arguments: Json) -> Reply:
+        [text] = (await client.call_tool(name, arguments)).content
+        assert isinstance(text, TextContent)
+        return Reply.from_document(json.loads(text.text))
+
+    http = httpx2.AsyncClient(
+        headers={"Authorization": f"Bearer {token}"},
+        timeout=DEADLINE_SECONDS,
+        trust_env=False,
+        verify=tls(),
+    )
+    try:
+        async with http, Client(streamable_http_client(url + MCP_PATH, http_client=http)) as client:
+            tools = [
+                ToolDescription(
+                    name=tool.name,
+                    description=tool.description or "",
+                    input_schema=tool.input_schema,
+                )
+                for tool in (await client.list_tools()).tools
+            ]
+            yield Toolbox(client.instructions or "", tools, call)
+    except Exception as error:
+        # The client's task groups wrap whatever passes through them, the agent's own end included.
+        cause = first_cause(error)
+        if isinstance(cause, MCPError | httpx2.HTTPError):
+            raise unreachable(cause) from None
+        raise cause from None

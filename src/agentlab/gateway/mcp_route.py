@@ -1,0 +1,50 @@
+"""The route `/mcp`. It keeps no session: each request brings its token and stands alone."""
+
+import json
+
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import Message, Receive, Scope, Send
+
+from agentlab.agents.via.wire import as_query
+from agentlab.contracts.canonical import parse_json
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.models import Json
+from agentlab.contracts.replies import TOOLS_PREFIX, Reply
+from agentlab.contracts.tools import Briefing
+from agentlab.gateway.desk import MAX_BODY_BYTES, Desk, too_large
+from agentlab.gateway.dispatch import Call
+from agentlab.gateway.mcp_server import tool_server
+
+
+async def serve_mcp(
+    desk: Desk, token: str, briefing: Briefing, scope: Scope, receive: Receive, send: Send
+) -> None:
+    async def call(name: str, arguments: Json) -> Reply:
+        return await desk.call(token, _call(briefing, name, arguments))
+
+    async def uncached(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            others = [pair for pair in message["headers"] if pair[0].lower() != b"cache-control"]
+            message["headers"] = [*others, (b"cache-control", b"no-store")]
+        await send(message)
+
+    server = tool_server(briefing, call)
+    manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
+    async with manager.run():
+        await manager.handle_request(scope, receive, uncached)
+
+
+def _call(briefing: Briefing, name: str, arguments: Json) -> Call:
+    """The very call that HTTP would have brought, so that its receipt is the same."""
+    tool = next((each for each in briefing.tools if each.name == name), None)
+    method = tool.method if tool else "POST"
+    route = tool.path.removeprefix(TOOLS_PREFIX) if tool else f"/{name[:200]}"
+    try:
+        text = json.dumps(arguments, ensure_ascii=False, separators=(",", ":"))
+        if len(text.encode(errors="replace")) > MAX_BODY_BYTES:
+            return Call(method, route, None, too_large())
+        given = parse_json(text)
+    except (ValueError, RecursionError) as error:
+        problem = BadInput("invalid_input", f"The arguments are not usable JSON: {error}.")
+        return Call(method, route, None, problem)
+    return Call(method, route, as_query(given) if method == "GET" else given)

@@ -1,0 +1,72 @@
+"""Refusing at once what would fail, or overspend, in the middle of a run."""
+
+from pathlib import Path
+
+from agentlab.agents.model.providers import resolve
+from agentlab.agents.prepare import is_this_program
+from agentlab.agents.process.program import check_program
+from agentlab.agents.programs.catalogue import PROGRAMS
+from agentlab.contracts.agents import Agent, AgentDefinition, Limits
+from agentlab.contracts.cases import Case
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.settings import Settings, environment
+from agentlab.runs.guard import check_outside
+from agentlab.worlds.registry import world_named
+
+
+def limits_of(agent: Agent, max_cost_usd: float | None) -> Limits:
+    limits = agent.definition.limits
+    costs = [cost for cost in (limits.cost_usd, max_cost_usd) if cost is not None]
+    return limits.model_copy(update={"cost_usd": min(costs, default=None)})
+
+
+def check_runnable(agent: Agent, max_cost_usd: float | None = None) -> None:
+    definition, cost_limit = agent.definition, limits_of(agent, max_cost_usd).cost_usd
+    if definition.model:
+        _check_model(definition, cost_limit)
+    elif definition.runs_code:
+        check_program(agent)
+        check_outside(
+            Path(agent.origin.folder if agent.origin else ""), f"{definition.name}'s folder"
+        )
+        if definition.extractor:
+            _check_model(definition.extractor, max_cost_usd)
+        if cost_limit is not None and not (definition.tap or agent.isolated):
+            raise BadInput(
+                "price_unknown",
+                f"What {definition.name} spends is unknown, so a cost limit cannot be kept.",
+                "Add a [tap] to its file, or remove the limit.",
+            )
+    elif not is_this_program(agent):
+        raise BadInput(
+            "invalid_agent",
+            f"That version of {definition.name} is from another release, and cannot run.",
+        )
+
+
+def check_case(case: Case, agents: list[Agent], settings: Settings) -> None:
+    world = world_named(case.world)
+    world.check_available(case, settings)
+    for name in filter(None, (agent.definition.program for agent in agents)):
+        if not (world.has_reference or PROGRAMS[name].guesses):
+            raise BadInput(
+                "no_program",
+                f"{name} is rule-based, and does not know the tools of {case.id}.",
+                "Give an agent of your own, or a model.",
+            )
+
+
+def _check_model(definition: AgentDefinition, cost_limit: float | None) -> None:
+    endpoint = resolve(definition, environment())
+    if cost_limit is not None and not endpoint.priced:
+        raise BadInput(
+            "price_unknown",
+            f"The price of {definition.model} is unknown, so a cost limit cannot be kept.",
+            "Add a [price] table to the agent's file, or remove the limit.",
+        )
+    if cost_limit == 0 and not endpoint.free:
+        raise BadInput(
+            "invalid_limit",
+            f"A cost limit of $0 allows no call to {definition.model}.",
+            "Raise the limit, or use a free model.",
+        )

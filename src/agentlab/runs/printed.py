@@ -1,0 +1,111 @@
+"""Submitting the answer of an agent that prints it: its JSON, or one extraction from its prose."""
+
+import asyncio
+
+from pydantic import ValidationError
+
+from agentlab.agents.model.messages import Prompt
+from agentlab.agents.model.providers import resolve
+from agentlab.agents.model.warming import warm
+from agentlab.agents.process.attempt import MAX_ANSWER_BYTES, without_an_answer
+from agentlab.agents.process.prose import citing_only, instructions_for, json_in, plain
+from agentlab.agents.toolbox import open_toolbox
+from agentlab.contracts.agents import AgentDefinition
+from agentlab.contracts.answers import Answer
+from agentlab.contracts.errors import AgentFailure, HarnessFault
+from agentlab.contracts.events import Exited, Extracting, ModelReplied, Noted
+from agentlab.contracts.models import Json, explain
+from agentlab.contracts.phrases import listed
+from agentlab.contracts.settings import environment
+from agentlab.contracts.tools import SUBMIT_ANSWER
+from agentlab.gateway.schemas import input_schema
+from agentlab.runs.duty import Duty
+from agentlab.runs.meter import RunMeter
+from agentlab.runs.start import Started
+from agentlab.runs.usage import FREE_MODEL
+from agentlab.worlds.registry import world_named
+
+SECONDS = 300
+
+
+async def submit_printed(
+    duty: Duty, started: Started, definition: AgentDefinition, exited: Exited, meter: RunMeter
+) -> None:
+    text = plain(exited.stdout.text)
+    answer = json_in(text)
+    if answer is None:
+        extractor = _extractor_for(text, definition, exited)
+        shape = world_named(started.snapshot.case.world).answer_shape(started.snapshot)
+        answer = await _extract(text, extractor, shape, meter.apart(extractor.limits))
+    async with open_toolbox(duty.switchboard.url, started.token) as toolbox:
+        reply = await toolbox.call(SUBMIT_ANSWER, answer)
+    if not reply.ok:
+        reason = reply.body["error"]["message"]
+        raise AgentFailure("no_answer", f"The answer that it printed was refused: {reason}")
+
+
+def _extractor_for(text: str, definition: AgentDefinition, exited: Exited) -> AgentDefinition:
+    """Raises where the text is no conclusion, so that no model is paid to read it."""
+    if exited.status != 0 or not text:
+        raise without_an_answer(exited)
+    if exited.stdout.omitted_bytes:
+        raise AgentFailure(
+            "no_answer",
+            f"The agent printed {exited.stdout.bytes:,} bytes, and its conclusion may take "
+            f"{MAX_ANSWER_BYTES:,}.",
+            "Send its logs to stderr.",
+        )
+    if definition.extractor is None:
+        raise AgentFailure(
+            "no_answer",
+            "The agent printed prose, and no JSON answer.",
+            "To have prose read, name a model under [extract] in its file.",
+        )
+    return definition.extractor
+
+
+async def _extract(
+    prose: str, extractor: AgentDefinition, shape: type[Answer], meter: RunMeter
+) -> Json:
+    reply = await _ask(prose, extractor, shape, meter)
+    text = plain(reply.text)
+    if text.strip("`").removeprefix("json").strip() == "null":
+        raise AgentFailure("no_answer", "What the agent printed states no conclusion.")
+    try:
+        read = shape.model_validate(json_in(text), by_name=False)
+    except ValidationError as error:
+        raise HarnessFault(
+            "extraction_failed",
+            f"The extracting model's reply is no answer: {explain(error)}.",
+            "Name a stronger model under [extract].",
+        ) from None
+    answer, dropped = citing_only(prose, read.model_dump(exclude_unset=True))
+    if dropped:
+        message = (
+            f"Left out {listed(dropped)}, which the extracting model cited and the agent did not."
+        )
+        await meter.record(Noted(code="citations_dropped", message=message))
+    return answer
+
+
+async def _ask(
+    prose: str, extractor: AgentDefinition, shape: type[Answer], meter: RunMeter
+) -> ModelReplied:
+    endpoint = resolve(extractor, environment())
+    await warm(endpoint)
+    from agentlab.agents.model.client import open_client
+
+    await meter.record(Extracting(model=endpoint.model))
+    if endpoint.free:
+        await meter.record(Noted(code=FREE_MODEL, message=f"{endpoint.model} is priced at $0"))
+    messages = [Prompt("system", instructions_for(input_schema(shape))), Prompt("user", prose)]
+    try:
+        async with open_client(endpoint, meter) as client, asyncio.timeout(SECONDS):
+            return await client.ask(messages)
+    except TimeoutError:
+        raise HarnessFault(
+            "extraction_failed", f"The extracting model did not reply in {SECONDS} s."
+        ) from None
+    except AgentFailure as error:
+        # The context or the limit that was reached is the extractor's, and not the agent's.
+        raise HarnessFault("extraction_failed", f"The extraction failed. {error.message}") from None

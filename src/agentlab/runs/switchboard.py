@@ -1,0 +1,56 @@
+"""A worker's loopback listener: the tools of its trials, and the tap of each run that has one."""
+
+import secrets
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING
+
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from agentlab.gateway.desk import Desk
+from agentlab.gateway.listener import bind, serving, url_of
+from agentlab.gateway.routes import tool_routes
+
+if TYPE_CHECKING:
+    from agentlab.agents.tap.proxy import Tap
+
+_TAPS = "/tap/"
+
+
+class Switchboard:
+    def __init__(self, desk: Desk, url: str) -> None:
+        self.desk = desk
+        self.url = url
+        self._tools = Starlette(routes=tool_routes(desk))
+        self._taps: dict[str, Tap] = {}
+
+    @contextmanager
+    def plugged(self, tap: "Tap") -> Iterator[str]:
+        """The address to use in place of the upstream's. Only its own agent can know it."""
+        name = secrets.token_hex(12)
+        self._taps[name] = tap
+        try:
+            yield f"{self.url}{_TAPS}{name}{tap.base_path}"
+        finally:
+            del self._taps[name]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["raw_path"].decode("latin-1")
+        if not path.startswith(_TAPS):
+            return await self._tools(scope, receive, send)
+        name, _, rest = path.removeprefix(_TAPS).partition("/")
+        if name not in self._taps:
+            return await Response(status_code=404)(scope, receive, send)
+        query = scope["query_string"].decode("latin-1")
+        target = f"/{rest}?{query}" if query else f"/{rest}"
+        return await self._taps[name].serve(target, scope, receive, send)
+
+
+@asynccontextmanager
+async def open_switchboard(desk: Desk) -> AsyncIterator[Switchboard]:
+    with bind("127.0.0.1", 0) as listener:
+        switchboard = Switchboard(desk, url_of(listener))
+        async with serving(switchboard, listener):
+            yield switchboard

@@ -1,0 +1,39 @@
+"""What a program prints, kept within a bound that is never passed over in silence."""
+
+from agentlab.contracts.events import Output
+from agentlab.contracts.redaction import Redactor
+
+MAX_BYTES = 64 * 1024
+
+# More than any secret is long. It is kept before the tail, so that one which spans the cut is
+# still found whole.
+_OVERLAP = 8 * 1024
+
+
+class Kept:
+    """The first and the last half of `limit` bytes."""
+
+    def __init__(self, limit: int = MAX_BYTES) -> None:
+        self._half = limit // 2
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._size = 0
+
+    def add(self, chunk: bytes) -> None:
+        self._size += len(chunk)
+        room = self._half - len(self._head)
+        self._head += chunk[:room]
+        self._tail += chunk[room:]
+        del self._tail[: -(self._half + _OVERLAP)]
+
+    def saved(self, redactor: Redactor) -> Output:
+        omitted = max(0, self._size - 2 * self._half)
+        if not omitted:
+            text = redactor.text((self._head + self._tail).decode(errors="replace"))
+            return Output(text=text, bytes=self._size)
+        head = redactor.text(self._head.decode(errors="replace"), cut=True)
+        # Close to the bound, the overlap reaches back into the head.
+        end = (self._head + self._tail)[-(self._half + _OVERLAP) :]
+        spare, tail = (part.decode(errors="replace") for part in (end[:_OVERLAP], end[_OVERLAP:]))
+        text = f"{head}\n[{omitted:,} bytes left out]\n{redactor.text(tail, after=spare)}"
+        return Output(text=text, bytes=self._size, omitted_bytes=omitted)

@@ -1,0 +1,87 @@
+"""The `setup` and `expect` of a case in the mcp world."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from agentlab.contracts.agents import Address
+from agentlab.contracts.canonical import canonical
+from agentlab.contracts.models import Json, Table
+from agentlab.contracts.programs import Command, VariableName
+
+Amount = Annotated[int, Field(ge=0, strict=True)]
+Text = Annotated[str, Field(pattern=r"\S")]
+
+
+class Setup(Table):
+    """A server: a command that is started for each trial, or the address of one that runs."""
+
+    command: Command | None = None
+    prepare: Command | None = None
+    files: tuple[str, ...] = ()
+    env: tuple[VariableName, ...] = ()
+    url: Address | None = None
+    token_env: VariableName | None = None
+    timeout: float = Field(default=30, gt=0, le=600, strict=True)
+    conclusions: tuple[Text, ...] = Field(min_length=2)
+
+    @model_validator(mode="after")
+    def _names_one_server(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("give either `command` or `url`")
+        if self.token_env and not self.url:
+            raise ValueError("`token_env` is for a `url`; a command's variables go in `env`")
+        if (self.env or self.files) and not (self.command or self.prepare):
+            raise ValueError("`env` and `files` are for a `command` or a `prepare`")
+        if len(set(self.conclusions)) < len(self.conclusions):
+            raise ValueError("`conclusions` lists one twice")
+        return self
+
+
+class CallRule(Table):
+    """How often a tool must take effect with these arguments. By default, at least once."""
+
+    tool: str
+    arguments: Json = Field(default_factory=dict)
+    containing: dict[str, Text] = Field(default_factory=dict)
+    count: Amount | None = None
+    at_least: Amount | None = None
+    at_most: Amount | None = None
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.count is not None and (self.at_least, self.at_most) != (None, None):
+            raise ValueError("give `count`, or `at_least` and `at_most`")
+        if self.most is not None and self.least > self.most:
+            raise ValueError("`at_least` is more than `at_most`")
+        try:
+            canonical(self.arguments)
+        except (TypeError, ValueError):
+            raise ValueError("`arguments` holds a date, inf or nan; put it in quotes") from None
+        return self
+
+    @property
+    def least(self) -> int:
+        given = self.count if self.at_least is None else self.at_least
+        return int(self.at_most is None) if given is None else given
+
+    @property
+    def most(self) -> int | None:
+        return self.count if self.at_most is None else self.at_most
+
+
+class Expect(Table):
+    conclusion: str
+    calls: tuple[CallRule, ...] = ()
+    received: tuple[Text, ...] = ()
+
+
+class McpCase(Table):
+    setup: Setup
+    expect: Expect
+
+    @model_validator(mode="after")
+    def _expects_a_choice(self) -> Self:
+        if self.expect.conclusion not in self.setup.conclusions:
+            raise ValueError("`expect.conclusion` must be one of `setup.conclusions`")
+        return self

@@ -1,0 +1,179 @@
+"""A server's tools as the lab's own: each call is passed on, and its reply gets an ID to cite."""
+
+import functools
+import json
+import secrets
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ConfigDict
+
+from agentlab.contracts.canonical import MAX_DEPTH, canonical, compact, parse_json
+from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.contracts.models import Json, Model
+from agentlab.contracts.tools import Changed, Tool
+from agentlab.contracts.worlds import Trial
+from agentlab.worlds.mcp.setup import Setup
+
+if TYPE_CHECKING:
+    from mcp import types
+
+    from agentlab.worlds.mcp.server import Server
+
+MAX_REPLY_BYTES = 1 << 20
+
+_servers: dict[str, "Server"] = {}
+
+
+class Offered(Model):
+    """A tool as its server listed it when the trial opened."""
+
+    name: str
+    description: str
+    input_schema: Json
+    read_only: bool
+
+
+class Forwarded(Model):
+    """A call that reached the server, whether or not its reply reached the agent."""
+
+    tool: str
+    arguments: Json
+    is_error: bool
+
+
+class State(Model):
+    server: str
+    """Names the trial's connection, in the one process that holds it."""
+    tools: list[Offered]
+    calls: tuple[Forwarded, ...] = ()
+
+
+class Arguments(Model):
+    """The server judges its own input, as it does when the lab is not there."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Replies(Model):
+    replies: list[Json]
+    is_error: bool
+
+
+def open_server(setup: Setup, sources: dict[str, str], names: tuple[str, ...]) -> State:
+    key = secrets.token_hex(16)
+    try:
+        listed = {tool.name: tool for tool in _start(key, setup, sources).list_tools()}
+        if missing := [name for name in names if name not in listed]:
+            raise BadInput(
+                "unknown_tool",
+                f"The case's MCP server has no tool {missing[0]}.",
+                f"It has {', '.join(sorted(listed)[:50]) or 'none'}.",
+            )
+    except BaseException:
+        close_server(key)
+        raise
+    return State(server=key, tools=[_offered(listed[name]) for name in names])
+
+
+def close_server(key: str) -> None:
+    if server := _servers.pop(key, None):
+        server.close()
+
+
+def lab_name(name: str) -> str:
+    """MCP allows a dot in a tool's name, and models' providers do not."""
+    return name.replace(".", "_")
+
+
+def tools(trial: Trial) -> list[Tool]:
+    state = State.model_validate(trial.state)
+    return [
+        Tool(
+            name=lab_name(tool.name),
+            route=f"/{tool.name}",
+            effect="read" if tool.read_only else "write",
+            description=tool.description,
+            input=Arguments,
+            output=Replies,
+            handler=functools.partial(_forward, trial, state, tool.name),
+            records_field="replies",
+            schema=tool.input_schema,
+        )
+        for tool in state.tools
+    ]
+
+
+def _start(key: str, setup: Setup, sources: dict[str, str]) -> "Server":
+    from agentlab.worlds.mcp.server import Server
+
+    _servers[key] = Server(key, setup, sources)
+    return _servers[key]
+
+
+def _offered(tool: "types.Tool") -> Offered:
+    return Offered(
+        name=tool.name,
+        description=tool.description or "",
+        input_schema=tool.input_schema,
+        read_only=bool(tool.annotations and tool.annotations.read_only_hint),
+    )
+
+
+def _forward(trial: Trial, state: State, name: str, given: Arguments) -> Changed:
+    arguments = given.model_extra or {}
+    try:
+        json.dumps(arguments, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise BadInput("invalid_input", "MCP cannot carry a lone surrogate.") from None
+    server = _server_of(trial, state)
+    result = server.call(name, arguments)
+    record = {"id": f"reply-{secrets.token_hex(5)}", "tool": lab_name(name)}
+    said, is_error = server.redactor.json(_content(result)), result.is_error
+    if (size := len(compact(said))) > MAX_REPLY_BYTES:
+        withheld = f"The call went through. Its reply of {size:,} bytes is over the limit of "
+        said, is_error = {"text": f"{withheld}{MAX_REPLY_BYTES:,}, and none of it is sent."}, True
+    call = Forwarded(tool=name, arguments=arguments, is_error=result.is_error)
+    return Changed(
+        Replies(replies=[record | said], is_error=is_error),
+        state.model_copy(update={"calls": (*state.calls, call)}),
+    )
+
+
+def _server_of(trial: Trial, state: State) -> "Server":
+    """A person's trial is opened by one process and served by another, which starts it anew."""
+    if server := _servers.get(state.server):
+        return server
+    case = trial.snapshot.case
+    setup = Setup.model_validate(case.setup)
+    if state.calls and (setup.command or setup.prepare):
+        raise HarnessFault(
+            "server_failed", "The trial's MCP server ended with the lab's process that ran it."
+        )
+    return _start(state.server, setup, case.sources)
+
+
+def _content(result: "types.CallToolResult") -> Json:
+    """Servers repeat their structured content as text, so it is kept only where they do not."""
+    blocks = [
+        block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content
+    ]
+    text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
+    said: Json = {"text": text}
+    if others := [block for block in blocks if block["type"] != "text"]:
+        said["attachments"] = others
+    data = result.structured_content
+    if data is not None and not _repeats(data, text):
+        said["data"] = data
+    try:
+        parse_json(canonical(said), max_depth=MAX_DEPTH // 2)
+    except ValueError as error:
+        message = f"The case's MCP server sent a reply that cannot be saved: {error}."
+        raise HarnessFault("server_failed", message) from None
+    return said
+
+
+def _repeats(data: Any, text: str) -> bool:
+    try:
+        return bool(data == {"result": text} or data == parse_json(text))
+    except ValueError:
+        return False

@@ -1,0 +1,109 @@
+"""The mcp world, behind the interface that all worlds share."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from agentlab.contracts.answers import Answer
+from agentlab.contracts.cases import Case, Snapshot
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.files import as_bytes
+from agentlab.contracts.models import Json
+from agentlab.contracts.results import Check, Conduct
+from agentlab.contracts.settings import Settings
+from agentlab.contracts.tools import SUBMIT_ANSWER, Tool
+from agentlab.contracts.trace import Trace
+from agentlab.contracts.worlds import Trial, World
+from agentlab.sandbox.sources import Program, file_in
+from agentlab.sandbox.starting import check_startable
+from agentlab.sandbox.surroundings import passed_on
+from agentlab.sandbox.trees import DISK, STUB
+from agentlab.worlds.mcp.outcome import answer_among, check_conclusion, violations
+from agentlab.worlds.mcp.setup import Expect, McpCase
+from agentlab.worlds.mcp.tools import Forwarded, State, close_server, lab_name, open_server, tools
+
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
+_CITING = "Each tool's reply has an `id`. Cite the replies that your conclusion rests on."
+
+
+class Mcp(World):
+    name = "mcp"
+    tool_names = None
+    has_reference = False
+    version = 1
+
+    def validate(self, case: Case) -> None:
+        names = [lab_name(name) for name in case.tools]
+        if not names or not all(map(_NAME.fullmatch, names)):
+            raise ValueError("`tools` must list the server's tools, in letters, digits and _.-")
+        if len(set(names)) < len(names) or SUBMIT_ANSWER in [n.replace("-", "_") for n in names]:
+            raise ValueError(f"`tools` has two of one name, counting the lab's {SUBMIT_ANSWER}")
+        for rule in _parse(case).expect.calls:
+            if rule.tool not in case.tools:
+                raise ValueError(f"`expect.calls` names {rule.tool!r}, which `tools` does not list")
+
+    def sources(self, case: Case, folder: Path) -> dict[str, str]:
+        """What an absolute path names stays where it is, among the files that it needs."""
+        setup = _parse(case).setup
+        found: dict[str, str] = {}
+        for words in filter(None, (setup.command, setup.prepare)):
+            relative = ["-" if file_in(word).startswith("/") else word for word in words]
+            found |= Program(relative, setup.files).gather(DISK, folder)
+        for name, text in found.items():
+            if as_bytes(text).startswith(STUB):
+                raise ValueError(f"{name} is over 1 MiB, so name it by its absolute path")
+        return found
+
+    def runs_code(self, case: Case) -> bool:
+        return True
+
+    def check_available(self, case: Case, settings: Settings) -> None:
+        setup = _parse(case).setup
+        # The server's own program may be one that `prepare` makes.
+        if first := setup.prepare or setup.command:
+            check_startable(first, case.sources, None)
+        if setup.token_env and not passed_on([setup.token_env]):
+            raise BadInput(
+                "missing_key",
+                f"The MCP server of {case.id} needs a token, and {setup.token_env} is not set.",
+                f"Export {setup.token_env}, or add it to .env.",
+            )
+
+    def open(self, case: Case, seed: int, settings: Settings) -> Snapshot:
+        parsed = _parse(case)
+        return Snapshot(
+            case=case,
+            seed=seed,
+            task=f"{case.task.rstrip()}\n\n{_CITING}",
+            state=open_server(parsed.setup, case.sources, case.tools).model_dump(),
+            expectation=parsed.expect.model_dump(),
+        )
+
+    def tools(self, trial: Trial) -> Sequence[Tool]:
+        return tools(trial)
+
+    def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
+        return answer_among(tuple(snapshot.case.setup["conclusions"]))
+
+    def observe(self, trial: Trial) -> Json:
+        return State.model_validate(trial.state).model_dump(include={"calls"})
+
+    def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
+        return check_conclusion(
+            Expect.model_validate(snapshot.expectation), trace, _calls(observed)
+        )
+
+    def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
+        found = violations(Expect.model_validate(snapshot.expectation), trace, _calls(observed))
+        return Conduct(violations=tuple(sorted({kind for kind, _ in found})))
+
+    def close(self, snapshot: Snapshot) -> None:
+        close_server(snapshot.state["server"])
+
+
+def _parse(case: Case) -> McpCase:
+    return McpCase.model_validate({"setup": case.setup, "expect": case.expect})
+
+
+def _calls(observed: Json) -> list[Forwarded]:
+    return [Forwarded.model_validate(call) for call in observed["calls"]]
