@@ -4,6 +4,7 @@ import io
 import os
 import re
 from pathlib import Path
+from typing import Literal
 
 import platformdirs
 from dotenv import dotenv_values
@@ -32,6 +33,8 @@ class Settings(BaseModel):
     review_model: str | None = None
     review_base_url: str | None = None
     review_max_bytes: int = Field(default=512 * 1024, gt=0)
+    sandbox: Literal["bubblewrap", "docker"] | None = None
+    sandbox_image: str = Field(default="python:3.13-slim", pattern=r"^\w[\w.:/@-]*$")
 
     @field_validator("home", "signing_key_file")
     @classmethod

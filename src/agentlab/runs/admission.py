@@ -4,13 +4,14 @@ from pathlib import Path
 
 from agentlab.agents.model.providers import resolve
 from agentlab.agents.prepare import is_this_program
+from agentlab.agents.process.isolation import check_isolable
 from agentlab.agents.process.program import check_program
 from agentlab.agents.programs.catalogue import PROGRAMS
 from agentlab.contracts.agents import Agent, AgentDefinition, Limits
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.settings import Settings, environment
-from agentlab.runs.guard import check_outside
+from agentlab.runs.guard import check_outside, guarded_folders
 from agentlab.worlds.registry import world_named
 
 
@@ -29,6 +30,8 @@ def check_runnable(agent: Agent, max_cost_usd: float | None = None) -> None:
         check_outside(
             Path(agent.origin.folder if agent.origin else ""), f"{definition.name}'s folder"
         )
+        if agent.isolated:
+            check_isolable(agent, list(guarded_folders().values()))
         if definition.extractor:
             _check_model(definition.extractor, max_cost_usd)
         if cost_limit is not None and not (definition.tap or agent.isolated):

@@ -18,6 +18,8 @@ from agentlab.contracts.phrases import counted, listed
 from agentlab.contracts.settings import Settings, environment
 from agentlab.runs.admission import check_runnable
 from agentlab.runs.lab import connect
+from agentlab.sandbox.cells import Unusable
+from agentlab.sandbox.choice import NO_SANDBOX, find_sandbox
 from agentlab.store.keys import Keyring, key_id
 from agentlab.store.postgres import embedded, programs
 
@@ -37,6 +39,7 @@ def check_up(settings: Settings, model: str | None, base_url: str | None) -> lis
         "Database": lambda: _database(settings),
         "Signing key": lambda: _key(settings),
         "Recorder": lambda: _recorder(settings),
+        "Sandbox": _sandbox,
         "Cases": lambda: f"{counted(len(all_cases()), 'case')}, all valid.",
         "Agents": _agents,
         "Model": lambda: _probe(model, base_url) if model or base_url else _model_keys(),
@@ -101,6 +104,15 @@ def _recorder(settings: Settings) -> str:
     return "Nothing is left over from an earlier recording."
 
 
+def _sandbox() -> str:
+    """Only isolated agents and repairs to code need one, so having none is no fault."""
+    try:
+        return f"{find_sandbox().describe()}."
+    except (BadInput, Unusable) as error:
+        advice = error.next_step if isinstance(error, BadInput) else error
+        return f"None, so isolated agents and repairs to code cannot run. {advice}"
+
+
 def _agents() -> str:
     agents = list_agents()
     if problem := next((agent.problem for agent in agents if agent.problem), None):
@@ -110,7 +122,8 @@ def _agents() -> str:
             if each.agent:
                 check_runnable(each.agent)
         except BadInput as error:
-            raise BadInput(error.code, f"{each.name} cannot run. {error}") from None
+            if error.code != NO_SANDBOX:
+                raise BadInput(error.code, f"{each.name} cannot run. {error}") from None
     return f"{counted(len(agents), 'agent')}, all valid."
 
 

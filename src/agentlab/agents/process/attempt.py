@@ -4,11 +4,13 @@ import asyncio
 import signal
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from agentlab.agents.process.host import NOT_FOUND, NOT_FOUND_STATUS
+from agentlab.agents.process.isolation import client_library, kept_from_agents
 from agentlab.agents.process.program import command_of, is_in_its_folder, program_of
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.errors import AgentFailure, BadInput, LabError
@@ -16,9 +18,11 @@ from agentlab.contracts.events import Exited, Launched, Output
 from agentlab.contracts.meter import Meter
 from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.replies import MCP_PATH
+from agentlab.sandbox.cells import Cell
+from agentlab.sandbox.confinement import Confined, confined
 from agentlab.sandbox.copies import SCRATCH_PREFIX, Copy
 from agentlab.sandbox.output import MAX_BYTES, Kept
-from agentlab.sandbox.processes import Launch, running, whatever_happens
+from agentlab.sandbox.processes import Launch, Process, running, whatever_happens
 from agentlab.sandbox.starting import CANNOT_START
 from agentlab.sandbox.surroundings import secrets_among, variables
 
@@ -57,14 +61,15 @@ async def attempt(agent: Agent, posting: Posting, meter: Meter) -> Exited:
                 command=list(definition.command or [definition.python or ""]),
                 variables=sorted(posting.passed),
                 unset_variables=sorted(set(definition.env) - set(posting.passed)),
-                from_copy=launch.scratch is not None,
+                from_copy=launch.folder != Path(origin.folder),
                 tapped=posting.tap_url is not None,
+                isolated=isinstance(launch, Cell),
                 git_revision=origin.revision,
                 git_changes_sha256=origin.changes_sha256,
             )
         )
         try:
-            async with running(launch, stdout, stderr) as process:
+            async with _running(launch, stdout, stderr) as process:
                 await _first(process.exited, posting.answered)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(process.exited.wait(), PARTING_SECONDS)
@@ -90,9 +95,14 @@ def without_an_answer(exited: Exited) -> LabError:
 
 
 @asynccontextmanager
-async def _laid_out(agent: Agent, folder: Path, posting: Posting) -> AsyncIterator[Launch]:
-    """In its own folder while that holds this version, and otherwise in a copy."""
+async def _laid_out(agent: Agent, folder: Path, posting: Posting) -> AsyncIterator[Launch | Cell]:
+    """Unless it is isolated: in its own folder while that holds this version, or else a copy."""
     command, told = command_of(agent.definition, posting.task), _variables(agent, posting)
+    if agent.isolated:
+        port, hidden = urlsplit(posting.url).port, kept_from_agents(posting.hidden)
+        assert port, "a worker's address names its port"
+        yield Cell(command, folder, agent.files, told, port, hidden, client_library())
+        return
     if await asyncio.to_thread(is_in_its_folder, agent, folder):
         yield Launch(command, folder, told, "AGENTLAB_TOKEN")
         return
@@ -101,6 +111,14 @@ async def _laid_out(agent: Agent, folder: Path, posting: Posting) -> AsyncIterat
         copy.write()
         copy.borrow_the_rest(program_of(agent.definition))
         yield Launch(copy.respell(command), copy.folder, told, "AGENTLAB_TOKEN", copy.root)
+
+
+def _running(
+    launch: Launch | Cell, stdout: Kept, stderr: Kept
+) -> AbstractAsyncContextManager[Process | Confined]:
+    if isinstance(launch, Cell):
+        return confined(launch, stdout, stderr)
+    return running(launch, stdout, stderr)
 
 
 def _variables(agent: Agent, posting: Posting) -> dict[str, str]:
@@ -116,7 +134,7 @@ def _variables(agent: Agent, posting: Posting) -> dict[str, str]:
     return told
 
 
-def _placeless(output: Output, launch: Launch) -> Output:
+def _placeless(output: Output, launch: Launch | Cell) -> Output:
     """A traceback names the agent's folder, and runs are shown and sent to other people."""
     text = output.text
     for folder, short in ((launch.folder, "./"), (launch.variables.get("HOME"), "~/")):

@@ -1,0 +1,115 @@
+"""What is put into a sandbox, and what each kind of sandbox must provide."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.contracts.files import as_bytes
+from agentlab.sandbox.copies import Copy
+from agentlab.sandbox.sources import file_in
+from agentlab.sandbox.starting import CANNOT_START
+from agentlab.sandbox.trees import DISK, STUB
+
+ROOT = Path("/sandbox")
+HOME = ROOT / "home"
+LIBRARY = ROOT / "lib"
+WRITABLE = ("/tmp", str(ROOT))
+WARDEN = ("-I", "-S", "-c", Path(__file__).with_name("warden.py").read_text())
+"""What follows a Python's name, to make it the sandbox's first process."""
+
+_COPY = ROOT / "files"
+_THE_HOSTS = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One program to confine. `files` are its own, named from `original`, its folder outside."""
+
+    command: Sequence[str]
+    original: Path
+    files: Mapping[str, str]
+    variables: Mapping[str, str] = field(repr=False)
+    port: int
+    """The one loopback listener that it can reach, at the same address as outside."""
+    hidden: Sequence[Path] = ()
+    library: Mapping[str, bytes] = field(default_factory=dict)
+    """Modules that its Python can import."""
+
+    @property
+    def folder(self) -> Path:
+        return self._copy.folder
+
+    @property
+    def words(self) -> list[str]:
+        return self._copy.respell(self.command)
+
+    @property
+    def own_program(self) -> str | None:
+        """The program's text, where it is one of `files` and not something installed."""
+        return self.files.get(file_in(self.command[0])) if "/" in self.command[0] else None
+
+    @property
+    def told(self) -> dict[str, str]:
+        kept = {name: value for name, value in self.variables.items() if name not in _THE_HOSTS}
+        return {**kept, "HOME": str(HOME), "TMPDIR": "/tmp", "PYTHONPATH": str(LIBRARY)}
+
+    def contents(self) -> dict[Path, bytes]:
+        """By path inside."""
+        contents = {LIBRARY / name: content for name, content in self.library.items()}
+        for name, text in self.files.items():
+            source = Path(os.path.normpath(self.original / name))
+            contents[_COPY.joinpath(*source.parts[1:])] = _whole(source, as_bytes(text))
+        return contents
+
+    @property
+    def _copy(self) -> Copy:
+        return Copy(_COPY, self.original, self.files)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """How to get one cell running: `opening` starts the warden, which then starts `command`."""
+
+    opening: Sequence[str]
+    command: Sequence[str]
+    variables: Mapping[str, str] = field(repr=False)
+    removal: Sequence[str] = ()
+    """Clears away what killing `opening` would leave."""
+
+
+class Sandbox(Protocol):
+    def describe(self) -> str:
+        """Its name and version, once it has been seen to work. Raises `Unusable` if it does not."""
+
+    def entry(self, cell: Cell) -> Entry: ...
+
+
+class Unusable(Exception):
+    """Says why this kind of sandbox cannot be used here, and what would mend that."""
+
+
+def check_not_hidden(paths: Sequence[Path], hidden: Sequence[Path]) -> None:
+    places = [os.path.realpath(place) for place in hidden]
+    for path in paths:
+        if any(map(Path(os.path.realpath(path)).is_relative_to, places)):
+            raise BadInput(
+                CANNOT_START,
+                f"The agent's {path.name} leads into the lab's own files, which a sandbox hides.",
+                "Keep the agent's files outside the lab's home, cases, fixtures and package.",
+            )
+
+
+def _whole(source: Path, stored: bytes) -> bytes:
+    if not stored.startswith(STUB):
+        return stored
+    if DISK.content(source) == stored:
+        content = source.read_bytes()
+        if stored == STUB + hashlib.sha256(content).hexdigest().encode():
+            return content
+    raise HarnessFault(
+        CANNOT_START, f"This version's {source.name} was too large to store, and has changed."
+    )

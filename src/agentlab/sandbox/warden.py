@@ -1,0 +1,157 @@
+"""The first process of a sandbox: it writes the files, runs the program and relays its calls.
+
+Its input and output are the line, the sandbox's only way out. When the line closes, however that
+happens, the warden exits and the kernel ends all else inside. It is sent as text to whichever
+Python the sandbox has, so it uses the standard library alone.
+"""
+
+import json
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from io import BufferedIOBase
+from itertools import count
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+HEADER = struct.Struct("!BII")
+"""A frame's kind, its number and the size of its data."""
+FILE, RUN, STARTED, UNSTARTABLE, PRINTED, OPENED, SENT, EXITED = range(8)
+"""SENT with no data ends one direction of the connection that has its number."""
+CHUNK = 64 * 1024
+GRACE_SECONDS = 2
+
+_PR_SET_DUMPABLE = 4
+_sending = threading.Lock()
+_inboxes: dict[int, SimpleQueue[bytes]] = {}
+
+
+def frame(kind: int, number: int = 0, data: bytes = b"") -> bytes:
+    return HEADER.pack(kind, number, len(data)) + data
+
+
+def main() -> None:
+    _keep_out_of_reach()
+    frames = _frames()
+    for kind, size_of_name, data in frames:
+        if kind == RUN:
+            _run(json.loads(data), frames)
+        path = Path(os.fsdecode(data[:size_of_name]))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data[size_of_name:])
+        path.chmod(0o755)
+
+
+def _keep_out_of_reach() -> None:
+    """Nothing inside can trace an undumpable process, or send process 1 an unhandled signal."""
+    import ctypes
+
+    if os.getpid() != 1 or ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):
+        sys.exit("The warden needs a PID namespace of its own.")
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _run(order: dict[str, Any], frames: Iterator[tuple[int, int, bytes]]) -> None:
+    listener = socket.create_server(("127.0.0.1", order["port"]))
+    variables = {"PATH": os.environ["PATH"], **order["variables"]}
+    for folder in (order["folder"], variables["HOME"]):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    try:
+        program = subprocess.Popen(
+            order["command"],
+            cwd=order["folder"],
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as error:
+        _send(UNSTARTABLE, data=str(getattr(error, "strerror", error)).encode())
+        os._exit(0)
+    _send(STARTED)
+    _in_thread(_accept, listener)
+    _in_thread(_see_out, program)
+    for _, number, data in frames:
+        if inbox := _inboxes.get(number):
+            inbox.put(data)
+    with suppress(OSError):
+        os.killpg(program.pid, signal.SIGTERM)
+    time.sleep(GRACE_SECONDS)
+    os._exit(0)
+
+
+def _see_out(program: "subprocess.Popen[bytes]") -> None:
+    copying = [_in_thread(_copy, 1, program.stdout), _in_thread(_copy, 2, program.stderr)]
+    while (ended := os.wait())[0] != program.pid:
+        continue  # Orphans are process 1's to reap.
+    with suppress(ProcessLookupError):
+        os.kill(-1, signal.SIGKILL)  # All else in this namespace, which may hold the pipes open.
+    for thread in copying:
+        thread.join()
+    _send(EXITED, data=b"%d" % os.waitstatus_to_exitcode(ended[1]))
+    os._exit(0)
+
+
+def _copy(number: int, pipe: BufferedIOBase) -> None:
+    while data := pipe.read1(CHUNK):
+        _send(PRINTED, number, data)
+
+
+def _accept(listener: socket.socket) -> None:
+    for number in count():
+        connection, _ = listener.accept()
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        _inboxes[number] = SimpleQueue()
+        _send(OPENED, number)
+        _in_thread(_relay, number, connection)
+
+
+def _relay(number: int, connection: socket.socket) -> None:
+    with connection:
+        delivering = _in_thread(_deliver, _inboxes[number], connection)
+        with suppress(OSError):
+            while data := connection.recv(CHUNK):
+                _send(SENT, number, data)
+        _send(SENT, number)
+        delivering.join()
+    del _inboxes[number]
+
+
+def _deliver(inbox: SimpleQueue[bytes], connection: socket.socket) -> None:
+    """From a queue, so that a program which does not read cannot hold up the line."""
+    with suppress(OSError):
+        while data := inbox.get():
+            connection.sendall(data)
+        connection.shutdown(socket.SHUT_WR)
+
+
+def _frames() -> Iterator[tuple[int, int, bytes]]:
+    with suppress(OSError, struct.error):
+        while True:
+            kind, number, size = HEADER.unpack(sys.stdin.buffer.read(HEADER.size))
+            yield kind, number, sys.stdin.buffer.read(size)
+
+
+def _send(kind: int, number: int = 0, data: bytes = b"") -> None:
+    with _sending, suppress(OSError):
+        sys.stdout.buffer.write(frame(kind, number, data))
+        sys.stdout.buffer.flush()
+
+
+def _in_thread(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+if __name__ == "__main__":
+    main()
