@@ -17,6 +17,7 @@ from agentlab.contracts.canonical import canonical
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.files import read_text, read_toml
 from agentlab.contracts.models import Json, Model, explain
+from agentlab.sandbox.starting import is_script
 from agentlab.sandbox.trees import DISK, Commit, Tree
 
 INVESTIGATOR = "investigator"
@@ -89,8 +90,9 @@ def list_agents() -> list[Listed]:
         try:
             listed.append(_listed(_from_file(path, {}), False))
         except BadInput as error:
+            name, problem = _file_name(path), str(error)
             listed.append(
-                Listed(name=path.stem, kind=None, description="", bundled=False, problem=str(error))
+                Listed(name=name, kind=None, description="", bundled=False, problem=problem)
             )
     return listed
 
@@ -133,6 +135,12 @@ def _investigator(overrides: Json) -> Agent:
 
 
 def _from_file(path: Path, overrides: Json, tree: Tree = DISK) -> Agent:
+    if is_script(path.name):
+        raise BadInput(
+            "invalid_agent",
+            f"{path} is a program, and not an agent file.",
+            "Name it as `command` in a TOML file. `agentlab agent new NAME` writes one.",
+        )
     written = read_toml(path, AgentDefinition, code="invalid_agent", read=tree.text)
     if written.runs_code and overrides:
         raise BadInput(
@@ -203,11 +211,15 @@ def _user_files() -> list[Path]:
     return sorted([*USER_AGENTS.glob("[!.]*.toml"), *USER_AGENTS.glob("*/agent.toml")])
 
 
+def _file_name(path: Path) -> str:
+    return path.parent.name if path.name == "agent.toml" else path.stem
+
+
 def _user_file(name: str) -> Path:
     """The file in ./agents that defines this name. A broken one goes by its own file name."""
     by_name: dict[str, list[Path]] = {}
     for path in _user_files():
-        names = {path.parent.name if path.name == "agent.toml" else path.stem}
+        names = {_file_name(path)}
         with suppress(BadInput):
             names.add(read_toml(path, AgentDefinition, code="invalid_agent").name)
         for each in names:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.files import as_bytes
 from agentlab.contracts.models import Json, Model, Table
-from agentlab.contracts.programs import Command, VariableName
+from agentlab.contracts.programs import Command, Globs, VariableName, VariableNames
 
 AgentKind = Literal["model", "command", "python", "rule-based", "person"]
 
@@ -100,8 +100,8 @@ class AgentDefinition(Table):
     program: str | None = None
     command: Command | None = None
     python: str | None = None
-    files: tuple[str, ...] = ()
-    env: tuple[VariableName, ...] = ()
+    files: Globs = ()
+    env: VariableNames = ()
     answer: Literal["tool", "stdout"] = "tool"
     isolate: bool = Field(default=False, strict=True)
     tap: TapSettings | None = None

@@ -1,7 +1,6 @@
 """Events and usage in words, the same in a terminal and on a page."""
 
 import json
-from pathlib import PurePath
 from typing import Any, assert_never
 
 from agentlab.contracts.events import (
@@ -22,6 +21,7 @@ from agentlab.contracts.events import (
 )
 from agentlab.contracts.models import Json
 from agentlab.contracts.phrases import counted, listed
+from agentlab.contracts.programs import without_folders
 
 VERDICT_WORDS = {
     "pass": "Passed",
@@ -88,7 +88,7 @@ def _launch(event: Launched) -> str:
         notes.append(f"at commit {event.git_revision[:8]}{changed}")
     notes += ["with a tap"] if event.tapped else []
     notes += [f"{name} is not set" for name in event.unset_variables]
-    words = [PurePath(word).name if word.startswith("/") else word for word in event.command]
+    words = without_folders(event.command)
     return ", ".join([f"Started {_brief(' '.join(words))}", *notes])
 
 

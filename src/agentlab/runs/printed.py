@@ -8,7 +8,7 @@ from agentlab.agents.model.messages import Prompt
 from agentlab.agents.model.providers import resolve
 from agentlab.agents.model.warming import warm
 from agentlab.agents.process.attempt import MAX_ANSWER_BYTES, without_an_answer
-from agentlab.agents.process.prose import citing_only, instructions_for, json_in, plain
+from agentlab.agents.process.prose import citing_only, instructions_for, is_answer, json_in, plain
 from agentlab.agents.toolbox import open_toolbox
 from agentlab.contracts.agents import AgentDefinition
 from agentlab.contracts.answers import Answer
@@ -33,7 +33,7 @@ async def submit_printed(
 ) -> None:
     text = plain(exited.stdout.text)
     answer = json_in(text)
-    if answer is None:
+    if answer is None or (definition.extract and not is_answer(answer)):
         extractor = _extractor_for(text, definition, exited)
         shape = world_named(started.snapshot.case.world).answer_shape(started.snapshot)
         answer = await _extract(text, extractor, shape, meter.apart(extractor.limits))

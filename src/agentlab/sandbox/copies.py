@@ -8,7 +8,7 @@ from pathlib import Path
 from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.files import as_bytes
 from agentlab.sandbox.sources import Program, file_in
-from agentlab.sandbox.trees import DISK, STUB
+from agentlab.sandbox.trees import DISK, STUB, is_walked
 
 SCRATCH_PREFIX = "agentlab-run-"
 
@@ -49,7 +49,8 @@ class Copy:
         for folder in {self.original, *above}:
             for entry in folder.iterdir() if os.access(folder, os.R_OK | os.X_OK) else ():
                 link, name = self._mirror(entry), os.path.relpath(entry, self.original)
-                later = program.takes_in(name) or entry.name == "__pycache__"
+                # What a glob would take in today, and this version lacks, belongs to a later one.
+                later = (program.takes_in(name) and is_walked(entry)) or entry.name == "__pycache__"
                 if not (later or os.path.lexists(link) or self.root.is_relative_to(entry)):
                     link.symlink_to(entry)
 

@@ -1,5 +1,7 @@
 """What a program prints, kept within a bound that is never passed over in silence."""
 
+import codecs
+
 from agentlab.contracts.events import Output
 from agentlab.contracts.redaction import Redactor
 
@@ -31,9 +33,13 @@ class Kept:
         if not omitted:
             text = redactor.text((self._head + self._tail).decode(errors="replace"))
             return Output(text=text, bytes=self._size)
-        head = redactor.text(self._head.decode(errors="replace"), cut=True)
+        # A character that a cut divides is held back: spoilt, it would hide a secret from view.
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        head = redactor.text(decoder.decode(self._head), cut=True)
+        decoder.reset()
         # Close to the bound, the overlap reaches back into the head.
         end = (self._head + self._tail)[-(self._half + _OVERLAP) :]
-        spare, tail = (part.decode(errors="replace") for part in (end[:_OVERLAP], end[_OVERLAP:]))
+        spare = decoder.decode(end[: -self._half])
+        tail = decoder.decode(end[-self._half :], final=True)
         text = f"{head}\n[{omitted:,} bytes left out]\n{redactor.text(tail, after=spare)}"
         return Output(text=text, bytes=self._size, omitted_bytes=omitted)

@@ -1,25 +1,32 @@
 """Running a program so that it and all that it starts end with its run, or with the lab."""
 
 import asyncio
+import errno
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import psutil
-
-from agentlab.contracts.errors import BadInput
+from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.sandbox.output import Kept
 from agentlab.sandbox.starting import CANNOT_START
+from agentlab.sandbox.strays import Family
 
 GRACE_SECONDS = 2
 
 # Its input closes when the lab dies, however that happens. A line first means all is cleaned up.
-_WATCHDOG = 'read -r _ || { kill -s KILL -- "-$1"; [ -z "$2" ] || rm -rf -- "$2"; }'
+_WATCHDOG = """
+read -r _ && exit
+"$1" -P -m agentlab.sandbox.strays "$2" "$3"
+kill -s KILL -- "-$2"
+[ -z "$4" ] || rm -rf -- "$4"
+"""
+_MACHINE_IS_FULL = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,9 @@ class Launch:
     """The name of a variable whose value no other launch has, by which its strays are found."""
     scratch: Path | None = None
     """A folder to delete if the lab dies."""
+
+    def family(self, leader: int | None = None) -> Family:
+        return Family(leader, self.mark, self.variables[self.mark])
 
 
 class Process(asyncio.SubprocessProtocol):
@@ -65,28 +75,19 @@ async def running(launch: Launch, stdout: Kept, stderr: Kept) -> AsyncIterator[P
             start_new_session=True,
         )
     except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise BadInput(
-            CANNOT_START, f"The command cannot start: {reason}.", "Try it by hand, in its folder."
-        ) from None
-    leader = transport.get_pid()
-    watchdog = subprocess.Popen(
-        ["/bin/sh", "-c", _WATCHDOG, "watchdog", str(leader), launch.scratch or ""],
-        env={"PATH": os.defpath},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
+        raise _not_started(error) from None
+    leader, watchdog = transport.get_pid(), None
 
     async def end() -> None:
         try:
             await _end(leader, launch, process)
         finally:
             transport.close()
-            await asyncio.to_thread(watchdog.communicate, b"\n")
+            if watchdog:
+                await asyncio.to_thread(watchdog.communicate, b"\n")
 
     try:
+        watchdog = _post_watchdog(leader, launch)
         yield process
     finally:
         process.status = transport.get_returncode()
@@ -106,41 +107,46 @@ async def whatever_happens(work: Coroutine[Any, Any, None]) -> None:
         raise cancelled
 
 
-async def _end(leader: int, launch: Launch, process: Process) -> None:
-    strays = await asyncio.to_thread(_family, launch, None if process.exited.is_set() else leader)
-    if not process.exited.is_set():
-        _signal_group(leader, signal.SIGTERM)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(process.exited.wait(), GRACE_SECONDS)
-        strays |= await asyncio.to_thread(_family, launch, None)
-    _signal_group(leader, signal.SIGKILL)
-    _kill(strays)
-    with suppress(TimeoutError):
-        await asyncio.wait_for(process.drained.wait(), GRACE_SECONDS)
-
-
 def end_marked(launch: Launch) -> None:
     """For a program that something else started and has stopped: end what it left running."""
-    _kill(_family(launch, None))
+    launch.family().kill()
 
 
-def _kill(processes: set[psutil.Process]) -> None:
-    for process in processes:
-        with suppress(psutil.Error):  # psutil refuses an ID that has passed to another process.
-            process.kill()
+def _not_started(error: OSError | ValueError) -> LabError:
+    reason = getattr(error, "strerror", None) or error
+    if getattr(error, "errno", None) in _MACHINE_IS_FULL:
+        return HarnessFault(
+            "no_process", f"This machine can start no process: {reason}.", "Lower --concurrency."
+        )
+    return BadInput(
+        CANNOT_START, f"The command cannot start: {reason}.", "Try it by hand, in its folder."
+    )
 
 
-def _signal_group(leader: int, number: signal.Signals) -> None:
+def _post_watchdog(leader: int, launch: Launch) -> subprocess.Popen[bytes]:
+    """The mark's value may be a secret, so it is kept off the command line."""
+    arguments = [sys.executable, str(leader), launch.mark, str(launch.scratch or "")]
+    return subprocess.Popen(
+        ["/bin/sh", "-c", _WATCHDOG, "watchdog", *arguments],
+        env={"PATH": os.defpath, "MARKED": launch.variables[launch.mark]},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+
+async def _end(leader: int, launch: Launch, process: Process) -> None:
+    family, known = launch.family(leader), set()
+    if not process.exited.is_set():
+        # Some can be traced only through a parent that is about to die.
+        known = await asyncio.to_thread(family.find)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader, signal.SIGTERM)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(process.exited.wait(), GRACE_SECONDS)
+    await asyncio.to_thread(family.kill, known)
     with suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, number)
-
-
-def _family(launch: Launch, leader: int | None) -> set[psutil.Process]:
-    """Those that left the group are still the leader's descendants, or still carry its mark."""
-    family = set()
-    for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            if pid == leader or process.environ().get(launch.mark) == launch.variables[launch.mark]:
-                family |= {process, *process.children(recursive=True)}
-    return family
+        os.killpg(leader, signal.SIGKILL)
+    with suppress(TimeoutError):
+        await asyncio.wait_for(process.drained.wait(), GRACE_SECONDS)

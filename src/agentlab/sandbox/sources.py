@@ -34,15 +34,20 @@ class Program:
         """By name: relative to `folder`, or absolute where the command spells it so."""
         found: dict[str, bytes] = {}
         size, waiting = 0, list(self._named(tree, folder))
+        tried = set()
         while waiting:
-            name, root = waiting.pop()
-            if name in found or (content := tree.content(folder / name)) is None:
+            name, root = wanted = waiting.pop()
+            if wanted in tried:
                 continue
-            found[name], size = content, size + len(content)
+            tried.add(wanted)
+            if name not in found:
+                if (content := tree.content(folder / name)) is None:
+                    continue
+                found[name], size = content, size + len(content)
             if len(found) > MAX_FILES or size > MAX_BYTES:
                 raise _too_much(folder)
             if root is not None and name.endswith(".py"):
-                waiting += [(each, root) for each in _imported(name, content, root)]
+                waiting += [(each, root) for each in _imported(name, found[name], root)]
         return {name: as_text(found[name]) for name in sorted(found)}
 
     def _named(self, tree: Tree, folder: Path) -> Iterator[tuple[str, str | None]]:
@@ -56,7 +61,7 @@ class Program:
             installed = position == 0 and (
                 "/" not in word or not _may_be_own(name, folder) or _in_environment(folder / name)
             )
-            if not installed and _is_own(name):
+            if not installed and _is_own(name, folder):
                 yield name, posixpath.dirname(name)
         for pattern in self.patterns:
             yield from ((name, None) for name in _matches(tree, folder, pattern))
@@ -67,11 +72,11 @@ def file_in(word: str) -> str:
     return posixpath.normpath(word.partition("=")[2] if word.startswith("-") else word)
 
 
-def _is_own(name: str) -> bool:
-    path = PurePosixPath(name)
-    judged = path.parts[-1:] if path.is_absolute() else path.parts
+def _is_own(name: str, folder: Path) -> bool:
+    """Judged by the way there from `folder`, which may itself lie under a hidden one."""
+    way = posixpath.relpath(folder / name, folder).split("/")
     system = name.startswith(("/dev/", "/proc/", "/sys/"))
-    return name.isprintable() and not system and all(map(is_own_name, judged))
+    return name.isprintable() and not system and all(map(is_own_name, way))
 
 
 def _may_be_own(name: str, folder: Path) -> bool:
@@ -84,15 +89,16 @@ def _in_environment(path: Path) -> bool:
 
 def _matcher(pattern: str) -> re.Pattern[str]:
     """A folder's name stands for all that is in it."""
-    pieces = re.split(r"(\*\*/|\*\*|\*|\?)", posixpath.normpath(pattern))
+    plain = posixpath.normpath(pattern)
+    pieces = re.split(r"(\*\*/|\*\*|\*|\?)", "**" if plain == "." else plain)
     return re.compile("".join(_WILD.get(piece) or re.escape(piece) for piece in pieces) + "(/.*)?")
 
 
 def _matches(tree: Tree, folder: Path, pattern: str) -> list[str]:
     parts = PurePosixPath(posixpath.normpath(pattern)).parts
     fixed = PurePosixPath(*takewhile(lambda part: not re.search(r"[*?]", part), parts))
-    matcher, names = _matcher(pattern if parts else "**"), []
-    if _is_own(str(fixed)) and not fixed.is_absolute():
+    matcher, names = _matcher(pattern), []
+    if _is_own(str(fixed), folder) and not fixed.is_absolute():
         names = [str(fixed)] if tree.content(folder / fixed) is not None else []
         for path in tree.under(folder / fixed):
             if matcher.fullmatch(name := str(fixed / path.relative_to(folder / fixed))):

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.files import as_text
+from agentlab.contracts.programs import SHELLS
 from agentlab.sandbox.sources import file_in
 from agentlab.sandbox.surroundings import expand, search_path
 from agentlab.sandbox.trees import DISK
@@ -41,11 +42,17 @@ def check_startable(words: Sequence[str], files: Mapping[str, str], folder: Path
         if os.path.isfile(path) and not os.access(path, os.X_OK):  # noqa: PTH113
             raise _cannot(f"{shown} may not be executed", "Run `chmod +x` on it.")
     script = next((word for word in arguments if word not in ("-u", "-e", "-eu")), "")
-    if _INTERPRETER.fullmatch(shown) and _SCRIPT.fullmatch(script) and read(script) is None:
-        raise _cannot(
-            f"there is no script {PurePath(script).name[:80]!r}",
-            "Its path is relative to the file that holds `command`.",
-        )
+    if _INTERPRETER.fullmatch(shown) and is_script(script):
+        name = PurePath(script).name[:80]
+        if (start := read(script)) is None:
+            advice = "Its path is relative to the file that holds `command`."
+            raise _cannot(f"there is no script {name!r}", advice)
+        if shown in SHELLS:
+            _check_saved_for_unix(name, start)
+
+
+def is_script(word: str) -> bool:
+    return _SCRIPT.fullmatch(word) is not None
 
 
 def _advice(program: str, beside: str | None) -> str:
@@ -59,17 +66,23 @@ def _advice(program: str, beside: str | None) -> str:
 def _check_first_line(name: str, content: str) -> None:
     if "\0" in content[:200]:
         return
+    _check_saved_for_unix(name, content)
     line = content.partition("\n")[0]
     if not line.startswith("#!"):
         raise _cannot(f"{name} does not begin with #!", "Add that line, or name its interpreter.")
-    if line.endswith("\r"):
-        raise _cannot(f"{name} has Windows line endings", "Save it with LF.")
     words = line[2:].split() or [""]
     by_env = PurePath(words[0]).name == "env" and len(words) == 2
     interpreter = words[1] if by_env else words[0]
     if shutil.which(interpreter, path=search_path()) is None:
         missing = PurePath(interpreter).name[:80]
         raise _cannot(f"{name} needs {missing!r}, which is not there", "Correct its first line.")
+
+
+def _check_saved_for_unix(name: str, content: str) -> None:
+    if content.startswith("\ufeff"):
+        raise _cannot(f"{name} begins with a byte order mark", "Save it as plain UTF-8.")
+    if content.partition("\n")[0].endswith("\r"):
+        raise _cannot(f"{name} has Windows line endings", "Save it with LF.")
 
 
 def _cannot(reason: str, next_step: str) -> BadInput:

@@ -34,6 +34,12 @@ def is_own_name(name: str) -> bool:
     return name in (".", "..") or not (name.startswith(".") or name in _INSTALLED)
 
 
+def is_walked(path: Path) -> bool:
+    """Whether a glob looks at it: no hidden name, no environment, and no link to a folder."""
+    linked = path.is_symlink() and os.path.isdir(path)  # noqa: PTH112
+    return is_own_name(path.name) and not (linked or os.path.lexists(path / "pyvenv.cfg"))
+
+
 class Disk:
     def text(self, path: Path) -> str:
         return read_text(path)
@@ -53,10 +59,8 @@ class Disk:
 
     def under(self, folder: Path) -> Iterator[Path]:
         for parent, folders, files in os.walk(folder):
-            is_environment = "pyvenv.cfg" in files
-            folders[:] = [] if is_environment else filter(is_own_name, folders)
-            if not is_environment:
-                yield from (Path(parent, name) for name in filter(is_own_name, files))
+            folders[:] = [name for name in folders if is_walked(Path(parent, name))]
+            yield from (Path(parent, name) for name in filter(is_own_name, files))
 
 
 DISK = Disk()

@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import os
+import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -47,16 +48,32 @@ def check_program(agent: Agent) -> None:
         )
     if definition.command:
         check_startable(definition.command, agent.files, Path(agent.origin.folder))
-        return
-    module = program_of(definition).module or ""
-    path, top = module.replace(".", "/"), module.partition(".")[0]
-    own = f"{path}.py" in agent.files or f"{path}/__init__.py" in agent.files
-    if not (own or importlib.util.find_spec(top)):
+    else:
+        _check_function(agent)
+
+
+def _check_function(agent: Agent) -> None:
+    """As far as can be told without running the module. Its own process tells the rest."""
+    name, (module, _, function) = agent.definition.name, str(agent.definition.python).partition(":")
+    path = module.replace(".", "/")
+    source = agent.files.get(f"{path}/__init__.py", agent.files.get(f"{path}.py"))
+    if source is None and not _is_installed(module.partition(".")[0]):
         raise BadInput(
             CANNOT_START,
-            f"{definition.name} cannot start: there is no module {module}.",
+            f"{name} cannot start: there is no module {module}.",
             f"Put {path}.py beside the agent's file, or install it where Agent Lab is installed.",
         )
+    may_define = rf"\b{function}\b|import\s*\*|__getattr__|globals\(|\0"
+    if source is not None and not re.search(may_define, source):
+        raise BadInput(
+            CANNOT_START,
+            f"{name} cannot start: there is no function {function} in {module}.",
+            "Correct `python` in its file.",
+        )
+
+
+def _is_installed(package: str) -> bool:
+    return package != "__main__" and importlib.util.find_spec(package) is not None
 
 
 def in_git(origin: Origin, revision: str | None = None) -> Origin:
@@ -78,6 +95,7 @@ def _uncommitted(folder: Path) -> str | None:
     changes = [git(folder, "diff", *plain, "HEAD", "--").stdout]
     new = git(folder, "ls-files", "-z", "--others", "--exclude-standard").stdout
     for name in sorted(filter(None, new.split(b"\0"))):
-        content = DISK.content(folder / os.fsdecode(name)) or b""
-        changes += [name, hashlib.sha256(content).digest()]
+        changes.append(name)
+        with suppress(BadInput):  # One that cannot be read counts by its name.
+            changes.append(hashlib.sha256(DISK.content(folder / os.fsdecode(name)) or b"").digest())
     return hashlib.sha256(b"\0".join(changes)).hexdigest() if any(changes) else None

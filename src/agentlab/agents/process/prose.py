@@ -22,8 +22,8 @@ conclusion, reply with null.
 
 """
 _COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-_FENCED = re.compile(r"^[ \t]*```\w*[ \t]*\n(.*?)^[ \t]*```", re.MULTILINE | re.DOTALL)
-_MOST_TRIED = 20
+_OPENING = re.compile(r"^[ \t]*(?=\{)", re.MULTILINE)
+_MOST_TRIED = 200
 
 
 def instructions_for(schema: Json) -> str:
@@ -35,13 +35,22 @@ def plain(printed: str) -> str:
 
 
 def json_in(text: str) -> Json | None:
-    """The whole text if it is an object. Else an answer that ends it, or that it fences."""
+    """The whole text if it is an object. Else the last answer that has lines to itself."""
     if (whole := _object(text)) is not None:
         return whole
-    starts = [found.start() for found in re.finditer(r"^\{", text, re.MULTILINE)]
-    parts = [*_FENCED.findall(text), *(text[start:] for start in starts[-_MOST_TRIED:])]
-    found = filter(None, map(_object, reversed(parts)))
-    return next((each for each in found if "diagnosis" in each), None)
+    starts = [found.end() for found in _OPENING.finditer(text)]
+    for start in reversed(starts[-_MOST_TRIED:]):
+        with suppress(ValueError, RecursionError):
+            _, end = json.JSONDecoder().raw_decode(text, start)
+            found, rest_of_line = _object(text[start:end]), text[end:].partition("\n")[0]
+            if is_answer(found) and not rest_of_line.strip():
+                return found
+    return None
+
+
+def is_answer(printed: Json | None) -> bool:
+    """Whether it is meant as one. Other JSON may be a log line, or a wrapping around prose."""
+    return printed is not None and "diagnosis" in printed
 
 
 def citing_only(prose: str, answer: Json) -> tuple[Json, list[str]]:
@@ -61,9 +70,9 @@ def citing_only(prose: str, answer: Json) -> tuple[Json, list[str]]:
 
 
 def _mentions(prose: str, cited: str) -> bool:
-    """As a whole word: `log-1` is not in `log-12`."""
+    """As a whole word: `log-1` is not in `log-12`. It may follow a `\\n` in a JSON string."""
     whole = rf"(?<![^\W_])(?<![^\W_][-_]){re.escape(cited)}(?![-_]?[^\W_])"
-    return bool(cited.strip() and re.search(whole, prose))
+    return bool(cited.strip() and re.search(whole, re.sub(r"\\[nrt]", r"\g<0> ", prose)))
 
 
 def _object(text: str) -> Json | None:

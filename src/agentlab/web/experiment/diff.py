@@ -3,12 +3,13 @@
 import difflib
 import json
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Literal
 
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.canonical import sha256
 from agentlab.contracts.files import as_bytes
+from agentlab.contracts.programs import without_folders
+from agentlab.sandbox.trees import STUB
 
 LineKind = Literal["added", "removed", "same", "gap"]
 
@@ -23,14 +24,22 @@ class PartDiff:
 
 def agent_diff(before: Agent, after: Agent) -> list[PartDiff]:
     old, new = _parts(before), _parts(after)
-    diffs = [PartDiff(name, _lines(old.get(name, ""), new.get(name, ""))) for name in old | new]
-    return [diff for diff in diffs if diff.lines]
+    diffs = [
+        PartDiff(without_folders([name])[0], _lines(old.get(name), new.get(name)))
+        for name in old | new
+        if old.get(name) != new.get(name)
+    ]
+    if not diffs and before.definition.command != after.definition.command:
+        return [PartDiff("Definition", [("same", "Only a folder in `command` differs.")])]
+    return diffs
 
 
 def _parts(agent: Agent) -> dict[str, str]:
     """Instructions go by their role, so that a renamed file is still compared with its elder."""
     definition = agent.definition
     keys = definition.model_dump(exclude_defaults=True, exclude={"instructions"})
+    if definition.command:
+        keys["command"] = without_folders(definition.command)
     settings = [
         f"{path} = {json.dumps(value, ensure_ascii=False)}"
         for name, given in keys.items()
@@ -44,18 +53,25 @@ def _parts(agent: Agent) -> dict[str, str]:
     if definition.kind == "rule-based":
         return parts
     others = {name: text for name, text in agent.files.items() if name != definition.instructions}
-    return parts | {_shown(name): _readable(text) for name, text in others.items()}
-
-
-def _shown(name: str) -> str:
-    return PurePath(name).name if name.startswith("/") else name
+    return parts | {name: _readable(text) for name, text in others.items()}
 
 
 def _readable(text: str) -> str:
-    return f"Not text; sha256 {sha256(as_bytes(text))}" if "\0" in text else text
+    content = as_bytes(text)
+    if content.startswith(STUB):
+        return f"Too large to store; sha256 {content.removeprefix(STUB).decode(errors='replace')}"
+    if b"\0" in content:
+        return f"Not text; sha256 {sha256(content)}"
+    return content.decode(errors="backslashreplace")
 
 
-def _lines(old: str, new: str) -> list[tuple[LineKind, str]]:
-    headed = difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm="", n=2)
-    # The first three lines are the two file names and the first hunk's position.
-    return [(_KINDS[line[0]], "" if line[0] == "@" else line[1:]) for line in list(headed)[3:]]
+def _lines(old: str | None, new: str | None) -> list[tuple[LineKind, str]]:
+    """None is a file that the version lacks. The two differ, so something is always said."""
+    before, after = ((text or "").splitlines() for text in (old, new))
+    if before != after:
+        headed = difflib.unified_diff(before, after, lineterm="", n=2)
+        # The first three lines are the two file names and the first hunk's position.
+        return [(_KINDS[line[0]], "" if line[0] == "@" else line[1:]) for line in list(headed)[3:]]
+    if old is None or new is None:
+        return [("added" if old is None else "removed", "An empty file")]
+    return [("same", "Only its line endings differ.")]

@@ -1,0 +1,48 @@
+"""Finding and ending all that a program started, wherever it has gone since."""
+
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+_MOST_SWEEPS = 10
+
+
+@dataclass(frozen=True)
+class Family:
+    """Those in the leader's session, those that carry the mark, and the descendants of either."""
+
+    leader: int | None
+    mark: str
+    value: str
+
+    def find(self) -> set[psutil.Process]:
+        found: set[psutil.Process] = set()
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                process = psutil.Process(pid)
+                if process not in found and self._holds(process):
+                    found |= {process, *process.children(recursive=True)}
+        return found
+
+    def kill(self, known: Iterable[psutil.Process] = ()) -> None:
+        """It looks again after killing, since one may have forked in between."""
+        killed: set[psutil.Process] = set()
+        for _ in range(_MOST_SWEEPS):
+            if not (living := {*known, *self.find()} - killed):
+                return
+            for process in living:
+                with suppress(psutil.Error):  # It refuses an ID that has passed to another process.
+                    process.kill()
+            killed |= living
+
+    def _holds(self, process: psutil.Process) -> bool:
+        in_session = process.pid > 0 and os.getsid(process.pid) == self.leader
+        return in_session or process.environ().get(self.mark) == self.value
+
+
+if __name__ == "__main__":
+    Family(int(sys.argv[1]), sys.argv[2], os.environ["MARKED"]).kill()
