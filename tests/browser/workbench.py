@@ -36,7 +36,7 @@ class Workbench(ExitStack):
         self.lab = connect(Settings(home=folder / "home", database_url=database_url))
         self.callback(self.lab.database.close)
         self.url = ""
-        self._folder = folder
+        self.folder = folder
         self._server = self._worker = None
 
     @cached_property
@@ -47,7 +47,7 @@ class Workbench(ExitStack):
     def serve(self):
         """On the same port as before, if it has been stopped."""
         if self._server is None:
-            with chdir(self._folder):
+            with chdir(self.folder):
                 self._server, self.url = serve(
                     self._commands,
                     self.lab.settings,
@@ -62,7 +62,7 @@ class Workbench(ExitStack):
 
     def with_worker(self):
         if self._worker is None:
-            with chdir(self._folder):
+            with chdir(self.folder):
                 self._worker = self._commands.start(program="agentlab-worker")
             eventually(self._workers)
 
@@ -79,7 +79,7 @@ class Workbench(ExitStack):
         eventually(lambda: not self._delete_idle_jobs())
         self.sql.execute("DELETE FROM trials")
         self.sql.execute("DELETE FROM experiments")
-        for folder in (self._folder / "agents", self.lab.settings.captures):
+        for folder in (self.folder / "agents", self.lab.settings.captures):
             shutil.rmtree(folder, ignore_errors=True)
 
     def jobs(self, kind):
@@ -88,9 +88,9 @@ class Workbench(ExitStack):
         return [status for (status,) in self.sql.execute(query, [kind])]
 
     def add_agent(self, name, model_server, *, priced=True):
-        (self._folder / "agents").mkdir(exist_ok=True)
+        (self.folder / "agents").mkdir(exist_ok=True)
         price = "[price]\ninput = 1\noutput = 2" if priced else ""
-        file = self._folder / f"agents/{name}.toml"
+        file = self.folder / f"agents/{name}.toml"
         file.write_text(
             f'name = "{name}"\nmodel = "openai-chat:scripted"\n'
             f'base_url = "{model_server.url}"\n{price}'

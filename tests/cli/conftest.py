@@ -1,12 +1,16 @@
 import logging
 import signal
 import sys
+import uuid
 import warnings
 
+import psycopg
 import pytest
 
 from agentlab.cli import terminal
 from agentlab.cli.main import main
+from agentlab.contracts.settings import Settings
+from agentlab.runs.lab import connect
 from tests.support.commands import Finished
 
 
@@ -38,3 +42,25 @@ def cli(offline, monkeypatch, lab):
     """The same, on the home and database of `lab`."""
     monkeypatch.setenv("AGENTLAB_DATABASE_URL", lab.settings.database_url)
     return offline
+
+
+@pytest.fixture
+def second_lab(server_url, tmp_path):
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(server_url, dbname="postgres", autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name} TEMPLATE agentlab")
+        url = f"{server_url}&dbname={name}"
+        opened = connect(Settings(home=tmp_path / "second", database_url=url))
+        yield opened
+        opened.database.close()
+        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def there(cli, second_lab):
+    settings = second_lab.settings
+    variables = {
+        "AGENTLAB_HOME": str(settings.home),
+        "AGENTLAB_DATABASE_URL": settings.database_url,
+    }
+    return lambda *arguments: cli(*arguments, **variables)

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import uuid
 from pathlib import Path
 
 import psycopg
@@ -12,41 +11,14 @@ from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.errors import Tampered
 from agentlab.contracts.settings import Settings
 from agentlab.experiments.bundle import export_experiment, import_bundle, verify_bundle
-from agentlab.runs.lab import connect
 from agentlab.store.keys import Keyring
 from tests.support.captures import write_capture
+from tests.support.commands import trust
 from tests.support.investigators import scripted
 from tests.support.model_server import ModelServer, error
 from tests.support.trying import CASE, PRICED, carry_out, draft, scores, solver, write_agent
 
 FIGURES = ("id", "agents", "comparisons", "cases", "constant", "complete", "createdAt")
-
-
-@pytest.fixture
-def second_lab(server_url, tmp_path):
-    name = f"test_{uuid.uuid4().hex}"
-    with psycopg.connect(server_url, dbname="postgres", autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name} TEMPLATE agentlab")
-        url = f"{server_url}&dbname={name}"
-        opened = connect(Settings(home=tmp_path / "second", database_url=url))
-        yield opened
-        opened.database.close()
-        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
-
-
-@pytest.fixture
-def there(cli, second_lab):
-    settings = second_lab.settings
-    variables = {
-        "AGENTLAB_HOME": str(settings.home),
-        "AGENTLAB_DATABASE_URL": settings.database_url,
-    }
-    return lambda *arguments: cli(*arguments, **variables)
-
-
-def trust(one, other):
-    Path("other.pub").write_text(other("key", "show").stdout)
-    assert one("key", "trust", "other.pub").code == 0
 
 
 def figures(finished):

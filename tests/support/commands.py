@@ -66,3 +66,9 @@ def eventually(condition):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return value
+
+
+def trust(one, other):
+    """Each is a way to run commands in a lab."""
+    Path("other.pub").write_text(other("key", "show").stdout)
+    assert one("key", "trust", "other.pub").code == 0

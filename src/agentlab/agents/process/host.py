@@ -14,7 +14,7 @@ NOT_FOUND_STATUS = 78
 NOT_FOUND = "agentlab: cannot start: "
 
 
-def main(target: str) -> int:
+def main(target: str, answer_by: str) -> int:
     sys.path.insert(0, str(Path.cwd()))
     function = _find(target)
     if function is None:
@@ -35,6 +35,9 @@ def main(target: str) -> int:
             return 1
     elif result is not None:
         print(result)
+        if answer_by != "stdout":
+            advice = 'Return a dict, or set answer = "stdout" to have text read.'
+            print(f"The function returned a {type(result).__name__}. {advice}", file=sys.stderr)
     return 0
 
 
@@ -61,4 +64,4 @@ def _arity(function: Callable[..., Any]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    sys.exit(main(*sys.argv[1:]))

@@ -25,7 +25,7 @@ def program_of(definition: AgentDefinition) -> Program:
 
 def command_of(definition: AgentDefinition, task: str) -> list[str]:
     if definition.python:
-        return [sys.executable, "-P", "-m", _HOST, definition.python]
+        return [sys.executable, "-P", "-m", _HOST, definition.python, definition.answer]
     return expand(definition.command or (), task=task)
 
 

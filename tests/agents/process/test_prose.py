@@ -1,0 +1,62 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agentlab.agents.process.prose import citing_only, json_in, plain
+
+ANSWER = {"diagnosis": "It {broke}.", "evidenceIds": ["log-1"], "outcome": {"state": "failed"}}
+LINE, SPREAD = json.dumps(ANSWER), json.dumps(ANSWER, indent=2)
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        LINE,
+        f"\ufeff{SPREAD}\n".replace("\n", "\r\n"),
+        f"\x1b[32m{LINE}\x1b[0m",
+        f'{{"event": "start"}}\n{LINE}\n{{"event": "end"}}',
+        f"Thinking\n{SPREAD}\nDone in 3 s.",
+        f"My answer:\n  ```json\n  {LINE}\n  ```\nThanks.",
+        f'{{"diagnosis": "A draft."}}\n{LINE}',
+    ],
+)
+def test_the_last_json_answer_is_found_among_other_output(printed):
+    assert json_in(plain(printed)) == ANSWER
+
+
+@pytest.mark.parametrize(
+    "printed",
+    ["", f"I might say {LINE}", f"{LINE} is wrong", LINE[:-1], f"[{LINE}]", 'a\n{"a":' * 5_000],
+    ids=lambda printed: printed[:12],
+)
+def test_anything_else_is_prose(printed):
+    assert json_in(printed) is None
+
+
+@given(st.text('{}[]":,\n `diagnosis\\'), st.text(st.characters(exclude_characters="{")))
+def test_an_answer_is_found_whatever_surrounds_it(before, after):
+    assert json_in(f"{before}\n{SPREAD}\n{after}") == ANSWER
+
+
+@pytest.mark.parametrize(
+    ("prose", "kept"),
+    [
+        ("See log-1.", True),
+        ("(**log-1**, `log-2`)", True),
+        ("_log-1_", True),
+        (json.dumps({"result": "Evidence:\nlog-1"}), True),
+        ("See log-12.", False),
+        ("See log-1-b and catalog-1 and old-log-1.", False),
+        ("See LOG-1.", False),
+    ],
+)
+def test_only_an_id_that_the_prose_spells_whole_is_cited_in_any_role(prose, kept):
+    def citing(ids):
+        return {"diagnosis": "log-1", "evidenceIds": ids, "part": {"failureEvidenceIds": ids}}
+
+    assert citing_only(prose, citing(["log-1", ""])) == (
+        citing(["log-1"] if kept else []),
+        [""] if kept else ["log-1", ""],
+    )
