@@ -1,6 +1,7 @@
 """Making real runs inside the test's own process."""
 
 import asyncio
+import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,9 +15,11 @@ from agentlab.gateway.listener import bind, serving, url_of
 from agentlab.gateway.routes import tool_routes
 from agentlab.runs.finish import gateway_of
 from agentlab.runs.investigate import admit_investigation
+from agentlab.runs.jobs import cancel
 from agentlab.runs.saved import load_run
 from agentlab.runs.trials import start_trial
 from agentlab.runs.worker import open_worker
+from tests.support.commands import eventually
 
 
 def perform(lab, admit):
@@ -71,3 +74,21 @@ def as_person(lab, case="plain-rollback"):
         httpx.Client(base_url=f"{url}/api/tools", headers=headers, trust_env=False) as tools,
     ):
         yield started.run, tools
+
+
+def run_and_cancel(lab, agent, *, when):
+    """A run of `missing-config`, cancelled if `when()` comes true before it ends."""
+    admitted = queue.SimpleQueue()
+
+    def admit(number):
+        job = admit_investigation(lab, load_case("missing-config"), agent, worker=number)
+        admitted.put(job)
+        return job
+
+    with ThreadPoolExecutor(1) as pool:
+        working = pool.submit(perform, lab, admit)
+        eventually(lambda: working.done() or when())
+        if not working.done():
+            with lab.database.transaction() as connection:
+                cancel(connection, admitted.get().id)
+        return load_run(lab, working.result().run_id)

@@ -1,11 +1,12 @@
 """Ending a command that has an analysis: its gate, report files, lines and exit code."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from agentlab.cli.findings import analysis_lines, progress_line, spend
 from agentlab.cli.terminal import Line, command, present, say, status
+from agentlab.contracts.agents import AgentRef
 from agentlab.contracts.errors import BadInput, Exit, Tampered
 from agentlab.contracts.files import check_output, write_output
 from agentlab.contracts.results import Integrity
@@ -15,6 +16,7 @@ from agentlab.experiments.junit import junit
 from agentlab.experiments.markdown import markdown
 from agentlab.experiments.report import ExperimentReport
 from agentlab.experiments.results import Analysis
+from agentlab.runs.guard import check_output_outside
 from agentlab.runs.lab import Lab
 
 
@@ -37,6 +39,12 @@ class Wanted:
         if len({path.resolve() for path in self.files}) < len(self.files):
             raise BadInput("usage", "Two reports would be written to the same file.")
 
+    def check_beside(self, agents: Iterable[AgentRef]) -> None:
+        """Call it before the runs and again before writing, since code may have made a link."""
+        if any(agent.kind in ("command", "python") for agent in agents):
+            for path in self.files:
+                check_output_outside(path)
+
     @property
     def files(self) -> list[Path]:
         return [path for path in (self.junit, self.markdown, self.html, self.export) if path]
@@ -48,6 +56,7 @@ class Wanted:
 
 def conclude_experiment(lab: Lab, report: ExperimentReport, wanted: Wanted) -> Exit:
     """Reports are written however it ended, since a failed job is when they are needed."""
+    wanted.check_beside(report.versions)
     if wanted.export:
         report = _export(lab, report, wanted.export)
     gate = _gate(report, wanted)

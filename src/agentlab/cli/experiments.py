@@ -65,6 +65,7 @@ def compare(
     wanted = Wanted(as_json, fail_on, margin, junit, markdown, html, export)
     names, source, cases = _agents_and_cases(agents, suite, case or [])
     entrants = [(name, agent_named(name, the_lab)) for name in names]
+    wanted.check_beside(agent.ref for _, agent in entrants)
     draft = draft_plan(entrants, cases, source=source, repeats=repeats, seed=seed)
     lab = the_lab()
     return carry_out(
@@ -149,9 +150,12 @@ def resume(
     """
     from agentlab.cli.conclusion import Wanted
     from agentlab.experiments.lifecycle import resume_experiment
+    from agentlab.experiments.report import load_experiment
 
     wanted, lab = Wanted(as_json, fail_on, margin, junit, markdown, html, export), the_lab()
     experiment_id = _find(lab, name)
+    if wanted.files:
+        wanted.check_beside(load_experiment(lab, experiment_id).versions)
     return carry_out(
         lab,
         lambda worker: resume_experiment(lab, experiment_id, max_cost_usd=max_cost, worker=worker),

@@ -1,4 +1,4 @@
-"""What this machine has and lacks. Looking installs nothing and starts nothing."""
+"""What this machine has and lacks. Looking installs nothing and leaves nothing running."""
 
 import asyncio
 import os

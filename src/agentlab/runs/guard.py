@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import re
 import stat
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +14,10 @@ import agentlab
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.settings import bundled
 
+_CHANGES_BY_ITSELF = re.compile(r"__pycache__|\.git|\.venv|\.\w+_cache")
 _SETTLED_NS = 2_000_000_000
 # Hashes are remembered by what `stat` says, in which a writer cannot set the change time back.
-_hashed: dict[Path, tuple[tuple[int, ...], str]] = {}
+_hashed: dict[str, tuple[tuple[int, ...], str]] = {}
 
 
 def guarded_folders() -> dict[str, Path]:
@@ -40,58 +43,77 @@ def check_outside(path: Path, what: str) -> None:
             )
 
 
+def check_output_outside(path: Path) -> None:
+    """Code that the lab runs could point a link anywhere, and so choose what is overwritten."""
+    if path.is_symlink() and not (path.is_char_device() or path.is_fifo()):
+        raise BadInput("guarded_path", f"{path} is a symbolic link.", "Name a plain file.")
+    check_outside(path, str(path))
+
+
 @dataclass(frozen=True)
 class Guard:
+    """`folders` are the guarded ones, and those that links in them lead to."""
+
     folders: dict[str, Path]
     before: dict[str, str]
 
     def changed(self) -> list[str]:
         """What was added, removed or altered since the guard was posted."""
-        after = survey(self.folders)
+        after = _survey(self.folders)
         return sorted(n for n in self.before | after if self.before.get(n) != after.get(n))
 
 
 def post_guard() -> Guard:
+    """Links are followed now and never afterwards, when one might lead to the whole disk."""
     folders = guarded_folders()
-    return Guard(folders, survey(folders))
+    waiting = list(folders.items())
+    while waiting:
+        for name, entry in _entries(*waiting.pop(), set()):
+            if entry.is_symlink() and os.path.isdir(entry):  # noqa: PTH112 - it never raises
+                target, known = Path(os.path.realpath(entry)), folders.values()
+                if not any(target.is_relative_to(f) or f.is_relative_to(target) for f in known):
+                    folders[name] = target
+                    waiting.append((name, target))
+    return Guard(folders, _survey(folders))
 
 
-def survey(folders: dict[str, Path]) -> dict[str, str]:
-    found = {}
-    for name, folder in folders.items():
-        others = set(folders.values()) - {folder}
-        for path in _entries(folder, others):
-            found[f"{name}/{path.relative_to(folder).as_posix()}"] = _digest(path)
+def _survey(folders: dict[str, Path]) -> dict[str, str]:
+    # A guarded folder's own name may be a link, which can be pointed elsewhere.
+    found = {name: str(path) for name, path in guarded_folders().items()}
+    roots = set(map(str, folders.values()))
+    for root, folder in folders.items():
+        found |= {name: _digest(entry) for name, entry in _entries(root, folder, roots)}
     return found
 
 
-def _entries(folder: Path, others: set[Path]) -> Iterator[Path]:
-    """Python writes its caches as it goes, and no case is read from a hidden folder."""
-    for parent, folders, files in os.walk(folder):
-        here = Path(parent)
-        links = [name for name in folders if (here / name).is_symlink()]
-        folders[:] = [
-            name
-            for name in folders
-            if name != "__pycache__" and not name.startswith(".") and here / name not in others
-        ]
-        yield from (here / name for name in [*files, *links])
+def _entries(root: str, folder: Path, roots: set[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """All but folders. One of `roots` that lies inside is left to be listed under its own name."""
+    waiting = [(root, str(folder))]
+    while waiting:
+        above, path = waiting.pop()
+        with suppress(OSError), os.scandir(path) as entries:
+            for entry in entries:
+                name = f"{above}/{entry.name}"
+                if not entry.is_dir(follow_symlinks=False):
+                    yield name, entry
+                elif not (entry.path in roots or _CHANGES_BY_ITSELF.fullmatch(entry.name)):
+                    waiting.append((name, entry.path))
 
 
-def _digest(path: Path) -> str:
+def _digest(entry: os.DirEntry[str]) -> str:
+    link = os.path.realpath(entry) if entry.is_symlink() else ""
     try:
-        link = os.path.realpath(path) if path.is_symlink() else ""
-        seen = path.stat()
+        seen = entry.stat()
         if not stat.S_ISREG(seen.st_mode):
             return f"{link} {stat.S_IFMT(seen.st_mode)}"
         key = (seen.st_ino, seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns)
-        known, digest = _hashed.get(path, (None, ""))
+        known, digest = _hashed.get(entry.path, (None, ""))
         if known != key:
-            with path.open("rb") as file:
+            with Path(entry).open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
             # A write within the same tick of the clock would leave `key` as it is.
             if time.time_ns() - seen.st_ctime_ns > _SETTLED_NS:
-                _hashed[path] = key, digest
+                _hashed[entry.path] = key, digest
         return f"{link} {digest}"
     except OSError:
-        return "unreadable"
+        return f"{link} unreadable"

@@ -43,13 +43,15 @@ class Bubblewrap:
         command, script, programs = cell.words, cell.own_program, []
         if script is None and (program := locate(command[0], cell.original)):
             command[0], script, programs = str(program), start_of(program), [program]
-        if interpreter := interpreter_of(script or "", cell.original):
+        named = interpreter_of(script or "")
+        if named and (interpreter := locate(named, cell.original)):
             programs.append(interpreter)
         check_not_hidden(programs, cell.hidden)
         # What a shim stood for comes first, since the shim itself is not inside.
         path = [str(each.parent) for each in programs if each.parent not in _SYSTEM]
         variables = {**cell.told, "PATH": os.pathsep.join([*path, search_path()])}
-        return Entry([*_python_among(programs, cell.hidden), *WARDEN], command, variables)
+        opening = [*_python_among(programs, cell.hidden), *WARDEN]
+        return Entry(opening, command, variables, interpreter=named)
 
 
 def _python_among(programs: Sequence[Path], hidden: Sequence[Path]) -> list[str]:

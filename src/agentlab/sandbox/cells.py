@@ -77,6 +77,8 @@ class Entry:
     opening: Sequence[str]
     command: Sequence[str]
     variables: Mapping[str, str] = field(repr=False)
+    interpreter: str | None
+    """What a script's first line names. If `env` missed it, the agent would seem to have failed."""
     removal: Sequence[str] = ()
     """Clears away what killing `opening` would leave."""
 

@@ -153,6 +153,7 @@ def _orders(cell: Cell, entry: Entry, contents: dict[Path, bytes]) -> bytes:
     files = [warden.frame(warden.FILE, len(name), name + content) for name, content in named]
     order = {
         "command": entry.command,
+        "interpreter": entry.interpreter,
         "variables": entry.variables,
         "folder": str(cell.folder),
         "port": cell.port,

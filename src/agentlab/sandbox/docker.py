@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass
 
 from agentlab.sandbox.cells import WARDEN, WRITABLE, Cell, Entry, Unusable
+from agentlab.sandbox.installed import interpreter_of
 from agentlab.sandbox.probing import output_of
 
 LABEL = "agentlab.sandbox"
@@ -48,5 +49,6 @@ class Docker:
             opening=["docker", "run", f"--name={name}", *_APART, self.image, *WARDEN],
             command=[word.replace(sys.executable, _PYTHON) for word in cell.words],
             variables=cell.told,
+            interpreter=interpreter_of(cell.own_program or ""),
             removal=["docker", "rm", "--force", "--volumes", name],
         )

@@ -22,15 +22,17 @@ def locate(word: str, folder: Path) -> Path | None:
     if found is None:
         return None
     path = Path(os.path.abspath(found))  # noqa: PTH100 - a link names its virtual environment
-    is_shim = path.parent.name == "shims" and _PYTHON.fullmatch(path.name)
-    return _behind(path, folder) if is_shim else path
+    if path.parent.name != "shims":
+        return path
+    python = _behind(path if _PYTHON.fullmatch(path.name) else path.with_name("python3"), folder)
+    return python.with_name(path.name) if python else None
 
 
-def interpreter_of(script: str, folder: Path) -> Path | None:
+def interpreter_of(script: str) -> str | None:
     """From the first line, or from the second where pip has wrapped a long path in a shell."""
     wrapped = re.match(r"""#!/bin/sh\n'''exec' ["']?(/.+?)["']? "\$0\"""", script)
     named = wrapped or re.match(r"#![ \t]*(?:\S*/env[ \t]+(?:-S[ \t]+)?)?(\S+)", script)
-    return locate(named[1], folder) if named else None
+    return named[1] if named else None
 
 
 def start_of(program: Path) -> str:
@@ -67,6 +69,9 @@ def _holds_python(prefix: Path) -> bool:
 
 @functools.cache
 def _behind(shim: Path, folder: Path) -> Path | None:
+    """A shim is a script that picks a version by folder, so only running it tells which."""
+    if not shim.exists():
+        return None
     asked = subprocess.run(
         [shim, "-I", "-S", "-c", "import sys; print(sys.executable)"],
         cwd=folder if folder.is_dir() else None,

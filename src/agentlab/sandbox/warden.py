@@ -7,6 +7,7 @@ Python the sandbox has, so it uses the standard library alone.
 
 import json
 import os
+import shutil
 import signal
 import socket
 import struct
@@ -65,6 +66,8 @@ def _run(order: dict[str, Any], frames: Iterator[tuple[int, int, bytes]]) -> Non
     for folder in (order["folder"], variables["HOME"]):
         Path(folder).mkdir(parents=True, exist_ok=True)
     try:
+        if (needed := order["interpreter"]) and not shutil.which(needed, path=variables["PATH"]):
+            raise ValueError(f"there is no {Path(needed).name[:80]}")
         program = subprocess.Popen(
             order["command"],
             cwd=order["folder"],
