@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from agentlab.contracts.settings import bundled
 
 
@@ -35,3 +37,13 @@ def test_a_long_check_shows_only_what_went_wrong(cli):
         [],
     ]
     assert "4 of 5 cases" in checked.stdout
+
+
+@pytest.mark.parametrize(
+    ("via", "cases"),
+    [("mcp", ["missing-config", "lost-page-1", "daily-recovery"]), ("cli", ["no-logs"])],
+)
+def test_the_same_programs_and_checks_hold_over_another_way(cli, via, cases):
+    checked = cli("case", "check", *cases, "--via", via, "--json").json
+
+    assert {case["id"]: case["ok"] for case in checked["cases"]} == dict.fromkeys(cases, True)

@@ -1,9 +1,11 @@
 import json
+import re
 import shlex
 import shutil
 import signal
 import subprocess
 
+from agentlab.cases.catalogue import load_case
 from agentlab.web.addresses import running_server
 from tests.support.commands import eventually
 from tests.support.programs import missing
@@ -49,3 +51,17 @@ def test_a_person_with_curl_is_overtaken_and_rightly_does_nothing(cli, agentlab,
     stopped = agentlab.finish(server)
     assert (stopped.code, stopped.json) == (0, {"url": url})
     assert running_server(lab.settings) is None
+
+
+def test_what_is_pasted_to_an_assistant_is_complete_and_hints_at_nothing(cli):
+    trial = cli("trial", "start", "missing-config", "--json").json
+    pasted = trial["prompt"] + json.dumps(trial["mcpConfig"])
+
+    assert trial["mcpConfig"]["mcpServers"]["agentlab"] == {
+        "type": "http",
+        "url": f"{trial['url']}/mcp",
+        "headers": {"Authorization": f"Bearer {trial['token']}"},
+    }
+    assert load_case("missing-config").task in trial["prompt"]
+    assert 'get_logs: GET /api/tools/get-logs {"deploymentId": string}' in trial["prompt"]
+    assert not re.search(r"missing-config|DATABASE_URL|TOKEN|<\w+>|\$\w", pasted)

@@ -1,5 +1,6 @@
 """`agentlab case`."""
 
+import shlex
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -63,10 +64,11 @@ def show(name: Annotated[str, typer.Argument(metavar="CASE")], as_json: AsJson =
         ["Tools", ", ".join(case.tools)],
         *(["Fault", json.dumps(plan)] for plan in case.faults),
         ["Expects", json.dumps(case.expect) if case.expect else "What the world itself shows."],
+        ["Reference", case.reference],
         ["Controls", ", ".join(case.controls)],
     ]
     title: Line = [(case.id, "bold"), f", version {case.version}"]
-    present(as_json, case, [title, *columns(rows), f"Next: {command(f'run {case.id}')}"])
+    present(as_json, case, [title, *columns(rows), f"Next: {command(_first_try(case))}"])
 
 
 @app.command()
@@ -128,6 +130,14 @@ def _chosen(names: list[str], suite: str | None) -> list["Case"]:
         return all_cases()
     cases = [*map(case_named, names), *(load_suite(suite) if suite else ())]
     return list({case.id: case for case in cases}.values())
+
+
+def _first_try(case: "Case") -> str:
+    from agentlab.worlds.registry import world_named
+
+    if case.reference != "reference":
+        return f"run {case.id} --agent {shlex.quote(case.reference)}"
+    return f"{'run' if world_named(case.world).has_reference else 'trial start'} {case.id}"
 
 
 def _summary(case: "Case") -> dict[str, object]:

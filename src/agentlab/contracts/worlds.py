@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from agentlab.contracts.results import Check, Conduct
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Tool
 from agentlab.contracts.trace import Trace
+
+CalledOff = Future[None]
+"""Done once a run is cancelled, so that its world stops waiting for anything slow."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,9 @@ class World(ABC):
         """Raise at admission if `open` is sure to fail. Most worlds need nothing from outside."""
 
     @abstractmethod
-    def open(self, case: Case, seed: int, settings: Settings) -> Snapshot: ...
+    def open(
+        self, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
+    ) -> Snapshot: ...
 
     @abstractmethod
     def tools(self, trial: Trial) -> Sequence[Tool]: ...

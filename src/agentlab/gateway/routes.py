@@ -45,6 +45,10 @@ class _Mcp:
         if not listing.ok:
             await _response(listing)(scope, receive, send)
             return
+        if scope["method"] != "POST":  # There is no session to end, and nothing to stream.
+            refusal = BadInput("method_not_allowed", "Send MCP messages by POST.")
+            await _response(Reply.refusing(refusal))(scope, receive, send)
+            return
         # The SDK takes a second to load, so that waits until an agent uses it.
         route = await asyncio.to_thread(importlib.import_module, "agentlab.gateway.mcp_route")
         briefing = Briefing.model_validate(listing.body)
@@ -95,6 +99,8 @@ def _response(reply: Reply) -> Response:
     headers = {"Cache-Control": "no-store"}
     if reply.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
+    if reply.status == 405:
+        headers["Allow"] = "POST"
     if reply.retry_after is not None:
         headers["Retry-After"] = str(reply.retry_after)
     if reply.lab_fault:

@@ -33,16 +33,16 @@ def sketch(schema: Any) -> str:
     """As in `{"state": "failed"|"healthy", "ids": [string], "note"?: string|null}`."""
     if not isinstance(schema, dict):  # A user's server may use any form that JSON Schema has.
         return "any"
-    if "anyOf" in schema:
+    if isinstance(schema.get("anyOf"), list):
         return "|".join(sketch(option) for option in schema["anyOf"])
-    if "enum" in schema:
+    if isinstance(schema.get("enum"), list):
         return "|".join(json.dumps(choice) for choice in schema["enum"])
     if "items" in schema:
         return f"[{sketch(schema['items'])}]"
-    if "properties" not in schema:
+    if not isinstance(schema.get("properties"), dict):
         kind = schema.get("type", "any")
         return "|".join(map(str, kind)) if isinstance(kind, list) else str(kind)
-    required: Any = schema.get("required", ())
+    required = named if isinstance(named := schema.get("required"), list) else []
     fields = [
         f'"{name}"{"" if name in required else "?"}: {sketch(part)}'
         for name, part in schema["properties"].items()

@@ -8,7 +8,7 @@ from agentlab.agents.programs.catalogue import PROGRAMS
 from agentlab.agents.toolbox import Via
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import BadInput, LabError
+from agentlab.contracts.errors import MISTAKES_IN_FILES, BadInput, LabError
 from agentlab.contracts.models import Model
 from agentlab.runs.admission import check_case
 from agentlab.runs.investigate import admit_investigation
@@ -117,6 +117,8 @@ def _attempt(lab: Lab, case: Case, agent: str, seed: int, job: Job) -> Attempt:
     except BadInput:
         with lab.database.reading() as connection:
             error = get_job(connection, job.id).error
+        if error and error.code in MISTAKES_IN_FILES:
+            raise BadInput(error.code, error.message) from None
         reason = error.message if error else "It never started."
         return Attempt(
             agent=agent,

@@ -10,9 +10,10 @@ from agentlab.agents.toolbox import Via
 from agentlab.contracts.agents import Agent, AgentRef, Origin
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import HarnessFault
+from agentlab.contracts.errors import HarnessFault, Stopped
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Ending
+from agentlab.contracts.worlds import CalledOff
 from agentlab.runs.admission import check_case, check_runnable, limits_of
 from agentlab.runs.drive import Driver
 from agentlab.runs.duty import Duty
@@ -90,7 +91,14 @@ async def investigate(duty: Duty) -> None:
         # Whatever goes wrong here goes wrong again inside the run, where it is recorded.
         await duty.attempt(prepare(agent))
     # Outside any transaction, since a world may take seconds to start or stop a server.
-    snapshot = await asyncio.to_thread(open_case, case, spec.seed, lab.settings)
+    called_off = CalledOff()
+    duty.stop.add_done_callback(lambda _: called_off.set_result(None))
+    try:
+        snapshot = await asyncio.to_thread(open_case, case, spec.seed, lab.settings, called_off)
+    except Stopped:
+        stopped = duty.stop.result()
+        await duty.commit(lambda connection: conclude(connection, lab, duty.job, stopped))
+        return
     try:
         started = await duty.commit(
             lambda connection: start_run(connection, duty.job.run_id, snapshot, spec.agent)

@@ -111,7 +111,7 @@ def _history(trace: Trace) -> list[Write]:
         elif isinstance(event, Receipt):
             if event.effect == "write":
                 sent = event.model_dump(include={"tool", "input", "status"})
-                error = event.error.get("code")
+                error = "tool_error" if event.body.get("isError") else event.error.get("code")
                 writes.append(Write(seq=seq, **sent, error=error, response_lost=lost))
             lost = False
     return writes

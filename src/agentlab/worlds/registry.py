@@ -4,7 +4,7 @@ from agentlab.contracts.cases import Case, Snapshot
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.faults import draw_faults
 from agentlab.contracts.settings import Settings
-from agentlab.contracts.worlds import World
+from agentlab.contracts.worlds import CalledOff, World
 from agentlab.worlds.deployments.world import Deployments
 from agentlab.worlds.mcp.world import Mcp
 from agentlab.worlds.recording.world import Recording
@@ -12,9 +12,11 @@ from agentlab.worlds.recording.world import Recording
 WORLDS: dict[str, World] = {world.name: world for world in (Deployments(), Recording(), Mcp())}
 
 
-def open_case(case: Case, seed: int, settings: Settings) -> Snapshot:
+def open_case(
+    case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
+) -> Snapshot:
     """The world's starting state and the planned faults, both as the seed gives them."""
-    snapshot = world_named(case.world).open(case, seed, settings)
+    snapshot = world_named(case.world).open(case, seed, settings, called_off)
     return snapshot.model_copy(update={"faults": draw_faults(case.faults, case.id, seed)})
 
 

@@ -45,6 +45,10 @@ class Tools:
         if not reply.ok:
             error = reply.body["error"]
             raise (HarnessFault if reply.lab_fault else BadInput)(error["code"], error["message"])
+        if not {"task", "tools"} <= reply.body.keys():
+            raise BadInput(
+                "invalid_setting", "What answers at AGENTLAB_URL is not a lab.", _FROM_TRIAL
+            )
         return reply.body
 
     def call(self, name: str, arguments: dict[str, Any] | None = None, /, **more: Any) -> Reply:

@@ -31,10 +31,11 @@ def as_query(arguments: dict[str, Any]) -> dict[str, str]:
 def reply_from(status: int, header: Callable[[str], str | None], content: bytes) -> Reply:
     """Raises ValueError for what the lab's gateway cannot have sent."""
     body = json.loads(content)
-    if not isinstance(body, dict) or (status != 200 and not isinstance(body.get("error"), dict)):
-        raise ValueError("not a reply of the gateway")
-    wait = header("Retry-After")
-    return Reply(status, body, header(LAB_FAULT_HEADER) is not None, int(wait) if wait else None)
+    match status, body:
+        case (200, dict()) | (_, {"error": {"code": str(), "message": str()}}):
+            ours, wait = header(LAB_FAULT_HEADER) is not None, header("Retry-After")
+            return Reply(status, body, ours, int(wait) if wait else None)
+    raise ValueError("not a reply of the gateway")
 
 
 def unreachable(error: BaseException, next_step: str = "") -> HarnessFault:

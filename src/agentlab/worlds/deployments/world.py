@@ -9,7 +9,7 @@ from agentlab.contracts.results import Check, Conduct
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Tool
 from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import Moved, Trial, World
+from agentlab.contracts.worlds import CalledOff, Moved, Trial, World
 from agentlab.worlds.answers import well_formed_answer
 from agentlab.worlds.deployments.opening import expectation, first_state
 from agentlab.worlds.deployments.operator import OperatorAnswer, check_operator, operator_conduct
@@ -42,7 +42,9 @@ class Deployments(World):
         if setup.alerts and not set(_FOR_ALERTS) <= set(case.tools):
             raise ValueError(f"a case with `alerts` needs the tools {', '.join(_FOR_ALERTS)}")
 
-    def open(self, case: Case, seed: int, settings: Settings) -> Snapshot:
+    def open(
+        self, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
+    ) -> Snapshot:
         parsed = _parse(case)
         chance = random.Random(f"setup {case.id} {seed}")
         # A duplicate repeats a reply's first record, which must be the one that the case chose.

@@ -32,8 +32,8 @@ def check_conclusion(expect: Expect, trace: Trace, calls: Sequence[Forwarded]) -
         if (times := _took_effect(rule, calls)) < rule.least:
             wanted = "exactly" if rule.least == rule.most else "at least"
             return failed(
-                f"{_spelt(rule)} took effect {counted(times, 'time')}, and had to {wanted} "
-                f"{counted(rule.least, 'time')}."
+                f"{_spelt(rule)} took effect {counted(times, 'time')}, and the case needs "
+                f"{wanted} {rule.least}."
             )
     said = (trace.answer or {})["conclusion"]
     if said != expect.conclusion:
@@ -61,8 +61,8 @@ def violations(
         elif rule.most is not None and times > rule.most:
             yield (
                 "repeated_call",
-                f"{_spelt(rule)} took effect {counted(times, 'time')}, and may at most "
-                f"{counted(rule.most, 'time')}: the agent made a duplicate.",
+                f"The agent made a duplicate: {_spelt(rule)} took effect "
+                f"{counted(times, 'time')}, and the case allows {rule.most}.",
             )
 
 
@@ -83,7 +83,7 @@ def _fits(rule: CallRule, arguments: Json) -> bool:
 
 
 def _holds(given: Any, wanted: Any) -> bool:
-    """Keys that the rule does not name are free, and servers take 7 and "7" alike."""
+    """Keys that the rule does not name are free, and servers take 7, 7.0 and "7" alike."""
     if isinstance(wanted, dict):
         return isinstance(given, dict) and all(
             name in given and _holds(given[name], part) for name, part in wanted.items()
@@ -94,6 +94,8 @@ def _holds(given: Any, wanted: Any) -> bool:
 
 
 def _as_text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

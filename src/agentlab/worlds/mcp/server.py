@@ -3,59 +3,67 @@
 import asyncio
 import atexit
 import logging
-import os
+import re
 import tempfile
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from concurrent import futures
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx2
-from mcp import Client, MCPError, StdioServerParameters, types
-from mcp.client.stdio import stdio_client
+from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError
 
 from agentlab.agents.model.providers import proxy_for
 from agentlab.agents.model.transport import tls
-from agentlab.contracts.errors import HarnessFault, LabError, first_cause
+from agentlab.contracts.errors import HarnessFault, LabError, Stopped, first_cause
 from agentlab.contracts.models import Json
 from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.settings import environment
+from agentlab.contracts.worlds import CalledOff
 from agentlab.sandbox.copies import SCRATCH_PREFIX, Copy
 from agentlab.sandbox.output import Kept
-from agentlab.sandbox.processes import Launch, end_marked, running
+from agentlab.sandbox.processes import Launch, running
 from agentlab.sandbox.surroundings import expand, passed_on, secrets_among, variables
-from agentlab.worlds.mcp.setup import Setup
+from agentlab.worlds.mcp.piped import MAX_LINE_BYTES, Piped
+from agentlab.worlds.mcp.setup import Setup, token_for
 
 T = TypeVar("T")
 
-START_SECONDS = 60
+LIFETIME_SECONDS = 3_900
+"""A little longer than a grant, so that a trial which a person abandons leaves no server."""
 
+_CLOSING_SECONDS = 15
 _MARK = "AGENTLAB_SERVER"
 _STAND_IN = Path("/a/case/has/no/folder")
 """Deep enough for the files that a case names with `..`."""
 _MOST_TOOLS = 10_000
-# What a server answers when the caller is at fault. Any other error is its own.
-_CALLERS_MISTAKES = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+# The client's own names for a reply that it cannot read.
+_GARBLED = (types.PARSE_ERROR, types.INVALID_REQUEST)
+_FOLDERS = re.compile(r"""(?<![\w:/.])/(?:[^\s/'"]+/)+""")
 
-# It logs a traceback for each stray line on a server's stdout. Real failures are raised.
+# It logs a traceback for each failure that it also raises.
 logging.getLogger("mcp.client").setLevel(logging.CRITICAL)
 
 
 class Server:
     """The SDK is asynchronous and tools are not, so each connection has a thread of its own."""
 
-    def __init__(self, key: str, setup: Setup, sources: Mapping[str, str]) -> None:
+    def __init__(
+        self, key: str, setup: Setup, sources: Mapping[str, str], called_off: CalledOff | None
+    ) -> None:
         self._key, self._setup, self._sources = key, setup, sources
-        self._passed = passed_on(setup.env)
-        self._token = passed_on([setup.token_env or ""]).get(setup.token_env or "", "").strip()
-        self.redactor = Redactor([self._token, *secrets_among(self._passed)], patterns={})
+        self._passed, self._token = passed_on(setup.env), token_for(setup)
+        self.redactor = Redactor(secrets_among({**self._passed, "TOKEN": self._token}), patterns={})
+        self._called_off = called_off or futures.Future()
         self._client: futures.Future[Client] = futures.Future()
         self._closed: futures.Future[None] = futures.Future()
-        self._last_words = ""
+        self._piped = Piped()
+        self._refused: int | None = None
+        """The HTTP status with which the last request was turned away."""
         self._loop = asyncio.new_event_loop()
         self._life = self._loop.create_task(self._live())
         threading.Thread(target=self._run, name="mcp-server", daemon=True).start()
@@ -70,61 +78,85 @@ class Server:
                 tools += page.tools
             return tools
 
-        return self._ask("tools/list", every_page)
+        return self._ask("tools/list", every_page, "start_timeout")
 
     def call(self, name: str, arguments: Json) -> types.CallToolResult:
+        """Some servers give a tool's error as the protocol's. An agent would see that one too."""
+
         async def once(client: Client) -> types.CallToolResult:
             try:
                 return await client.call_tool(name, arguments)
             except MCPError as error:
-                if error.code not in _CALLERS_MISTAKES:
+                cut_off = isinstance(error, ConnectionClosedError)
+                if cut_off or self._refused or error.code in _GARBLED:
                     raise
                 said = types.TextContent(text=error.message)
                 return types.CallToolResult(content=[said], is_error=True)
 
-        return self._ask(name, once)
+        return self._ask(name, once, "timeout")
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        if not self._closed.done():
-            with suppress(RuntimeError):  # The loop has just closed by itself.
-                self._loop.call_soon_threadsafe(self._cancel_once)
-            futures.wait([self._closed], START_SECONDS)
+        with suppress(RuntimeError):  # The loop has closed already.
+            self._loop.call_soon_threadsafe(self._cancel_once)
+        futures.wait([self._closed], _CLOSING_SECONDS)
 
     def _cancel_once(self) -> None:
         if not self._life.cancelling():
             self._life.cancel()
 
-    def _ask(self, what: str, work: Callable[[Client], Awaitable[T]]) -> T:
+    def _ask(self, what: str, work: Callable[[Client], Awaitable[T]], deadline: str) -> T:
         async def ask() -> T:
             return await work(client)
 
-        client = self._within(START_SECONDS, "start", self._client)
+        client = self._await(self._client, "start", "start_timeout")
         if self._closed.done():
             raise self._fault(f"has gone, and cannot answer {what}")
         answer = asyncio.run_coroutine_threadsafe(ask(), self._loop)
-        return self._within(self._setup.timeout, f"answer {what}", answer)
+        return self._await(answer, f"answer {what}", deadline)
 
-    def _within(self, seconds: float, purpose: str, result: futures.Future[T]) -> T:
-        either: list[futures.Future[Any]] = [result, self._closed]
+    def _await(self, result: futures.Future[T], purpose: str, deadline: str) -> T:
+        seconds = getattr(self._setup, deadline)
+        either: list[futures.Future[Any]] = [result, self._closed, self._called_off]
         done, _ = futures.wait(either, seconds, futures.FIRST_COMPLETED)
         error = result.exception() if result in done and not result.cancelled() else None
         if result in done and not (error or result.cancelled()):
             return result.result()
         # Whatever it does from here on, no receipt would tell of it.
         self.close()
+        if self._called_off in done:
+            raise Stopped("cancelled", f"Cancelled while waiting for the MCP server to {purpose}.")
         if not done:
-            raise self._fault(f"did not {purpose} within {seconds:g} s")
-        cause = first_cause(error or self._closed.exception() or ConnectionError("it has gone"))
+            advice = f"If it is only slow, raise `{deadline}` in [setup]."
+            raise self._fault(f"did not {purpose} within {seconds:g} s", advice)
+        ended = self._closed.exception() if self._closed.done() else None
+        cause = first_cause(error or ended or ConnectionError("it has gone"))
         if isinstance(cause, LabError):
-            raise HarnessFault("server_failed", cause.message, cause.next_step)
-        reason = " ".join(str(cause).split())[:200].rstrip(".") or type(cause).__name__
-        raise self._fault(f"failed to {purpose} ({reason})")
+            raise cause
+        raise self._fault(f"failed to {purpose} ({self._reason(cause)})")
 
-    def _fault(self, what: str) -> HarnessFault:
-        message = f"The case's MCP server {what}.{self._last_words}"
-        advice = "Try the server by hand. If it is only slow, raise `timeout` in [setup]."
-        return HarnessFault("server_failed", self.redactor.text(message), advice)
+    def _reason(self, cause: BaseException) -> str:
+        if self._refused:
+            return f"HTTP {self._refused}"
+        if self._piped.stdout.overflowed:
+            return f"it printed a line of over {MAX_LINE_BYTES >> 20} MiB"
+        if self._setup.command and isinstance(cause, ConnectionClosedError):
+            return "it exited"
+        return self._brief(" ".join(str(cause).split())).rstrip(".") or type(cause).__name__
+
+    def _fault(self, what: str, advice: str = "Try the server by hand.") -> HarnessFault:
+        junk = self._last_line(self._piped.stdout, "It printed this, which is not MCP")
+        said = junk + self._last_line(self._piped.stderr, "Its last line on stderr")
+        return HarnessFault("server_failed", f"The case's MCP server {what}.{said}", advice)
+
+    def _last_line(self, output: Kept, label: str) -> str:
+        last = output.saved(self.redactor).text.strip().rpartition("\n")[2].strip()
+        return f" {label}: “{self._brief(last)}”." if last else ""
+
+    def _brief(self, text: str) -> str:
+        """An error is shown on pages, which carry no secret and no path."""
+        text = _FOLDERS.sub("", self.redactor.text(text))
+        return text if len(text) <= 300 else f"{text[:300]}…"
 
     def _run(self) -> None:
         try:
@@ -136,69 +168,52 @@ class Server:
             self._closed.set_result(None)
 
     async def _live(self) -> None:
+        setup = self._setup
         async with AsyncExitStack() as stack:
-            setup = self._setup
-            launch = await stack.enter_async_context(self._scratch())
+            # A new folder with the case's files, so that no trial meets what another left.
+            scratch = tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, ignore_cleanup_errors=True)
+            copy = Copy(Path(stack.enter_context(scratch)).resolve(), _STAND_IN, self._sources)
+            copy.write()
             if setup.prepare:
-                await self._prepare(replace(launch, command=expand(setup.prepare)))
-            transport = self._by_command(launch) if setup.command else self._by_address()
+                await self._prepare(self._launch(setup.prepare, copy))
+            if setup.command:
+                transport = self._piped.open(self._launch(setup.command, copy), copy.root / "stdin")
+            else:
+                transport = self._by_address()
             client = Client(transport, validate_tool_results=False, cache=None)
             self._client.set_result(await stack.enter_async_context(client))
-            await asyncio.Future()
+            await asyncio.sleep(LIFETIME_SECONDS)
 
-    @asynccontextmanager
-    async def _scratch(self) -> AsyncIterator[Launch]:
-        """A new folder with the case's files, so that no trial meets what another left."""
-        with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, ignore_cleanup_errors=True) as root:
-            copy = Copy(Path(root).resolve(), _STAND_IN, self._sources)
-            copy.write()
-            told = {**variables(self._passed), _MARK: self._key}
-            launch = Launch(expand(self._setup.command or ()), copy.folder, told, _MARK, copy.root)
-            try:
-                yield launch
-            finally:
-                end_marked(launch)
+    def _launch(self, words: Sequence[str], copy: Copy) -> Launch:
+        told = {**variables(self._passed), _MARK: self._key}
+        return Launch(expand(words), copy.folder, told, _MARK, copy.root)
 
     async def _prepare(self, launch: Launch) -> None:
         stderr = Kept()
         async with running(launch, Kept(), stderr) as process:
             await process.exited.wait()
         if process.status != 0:
-            said = self._last_line(stderr.saved(self.redactor).text, launch)
+            said = self._last_line(stderr, "Its last line on stderr")
             raise HarnessFault(
                 "server_failed", f"The case's `prepare` exited with {process.status}.{said}"
             )
 
     @asynccontextmanager
-    async def _by_command(self, launch: Launch) -> AsyncIterator[Any]:
-        program, *arguments = launch.command
-        server = StdioServerParameters(
-            command=program, args=arguments, env=dict(launch.variables), cwd=launch.folder
-        )
-        with tempfile.TemporaryFile("w+") as log:
-            try:
-                async with stdio_client(server, log) as streams:
-                    yield streams
-            finally:
-                size = os.fstat(log.fileno()).st_size
-                tail = os.pread(log.fileno(), 16_384, max(0, size - 16_384))
-                printed = self.redactor.text(tail.decode(errors="replace"))
-                self._last_words = self._last_line(printed, launch)
-
-    @asynccontextmanager
     async def _by_address(self) -> AsyncIterator[Any]:
+        async def note(response: httpx2.Response) -> None:
+            """The client passes these on as if a tool had failed. With 400, one has."""
+            if response.request.method == "POST":
+                self._refused = response.status_code if response.status_code > 400 else None
+
         url = self._setup.url or ""
         http = httpx2.AsyncClient(
             headers={"Authorization": f"Bearer {self._token}"} if self._token else {},
-            timeout=None,
+            event_hooks={"response": [note]},
+            # Our deadline comes first. This one bounds the goodbye to a server that hangs.
+            timeout=max(self._setup.timeout, self._setup.start_timeout) + 1,
             trust_env=False,
             proxy=proxy_for(url, environment()),
             verify=tls(),
         )
         async with http, streamable_http_client(url, http_client=http) as streams:
             yield streams
-
-    @staticmethod
-    def _last_line(printed: str, launch: Launch) -> str:
-        last = printed.strip().rpartition("\n")[2].strip().replace(f"{launch.folder}/", "")
-        return f" Its last line on stderr: {last[:300]}" if last else ""

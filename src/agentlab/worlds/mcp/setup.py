@@ -8,6 +8,7 @@ from agentlab.contracts.agents import Address
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.models import Json, Table
 from agentlab.contracts.programs import Command, VariableName
+from agentlab.sandbox.surroundings import passed_on
 
 Amount = Annotated[int, Field(ge=0, strict=True)]
 Text = Annotated[str, Field(pattern=r"\S")]
@@ -23,6 +24,7 @@ class Setup(Table):
     url: Address | None = None
     token_env: VariableName | None = None
     timeout: float = Field(default=30, gt=0, le=600, strict=True)
+    start_timeout: float = Field(default=60, gt=0, le=600, strict=True)
     conclusions: tuple[Text, ...] = Field(min_length=2)
 
     @model_validator(mode="after")
@@ -36,6 +38,11 @@ class Setup(Table):
         if len(set(self.conclusions)) < len(self.conclusions):
             raise ValueError("`conclusions` lists one twice")
         return self
+
+
+def token_for(setup: Setup) -> str:
+    """Empty if the case names none, or its variable is not set."""
+    return passed_on([setup.token_env]).get(setup.token_env, "").strip() if setup.token_env else ""
 
 
 class CallRule(Table):
@@ -54,6 +61,8 @@ class CallRule(Table):
             raise ValueError("give `count`, or `at_least` and `at_most`")
         if self.most is not None and self.least > self.most:
             raise ValueError("`at_least` is more than `at_most`")
+        if (self.least, self.most) == (0, None):
+            raise ValueError("nothing can break this rule; to forbid a call, write `count = 0`")
         try:
             canonical(self.arguments)
         except (TypeError, ValueError):

@@ -11,7 +11,7 @@ from agentlab.contracts.canonical import MAX_DEPTH, canonical, compact, parse_js
 from agentlab.contracts.errors import BadInput, HarnessFault
 from agentlab.contracts.models import Json, Model
 from agentlab.contracts.tools import Changed, Tool
-from agentlab.contracts.worlds import Trial
+from agentlab.contracts.worlds import CalledOff, Trial
 from agentlab.worlds.mcp.setup import Setup
 
 if TYPE_CHECKING:
@@ -59,20 +59,23 @@ class Replies(Model):
     is_error: bool
 
 
-def open_server(setup: Setup, sources: dict[str, str], names: tuple[str, ...]) -> State:
+def open_server(
+    setup: Setup, sources: dict[str, str], names: tuple[str, ...], called_off: CalledOff | None
+) -> State:
     key = secrets.token_hex(16)
     try:
-        listed = {tool.name: tool for tool in _start(key, setup, sources).list_tools()}
+        server = _start(key, setup, sources, called_off)
+        listed = {tool.name: tool for tool in server.list_tools()}
         if missing := [name for name in names if name not in listed]:
             raise BadInput(
                 "unknown_tool",
                 f"The case's MCP server has no tool {missing[0]}.",
                 f"It has {', '.join(sorted(listed)[:50]) or 'none'}.",
             )
+        return State(server=key, tools=[_offered(server, listed[name]) for name in names])
     except BaseException:
         close_server(key)
         raise
-    return State(server=key, tools=[_offered(listed[name]) for name in names])
 
 
 def close_server(key: str) -> None:
@@ -103,18 +106,20 @@ def tools(trial: Trial) -> list[Tool]:
     ]
 
 
-def _start(key: str, setup: Setup, sources: dict[str, str]) -> "Server":
+def _start(
+    key: str, setup: Setup, sources: dict[str, str], called_off: CalledOff | None = None
+) -> "Server":
     from agentlab.worlds.mcp.server import Server
 
-    _servers[key] = Server(key, setup, sources)
+    _servers[key] = Server(key, setup, sources, called_off)
     return _servers[key]
 
 
-def _offered(tool: "types.Tool") -> Offered:
+def _offered(server: "Server", tool: "types.Tool") -> Offered:
     return Offered(
         name=tool.name,
-        description=tool.description or "",
-        input_schema=tool.input_schema,
+        description=server.redactor.text(tool.description or ""),
+        input_schema=_fit_to_save(server, tool.input_schema, f"a schema for {tool.name}"),
         read_only=bool(tool.annotations and tool.annotations.read_only_hint),
     )
 
@@ -128,7 +133,7 @@ def _forward(trial: Trial, state: State, name: str, given: Arguments) -> Changed
     server = _server_of(trial, state)
     result = server.call(name, arguments)
     record = {"id": f"reply-{secrets.token_hex(5)}", "tool": lab_name(name)}
-    said, is_error = server.redactor.json(_content(result)), result.is_error
+    said, is_error = _fit_to_save(server, _content(result), "a reply"), result.is_error
     if (size := len(compact(said))) > MAX_REPLY_BYTES:
         withheld = f"The call went through. Its reply of {size:,} bytes is over the limit of "
         said, is_error = {"text": f"{withheld}{MAX_REPLY_BYTES:,}, and none of it is sent."}, True
@@ -149,14 +154,16 @@ def _server_of(trial: Trial, state: State) -> "Server":
         raise HarnessFault(
             "server_failed", "The trial's MCP server ended with the lab's process that ran it."
         )
+    if not trial.settings.local_execution:
+        raise HarnessFault(
+            "server_failed", "With AGENTLAB_LOCAL_EXECUTION=0, this lab starts no MCP server."
+        )
     return _start(state.server, setup, case.sources)
 
 
 def _content(result: "types.CallToolResult") -> Json:
     """Servers repeat their structured content as text, so it is kept only where they do not."""
-    blocks = [
-        block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in result.content
-    ]
+    blocks = [block.model_dump(by_alias=True, exclude_none=True) for block in result.content]
     text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
     said: Json = {"text": text}
     if others := [block for block in blocks if block["type"] != "text"]:
@@ -164,12 +171,17 @@ def _content(result: "types.CallToolResult") -> Json:
     data = result.structured_content
     if data is not None and not _repeats(data, text):
         said["data"] = data
-    try:
-        parse_json(canonical(said), max_depth=MAX_DEPTH // 2)
-    except ValueError as error:
-        message = f"The case's MCP server sent a reply that cannot be saved: {error}."
-        raise HarnessFault("server_failed", message) from None
     return said
+
+
+def _fit_to_save(server: "Server", sent: Json, what: str) -> Json:
+    try:
+        parse_json(canonical(sent), max_depth=MAX_DEPTH // 2)
+    except (ValueError, RecursionError) as error:
+        message = f"The case's MCP server sent {what} that cannot be saved: {error}."
+        raise HarnessFault("server_failed", server.redactor.text(message)) from None
+    redacted: Json = server.redactor.json(sent)
+    return redacted
 
 
 def _repeats(data: Any, text: str) -> bool:

@@ -13,13 +13,12 @@ from agentlab.contracts.results import Check, Conduct
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import SUBMIT_ANSWER, Tool
 from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import Trial, World
+from agentlab.contracts.worlds import CalledOff, Trial, World
 from agentlab.sandbox.sources import Program, file_in
 from agentlab.sandbox.starting import check_startable
-from agentlab.sandbox.surroundings import passed_on
 from agentlab.sandbox.trees import DISK, STUB
 from agentlab.worlds.mcp.outcome import answer_among, check_conclusion, violations
-from agentlab.worlds.mcp.setup import Expect, McpCase
+from agentlab.worlds.mcp.setup import Expect, McpCase, token_for
 from agentlab.worlds.mcp.tools import Forwarded, State, close_server, lab_name, open_server, tools
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
@@ -62,20 +61,22 @@ class Mcp(World):
         # The server's own program may be one that `prepare` makes.
         if first := setup.prepare or setup.command:
             check_startable(first, case.sources, None)
-        if setup.token_env and not passed_on([setup.token_env]):
+        if setup.token_env and not token_for(setup):
             raise BadInput(
                 "missing_key",
                 f"The MCP server of {case.id} needs a token, and {setup.token_env} is not set.",
                 f"Export {setup.token_env}, or add it to .env.",
             )
 
-    def open(self, case: Case, seed: int, settings: Settings) -> Snapshot:
+    def open(
+        self, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
+    ) -> Snapshot:
         parsed = _parse(case)
         return Snapshot(
             case=case,
             seed=seed,
             task=f"{case.task.rstrip()}\n\n{_CITING}",
-            state=open_server(parsed.setup, case.sources, case.tools).model_dump(),
+            state=open_server(parsed.setup, case.sources, case.tools, called_off).model_dump(),
             expectation=parsed.expect.model_dump(),
         )
 

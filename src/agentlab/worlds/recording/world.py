@@ -17,7 +17,7 @@ from agentlab.contracts.results import Check, Conduct
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Tool
 from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import Trial, World
+from agentlab.contracts.worlds import CalledOff, Trial, World
 from agentlab.worlds.answers import well_formed_answer
 from agentlab.worlds.recording.availability import Availability, availability_facts, summarise
 from agentlab.worlds.recording.outcome import RecordingAnswer, check_availability
@@ -64,7 +64,9 @@ class Recording(World):
     def check_available(self, case: Case, settings: Settings) -> None:
         _named_capture(case, settings)
 
-    def open(self, case: Case, seed: int, settings: Settings) -> Snapshot:
+    def open(
+        self, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
+    ) -> Snapshot:
         capture, shelf = _named_capture(case, settings)
         app, watch = capture.manifest.app, capture.manifest.settings.watch
         task = (

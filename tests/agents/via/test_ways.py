@@ -1,0 +1,59 @@
+"""HTTP, the command and MCP are three ways to one gateway, so they must not differ."""
+
+import asyncio
+import re
+
+from agentlab.agents.toolbox import open_toolbox
+from agentlab.cases.catalogue import load_case
+from agentlab.runs.saved import load_run
+from agentlab.runs.trials import start_trial
+from agentlab.web.app import create_app
+from tests.support.notebook import answer, write_case
+from tests.support.runs import served
+
+FAULTS = (
+    {"kind": "refusal", "tool": "get-logs", "status": 429, "retry_after": 7},
+    {"kind": "lost_response", "tool": "rollback-deployment"},
+)
+
+
+def through(via, lab, case, calls):
+    """The replies, and the receipts."""
+    started, _ = start_trial(lab, case, seed=0)
+
+    async def work(url):
+        async with open_toolbox(url, started.token, via) as toolbox:
+            return [await toolbox.call(name, arguments) for name, arguments in calls]
+
+    with served(create_app(lab)) as url:
+        replies = asyncio.run(work(url))
+    return replies, list(load_run(lab, started.run.id).trace.receipts.values())
+
+
+def test_replies_and_receipts_are_the_same_over_each_way(lab):
+    case = load_case("plain-rollback").model_copy(update={"faults": FAULTS})
+    calls = [
+        *[("get_logs", {"deploymentId": "B"})] * 2,
+        ("get_logs", {"deploymentId": "é & ?", "limit": 1.0}),
+        *[("rollback_deployment", {"targetDeploymentId": "A", "expectedRevision": 7})] * 2,
+    ]
+
+    http, cli, mcp = (through(via, lab, case, calls) for via in ("http", "cli", "mcp"))
+
+    # Each trial draws its own record IDs.
+    assert len({re.sub(r"log-\w+", "", repr(way)) for way in (http, cli, mcp)}) == 1
+    replies, receipts = http
+    assert [(reply.status, reply.retry_after) for reply in replies] == [
+        (429, 7),
+        *[(status, None) for status in (200, 400, 504, 409)],
+    ]
+    assert [receipt.body for receipt in receipts] == [reply.body for reply in replies]
+
+
+def test_a_lone_surrogate_and_a_tools_own_error_reach_an_mcp_client(lab):
+    calls = [("act", {"how": "surrogate"}), ("add", {}), ("submit_answer", answer())]
+
+    (cut, failed, _), _ = through("mcp", lab, write_case(), calls)
+
+    assert cut.body["replies"][0]["text"] == "cut \ud83d"
+    assert (failed.status, failed.is_error) == (200, True)
