@@ -37,6 +37,7 @@ LIFETIME_SECONDS = 3_900
 """A little longer than a grant, so that a trial which a person abandons leaves no server."""
 
 _CLOSING_SECONDS = 15
+_GOODBYE_SECONDS = 2
 _MARK = "AGENTLAB_SERVER"
 _STAND_IN = Path("/a/case/has/no/folder")
 """Deep enough for the files that a case names with `..`."""
@@ -200,6 +201,11 @@ class Server:
 
     @asynccontextmanager
     async def _by_address(self) -> AsyncIterator[Any]:
+        async def hurry(request: httpx2.Request) -> None:
+            """Every other request has our deadline. A server that hangs would sit on this one."""
+            if request.method == "DELETE":
+                request.extensions["timeout"] = httpx2.Timeout(_GOODBYE_SECONDS).as_dict()
+
         async def note(response: httpx2.Response) -> None:
             """The client passes these on as if a tool had failed. With 400, one has."""
             if response.request.method == "POST":
@@ -208,9 +214,8 @@ class Server:
         url = self._setup.url or ""
         http = httpx2.AsyncClient(
             headers={"Authorization": f"Bearer {self._token}"} if self._token else {},
-            event_hooks={"response": [note]},
-            # Our deadline comes first. This one bounds the goodbye to a server that hangs.
-            timeout=max(self._setup.timeout, self._setup.start_timeout) + 1,
+            event_hooks={"request": [hurry], "response": [note]},
+            timeout=None,
             trust_env=False,
             proxy=proxy_for(url, environment()),
             verify=tls(),
