@@ -90,6 +90,8 @@ async def investigate(duty: Duty) -> None:
         # A first run loads an SDK for seconds, which must not count as the agent's latency.
         # Whatever goes wrong here goes wrong again inside the run, where it is recorded.
         await duty.attempt(prepare(agent))
+    elif extractor := agent.definition.extractor:
+        await duty.attempt(prepare(Agent(definition=extractor)))
     # Outside any transaction, since a world may take seconds to start or stop a server.
     called_off = CalledOff()
     duty.stop.add_done_callback(lambda _: called_off.set_result(None))

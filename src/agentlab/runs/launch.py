@@ -11,7 +11,7 @@ from agentlab.cases.catalogue import load_case
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Model
+from agentlab.contracts.models import Json, Model
 from agentlab.contracts.settings import Settings, environment
 from agentlab.runs.admission import check_runnable
 from agentlab.runs.coverage import admit_coverage
@@ -54,6 +54,9 @@ class Choice(Model):
     cost_limit_usd: float | None = None
     priced: bool = True
     tapped: bool = False
+    isolated: bool = False
+    program_spends: bool = False
+    paid_extractor: str | None = None
     problem: str | None = None
 
 
@@ -135,11 +138,7 @@ def _choice(name: str, description: str, agent: Agent) -> Choice:
     except BadInput as error:
         return plain.model_copy(update={"problem": disclosed(error.code, error.message)})
     if definition.runs_code:
-        free = (
-            definition.price.free if definition.price else definition.isolate and not definition.tap
-        )
-        spends = not free or definition.extract is not None
-        return plain.model_copy(update={"spends": spends, "tapped": definition.tap is not None})
+        return plain.model_copy(update=_program_costs(agent))
     endpoint = resolve(definition, environment())
     costs = {
         "spends": not endpoint.free,
@@ -147,6 +146,19 @@ def _choice(name: str, description: str, agent: Agent) -> Choice:
         "cost_limit_usd": definition.limits.cost_usd,
     }
     return plain.model_copy(update=costs)
+
+
+def _program_costs(agent: Agent) -> Json:
+    definition, extractor = agent.definition, agent.definition.extractor
+    free = definition.price.free if definition.price else agent.isolated and not definition.tap
+    paid = extractor.model if extractor and not resolve(extractor, environment()).free else None
+    return {
+        "spends": bool(paid) or not free,
+        "program_spends": not free,
+        "paid_extractor": paid,
+        "tapped": definition.tap is not None,
+        "isolated": agent.isolated,
+    }
 
 
 def agent_on_disk(name: str) -> Agent:
