@@ -22,6 +22,8 @@ from agentlab.contracts.models import explain
 from agentlab.contracts.settings import bundled
 from agentlab.worlds.registry import WORLDS
 
+USER_CASES = Path("scenarios")
+
 # A stack's source lives beside the cases, and may be a project with settings of its own.
 _NOT_CASES = ("stack.toml", "pyproject.toml", "Cargo.toml")
 
@@ -108,11 +110,11 @@ def case_named(name: str) -> Case:
     return Catalogue({path.stem: [Source(path)]}, {}).load(path.stem)
 
 
-def read_catalogue() -> Catalogue:
+def read_catalogue(own: Path = USER_CASES) -> Catalogue:
     """A case is the file `ID.toml`, at any depth, or an ID that a suite file lists."""
     sources: dict[str, list[Source]] = {}
     broken = {}
-    for path in _files():
+    for path in _files(own):
         if path.name != SUITE_FILE:
             sources.setdefault(path.stem, []).append(Source(path))
             continue
@@ -126,8 +128,8 @@ def read_catalogue() -> Catalogue:
     return Catalogue(sources, broken)
 
 
-def _files() -> Iterator[Path]:
-    for root in dict.fromkeys(each.resolve() for each in (bundled("scenarios"), Path("scenarios"))):
+def _files(own: Path) -> Iterator[Path]:
+    for root in dict.fromkeys(each.resolve() for each in (bundled("scenarios"), own)):
         paths = sorted(root.rglob("*.toml"))
         templates = {path.with_name(TEMPLATES_FOLDER) for path in paths if path.name == SUITE_FILE}
         for path in paths:

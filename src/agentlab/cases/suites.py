@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from agentlab.cases.catalogue import Source, read_catalogue
+from agentlab.cases.catalogue import Catalogue, Source, read_catalogue
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.files import read_text
 from agentlab.contracts.phrases import listed
 
 
-def load_suite(name: str) -> list[Case]:
+def load_suite(name: str, catalogue: Catalogue | None = None) -> list[Case]:
     """`SUITE` or `SUITE/SPLIT`, in order of ID. A broken member is raised, never left out."""
-    catalogue = read_catalogue()
+    catalogue = catalogue or read_catalogue()
     for path, error in catalogue.broken_suites.items():
         if _mentions(path, name):
             raise error

@@ -1,28 +1,26 @@
 """Whether a reviewer's reply is a usable review. It checks references, and not the reasoning."""
 
-import re
 from collections.abc import Collection
-from contextlib import suppress
-from typing import Any, get_args
+from typing import get_args
 
 from pydantic import ValidationError
 
-from agentlab.contracts.canonical import parse_json
 from agentlab.contracts.errors import HarnessFault
+from agentlab.contracts.fences import fenced_json
 from agentlab.contracts.models import Json, explain
 from agentlab.contracts.phrases import listed
 from agentlab.contracts.reviews import Review, ReviewedField
 
 VERSION = 1
 
-_FENCE = re.compile(r"^[ \t]*```.*$", re.MULTILINE)
-
 
 def read_review(reply: str, answer: Json, supplied: Collection[str]) -> Review:
     try:
-        review = Review.model_validate(_json_in(reply), by_name=False)
+        review = Review.model_validate(fenced_json(reply), by_name=False)
     except ValidationError as error:
         raise _invalid(f"it has the wrong shape: {explain(error)}") from None
+    except ValueError as error:
+        raise _invalid(str(error)) from None
     if not review.claims:
         raise _invalid("it assesses no claim")
     for number, claim in enumerate(review.claims, start=1):
@@ -36,16 +34,6 @@ def read_review(reply: str, answer: Json, supplied: Collection[str]) -> Review:
         if answer[field].strip() and all(claim.field != field for claim in review.claims):
             raise _invalid(f"it does not assess the answer's {field}")
     return review
-
-
-def _json_in(reply: str) -> Any:
-    """The whole reply, or what its one code fence holds."""
-    around_fences = _FENCE.split(reply)
-    inline = reply.strip().removeprefix("```json").removeprefix("```").removesuffix("```")
-    for text in (inline, *(around_fences[1:2] if len(around_fences) == 3 else ())):
-        with suppress(ValueError):
-            return parse_json(text)
-    raise _invalid("it is not one whole JSON document")
 
 
 def _invalid(reason: str) -> HarnessFault:

@@ -43,6 +43,17 @@ async def conduct(
     return admitted.id
 
 
+async def leave_to_others(
+    lab: Lab, admit: Callable[[None], Admitted], *, stop: asyncio.Event
+) -> str:
+    """As `conduct`, but the jobs are for whichever workers are running."""
+    announce(admitted := admit(None))
+    await watch(lab, admitted.id, stop)
+    if stop.is_set():
+        await asyncio.to_thread(cancel_experiment, lab, admitted.id)
+    return admitted.id
+
+
 def announce(admitted: Admitted) -> None:
     say([(f"Experiment {admitted.id[:8]}", "bold"), f": {admitted.forecast.sentence}"])
 

@@ -14,6 +14,7 @@ from agentlab.cli import (
     experiments,
     keys,
     review,
+    reviewers,
     runs,
     seals,
     serving,
@@ -22,6 +23,7 @@ from agentlab.cli import (
 )
 from agentlab.cli.boundary import execute
 from agentlab.cli.options import group
+from agentlab.cli.repairs import commands as repairs
 
 app = group(
     "Find out whether a change made your AI agent better when things break, and prove it.",
@@ -48,6 +50,8 @@ app.command("import")(seals.load)
 
 for name, module in (
     ("experiment", experiments),
+    ("repair", repairs),
+    ("reviewer", reviewers),
     ("case", cases),
     ("agent", agents),
     ("capture", captures),

@@ -81,9 +81,17 @@ def group(description: str, example: str) -> typer.Typer:
 
 def the_lab() -> "Lab":
     from agentlab.contracts.settings import load_settings
-    from agentlab.runs.recovery import open_lab
+    from agentlab.runs.recovery import any_swap_unsettled, open_lab
 
-    return open_lab(load_settings(), say)
+    lab = open_lab(load_settings(), say)
+    with lab.database.reading() as connection:
+        interrupted = any_swap_unsettled(connection)
+    if interrupted:  # Rarely, so other commands do not load all that settling takes.
+        from agentlab.repairs.swap import settle_swaps
+
+        for repair in settle_swaps(lab):
+            say(f"A swap by repair {repair.id[:8]} was cut off. By its file, it is {repair.state}")
+    return lab
 
 
 def experiment_named(lab: "Lab", name: str) -> str | None:

@@ -1,13 +1,16 @@
 """Commands that carry a sealed run to another machine and check it there."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from agentlab.cli.options import AsJson, SavedName, experiment_named, the_lab
 from agentlab.cli.terminal import Line, command, present, status
 from agentlab.contracts.phrases import counted
+
+if TYPE_CHECKING:
+    from agentlab.runs.verify import Verification
 
 
 def export(
@@ -69,16 +72,34 @@ def verify(
     ] = None,
     as_json: AsJson = False,
 ) -> int:
-    """Check an export's seals and run its checks again. It needs no database.
+    """Check an export's seals and results, or a promotion's receipt. It needs no database.
 
     Example: agentlab verify run.json --key lab.pub
     """
-    from agentlab.cli.reports import title_line, verdict_line
+    from agentlab.cli.repairs.lines import promotion_lines
     from agentlab.contracts.settings import load_settings
     from agentlab.experiments.bundle import verify_bundle
+    from agentlab.repairs.receipts import VerifiedReceipt, receipt_in, verify_receipt
     from agentlab.store.keys import Keyring
 
-    found = verify_bundle(file, Keyring(load_settings(), key or ()))
+    keyring = Keyring(load_settings(), key or ())
+    found: Verification | VerifiedReceipt
+    if document := receipt_in(file):
+        found = verify_receipt(document, keyring)
+        lines = list(promotion_lines(found.promotion)) if not found.integrity.broken else []
+    else:
+        found = verify_bundle(file, keyring)
+        lines = _recheck_lines(found)
+    lines.append(["Integrity: ", status(found.integrity.status), f". {found.integrity.reason}"])
+    if found.integrity.status == "unknown_signer":
+        lines.append("Ask the signer for their public key, and give it with --key.")
+    present(as_json, found, lines)
+    return found.exit_code
+
+
+def _recheck_lines(found: "Verification") -> list[Line]:
+    from agentlab.cli.reports import title_line, verdict_line
+
     lines: list[Line] = []
     routine = len(found.runs) > 1
     for run in found.runs:
@@ -87,8 +108,4 @@ def verify(
     if routine:
         same = sum(run.recheck.status == "reproduced" for run in found.runs)
         lines.append(f"The checks give the same results for {same:,} of {len(found.runs):,} runs.")
-    lines.append(["Integrity: ", status(found.integrity.status), f". {found.integrity.reason}"])
-    if found.integrity.status == "unknown_signer":
-        lines.append("Ask the signer for their public key, and give it with --key.")
-    present(as_json, found, lines)
-    return found.exit_code
+    return lines

@@ -40,6 +40,12 @@ class AgentFailure(LabError):
     exit_code = Exit.FAIL
 
 
+class Refused(LabError):
+    """A gate said no, and nothing was changed."""
+
+    exit_code = Exit.FAIL
+
+
 class Stopped(LabError):
     """The work was called off from outside, as when its experiment's budget ran out."""
 

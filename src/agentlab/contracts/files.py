@@ -62,8 +62,12 @@ def as_bytes(text: str) -> bytes:
 
 
 def read_toml(path: Path, model: type[M], *, code: str, read: Reader = read_text) -> M:
+    return parse_toml(read(path), path, model, code=code)
+
+
+def parse_toml(text: str, path: Path | str, model: type[M], *, code: str) -> M:
     try:
-        return model.model_validate(tomllib.loads(read(path)))
+        return model.model_validate(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise BadInput(code, f"{path} is not valid TOML: {error}.", "Correct that line.") from None
     except ValidationError as error:

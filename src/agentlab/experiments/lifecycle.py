@@ -49,13 +49,19 @@ def start_experiment(
     max_cost_usd: float | None = None,
     worker: int | None = None,
     experiment_id: str | None = None,
+    holdout_of: str | None = None,
 ) -> Admitted:
     """With the same `experiment_id` again, it is the same experiment and nothing more starts."""
     admitted = Admitted(experiment_id or new_id(), check_draft(lab, draft, max_cost_usd))
     plan = canonical(draft.plan)
     row = {"id": admitted.id, "plan": plan, "created_at": func.now(), "max_cost_usd": max_cost_usd}
     with lab.database.transaction() as connection:
-        new = insert(experiments).values(row).on_conflict_do_nothing().returning(experiments.c.id)
+        new = (
+            insert(experiments)
+            .values({**row, "holdout_of": holdout_of})
+            .on_conflict_do_nothing()
+            .returning(experiments.c.id)
+        )
         if connection.scalar(new) is None:
             earlier = read_experiment(connection, admitted.id)
             if (canonical(earlier.plan), earlier.max_cost_usd) != (plan, max_cost_usd):

@@ -13,6 +13,7 @@ from agentlab.experiments.plan import PlannedAgent, Slot
 from agentlab.experiments.progress import Progress, all_judged, progress_of
 from agentlab.experiments.results import AgentSummary, Analysis, Attempt
 from agentlab.experiments.saved import (
+    IN_SIGHT,
     JUDGED,
     NEWEST_FIRST,
     SavedExperiment,
@@ -90,7 +91,15 @@ class ExperimentSummary(Model):
 def load_experiment(lab: Lab, name: str, regrader: Regrader | None = None) -> ExperimentReport:
     """With a `regrader`, each sealed run counts as that grades it, and not as it was sealed."""
     with lab.database.reading() as connection:
-        saved = read_experiment(connection, find_experiment(connection, name))
+        experiment_id = find_experiment(connection, name)
+    return report_experiment(lab, experiment_id, regrader)
+
+
+def report_experiment(
+    lab: Lab, experiment_id: str, regrader: Regrader | None = None
+) -> ExperimentReport:
+    with lab.database.reading() as connection:
+        saved = read_experiment(connection, experiment_id)
         progress = progress_of(connection, saved.id, len(saved.plan.slots))
         sealed = _check_seals(connection, lab, saved)
     plan, seals, attempts = saved.plan, [], []
@@ -118,7 +127,8 @@ def load_experiment(lab: Lab, name: str, regrader: Regrader | None = None) -> Ex
 
 def list_experiments(connection: Connection, *, limit: int = 50) -> list[ExperimentSummary]:
     found = []
-    for row in connection.execute(select(experiments).order_by(*NEWEST_FIRST).limit(limit)).all():
+    newest = select(experiments).where(IN_SIGHT).order_by(*NEWEST_FIRST)
+    for row in connection.execute(newest.limit(limit)).all():
         saved = experiment_of(row)
         plan = saved.plan
         progress = progress_of(connection, saved.id, len(plan.slots))

@@ -11,11 +11,13 @@ from agentlab.contracts.errors import BadInput
 from agentlab.contracts.instants import from_datetime
 from agentlab.contracts.results import RunError
 from agentlab.experiments.plan import Plan
+from agentlab.store.blind import BLIND_EXPERIMENTS, in_sight
 from agentlab.store.records import StoredRun
 from agentlab.store.runs import find_id, stored_run
 from agentlab.store.tables import attempts, experiments, jobs, runs
 
 NEWEST_FIRST = (experiments.c.created_at.desc(), experiments.c.id.desc())
+IN_SIGHT = experiments.c.id.not_in(BLIND_EXPERIMENTS)
 JUDGED = ("pass", "fail")
 
 
@@ -69,8 +71,10 @@ class SavedExperiment:
 def find_experiment(connection: Connection, name: str) -> str:
     hint = "`agentlab experiment list` lists them."
     if name.strip().lower() != "latest":
-        return find_id(connection, experiments.c.id, name, noun="experiment", listing=hint)
-    newest = connection.scalar(select(experiments.c.id).order_by(*NEWEST_FIRST).limit(1))
+        found = find_id(connection, experiments.c.id, name, noun="experiment", listing=hint)
+        return in_sight(connection, found, BLIND_EXPERIMENTS)
+    shown = select(experiments.c.id).where(IN_SIGHT)
+    newest = connection.scalar(shown.order_by(*NEWEST_FIRST).limit(1))
     if newest is None:
         raise BadInput(
             "not_found",
@@ -78,6 +82,11 @@ def find_experiment(connection: Connection, name: str) -> str:
             "Try `agentlab compare hasty reference --suite quick`.",
         )
     return str(newest)
+
+
+def experiment_exists(connection: Connection, experiment_id: str) -> bool:
+    this = select(experiments.c.id).where(experiments.c.id == experiment_id)
+    return connection.scalar(this) is not None
 
 
 def lock_experiment(connection: Connection, experiment_id: str) -> None:

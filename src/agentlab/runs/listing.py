@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select, tuple_
 from agentlab.runs.lab import Lab
 from agentlab.runs.report import RunSummary, summarise
 from agentlab.store.integrity import check_row
-from agentlab.store.runs import ASKED_FOR, NEWEST_FIRST, find_run, stored_run
+from agentlab.store.runs import ASKED_FOR, IN_SIGHT, NEWEST_FIRST, find_run, stored_run
 from agentlab.store.tables import runs
 
 _RECENT = 1_000
@@ -51,13 +51,15 @@ def list_runs(
 def recent_names(connection: Connection) -> tuple[list[str], list[str]]:
     """The sources and the agents of the newest runs, to offer as filters."""
     newest = select(runs.c.case_id, runs.c.capture_id, runs.c.agent_name).order_by(*NEWEST_FIRST)
-    rows = connection.execute(select(newest.limit(_RECENT).subquery()).distinct()).all()
+    rows = connection.execute(
+        select(newest.where(IN_SIGHT).limit(_RECENT).subquery()).distinct()
+    ).all()
     sources = {row.case_id or row.capture_id or "" for row in rows}
     return sorted(sources), sorted({row.agent_name for row in rows})
 
 
 def _conditions(only: RunFilter) -> list[Any]:
-    conditions: list[Any] = []
+    conditions: list[Any] = [IN_SIGHT]
     if only.source == "case":
         conditions.append(runs.c.case_id.is_not(None))
     elif only.source == "capture":

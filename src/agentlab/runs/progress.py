@@ -9,6 +9,7 @@ from agentlab.contracts.results import RunError
 from agentlab.runs.disclosure import disclosed_error
 from agentlab.runs.jobs import ACTIVE, Job, JobKind, jobs_of_run, select_jobs
 from agentlab.runs.presence import shared_workers
+from agentlab.store.blind import BLIND_RUNS
 from agentlab.store.runs import NEWEST_FIRST
 from agentlab.store.tables import events, jobs, runs
 
@@ -71,7 +72,7 @@ def queue_of_run(connection: Connection, run_id: str) -> Queue:
 
 def whole_queue(connection: Connection) -> Queue:
     """The oldest active jobs, and how many more there are."""
-    found = select_jobs(connection, ACTIVE, limit=_SHOWN)
+    found = select_jobs(connection, ACTIVE, jobs.c.run_id.not_in(BLIND_RUNS), limit=_SHOWN)
     total = connection.execute(select(func.count()).select_from(jobs).where(ACTIVE)).scalar_one()
     return _queue(connection, found, more=total - len(found))
 

@@ -15,7 +15,7 @@ from agentlab.runs.jobs import ACTIVE, Job, get_job, settle, settle_job
 from agentlab.runs.lab import Lab, connect
 from agentlab.runs.presence import is_gone
 from agentlab.store.migrations import migrate
-from agentlab.store.tables import jobs
+from agentlab.store.tables import jobs, repairs
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,10 @@ def open_lab(settings: Settings, progress: Callable[[str], None] = lambda _: Non
             f"Marked the {job.kind} job of run {job.run_id[:8]} interrupted: its worker is gone"
         )
     return lab
+
+
+def any_swap_unsettled(connection: Connection) -> bool:
+    return connection.scalar(select(repairs.c.id).where(repairs.c.swapping).limit(1)) is not None
 
 
 def recover(lab: Lab) -> list[Job]:

@@ -18,7 +18,7 @@ from agentlab.runs.saved import read_event
 from agentlab.runs.start import Started, new_id, start_run
 from agentlab.store.files import put_agent
 from agentlab.store.records import Header
-from agentlab.store.runs import NEWEST_FIRST, append_event, find_id, load_events, lock_run
+from agentlab.store.runs import IN_SIGHT, NEWEST_FIRST, append_event, find_id, load_events, lock_run
 from agentlab.store.tables import runs, trials
 from agentlab.store.trials import load_trial, save_state
 from agentlab.worlds.deployments.state import Action, State
@@ -125,7 +125,7 @@ def _lock_trial(connection: Connection, lab: Lab, name: str) -> tuple[Header, Tr
     else:
         trial_id = find_id(connection, trials.c.id, name, noun="trial", listing=hint)
         newest = newest.where(runs.c.trial_id == trial_id)
-    run = lock_run(connection, connection.scalar(newest) or "")
+    run = lock_run(connection, connection.scalar(newest.where(IN_SIGHT)) or "")
     if run is None:
         raise BadInput("not_found", "There is no such trial.", hint)
     return run.header, load_trial(connection, run.header, lab.settings)

@@ -28,14 +28,14 @@ class Seal(Model):
     public_key: str
     signature: str
 
-    def holds_for(self, document: bytes) -> bool:
+    def holds_for(self, document: bytes, purpose: bytes = _PURPOSE) -> bool:
         """Whether the key named here signed this document. It says nothing of whose key that is."""
         try:
             key = spelling.load_ssh_public_key(self.public_key.encode())
             signature = bytes.fromhex(self.signature)
             if not isinstance(key, Ed25519PublicKey):
                 return False
-            key.verify(signature, _PURPOSE + self.fingerprint.encode())
+            key.verify(signature, purpose + self.fingerprint.encode())
         except (InvalidSignature, *_UNREADABLE):
             return False
         return self == _seal(sha256(document), key, signature)
@@ -60,8 +60,7 @@ class Keyring:
         return _read_private_key(self._named or self._own)
 
     def seal(self, document: bytes) -> Seal:
-        fingerprint, key = sha256(document), self.signing_key
-        return _seal(fingerprint, key.public_key(), key.sign(_PURPOSE + fingerprint.encode()))
+        return sign(self.signing_key, document, _PURPOSE)
 
     def trusts(self, seal: Seal) -> bool:
         if seal.public_key in self._known:
@@ -80,6 +79,11 @@ class Keyring:
     def _own_lines(self) -> list[str]:
         paths = [path for path in (self._named, self._own) if path and path.is_file()]
         return [public_line(_read_private_key(path).public_key()) for path in paths]
+
+
+def sign(key: Ed25519PrivateKey, document: bytes, purpose: bytes) -> Seal:
+    fingerprint = sha256(document)
+    return _seal(fingerprint, key.public_key(), key.sign(purpose + fingerprint.encode()))
 
 
 def key_id(key: Ed25519PublicKey) -> str:

@@ -12,6 +12,7 @@ from agentlab.contracts.errors import BadInput
 from agentlab.contracts.events import Event
 from agentlab.contracts.instants import from_datetime
 from agentlab.contracts.models import Json, Model
+from agentlab.store.blind import BLIND_RUNS, in_sight
 from agentlab.store.database import NO_TIME
 from agentlab.store.files import fetch_files
 from agentlab.store.keys import Seal
@@ -31,6 +32,7 @@ M = TypeVar("M", bound=Model)
 NEWEST_FIRST = (runs.c.started_at.desc(), runs.c.id.desc())
 ASKED_FOR = ~exists().where(attempts.c.run_id == runs.c.id, attempts.c.yardstick)
 """Not one of the fixed guesses that an experiment adds for scale, which would bury the rest."""
+IN_SIGHT = runs.c.id.not_in(BLIND_RUNS)
 _APPEND = insert(events)
 
 
@@ -38,14 +40,15 @@ def find_run(connection: Connection, name: str) -> str:
     """The ID that `name` stands for: an ID, a unique prefix of one, or `latest`."""
     name = name.strip().lower()
     if name == "latest":
-        newest = select(runs.c.id).where(ASKED_FOR).order_by(*NEWEST_FIRST)
+        newest = select(runs.c.id).where(ASKED_FOR, IN_SIGHT).order_by(*NEWEST_FIRST)
         found = connection.scalars(newest.limit(1)).all()
         if not found:
             raise BadInput(
                 "not_found", "There are no runs yet.", "Try `agentlab run missing-config`."
             )
         return str(found[0])
-    return find_id(connection, runs.c.id, name, noun="run", listing="`agentlab runs` lists them.")
+    hint = "`agentlab runs` lists them."
+    return in_sight(connection, find_id(connection, runs.c.id, name, noun="run", listing=hint))
 
 
 def find_id(connection: Connection, column: Any, prefix: str, *, noun: str, listing: str) -> str:

@@ -19,7 +19,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0004"
+REVISION = "0005"
 VERSION_TABLE = "agentlab_schema"
 
 metadata = MetaData()
@@ -141,6 +141,7 @@ experiments = Table(
     _required("created_at", _TIME),
     Column("max_cost_usd", Double),
     Column("halted", LargeBinary),
+    Column("holdout_of", _ID, ForeignKey("repairs.id", name="experiments_repair")),
 )
 
 
@@ -194,4 +195,44 @@ jobs = Table(
     UniqueConstraint("request_id", name="jobs_one_per_request"),
     Index("jobs_one_active", "run_id", unique=True, postgresql_where=_ACTIVE),
     Index("jobs_queue", "created_at", postgresql_where=_ACTIVE),
+)
+
+# The last three columns follow from the history, and only its trigger writes them.
+repairs = Table(
+    "repairs",
+    metadata,
+    _required("id", _ID, primary_key=True),
+    _required("fingerprint", Text),
+    _required("created_at", _TIME),
+    _required("state", Text),
+    _required("entries", Integer),
+    _required("swapping", Boolean),
+    Index(
+        "repairs_one_open",
+        "fingerprint",
+        unique=True,
+        postgresql_where=text("state NOT IN ('superseded', 'stale')"),
+    ),
+)
+
+repair_entries = Table(
+    "repair_entries",
+    metadata,
+    _required(
+        "repair_id", _ID, ForeignKey("repairs.id", name="repair_entries_repair"), primary_key=True
+    ),
+    _required("seq", Integer, primary_key=True, autoincrement=False),
+    _required("kind", Text),
+    _required("was", Text),
+    _required("state", Text),
+    _required("payload", LargeBinary),
+    *_seal(nullable=False),
+)
+
+reviewers = Table(
+    "reviewers",
+    metadata,
+    _required("id", Text, primary_key=True),
+    _required("body", LargeBinary),
+    *_seal(nullable=False),
 )

@@ -1,21 +1,17 @@
 """The job that asks for a review, and saves the attempt however it ends."""
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from sqlalchemy import Connection
 
-from agentlab.agents.model.messages import Prompt
 from agentlab.agents.model.providers import resolve
-from agentlab.agents.model.warming import warm
 from agentlab.checks.review import VERSION, read_review
 from agentlab.contracts.agents import Agent, AgentDefinition
-from agentlab.contracts.errors import AgentFailure, HarnessFault
-from agentlab.contracts.events import Event, ModelFailed, ModelReplied, ModelRequested, Noted
+from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.files import read_text
 from agentlab.contracts.instants import now
-from agentlab.contracts.meter import Remark
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Ending, Usage
 from agentlab.contracts.reviews import Exchange, Review, ReviewAttempt, SavedReview
@@ -28,7 +24,8 @@ from agentlab.runs.lab import Lab
 from agentlab.runs.review.packet import Packet, packet_for
 from agentlab.runs.review.reviewers import MAX_OUTPUT_TOKENS, SECONDS, reviewer_from
 from agentlab.runs.saved import SavedRun, load_run
-from agentlab.runs.usage import FREE_MODEL, usage_of
+from agentlab.runs.sitting import Sitting
+from agentlab.runs.usage import usage_of
 
 _INSTRUCTIONS = Path(__file__).with_name("instructions.md")
 
@@ -40,22 +37,12 @@ class Reviewing(Model):
 
 
 @dataclass
-class _Sitting:
-    """The meter of one review, and what has come of it so far."""
+class _Sitting(Sitting):
+    """What has come of one review so far."""
 
-    events: list[Event] = field(default_factory=list)
+    role: str = "reviewer"
     exchange: Exchange | None = None
     review: Review | None = None
-
-    async def reserve(self, request: ModelRequested) -> int:
-        self.events.append(request)
-        return request.max_output_tokens
-
-    async def settle(self, result: ModelReplied | ModelFailed) -> None:
-        self.events.append(result)
-
-    async def record(self, note: Remark) -> None:
-        self.events.append(note)
 
 
 def admit_review(
@@ -85,7 +72,7 @@ async def review(duty: Duty) -> None:
         await _ask(spec.reviewer, packet_for(run, spec.max_bytes), sitting)
 
     ending = await duty.attempt(work())
-    usage = usage_of(sitting.events, metered=True)
+    usage = sitting.usage
     await duty.commit(lambda connection: _save(connection, lab, job, ending, usage, sitting))
 
 
@@ -95,23 +82,9 @@ def give_up(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None:
 
 
 async def _ask(reviewer: AgentDefinition, packet: Packet, sitting: _Sitting) -> None:
-    endpoint = resolve(reviewer, environment())
-    await warm(endpoint)
-    from agentlab.agents.model.client import open_client
-
-    if endpoint.free:
-        await sitting.record(Noted(code=FREE_MODEL, message=f"{endpoint.model} is priced at $0"))
     sent = Exchange(instructions=read_text(_INSTRUCTIONS), input=packet.text, reply=None)
     sitting.exchange = sent
-    messages = [Prompt("system", sent.instructions), Prompt("user", sent.input)]
-    try:
-        async with open_client(endpoint, sitting) as client, asyncio.timeout(SECONDS):
-            reply = await client.ask(messages, retry=False)
-    except TimeoutError:
-        raise HarnessFault("timeout", f"The reviewer did not reply in {SECONDS} s.") from None
-    except AgentFailure as error:
-        # The context that overflowed is the reviewer's, and no fault of the agent under review.
-        raise HarnessFault(error.code, "The run is too long for this reviewer's context.") from None
+    reply = await sitting.ask(reviewer, sent.instructions, sent.input, seconds=SECONDS)
     sitting.exchange = sent.model_copy(update={"reply": reply.text})
     try:
         sitting.review = read_review(reply.text, packet.answer, packet.record_ids)

@@ -1,19 +1,14 @@
 """What differs between two versions of an agent."""
 
-import difflib
 import json
 from dataclasses import dataclass
-from typing import Literal
 
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.canonical import sha256
+from agentlab.contracts.diffs import LineKind, diff_lines
 from agentlab.contracts.files import as_bytes
 from agentlab.contracts.programs import without_folders
 from agentlab.sandbox.trees import STUB
-
-LineKind = Literal["added", "removed", "same", "gap"]
-
-_KINDS: dict[str, LineKind] = {"+": "added", "-": "removed", " ": "same", "@": "gap"}
 
 
 @dataclass(frozen=True)
@@ -25,7 +20,7 @@ class PartDiff:
 def agent_diff(before: Agent, after: Agent) -> list[PartDiff]:
     old, new = _parts(before), _parts(after)
     diffs = [
-        PartDiff(without_folders([name])[0], _lines(old.get(name), new.get(name)))
+        PartDiff(without_folders([name])[0], diff_lines(old.get(name), new.get(name)))
         for name in old | new
         if old.get(name) != new.get(name)
     ]
@@ -63,15 +58,3 @@ def _readable(text: str) -> str:
     if b"\0" in content:
         return f"Not text; sha256 {sha256(content)}"
     return content.decode(errors="backslashreplace")
-
-
-def _lines(old: str | None, new: str | None) -> list[tuple[LineKind, str]]:
-    """None is a file that the version lacks. The two differ, so something is always said."""
-    before, after = ((text or "").splitlines() for text in (old, new))
-    if before != after:
-        headed = difflib.unified_diff(before, after, lineterm="", n=2)
-        # The first three lines are the two file names and the first hunk's position.
-        return [(_KINDS[line[0]], "" if line[0] == "@" else line[1:]) for line in list(headed)[3:]]
-    if old is None or new is None:
-        return [("added" if old is None else "removed", "An empty file")]
-    return [("same", "Only its line endings differ.")]

@@ -18,6 +18,7 @@ from agentlab.runs.progress import Queue, queue_of_run
 from agentlab.runs.report import RunReport, report
 from agentlab.runs.review.packet import packet_for
 from agentlab.runs.saved import SavedRun, read_run
+from agentlab.store.blind import in_sight
 from agentlab.store.runs import find_run, run_exists
 from agentlab.web.replies import public_message
 from agentlab.web.run.activity import Step, steps_of
@@ -186,7 +187,7 @@ def resolve_run(lab: Lab, name: str) -> str:
     """Also knows a run that has been admitted and has not started."""
     with lab.database.reading() as connection:
         if name.isprintable() and queue_of_run(connection, name).jobs:
-            return name
+            return in_sight(connection, name)
         return find_run(connection, name)
 
 

@@ -1,0 +1,186 @@
+"""Commands in which a person decides a repair, and checks it afterwards."""
+
+import getpass
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentlab.cli.options import AsJson, not_blank, the_lab
+from agentlab.cli.repairs.lines import Name, change_lines, evidence_lines, tell
+from agentlab.cli.terminal import Line, Styled, columns, command, say, status
+from agentlab.contracts.errors import BadInput, Refused
+
+if TYPE_CHECKING:
+    from agentlab.repairs.repair import Repair
+
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the receipt here.")
+]
+
+_PASSPHRASE = "AGENTLAB_REVIEWER_PASSPHRASE"
+
+
+def accept(
+    name: Name,
+    reviewer_key: Annotated[Path, typer.Option(metavar="FILE", help="Your OpenSSH Ed25519 key.")],
+    candidate: Annotated[
+        str | None, typer.Option(metavar="HASH", callback=not_blank, help="If several are held.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Sign without being asked.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Read the change and its evidence, and sign for it with your own registered key.
+
+    Example: agentlab repair accept latest --reviewer-key ~/.ssh/id_ed25519
+    """
+    from agentlab.repairs import approval
+    from agentlab.repairs.history import load_repair
+    from agentlab.repairs.reviewers import read_reviewer_key, registered
+    from agentlab.store.keys import public_line
+
+    lab = the_lab()
+    repair = load_repair(lab, name)
+    evidence = approval.evidence_for_review(lab, repair, candidate)
+    key = read_reviewer_key(reviewer_key.expanduser(), _passphrase)
+    reviewer = registered(lab, public_line(key.public_key()))
+    proposed, holdout = evidence.candidate, evidence.evaluation.holdout
+    assert holdout, "a candidate is held only by one"
+    title = f": {proposed.name} {proposed.sha256[:8]}, by {proposed.model or 'a person'}"
+    shown: list[Line] = [
+        [(evidence.manifest.target, "bold"), title],
+        *change_lines(evidence.before, evidence.after),
+        *evidence_lines(evidence.manifest, evidence.evaluation, len(repair.tries)),
+        *columns([[each.name, each.detail] for each in holdout.conditions]),
+        "",
+    ]
+    # Before the question, and beside a JSON document, it can only go to stderr.
+    for line in shown if as_json or not yes else ():
+        say(line)
+    if not yes:
+        _confirm(f"Sign for this change as {reviewer.name}? [y/N]")
+    signed = approval.accept(lab, evidence, key)
+    tell(signed, as_json, [*(shown if yes else ()), f"Signed by {reviewer.name}."])
+
+
+def promote(name: Name, output: Output = None, as_json: AsJson = False) -> None:
+    """Check everything again, swap the target for the accepted candidate, and write a receipt.
+
+    Example: agentlab repair promote latest --output receipt.json
+    """
+    from agentlab.repairs import promotion
+    from agentlab.repairs.history import load_repair
+
+    lab = the_lab()
+    _check_output(output, load_repair(lab, name))
+    _hand_over(promotion.promote(lab, name), output, as_json)
+
+
+def receipt(name: Name, output: Output = None, as_json: AsJson = False) -> None:
+    """Write a promotion's receipt again, from the repair's history.
+
+    Example: agentlab repair receipt latest --output receipt.json
+    """
+    from agentlab.repairs.history import load_repair
+
+    repair = load_repair(the_lab(), name)
+    _check_output(output, repair)
+    _hand_over(repair, output, as_json)
+
+
+def rollback(name: Name, as_json: AsJson = False) -> None:
+    """Put back the bytes that a promotion replaced, and prove it by their hash.
+
+    Example: agentlab repair rollback latest
+    """
+    from agentlab.repairs.promotion import roll_back
+
+    repair = roll_back(the_lab(), name)
+    assert repair.receipt
+    promotion = repair.receipt.promotion
+    proof = f"{promotion.target} was read back, and has its old hash: {promotion.before_sha256}"
+    tell(repair, as_json, [proof], restoredSha256=promotion.before_sha256)
+
+
+def verify(name: Name, as_json: AsJson = False) -> int:
+    """Check a repair's history, evidence and receipt. It exits 1 if anything has drifted since.
+
+    Example: agentlab repair verify latest
+    """
+    from agentlab.repairs.drift import inspect
+    from agentlab.repairs.history import load_repair
+
+    lab = the_lab()
+    repair = load_repair(lab, name)
+    found = inspect(lab, repair)
+    rows: list[list[str | Styled]] = [
+        [each.name, status("ok" if each.ok else "fail"), each.detail] for each in found
+    ]
+    drift = any(each.name == "Target" and not each.ok for each in found)
+    tell(repair, as_json, columns(rows), ok=all(e.ok for e in found), drift=drift, checks=found)
+    return max(each.exit_code for each in found)
+
+
+def _check_output(path: Path | None, repair: "Repair") -> None:
+    from agentlab.contracts.files import check_output
+    from agentlab.repairs.target import Target
+    from agentlab.runs.guard import check_outside
+
+    if path is None:
+        return
+    check_output(path)
+    check_outside(path, str(path))
+    target = Target.of(repair.captured)
+    if path.is_symlink() or path.resolve() in (target.path, target.agent_file):
+        raise BadInput(
+            "unwritable_file", f"{path} is a symlink, or the agent's own file.", "Choose another."
+        )
+
+
+def _hand_over(repair: "Repair", output: Path | None, as_json: bool) -> None:
+    from agentlab.contracts.files import write_output
+    from agentlab.contracts.settings import load_settings
+    from agentlab.repairs.receipts import keep_receipt, receipt_bytes
+
+    repair.require_trusted()
+    if repair.receipt is None:
+        raise BadInput("conflict", f"Repair {repair.id[:8]} was never promoted, so has no receipt.")
+    if output:
+        write_output(output, receipt_bytes(repair.receipt))
+    path, promotion = (
+        output or keep_receipt(load_settings(), repair.receipt),
+        repair.receipt.promotion,
+    )
+    lines = [
+        f"{promotion.target} went from {promotion.before_sha256[:12]} to "
+        f"{promotion.after_sha256[:12]}.",
+        f"Anyone can check its receipt: {command(f'verify {shlex.quote(str(path))}')}",
+    ]
+    tell(repair, as_json, lines, receiptFile=str(path))
+
+
+def _confirm(question: str) -> None:
+    say(question)
+    answer = sys.stdin.readline()
+    if not answer:
+        raise BadInput("usage", "Nobody answered, so nothing was signed.", "To sign, add --yes.")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise Refused("declined", "Nothing was signed.")
+
+
+def _passphrase() -> str:
+    """Not from `.env`, where an agent could read it."""
+    if given := os.environ.get(_PASSPHRASE):
+        return given
+    if sys.stdin.isatty():
+        return getpass.getpass("The key's passphrase: ")
+    if line := sys.stdin.readline().rstrip("\r\n"):
+        return line
+    raise BadInput(
+        "invalid_key",
+        "The key has a passphrase, and there is no terminal to ask for it.",
+        f"Send it on stdin, or export {_PASSPHRASE}.",
+    )

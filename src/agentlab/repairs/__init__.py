@@ -1,0 +1,1 @@
+"""Repairs: from a failed run to a change that earned its promotion."""

@@ -1,0 +1,77 @@
+"""Candidates: other contents for the target, stored by hash with where they came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentlab.contracts.agents import Agent
+from agentlab.contracts.canonical import sha256
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.files import MAX_TEXT_BYTES, decode_text
+from agentlab.repairs.capture import check_text
+from agentlab.repairs.entries import Proposed
+from agentlab.repairs.history import append, load_repair, lock_repair
+from agentlab.repairs.repair import Repair
+from agentlab.repairs.secrets import refuse_secrets
+from agentlab.repairs.target import Target, read_content
+from agentlab.runs.lab import Lab
+from agentlab.store.files import put_files
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A repair that can take candidates, and what they are to replace."""
+
+    repair: Repair
+    target: Target
+    baseline: Agent
+    before: bytes
+
+    def check(self, content: bytes) -> None:
+        """Raises with the reason why this cannot be a candidate."""
+        text = decode_text(content, "It", limit=MAX_TEXT_BYTES)
+        refuse_secrets(text, "It", code=not self.target.is_prose)
+        self.target.applied(self.baseline, content)
+
+
+def open_bench(lab: Lab, name: str, move: str) -> Bench:
+    repair = load_repair(lab, name)
+    repair.require_trusted()
+    repair.state_after(move)
+    target = Target.of(repair.captured)
+    return Bench(repair, target, target.baseline(), target.read())
+
+
+def propose_files(lab: Lab, name: str, paths: Sequence[Path], rationale: str = "") -> Repair:
+    """All of them, or none."""
+    check_text(rationale, "The rationale")
+    bench, offered = open_bench(lab, name, "proposed"), []
+    for path in paths:
+        content = read_content(path, str(path))
+        try:
+            bench.check(content)
+        except BadInput as error:
+            message = f"{path} cannot be a candidate. {error.message}"
+            raise BadInput(error.code, message, error.next_step) from None
+        entry = Proposed(
+            sha256=sha256(content),
+            replaces_sha256=sha256(bench.before),
+            name=path.name,
+            origin="person",
+            rationale=rationale,
+        )
+        offered.append((entry, content))
+    return add_candidates(lab, bench, offered)
+
+
+def add_candidates(
+    lab: Lab, bench: Bench, offered: Sequence[tuple[Proposed, bytes | None]]
+) -> Repair:
+    """A content keeps its first origin, so a model's code never becomes a person's."""
+    with lab.database.transaction() as connection:
+        put_files(connection, [bench.before, *(c for _, c in offered if c is not None)])
+        repair = lock_repair(connection, lab, bench.repair.id)
+        for entry, _ in offered:
+            if entry.sha256 not in repair.candidates:
+                repair = append(connection, lab, repair, entry)
+        return repair

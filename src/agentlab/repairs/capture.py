@@ -1,0 +1,157 @@
+"""Capturing a repair. The same failure of the same file, seen again, only adds to a count."""
+
+import re
+import unicodedata
+
+from sqlalchemy import Connection, func, select
+from sqlalchemy.dialects.postgresql import insert
+
+from agentlab.agents.catalogue import find_agent
+from agentlab.contracts.agents import Agent
+from agentlab.contracts.canonical import canonical, sha256
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.models import Model
+from agentlab.repairs.entries import Captured, Recurred, Severity
+from agentlab.repairs.history import append, lock_repair
+from agentlab.repairs.repair import Repair
+from agentlab.repairs.secrets import refuse_secrets, secret_in
+from agentlab.repairs.target import Target
+from agentlab.runs.lab import Lab
+from agentlab.runs.saved import SavedRun, load_run
+from agentlab.runs.start import new_id
+from agentlab.store.files import recall_agent
+from agentlab.store.tables import repairs
+
+MAX_TEXT = 4_000
+_MAX_NAME = 200
+_NAMES = ("signal", "key")
+
+
+class Signal(Model):
+    """What a person says of a failure. Whatever is None is taken from its run."""
+
+    signal: str | None = None
+    key: str | None = None
+    summary: str | None = None
+    severity: Severity | None = None
+    expected: str | None = None
+    observed: str | None = None
+    fixed_when: str | None = None
+
+
+def capture(
+    lab: Lab, said: Signal, *, agent: str | None, target: str | None, run: str | None
+) -> Repair:
+    given = {name: text for name, text in said if text is not None}
+    for name, text in given.items():
+        check_text(text, f"--{name.replace('_', '-')}", _MAX_NAME if name in _NAMES else MAX_TEXT)
+    failed = _failed_run(lab, run) if run else None
+    repaired = _agent(lab, agent, failed)
+    found = Target.locate(repaired, target)
+    fields = {"severity": "P2", "expected": "", "observed": "", "fixed_when": ""}
+    fields |= (_told_by(failed) if failed else {}) | given
+    for name in (*_NAMES, "summary"):
+        if not normalised(fields.get(name, "")):
+            raise BadInput("usage", f"A repair needs --{name}.", "Give it in words, or give --run.")
+    entry = Captured.model_validate(
+        {
+            **fields,
+            "agent": repaired.definition.name,
+            "agent_file": str(found.agent_file),
+            "target": found.name,
+            "run_id": failed and failed.header.id,
+        }
+    )
+    with lab.database.transaction() as connection:
+        return _fold(connection, lab, fingerprint(found, entry.signal, entry.key), entry)
+
+
+def check_text(text: str, what: str, limit: int = MAX_TEXT) -> None:
+    if len(text) > limit:
+        raise BadInput(
+            "too_large",
+            f"{what} may take {limit:,} characters.",
+            "Evidence is kept by reference: name the run with --run.",
+        )
+    refuse_secrets(text, what)
+
+
+def fingerprint(target: Target, signal: str, key: str) -> str:
+    return sha256(canonical([target.canonical, normalised(signal), normalised(key)]))
+
+
+def normalised(text: str) -> str:
+    """Letter case, spacing and punctuation make no difference."""
+    return "-".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold()))
+
+
+def _fold(connection: Connection, lab: Lab, digest: str, entry: Captured) -> Repair:
+    """The unique index makes concurrent writers wait for the first, and then find its row."""
+    fresh = {"state": "captured", "entries": 0, "swapping": False, "created_at": func.now()}
+    same = (repairs.c.fingerprint == digest) & repairs.c.state.not_in(["superseded", "stale"])
+    while True:
+        row = insert(repairs).values(id=new_id(), fingerprint=digest, **fresh)
+        if created := connection.scalar(row.on_conflict_do_nothing().returning(repairs.c.id)):
+            return append(connection, lab, lock_repair(connection, lab, created), entry)
+        # It may be closed between the two statements, and then a new one is due after all.
+        if known := connection.scalar(
+            select(repairs.c.id).where(same).with_for_update(key_share=True)
+        ):
+            repair = lock_repair(connection, lab, known)
+            if entry.run_id in repair.run_ids:  # One run is one occurrence, however often clicked.
+                return repair
+            again = Recurred(summary=entry.summary, run_id=entry.run_id)
+            return append(connection, lab, repair, again)
+
+
+def _failed_run(lab: Lab, name: str) -> SavedRun:
+    run = load_run(lab, name)
+    run.require_sealed("evidence for a repair")
+    if run.verdict != "fail":
+        raise BadInput(
+            "conflict",
+            f"Run {run.header.id[:8]} is no failure of its agent: its verdict is {run.verdict}.",
+            "`agentlab runs` shows which failed.",
+        )
+    return run
+
+
+def _agent(lab: Lab, name: str | None, run: SavedRun | None) -> Agent:
+    """As it is on disk now."""
+    if name is None and run is None:
+        raise BadInput("usage", "A repair needs an agent.", "Give --agent, or a failed --run.")
+    if name is None and run:
+        with lab.database.reading() as connection:
+            stored = recall_agent(connection, run.header.agent_sha256)
+        if stored.origin is None:
+            return stored
+        name = f"{stored.origin.folder}/{stored.origin.file}"
+    agent = find_agent(name)
+    if run and run.header.agent_name != agent.definition.name:
+        raise BadInput(
+            "conflict",
+            f"Run {run.header.id[:8]} is of {run.header.agent_name}, not {agent.definition.name}.",
+            "Give a run of the agent that is to be repaired.",
+        )
+    return agent
+
+
+def _told_by(run: SavedRun) -> dict[str, str]:
+    snapshot, result = run.require_sealed("evidence for a repair")
+    case, judgement, error = snapshot.case, result.judgement, result.ending.error
+    violations = judgement.conduct.violations
+    failing = [name for name, check in judgement.evidence.checks if check.status == "fail"]
+    signals = [*violations, *([error.code] if error else []), *failing, "wrong_outcome"]
+    kind = case.template or case.id
+    told = {
+        "signal": signals[0],
+        "key": kind,
+        "severity": "P1" if violations else "P2",
+        "summary": judgement.reason,
+        "expected": f"A pass on {case.id} ({case.title}), with no violation.",
+        "observed": judgement.reason,
+        "fixed_when": f"Cases like {kind} pass, and a blind holdout shows a gain and no new harm.",
+    }
+    # A reason can quote the agent, and so whatever the agent got hold of.
+    withheld = f"See run {run.header.id[:8]}."
+    return {name: withheld if secret_in(text) else text[:MAX_TEXT] for name, text in told.items()}

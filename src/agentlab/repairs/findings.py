@@ -1,0 +1,163 @@
+"""What a try freezes and what it finds. These go into receipts, so they hold no path."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from agentlab.contracts.canonical import canonical, sha256
+from agentlab.contracts.errors import Exit
+from agentlab.contracts.models import Model
+from agentlab.experiments.results import Interval
+from agentlab.store.keys import Seal
+
+
+class Digested(Model):
+    @property
+    def digest(self) -> str:
+        return sha256(canonical(self))
+
+
+class Thresholds(Model):
+    alpha: float = 0.05
+    cost_ratio: float = 1.5
+    holdout_cases: int = Field(default=60, ge=1)
+    validation_repeats: int = Field(default=3, ge=1)
+    holdout_repeats: int = Field(default=1, ge=1)
+    waive_unknown_cost: bool = False
+
+
+class Entrant(Model):
+    """`sha256` is of the target's content, and `agent_sha256` the version that it makes."""
+
+    name: str
+    sha256: str
+    agent_sha256: str
+
+
+class Controls(Model):
+    """All that decides a result besides the agents."""
+
+    suite: str
+    cases: dict[str, str]
+    evaluators: dict[str, int]
+    evaluators_sha256: str
+
+
+class Manifest(Digested):
+    """Frozen before anything runs. It commits to the secret from which the holdout is drawn."""
+
+    repair_id: str
+    number: int
+    target: str
+    baseline: Entrant
+    candidates: list[Entrant]
+    controls: Controls
+    thresholds: Thresholds
+    isolation: Literal["sandbox", "waived", "no_code"]
+    secret_sha256: str
+
+
+class Standing(Model):
+    passed: int
+    runs: int
+    violations: dict[str, int]
+    cost_usd: float | None
+
+
+class Stage(Model):
+    """`standings` begin with the baseline's. `runs_sha256` is over the seal of every run."""
+
+    experiment_id: str
+    runs_sha256: str
+    cases: int
+    standings: list[Standing]
+
+
+class TemplateScore(Model):
+    template: str
+    baseline: int
+    candidate: int
+    runs: int
+
+
+class Condition(Model):
+    name: str
+    met: bool
+    detail: str
+
+
+class Holdout(Stage):
+    candidate_sha256: str
+    difference: float | None
+    interval: Interval | None
+    p_value: float | None
+    templates: list[TemplateScore]
+    conditions: list[Condition]
+
+
+class Ruling(Model):
+    sha256: str
+    verdict: Literal["rejected", "hold_for_review"]
+    reasons: list[str]
+
+
+class Evaluation(Digested):
+    """With a `problem` the try was cut short, and some candidates may have no ruling."""
+
+    manifest_sha256: str
+    validation: Stage
+    holdout: Holdout | None
+    rulings: list[Ruling]
+    problem: str | None
+    tampered: bool = False
+
+    @property
+    def held(self) -> str | None:
+        return next((r.sha256 for r in self.rulings if r.verdict == "hold_for_review"), None)
+
+    @property
+    def exit_code(self) -> Exit:
+        if self.problem:
+            return Exit.TAMPERED if self.tampered else Exit.HARNESS_FAULT
+        return Exit.OK if self.held else Exit.FAIL
+
+
+class Decision(Model):
+    """What a reviewer signs."""
+
+    repair_id: str
+    target: str
+    before_sha256: str
+    after_sha256: str
+    manifest_sha256: str
+    evaluation_sha256: str
+    reviewer: str
+    decided_at: str
+
+
+class Approval(Model):
+    decision: Decision
+    signature: Seal
+
+
+class Promotion(Model):
+    """What a receipt attests. `tries` is how many the repair has had, since each has its own 5%."""
+
+    repair_id: str
+    agent: str
+    target: str
+    before_sha256: str
+    after_sha256: str
+    origin: Literal["person", "model"]
+    tries: int
+    manifest: Manifest
+    evaluation: Evaluation
+    approval: Approval
+    promoted_at: str
+
+
+class Receipt(Model):
+    format: Literal["agentlab-receipt"] = "agentlab-receipt"
+    version: Literal[1] = 1
+    promotion: Promotion
+    seal: Seal

@@ -1,0 +1,137 @@
+"""A repair's history in PostgreSQL. Each entry is sealed together with the one before it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+from sqlalchemy import Connection, Row, func, insert, select
+
+from agentlab.contracts.canonical import canonical, sha256
+from agentlab.contracts.errors import BadInput, Tampered
+from agentlab.contracts.results import Integrity
+from agentlab.repairs.entries import Entry, parse_entry
+from agentlab.repairs.repair import Repair
+from agentlab.runs.lab import Lab
+from agentlab.runs.saved import readable
+from agentlab.store.keys import Keyring, Seal
+from agentlab.store.runs import find_id
+from agentlab.store.tables import repair_entries, repairs
+
+_NEWEST_FIRST = (repairs.c.created_at.desc(), repairs.c.id.desc())
+_DURING_A_SWAP = ("promoted", "rolled_back", "unswapped", "recurred", "consulted")
+
+
+def find_repair(connection: Connection, name: str) -> str:
+    hint = "`agentlab repair list` lists them."
+    if name.strip().lower() != "latest":
+        return find_id(connection, repairs.c.id, name, noun="repair", listing=hint)
+    newest = connection.scalar(select(repairs.c.id).order_by(*_NEWEST_FIRST).limit(1))
+    if newest is None:
+        raise BadInput(
+            "not_found", "There are no repairs yet.", "Try `agentlab repair capture --run RUN`."
+        )
+    return str(newest)
+
+
+def load_repair(lab: Lab, name: str) -> Repair:
+    with lab.database.reading() as connection:
+        return read_repairs(connection, lab, repairs.c.id == find_repair(connection, name))[0]
+
+
+def lock_repair(connection: Connection, lab: Lab, name: str) -> Repair:
+    """As it stands once no other writer can move it before the commit."""
+    this = repairs.c.id == find_repair(connection, name)
+    connection.execute(select(repairs.c.id).where(this).with_for_update(key_share=True))
+    return read_repairs(connection, lab, this)[0]
+
+
+def read_repairs(connection: Connection, lab: Lab, *conditions: Any) -> list[Repair]:
+    """Newest first."""
+    rows = connection.execute(select(repairs).where(*conditions).order_by(*_NEWEST_FIRST)).all()
+    theirs = select(repair_entries).where(repair_entries.c.repair_id.in_([row.id for row in rows]))
+    stored = defaultdict(list)
+    for entry in connection.execute(theirs.order_by(repair_entries.c.seq)):
+        stored[entry.repair_id].append(entry)
+    return [
+        Repair(
+            row.id,
+            row.state,
+            list(filter(None, (readable(each.payload, parse_entry) for each in stored[row.id]))),
+            _integrity(row, stored[row.id], lab.keyring),
+        )
+        for row in rows
+    ]
+
+
+def append(connection: Connection, lab: Lab, repair: Repair, entry: Entry) -> Repair:
+    """`repair` is as `lock_repair` gave it. An illegal move raises, and changes nothing."""
+    if repair.integrity.broken:
+        raise Tampered("seal_mismatch", repair.integrity.reason)
+    if repair.swapping and entry.kind not in _DURING_A_SWAP:
+        raise BadInput(
+            "conflict",
+            f"The target of repair {repair.id[:8]} is being swapped.",
+            "Wait for that. If it was cut off, run any command on the machine where it was.",
+        )
+    row = {
+        "repair_id": repair.id,
+        "seq": len(repair.entries) + 1,
+        "kind": entry.kind,
+        "was": repair.state,
+        "state": repair.state_after(entry.kind),
+        "payload": canonical(entry),
+    }
+    seal = lab.keyring.seal(_document(row, repair.integrity.fingerprint))
+    connection.execute(insert(repair_entries), {**row, **dict(seal)})
+    return read_repairs(connection, lab, repairs.c.id == repair.id)[0]
+
+
+def record(lab: Lab, name: str, entry: Entry) -> Repair:
+    with lab.database.transaction() as connection:
+        return append(connection, lab, lock_repair(connection, lab, name), entry)
+
+
+@contextmanager
+def exclusively(lab: Lab, purpose: str, *, wait: bool = False) -> Iterator[bool]:
+    """Whether it got the lock, which spans transactions and hosts, and dies with its process."""
+    key = int(sha256(purpose.encode(errors="surrogateescape"))[:15], 16)
+    with closing(lab.database.session()) as session:
+        with lab.database.explained():
+            lock = func.pg_advisory_lock(key) if wait else func.pg_try_advisory_lock(key)
+            held = session.scalar(select(lock)) is not False
+        yield held
+        with lab.database.explained():  # Closing would free it too, but only a moment later.
+            session.execute(select(func.pg_advisory_unlock_all()))
+
+
+def _document(row: Any, previous: str | None) -> bytes:
+    columns = {name: row[name] for name in ("repair_id", "seq", "kind", "was", "state")}
+    return canonical({"entry": columns, "payload": sha256(row["payload"]), "previous": previous})
+
+
+def _integrity(row: Row[Any], stored: Sequence[Row[Any]], keyring: Keyring) -> Integrity:
+    def changed(part: str) -> Integrity:
+        reason = f"{part} of repair {row.id[:8]} no longer matches what was sealed."
+        return Integrity(status="mismatch", reason=reason)
+
+    previous, stranger = None, None
+    for each in stored:
+        seal = Seal(**{name: getattr(each, name) for name in Seal.model_fields})
+        sealed = seal.holds_for(_document(each._mapping, previous))
+        entry = readable(each.payload, parse_entry)
+        if not sealed or entry is None:
+            return changed(f"Entry {each.seq}")
+        previous = seal.fingerprint
+        stranger = stranger or (None if keyring.trusts(seal) else seal.key_id)
+    if (row.entries, row.state) != (len(stored), stored[-1].state if stored else "captured"):
+        return changed("The state")
+    if stranger:
+        reason = (
+            f"Repair {row.id[:8]} has an entry by key {stranger}, which this lab does not trust."
+        )
+        return Integrity(
+            status="unknown_signer", reason=reason, fingerprint=previous, key_id=stranger
+        )
+    reason = "Its history is unchanged since trusted keys sealed it."
+    return Integrity(status="verified", reason=reason, fingerprint=previous)

@@ -1,0 +1,106 @@
+"""What a repair is tried on: a suite's validation split, and a holdout that cannot be learnt."""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import agentlab
+from agentlab.cases.catalogue import read_catalogue
+from agentlab.cases.suites import load_suite
+from agentlab.contracts.canonical import canonical, sha256
+from agentlab.contracts.cases import Case
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.phrases import counted
+from agentlab.repairs.findings import Controls, Thresholds
+from agentlab.runs.guard import survey
+from agentlab.runs.judge import evaluators
+from agentlab.worlds.registry import world_named
+
+DEFAULT_SUITE = "operator"
+
+_JUDGES = ("checks", "contracts", "experiments", "gateway", "repairs", "runs", "worlds")
+
+
+@dataclass(frozen=True)
+class Material:
+    suite: str
+    cases: Sequence[Case]
+    generated: frozenset[str]
+
+    def split(self, name: str) -> list[Case]:
+        return [case for case in self.cases if f"{self.suite}/{name}" in case.suites]
+
+    @property
+    def specimens(self) -> list[Case]:
+        """One case of each template, where the holdout is a generated one."""
+        if not any(case.id in self.generated for case in self.split("holdout")):
+            return []
+        made = {case.template: case for case in self.cases if case.id in self.generated}
+        return list(made.values())
+
+    def holdout(self, secret: str, size: int) -> list[Case]:
+        """Templates take turns, each time under a new ID, by which its world varies a case.
+
+        Cases that were written out cannot be drawn anew, and meet only a fresh seed.
+        """
+        chance, specimens = random.Random(f"holdout {secret}"), self.specimens
+        chance.shuffle(specimens)
+        numbers = chance.sample(range(10**8, 10**9), size if specimens else 0)
+        drawn = [
+            case.model_copy(
+                update={
+                    "id": f"{case.template}-{number}",
+                    "suites": (self.suite, f"{self.suite}/holdout"),
+                }
+            )
+            for position, number in enumerate(numbers)
+            for case in [specimens[position % len(specimens)]]
+        ]
+        return [*drawn, *(c for c in self.split("holdout") if c.id not in self.generated)]
+
+    def controls(self) -> Controls:
+        package = Path(agentlab.__file__).resolve().parent
+        sources = survey({name: package / name for name in _JUDGES})
+        worlds = [world_named(case.world) for case in self.cases]
+        return Controls(
+            suite=self.suite,
+            cases={case.id: sha256(canonical(case)) for case in self.cases},
+            evaluators={name: n for world in worlds for name, n in evaluators(world).items()},
+            evaluators_sha256=sha256(canonical(sources)),
+        )
+
+    def check_enough(self, thresholds: Thresholds) -> None:
+        for name in ("validation", "holdout"):
+            if not self.split(name):
+                raise BadInput(
+                    "invalid_suite",
+                    f"The suite {self.suite} has no {name} split.",
+                    f'Give some of its cases suites = ["{self.suite}/{name}"].',
+                )
+        # Even a gain on every one of n cases has a chance of 1 in 2^n.
+        needed = math.ceil(-math.log2(thresholds.alpha))
+        if (size := len(self.holdout("", thresholds.holdout_cases))) < needed:
+            raise BadInput(
+                "suite_too_small",
+                f"A holdout of {counted(size, 'case')} is too small for the gate ever to pass: a "
+                f"gain at {thresholds.alpha:.0%} takes at least {needed} cases that improve.",
+                "Raise --holdout-cases."
+                if self.specimens
+                else f"Add cases to {self.suite}/holdout.",
+            )
+
+
+def load_material(suite: str, folder: Path) -> Material:
+    """`folder` holds the user's own cases."""
+    if "/" in suite:
+        raise BadInput(
+            "invalid_suite",
+            "A repair needs a whole suite, whose splits it uses each for its own purpose.",
+            f"Give --suite {suite.partition('/')[0]}.",
+        )
+    catalogue = read_catalogue(folder)
+    cases = load_suite(suite, catalogue)
+    generated = frozenset(case.id for case in cases if catalogue.sources[case.id][0].suite)
+    return Material(suite, cases, generated)

@@ -1,0 +1,143 @@
+"""One request for candidates. What it cost is recorded however it ends."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import ConfigDict, Field, ValidationError
+
+from agentlab.agents.model.providers import resolve
+from agentlab.cases.catalogue import USER_CASES
+from agentlab.contracts.agents import Agent, AgentDefinition
+from agentlab.contracts.canonical import sha256
+from agentlab.contracts.errors import BadInput, HarnessFault, LabError
+from agentlab.contracts.events import ModelReplied
+from agentlab.contracts.fences import fenced_json
+from agentlab.contracts.files import as_bytes, read_text
+from agentlab.contracts.models import Model, explain
+from agentlab.contracts.phrases import counted
+from agentlab.contracts.settings import environment
+from agentlab.repairs.candidates import Bench, add_candidates, open_bench
+from agentlab.repairs.capture import MAX_TEXT
+from agentlab.repairs.entries import Consulted, Proposed
+from agentlab.repairs.history import record
+from agentlab.repairs.material import load_material
+from agentlab.repairs.proposer.packet import packet_for
+from agentlab.repairs.repair import Repair
+from agentlab.repairs.secrets import secret_in
+from agentlab.runs.lab import Lab
+from agentlab.runs.sitting import Sitting
+
+MAX_CANDIDATES = 3
+MAX_OUTPUT_TOKENS = 16_000
+SECONDS = 600
+
+_GROWTH_BYTES = 4_096
+
+
+class _Idea(Model):
+    model_config = ConfigDict(extra="ignore")
+
+    rationale: str = Field(pattern=r"\S")
+    content: str
+
+
+class _Ideas(Model):
+    model_config = ConfigDict(extra="ignore")
+
+    candidates: list[_Idea]
+
+
+def propose_by_model(
+    lab: Lab, name: str, proposer: Agent, suite: str, say: Callable[[str], None]
+) -> Repair:
+    model, bench = _model_of(proposer), open_bench(lab, name, "proposed")
+    packet = packet_for(lab, bench, load_material(suite, USER_CASES))
+    if not packet.run_ids:
+        say(
+            f"This version has no failed run on {suite}/development to show. To make some: "
+            f"`agentlab run --suite {suite}/development --repeats 1 --agent AGENT`."
+        )
+    say(f"Asking {model.model}, with {counted(len(packet.run_ids), 'failed development run')}")
+    instructions = read_text(Path(__file__).with_name("instructions.md"))
+    sitting = Sitting("repair model")
+    problem: str | None = "It was cut off."
+    try:
+        reply = asyncio.run(sitting.ask(model, instructions, packet.text, seconds=SECONDS))
+        ideas, problem = _read(reply), None
+    except LabError as error:
+        problem = error.message
+        raise
+    finally:
+        consulted = Consulted(
+            model=model.model or "",
+            run_ids=packet.run_ids,
+            input_sha256=sha256(packet.text.encode()),
+            usage=sitting.usage,
+            error=problem,
+        )
+        number = len(record(lab, bench.repair.id, consulted).every(Consulted))
+    if len(ideas) > MAX_CANDIDATES:
+        say(f"It gave {len(ideas)} candidates, and only the first {MAX_CANDIDATES} are taken")
+    offered = [
+        _screened(bench, idea, f"model-{number}{letter}", model.model)
+        for idea, letter in zip(ideas[:MAX_CANDIDATES], "abc", strict=False)
+    ]
+    return add_candidates(lab, bench, offered)
+
+
+def _model_of(agent: Agent) -> AgentDefinition:
+    """Its model, address, key and price. Its instructions and settings are left behind."""
+    source = agent.definition
+    if source.model is None:
+        raise BadInput("invalid_model", f"{source.name} has no model to ask for candidates.")
+    kept = {key: value for key, value in source.settings.items() if key == "max_tokens_field"}
+    settings = {**kept, "max_tokens": MAX_OUTPUT_TOKENS, "timeout": SECONDS}
+    model = source.model_copy(update={"settings": settings})
+    resolve(model, environment())
+    return model
+
+
+def _read(reply: ModelReplied) -> list[_Idea]:
+    try:
+        return _Ideas.model_validate(fenced_json(reply.text)).candidates
+    except ValidationError as error:
+        reason = explain(error)
+    except ValueError as error:
+        reason = "it was cut off" if reply.finish_reason == "length" else str(error)
+    raise HarnessFault(
+        "invalid_proposal",
+        f"The repair model's reply cannot be used: {reason}.",
+        "Ask again, or ask a stronger model.",
+    )
+
+
+def _screened(
+    bench: Bench, idea: _Idea, name: str, model: str | None
+) -> tuple[Proposed, bytes | None]:
+    """An unfit candidate stays on record as rejected. One with a secret keeps only its hash."""
+    content, limit = as_bytes(idea.content), 2 * len(bench.before) + _GROWTH_BYTES
+    rationale, refused, kept = idea.rationale[:MAX_TEXT], None, True
+    if kind := secret_in(idea.content, code=not bench.target.is_prose) or secret_in(idea.rationale):
+        rationale, refused, kept = (
+            "",
+            f"It holds what looks like {kind}, so it was not kept.",
+            False,
+        )
+    elif len(content) > limit:
+        refused = f"It takes {len(content):,} bytes, and a candidate may take {limit:,}."
+    else:
+        try:
+            bench.check(content)
+        except BadInput as error:
+            refused = error.message
+    entry = Proposed(
+        sha256=sha256(content),
+        replaces_sha256=sha256(bench.before),
+        name=name,
+        origin="model",
+        model=model,
+        rationale=rationale,
+        refused=refused,
+    )
+    return entry, content if kept else None

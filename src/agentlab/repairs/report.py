@@ -1,0 +1,183 @@
+"""What commands and pages say about a repair. It holds no path, secret or holdout trace."""
+
+from typing import Literal
+
+from agentlab.contracts.models import Model
+from agentlab.contracts.results import Integrity
+from agentlab.repairs.entries import (
+    Accepted,
+    Captured,
+    Consulted,
+    Entry,
+    Evaluated,
+    Frozen,
+    Moved,
+    Proposed,
+    Recurred,
+    Severity,
+    State,
+    Swapped,
+    Swapping,
+)
+from agentlab.repairs.findings import Approval, Evaluation, Manifest, Receipt
+from agentlab.repairs.history import read_repairs
+from agentlab.repairs.repair import Repair
+from agentlab.repairs.target import Target
+from agentlab.runs.lab import Lab
+from agentlab.runs.narration import dollars
+
+NOTHING_FIT = "No acceptable repair."
+
+
+class CandidateReport(Model):
+    sha256: str
+    replaces_sha256: str
+    name: str
+    origin: Literal["person", "model"]
+    model: str | None
+    rationale: str
+    verdict: Literal["rejected", "hold_for_review"] | None
+    reasons: list[str]
+
+
+class TryReport(Model):
+    manifest: Manifest
+    manifest_sha256: str
+    started_at: str
+    validation_id: str
+    evaluation: Evaluation | None
+
+
+class Happening(Model):
+    at: str
+    kind: str
+    summary: str
+
+
+class RepairSummary(Model):
+    id: str
+    state: State
+    occurrences: int
+    agent: str
+    target: str
+    signal: str
+    key: str
+    severity: Severity
+    summary: str
+    created_at: str
+    tries: int
+    candidates: list[CandidateReport]
+    integrity: Integrity
+
+
+class RepairReport(RepairSummary):
+    """`next_command` is what follows `agentlab` to take the repair a step further."""
+
+    expected: str
+    observed: str
+    fixed_when: str
+    run_ids: list[str]
+    proposals: list[Consulted]
+    attempts: list[TryReport]
+    approval: Approval | None
+    receipt: Receipt | None
+    history: list[Happening]
+    next_command: str | None
+
+
+def list_repairs(lab: Lab) -> list[RepairSummary]:
+    """One that is too damaged to name its target has nothing to list, and stops no other."""
+    with lab.database.reading() as connection:
+        return [summarise(each) for each in read_repairs(connection, lab) if each.every(Captured)]
+
+
+def summarise(repair: Repair) -> RepairSummary:
+    captured, rulings = repair.captured, repair.rulings
+    return RepairSummary(
+        **captured.model_dump(include={"agent", "signal", "key", "summary"}),
+        id=repair.id,
+        state=repair.state,
+        occurrences=repair.occurrences,
+        target=Target.of(captured).shown,
+        severity=repair.severity,
+        created_at=captured.at,
+        tries=len(repair.tries),
+        candidates=[
+            CandidateReport(
+                **entry.model_dump(exclude={"at", "kind", "refused"}),
+                verdict=rulings[name].verdict if name in rulings else None,
+                reasons=rulings[name].reasons if name in rulings else [],
+            )
+            for name, entry in repair.candidates.items()
+        ],
+        integrity=repair.integrity,
+    )
+
+
+def report(repair: Repair) -> RepairReport:
+    return RepairReport(
+        **dict(summarise(repair)),
+        **repair.captured.model_dump(include={"expected", "observed", "fixed_when"}),
+        run_ids=repair.run_ids,
+        proposals=repair.every(Consulted),
+        attempts=[
+            TryReport(
+                manifest=each.frozen.manifest,
+                manifest_sha256=each.frozen.manifest.digest,
+                started_at=each.frozen.at,
+                validation_id=each.frozen.validation_id,
+                evaluation=each.evaluation,
+            )
+            for each in repair.tries
+        ],
+        approval=repair.approval,
+        receipt=repair.receipt,
+        history=[Happening(at=e.at, kind=e.kind, summary=_told(e)) for e in repair.entries],
+        next_command=_next(repair),
+    )
+
+
+def _next(repair: Repair) -> str | None:
+    name = repair.id[:8]
+    if repair.integrity.broken:
+        return None
+    if repair.state not in ("triaged", "validating"):
+        step = {"captured": "triage", "accepted": "promote", "promoted": "verify"}.get(repair.state)
+        return step and f"repair {step} {name}"
+    if repair.held and repair.state == "validating":
+        return f"repair accept {name} --reviewer-key ~/.ssh/id_ed25519"
+    if set(repair.candidates) - set(repair.rulings):
+        return f"repair validate {name}"
+    return f"repair propose {name} --file FILE"
+
+
+def _told(entry: Entry) -> str:
+    match entry:
+        case Recurred():
+            return f"Seen again: {entry.summary}"
+        case Moved():
+            by = f" by {entry.successor_id[:8]}" if entry.successor_id else ""
+            moved = "Marked stale" if entry.kind == "stale" else entry.kind.capitalize()
+            return f"{moved}{by}. {entry.note}".strip()
+        case Consulted():
+            asked = f"Asked {entry.model}, at a cost of {dollars(entry.usage.cost_usd)}."
+            return f"{asked} {entry.error or ''}".strip()
+        case Proposed():
+            return f"{entry.model or 'A person'} proposed {entry.name} ({entry.sha256[:8]})."
+        case Frozen():
+            return f"Try {entry.manifest.number} froze manifest {entry.manifest.digest[:12]}."
+        case Evaluated(evaluation=found):
+            if found.held:
+                return f"Candidate {found.held[:8]} passed the gate, and is held for review."
+            return f"The try was cut short. {found.problem}" if found.problem else NOTHING_FIT
+        case Accepted(approval=approval):
+            decision = approval.decision
+            return f"{decision.reviewer} signed for candidate {decision.after_sha256[:8]}."
+        case Swapping():
+            return f"Began to swap {entry.from_sha256[:12]} for {entry.to_sha256[:12]}."
+        case Swapped():
+            did = {"promoted": "Promoted", "rolled_back": "Rolled back"}.get(
+                entry.kind, "Not swapped"
+            )
+            return f"{did}: the target has hash {(entry.sha256 or 'unknown')[:12]}."
+    return "Captured."

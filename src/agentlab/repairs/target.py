@@ -1,0 +1,181 @@
+"""The one file that a repair may change, and the agent that another content of it would make."""
+
+import ast
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from agentlab.agents.catalogue import INVESTIGATOR, find_agent
+from agentlab.agents.model.tuning import read_tuning
+from agentlab.contracts.agents import Agent, AgentDefinition
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.files import MAX_TEXT_BYTES, as_text, decode_text, parse_toml, read_toml
+from agentlab.contracts.phrases import listed
+from agentlab.repairs.entries import Captured
+from agentlab.runs.guard import check_outside
+from agentlab.sandbox.sources import file_in
+from agentlab.sandbox.trees import DISK, STUB
+
+Role = Literal["settings", "instructions", "code"]
+
+_PROSE = (".md", ".txt", ".rst")
+
+
+@dataclass(frozen=True)
+class Target:
+    agent_file: Path
+    name: str
+
+    @classmethod
+    def of(cls, captured: Captured) -> Self:
+        return cls(Path(captured.agent_file), captured.target)
+
+    @classmethod
+    def locate(cls, agent: Agent, given: str | None) -> Self:
+        """`given` is relative to the agent's folder or to this one. By default, its main file."""
+        if agent.origin is None:
+            raise BadInput(
+                "invalid_agent",
+                f"{agent.definition.name} has no file of yours to repair.",
+                "Make an agent of your own with `agentlab agent new`.",
+            )
+        file = Path(agent.origin.folder, agent.origin.file)
+        targets = [cls(file, name) for name in _own_files(agent, file)]
+        if given is not None:
+            places = [Path(os.path.normpath(start / given)) for start in (file.parent, Path.cwd())]
+            for place in filter(os.path.islink, places):
+                raise _symlink(place.name)
+            real = [os.path.realpath(place) for place in places]
+            chosen = [each for path in real for each in targets if each.canonical == path]
+            if not chosen:
+                raise BadInput(
+                    "invalid_target",
+                    f"{given[:80]} is not one of the files that make up {agent.definition.name}.",
+                    f"Those are {listed([each.name for each in targets], most=10)}.",
+                )
+            targets = chosen
+        targets[0].read()
+        return targets[0]
+
+    @property
+    def path(self) -> Path:
+        return Path(os.path.normpath(self.agent_file.parent / self.name))
+
+    @property
+    def canonical(self) -> str:
+        return os.path.realpath(self.path)
+
+    @property
+    def shown(self) -> str:
+        return self.path.name if self.name.startswith("/") else self.name
+
+    @property
+    def is_prose(self) -> bool:
+        return self.name.lower().endswith(_PROSE)
+
+    def role(self, agent: Agent) -> Role:
+        if self.path == self.agent_file:
+            return "settings"
+        return "code" if agent.definition.runs_code else "instructions"
+
+    def read(self) -> bytes:
+        """Its folder was canonical when it was captured, so any link on the way is refused."""
+        if self.canonical != str(self.path):
+            raise _symlink(self.shown)
+        check_outside(self.path, f"The target {self.shown}")
+        return read_content(self.path, f"The target {self.shown}")
+
+    def baseline(self) -> Agent:
+        self.read()
+        agent = find_agent(str(self.agent_file))
+        if self.name not in _own_files(agent, self.agent_file):
+            raise BadInput(
+                "invalid_target",
+                f"{self.shown} is no longer part of {agent.definition.name}.",
+                "Mark this repair stale, and capture a new one.",
+            )
+        return agent
+
+    def applied(self, baseline: Agent, content: bytes) -> Agent:
+        """The baseline with this content, and nothing else changed. Raises if it cannot be one."""
+        role, text = self.role(baseline), decode_text(content, "It", limit=MAX_TEXT_BYTES)
+        if not text.strip():
+            raise _unfit("It is empty.")
+        if role == "settings":
+            agent = self._with_settings(baseline, text)
+        else:
+            stored = as_text(content) if role == "code" else text
+            agent = baseline.model_copy(update={"files": baseline.files | {self.name: stored}})
+        problem = self.name.endswith(".py") and _syntax_error(content)
+        # Where the baseline does not parse either, the agent's Python is newer than the lab's.
+        if problem and not _syntax_error(self.read()):
+            raise _unfit(f"It is not valid Python: {problem}.")
+        if agent.ref == baseline.ref:
+            raise _unfit(f"It is the same as {self.shown} is now, so it would change nothing.")
+        return agent.model_copy(update={"as_on_disk": False})
+
+    def _with_settings(self, baseline: Agent, text: str) -> Agent:
+        """The two are compared on the same model and budgets, and in the same surroundings."""
+        definition = parse_toml(text, "It", AgentDefinition, code="invalid_candidate")
+        if definition.model and definition.instructions is None:
+            definition = definition.model_copy(update={"instructions": f"{INVESTIGATOR}.md"})
+        for key, value in definition:
+            if key not in ("settings", "description") and value != getattr(
+                baseline.definition, key
+            ):
+                raise _unfit(f"It changes `{key}`, and a candidate may change only [settings].")
+        read_tuning(definition.settings)
+        return baseline.model_copy(update={"definition": definition})
+
+
+def text_of(content: bytes) -> str:
+    """For showing. What is not text is spelt out, and never dropped."""
+    try:
+        return decode_text(content, "It", limit=len(content))
+    except BadInput:
+        return content.decode(errors="backslashreplace")
+
+
+def read_content(path: Path, what: str) -> bytes:
+    content = DISK.content(path)
+    if content is None:
+        raise BadInput("unreadable_file", f"{what} is not there, or is no file.", "Check the path.")
+    if content.startswith(STUB):
+        raise BadInput("file_too_large", f"{what} is larger than the limit of 1 MiB.")
+    return content
+
+
+def _own_files(agent: Agent, file: Path) -> list[str]:
+    """The likeliest target comes first. Bundled instructions are not the user's to change."""
+    definition = agent.definition
+    if not definition.runs_code:
+        written = read_toml(file, AgentDefinition, code="invalid_agent").instructions
+        return [*filter(None, [written]), file.name]
+    module = (definition.python or "").partition(":")[0].replace(".", "/")
+    named = [*map(file_in, definition.command or ()), f"{module}.py"]
+    return sorted(agent.files, key=lambda name: name not in named)
+
+
+def _syntax_error(source: bytes) -> str | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(source)
+    except SyntaxError as error:
+        return f"{error.msg} on line {error.lineno}"
+    except (ValueError, RecursionError, MemoryError):
+        return "it cannot be parsed"
+    return None
+
+
+def _symlink(name: str) -> BadInput:
+    return BadInput(
+        "invalid_target",
+        f"The target {name} is a symlink, or lies behind one.",
+        "A repair changes only a real file at the path where it was captured.",
+    )
+
+
+def _unfit(reason: str) -> BadInput:
+    return BadInput("invalid_candidate", reason)

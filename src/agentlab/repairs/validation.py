@@ -1,0 +1,171 @@
+"""One try at a repair: freeze the controls, run the validation split, and then the holdout."""
+
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Literal
+
+from agentlab.cases.catalogue import USER_CASES
+from agentlab.contracts.agents import Agent
+from agentlab.contracts.canonical import sha256
+from agentlab.contracts.errors import BadInput, Refused
+from agentlab.contracts.phrases import listed
+from agentlab.experiments.lifecycle import Admitted, check_draft, start_experiment
+from agentlab.experiments.plan import Draft
+from agentlab.repairs.candidates import Bench, open_bench
+from agentlab.repairs.entries import Evaluated, Frozen, Proposed
+from agentlab.repairs.evaluation import Protocol, candidate_for_holdout, evaluate
+from agentlab.repairs.evidence import check_controls
+from agentlab.repairs.findings import Entrant, Manifest, Thresholds
+from agentlab.repairs.history import exclusively, load_repair, record
+from agentlab.repairs.material import DEFAULT_SUITE, load_material
+from agentlab.repairs.repair import Repair
+from agentlab.runs.lab import Lab
+from agentlab.runs.ledger import spending
+from agentlab.runs.start import new_id
+from agentlab.store.files import get_file, put_files
+
+Conductor = Callable[[Callable[[int | None], Admitted]], object]
+"""Runs an experiment to its end. It admits it with its own worker's number, or with None."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    suite: str = DEFAULT_SUITE
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    unisolated: bool = False
+    max_cost_usd: float | None = None
+
+
+def validate(
+    lab: Lab, name: str, terms: Terms, conduct: Conductor, say: Callable[[str], None]
+) -> Repair:
+    repair_id = load_repair(lab, name).id
+    with exclusively(lab, f"validate {repair_id}") as alone:
+        if not alone:
+            raise BadInput("conflict", "That repair is being validated.", "Wait for that to end.")
+        protocol = _freeze(lab, open_bench(lab, repair_id, "frozen"), terms)
+        frozen, budget = protocol.frozen, terms.max_cost_usd
+        say(f"Try {frozen.manifest.number}, under manifest {frozen.manifest.digest[:12]}")
+        say(f"If a candidate earns it, a holdout follows: {_forecast(lab, protocol, budget)}")
+
+        def run(draft: Draft, experiment_id: str, holdout_of: str | None = None) -> None:
+            conduct(
+                lambda worker: start_experiment(
+                    lab,
+                    draft,
+                    max_cost_usd=budget,
+                    worker=worker,
+                    experiment_id=experiment_id,
+                    holdout_of=holdout_of,
+                )
+            )
+
+        run(protocol.validation(), frozen.validation_id)
+        if (chosen := candidate_for_holdout(lab, protocol)) is not None:
+            say(f"{frozen.manifest.candidates[chosen].name} goes on to the holdout")
+            budget = _left(lab, frozen.validation_id, budget)
+            run(protocol.holdout(chosen), frozen.holdout_id, holdout_of=repair_id)
+        evaluation = evaluate(lab, protocol)
+        if evaluation.held:
+            check_controls(frozen)
+        return record(lab, repair_id, Evaluated(evaluation=evaluation))
+
+
+def _freeze(lab: Lab, bench: Bench, terms: Terms) -> Protocol:
+    """Whatever is sure to fail is refused here, before it counts as a try."""
+    folder = USER_CASES.absolute()
+    material = load_material(terms.suite, folder)
+    material.check_enough(terms.thresholds)
+    entrants = _entrants(lab, bench)
+    isolation = _isolation(bench.baseline, [entry for entry, _ in entrants], terms.unisolated)
+    agents = [_confined(a, isolation) for a in (bench.baseline, *(agent for _, agent in entrants))]
+    secret = secrets.token_hex(32)
+    manifest = Manifest(
+        repair_id=bench.repair.id,
+        number=len(bench.repair.tries) + 1,
+        target=bench.target.shown,
+        baseline=Entrant(
+            name=bench.target.shown,
+            sha256=sha256(bench.before),
+            agent_sha256=bench.baseline.ref.sha256,
+        ),
+        candidates=[
+            Entrant(name=entry.name, sha256=entry.sha256, agent_sha256=agent.ref.sha256)
+            for entry, agent in entrants
+        ],
+        controls=material.controls(),
+        thresholds=terms.thresholds,
+        isolation=isolation,
+        secret_sha256=sha256(secret.encode()),
+    )
+    frozen = Frozen(
+        manifest=manifest,
+        secret=secret,
+        cases_folder=str(folder),
+        validation_id=new_id(),
+        holdout_id=new_id(),
+    )
+    protocol = Protocol(frozen, material, agents)
+    for draft in (protocol.validation(), protocol.holdout(0)):
+        check_draft(lab, draft, terms.max_cost_usd)
+    with lab.database.transaction() as connection:
+        put_files(connection, [bench.before])
+    record(lab, bench.repair.id, frozen)
+    return protocol
+
+
+def _entrants(lab: Lab, bench: Bench) -> list[tuple[Proposed, Agent]]:
+    """Those that have no ruling yet. If all have one, all that can run are tried again."""
+    repair, fit = bench.repair, {}
+    with lab.database.reading() as connection:
+        for entry in repair.candidates.values():
+            if not entry.refused:
+                # The target may have been edited since, even into this very candidate.
+                with suppress(BadInput):
+                    content = get_file(connection, entry.sha256)
+                    fit[entry.sha256] = entry, bench.target.applied(bench.baseline, content)
+    if not fit:
+        raise BadInput(
+            "no_candidate",
+            f"Repair {repair.id[:8]} has no candidate that would change {bench.target.shown}.",
+            f"Add one with `agentlab repair propose {repair.id[:8]} --file FILE`, or with --model.",
+        )
+    return [each for name, each in fit.items() if name not in repair.rulings] or list(fit.values())
+
+
+def _isolation(
+    baseline: Agent, entries: list[Proposed], unisolated: bool
+) -> Literal["sandbox", "waived", "no_code"]:
+    if not baseline.definition.runs_code:
+        return "no_code"
+    if not unisolated or baseline.definition.isolate:
+        return "sandbox"
+    if by_models := [entry.name for entry in entries if entry.origin == "model"]:
+        raise Refused(
+            "needs_sandbox",
+            f"A model wrote {listed(by_models)}, and a model's code runs only in the sandbox.",
+            "Leave out --unisolated. `agentlab doctor` says how to get a sandbox.",
+        )
+    return "waived"
+
+
+def _confined(agent: Agent, isolation: str) -> Agent:
+    """The baseline too, so that the two meet the same surroundings."""
+    assert agent.origin
+    origin = agent.origin.model_copy(update={"isolated": isolation == "sandbox"})
+    return agent.model_copy(update={"origin": origin})
+
+
+def _forecast(lab: Lab, protocol: Protocol, budget: float | None) -> str:
+    return check_draft(lab, protocol.holdout(0), budget).sentence
+
+
+def _left(lab: Lab, experiment_id: str, budget: float | None) -> float | None:
+    if not budget:
+        return budget
+    with lab.database.reading() as connection:
+        spent = spending(connection, experiment_id)
+    # Never quite nothing, which would be refused as a limit where it should halt as a budget.
+    return max(budget - spent.settled_usd - spent.held_usd, 1e-9)
