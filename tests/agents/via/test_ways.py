@@ -40,8 +40,9 @@ def test_replies_and_receipts_are_the_same_over_each_way(lab):
 
     http, cli, mcp = (through(via, lab, case, calls) for via in ("http", "cli", "mcp"))
 
-    # Each trial draws its own record IDs.
-    assert len({re.sub(r"log-\w+", "", repr(way)) for way in (http, cli, mcp)}) == 1
+    # Each trial has record IDs and times of its own.
+    alike = {re.sub(r"log-\w+|at='.*?'", "", repr(way)) for way in (http, cli, mcp)}
+    assert len(alike) == 1
     replies, receipts = http
     assert [(reply.status, reply.retry_after) for reply in replies] == [
         (429, 7),
