@@ -51,6 +51,15 @@ def test_an_experiment_with_a_tampered_run_passes_no_gate(cli):
     assert (finished.code, finished.json["gate"]["passed"]) == (5, False)
 
 
+def test_resuming_does_not_clear_a_tampered_run(cli):
+    scripted_program(TAMPERS)
+    cli(*COMPARE)
+
+    resumed = cli("experiment", "resume", "latest", "--fail-on", "worse", "--json")
+
+    assert (resumed.code, resumed.json["gate"]["passed"]) == (5, False)
+
+
 @pytest.mark.parametrize("option", ["--export", "--junit", "--html", "--markdown"])
 def test_a_report_that_is_a_link_or_is_guarded_is_refused_before_any_run(cli, option):
     scripted_program("solve()")

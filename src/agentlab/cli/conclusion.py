@@ -161,7 +161,7 @@ def _next_steps(report: ExperimentReport) -> list[Line]:
     short = report.id[:8]
     if report.status == "running":
         return [f"Follow it: {command(f'experiment show {short} --wait')}"]
-    if report.complete or report.integrity.broken:
+    if report.complete or report.tampered:
         return [f"See it in a browser: {command('up')}, at /experiments/{short}"]
     more = " --max-cost USD" if report.halted and report.halted.code == "budget_reached" else ""
     return [f"Run what is missing: {command(f'experiment resume {short}{more}')}"]

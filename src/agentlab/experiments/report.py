@@ -61,6 +61,11 @@ class ExperimentReport(Analysis):
         return f"{who} on {self.source}"
 
     @property
+    def tampered(self) -> bool:
+        """No further run can mend that."""
+        return self.trouble == Exit.TAMPERED
+
+    @property
     def trouble(self) -> Exit | None:
         """The exit code, if something keeps these results from being relied on."""
         if self.integrity.broken:

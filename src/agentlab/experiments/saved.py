@@ -33,7 +33,8 @@ class Try:
 
     @property
     def judged(self) -> bool:
-        return self.run is not None and self.run.header.verdict in JUDGED
+        """A tampered run stands too: another try would take the changed files for the true ones."""
+        return self.run is not None and self.run.header.verdict in (*JUDGED, "tampered")
 
     @property
     def active(self) -> bool:
