@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from agentlab.contracts.agents import Agent, AgentDefinition
 from agentlab.experiments.forecast import forecast
 from tests.support.investigators import scripted
 from tests.support.trying import PRICED, draft
@@ -37,3 +38,30 @@ def test_a_resumed_experiment_forecasts_only_what_is_left():
     found = forecast(drafted.plan, drafted.plan.slots[:2], drafted.agents, None)
 
     assert (found.runs, found.most_cost_usd) == (2, 1.0)
+
+
+TAP = {"tap": {"upstream": NEVER_CALLED.url, "variable": "OPENAI_BASE_URL"}}
+READER = {"model": "openai-chat:scripted", "base_url": NEVER_CALLED.url, "price": PRICED["price"]}
+
+
+@pytest.mark.parametrize(
+    ("keys", "budget", "most", "said"),
+    [
+        ({}, None, None, "What mine spends is unknown, so the most that it can cost is too."),
+        (TAP, None, None, "What mine spends is unknown"),
+        (TAP, 2, 2, "It stops at the budget of $2.00."),
+        ({**TAP, "limits": {"cost_usd": 0.5}}, None, 1.5, "at most about $1.50"),
+        ({**TAP, "price": PRICED["price"]}, None, 3.0, "at most about $3.00"),
+        ({**TAP, "price": {"input": 0.0, "output": 0.0}}, None, 0, "It costs nothing."),
+        ({"isolate": True}, None, 0, "It costs nothing."),
+        ({"isolate": True, "answer": "stdout", "extract": READER}, None, 3.0, "about $3.00"),
+    ],
+)
+def test_a_programs_cost_is_bounded_only_by_a_tap_or_the_sandbox(keys, budget, most, said):
+    mine = Agent(definition=AgentDefinition(name="mine", command=["true"], **keys))
+    drafted = draft("hasty", mine, repeats=3)
+
+    found = forecast(drafted.plan, drafted.plan.slots, drafted.agents, budget)
+
+    assert found.most_cost_usd == pytest.approx(most)
+    assert said in found.sentence

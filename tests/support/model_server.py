@@ -8,12 +8,14 @@
         ...  # model = "openai-chat:scripted", base_url = server.url
 
 Each request takes the next step, and the last step repeats. A step is a `reply` (spelt in the
-protocol that was asked), a `Raw`, a JSON body, a `Held` step or a function of the request.
+protocol that was asked, and streamed if that was asked), a `Raw`, a JSON body, a `Held` step or a
+function of the request. `billed` holds the usage of every `reply` that was served.
 """
 
+import gzip
 import json
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
@@ -56,6 +58,13 @@ class Raw:
     headers: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Chunks:
+    """A body sent piece by piece. A `Held` among them pauses it, and None breaks it off."""
+
+    pieces: list
+
+
 class Held:
     """A step that sets `reached`, then waits for `release()` or for the server to stop."""
 
@@ -66,6 +75,10 @@ class Held:
 
     def release(self):
         self.released.set()
+
+    def wait(self):
+        self.reached.set()
+        self.released.wait()
 
 
 def call(name, arguments=None, *, id=None):
@@ -81,6 +94,10 @@ def reply(*parts, usage=Usage()):
 
 def error(status, message, *, code=None, headers=None):
     return Raw(status, {"error": {"message": message, "code": code}}, headers or {})
+
+
+def stream(*pieces, headers=None):
+    return Raw(200, Chunks(list(pieces)), {"Content-Type": "text/event-stream", **(headers or {})})
 
 
 def chat_body(reply):
@@ -161,6 +178,83 @@ def anthropic_body(reply):
 BODIES = dict(zip(PROTOCOLS, [chat_body, responses_body, anthropic_body], strict=True))
 
 
+def events(protocol, reply):
+    """The reply as server-sent events, with its text and arguments each cut in two."""
+    body = BODIES[protocol](reply)
+    if protocol == "openai-chat":
+        return [*(_event(chunk) for chunk in _chat_chunks(body)), b"data: [DONE]\n\n"]
+    parts = _anthropic_events(body) if protocol == "anthropic" else _responses_events(body)
+    return [f"event: {part['type']}\n".encode() + _event(part) for part in parts]
+
+
+def _event(part):
+    return f"data: {json.dumps(part, ensure_ascii=False)}\n\n".encode()
+
+
+def _halves(text):
+    return text[: len(text) // 2], text[len(text) // 2 :]
+
+
+def _chat_chunks(body):
+    [choice] = body["choices"]
+    head = {**body, "object": "chat.completion.chunk", "usage": None}
+
+    def chunk(delta, finish=None):
+        return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+    yield chunk({"role": "assistant"})
+    yield from (chunk({"content": half}) for half in _halves(choice["message"]["content"] or ""))
+    for index, each in enumerate(choice["message"].get("tool_calls", ())):
+        first, rest = _halves(each["function"]["arguments"])
+        function = {**each["function"], "arguments": first}
+        yield chunk({"tool_calls": [{**each, "index": index, "function": function}]})
+        yield chunk({"tool_calls": [{"index": index, "function": {"arguments": rest}}]})
+    yield chunk({}, choice["finish_reason"])
+    if body["usage"]:
+        yield {**head, "choices": [], "usage": body["usage"]}
+
+
+def _responses_events(body):
+    opening = {**body, "status": "in_progress", "output": [], "usage": None}
+    yield {"type": "response.created", "response": opening}
+    for index, item in enumerate(body["output"]):
+        at = {"output_index": index, "item_id": item["id"]}
+        if item["type"] == "message":
+            [text], at["content_index"] = item["content"], 0
+            yield {"type": "response.output_item.added", **at, "item": {**item, "content": []}}
+            yield {"type": "response.content_part.added", **at, "part": {**text, "text": ""}}
+            kind, whole = "output_text", text["text"]
+        else:
+            yield {"type": "response.output_item.added", **at, "item": {**item, "arguments": ""}}
+            kind, whole = "function_call_arguments", item["arguments"]
+        for half in _halves(whole):
+            yield {"type": f"response.{kind}.delta", **at, "delta": half}
+        yield {"type": "response.output_item.done", **at, "item": item}
+    yield {"type": "response.completed", "response": body}
+
+
+def _anthropic_events(body):
+    used = body["usage"]
+    opening = {"content": [], "stop_reason": None, "usage": used and {**used, "output_tokens": 1}}
+    yield {"type": "message_start", "message": {**body, **opening}}
+    for index, block in enumerate(body["content"]):
+        if block["type"] == "text":
+            empty = {"text": ""}
+            deltas = [{"type": "text_delta", "text": half} for half in _halves(block["text"])]
+        else:
+            empty, halves = {"input": {}}, _halves(json.dumps(block["input"]))
+            deltas = [{"type": "input_json_delta", "partial_json": half} for half in halves]
+        yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+        yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    yield {
+        "type": "message_delta",
+        "delta": {"stop_reason": body["stop_reason"]},
+        "usage": used and {"output_tokens": used["output_tokens"]},
+    }
+    yield {"type": "message_stop"}
+
+
 def _id(call):
     return f"call_{next(_serial)}" if call.id is None else call.id
 
@@ -177,6 +271,7 @@ class Request:
     path: str
     headers: dict[str, str]
     body: dict
+    content: bytes = b""
 
     @property
     def protocol(self):
@@ -235,6 +330,7 @@ class ModelServer:
 
     def __init__(self, *script):
         self.requests = []
+        self.billed = []
         self._script = script
         self._held = []
         self._lock = threading.Lock()
@@ -261,14 +357,25 @@ class ModelServer:
         while not isinstance(step, Raw):
             if isinstance(step, Held):
                 self._held.append(step)
-                step.reached.set()
-                step.released.wait()
+                step.wait()
                 step = step.step
             elif isinstance(step, Reply):
-                step = BODIES[request.protocol](step)
+                self.billed.append(step.usage)
+                step = _spelt(step, request)
             else:
                 step = step(request) if callable(step) else Raw(200, step)
+        if isinstance(step.body, Chunks):
+            self._held += [piece for piece in step.body.pieces if isinstance(piece, Held)]
         return step
+
+
+def _spelt(reply, request):
+    if not request.body.get("stream"):
+        return BODIES[request.protocol](reply)
+    asked_for_usage = request.body.get("stream_options", {}).get("include_usage")
+    if request.protocol == "openai-chat" and not asked_for_usage:
+        reply = replace(reply, usage=None)
+    return stream(*events(request.protocol, reply))
 
 
 class _Server(ThreadingHTTPServer):
@@ -280,22 +387,39 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        raw = self.server.respond(Request(self.path, headers, body))
-        if raw.status is None:
-            self.close_connection = True
-            return
-        content = raw.body if isinstance(raw.body, bytes) else json.dumps(raw.body).encode()
-        usual = {"Content-Type": "application/json", "Content-Length": str(len(content))}
+        plain = gzip.decompress(content) if headers.get("content-encoding") == "gzip" else content
+        raw = self.server.respond(Request(self.path, headers, json.loads(plain or "{}"), content))
         try:
-            self.send_response(raw.status)
-            for name, value in (usual | raw.headers).items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(content)
+            whole = raw.status is not None and self._send(raw)
         except ConnectionError:
-            self.close_connection = True
+            whole = False
+        self.close_connection |= not whole
+
+    do_GET = do_POST
+
+    def _send(self, raw):
+        if isinstance(raw.body, Chunks):
+            self._begin(raw, {"Transfer-Encoding": "chunked"})
+            for piece in [*raw.body.pieces, b""]:
+                if piece is None:
+                    return False
+                if isinstance(piece, Held):
+                    piece.wait()
+                else:
+                    self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
+            return True
+        content = raw.body if isinstance(raw.body, bytes) else json.dumps(raw.body).encode()
+        self._begin(raw, {"Content-Length": str(len(content))})
+        self.wfile.write(content)
+        return True
+
+    def _begin(self, raw, framing):
+        self.send_response(raw.status)
+        for name, value in ({"Content-Type": "application/json"} | framing | raw.headers).items():
+            self.send_header(name, value)
+        self.end_headers()
 
     def log_message(self, *_):
         pass

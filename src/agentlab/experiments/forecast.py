@@ -28,9 +28,9 @@ def forecast(
     compared = [slot for slot in slots if slot.agent != plan.yardstick]
     runs_of = Counter(slot.agent.sha256 for slot in compared)
     by_hash = {agent.ref.sha256: agent for agent in agents}
-    costs = [(_most_for_one_run(by_hash[digest]), runs) for digest, runs in runs_of.items()]
-    known = all(cost is not None for cost, _ in costs)
-    most = sum((cost or 0) * runs for cost, runs in costs) if known else None
+    each_run = {digest: _most_for_one_run(by_hash[digest]) for digest in runs_of}
+    total = sum((cost or 0) * runs_of[digest] for digest, cost in each_run.items())
+    most = None if None in each_run.values() else total
 
     size = counted(len(compared), "run")
     if len(compared) == plan.compared_runs:
@@ -39,9 +39,10 @@ def forecast(
     if extra := len(slots) - len(compared):
         size += f", and {counted(extra, 'free one')} of the fixed guess"
     if most is None and budget_usd is None:
+        unknown = next(by_hash[digest] for digest, cost in each_run.items() if cost is None)
         whose = (
-            "What a program spends"
-            if any(a.definition.runs_code for a in agents)
+            f"What {unknown.definition.name} spends"
+            if unknown.definition.runs_code
             else "A model's price"
         )
         cost = f"{whose} is unknown, so the most that it can cost is too."

@@ -1,9 +1,10 @@
 """Letting any kind of agent work in its trial, until it answers, stops or reaches a limit."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentlab.agents.model.prices import Tariff
 from agentlab.agents.model.providers import resolve
@@ -12,7 +13,7 @@ from agentlab.agents.process.attempt import Posting, attempt, without_an_answer
 from agentlab.agents.process.prose import json_in, plain
 from agentlab.agents.toolbox import Via, open_toolbox
 from agentlab.contracts.agents import Agent, Limits
-from agentlab.contracts.errors import LabError, Tampered
+from agentlab.contracts.errors import HarnessFault, LabError, Tampered
 from agentlab.contracts.events import Exited, Noted, Tampering
 from agentlab.contracts.settings import environment
 from agentlab.gateway.desk import Watch
@@ -24,6 +25,19 @@ from agentlab.runs.start import Started
 from agentlab.runs.usage import FREE_MODEL
 from agentlab.sandbox.processes import whatever_happens
 from agentlab.sandbox.surroundings import passed_on, secrets_among
+
+if TYPE_CHECKING:
+    from agentlab.agents.tap.account import Account
+    from agentlab.agents.tap.proxy import Tap
+
+
+@dataclass(frozen=True)
+class _Line:
+    """A program's way to its model."""
+
+    tap: "Tap"
+    account: "Account"
+    url: str
 
 
 @dataclass(frozen=True)
@@ -55,55 +69,76 @@ class Driver:
         watch = Watch(secrets_among(passed))
         meter = await self._meter(None, free=bool(definition.price and definition.price.free))
         guard = await asyncio.to_thread(post_guard)
-        with self.duty.switchboard.desk.watching(self.started.token, watch):
-            working = asyncio.create_task(self._attempt(passed, watch, meter, guard))
-            try:
-                either: list[asyncio.Future[Any]] = [working, watch.doomed]
-                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                await whatever_happens(_stop_and_inspect(working, guard, watch, meter))
-        if watch.doomed.done():
-            raise watch.doomed.result()
-        if not watch.answered.is_set():
-            exited = working.result()
-            if definition.answer != "stdout":
-                raise without_an_answer(exited)
-            await submit_printed(self.duty, self.started, definition, exited, meter)
-        elif (error := working.exception()) and not isinstance(error, LabError):
-            raise error
+        async with self._tapped(watch, meter) as line:
+            with self.duty.switchboard.desk.watching(self.started.token, watch):
+                working = asyncio.create_task(self._attempt(passed, watch, meter, guard, line))
+                try:
+                    either: list[asyncio.Future[Any]] = [working, watch.doomed]
+                    await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    await whatever_happens(_stop_and_inspect(working, guard, watch, meter))
+            doom = watch.doomed.result() if watch.doomed.done() else None
+            error = None if working.cancelled() else working.exception()
+            if line and (watch.answered.is_set() or not isinstance(error, TimeoutError)):
+                await line.tap.drain()
+        if doom:
+            raise doom
+        if watch.answered.is_set():
+            if error and not isinstance(error, LabError | TimeoutError):
+                raise error
+            return
+        trouble = line.account.trouble if line else None
+        if isinstance(error, TimeoutError):
+            raise meter.out_of_time() if isinstance(trouble, HarnessFault) else meter.over_time()
+        await self._conclude(working.result(), trouble, meter)
 
     async def _attempt(
-        self, passed: dict[str, str], watch: Watch, meter: RunMeter, guard: Guard
+        self,
+        passed: dict[str, str],
+        watch: Watch,
+        meter: RunMeter,
+        guard: Guard,
+        line: _Line | None,
     ) -> Exited:
+        posting = Posting(
+            url=self.duty.switchboard.url,
+            task=self.started.snapshot.task,
+            answered=watch.answered,
+            token=self.started.token,
+            passed=passed,
+            tap_url=line.url if line else None,
+            hidden=[self.duty.lab.settings.home, *guard.folders.values()],
+        )
+        async with meter.clock():
+            return await attempt(self.agent, posting, meter)
+
+    async def _conclude(self, exited: Exited, trouble: LabError | None, meter: RunMeter) -> None:
+        """For a program that has ended without calling `submit_answer`."""
+        definition = self.agent.definition
+        prints = definition.answer == "stdout"
+        # A program that gives up because its provider is failing has not failed.
+        if trouble and not (prints and exited.status == 0 and _holds_an_answer(exited)):
+            raise trouble
+        if not prints:
+            raise without_an_answer(exited)
+        await submit_printed(self.duty, self.started, definition, exited, meter)
+
+    @asynccontextmanager
+    async def _tapped(self, watch: Watch, meter: RunMeter) -> AsyncIterator[_Line | None]:
+        if not self.agent.definition.tap:
+            yield None
+            return
         from agentlab.agents.tap.account import Account
         from agentlab.agents.tap.proxy import Tap
 
-        switchboard, started = self.duty.switchboard, self.started
-        account = Account(self.agent.definition, meter, [started.token, *watch.secrets])
-        try:
-            async with meter.clock(), AsyncExitStack() as stack:
-                tap_url = None
-                if self.agent.definition.tap:
-                    tap = await stack.enter_async_context(Tap(account, watch.doom).open())
-                    tap_url = stack.enter_context(switchboard.plugged(tap))
-                hidden = [self.duty.lab.settings.home, *guard.folders.values()]
-                posting = Posting(
-                    url=switchboard.url,
-                    task=started.snapshot.task,
-                    answered=watch.answered,
-                    token=started.token,
-                    passed=passed,
-                    tap_url=tap_url,
-                    hidden=hidden,
-                )
-                exited = await attempt(self.agent, posting, meter)
-        except TimeoutError:
-            raise meter.out_of_time() if account.trouble else meter.over_time() from None
-        # A program that gives up because its provider is failing has not failed.
-        printed = self.agent.definition.answer == "stdout" and exited.status == 0
-        if account.trouble and not (printed and json_in(plain(exited.stdout.text))):
-            raise account.trouble
-        return exited
+        def stop_agent(error: LabError) -> None:
+            if not meter.over:
+                watch.doom(error)
+
+        account = Account(self.agent.definition, meter, [self.started.token, *watch.secrets])
+        async with Tap(account, stop_agent).open() as tap:
+            with self.duty.switchboard.plugged(tap) as url:
+                yield _Line(tap, account, url)
 
     async def _meter(self, tariff: Tariff | None, *, free: bool) -> RunMeter:
         duty = self.duty
@@ -119,6 +154,11 @@ class Driver:
             model = self.agent.definition.model or "its model"
             await meter.record(Noted(code=FREE_MODEL, message=f"Calls to {model} are priced at $0"))
         return meter
+
+
+def _holds_an_answer(exited: Exited) -> bool:
+    """A program may as well print the provider's error as JSON."""
+    return "diagnosis" in (json_in(plain(exited.stdout.text)) or {})
 
 
 async def _stop_and_inspect(

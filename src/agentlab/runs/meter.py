@@ -1,8 +1,8 @@
 """The meter of one run: it checks the limits before each model call, and records every step."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from agentlab.agents.model.prices import Tariff, Tokens
 from agentlab.contracts.agents import Limits
@@ -36,38 +36,38 @@ class RunMeter:
         """
         self._sets_caps = sets_caps
         self._turn = asyncio.Lock()
-        self._in_flight: dict[int, float] = {}
+        self._in_flight: dict[int, ModelRequested] = {}
         self._calls_before = self._last_call = 0
         self._experiment_id = experiment_id
         self._tariff = tariff
         self._clock: asyncio.Timeout | None = None
+        self.over = False
+        """Whether the agent has ended."""
         self._database = database
         self._run_id = run_id
         self._limits = limits
         self._used = Tally()
         self._provider_failure: ModelFailed | None = None
 
-    def clock(self) -> asyncio.Timeout:
-        """The run's time limit, to enter when the agent starts."""
-        self._clock = asyncio.timeout(self._limits.seconds)
-        return self._clock
+    @asynccontextmanager
+    async def clock(self) -> AsyncIterator[None]:
+        """The run's time limit, to enter when the agent starts. After it, no call is granted."""
+        async with asyncio.timeout(self._limits.seconds) as self._clock:
+            try:
+                yield
+            finally:
+                self._clock, self.over = None, True
 
     async def reserve(self, request: ModelRequested) -> int:
         request = request.model_copy(update={"call": self._calls_before + request.call})
         # A program may make several calls at once, and each must see the others.
         async with self._turn:
-            while self._could_be_spent():
-                await asyncio.sleep(_WAIT_SECONDS)
-            self._check_limits(request)
-            if self._sets_caps:
-                request = self._within_what_is_left(request)
             with self._clock_stopped():
-                while (granted := await asyncio.to_thread(self._try_to_reserve, request)) is False:
+                while (granted := await self._grant(request)) is None:
                     await asyncio.sleep(_WAIT_SECONDS)
-            if isinstance(granted, RunError):
-                raise Stopped(granted.code, granted.message)
+            request = granted
             self._used.add(request)
-            self._in_flight[request.call] = request.most_cost_usd or 0
+            self._in_flight[request.call] = request
             self._last_call = max(self._last_call, request.call)
         return request.max_output_tokens
 
@@ -108,17 +108,39 @@ class RunMeter:
     def _cost_limit(self) -> float:
         return DEFAULT_COST_USD if self._limits.cost_usd is None else self._limits.cost_usd
 
+    async def _grant(self, request: ModelRequested) -> ModelRequested | None:
+        """The request as it was saved, or None to ask again once other calls have settled."""
+        if self.over:
+            raise Stopped("closed", "The run has ended.")
+        self._check_limits(request)
+        if self._could_be_spent():
+            return None
+        if self._sets_caps:
+            request = self._within_what_is_left(request)
+        granted = await asyncio.to_thread(self._try_to_reserve, request)
+        if isinstance(granted, RunError):
+            raise Stopped(granted.code, granted.message)
+        return request if granted else None
+
     def _could_be_spent(self) -> bool:
-        held = sum(self._in_flight.values())
-        return held > 0 and self._used.cost_usd + held >= self._cost_limit
+        """Output caps are left out: most are above the limit, so no two calls could overlap."""
+        used, calls = self._used, self._in_flight.values()
+        cost = sum(call.most_cost_usd or 0 for call in calls)
+        tokens = sum(call.estimated_input_tokens for call in calls)
+        return (cost > 0 and used.cost_usd + cost >= self._cost_limit) or (
+            used.input_tokens + tokens >= self._limits.input_tokens
+        )
 
     def _check_limits(self, request: ModelRequested) -> None:
         used, limits, cost = self._used, self._limits, self._cost_limit
-        new_call, priced = (
-            request.attempt == 1,
-            self._sets_caps or request.most_cost_usd is not None,
-        )
-        if limits.cost_usd is not None and not (used.free or (used.charges_known and priced)):
+        new_call = request.attempt == 1
+        if limits.cost_usd is not None and request.most_cost_usd is None and not self._sets_caps:
+            raise HarnessFault(
+                "cost_unknown",
+                f"The price of {request.model} is unknown, so the run's cost limit cannot be kept.",
+                "Add a [price] table to the agent's file, or remove the limit.",
+            )
+        if limits.cost_usd is not None and not (used.free or used.charges_known):
             raise HarnessFault(
                 "cost_unknown",
                 "The cost of a model call is unknown, so the run's cost limit cannot be kept.",
@@ -158,7 +180,7 @@ class RunMeter:
 
     @contextmanager
     def _clock_stopped(self) -> Iterator[None]:
-        """Waiting for the budget, or for the ledger's lock, takes none of the agent's time."""
+        """Waiting for other calls, or for the ledger's lock, takes none of the agent's time."""
         clock, now = self._clock, asyncio.get_running_loop().time
         if clock is None or clock.expired() or (deadline := clock.when()) is None:
             yield
@@ -168,7 +190,8 @@ class RunMeter:
         try:
             yield
         finally:
-            clock.reschedule(now() + left)
+            if self._clock:
+                clock.reschedule(now() + left)
 
     async def _save(self, event: Event) -> None:
         def commit() -> None:

@@ -1,37 +1,35 @@
 """What the tap can tell from the bytes that pass it. Whatever it cannot tell is unknown."""
 
 import json
-import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import httpx2
-
 from agentlab.agents.model.prices import Tokens
 from agentlab.agents.model.providers import Wire
 from agentlab.agents.model.usage import read_usage
+from agentlab.agents.tap.framing import Events
 
 _CHARACTERS_PER_TOKEN = 4
 _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _FREE = ("/count_tokens", "/input_tokens", "/cancel", "/api/show")
-_LAST_EVENT = re.compile(
-    rb'^(data: ?\[DONE\]|(event: ?|data: ?\{"type": ?")'
-    rb"(message_stop|response\.(completed|incomplete|failed)))",
-    re.MULTILINE,
-)
+_WIRES: dict[str, Wire] = {"completions": "chat", "responses": "responses", "messages": "anthropic"}
+_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
 _ODD = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
 @dataclass(frozen=True)
 class Asked:
-    wire: Wire
+    billed: bool
+    wire: Wire | None
+    """None for any other route, such as embeddings."""
     model: str
     input_tokens: int
     """An estimate."""
     output_tokens: int | None
     """The most that it allows, if it says."""
+    fingerprint: int
+    """The same for a request that is sent again."""
 
 
 @dataclass
@@ -44,51 +42,76 @@ class Said:
     tokens: Tokens | None = None
     error: Any = None
     """What a stream or a 200 held in place of a reply."""
+    whole: bool = False
 
 
-def is_billed(method: str, path: str) -> bool:
-    return method == "POST" and not path.endswith(_FREE)
-
-
-def read_request(path: str, content: bytes) -> Asked:
-    body = _object(content)
-    wire: Wire = "responses" if path.endswith("/responses") else "chat"
+def read_request(method: str, path: str, content: bytes) -> Asked:
+    body, billed = _object(content), method == "POST" and not path.endswith(_FREE)
     caps = [body[name] for name in _CAPS if _is_count(body.get(name))]
     choices = body["n"] if _is_count(body.get("n")) else 1
     return Asked(
-        wire="anthropic" if path.endswith("/messages") else wire,
+        billed=billed,
+        wire=_WIRES.get(path.rpartition("/")[2]) if billed else None,
         model=str(body.get("model") or "an unnamed model")[:200],
         input_tokens=len(content) // _CHARACTERS_PER_TOKEN + 1,
         output_tokens=max(caps) * choices if caps else None,
+        fingerprint=hash((path, content)),
     )
 
 
-def ends_a_stream(content: bytes | bytearray, fresh: int) -> bool:
-    """Whether its last `fresh` bytes complete the event after which a client stops reading."""
-    if not content.endswith((b"\n\n", b"\r\n\r\n")):
-        return False
-    start = max(content.rfind(blank, 0, len(content) - fresh) for blank in (b"\n\n", b"\n\r\n"))
-    return bool(_LAST_EVENT.search(content, max(start, 0)))
+class Reading:
+    """One reply, read as it passes."""
 
+    def __init__(self, wire: Wire | None, *, streamed: bool) -> None:
+        self.streamed = streamed
+        self.ended = False
+        """Whether the event has come after which a client stops reading."""
+        self._wire = wire or "chat"
+        self._events = Events()
+        self._content = bytearray()
+        self._said = Said()
+        self._usage: dict[str, Any] = {}
 
-def read_reply(wire: Wire, content: bytes, *, streamed: bool) -> Said:
-    said = Said()
-    usage: dict[str, Any] = {}
-    # Anthropic opens a stream with a count that is only final once `message_delta` has come.
-    final = not (streamed and wire == "anthropic")
-    for part in _events(content) if streamed else [_object(content)]:
+    def feed(self, chunk: bytes) -> None:
+        if not self.streamed:
+            self._content += chunk
+            return
+        for data in self._events.feed(chunk):
+            if not self.ended:
+                part = _object(data)
+                self._take(part)
+                failed = self._said.error and self._wire != "responses"
+                self.ended = data == b"[DONE]" or part.get("type") in _LAST_EVENTS or bool(failed)
+
+    @property
+    def body(self) -> object:
+        """Of a reply that is no stream: its JSON, or else its text."""
+        with suppress(ValueError, RecursionError):
+            return json.loads(self._content)
+        return self._content.decode(errors="replace")
+
+    def finish(self) -> Said:
+        said, usage = self._said, self._usage
+        if self.streamed:
+            self.feed(b"\n\n")
+            # A stream may count as it goes, so only one that got to its end knows its total.
+            said.whole = bool(said.finish_reason) or (self.ended and not said.error)
+        elif part := _object(bytes(self._content)):
+            self._take(part)
+            said.whole = True
+        if "prompt_tokens" in usage and usage.get("total_tokens"):
+            usage.setdefault("completion_tokens", 0)  # An embedding has none.
+        said.tokens = read_usage(self._wire, {"usage": usage}) if said.whole else None
+        return said
+
+    def _take(self, part: dict[str, Any]) -> None:
+        said, wrapper = self._said, "message" if self._wire == "anthropic" else "response"
+        whole = part[wrapper] if isinstance(part.get(wrapper), dict) else part
+        said.error = said.error or whole.get("error") or (part.get("type") == "error" and part)
         with suppress(*_ODD):
-            final |= part.get("type") == "message_delta"
-            whole = part.get("response") or (wire == "anthropic" and part.get("message")) or part
-            whole = whole if isinstance(whole, dict) else part
-            said.error = said.error or whole.get("error") or (part.get("type") == "error" and part)
             said.model = str(whole["model"])[:200] if whole.get("model") else said.model
-            usage |= {k: v for k, v in (whole.get("usage") or {}).items() if v is not None}
-            _READERS[wire](said, whole)
-    if wire == "chat" and "prompt_tokens" in usage and usage.get("total_tokens"):
-        usage.setdefault("completion_tokens", 0)  # An embedding has none.
-    said.tokens = read_usage(wire, {"usage": usage}) if final else None
-    return said
+            self._usage |= {k: v for k, v in (whole.get("usage") or {}).items() if v is not None}
+            _READERS[self._wire](said, whole)
 
 
 def _chat(said: Said, part: Any) -> None:
@@ -105,7 +128,7 @@ def _chat(said: Said, part: Any) -> None:
 
 def _responses(said: Said, part: Any) -> None:
     """A stream repeats its whole reply at the end, so the pieces before it are passed over."""
-    if not part["output"]:
+    if "output" not in part or part.get("status") in ("queued", "in_progress"):
         return
     said.text, said.calls, said.finish_reason = "", {}, part.get("status")
     for position, item in enumerate(part["output"]):
@@ -138,17 +161,6 @@ def _add_call(said: Said, key: object, name: Any, arguments: Any) -> None:
     call[1] += (
         arguments if isinstance(arguments, str) else json.dumps(arguments) if arguments else ""
     )
-
-
-def _events(content: bytes) -> Iterator[dict[str, Any]]:
-    response = httpx2.Response(
-        200,
-        headers={"content-type": "text/event-stream"},
-        content=content + b"\n\n",
-        request=httpx2.Request("POST", "http://upstream"),
-    )
-    for event in httpx2.EventSource(response, max_event_size=None):
-        yield _object(event.data)
 
 
 def _object(content: str | bytes) -> dict[str, Any]:
