@@ -14,13 +14,12 @@ from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.phrases import counted
 from agentlab.repairs.findings import Controls, Thresholds
-from agentlab.runs.guard import survey
 from agentlab.runs.judge import evaluators
 from agentlab.worlds.registry import world_named
 
 DEFAULT_SUITE = "operator"
 
-_JUDGES = ("checks", "contracts", "experiments", "gateway", "repairs", "runs", "worlds")
+_JUDGES = ("cases", "checks", "contracts", "experiments", "gateway", "repairs", "runs", "worlds")
 
 
 @dataclass(frozen=True)
@@ -61,14 +60,12 @@ class Material:
         return [*drawn, *(c for c in self.split("holdout") if c.id not in self.generated)]
 
     def controls(self) -> Controls:
-        package = Path(agentlab.__file__).resolve().parent
-        sources = survey({name: package / name for name in _JUDGES})
         worlds = [world_named(case.world) for case in self.cases]
         return Controls(
             suite=self.suite,
             cases={case.id: sha256(canonical(case)) for case in self.cases},
             evaluators={name: n for world in worlds for name, n in evaluators(world).items()},
-            evaluators_sha256=sha256(canonical(sources)),
+            evaluators_sha256=_judges_sha256(),
         )
 
     def check_enough(self, thresholds: Thresholds) -> None:
@@ -104,3 +101,11 @@ def load_material(suite: str, folder: Path) -> Material:
     cases = load_suite(suite, catalogue)
     generated = frozenset(case.id for case in cases if catalogue.sources[case.id][0].suite)
     return Material(suite, cases, generated)
+
+
+def _judges_sha256() -> str:
+    """Of the code that draws, runs and judges cases, wherever it is installed."""
+    package = Path(agentlab.__file__).parent
+    sources = [path for name in _JUDGES for path in (package / name).rglob("[!.]*.py")]
+    digests = {path.relative_to(package).as_posix(): sha256(path.read_bytes()) for path in sources}
+    return sha256(canonical(sorted(digests.items())))
