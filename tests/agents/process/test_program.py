@@ -7,10 +7,15 @@ import pytest
 from agentlab.agents.catalogue import find_agent, list_agents
 from agentlab.contracts.errors import BadInput
 from agentlab.runs.admission import check_runnable
+from agentlab.runs.launch import agent_choices
 from tests.support.own_agents import commit, write_files, write_program
 
 RUNS = 'command = ["sh", "agent.sh"]\n'
 EXTRACT = '[extract]\nmodel = "openai:gpt-4o"\n'
+FREE_TAP = """
+tap = { upstream = "http://127.0.0.1:8080/v1", variable = "BASE" }
+price = { input = 0, output = 0 }
+"""
 
 
 @pytest.mark.parametrize(
@@ -115,3 +120,23 @@ def test_the_revision_and_a_digest_of_each_uncommitted_change_are_recorded():
         seen.add(state())
     assert len(seen - {(revision, None)}) == 4
     assert find_agent("mine").ref == version
+
+
+@pytest.mark.parametrize(
+    ("tables", "program_spends", "paid_extractor"),
+    [
+        ("", True, None),
+        (FREE_TAP, False, None),
+        (FREE_TAP + EXTRACT, False, "openai:gpt-4o"),
+        (FREE_TAP + EXTRACT + "price = { input = 0, output = 0 }", False, None),
+    ],
+    ids=["untapped", "free", "paid extractor", "free extractor"],
+)
+def test_the_launch_form_is_told_who_may_spend(monkeypatch, tables, program_spends, paid_extractor):
+    monkeypatch.setenv("OPENAI_API_KEY", "never-sent")
+    write_program("", tables, answer="stdout")
+
+    choice = agent_choices()[-1]
+
+    assert (choice.program_spends, choice.paid_extractor) == (program_spends, paid_extractor)
+    assert choice.spends == bool(program_spends or paid_extractor)
