@@ -1,6 +1,7 @@
 """One real PostgreSQL server for each test process, and a fresh database for each test."""
 
 import os
+import shutil
 import uuid
 
 import psycopg
@@ -8,10 +9,13 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from agentlab.contracts.settings import Settings
+from agentlab.repairs.history import load_repair
 from agentlab.runs.lab import connect
 from agentlab.store.migrations import migrate
 from agentlab.store.postgres import embedded
+from tests.support import repairs
 from tests.support.commands import Commands
+from tests.support.model_server import ModelServer
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
@@ -20,12 +24,16 @@ hypothesis_settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _apart_from_the_users_own_lab(monkeypatch, tmp_path):
     """No test sees the user's settings, keys, `.env`, agents or cases."""
+    _set_apart(monkeypatch, tmp_path)
+
+
+def _set_apart(monkeypatch, folder):
     kept = ("AGENTLAB_POSTGRES_BIN", "AGENTLAB_DEBUG")
     for name in list(os.environ):
         ours = name.startswith("AGENTLAB_") and name not in kept
         if ours or name.endswith(("_API_KEY", "_BASE_URL", "_OIDC_TOKEN")):
             monkeypatch.delenv(name)
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(folder)
 
 
 @pytest.fixture(scope="session")
@@ -41,10 +49,11 @@ def server_url(tmp_path_factory):
 
 
 @pytest.fixture
-def database_url(server_url):
+def database_url(server_url, request):
     name = f"test_{uuid.uuid4().hex}"
+    template = "held" if "held" in request.fixturenames else "agentlab"
     with psycopg.connect(server_url, dbname="postgres", autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name} TEMPLATE agentlab")
+        admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         yield f"{server_url}&dbname={name}"
         admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
@@ -68,3 +77,36 @@ def agentlab(lab):
     """The real commands, as processes, on the same home and database as `lab`."""
     with Commands(lab.settings) as commands:
         yield commands
+
+
+@pytest.fixture(scope="session")
+def _held_once(server_url, tmp_path_factory):
+    """The database `held`, and a folder with the home and the project that go with it."""
+    root = tmp_path_factory.mktemp("held").resolve()
+    (root / "project").mkdir()
+    with psycopg.connect(server_url, dbname="postgres", autocommit=True) as admin:
+        admin.execute("CREATE DATABASE held TEMPLATE agentlab")
+    with ModelServer(repairs.obedient) as server:
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            _set_apart(monkeypatch, root / "project")
+            lab = connect(Settings(home=root / "home", database_url=f"{server_url}&dbname=held"))
+            repairs.write_project(server)
+            repair = repairs.triaged(lab, run=repairs.failed_run(lab).header.id)
+            repairs.validate(
+                lab, repairs.propose(lab, repair, idle=repairs.IDLE, good=repairs.GOOD)
+            )
+            lab.database.close()
+        shutil.copytree(root / "project", root / "pristine")
+        yield root
+
+
+@pytest.fixture
+def held(_held_once, lab, monkeypatch):
+    """A repair in `lab`, from a failed run, with idle.md rejected and good.md held for review.
+
+    Its history names the project's folder, so that is restored in place and made the current one.
+    """
+    shutil.rmtree(_held_once / "project")
+    monkeypatch.chdir(shutil.copytree(_held_once / "pristine", _held_once / "project"))
+    shutil.copytree(_held_once / "home/keys", lab.settings.home / "keys")
+    return load_repair(lab, "latest")
