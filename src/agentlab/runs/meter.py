@@ -140,6 +140,12 @@ class RunMeter:
                 f"The price of {request.model} is unknown, so the run's cost limit cannot be kept.",
                 "Add a [price] table to the agent's file, or remove the limit.",
             )
+        if limits.cost_usd == 0 and request.most_cost_usd:
+            raise HarnessFault(
+                "invalid_limit",
+                f"A cost limit of $0 allows no call to {request.model}.",
+                "Raise the limit, or use a free model.",
+            )
         if limits.cost_usd is not None and not (used.free or used.charges_known):
             raise HarnessFault(
                 "cost_unknown",

@@ -82,6 +82,13 @@ def test_an_unpriced_model_under_a_cost_limit_is_refused_before_it_is_sent(lab):
     assert agent.ending == ("harness_fault", "cost_unknown")
 
 
+def test_a_limit_that_allows_no_call_is_not_the_programs_failure(lab):
+    with ModelServer(OK) as server, puppet(lab, server.url, FORTY_CENTS, max_cost_usd=0) as agent:
+        agent.ask()
+
+    assert (agent.ending, server.requests) == (("harness_fault", "invalid_limit"), [])
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_stream_without_usage_costs_an_unknown_amount_so_a_cost_limit_stops_there(lab, protocol):
     with (
@@ -176,12 +183,15 @@ def test_after_a_providers_fault_only_a_printed_answer_is_judged(lab, answers):
 
 
 @pytest.mark.parametrize(
-    ("step", "verdict"), [(error(500, "Oops"), "harness_fault"), (Held(), "fail")]
+    ("step", "verdict", "tokens"),
+    [(error(500, "Oops"), "harness_fault", 0), (Held(), "fail", None)],
 )
-def test_time_that_runs_out_is_the_programs_unless_the_provider_was_failing(lab, step, verdict):
+def test_time_that_runs_out_is_the_programs_unless_the_provider_was_failing(
+    lab, step, verdict, tokens
+):
     with ModelServer(step) as server, puppet(lab, server.url, "[limits]\nseconds = 4") as agent:
         agent.ask()
-        assert agent.saved.verdict == verdict
+        assert (agent.saved.verdict, agent.usage.input_tokens) == (verdict, tokens)
 
 
 @pytest.mark.parametrize("answers", [True, False])
