@@ -1,8 +1,9 @@
 """The launch form, with no worker: what it says, and that one wish is one job."""
 
 import re
+from contextlib import suppress
 
-from playwright.sync_api import expect
+from playwright.sync_api import Error, expect
 
 from tests.support.browser import audit, verdict
 from tests.support.captures import write_capture
@@ -71,6 +72,12 @@ def test_trying_again_after_a_lost_reply_and_a_reload_finds_the_same_job(page, b
     assert bench.jobs("investigate") == ["queued"]
 
 
+def reloaded(page):
+    """Chromium aborts a reload that meets the end of another navigation."""
+    with suppress(Error):
+        return page.reload()
+
+
 def test_a_launch_is_repeated_only_once_its_run_has_been_shown(page, bench):
     never_arrived = []
     # A 204 leaves the browser on the form, as does giving up on a slow page.
@@ -79,7 +86,7 @@ def test_a_launch_is_repeated_only_once_its_run_has_been_shown(page, bench):
     start(page).click()
     eventually(lambda: page.title() and never_arrived)
 
-    page.reload()
+    eventually(lambda: reloaded(page))
     start(page).click()
     page.wait_for_url(A_RUN)
     assert bench.jobs("investigate") == ["queued"]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from agentlab.experiments.report import load_experiment
 from agentlab.runs.saved import load_run
 from tests.support.commands import eventually, trust
 from tests.support.own_agents import (
@@ -65,6 +66,31 @@ def test_it_is_bad_input_too_when_only_the_attempt_can_tell(cli):
     ran = cli(*RUN, write_program("run = 'no function'", python="agent:run"), "--json")
 
     assert (ran.code, ran.json["error"]["code"]) == (4, "cannot_start")
+
+
+def test_a_comparison_that_meets_such_an_agent_stops_as_bad_input(cli):
+    write_program("run = 'no function'", python="agent:run")
+
+    ran = cli("compare", "silent", "mine", *CASE, "--repeats", 1)
+
+    assert ran.code == 4
+    assert "resume" not in ran.stdout
+
+
+def test_an_untapped_programs_experiment_does_not_claim_to_have_spent_nothing(cli, lab):
+    write_program("")
+
+    cli("compare", "silent", "mine", *ONCE)
+
+    assert load_experiment(lab, "latest").progress.spent == "an unknown amount"
+
+
+def test_a_program_whose_files_change_under_it_has_that_noted(cli):
+    write_program("open('agent.py', 'a').write('# edited')")
+
+    ran = cli(*RUN, "mine")
+
+    assert "files changed while it ran" in ran.stderr
 
 
 def test_each_way_of_naming_an_old_version_runs_the_old_code(cli, lab):

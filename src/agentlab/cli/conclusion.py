@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentlab.cli.findings import analysis_lines, progress_line, spend
+from agentlab.cli.findings import analysis_lines, progress_line
 from agentlab.cli.terminal import Line, command, present, say, status
 from agentlab.contracts.agents import AgentRef
 from agentlab.contracts.errors import BadInput, Exit, Tampered
@@ -109,7 +109,7 @@ def notes_on(report: ExperimentReport) -> list[str]:
         rate = wording.percent(guess.pass_rate)
         notes.append(f"For scale, the rule-based fixed guess (constant) passes {rate}.")
     if report.status != "running" and report.progress.spending.unknown_calls:
-        notes.append(f"It spent {spend(report.progress.spending)}.")
+        notes.append(f"It spent {report.progress.spent}.")
     if report.integrity.broken or report.integrity.status == "unknown_signer":
         notes.append(f"A run's seal is in doubt. {report.integrity.reason}")
     if report.halted and not report.complete:
@@ -161,7 +161,7 @@ def _next_steps(report: ExperimentReport) -> list[Line]:
     short = report.id[:8]
     if report.status == "running":
         return [f"Follow it: {command(f'experiment show {short} --wait')}"]
-    if report.complete or report.tampered:
+    if report.complete or report.trouble in (Exit.TAMPERED, Exit.BAD_INPUT):
         return [f"See it in a browser: {command('up')}, at /experiments/{short}"]
     more = " --max-cost USD" if report.halted and report.halted.code == "budget_reached" else ""
     return [f"Run what is missing: {command(f'experiment resume {short}{more}')}"]

@@ -61,12 +61,12 @@ def announce(admitted: Admitted) -> None:
 async def watch(lab: Lab, experiment_id: str, stop: asyncio.Event) -> None:
     """Until it has no active job. A log gets fewer lines than a person does."""
     with lab.database.reading() as connection:
-        planned = len(read_experiment(connection, experiment_id).plan.slots)
+        plan = read_experiment(connection, experiment_id).plan
 
     def look() -> Progress:
         recover(lab)
         with lab.database.reading() as connection:
-            return progress_of(connection, experiment_id, planned)
+            return progress_of(connection, experiment_id, plan)
 
     pause, said_at, said = 2 if sys.stderr.isatty() else 5, time.monotonic(), ""
     while not stop.is_set() and (progress := await asyncio.to_thread(look)).active:

@@ -8,7 +8,6 @@ from agentlab.experiments import wording
 from agentlab.experiments.plan import PlannedAgent
 from agentlab.experiments.progress import Progress
 from agentlab.experiments.results import AgentSummary, Analysis
-from agentlab.runs.ledger import Spending
 from agentlab.runs.narration import dollars, duration
 
 _COLOURS = {"better": "bold green", "worse": "bold red", "inconclusive": "bold"}
@@ -51,14 +50,7 @@ def progress_line(progress: Progress) -> str:
         parts.append("waiting for a worker (start one with agentlab-worker)")
     elif progress.seconds_left is not None:
         parts.append(f"about {duration(round(progress.seconds_left))} left")
-    return ", ".join([*parts, f"spent {spend(progress.spending)}"])
-
-
-def spend(spent: Spending) -> str:
-    if not spent.unknown_calls:
-        return dollars(spent.settled_usd)
-    unknown = f"{counted(spent.unknown_calls, 'call')} of unknown cost"
-    return f"{dollars(spent.settled_usd)} and {unknown}" if spent.settled_usd else f"on {unknown}"
+    return ", ".join([*parts, f"spent {progress.spent}"])
 
 
 def _row(agent: AgentSummary, rule_based: bool, top: int) -> list[str | Styled]:

@@ -26,6 +26,8 @@ class PlannedAgent(AgentRef):
     """`label` tells apart two versions of one name."""
 
     label: str
+    metered: bool = True
+    """False for a program that may call a model where the lab cannot see it."""
 
     @property
     def ref(self) -> AgentRef:
@@ -114,7 +116,7 @@ def draft_plan(
     guessing = any(agent.ref == constant.ref for _, agent in agents)
     entrants = [*agents, *([] if guessing else [("constant", constant)])]
     planned = [
-        PlannedAgent(label=label, **dict(agent.ref))
+        PlannedAgent(label=label, metered=_is_metered(agent), **dict(agent.ref))
         for label, (_, agent) in zip(_labels(entrants), entrants, strict=True)
     ]
     plan = Plan(
@@ -125,6 +127,10 @@ def draft_plan(
         yardstick=None if guessing else planned[-1],
     )
     return Draft(plan, [agent for _, agent in entrants], cases)
+
+
+def _is_metered(agent: Agent) -> bool:
+    return not agent.definition.runs_code or agent.isolated or agent.definition.tap is not None
 
 
 def _planned(case: Case) -> PlannedCase:

@@ -3,8 +3,11 @@
 from sqlalchemy import Connection, func, select
 
 from agentlab.contracts.models import Model
+from agentlab.contracts.phrases import counted
+from agentlab.experiments.plan import Plan
 from agentlab.experiments.saved import JUDGED
 from agentlab.runs.ledger import Spending, spending
+from agentlab.runs.narration import dollars
 from agentlab.runs.presence import shared_workers
 from agentlab.store.tables import attempts, jobs, runs
 
@@ -19,6 +22,20 @@ class Progress(Model):
     seconds_left: float | None
     stalled: bool
     spending: Spending
+    metered: bool
+    """Whether `spending` is all that its agents can have spent."""
+
+    @property
+    def spent(self) -> str:
+        """What follows the word "spent"."""
+        known, calls = self.spending.settled_usd, self.spending.unknown_calls
+        unknown = [f"{counted(calls, 'call')} of unknown cost"] if calls else []
+        unknown += [] if self.metered else ["whatever its untapped programs did"]
+        if unknown and not known:
+            return (
+                " and ".join([f"on {unknown[0]}", *unknown[1:]]) if calls else "an unknown amount"
+            )
+        return " and ".join([dollars(known), *unknown])
 
     @property
     def active(self) -> bool:
@@ -36,7 +53,8 @@ def all_judged(connection: Connection, experiment_id: str, slots: int) -> bool:
     return judged == slots
 
 
-def progress_of(connection: Connection, experiment_id: str, planned: int) -> Progress:
+def progress_of(connection: Connection, experiment_id: str, plan: Plan | None) -> Progress:
+    """With no `plan`, it is good only for telling that something has changed."""
     status = jobs.c.status
     running, queued, unowned = connection.execute(
         select(
@@ -61,7 +79,8 @@ def progress_of(connection: Connection, experiment_id: str, planned: int) -> Pro
     ).one()
     left = running + queued
     return Progress(
-        planned=planned,
+        planned=len(plan.slots) if plan else 0,
+        metered=all(agent.metered for agent in plan.agents) if plan else True,
         judged=judged,
         running=running,
         queued=queued,

@@ -5,7 +5,7 @@ from typing import Literal
 
 from sqlalchemy import Connection, select
 
-from agentlab.contracts.errors import Exit
+from agentlab.contracts.errors import MISTAKES_IN_FILES, Exit
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Integrity, Judgement, Result, RunError
 from agentlab.experiments.analysis import analyse
@@ -80,6 +80,8 @@ class ExperimentReport(Analysis):
         }
         if "tampered" in verdicts:
             return Exit.TAMPERED
+        if self.halted and self.halted.code in MISTAKES_IN_FILES:
+            return Exit.BAD_INPUT
         ours = "harness_fault" in verdicts or (self.halted and self.halted.blame == "lab")
         return Exit.HARNESS_FAULT if ours else Exit.NOT_ASSESSED
 
@@ -105,7 +107,7 @@ def report_experiment(
 ) -> ExperimentReport:
     with lab.database.reading() as connection:
         saved = read_experiment(connection, experiment_id)
-        progress = progress_of(connection, saved.id, len(saved.plan.slots))
+        progress = progress_of(connection, saved.id, saved.plan)
         sealed = _check_seals(connection, lab, saved)
     plan, seals, attempts = saved.plan, [], []
     for number, slot in enumerate(plan.slots):
@@ -136,7 +138,7 @@ def list_experiments(connection: Connection, *, limit: int = 50) -> list[Experim
     for row in connection.execute(newest.limit(limit)).all():
         saved = experiment_of(row)
         plan = saved.plan
-        progress = progress_of(connection, saved.id, len(plan.slots))
+        progress = progress_of(connection, saved.id, plan)
         complete = all_judged(connection, saved.id, plan.compared_runs)
         found.append(
             ExperimentSummary(

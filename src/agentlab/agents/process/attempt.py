@@ -14,7 +14,7 @@ from agentlab.agents.process.isolation import client_library, kept_from_agents
 from agentlab.agents.process.program import command_of, is_in_its_folder, program_of
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.errors import AgentFailure, BadInput, LabError
-from agentlab.contracts.events import Exited, Launched, Output
+from agentlab.contracts.events import Exited, Launched, Noted, Output
 from agentlab.contracts.meter import Meter
 from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.replies import MCP_PATH
@@ -79,6 +79,10 @@ async def attempt(agent: Agent, posting: Posting, meter: Meter) -> Exited:
                 out, err = (_placeless(kept.saved(redactor), launch) for kept in (stdout, stderr))
                 exited = Exited(status=process.status, stdout=out, stderr=err)
                 await whatever_happens(meter.record(exited))
+    in_place = launch.folder == Path(origin.folder)
+    if in_place and not await asyncio.to_thread(is_in_its_folder, agent, launch.folder):
+        changed = "The agent's files changed while it ran, so it may have read another version's."
+        await meter.record(Noted(code="agent_changed", message=changed))
     return exited
 
 

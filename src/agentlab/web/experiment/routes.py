@@ -106,7 +106,7 @@ def one_stream(bench: Bench, name: str) -> Response:
     experiment_id = _find(lab, name)
 
     def pulse(connection: Connection) -> object:
-        return progress_of(connection, experiment_id, planned=0)
+        return progress_of(connection, experiment_id, plan=None)
 
     def frame() -> Frame:
         report = _load(lab, experiment_id)
@@ -158,11 +158,11 @@ def _load(lab: Lab, name: str) -> ExperimentReport:
 
 
 def _agents(lab: Lab) -> list[tuple[str, str]]:
-    """Each name with its label, and after a model agent its previous version, if it has one."""
+    """Each name with its label, and after it its previous version, if it has one."""
     found = []
     for choice in agent_choices():
         found.append((choice.name, f"{choice.name} ({choice.model or choice.kind or 'broken'})"))
-        if choice.model:
+        if choice.kind not in (None, "rule-based"):
             with suppress(BadInput):
                 agent_named(earlier := choice.name + PREVIOUS, lambda: lab)
                 found.append((earlier, earlier))
