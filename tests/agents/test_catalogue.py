@@ -5,6 +5,7 @@ import pytest
 from agentlab.agents.catalogue import find_agent, list_agents
 from agentlab.contracts.errors import BadInput
 
+TAPPED = 'name = "mine"\ncommand = ["true"]\n[tap]\nupstream = "http://127.0.0.1:1/v1"\n'
 CAREFUL = 'name = "careful"\nmodel = "openai-chat:mine"\ninstructions = "careful.md"\n'
 PRICED = CAREFUL + 'api_key_env = "MY_KEY"\n[price]\ninput = 0\noutput = 0\n'
 
@@ -72,6 +73,8 @@ def test_another_model_inherits_neither_the_price_nor_another_providers_key(mode
         (CAREFUL + "[settings]\ntemperature = nan", "[settings]"),
         (CAREFUL + 'api_key_env = "sk-hunter2"', "and not the key"),
         (CAREFUL + 'base_url = "http://me:hunter2@127.0.0.1/v1"', "api_key_env"),
+        (CAREFUL + 'base_url = "http://127.0.0.1/v1\\u0007"', "must be an address"),
+        (TAPPED + 'variable = "PATH"', "OPENAI_BASE_URL"),
         (CAREFUL.replace("careful.md", "lost.md"), "lost.md"),
         (CAREFUL.replace('"careful"', '"reference"'), "bundled name"),
         (CAREFUL.replace('"careful"', '"investigator"'), "bundled name"),

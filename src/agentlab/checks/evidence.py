@@ -78,7 +78,7 @@ def _answer(trace: Trace, ending: Ending, shape: type[Answer]) -> Check:
 def _retrieval(trace: Trace, ending: Ending) -> Check:
     refused = sum(call.effect == "read" and not call.ok for call in trace.receipts.values())
     if trace.reads:
-        records = counted(len(trace.received), "record")
+        records = counted(len({r["id"] for read in trace.reads for r in read.records}), "record")
         aside = f" {counted(refused, 'failed read')} counted for nothing." if refused else ""
         return passed(f"{counted(len(trace.reads), 'successful read')} returned {records}.{aside}")
     # A user's own server need not say which of its tools only read.

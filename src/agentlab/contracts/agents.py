@@ -25,7 +25,8 @@ _FOR_CODE = ("files", "env", "answer", "isolate", "tap", "extract")
 
 def _holds_no_credential(url: str) -> str:
     parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    usable = url.isprintable() and " " not in url and parts.hostname and parts.port != 0
+    if parts.scheme not in ("http", "https") or not usable:
         raise ValueError("must be an address such as http://127.0.0.1:8080/v1")
     if "@" in parts.netloc or parts.query:
         raise ValueError(
@@ -73,6 +74,13 @@ class TapSettings(Table):
 
     upstream: Address
     variable: VariableName
+
+    @field_validator("variable")
+    @classmethod
+    def _is_free(cls, name: str) -> str:
+        if name in ("PATH", "HOME", "TMPDIR") or name.upper().endswith("_API_KEY"):
+            raise ValueError("must be where the agent looks for an address, as OPENAI_BASE_URL is")
+        return name
 
 
 class Extract(Table):

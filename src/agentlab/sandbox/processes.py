@@ -39,7 +39,7 @@ class Launch:
     scratch: Path | None = None
     """A folder to delete if the lab dies."""
 
-    def family(self, leader: int | None = None) -> Family:
+    def family(self, leader: int) -> Family:
         return Family(leader, self.mark, self.variables[self.mark])
 
 
@@ -63,15 +63,17 @@ class Process(asyncio.SubprocessProtocol):
 
 
 @asynccontextmanager
-async def running(launch: Launch, stdout: Kept, stderr: Kept) -> AsyncIterator[Process]:
-    """In a session of its own, where a terminal's Ctrl+C does not reach, and with no input."""
+async def running(
+    launch: Launch, stdout: Kept, stderr: Kept, stdin: int = subprocess.DEVNULL
+) -> AsyncIterator[Process]:
+    """In a session of its own, where a terminal's Ctrl+C does not reach."""
     try:
         transport, process = await asyncio.get_running_loop().subprocess_exec(
             lambda: Process(stdout, stderr),
             *launch.command,
             cwd=launch.folder,
             env=launch.variables,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             start_new_session=True,
         )
     except (OSError, ValueError) as error:
@@ -105,11 +107,6 @@ async def whatever_happens(work: Coroutine[Any, Any, None]) -> None:
     task.result()
     if cancelled:
         raise cancelled
-
-
-def end_marked(launch: Launch) -> None:
-    """For a program that something else started and has stopped: end what it left running."""
-    launch.family().kill()
 
 
 def _not_started(error: OSError | ValueError) -> LabError:

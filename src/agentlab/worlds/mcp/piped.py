@@ -9,9 +9,7 @@ import math
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
-from dataclasses import replace
 from io import FileIO
-from pathlib import Path
 from typing import Any
 
 import anyio
@@ -25,7 +23,6 @@ from agentlab.sandbox.processes import Launch, Process, running
 MAX_LINE_BYTES = 32 << 20
 
 _PARTING_SECONDS = 1
-_WITH_INPUT = ("/bin/sh", "-c", 'exec "$@" <"$0"')
 
 
 class Stdout(Kept):
@@ -66,13 +63,18 @@ class Piped:
         self.stdout, self.stderr = Stdout(), Kept()
 
     @asynccontextmanager
-    async def open(self, launch: Launch, fifo: Path) -> AsyncIterator[Any]:
-        os.mkfifo(fifo, 0o600)
-        fed = replace(launch, command=[*_WITH_INPUT, str(fifo), *launch.command])
+    async def open(self, launch: Launch) -> AsyncIterator[Any]:
+        reading, writing = os.pipe()
         outbox, requests = anyio.create_memory_object_stream[SessionMessage]()
-        # Opened for reading too, since otherwise it could not be opened before the server does so.
-        with fifo.open("r+b", buffering=0) as pipe, outbox, requests, closing(self.stdout.sink):
-            async with running(fed, self.stdout, self.stderr) as process:
+        # Its end stays open here too, so that a write to a server which has died raises nothing.
+        with (
+            FileIO(reading),
+            FileIO(writing, "w") as pipe,
+            outbox,
+            requests,
+            closing(self.stdout.sink),
+        ):
+            async with running(launch, self.stdout, self.stderr, reading) as process:
                 feeding = asyncio.create_task(_feed(requests, pipe))
                 chores = [feeding, asyncio.create_task(self._watch(process))]
                 try:

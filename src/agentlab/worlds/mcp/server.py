@@ -178,7 +178,7 @@ class Server:
             if setup.prepare:
                 await self._prepare(self._launch(setup.prepare, copy))
             if setup.command:
-                transport = self._piped.open(self._launch(setup.command, copy), copy.root / "stdin")
+                transport = self._piped.open(self._launch(setup.command, copy))
             else:
                 transport = self._by_address()
             client = Client(transport, validate_tool_results=False, cache=None)
