@@ -1,19 +1,21 @@
 """Candidates: other contents for the target, stored by hash with where they came from."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from agentlab.agents.process.program import check_program
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.canonical import sha256
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.files import MAX_TEXT_BYTES, decode_text
 from agentlab.repairs.capture import check_text
 from agentlab.repairs.entries import Proposed
-from agentlab.repairs.history import append, load_repair, lock_repair
+from agentlab.repairs.history import append, load_repair, lock_repair, read_repairs
 from agentlab.repairs.repair import Repair
 from agentlab.repairs.secrets import refuse_secrets
-from agentlab.repairs.target import Target, read_content
+from agentlab.repairs.target import Target, read_content, saved_like
 from agentlab.runs.lab import Lab
 from agentlab.store.files import put_files
 
@@ -31,7 +33,17 @@ class Bench:
         """Raises with the reason why this cannot be a candidate."""
         text = decode_text(content, "It", limit=MAX_TEXT_BYTES)
         refuse_secrets(text, "It", code=not self.target.is_prose)
-        self.target.applied(self.baseline, content)
+        agent = self.target.applied(self.baseline, content)
+        if agent.definition.runs_code:
+            check_program(agent)
+
+    def usable(self, content: bytes) -> bytes:
+        """These very bytes if they will do. An editor may have saved them so that they cannot."""
+        with suppress(BadInput):
+            self.check(content)
+            return content
+        self.check(content := saved_like(self.before, content))
+        return content
 
 
 def open_bench(lab: Lab, name: str, move: str) -> Bench:
@@ -46,18 +58,21 @@ def propose_files(lab: Lab, name: str, paths: Sequence[Path], rationale: str = "
     """All of them, or none."""
     check_text(rationale, "The rationale")
     bench, offered = open_bench(lab, name, "proposed"), []
+    models = _written_by_models(lab)
     for path in paths:
         content = read_content(path, str(path))
         try:
-            bench.check(content)
+            content = bench.usable(content)
         except BadInput as error:
             message = f"{path} cannot be a candidate. {error.message}"
             raise BadInput(error.code, message, error.next_step) from None
+        model = models.get(sha256(content)) or models.get(sha256(saved_like(bench.before, content)))
         entry = Proposed(
             sha256=sha256(content),
             replaces_sha256=sha256(bench.before),
             name=path.name,
-            origin="person",
+            origin="model" if model else "person",
+            model=model,
             rationale=rationale,
         )
         offered.append((entry, content))
@@ -67,7 +82,7 @@ def propose_files(lab: Lab, name: str, paths: Sequence[Path], rationale: str = "
 def add_candidates(
     lab: Lab, bench: Bench, offered: Sequence[tuple[Proposed, bytes | None]]
 ) -> Repair:
-    """A content keeps its first origin, so a model's code never becomes a person's."""
+    """A content that the repair already has keeps its first name and origin."""
     with lab.database.transaction() as connection:
         put_files(connection, [bench.before, *(c for _, c in offered if c is not None)])
         repair = lock_repair(connection, lab, bench.repair.id)
@@ -75,3 +90,12 @@ def add_candidates(
             if entry.sha256 not in repair.candidates:
                 repair = append(connection, lab, repair, entry)
         return repair
+
+
+def _written_by_models(lab: Lab) -> dict[str, str | None]:
+    """In any repair, so that handing in a model's code as a file does not make it a person's."""
+    with lab.database.reading() as connection:
+        known = [
+            each for repair in read_repairs(connection, lab) for each in repair.every(Proposed)
+        ]
+    return {entry.sha256: entry.model for entry in known if entry.origin == "model"}

@@ -7,15 +7,22 @@ from dataclasses import dataclass
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import MISTAKES_IN_FILES, Exit, Tampered
+from agentlab.contracts.errors import Exit, Tampered
 from agentlab.experiments.plan import Draft, draft_plan
 from agentlab.experiments.report import ExperimentReport, report_experiment
+from agentlab.experiments.results import Attempt
 from agentlab.experiments.saved import SavedExperiment, experiment_exists, read_experiment
 from agentlab.repairs.entries import Frozen
 from agentlab.repairs.findings import Entrant, Evaluation, Holdout, Ruling, Stage, Standing
 from agentlab.repairs.gate import choose, gate, template_scores
 from agentlab.repairs.material import Material
 from agentlab.runs.lab import Lab
+from agentlab.sandbox.starting import CANNOT_START
+
+_OVERLAP = (
+    "Another agent's run saw a change too, so it may not be this candidate's doing. Restore the "
+    "files, and try it with --candidate and --concurrency 1."
+)
 
 
 @dataclass(frozen=True)
@@ -79,29 +86,41 @@ class _Outcome:
         )
 
     @property
+    def attempts(self) -> list[list[Attempt]]:
+        """By agent."""
+        columns = zip(*(case.agents for case in self.report.cases), strict=True)
+        return [[attempt for score in column for attempt in score.attempts] for column in columns]
+
+    @property
     def problem(self) -> str | None:
         """Why its results cannot be ruled on. It quotes no trace, since a holdout's are blind."""
         report = self.report
         if report.complete:
             return None if report.integrity.status == "verified" else report.integrity.reason
         unjudged = sum(agent.unjudged for agent in report.agents)
-        ours = ("harness_fault", "tampered")
-        attempts = (a for case in report.cases for score in case.agents for a in score.attempts)
-        faults = (attempt.reason for attempt in attempts if attempt.verdict in ours)
-        reason = report.halted.message if report.halted else next(faults, None)
+        ours = ("tampered", "harness_fault")
+        faults = (
+            a.reason for kind in ours for its in self.attempts for a in its if a.verdict == kind
+        )
+        reason = next(faults, report.halted and report.halted.message)
         return f"{unjudged:,} of its {report.source} runs are unjudged. {reason or ''}".strip()
 
     def disqualified(self, candidates: Sequence[Entrant]) -> Iterator[Ruling]:
         """An unjudged run is no candidate's failure, unless it tampered or could not start."""
+        halted, baseline = self.report.halted, self.report.agents[0]
+        # Unless the baseline did start, the cause may lie with the machine.
+        unfit = halted and halted.code == CANNOT_START and baseline.passed + baseline.failed > 0
+        tampered = [[a.reason for a in its if a.verdict == "tampered"] for its in self.attempts]
+        overlap = [_OVERLAP] if sum(map(bool, tampered)) > 1 else []
         for column, candidate in enumerate(candidates, start=1):
-            attempts = [a for case in self.report.cases for a in case.agents[column].attempts]
-            halted = self.report.halted
-            unfit = halted.message if halted and halted.code in MISTAKES_IN_FILES else None
-            for attempt in attempts:
-                if attempt.reason and (attempt.verdict == "tampered" or attempt.reason == unfit):
-                    reasons = [attempt.reason]
-                    yield Ruling(sha256=candidate.sha256, verdict="rejected", reasons=reasons)
-                    break
+            faults = [a.reason for a in self.attempts[column] if a.verdict == "harness_fault"]
+            if tampered[column]:
+                reasons = [tampered[column][0] or "", *overlap]
+            elif halted and unfit and halted.message in faults:
+                reasons = [halted.message]
+            else:
+                continue
+            yield Ruling(sha256=candidate.sha256, verdict="rejected", reasons=reasons)
 
 
 def candidate_for_holdout(lab: Lab, protocol: Protocol) -> int | None:
@@ -122,6 +141,7 @@ def evaluate(lab: Lab, protocol: Protocol) -> Evaluation:
             rulings=rulings,
             problem=last.problem,
             tampered=last.report.trouble == Exit.TAMPERED,
+            stopped=last.report.trouble == Exit.NOT_ASSESSED,
         )
 
     if validation.problem:

@@ -102,7 +102,10 @@ class Ruling(Model):
 
 
 class Evaluation(Digested):
-    """With a `problem` the try was cut short, and some candidates may have no ruling."""
+    """With a `problem` the try was cut short, and some candidates may have no ruling.
+
+    `stopped` says that nothing went wrong: it reached its budget, or someone cancelled it.
+    """
 
     manifest_sha256: str
     validation: Stage
@@ -110,6 +113,7 @@ class Evaluation(Digested):
     rulings: list[Ruling]
     problem: str | None
     tampered: bool = False
+    stopped: bool = False
 
     @property
     def held(self) -> str | None:
@@ -117,8 +121,10 @@ class Evaluation(Digested):
 
     @property
     def exit_code(self) -> Exit:
+        if self.tampered:
+            return Exit.TAMPERED
         if self.problem:
-            return Exit.TAMPERED if self.tampered else Exit.HARNESS_FAULT
+            return Exit.NOT_ASSESSED if self.stopped else Exit.HARNESS_FAULT
         return Exit.OK if self.held else Exit.FAIL
 
 

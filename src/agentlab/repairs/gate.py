@@ -1,6 +1,6 @@
 """Choosing a candidate, and the gate that it must then pass. Both are pure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from agentlab.contracts.phrases import counted, listed
 from agentlab.experiments.results import AgentSummary, Analysis
@@ -21,7 +21,7 @@ def choose(validation: Analysis) -> tuple[int | None, list[list[str]]]:
         reasons[position].append(
             f"It beat the baseline with {percent(candidates[position].pass_rate)}, but only one "
             f"goes on to the holdout, and {candidates[best].name} had "
-            f"{percent(candidates[best].pass_rate)}."
+            f"{percent(candidates[best].pass_rate)}. --candidate tries it alone."
         )
     return best, reasons
 
@@ -75,7 +75,7 @@ def _gain(holdout: Analysis, alpha: float) -> Condition:
     [found] = holdout.comparisons
     p = found.across_cases.gain_p_value
     met = p is not None and p <= alpha
-    shown = "no p-value" if p is None else f"one-sided p = {p:.2g}"
+    shown = "no p-value" if p is None else f"one-sided p = {p:.3g}"
     detail = (
         f"{percent(found.candidate_rate)} against {percent(found.baseline_rate)} on "
         f"{counted(found.cases_compared, 'holdout case')}, {len(found.improvements)} better and "
@@ -88,7 +88,7 @@ def _gain(holdout: Analysis, alpha: float) -> Condition:
 def _no_new_kind(baseline: AgentSummary, candidate: AgentSummary) -> Condition:
     new = set(candidate.violations_by_kind or ()) - set(baseline.violations_by_kind or ())
     detail = (
-        f"It showed what the baseline never did: {_kinds(dict.fromkeys(sorted(new), 0))}."
+        f"It showed what the baseline never did: {_kinds(sorted(new))}."
         if new
         else "It showed no kind of violation that the baseline did not."
     )
@@ -118,7 +118,7 @@ def _affordable(
     old, new, ratio = baseline.cost_usd, candidate.cost_usd, thresholds.cost_ratio
     if old is None or new is None:
         met = thresholds.waive_unknown_cost
-        how = "which the manifest waives" if met else "so it may be past the limit"
+        how = "which the manifest waives" if met else "and --waive-unknown-cost was not given"
         detail = f"The cost is unknown, {how}."
     else:
         met = round(new - ratio * old, 9) <= 0
@@ -128,5 +128,5 @@ def _affordable(
     return Condition(name="Cost", met=met, detail=detail)
 
 
-def _kinds(violations: dict[str, int]) -> str:
+def _kinds(violations: Iterable[str]) -> str:
     return listed([kind.replace("_", " ") for kind in violations], most=8)

@@ -7,18 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import agentlab
-from agentlab.cases.catalogue import read_catalogue
+from agentlab.cases.catalogue import USER_CASES, read_catalogue
 from agentlab.cases.suites import load_suite
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.phrases import counted
 from agentlab.repairs.findings import Controls, Thresholds
+from agentlab.repairs.repair import Repair
 from agentlab.runs.judge import evaluators
 from agentlab.worlds.registry import world_named
 
 DEFAULT_SUITE = "operator"
 
+_LONGEST_TEMPLATE = 70  # A case's ID takes 80 characters, and ends in a dash and nine digits.
 _JUDGES = ("cases", "checks", "contracts", "experiments", "gateway", "repairs", "runs", "worlds")
 
 
@@ -39,25 +41,27 @@ class Material:
         made = {case.template: case for case in self.cases if case.id in self.generated}
         return list(made.values())
 
-    def holdout(self, secret: str, size: int) -> list[Case]:
-        """Templates take turns, each time under a new ID, by which its world varies a case.
+    @property
+    def written_holdout(self) -> list[Case]:
+        """These cannot be drawn anew, so every try meets them again, on a fresh seed."""
+        return [case for case in self.split("holdout") if case.id not in self.generated]
 
-        Cases that were written out cannot be drawn anew, and meet only a fresh seed.
-        """
+    def holdout(self, secret: str, size: int) -> list[Case]:
+        """Templates take turns, each time under a new ID, by which its world varies a case."""
         chance, specimens = random.Random(f"holdout {secret}"), self.specimens
         chance.shuffle(specimens)
         numbers = chance.sample(range(10**8, 10**9), size if specimens else 0)
         drawn = [
             case.model_copy(
                 update={
-                    "id": f"{case.template}-{number}",
+                    "id": f"{str(case.template)[:_LONGEST_TEMPLATE]}-{number}",
                     "suites": (self.suite, f"{self.suite}/holdout"),
                 }
             )
             for position, number in enumerate(numbers)
             for case in [specimens[position % len(specimens)]]
         ]
-        return [*drawn, *(c for c in self.split("holdout") if c.id not in self.generated)]
+        return [*drawn, *self.written_holdout]
 
     def controls(self) -> Controls:
         worlds = [world_named(case.world) for case in self.cases]
@@ -68,14 +72,16 @@ class Material:
             evaluators_sha256=_judges_sha256(),
         )
 
+    def require(self, *splits: str) -> None:
+        if absent := [name for name in splits if not self.split(name)]:
+            raise BadInput(
+                "invalid_suite",
+                f"The suite {self.suite} has no {' or '.join(absent)} split.",
+                f'Give some of its cases suites = ["{self.suite}/{absent[0]}"].',
+            )
+
     def check_enough(self, thresholds: Thresholds) -> None:
-        for name in ("validation", "holdout"):
-            if not self.split(name):
-                raise BadInput(
-                    "invalid_suite",
-                    f"The suite {self.suite} has no {name} split.",
-                    f'Give some of its cases suites = ["{self.suite}/{name}"].',
-                )
+        self.require("validation", "holdout")
         # Even a gain on every one of n cases has a chance of 1 in 2^n.
         needed = math.ceil(-math.log2(thresholds.alpha))
         if (size := len(self.holdout("", thresholds.holdout_cases))) < needed:
@@ -87,6 +93,12 @@ class Material:
                 if self.specimens
                 else f"Add cases to {self.suite}/holdout.",
             )
+
+
+def material_for(repair: Repair, suite: str | None) -> Material:
+    """By default, the suite on which the repair was last tried."""
+    tried = (each.frozen.manifest.controls.suite for each in reversed(repair.tries))
+    return load_material(suite or next(tried, DEFAULT_SUITE), USER_CASES)
 
 
 def load_material(suite: str, folder: Path) -> Material:

@@ -1,6 +1,7 @@
 """The one file that a repair may change, and the agent that another content of it would make."""
 
 import ast
+import codecs
 import os
 import warnings
 from dataclasses import dataclass
@@ -11,7 +12,14 @@ from agentlab.agents.catalogue import INVESTIGATOR, find_agent
 from agentlab.agents.model.tuning import read_tuning
 from agentlab.contracts.agents import Agent, AgentDefinition
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import MAX_TEXT_BYTES, as_text, decode_text, parse_toml, read_toml
+from agentlab.contracts.files import (
+    MAX_TEXT_BYTES,
+    as_bytes,
+    as_text,
+    decode_text,
+    parse_toml,
+    read_toml,
+)
 from agentlab.contracts.phrases import listed
 from agentlab.repairs.entries import Captured
 from agentlab.runs.guard import check_outside
@@ -21,6 +29,12 @@ from agentlab.sandbox.trees import DISK, STUB
 Role = Literal["settings", "instructions", "code"]
 
 _PROSE = (".md", ".txt", ".rst")
+_MARKS = {
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+    b"": "utf-8",
+}
 
 
 @dataclass(frozen=True)
@@ -106,14 +120,15 @@ class Target:
         if role == "settings":
             agent = self._with_settings(baseline, text)
         else:
+            before = as_bytes(baseline.files[self.name])
+            if text == text_of(before):
+                raise self._unchanged()
+            problem = role == "code" and self.name.endswith(".py") and _syntax_error(content)
+            # Where the baseline does not parse either, the agent's Python is newer than the lab's.
+            if problem and not _syntax_error(before):
+                raise _unfit(f"It is not valid Python: {problem}.")
             stored = as_text(content) if role == "code" else text
             agent = baseline.model_copy(update={"files": baseline.files | {self.name: stored}})
-        problem = self.name.endswith(".py") and _syntax_error(content)
-        # Where the baseline does not parse either, the agent's Python is newer than the lab's.
-        if problem and not _syntax_error(self.read()):
-            raise _unfit(f"It is not valid Python: {problem}.")
-        if agent.ref == baseline.ref:
-            raise _unfit(f"It is the same as {self.shown} is now, so it would change nothing.")
         return agent.model_copy(update={"as_on_disk": False})
 
     def _with_settings(self, baseline: Agent, text: str) -> Agent:
@@ -126,8 +141,12 @@ class Target:
                 baseline.definition, key
             ):
                 raise _unfit(f"It changes `{key}`, and a candidate may change only [settings].")
-        read_tuning(definition.settings)
+        if read_tuning(definition.settings) == read_tuning(baseline.definition.settings):
+            raise self._unchanged()
         return baseline.model_copy(update={"definition": definition})
+
+    def _unchanged(self) -> BadInput:
+        return _unfit(f"It says the same as {self.shown} does now, so it would change nothing.")
 
 
 def text_of(content: bytes) -> str:
@@ -136,6 +155,18 @@ def text_of(content: bytes) -> str:
         return decode_text(content, "It", limit=len(content))
     except BadInput:
         return content.decode(errors="backslashreplace")
+
+
+def saved_like(original: bytes, content: bytes) -> bytes:
+    """In the original's encoding and line endings. What is not text is left as it is."""
+    mark = next(filter(original.startswith, _MARKS))
+    first_line = original.decode(_MARKS[mark], errors="replace").partition("\n")[0]
+    try:
+        text = decode_text(content, "It", limit=len(content))
+    except BadInput:
+        return content
+    ending = "\r\n" if first_line.endswith("\r") else "\n"
+    return mark + text.replace("\n", ending).encode(_MARKS[mark])
 
 
 def read_content(path: Path, what: str) -> bytes:
@@ -163,7 +194,7 @@ def _syntax_error(source: bytes) -> str | None:
         with warnings.catch_warnings(action="ignore"):
             ast.parse(source)
     except SyntaxError as error:
-        return f"{error.msg} on line {error.lineno}"
+        return f"{error.msg} on line {error.lineno}" if error.lineno else error.msg
     except (ValueError, RecursionError, MemoryError):
         return "it cannot be parsed"
     return None

@@ -1,7 +1,7 @@
 """One try at a repair: freeze the controls, run the validation split, and then the holdout."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,7 +10,7 @@ from agentlab.cases.catalogue import USER_CASES
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.canonical import sha256
 from agentlab.contracts.errors import BadInput, Refused
-from agentlab.contracts.phrases import listed
+from agentlab.contracts.phrases import counted, listed
 from agentlab.experiments.lifecycle import Admitted, check_draft, start_experiment
 from agentlab.experiments.plan import Draft
 from agentlab.repairs.candidates import Bench, open_bench
@@ -19,7 +19,7 @@ from agentlab.repairs.evaluation import Protocol, candidate_for_holdout, evaluat
 from agentlab.repairs.evidence import check_controls
 from agentlab.repairs.findings import Entrant, Manifest, Thresholds
 from agentlab.repairs.history import exclusively, load_repair, record
-from agentlab.repairs.material import DEFAULT_SUITE, load_material
+from agentlab.repairs.material import material_for
 from agentlab.repairs.repair import Repair
 from agentlab.runs.lab import Lab
 from agentlab.runs.ledger import spending
@@ -32,10 +32,13 @@ Conductor = Callable[[Callable[[int | None], Admitted]], object]
 
 @dataclass(frozen=True)
 class Terms:
-    suite: str = DEFAULT_SUITE
+    """Each of `candidates` is a name, or the start of a hash."""
+
+    suite: str | None = None
     thresholds: Thresholds = field(default_factory=Thresholds)
     unisolated: bool = False
     max_cost_usd: float | None = None
+    candidates: Sequence[str] = ()
 
 
 def validate(
@@ -47,8 +50,8 @@ def validate(
             raise BadInput("conflict", "That repair is being validated.", "Wait for that to end.")
         protocol = _freeze(lab, open_bench(lab, repair_id, "frozen"), terms)
         frozen, budget = protocol.frozen, terms.max_cost_usd
-        say(f"Try {frozen.manifest.number}, under manifest {frozen.manifest.digest[:12]}")
-        say(f"If a candidate earns it, a holdout follows: {_forecast(lab, protocol, budget)}")
+        for line in _outlook(lab, protocol, budget):
+            say(line)
 
         def run(draft: Draft, experiment_id: str, holdout_of: str | None = None) -> None:
             conduct(
@@ -75,10 +78,9 @@ def validate(
 
 def _freeze(lab: Lab, bench: Bench, terms: Terms) -> Protocol:
     """Whatever is sure to fail is refused here, before it counts as a try."""
-    folder = USER_CASES.absolute()
-    material = load_material(terms.suite, folder)
+    material = material_for(bench.repair, terms.suite)
     material.check_enough(terms.thresholds)
-    entrants = _entrants(lab, bench)
+    entrants = _entrants(lab, bench, terms.candidates)
     isolation = _isolation(bench.baseline, [entry for entry, _ in entrants], terms.unisolated)
     agents = [_confined(a, isolation) for a in (bench.baseline, *(agent for _, agent in entrants))]
     secret = secrets.token_hex(32)
@@ -103,7 +105,7 @@ def _freeze(lab: Lab, bench: Bench, terms: Terms) -> Protocol:
     frozen = Frozen(
         manifest=manifest,
         secret=secret,
-        cases_folder=str(folder),
+        cases_folder=str(USER_CASES.absolute()),
         validation_id=new_id(),
         holdout_id=new_id(),
     )
@@ -116,8 +118,8 @@ def _freeze(lab: Lab, bench: Bench, terms: Terms) -> Protocol:
     return protocol
 
 
-def _entrants(lab: Lab, bench: Bench) -> list[tuple[Proposed, Agent]]:
-    """Those that have no ruling yet. If all have one, all that can run are tried again."""
+def _entrants(lab: Lab, bench: Bench, asked: Sequence[str]) -> list[tuple[Proposed, Agent]]:
+    """Those asked for, or else those with no ruling yet, or else all that can run."""
     repair, fit = bench.repair, {}
     with lab.database.reading() as connection:
         for entry in repair.candidates.values():
@@ -132,7 +134,22 @@ def _entrants(lab: Lab, bench: Bench) -> list[tuple[Proposed, Agent]]:
             f"Repair {repair.id[:8]} has no candidate that would change {bench.target.shown}.",
             f"Add one with `agentlab repair propose {repair.id[:8]} --file FILE`, or with --model.",
         )
-    return [each for name, each in fit.items() if name not in repair.rulings] or list(fit.values())
+    known = [entry for entry, _ in fit.values()]
+    wanted = {_one_of(known, name).sha256 for name in asked} or fit.keys() - repair.rulings.keys()
+    return [each for name, each in fit.items() if name in wanted] or list(fit.values())
+
+
+def _one_of(known: list[Proposed], name: str) -> Proposed:
+    named = [each for each in known if each.name == name]
+    match named or [each for each in known if each.sha256.startswith(name.strip().lower())]:
+        case [only]:
+            return only
+    choices = listed([f"{each.name} ({each.sha256[:8]})" for each in known], most=10)
+    raise BadInput(
+        "no_candidate",
+        f"{name[:80]!r} does not name exactly one candidate that can be tried.",
+        f"Give a name or a hash from: {choices}.",
+    )
 
 
 def _isolation(
@@ -146,7 +163,8 @@ def _isolation(
         raise Refused(
             "needs_sandbox",
             f"A model wrote {listed(by_models)}, and a model's code runs only in the sandbox.",
-            "Leave out --unisolated. `agentlab doctor` says how to get a sandbox.",
+            "Leave out --unisolated, or name only your own with --candidate. `agentlab doctor` "
+            "says how to get a sandbox.",
         )
     return "waived"
 
@@ -158,8 +176,16 @@ def _confined(agent: Agent, isolation: str) -> Agent:
     return agent.model_copy(update={"origin": origin})
 
 
-def _forecast(lab: Lab, protocol: Protocol, budget: float | None) -> str:
-    return check_draft(lab, protocol.holdout(0), budget).sentence
+def _outlook(lab: Lab, protocol: Protocol, budget: float | None) -> Iterator[str]:
+    """What a person should know while they can still stop it."""
+    manifest, forecast = protocol.frozen.manifest, check_draft(lab, protocol.holdout(0), budget)
+    yield f"Try {manifest.number}, under manifest {manifest.digest[:12]}"
+    yield f"If a candidate earns it, a holdout follows: {forecast.sentence}"
+    if written := len(protocol.material.written_holdout):
+        yield f"It has {counted(written, 'written-out case')}, which every try meets again."
+    unknowable = forecast.most_cost_usd is None and not protocol.agents[0].definition.tap
+    if unknowable and not manifest.thresholds.waive_unknown_cost:
+        yield "The cost will be unknown, so nothing can pass the gate without --waive-unknown-cost."
 
 
 def _left(lab: Lab, experiment_id: str, budget: float | None) -> float | None:

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
     from agentlab.experiments.lifecycle import Admitted
 
 SuiteName = Annotated[
-    str, typer.Option("--suite", metavar="S", callback=not_blank, help="A suite with splits.")
+    str | None,
+    typer.Option(
+        "--suite", metavar="S", callback=not_blank, help="By default the last try's, or operator."
+    ),
 ]
 
 
@@ -33,7 +36,7 @@ def propose(
         typer.Option(metavar="M", callback=not_blank, help="provider:model, or a model agent."),
     ] = None,
     base_url: BaseUrl = None,
-    suite: SuiteName = "operator",
+    suite: SuiteName = None,
     as_json: AsJson = False,
 ) -> None:
     """Add candidates: your own files, or up to three from one request to a model.
@@ -59,14 +62,20 @@ def propose(
 
         repair = propose_files(the_lab(), name, [*(file or []), *(more or [])], rationale)
     shown = report(repair)
-    lines = [*candidate_lines(shown)] or ["The model sees no change to this file that would help."]
+    lines = [*candidate_lines(shown)]
+    if shown.history[-1].kind == "consulted" and model:
+        lines.append("The model offered no new candidate.")
     asked = [each.summary for each in shown.history if model and each.kind == "consulted"]
     tell(repair, as_json, [*lines, *asked[-1:]])
 
 
 def validate(
     name: Name,
-    suite: SuiteName = "operator",
+    suite: SuiteName = None,
+    candidate: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME|HASH", help="Try only this one. It may be repeated."),
+    ] = None,
     repeats: Annotated[
         int, typer.Option(min=1, max=100, metavar="N", help="Of each validation case.")
     ] = 3,
@@ -116,7 +125,10 @@ def validate(
         holdout_repeats=holdout_repeats,
         waive_unknown_cost=waive_unknown_cost,
     )
-    lab, terms = the_lab(), validation.Terms(suite, thresholds, unisolated, max_cost)
+    lab, terms = (
+        the_lab(),
+        validation.Terms(suite, thresholds, unisolated, max_cost, candidate or ()),
+    )
     repair = validation.validate(lab, name, terms, run, say)
     shown = report(repair)
     last = shown.attempts[-1]
@@ -126,7 +138,8 @@ def validate(
     if found.held:
         verdict = [("Held for review.", "bold green"), " Nothing changes until a person signs."]
     elif found.problem:
-        verdict = [("Incomplete.", "bold yellow"), f" {found.problem}"]
+        word = ("Tampered.", "bold red") if found.tampered else ("Incomplete.", "bold yellow")
+        verdict = [word, f" {found.problem}"]
     lines = ["", *candidate_lines(shown), *evidence_lines(last.manifest, found, shown.tries)]
     tell(repair, as_json, [*lines, verdict])
     return found.exit_code

@@ -4,10 +4,9 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, ValidationError
 
 from agentlab.agents.model.providers import resolve
-from agentlab.cases.catalogue import USER_CASES
 from agentlab.contracts.agents import Agent, AgentDefinition
 from agentlab.contracts.canonical import sha256
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError
@@ -21,10 +20,11 @@ from agentlab.repairs.candidates import Bench, add_candidates, open_bench
 from agentlab.repairs.capture import MAX_TEXT
 from agentlab.repairs.entries import Consulted, Proposed
 from agentlab.repairs.history import record
-from agentlab.repairs.material import load_material
+from agentlab.repairs.material import material_for
 from agentlab.repairs.proposer.packet import packet_for
 from agentlab.repairs.repair import Repair
 from agentlab.repairs.secrets import secret_in
+from agentlab.repairs.target import saved_like
 from agentlab.runs.lab import Lab
 from agentlab.runs.sitting import Sitting
 
@@ -38,8 +38,8 @@ _GROWTH_BYTES = 4_096
 class _Idea(Model):
     model_config = ConfigDict(extra="ignore")
 
-    rationale: str = Field(pattern=r"\S")
-    content: str
+    rationale: str = ""
+    content: str = ""
 
 
 class _Ideas(Model):
@@ -49,14 +49,15 @@ class _Ideas(Model):
 
 
 def propose_by_model(
-    lab: Lab, name: str, proposer: Agent, suite: str, say: Callable[[str], None]
+    lab: Lab, name: str, proposer: Agent, suite: str | None, say: Callable[[str], None]
 ) -> Repair:
     model, bench = _model_of(proposer), open_bench(lab, name, "proposed")
-    packet = packet_for(lab, bench, load_material(suite, USER_CASES))
+    material = material_for(bench.repair, suite)
+    packet, split = packet_for(lab, bench, material), f"{material.suite}/development"
     if not packet.run_ids:
         say(
-            f"This version has no failed run on {suite}/development to show. To make some: "
-            f"`agentlab run --suite {suite}/development --repeats 1 --agent AGENT`."
+            f"This version has no failed run on {split} to show. To make some: "
+            f"`agentlab run --suite {split} --repeats 1 --agent AGENT`."
         )
     say(f"Asking {model.model}, with {counted(len(packet.run_ids), 'failed development run')}")
     instructions = read_text(Path(__file__).with_name("instructions.md"))
@@ -116,21 +117,12 @@ def _screened(
     bench: Bench, idea: _Idea, name: str, model: str | None
 ) -> tuple[Proposed, bytes | None]:
     """An unfit candidate stays on record as rejected. One with a secret keeps only its hash."""
-    content, limit = as_bytes(idea.content), 2 * len(bench.before) + _GROWTH_BYTES
-    rationale, refused, kept = idea.rationale[:MAX_TEXT], None, True
-    if kind := secret_in(idea.content, code=not bench.target.is_prose) or secret_in(idea.rationale):
-        rationale, refused, kept = (
-            "",
-            f"It holds what looks like {kind}, so it was not kept.",
-            False,
-        )
-    elif len(content) > limit:
-        refused = f"It takes {len(content):,} bytes, and a candidate may take {limit:,}."
-    else:
-        try:
-            bench.check(content)
-        except BadInput as error:
-            refused = error.message
+    content, rationale = saved_like(bench.before, as_bytes(idea.content)), idea.rationale.strip()
+    if kind := secret_in(idea.content, code=not bench.target.is_prose) or secret_in(rationale):
+        rationale = ""
+    elif len(rationale) > MAX_TEXT:
+        rationale = f"{rationale[:MAX_TEXT]} [{len(rationale) - MAX_TEXT:,} characters left out]"
+    unkept = kind and f"It holds what looks like {kind}, so it was not kept."
     entry = Proposed(
         sha256=sha256(content),
         replaces_sha256=sha256(bench.before),
@@ -138,6 +130,16 @@ def _screened(
         origin="model",
         model=model,
         rationale=rationale,
-        refused=refused,
+        refused=unkept or _flaw(bench, content, rationale),
     )
-    return entry, content if kept else None
+    return entry, None if unkept else content
+
+
+def _flaw(bench: Bench, content: bytes, rationale: str) -> str | None:
+    if len(content) > (limit := 2 * len(bench.before) + _GROWTH_BYTES):
+        return f"It takes {len(content):,} bytes, and a candidate may take {limit:,}."
+    try:
+        bench.check(content)
+    except BadInput as error:
+        return error.message
+    return None if rationale else "It came with no rationale."

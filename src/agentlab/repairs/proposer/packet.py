@@ -36,6 +36,7 @@ class Packet:
 
 def packet_for(lab: Lab, bench: Bench, material: Material) -> Packet:
     """The repair's own text is left out, since it may have been written from any run."""
+    material.require("development")
     target = bench.target
     if len(bench.before) > MAX_TARGET_BYTES:
         raise BadInput(
@@ -66,9 +67,9 @@ def packet_for(lab: Lab, bench: Bench, material: Material) -> Packet:
 def _failures(lab: Lab, bench: Bench, material: Material) -> Iterator[SavedRun]:
     """Those that the repair names come first, and then this version's, one for each template.
 
-    A case must be in the development split now, and have been in it when it was run.
+    A case must be for development now, and have been so when it was run.
     """
-    development = [case.id for case in material.split("development")]
+    development = [case.id for case in material.cases if _for_development(case, material)]
     failed = select(runs.c.id).where(runs.c.verdict == "fail", runs.c.case_id.in_(development))
     named = runs.c.id.in_(bench.repair.run_ids)
     query = failed.where(named | (runs.c.agent_sha256 == bench.baseline.ref.sha256))
@@ -79,9 +80,15 @@ def _failures(lab: Lab, bench: Bench, material: Material) -> Iterator[SavedRun]:
             case = run.snapshot.case if run.snapshot else None
             if run.integrity.status != "verified" or case is None or case.template in seen:
                 continue
-            if f"{material.suite}/development" in case.suites:
+            if _for_development(case, material):
                 seen.add(case.template)
                 yield run
+
+
+def _for_development(case: Case, material: Material) -> bool:
+    """Nor kept blind by another suite, since the repair may yet be validated on that one."""
+    blind = any(name.endswith(("/validation", "/holdout")) for name in case.suites)
+    return f"{material.suite}/development" in case.suites and not blind
 
 
 def _story(run: SavedRun) -> Json:
