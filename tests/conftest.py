@@ -110,3 +110,13 @@ def held(_held_once, lab, monkeypatch):
     monkeypatch.chdir(shutil.copytree(_held_once / "pristine", _held_once / "project"))
     shutil.copytree(_held_once / "home/keys", lab.settings.home / "keys")
     return load_repair(lab, "latest")
+
+
+@pytest.fixture
+def no_sandbox(monkeypatch):
+    """A machine with neither program. Its image is one for which no sandbox is remembered."""
+    which, absent = shutil.which, ("bwrap", "docker")
+    monkeypatch.setattr(
+        shutil, "which", lambda name, **more: None if name in absent else which(name, **more)
+    )
+    monkeypatch.setenv("AGENTLAB_SANDBOX_IMAGE", "absent")

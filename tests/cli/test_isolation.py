@@ -18,17 +18,6 @@ def _own_scenarios():
     Path("scenarios").mkdir()
 
 
-@pytest.fixture
-def no_sandbox(monkeypatch):
-    """A machine with neither program. Its image is one for which no sandbox is remembered."""
-    monkeypatch.setattr(shutil, "which", _without(("bwrap", "docker"), shutil.which))
-    monkeypatch.setenv("AGENTLAB_SANDBOX_IMAGE", "absent")
-
-
-def _without(names, which):
-    return lambda name, **options: None if name in names else which(name, **options)
-
-
 def test_a_tampered_run_exits_5_and_its_export_is_judged_the_same(cli):
     scripted_program(TAMPERS)
 

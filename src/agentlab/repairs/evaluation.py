@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from agentlab.contracts.agents import Agent
+from agentlab.contracts.agents import Agent, Origin
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import Exit, Tampered
@@ -47,7 +47,7 @@ class Protocol:
         manifest = self.frozen.manifest
         labels = ["baseline", *(f"{each.name} {each.sha256[:8]}" for each in manifest.candidates)]
         draft = draft_plan(
-            [("", self.agents[position]) for position in who],
+            [("", self._confined(self.agents[position])) for position in who],
             cases,
             source=f"{self.material.suite}/{split}",
             repeats=repeats,
@@ -59,6 +59,13 @@ class Protocol:
         ]
         plan = draft.plan.model_copy(update={"agents": entrants, "yardstick": None})
         return Draft(plan, draft.agents[: len(entrants)], cases)
+
+    def _confined(self, agent: Agent) -> Agent:
+        """The baseline too, so that the two meet the same surroundings."""
+        # An agent that is read back only to check a plan has no origin, and is never run.
+        origin = agent.origin or Origin(folder="", file="")
+        isolated = {"isolated": self.frozen.manifest.isolation == "sandbox"}
+        return agent.model_copy(update={"origin": origin.model_copy(update=isolated)})
 
 
 @dataclass(frozen=True)

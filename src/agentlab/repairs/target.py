@@ -123,6 +123,8 @@ class Target:
             before = as_bytes(baseline.files[self.name])
             if text == text_of(before):
                 raise self._unchanged()
+            if role == "code" and b"\0" in content and b"\0" not in before:
+                raise _unfit("It holds null bytes.")  # As UTF-16 does, which few programs read.
             problem = role == "code" and self.name.endswith(".py") and _syntax_error(content)
             # Where the baseline does not parse either, the agent's Python is newer than the lab's.
             if problem and not _syntax_error(before):
@@ -194,7 +196,7 @@ def _syntax_error(source: bytes) -> str | None:
         with warnings.catch_warnings(action="ignore"):
             ast.parse(source)
     except SyntaxError as error:
-        return f"{error.msg} on line {error.lineno}" if error.lineno else error.msg
+        return f"{error.msg} on line {error.lineno}"
     except (ValueError, RecursionError, MemoryError):
         return "it cannot be parsed"
     return None

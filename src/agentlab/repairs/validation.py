@@ -24,6 +24,7 @@ from agentlab.repairs.repair import Repair
 from agentlab.runs.lab import Lab
 from agentlab.runs.ledger import spending
 from agentlab.runs.start import new_id
+from agentlab.sandbox.choice import find_sandbox
 from agentlab.store.files import get_file, put_files
 
 Conductor = Callable[[Callable[[int | None], Admitted]], object]
@@ -82,7 +83,6 @@ def _freeze(lab: Lab, bench: Bench, terms: Terms) -> Protocol:
     material.check_enough(terms.thresholds)
     entrants = _entrants(lab, bench, terms.candidates)
     isolation = _isolation(bench.baseline, [entry for entry, _ in entrants], terms.unisolated)
-    agents = [_confined(a, isolation) for a in (bench.baseline, *(agent for _, agent in entrants))]
     secret = secrets.token_hex(32)
     manifest = Manifest(
         repair_id=bench.repair.id,
@@ -109,7 +109,7 @@ def _freeze(lab: Lab, bench: Bench, terms: Terms) -> Protocol:
         validation_id=new_id(),
         holdout_id=new_id(),
     )
-    protocol = Protocol(frozen, material, agents)
+    protocol = Protocol(frozen, material, [bench.baseline, *(agent for _, agent in entrants)])
     for draft in (protocol.validation(), protocol.holdout(0)):
         check_draft(lab, draft, terms.max_cost_usd)
     with lab.database.transaction() as connection:
@@ -157,9 +157,11 @@ def _isolation(
 ) -> Literal["sandbox", "waived", "no_code"]:
     if not baseline.definition.runs_code:
         return "no_code"
+    by_models = [entry.name for entry in entries if entry.origin == "model"]
     if not unisolated or baseline.definition.isolate:
+        _require_sandbox(waivable=not (by_models or baseline.definition.isolate))
         return "sandbox"
-    if by_models := [entry.name for entry in entries if entry.origin == "model"]:
+    if by_models:
         raise Refused(
             "needs_sandbox",
             f"A model wrote {listed(by_models)}, and a model's code runs only in the sandbox.",
@@ -169,11 +171,12 @@ def _isolation(
     return "waived"
 
 
-def _confined(agent: Agent, isolation: str) -> Agent:
-    """The baseline too, so that the two meet the same surroundings."""
-    assert agent.origin
-    origin = agent.origin.model_copy(update={"isolated": isolation == "sandbox"})
-    return agent.model_copy(update={"origin": origin})
+def _require_sandbox(*, waivable: bool) -> None:
+    try:
+        find_sandbox()
+    except BadInput as error:
+        waiver = " Or, for code that you trust, give --unisolated." if waivable else ""
+        raise BadInput(error.code, error.message, f"{error.next_step}{waiver}") from None
 
 
 def _outlook(lab: Lab, protocol: Protocol, budget: float | None) -> Iterator[str]:
