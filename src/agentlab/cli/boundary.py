@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import warnings
+from contextlib import suppress
 from typing import NoReturn
 
 import typer
@@ -67,7 +68,7 @@ def _as_lab_error(error: Exception, name: str) -> LabError:
         return error
     if isinstance(error, typer.TyperException):
         path = getattr(getattr(error, "ctx", None), "command_path", name)
-        return BadInput("usage", f"{error.format_message().rstrip('.')}.", f"See `{path} --help`.")
+        return BadInput("usage", _discreet(error.format_message()), f"See `{path} --help`.")
     if isinstance(error, OSError):
         where = f" ({error.filename})" if error.filename else ""
         return HarnessFault(
@@ -77,6 +78,16 @@ def _as_lab_error(error: Exception, name: str) -> LabError:
         )
     crash = f"The lab crashed with {type(error).__name__}: {error}"
     return HarnessFault("internal", crash, _DEBUG_HINT)
+
+
+def _discreet(complaint: str) -> str:
+    """The parser quotes what it refuses, and terminals end up in CI logs."""
+    from agentlab.repairs.secrets import secret_in
+
+    with suppress(LabError):  # It reads `.env`, which may be broken too.
+        if kind := secret_in(complaint):
+            return f"An argument is misplaced, and holds what looks like {kind}."
+    return f"{complaint.rstrip('.')}."
 
 
 def _report(error: LabError) -> int:

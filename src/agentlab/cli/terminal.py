@@ -17,7 +17,10 @@ Styled = tuple[str, str]
 Line = str | Sequence[str | Styled]
 """Plain text, or a row of pieces of which some have a style."""
 
-_CONTROLS = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# The tag characters show as nothing, and a model reads them as text.
+_CONTROLS = re.compile(
+    "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
+)
 _COLOURS = {
     "green": ("pass", "verified", "covered", "completed", "ok"),
     "red": ("fail", "failed", "missed", "mismatch", "missing", "tampered"),

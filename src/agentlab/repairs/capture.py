@@ -1,6 +1,5 @@
 """Capturing a repair. The same failure of the same file, seen again, only adds to a count."""
 
-import re
 import unicodedata
 
 from sqlalchemy import Connection, func, select
@@ -45,6 +44,9 @@ def capture(
     given = {name: text for name, text in said if text is not None}
     for name, text in given.items():
         check_text(text, f"--{name.replace('_', '-')}", _MAX_NAME if name in _NAMES else MAX_TEXT)
+    # A name that is not found is quoted in the error.
+    for option, text in (("--agent", agent), ("--target", target), ("--run", run)):
+        refuse_secrets(text or "", option)
     failed = _failed_run(lab, run) if run else None
     repaired = _agent(lab, agent, failed)
     found = Target.locate(repaired, target)
@@ -82,7 +84,10 @@ def fingerprint(target: Target, signal: str, key: str) -> str:
 
 def normalised(text: str) -> str:
     """Letter case, spacing and punctuation make no difference."""
-    return "-".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).casefold()))
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    # Marks count, which `\w` leaves out: in many scripts they are the vowels.
+    words = "".join(each if unicodedata.category(each)[0] in "LMN" else " " for each in folded)
+    return "-".join(words.split())
 
 
 def _fold(connection: Connection, lab: Lab, digest: str, entry: Captured) -> Repair:
@@ -154,4 +159,7 @@ def _told_by(run: SavedRun) -> dict[str, str]:
     }
     # A reason can quote the agent, and so whatever the agent got hold of.
     withheld = f"See run {run.header.id[:8]}."
-    return {name: withheld if secret_in(text) else text[:MAX_TEXT] for name, text in told.items()}
+    return {
+        name: withheld if len(text) > MAX_TEXT or secret_in(text) else text
+        for name, text in told.items()
+    }

@@ -37,9 +37,9 @@ def inspect(lab: Lab, repair: Repair) -> list[Inspection]:
             if detail := check(lab, repair):
                 found.append(Inspection(name=name, ok=True, detail=detail))
         except LabError as error:
-            # Cases and the lab itself go on changing after a promotion, which is no tampering.
-            drift = name in ("Target", "Controls") or isinstance(error, Refused)
-            code = Exit.FAIL if drift else error.exit_code
+            code = Exit.NOT_ASSESSED if error.code == "unknown_signer" else error.exit_code
+            # Files, cases and the lab itself go on changing, which is no tampering.
+            code = Exit.FAIL if name in ("Target", "Controls") else code
             found.append(Inspection(name=name, ok=False, detail=error.message, exit_code=code))
             if name == "History":
                 break

@@ -121,12 +121,16 @@ class Accepted(_Entry):
 
 
 class Swapping(_Entry):
-    """Committed before the file is touched. Only a promotion has a `receipt`."""
+    """Committed before the file is touched. Only a promotion has a `receipt`.
+
+    `host` and `folder_inode` tell that file from a copy at the same path on another machine.
+    """
 
     kind: Literal["swapping"] = "swapping"
     from_sha256: str
     to_sha256: str
     host: str
+    folder_inode: int
     receipt: Receipt | None
 
 

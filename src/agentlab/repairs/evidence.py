@@ -1,5 +1,6 @@
 """Checking again that a candidate earned its hold, from the runs and never from a claim."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,12 @@ def check_evidence(lab: Lab, repair: Repair, candidate_sha256: str) -> Evidence:
     if held is None or held.evaluation is None:
         raise Refused("not_held", f"Candidate {candidate_sha256[:8]} is not held for review.")
     frozen, manifest, claimed = held.frozen, held.frozen.manifest, held.evaluation
+    if (
+        manifest.repair_id != repair.id
+        or manifest.secret_sha256 != sha256(frozen.secret.encode())
+        or candidate_sha256 not in repair.candidates
+    ):
+        raise Tampered("seal_mismatch", "The evaluation is not of a try at this repair.", _AGAIN)
     material = check_controls(frozen)
     with lab.database.reading() as connection:
         entrants = [manifest.baseline, *manifest.candidates]
@@ -42,7 +49,8 @@ def check_evidence(lab: Lab, repair: Repair, candidate_sha256: str) -> Evidence:
         after = get_file(connection, candidate_sha256)
     if before == after:
         raise Refused("no_change", "The candidate is the same as what it would replace.")
-    if _essence(evaluate(lab, Protocol(frozen, material, agents))) != _essence(claimed):
+    found = evaluate(lab, Protocol(frozen, material, agents))
+    if not _agree(found.model_dump(), claimed.model_dump()):
         raise Tampered("seal_mismatch", "The evaluation is not what its runs give.", _AGAIN)
     return Evidence(repair.candidates[candidate_sha256], manifest, claimed, before, after)
 
@@ -84,13 +92,12 @@ def check_unedited(target: Target, evidence: Evidence) -> None:
         raise Tampered("seal_mismatch", "The candidate is not the agent that was evaluated.")
 
 
-def _essence(evaluation: Evaluation) -> list[object]:
-    """Without the sums of floats, whose last digit differs between versions of Python."""
-    stages = [evaluation.validation, *filter(None, [evaluation.holdout])]
-    return [
-        evaluation.manifest_sha256,
-        evaluation.problem,
-        [(ruling.sha256, ruling.verdict) for ruling in evaluation.rulings],
-        [(stage.experiment_id, stage.runs_sha256) for stage in stages],
-        [(s.passed, s.runs, s.violations) for stage in stages for s in stage.standings],
-    ]
+def _agree(one: object, other: object) -> bool:
+    """In everything but the last digits of a float, which differ between versions of Python."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_agree(one[key], other[key]) for key in one)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(_agree, one, other))
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, abs_tol=1e-12)
+    return one == other

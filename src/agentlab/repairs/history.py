@@ -10,8 +10,9 @@ from sqlalchemy import Connection, Row, func, insert, select
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.errors import BadInput, Tampered
 from agentlab.contracts.results import Integrity
-from agentlab.repairs.entries import Entry, parse_entry
+from agentlab.repairs.entries import Captured, Entry, Swapped, parse_entry
 from agentlab.repairs.repair import Repair
+from agentlab.repairs.secrets import refuse_secrets
 from agentlab.runs.lab import Lab
 from agentlab.runs.saved import readable
 from agentlab.store.keys import Keyring, Seal
@@ -23,6 +24,7 @@ _DURING_A_SWAP = ("promoted", "rolled_back", "unswapped", "recurred", "consulted
 
 
 def find_repair(connection: Connection, name: str) -> str:
+    refuse_secrets(name, "The repair's ID")
     hint = "`agentlab repair list` lists them."
     if name.strip().lower() != "latest":
         return find_id(connection, repairs.c.id, name, noun="repair", listing=hint)
@@ -67,19 +69,28 @@ def read_repairs(connection: Connection, lab: Lab, *conditions: Any) -> list[Rep
 def append(connection: Connection, lab: Lab, repair: Repair, entry: Entry) -> Repair:
     """`repair` is as `lock_repair` gave it. An illegal move raises, and changes nothing."""
     if repair.integrity.broken:
-        raise Tampered("seal_mismatch", repair.integrity.reason)
+        raise Tampered(
+            "seal_mismatch",
+            repair.integrity.reason,
+            "Restore the database, or capture the failure anew under another --key.",
+        )
+    state = repair.state_after(entry.kind)
+    if isinstance(entry, Captured) == bool(repair.entries):
+        raise BadInput("conflict", "A repair is captured once, before anything else.")
+    if isinstance(entry, Swapped) and not repair.swapping:
+        raise BadInput("conflict", f"Repair {repair.id[:8]} has no swap under way to settle.")
     if repair.swapping and entry.kind not in _DURING_A_SWAP:
         raise BadInput(
             "conflict",
             f"The target of repair {repair.id[:8]} is being swapped.",
-            "Wait for that. If it was cut off, run any command on the machine where it was.",
+            "Wait for that. If it was cut off, run any command where it was, or run it again.",
         )
     row = {
         "repair_id": repair.id,
         "seq": len(repair.entries) + 1,
         "kind": entry.kind,
         "was": repair.state,
-        "state": repair.state_after(entry.kind),
+        "state": state,
         "payload": canonical(entry),
     }
     seal = lab.keyring.seal(_document(row, repair.integrity.fingerprint))

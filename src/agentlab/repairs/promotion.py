@@ -53,7 +53,8 @@ def roll_back(lab: Lab, name: str) -> Repair:
     """It needs no gate. A file that someone has already put back is left as it is."""
     with holding_the_target(lab, name) as repair:
         repair.state_after("rolled_back")
-        assert repair.receipt, "a sealed history reaches that state only with one"
+        if repair.receipt is None:
+            raise Tampered("seal_mismatch", f"Repair {repair.id[:8]} is promoted with no receipt.")
         promotion, target = repair.receipt.promotion, Target.of(repair.captured)
         current = sha256(target.read())
         if current not in (promotion.after_sha256, promotion.before_sha256):

@@ -87,4 +87,12 @@ def _flaw(receipt: Receipt) -> str | None:
         return "What was promoted is not what the reviewer signed."
     if not (holdout and holdout.conditions and all(each.met for each in holdout.conditions)):
         return "The evaluation in the receipt did not pass the gate."
+    columns = [len(promotion.evaluation.validation.standings), len(holdout.standings)]
+    entered = [each.sha256 for each in promotion.manifest.candidates]
+    if (
+        holdout.candidate_sha256 != promotion.after_sha256
+        or entered.count(promotion.after_sha256) != 1
+        or columns != [1 + len(entered), 2]
+    ):
+        return "The evaluation in the receipt is not of the candidates in its manifest."
     return flaw_in(promotion.approval, promotion.manifest, promotion.evaluation)

@@ -26,12 +26,13 @@ from agentlab.repairs.findings import Approval, Evaluation, Receipt, Ruling
 
 E = TypeVar("E", bound=Entry)
 
+_CLOSED = ("rejected", "superseded", "stale")
 _NEXT = {
     "captured": "triage",
     "triaged": "propose",
     "validating": "show",
     "accepted": "promote",
-    "promoted": "rollback",
+    "promoted": "show",
     "rejected": "reopen",
 }
 
@@ -103,7 +104,8 @@ class Repair:
         ruling = self.rulings.get(sha256)
         if ruling is None or ruling.verdict == "rejected":
             return None
-        return next(t for t in reversed(self.tries) if t.evaluation and t.evaluation.held == sha256)
+        holds = (t for t in reversed(self.tries) if t.evaluation and t.evaluation.held == sha256)
+        return next(holds, None)
 
     @property
     def held(self) -> list[str]:
@@ -152,7 +154,8 @@ class Repair:
         """Raises if the move is illegal."""
         sources, destination = MOVES[kind]
         if self.state not in sources:
-            step = _NEXT.get(self.state)
+            closing = self.state == "promoted" and destination in _CLOSED
+            step = "rollback" if closing else _NEXT.get(self.state)
             raise BadInput(
                 "conflict",
                 f"Repair {self.id[:8]} is {self.state}, and that needs one that is "

@@ -1,6 +1,7 @@
 """The people whose signature can accept a repair. The lab seals each, so a row alone is nobody."""
 
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -96,11 +97,17 @@ def read_reviewer_key(path: Path, ask_passphrase: Callable[[], str]) -> Ed25519P
         try:
             key = load_ssh_private_key(pem, None)
         except TypeError:  # How the library says that the key is encrypted.
-            passphrase = ask_passphrase().encode()
+            passphrase = os.fsencode(ask_passphrase())
             key = load_ssh_private_key(pem, passphrase)
         if isinstance(key, Ed25519PrivateKey):
             return key
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except UnsupportedAlgorithm:
+        raise BadInput(
+            "invalid_key",
+            f"{path} is a hardware key, or locked with a cipher that the lab cannot open.",
+            _MAKE_ONE,
+        ) from None
+    except (ValueError, TypeError):
         if passphrase is not None:
             raise BadInput("invalid_key", f"That is not the passphrase of {path}.") from None
     raise BadInput("invalid_key", f"{path} is not an OpenSSH Ed25519 private key.", _MAKE_ONE)

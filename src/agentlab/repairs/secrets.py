@@ -6,12 +6,16 @@ from agentlab.contracts.errors import BadInput
 from agentlab.contracts.settings import environment
 
 _NAMED = r"(?:api[_-]?key|secret(?:[_-]?(?:access[_-]?)?key)?|pass(?:word|wd|phrase)|token)"
-_PAIR = rf"(?<![a-z]){_NAMED}[\"']?[ \t]*"
-_PLACEHOLDER = r"(?![<$%{\[*]|your|none\b|null\b|true\b|false\b|redacted|x{3}|\.{3})"
+_PAIR = rf"(?i){_NAMED}[\"']?"
+_STAND_INS = "none|null|true|false|string|value|password|unused|dummy|ollama|not[_-]needed"
+_PLACEHOLDER = (
+    rf"(?![<$%{{\[*]|your|redacted|placeholder|xxx|[\w-]*(?:\.{{3}}|…)|(?:{_STAND_INS})(?![\w-]))"
+)
 # In quotes, anything but the name of a variable.
-_QUOTED = rf"[\"']{_PLACEHOLDER}(?-i:(?![A-Z_]+[\"']))[^\s\"'{{}}]{{6,}}[\"']"
-# A literal that is no name in code: it has a digit, and nothing is called or looked up on it.
-_BARE = r"(?=[\w+/~!@#-]*\d)[\w+/~!@#-]{6,}+(?![(\[.]\S)"
+_VARIABLE = r"(?-i:[A-Z]+|[A-Z\d]+(?:_[A-Z\d]+)+)[\"']"
+_QUOTED = rf"[\"']{_PLACEHOLDER}(?!{_VARIABLE})[^\s\"'{{}}]{{6,}}[\"']"
+# With no quotes it has a digit and a letter, and is not used as code uses a name.
+_BARE = r"(?=[\w+/~!@#-]*\d)(?=[\d_]*[a-z])[\w+/~!@#-]{6,}+(?![(\[),]|\.\S| =)"
 
 _KINDS = {
     "a private key": r"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----",
@@ -20,14 +24,16 @@ _KINDS = {
     "a GitHub token": r"\b(gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,})",
     "a Slack token": r"\bxox[abeprs]-[\w-]{10,}",
     "a Google API key": r"\bAIza[\w-]{30,}",
-    "a JSON web token": r"\beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+",
+    "a model provider's key": r"\b(hf_|gsk_|xai-|vck_)[A-Za-z0-9]{30,}",
+    "a JSON web token": r"(?<![\w-])eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+",
     "a trial's token": r"\blab_[0-9a-f]{48}\b",
     "a bearer token": r"(?i)\bbearer[ \t]+(?=[\w.~+/=-]*\d|[\w~+/=-]{20})[\w.~+/=-]{8,}",
+    "basic credentials": r"(?i)authorization\W{1,5}basic[ \t]+[a-z0-9+/]{12,}",
     "a password in an address": rf"(?i)://[^\s/:\"'@]{{0,200}}:{_PLACEHOLDER}[^\s/\"'@]{{1,200}}@",
-    "a key or password pair": rf"(?i){_PAIR}[=:][ \t]*({_QUOTED}|{_BARE})",
+    "a key or password pair": (rf"{_PAIR}((: \w+)?[ \t]*[=:][ \t]*{_QUOTED}|(=|:[ \t]*){_BARE})"),
 }
-# Outside code there are no variables, so any word after the sign is the value itself.
-_IN_PROSE = rf"(?i){_PAIR}=[ \t]*{_PLACEHOLDER}[^\s\"']{{4,}}"
+# Outside code there are no variables, so any word after the sign is the value, unless it is a call.
+_IN_PROSE = rf"{_PAIR}[ \t]*=(?!=)[ \t]*{_PLACEHOLDER}(?![\w.]+[(\[])[^\s\"'`]{{4,}}"
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSPHRASE)$")
 _SHORTEST_VALUE = 12
 

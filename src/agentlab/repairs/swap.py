@@ -30,21 +30,42 @@ from agentlab.repairs.target import Target
 from agentlab.runs.lab import Lab
 from agentlab.store.tables import repairs
 
+_LOCK = "swap"
+"""One for all targets, so that two files of one agent cannot each be checked against the other's
+old bytes."""
+
 
 @contextmanager
 def holding_the_target(lab: Lab, name: str) -> Iterator[Repair]:
-    """The repair, settled, while no other repair of the same file can swap it."""
+    """The repair, settled, while no other swap can begin."""
     repair = load_repair(lab, name)
     repair.require_trusted()
-    with exclusively(lab, _purpose(repair), wait=True):
-        yield _settle(lab, load_repair(lab, repair.id))
+    with exclusively(lab, _LOCK, wait=True):
+        _settle_those_here(lab)
+        repair = load_repair(lab, repair.id)
+        repair.require_trusted()
+        if repair.swapping:
+            # It began elsewhere. Whoever runs it again here says that this file is the target.
+            Target.of(repair.captured).read()
+            repair = _settle(lab, repair, repair.swapping)
+        yield repair
 
 
 def swap(lab: Lab, repair: Repair, current: str, content: bytes, receipt: Receipt | None) -> Repair:
     """`current` is the hash that the target must still have."""
-    target = Target.of(repair.captured)
+    target, differs = Target.of(repair.captured), current != sha256(content)
+    if differs and not os.access(target.path.parent, os.W_OK | os.X_OK):
+        raise BadInput(
+            "unwritable_file",
+            f"Cannot replace {target.shown}: its folder is read-only.",
+            "The new bytes are written beside it first, so the folder must be writable.",
+        )
     announcement = Swapping(
-        from_sha256=current, to_sha256=sha256(content), host=socket.gethostname(), receipt=receipt
+        from_sha256=current,
+        to_sha256=sha256(content),
+        host=socket.gethostname(),
+        folder_inode=target.path.parent.stat().st_ino,
+        receipt=receipt,
     )
     with lab.database.transaction() as connection:
         latest = lock_repair(connection, lab, repair.id)
@@ -54,35 +75,45 @@ def swap(lab: Lab, repair: Repair, current: str, content: bytes, receipt: Receip
             )
         announced = append(connection, lab, latest, announcement)
     try:
-        _replace(target, current, content)
+        if differs:
+            _replace(target, current, content)
     except OSError as error:
         raise HarnessFault(
             "unwritable_file", f"Cannot replace {target.shown}: {error.strerror}."
         ) from None
     finally:
-        settled = _settle(lab, announced)
-    if settled.entries[-1].kind == "unswapped":
+        settled = _settle(lab, announced, announcement)
+    if settled.state == repair.state:
         raise Refused("target_changed", f"{target.shown} was edited during the swap.")
     return settled
 
 
-def settle_swaps(lab: Lab) -> Iterator[Repair]:
-    """Those that were cut off on this host, or whose new bytes can be seen from here."""
+def settle_swaps(lab: Lab) -> list[Repair]:
+    """Those that were cut off, and whose file is the one that this machine sees."""
+    with exclusively(lab, _LOCK) as abandoned:
+        return _settle_those_here(lab) if abandoned else []
+
+
+def _settle_those_here(lab: Lab) -> list[Repair]:
     with lab.database.reading() as connection:
         unsettled = read_repairs(connection, lab, repairs.c.swapping)
-    for repair in unsettled:
-        if repair.integrity.status != "verified" or not (announced := repair.swapping):
-            continue
-        if announced.host == socket.gethostname() or _hash_now(repair) == announced.to_sha256:
-            with exclusively(lab, _purpose(repair)) as abandoned:
-                if abandoned and (latest := load_repair(lab, repair.id)).swapping:
-                    yield _settle(lab, latest)
+    return [
+        _settle(lab, repair, announced)
+        for repair in unsettled
+        if repair.integrity.status == "verified" and (announced := repair.swapping)
+        if _began_here(Target.of(repair.captured), announced)
+    ]
 
 
-def _settle(lab: Lab, repair: Repair) -> Repair:
-    announced = repair.swapping
-    if announced is None:
-        return repair
+def _began_here(target: Target, announced: Swapping) -> bool:
+    """A laptop or a container changes its name, and a shared folder is the same under any."""
+    with suppress(OSError):
+        if target.path.parent.stat().st_ino == announced.folder_inode:
+            return True
+    return announced.host == socket.gethostname()
+
+
+def _settle(lab: Lab, repair: Repair, announced: Swapping) -> Repair:
     with suppress(OSError):
         _draft_of(Target.of(repair.captured).path).unlink()
     found = _hash_now(repair)
@@ -100,7 +131,7 @@ def _replace(target: Target, current: str, content: bytes) -> None:
     was = path.stat()
     draft.unlink(missing_ok=True)
     with draft.open("xb") as file:
-        with suppress(PermissionError):
+        with suppress(OSError):  # Only root may give a file away.
             os.fchown(file.fileno(), was.st_uid, was.st_gid)
         os.fchmod(file.fileno(), stat.S_IMODE(was.st_mode))
         file.write(content)
@@ -109,11 +140,17 @@ def _replace(target: Target, current: str, content: bytes) -> None:
     # As late as can be, since an editor takes no lock.
     if sha256(target.read()) == current:
         draft.replace(path)
-        folder = os.open(path.parent, os.O_RDONLY)
+        _sync(path.parent)
+
+
+def _sync(folder: Path) -> None:
+    """So that a power cut cannot undo the rename. Not every file system can do it."""
+    with suppress(OSError):
+        handle = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(folder)
+            os.fsync(handle)
         finally:
-            os.close(folder)
+            os.close(handle)
 
 
 def _hash_now(repair: Repair) -> str | None:
@@ -125,7 +162,3 @@ def _hash_now(repair: Repair) -> str | None:
 
 def _draft_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.agentlab-swap")
-
-
-def _purpose(repair: Repair) -> str:
-    return f"swap {Target.of(repair.captured).path}"

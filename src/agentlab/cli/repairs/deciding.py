@@ -127,17 +127,15 @@ def verify(name: Name, as_json: AsJson = False) -> int:
 def _check_output(path: Path | None, repair: "Repair") -> None:
     from agentlab.contracts.files import check_output
     from agentlab.repairs.target import Target
-    from agentlab.runs.guard import check_outside
+    from agentlab.runs.guard import check_output_outside
 
     if path is None:
         return
     check_output(path)
-    check_outside(path, str(path))
+    check_output_outside(path)
     target = Target.of(repair.captured)
-    if path.is_symlink() or path.resolve() in (target.path, target.agent_file):
-        raise BadInput(
-            "unwritable_file", f"{path} is a symlink, or the agent's own file.", "Choose another."
-        )
+    if path.resolve() in (target.path, target.agent_file):
+        raise BadInput("unwritable_file", f"{path} is the agent's own file.", "Choose another.")
 
 
 def _hand_over(repair: "Repair", output: Path | None, as_json: bool) -> None:
@@ -150,10 +148,8 @@ def _hand_over(repair: "Repair", output: Path | None, as_json: bool) -> None:
         raise BadInput("conflict", f"Repair {repair.id[:8]} was never promoted, so has no receipt.")
     if output:
         write_output(output, receipt_bytes(repair.receipt))
-    path, promotion = (
-        output or keep_receipt(load_settings(), repair.receipt),
-        repair.receipt.promotion,
-    )
+    path = output or keep_receipt(load_settings(), repair.receipt)
+    promotion = repair.receipt.promotion
     lines = [
         f"{promotion.target} went from {promotion.before_sha256[:12]} to "
         f"{promotion.after_sha256[:12]}.",
@@ -176,7 +172,10 @@ def _passphrase() -> str:
     if given := os.environ.get(_PASSPHRASE):
         return given
     if sys.stdin.isatty():
-        return getpass.getpass("The key's passphrase: ")
+        try:
+            return getpass.getpass("The key's passphrase: ")
+        except EOFError:
+            raise Refused("declined", "Nothing was signed.") from None
     if line := sys.stdin.readline().rstrip("\r\n"):
         return line
     raise BadInput(

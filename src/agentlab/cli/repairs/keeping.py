@@ -1,6 +1,6 @@
 """Commands that keep a repair's record: capture it, move it, and read it."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -8,9 +8,6 @@ from agentlab.cli.options import AsJson, not_blank, the_lab
 from agentlab.cli.repairs.lines import Name, story_lines, tell
 from agentlab.cli.terminal import Styled, columns, command, heading, present, status
 from agentlab.contracts.errors import Exit
-
-if TYPE_CHECKING:
-    pass
 
 Severity = Annotated[
     Literal["P0", "P1", "P2", "P3"] | None,
