@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, select
 
-from agentlab.contracts.errors import BadInput
+from agentlab.contracts.errors import BadInput, Tampered
 from agentlab.contracts.instants import from_datetime
 from agentlab.contracts.results import RunError
 from agentlab.experiments.plan import Plan
@@ -116,9 +116,14 @@ def read_experiment(connection: Connection, experiment_id: str) -> SavedExperime
 
 def experiment_of(row: Row[Any]) -> SavedExperiment:
     """Without its tries."""
+    try:
+        plan = Plan.model_validate(json.loads(row.plan))
+    except ValueError:
+        reason = f"The plan of experiment {row.id[:8]} can no longer be read."
+        raise Tampered("seal_mismatch", reason) from None
     return SavedExperiment(
         id=row.id,
-        plan=Plan.model_validate(json.loads(row.plan)),
+        plan=plan,
         created_at=from_datetime(row.created_at),
         max_cost_usd=row.max_cost_usd,
         halted=_error(row.halted),
