@@ -9,7 +9,8 @@ async function send(form) {
   const body = fieldsOf(form);
   // The ID outlives a reload, and is dropped only once the reader has been shown the job.
   const key = `request ${JSON.stringify(body)}`;
-  if (body.kind || form.dataset.opens) body.requestId = sessionStorage[key] ??= randomId();
+  const starts = body.kind || (form.dataset.opens && !("idempotent" in form.dataset));
+  if (starts) body.requestId = sessionStorage[key] ??= randomId();
   let response, reply;
   try {
     response = await fetch(new URL(form.getAttribute("action"), location.origin), {

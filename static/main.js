@@ -1,5 +1,6 @@
 // The server renders every view. These modules only spare the reader a reload.
 
+import "./copy.js";
 import "./forms.js";
 import "./timeline.js";
 import "./view.js";

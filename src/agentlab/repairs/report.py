@@ -1,5 +1,7 @@
 """What commands and pages say about a repair. It holds no path, secret or holdout trace."""
 
+import re
+from pathlib import Path
 from typing import Literal
 
 from agentlab.contracts.models import Model
@@ -19,7 +21,7 @@ from agentlab.repairs.entries import (
     Swapped,
     Swapping,
 )
-from agentlab.repairs.findings import Approval, Evaluation, Manifest, Receipt
+from agentlab.repairs.findings import Approval, Evaluation, Manifest, Receipt, Ruling
 from agentlab.repairs.history import read_repairs
 from agentlab.repairs.repair import Repair
 from agentlab.repairs.target import Target
@@ -27,6 +29,8 @@ from agentlab.runs.lab import Lab
 from agentlab.runs.narration import dollars
 
 NOTHING_FIT = "No acceptable repair."
+
+_FOLDERS = re.compile(r"""(?<![\w:/.])/(?:[^\s/'"`]+/)+""")
 
 
 class CandidateReport(Model):
@@ -82,7 +86,13 @@ class RepairReport(RepairSummary):
     approval: Approval | None
     receipt: Receipt | None
     history: list[Happening]
+    held: list[str]
+    swapping: bool
+    successor_id: str | None
     next_command: str | None
+
+    def candidate(self, sha256: str) -> CandidateReport:
+        return next(each for each in self.candidates if each.sha256 == sha256)
 
 
 def list_repairs(lab: Lab) -> list[RepairSummary]:
@@ -106,7 +116,7 @@ def summarise(repair: Repair) -> RepairSummary:
             CandidateReport(
                 **entry.model_dump(exclude={"at", "kind", "refused"}),
                 verdict=rulings[name].verdict if name in rulings else None,
-                reasons=rulings[name].reasons if name in rulings else [],
+                reasons=_ruling(rulings[name], repair).reasons if name in rulings else [],
             )
             for name, entry in repair.candidates.items()
         ],
@@ -119,22 +129,51 @@ def report(repair: Repair) -> RepairReport:
         **dict(summarise(repair)),
         **repair.captured.model_dump(include={"expected", "observed", "fixed_when"}),
         run_ids=repair.run_ids,
-        proposals=repair.every(Consulted),
+        proposals=[
+            each.model_copy(update={"error": each.error and pathless(each.error, repair)})
+            for each in repair.every(Consulted)
+        ],
         attempts=[
             TryReport(
                 manifest=each.frozen.manifest,
                 manifest_sha256=each.frozen.manifest.digest,
                 started_at=each.frozen.at,
                 validation_id=each.frozen.validation_id,
-                evaluation=each.evaluation,
+                evaluation=each.evaluation and _evaluation(each.evaluation, repair),
             )
             for each in repair.tries
         ],
         approval=repair.approval,
         receipt=repair.receipt,
-        history=[Happening(at=e.at, kind=e.kind, summary=_told(e)) for e in repair.entries],
+        history=[
+            Happening(at=each.at, kind=each.kind, summary=pathless(_told(each), repair))
+            for each in repair.entries
+        ],
+        held=repair.held,
+        swapping=repair.swapping is not None,
+        successor_id=next((m.successor_id for m in repair.every(Moved) if m.successor_id), None),
         next_command=_next(repair),
     )
+
+
+def pathless(message: str, repair: Repair) -> str:
+    """An error names its file in full. The folders that are known go first, spaces and all."""
+    known = [str(Path(each.agent_file).parent) for each in repair.every(Captured)]
+    known += [each.cases_folder for each in repair.every(Frozen)]
+    for folder in sorted(known, key=len, reverse=True):
+        message = message.replace(f"{folder}/", "")
+    return _FOLDERS.sub("", message)
+
+
+def _ruling(ruling: Ruling, repair: Repair) -> Ruling:
+    return ruling.model_copy(update={"reasons": [pathless(r, repair) for r in ruling.reasons]})
+
+
+def _evaluation(found: Evaluation, repair: Repair) -> Evaluation:
+    if not found.problem:
+        return found
+    rulings = [_ruling(each, repair) for each in found.rulings]
+    return found.model_copy(update={"problem": pathless(found.problem, repair), "rulings": rulings})
 
 
 def _next(repair: Repair) -> str | None:
@@ -145,7 +184,8 @@ def _next(repair: Repair) -> str | None:
         step = {"captured": "triage", "accepted": "promote", "promoted": "verify"}.get(repair.state)
         return step and f"repair {step} {name}"
     if repair.held and repair.state == "validating":
-        return f"repair accept {name} --reviewer-key ~/.ssh/id_ed25519"
+        which = f" --candidate {repair.held[0][:8]}" if len(repair.held) > 1 else ""
+        return f"repair accept {name}{which} --reviewer-key ~/.ssh/id_ed25519"
     if set(repair.candidates) - set(repair.rulings):
         return f"repair validate {name}"
     return f"repair propose {name} --file FILE"

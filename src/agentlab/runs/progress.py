@@ -10,7 +10,7 @@ from agentlab.runs.disclosure import disclosed_error
 from agentlab.runs.jobs import ACTIVE, Job, JobKind, jobs_of_run, select_jobs
 from agentlab.runs.presence import shared_workers
 from agentlab.store.blind import BLIND_RUNS
-from agentlab.store.runs import NEWEST_FIRST
+from agentlab.store.runs import IN_SIGHT, NEWEST_FIRST
 from agentlab.store.tables import events, jobs, runs
 
 _SHOWN = 8
@@ -72,8 +72,9 @@ def queue_of_run(connection: Connection, run_id: str) -> Queue:
 
 def whole_queue(connection: Connection) -> Queue:
     """The oldest active jobs, and how many more there are."""
-    found = select_jobs(connection, ACTIVE, jobs.c.run_id.not_in(BLIND_RUNS), limit=_SHOWN)
-    total = connection.execute(select(func.count()).select_from(jobs).where(ACTIVE)).scalar_one()
+    shown = ACTIVE & jobs.c.run_id.not_in(BLIND_RUNS)
+    found = select_jobs(connection, shown, limit=_SHOWN)
+    total = connection.execute(select(func.count()).select_from(jobs).where(shown)).scalar_one()
     return _queue(connection, found, more=total - len(found))
 
 
@@ -85,7 +86,7 @@ def run_pulse(connection: Connection, run_id: str) -> object:
 
 
 def lab_pulse(connection: Connection) -> object:
-    newest = select(runs.c.id, runs.c.status).order_by(*NEWEST_FIRST).limit(50)
+    newest = select(runs.c.id, runs.c.status).where(IN_SIGHT).order_by(*NEWEST_FIRST).limit(50)
     return connection.execute(newest).all(), whole_queue(connection)
 
 

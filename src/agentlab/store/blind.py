@@ -7,14 +7,14 @@ from sqlalchemy import Connection, select
 from agentlab.contracts.errors import BadInput
 from agentlab.store.tables import attempts, experiments, repairs
 
-_UNDECIDED = ("captured", "triaged", "validating")
+UNDECIDED = ("captured", "triaged", "validating")
 # Under other names, so that they are not taken for the tables of the query that these go into.
 _experiment, _attempt = experiments.alias(), attempts.alias()
 
 BLIND_EXPERIMENTS = (
     select(_experiment.c.id)
     .join(repairs, repairs.c.id == _experiment.c.holdout_of)
-    .where(repairs.c.state.in_(_UNDECIDED))
+    .where(repairs.c.state.in_(UNDECIDED))
 )
 BLIND_RUNS = select(_attempt.c.run_id).where(_attempt.c.experiment_id.in_(BLIND_EXPERIMENTS))
 

@@ -20,6 +20,7 @@ from agentlab.web import captures, cases, jobs, runs_list, side_by_side
 from agentlab.web.experiment import routes as experiment
 from agentlab.web.guards import Access, Guard
 from agentlab.web.rendering import page
+from agentlab.web.repair import routes as repair
 from agentlab.web.replies import error_reply, json_reply, public_message
 from agentlab.web.run import routes as run
 from agentlab.web.workbench import Workbench
@@ -32,7 +33,7 @@ def create_app(
     app = FastAPI(openapi_url=None)
     app.state.workbench = Workbench(lab, closing or asyncio.Event())
     app.router.routes += tool_routes(gateway_of(lab))
-    for feature in (runs_list, run, side_by_side, jobs, experiment, captures, cases):
+    for feature in (runs_list, run, side_by_side, jobs, experiment, repair, captures, cases):
         app.include_router(feature.router)
     app.mount("/static", StaticFiles(directory=bundled("static")))
     for kind in (LabError, HTTPException, RequestValidationError, ClientDisconnect, Exception):

@@ -3,13 +3,15 @@
 import asyncio
 
 from fastapi import APIRouter, Request, Response
+from sqlalchemy import Connection
 
 from agentlab.captures.library import Library
-from agentlab.runs.jobs import cancel, get_job
+from agentlab.runs.jobs import Job, cancel, get_job
 from agentlab.runs.launch import Order, agent_choices, launch
 from agentlab.runs.meter import DEFAULT_COST_USD
 from agentlab.runs.presence import shared_workers
 from agentlab.runs.progress import job_report
+from agentlab.store.blind import in_sight
 from agentlab.web.cases import shown_cases
 from agentlab.web.orders import read_order, require_execution
 from agentlab.web.rendering import page
@@ -52,11 +54,17 @@ async def admit(bench: Bench, request: Request) -> Response:
 @router.get("/api/jobs/{job_id}")
 def one_job(bench: Bench, job_id: str) -> Response:
     with bench.lab.database.reading() as connection:
-        return json_reply(job_report(get_job(connection, job_id)))
+        return json_reply(job_report(_visible_job(connection, job_id)))
 
 
 @router.post("/api/jobs/{job_id}/cancel")
 def cancel_job(bench: Bench, job_id: str) -> Response:
     require_execution(bench.lab)
     with bench.lab.database.transaction() as connection:
-        return json_reply(job_report(cancel(connection, job_id)))
+        return json_reply(job_report(cancel(connection, _visible_job(connection, job_id).id)))
+
+
+def _visible_job(connection: Connection, job_id: str) -> Job:
+    job = get_job(connection, job_id)
+    in_sight(connection, job.run_id)
+    return job

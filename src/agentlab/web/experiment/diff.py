@@ -1,6 +1,7 @@
 """What differs between two versions of an agent."""
 
 import json
+import re
 from dataclasses import dataclass
 
 from agentlab.contracts.agents import Agent
@@ -8,7 +9,10 @@ from agentlab.contracts.canonical import sha256
 from agentlab.contracts.diffs import LineKind, diff_lines
 from agentlab.contracts.files import as_bytes
 from agentlab.contracts.programs import without_folders
+from agentlab.repairs.secrets import secret_in
 from agentlab.sandbox.trees import STUB
+
+_KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{40}")
 
 
 @dataclass(frozen=True)
@@ -17,10 +21,24 @@ class PartDiff:
     lines: list[tuple[LineKind, str]]
 
 
+def part_diff(name: str, old: str | None, new: str | None) -> PartDiff:
+    """A change that takes a key out of a file must not be what puts it on a page."""
+    lines = diff_lines(old, new)
+    if not secret_in("\n".join(line for _, line in lines), code=True):
+        return PartDiff(name, lines)
+
+    def shown(line: str) -> str:
+        # A private key's own lines match no pattern for a secret.
+        kind = "a private key" if _KEY_LINE.search(line) else secret_in(line, code=True)
+        return f"[withheld: this line looks like it holds {kind}]" if kind else line
+
+    return PartDiff(name, [(kind, shown(line)) for kind, line in lines])
+
+
 def agent_diff(before: Agent, after: Agent) -> list[PartDiff]:
     old, new = _parts(before), _parts(after)
     diffs = [
-        PartDiff(without_folders([name])[0], diff_lines(old.get(name), new.get(name)))
+        part_diff(without_folders([name])[0], old.get(name), new.get(name))
         for name in old | new
         if old.get(name) != new.get(name)
     ]

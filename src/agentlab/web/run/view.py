@@ -20,6 +20,7 @@ from agentlab.runs.review.packet import packet_for
 from agentlab.runs.saved import SavedRun, read_run
 from agentlab.store.blind import in_sight
 from agentlab.store.runs import find_run, run_exists
+from agentlab.web.repair.offer import repairable_file
 from agentlab.web.replies import public_message
 from agentlab.web.run.activity import Step, steps_of
 from agentlab.web.run.quotes import Named, mentions, stretches
@@ -127,6 +128,10 @@ class RunView:
             return ReviewOffer(None, packet.size, tuple(reviewer_choices(self.lab.settings)))
         except LabError as error:
             return ReviewOffer(public_message(error))
+
+    @cached_property
+    def repairable_file(self) -> str | None:
+        return repairable_file(self.lab, self.saved) if self.saved else None
 
     @cached_property
     def timeline(self) -> Timeline | None:

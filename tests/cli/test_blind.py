@@ -1,0 +1,58 @@
+"""Every command that takes a run, a trial or an experiment, given those of a blind holdout."""
+
+from pathlib import Path
+
+from tests.support import repairs
+from tests.support.holdouts import found_in, holdout_of
+
+LISTS = ["runs", "runs --agent oncall", "show latest", "experiment list", "experiment show latest"]
+
+
+def readers(holdout):
+    run, experiment = holdout.run, holdout.experiment
+    return [
+        f"show {run}",
+        f"show {run[:8]} --html out",
+        f"evaluate {run}",
+        f"evaluate {experiment}",
+        f"export {run} --output out",
+        f"export {experiment} --output out",
+        f"experiment show {experiment}",
+        f"trial inspect {holdout.trial}",
+    ]
+
+
+def others(holdout):
+    verbs = ("diff", "verify", "next", "reset", "report", "clean")
+    return [
+        *(f"trial {verb} {holdout.trial}" for verb in verbs),
+        *(f"experiment {verb} {holdout.experiment}" for verb in ("resume", "cancel")),
+        *(f"evaluate {name} --current" for name in (holdout.run, holdout.experiment)),
+        f"coverage {holdout.run}",
+        f"review {holdout.run} --show",
+        f"repair capture --run {holdout.run}",
+    ]
+
+
+def test_no_command_shows_a_holdout_until_its_repair_is_decided(lab, sql, cli, held):
+    holdout = holdout_of(sql, held)
+
+    def said(line):
+        finished = cli(*line.split(), "--json")
+        return finished.code, finished.stdout + finished.stderr
+
+    for line in [*readers(holdout), *others(holdout)]:
+        code, text = said(line)
+        assert (code, "stays blind" in text) == (4, True), (line, text)
+    assert not Path("out").exists()
+    for line in [*LISTS, "repair list", f"repair show {held.id}", f"repair verify {held.id}"]:
+        code, text = said(line)
+        assert code in (0, 1), (line, text)
+        assert not found_in(text, {*holdout.traces, held.tries[0].frozen.secret}), line
+    assert holdout.experiment not in said("experiment list")[1]
+
+    repairs.moved(lab, held, "rejected")
+
+    assert [line for line in readers(holdout) if said(line)[0] not in (0, 1)] == []
+    assert found_in(said("runs")[1], holdout.traces)
+    assert holdout.experiment in said("experiment list")[1]
