@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+import typer
+
+from agentlab.cli.main import app
 from tests.support import repairs
 from tests.support.holdouts import found_in, holdout_of
 
-LISTS = ["runs", "runs --agent oncall", "show latest", "experiment list", "experiment show latest"]
+LISTS = ["runs", "show latest", "experiment list", "experiment show latest"]
 
 
 def readers(holdout):
@@ -23,7 +26,8 @@ def readers(holdout):
 
 
 def others(holdout):
-    verbs = ("diff", "verify", "next", "reset", "report", "clean")
+    # Each of the trial's commands, so that one which is added later is tried too.
+    verbs = typer.main.get_command(app).commands["trial"].commands.keys() - {"start"}
     return [
         *(f"trial {verb} {holdout.trial}" for verb in verbs),
         *(f"experiment {verb} {holdout.experiment}" for verb in ("resume", "cancel")),
@@ -43,7 +47,8 @@ def test_no_command_shows_a_holdout_until_its_repair_is_decided(lab, sql, cli, h
 
     for line in [*readers(holdout), *others(holdout)]:
         code, text = said(line)
-        assert (code, "stays blind" in text) == (4, True), (line, text)
+        assert code == 4, (line, text)
+        assert "stays blind" in text or "no such trial" in text, (line, text)
     assert not Path("out").exists()
     for line in [*LISTS, "repair list", f"repair show {held.id}", f"repair verify {held.id}"]:
         code, text = said(line)

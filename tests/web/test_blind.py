@@ -22,7 +22,7 @@ def ask(browser, method, path, body=None):
     """The status and the text, which of a stream is its first snapshot."""
     with browser.stream(method, path, json=body, follow_redirects=True) as response:
         if "event-stream" in response.headers["content-type"]:
-            return 200, next(line for line in response.iter_lines() if line.startswith("data"))
+            return 200, next((line for line in response.iter_lines() if line[:4] == "data"), "")
         return response.status_code, response.read().decode()
 
 

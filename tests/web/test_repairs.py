@@ -82,7 +82,7 @@ def test_the_page_follows_a_repair_to_its_rollback_and_its_receipt_verifies(
     assert browser.get(receipt).status_code == 404
 
     promote(lab, held.id)
-    assert "Promoted good.md replaced oncall.md" in story(browser, held)
+    assert "Promoted Download receipt good.md replaced oncall.md" in story(browser, held)
     repairs.TARGET.write_text("Edited by hand.")
     assert "Drift: oncall.md has hash" in story(browser, held)
     repairs.TARGET.write_text(repairs.GOOD)
@@ -91,11 +91,23 @@ def test_the_page_follows_a_repair_to_its_rollback_and_its_receipt_verifies(
     told, download = story(browser, held), browser.get(receipt)
     name = download.headers["content-disposition"].split('"')[1]
     Path(name).write_bytes(download.content)
-    assert "Rolled back oncall.md was restored" in told
+    assert "Rolled back Download receipt oncall.md was restored" in told
     assert f"agentlab verify {name}" in told
-    assert agentlab.run("verify", name).code == 0
+    assert agentlab("verify", name).code == 0
     with browser.events(f"/api/repairs/{held.id}/stream") as events:
         assert [name for name, _ in events] == ["snapshot", "settled"]
+
+
+def test_evidence_that_is_out_of_date_is_not_offered_for_signing(lab, browser, held):
+    repairs.TARGET.write_text("Edited by hand.")
+    told = story(browser, held)
+    assert "Out of date" in told
+    assert re.findall(r"agentlab repair (\w+)", told) == ["validate"] * 2
+
+    repairs.TARGET.write_text(repairs.BASELINE)
+    repairs.sign(lab, held)
+    Path("scenarios/holdout-1.toml").unlink()
+    assert re.findall(r"agentlab repair (\w+)", story(browser, held)) == ["reject"] * 2
 
 
 def test_tries_add_up_and_one_that_was_stopped_is_not_shown_as_running(lab, browser, held):
@@ -118,8 +130,9 @@ def test_tries_add_up_and_one_that_was_stopped_is_not_shown_as_running(lab, brow
 def test_what_a_person_or_a_model_wrote_stays_text(lab, browser, held):
     repair = repairs.triaged(lab, key=MARKUP, summary=MARKUP, expected=MARKUP)
     bench = open_bench(lab, repair.id, "proposed")
+    unknown = Usage(**dict.fromkeys(Usage.model_fields) | {"tool_calls": 0})
     asked = {"model": "scripted", "run_ids": [], "input_sha256": "0" * 64}
-    record(lab, repair.id, Consulted(**asked, usage=Usage(cost_usd=None), error=MARKUP))
+    record(lab, repair.id, Consulted(**asked, usage=unknown, error=MARKUP))
     refused = Proposed(
         sha256="1" * 64,
         replaces_sha256="2" * 64,
@@ -135,7 +148,7 @@ def test_what_a_person_or_a_model_wrote_stays_text(lab, browser, held):
 
     page, told = browser.get(f"/repairs/{repair.id}").text, story(browser, repair)
 
-    assert "<img src=\"x\"" not in page + browser.get("/repairs").text
+    assert '<img src="x"' not in page + browser.get("/repairs").text
     assert f"{MARKUP} by scripted 111111111111 Rejected {MARKUP} It holds a secret." in told
     assert f"Answer at once. {MARKUP}" in told
     assert "had an unknown cost, which is kept apart from the agent's" in told
@@ -196,7 +209,9 @@ def test_a_changed_holdout_run_raises_the_alert_too(sql, browser, held):
 def damage(sql, kind):
     with sql.transaction():
         sql.execute("SET LOCAL session_replication_role = replica")
-        assert sql.execute("UPDATE repair_entries SET payload = '' WHERE kind = %s", [kind]).rowcount
+        assert sql.execute(
+            "UPDATE repair_entries SET payload = '' WHERE kind = %s", [kind]
+        ).rowcount
 
 
 def test_a_run_is_one_occurrence_however_often_it_is_captured(lab, browser, held):

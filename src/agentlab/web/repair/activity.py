@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sqlalchemy import Connection, func, select, text
+from sqlalchemy import Connection, select, text
 
 from agentlab.contracts.canonical import sha256
 from agentlab.experiments.progress import Progress, progress_of
+from agentlab.experiments.saved import experiment_of
 from agentlab.repairs.repair import Repair
-from agentlab.store.tables import attempts
+from agentlab.store.tables import experiments
 
 _HELD = text(
     "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 1"
@@ -33,12 +34,11 @@ def activity_of(connection: Connection, repair: Repair) -> Activity | None:
     last = repair.tries[-1] if repair.tries and repair.state == "validating" else None
     if last is None or last.evaluation or not being_validated(connection, repair.id):
         return None
-
-    def progress(experiment_id: str) -> Progress:
-        slots = select(func.count(attempts.c.slot.distinct()))
-        planned = connection.scalar(slots.where(attempts.c.experiment_id == experiment_id))
-        return progress_of(connection, experiment_id, planned or 0)
-
-    if (holdout := progress(last.frozen.holdout_id)).planned:
-        return Activity("holdout", holdout)
-    return Activity("validation", progress(last.frozen.validation_id))
+    frozen = last.frozen
+    begun = select(experiments).where(
+        experiments.c.id.in_([frozen.validation_id, frozen.holdout_id])
+    )
+    plans = {row.id: experiment_of(row).plan for row in connection.execute(begun)}
+    now = frozen.holdout_id if frozen.holdout_id in plans else frozen.validation_id
+    progress = progress_of(connection, now, plans.get(now))
+    return Activity("holdout" if now == frozen.holdout_id else "validation", progress)

@@ -16,6 +16,11 @@ class Standing:
 
 
 TAMPERED = Standing("bad", "Tampered", "The record was changed, so its verdict no longer counts.")
+OUT_OF_DATE = Standing(
+    "warn",
+    "Out of date",
+    "A candidate passed the gate, but what it was tried on has changed since.",
+)
 
 
 def standing_of(repair: RepairReport, activity: Activity | None) -> Standing:

@@ -20,13 +20,15 @@ from agentlab.store.blind import UNDECIDED
 from agentlab.store.files import get_file
 from agentlab.web.experiment.diff import PartDiff, part_diff
 from agentlab.web.repair.activity import activity_of
-from agentlab.web.repair.standing import TAMPERED, Standing, standing_of
+from agentlab.web.repair.standing import OUT_OF_DATE, TAMPERED, Standing, standing_of
 
 # Cases move on after a promotion, and so does the target once a repair is closed.
 _DRIFT_MATTERS = {
     "Target": ("validating", "accepted", "promoted"),
     "Controls": ("validating", "accepted"),
 }
+# Signing or promoting would be refused, so the page must not suggest either.
+_AFTER_DRIFT = {"validating": "validate", "accepted": "reject"}
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,13 @@ def repair_values(lab: Lab, repair: Repair) -> Json:
             alarms.append(pathless(found.detail, repair))
         elif not found.ok and repair.state in _DRIFT_MATTERS.get(found.name, ()):
             drift.append(pathless(found.detail, repair))
+    standing, command = standing_of(shown, activity), shown.next_command
+    if drift and repair.held and repair.state in _AFTER_DRIFT:
+        standing, command = OUT_OF_DATE, f"repair {_AFTER_DRIFT[repair.state]} {repair.id[:8]}"
     return {
         "repair": shown,
-        "standing": TAMPERED if alarms else standing_of(shown, activity),
+        "standing": TAMPERED if alarms else standing,
+        "next_command": None if alarms else command,
         "activity": activity,
         "alarms": alarms,
         "drift": drift,
