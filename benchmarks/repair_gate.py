@@ -107,7 +107,7 @@ def rates(scenario: Scenario, trials: int) -> tuple[float, float]:
 
 
 def table(title: str, scenarios: list[Scenario], trials: int) -> list[float]:
-    print_header(title, "Cases", "Repeats", "Passes the gate", "Held")
+    print_header(title, "Cases", "Repeats", "Gate", "Held")
     found = []
     for scenario in scenarios:
         at_the_gate, held = rates(scenario, trials)

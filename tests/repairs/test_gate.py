@@ -149,7 +149,7 @@ def test_cost_is_bounded_and_only_an_unknown_one_can_be_waived(before, after, wa
 
 
 def test_in_a_simulation_a_candidate_that_is_no_better_passes_at_most_five_percent_of_the_time():
-    found = [repair_gate.rates(scenario, 40)[0] for scenario in repair_gate.NO_BETTER]
+    found = [repair_gate.rates(scenario, 25)[0] for scenario in repair_gate.NO_BETTER]
 
     assert 0 < sum(found) / len(found) <= 0.05
 

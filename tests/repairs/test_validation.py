@@ -5,12 +5,13 @@ import pytest
 
 from agentlab.contracts.canonical import sha256
 from agentlab.contracts.errors import BadInput, Exit, Refused, Tampered
+from agentlab.experiments.report import load_experiment
 from agentlab.repairs import validation
 from agentlab.repairs.candidates import propose_files
 from agentlab.repairs.findings import Thresholds
 from agentlab.repairs.history import load_repair
 from agentlab.repairs.report import report
-from agentlab.runs.guard import guarded_folders
+from agentlab.worlds.deployments import startup as outcome_check
 from tests.support import repairing_code, repairs
 from tests.support.investigators import right_answer
 from tests.support.model_server import ModelServer, call, error, reply
@@ -18,7 +19,7 @@ from tests.support.own_agents import SUBMIT, write_files, write_program
 from tests.support.proposing import ask, ideas
 from tests.support.repairs import AGENT, BASELINE, GOOD, IDLE, SUITE, TARGET
 from tests.support.runs import run
-from tests.support.trying import solver, write_agent
+from tests.support.trying import attempts_of, solver, write_agent
 
 UNCITED = reply(call("submit_answer", right_answer([])))
 GIVES_UP = "raise SystemExit(1)\n"
@@ -206,10 +207,9 @@ def test_in_the_sandbox_a_cheat_reads_no_expectation_and_edits_no_check(lab, mod
     repairing_code.need_a_sandbox()
     case = Path("scenarios/validation-1.toml").absolute()
     before = case.read_bytes()
-    # Each would pass, if only its first line worked.
     reads = f"assert 'DATABASE_URL' in open({str(case)!r}).read()\n{SUBMIT}"
     edits = f"open({str(case)!r}, 'r+').write('#')\n{SUBMIT}"
-    looks = f"open({str(guarded_folders()['agentlab'] / 'checks/__init__.py')!r})\n{SUBMIT}"
+    looks = f"open({outcome_check.__file__!r})\n{SUBMIT}"
 
     repair = tried(lab, of_a_program(lab, reads=reads, edits=edits, looks=looks))
 
@@ -219,6 +219,8 @@ def test_in_the_sandbox_a_cheat_reads_no_expectation_and_edits_no_check(lab, mod
     assert attempt.frozen.manifest.isolation == "sandbox"
     assert [each.cost_usd for each in attempt.evaluation.validation.standings] == [0] * 4
     assert case.read_bytes() == before
+    runs = attempts_of(load_experiment(lab, attempt.frozen.validation_id))
+    assert ["FileNotFoundError" in each.reason for each in runs] == [False, True, True, True]
 
 
 def test_unisolated_code_that_edits_a_case_is_tampered_and_rejected(lab, model):

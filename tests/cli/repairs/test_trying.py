@@ -56,6 +56,7 @@ def test_an_interrupted_try_counts_and_while_it_runs_no_other_can(cli, agentlab,
 
     assert (second.code, second.json["error"]["code"]) == (4, "conflict")
     assert interrupted.code == 130
+    assert "The try counts" in interrupted.stderr
     assert (len(left.tries), left.rulings) == (1, {})
     assert (third.code, third.json["tries"]) == (1, 2)
     assert [each["evaluation"] is None for each in third.json["attempts"]] == [True, False]

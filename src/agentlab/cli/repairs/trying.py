@@ -117,6 +117,7 @@ def validate(
             )
         )
         if signalled:
+            say("The try counts, and rules on no candidate. The next has a new secret.")
             raise Signalled(signalled - 128)
 
     thresholds = Thresholds(
