@@ -1,9 +1,7 @@
 """The one file that a repair may change, and the agent that another content of it would make."""
 
-import ast
 import codecs
 import os
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -24,6 +22,7 @@ from agentlab.contracts.phrases import listed
 from agentlab.repairs.entries import Captured
 from agentlab.runs.guard import check_outside
 from agentlab.sandbox.sources import file_in
+from agentlab.sandbox.syntax import parse_python
 from agentlab.sandbox.trees import DISK, STUB
 
 Role = Literal["settings", "instructions", "code"]
@@ -193,12 +192,9 @@ def _own_files(agent: Agent, file: Path) -> list[str]:
 
 def _syntax_error(source: bytes) -> str | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            ast.parse(source)
+        parse_python(source)
     except SyntaxError as error:
-        return f"{error.msg} on line {error.lineno}"
-    except (ValueError, RecursionError, MemoryError):
-        return "it cannot be parsed"
+        return f"{error.msg} on line {error.lineno}" if error.lineno else error.msg
     return None
 
 

@@ -3,7 +3,6 @@
 import ast
 import posixpath
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
@@ -11,6 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.files import as_text
+from agentlab.sandbox.syntax import parse_python
 from agentlab.sandbox.trees import Tree, is_own_name
 
 MAX_FILES = 2_000
@@ -117,9 +117,8 @@ def _matches(tree: Tree, folder: Path, pattern: str) -> list[str]:
 def _imported(name: str, source: bytes, root: str) -> Iterator[str]:
     """Where each module that it imports would be, if it were the program's own."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            nodes = ast.walk(ast.parse(source))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        nodes = ast.walk(parse_python(source))
+    except SyntaxError:
         return
     for node in nodes:
         if isinstance(node, ast.Import | ast.ImportFrom):
