@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from agentlab.contracts.canonical import sha256
 from agentlab.contracts.results import Usage
 from agentlab.repairs.candidates import add_candidates, open_bench
-from agentlab.repairs.entries import Consulted, Moved, Proposed
+from agentlab.repairs.entries import Consulted, Evaluated, Moved, Proposed
 from agentlab.repairs.history import load_repair, record
 from agentlab.repairs.moves import move
 from agentlab.repairs.promotion import promote, roll_back
-from agentlab.repairs.report import pathless
 from tests.support import repairs
 from tests.support.runs import run
 from tests.support.workbench import configured, rewrite_an_event, workbench
@@ -36,6 +36,11 @@ def words(browser, path):
 
 def story(browser, repair):
     return words(browser, f"/repairs/{repair.id}")
+
+
+def consulted(error):
+    usage = Usage(**dict.fromkeys(Usage.model_fields) | {"tool_calls": 0})
+    return Consulted(model="scripted", run_ids=[], input_sha256="0" * 64, usage=usage, error=error)
 
 
 def capture(browser, run_id, **more):
@@ -130,9 +135,7 @@ def test_tries_add_up_and_one_that_was_stopped_is_not_shown_as_running(lab, brow
 def test_what_a_person_or_a_model_wrote_stays_text(lab, browser, held):
     repair = repairs.triaged(lab, key=MARKUP, summary=MARKUP, expected=MARKUP)
     bench = open_bench(lab, repair.id, "proposed")
-    unknown = Usage(**dict.fromkeys(Usage.model_fields) | {"tool_calls": 0})
-    asked = {"model": "scripted", "run_ids": [], "input_sha256": "0" * 64}
-    record(lab, repair.id, Consulted(**asked, usage=unknown, error=MARKUP))
+    record(lab, repair.id, consulted(MARKUP))
     refused = Proposed(
         sha256="1" * 64,
         replaces_sha256="2" * 64,
@@ -142,7 +145,9 @@ def test_what_a_person_or_a_model_wrote_stays_text(lab, browser, held):
         rationale=MARKUP,
         refused="It holds a secret.",
     )
-    add_candidates(lab, bench, [(refused, None)])
+    stored = {"sha256": sha256(b"Unfit."), "replaces_sha256": sha256(bench.before)}
+    unfit = refused.model_copy(update=stored | {"refused": "It is too short."})
+    add_candidates(lab, bench, [(refused, None), (unfit, b"Unfit.")])
     repairs.propose(lab, repair, marked=MARKUP)
     move(lab, repair.id, Moved(kind="superseded", note=MARKUP, successor_id=held.id))
 
@@ -151,6 +156,7 @@ def test_what_a_person_or_a_model_wrote_stays_text(lab, browser, held):
     assert '<img src="x"' not in page + browser.get("/repairs").text
     assert f"{MARKUP} by scripted 111111111111 Rejected {MARKUP} It holds a secret." in told
     assert f"Answer at once. {MARKUP}" in told
+    assert "too short. Change to oncall.md +1 \N{MINUS SIGN}2" in told
     assert "had an unknown cost, which is kept apart from the agent's" in told
     assert f'href="/repairs/{held.id}"' in page
 
@@ -166,11 +172,18 @@ def test_a_key_that_a_candidate_takes_out_is_not_shown(lab, browser, held):
     assert "Answer at once. [withheld: this line looks like it holds an sk- key]" in told
 
 
-def test_an_error_is_told_without_its_folders(held):
+def test_an_error_is_told_without_its_folders(lab, browser, held):
     address = "http://127.0.0.1:1/v1/chat"
     said = f"{repairs.TARGET.resolve()} and '/tmp/copy-1/a.py' failed at {address}, in cases/a.toml"
+    repair = repairs.triaged(lab, key="errors")
+    record(lab, repair.id, consulted(said))
+    tried = held.tries[0].evaluation
+    record(lab, held.id, Evaluated(evaluation=tried.model_copy(update={"problem": said})))
 
-    assert pathless(said, held) == f"oncall.md and 'a.py' failed at {address}, in cases/a.toml"
+    for path in (f"{prefix}/repairs/{r.id}" for prefix in ("", "/api") for r in (repair, held)):
+        told = words(browser, path)
+        assert f"oncall.md and 'a.py' failed at {address}, in cases/a.toml" in told
+        assert not re.search(f"copy-1|{re.escape(str(Path.cwd()))}", told)
 
 
 @pytest.mark.parametrize("kind", ["triaged", "frozen", "evaluated", "accepted", "swapping"])

@@ -145,10 +145,7 @@ def report(repair: Repair) -> RepairReport:
         ],
         approval=repair.approval,
         receipt=repair.receipt,
-        history=[
-            Happening(at=each.at, kind=each.kind, summary=pathless(_told(each), repair))
-            for each in repair.entries
-        ],
+        history=[_happening(each, repair) for each in repair.entries],
         held=repair.held,
         swapping=repair.swapping is not None,
         successor_id=next((m.successor_id for m in repair.every(Moved) if m.successor_id), None),
@@ -174,6 +171,13 @@ def _evaluation(found: Evaluation, repair: Repair) -> Evaluation:
         return found
     rulings = [_ruling(each, repair) for each in found.rulings]
     return found.model_copy(update={"problem": pathless(found.problem, repair), "rulings": rulings})
+
+
+def _happening(entry: Entry, repair: Repair) -> Happening:
+    """What a person wrote is told as it was written."""
+    told, quotes_an_error = _told(entry), isinstance(entry, Consulted | Evaluated)
+    summary = pathless(told, repair) if quotes_an_error else told
+    return Happening(at=entry.at, kind=entry.kind, summary=summary)
 
 
 def _next(repair: Repair) -> str | None:

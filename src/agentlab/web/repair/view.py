@@ -17,7 +17,7 @@ from agentlab.repairs.report import RepairReport, pathless, report
 from agentlab.repairs.target import text_of
 from agentlab.runs.lab import Lab
 from agentlab.store.blind import UNDECIDED
-from agentlab.store.files import get_file
+from agentlab.store.files import fetch_files, get_file
 from agentlab.web.experiment.diff import PartDiff, part_diff
 from agentlab.web.repair.activity import activity_of
 from agentlab.web.repair.standing import OUT_OF_DATE, TAMPERED, Standing, standing_of
@@ -114,5 +114,5 @@ def _diffs(connection: Connection, repair: Repair, target: str) -> dict[str, Par
     return {
         name: part_diff(target, *(text_of(get_file(connection, d)) for d in (before[name], name)))
         for name, each in repair.candidates.items()
-        if not each.refused
+        if not each.refused or fetch_files(connection, [name])  # One with a secret is not kept.
     }
