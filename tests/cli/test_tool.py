@@ -3,6 +3,7 @@ import io
 import json
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -84,6 +85,28 @@ def test_what_a_case_or_its_server_says_cannot_drive_the_terminal(offline, join)
     assert 'notes_count {"text"?: string}' in listed
     assert re.fullmatch(r"[ -~\n]+", listed + echoed.stdout)
     assert [echoed.code, *codes] == [0, 1, 3]
+
+
+def test_the_bridge_answers_every_request_that_was_piped_in_before_it_leaves(join):
+    join(load_case("missing-config"))
+    about = {"capabilities": {}, "clientInfo": {"name": "pipe", "version": "1"}}
+    look = {"method": "tools/call", "params": {"name": "get_logs", "arguments": json.loads(LOOK)}}
+    sent = [
+        {"id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18", **about}},
+        {"method": "notifications/initialized"},
+        {"id": "dropped", **look},
+        {"method": "notifications/cancelled", "params": {"requestId": "dropped"}},
+        {"id": 2, "method": "no/such"},
+        {"id": 3, **look},
+    ]
+    piped = "".join(json.dumps({"jsonrpc": "2.0", **each}) + "\n" for each in sent)
+
+    words = [sys.executable, "-m", "agentlab", "tool", "mcp"]
+    printed = subprocess.check_output(words, input=piped, text=True, timeout=120)
+
+    replies = {reply["id"]: reply for reply in map(json.loads, printed.splitlines())}
+    assert replies.keys() >= {1, 2, 3}
+    assert len(replies[3]["result"]["structuredContent"]["logs"]) == 3
 
 
 def test_the_official_client_solves_a_case_through_the_stdio_bridge(cli, join):

@@ -2,8 +2,13 @@
 
 import asyncio
 import signal
+from typing import Any
 
+import anyio
+from mcp import types
+from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
+from mcp.shared.message import SessionMessage
 
 from agentlab.agents.via.blocking import Tools
 from agentlab.contracts.errors import LabError
@@ -11,6 +16,8 @@ from agentlab.contracts.models import Json
 from agentlab.contracts.replies import Reply
 from agentlab.contracts.tools import Briefing
 from agentlab.gateway.mcp_server import tool_server
+
+_ENDLESS = "subscriptions/listen"
 
 
 def serve_stdio(tools: Tools) -> None:
@@ -20,12 +27,47 @@ def serve_stdio(tools: Tools) -> None:
         except LabError as error:
             return Reply.refusing(error)
 
-    async def serve() -> None:
-        async with stdio_server() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
-
     server = tool_server(Briefing.model_validate(tools.briefing), call)
     # It has nothing to save, and the thread that waits on stdin would outlast any handler.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
-    asyncio.run(serve())
+    asyncio.run(_serve(server))
+
+
+async def _serve(server: Server[Any]) -> None:
+    """The SDK drops its calls at the end of input, so that is held back until each has its reply.
+
+    Otherwise a client that pipes its requests in would be told that a write failed which did not.
+    """
+    to_server, requests = anyio.create_memory_object_stream[SessionMessage | Exception]()
+    replies, from_server = anyio.create_memory_object_stream[SessionMessage]()
+    owed: set[object] = set()
+    settled = asyncio.Condition()
+
+    async def listen() -> None:
+        with to_server:
+            async for heard in incoming:
+                match heard.message if isinstance(heard, SessionMessage) else None:
+                    case types.JSONRPCRequest(id=asked, method=method) if method != _ENDLESS:
+                        owed.add(asked)
+                    case types.JSONRPCNotification(
+                        method="notifications/cancelled", params={"requestId": int() | str() as off}
+                    ):
+                        owed.discard(off)
+                await to_server.send(heard)
+            async with settled:
+                await settled.wait_for(lambda: not owed)
+
+    async def speak() -> None:
+        async with outgoing, from_server:
+            async for reply in from_server:
+                await outgoing.send(reply)
+                owed.discard(getattr(reply.message, "id", None))
+                async with settled:
+                    settled.notify()
+
+    async with stdio_server() as (incoming, outgoing), asyncio.TaskGroup() as tasks:
+        tasks.create_task(listen())
+        tasks.create_task(speak())
+        with requests, replies:
+            await server.run(requests, replies, server.create_initialization_options())
