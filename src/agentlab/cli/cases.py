@@ -55,6 +55,9 @@ def show(name: Annotated[str, typer.Argument(metavar="CASE")], as_json: AsJson =
 
     from agentlab.cases.catalogue import case_named
 
+    def shown(value: object) -> str:
+        return json.dumps(value, ensure_ascii=False)
+
     case = case_named(name)
     rows = [
         ["Title", case.title],
@@ -62,10 +65,10 @@ def show(name: Annotated[str, typer.Argument(metavar="CASE")], as_json: AsJson =
         ["Suites", ", ".join(case.suites) or "None."],
         *(["" if n else "Task", line] for n, line in enumerate(case.task.splitlines())),
         ["Tools", ", ".join(case.tools)],
-        *(["Fault", json.dumps(plan)] for plan in case.faults),
-        ["Expects", json.dumps(case.expect) if case.expect else "What the world itself shows."],
+        *(["Fault", shown(plan)] for plan in case.faults),
+        ["Expects", shown(case.expect) if case.expect else "What the world itself shows."],
         ["Reference", case.reference],
-        ["Controls", ", ".join(case.controls)],
+        ["Controls", ", ".join(case.controls) or "None."],
     ]
     title: Line = [(case.id, "bold"), f", version {case.version}"]
     present(as_json, case, [title, *columns(rows), f"Next: {command(_first_try(case))}"])

@@ -17,6 +17,8 @@ LINE, SPREAD = json.dumps(ANSWER), json.dumps(ANSWER, indent=2)
         f"\ufeff{SPREAD}\n".replace("\n", "\r\n"),
         f"\x1b[32m{LINE}\x1b[0m",
         f'{{"event": "start"}}\n{LINE}\n{{"event": "end"}}',
+        f"Thinking\nFinal answer: {SPREAD}",
+        f"RESULT:{LINE}",
         f"Thinking\n{SPREAD}\nDone in 3 s.",
         f"My answer:\n  ```json\n  {LINE}\n  ```\nThanks.",
         f'{{"diagnosis": "A draft."}}\n{LINE}',

@@ -22,7 +22,7 @@ conclusion, reply with null.
 
 """
 _COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-_OPENING = re.compile(r"^[ \t]*(?=\{)", re.MULTILINE)
+_OPENING = re.compile(r"^[ \t]*(?:(?:final )?(?:answer|result): *)?(?=\{)", re.MULTILINE | re.I)
 _MOST_TRIED = 200
 
 
