@@ -1,8 +1,9 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from agentlab.contracts.redaction import REDACTED, Redactor
-from agentlab.sandbox.output import Kept
+from agentlab.sandbox.output import Kept, last_words, quotable
 
 LIMIT = 64
 
@@ -39,3 +40,24 @@ def test_a_bearer_token_that_begins_before_the_tail_is_hidden():
 
 def test_bytes_that_are_not_text_are_marked():
     assert saved(b"caf\xe9\0").text == "caf\ufffd\0"
+
+
+@pytest.mark.parametrize(
+    ("printed", "quoted"),
+    [
+        ("", ""),
+        ("Error: retrying\r\nOut of ideas\r\n\n", "Out of ideas"),
+        ("OSError: no '/home/an n/my agent/a.md'", "OSError: no 'a.md'"),
+        ("404 from http://127.0.0.1/v1/chat", "404 from http://127.0.0.1/v1/chat"),
+        (
+            "  throw err;\nError: no /srv/a/b.js\n    at Error (a.js:1) {\n}\n\nNode.js v20.1.0\n",
+            "Error: no b.js",
+        ),
+        ("java.io.IOException: shut\n\tat Main.main(Main.java:3)", "java.io.IOException: shut"),
+        ("Usage:\n  agent TASK", "agent TASK"),
+        ("x" * 301, "x" * 300 + "…"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_a_crash_is_quoted_by_its_cause_and_without_folders(printed, quoted):
+    assert quotable(last_words(printed)) == quoted

@@ -1,6 +1,7 @@
 """A notebook over MCP, on the standard library alone, since a server on the SDK is slow to start.
 
-It speaks the older handshake. An argument makes it misbehave at its start, as `act` does later.
+It speaks the older handshake: first of all if it is `strict`, and never if it is `modern`. Any
+other argument makes it misbehave at its start, as `act` does later.
 """
 
 import json
@@ -52,7 +53,8 @@ def act(how, **given):
 
 
 class Notebook:
-    def __init__(self):
+    def __init__(self, modern=False):
+        self.modern = modern
         self.notes = ["The door code is 4711."]
 
     def call(self, name, given):
@@ -72,7 +74,9 @@ class Notebook:
 
     def answer(self, request):
         method, asked = request["method"], request.get("params", {})
-        if method == "initialize":
+        if method == "server/discover" and self.modern:
+            body = {"result": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}}
+        elif method == "initialize" and not self.modern:
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "tiny", "version": "1"}}
             body = {"result": {"protocolVersion": "2025-06-18", **about}}
         elif method == "tools/list":
@@ -81,6 +85,8 @@ class Notebook:
             body = self.call(asked["name"], asked.get("arguments", {}))
         else:
             body = {"error": {"code": -32601, "message": "No such method."}}
+        if self.modern and "result" in body:
+            body["result"] |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
         return json.dumps({"jsonrpc": "2.0", "id": request["id"], **body})
 
 
@@ -99,10 +105,13 @@ def page(start):
 
 if __name__ == "__main__":
     mark("started")
-    if sys.argv[1:]:
-        act(sys.argv[1])
+    manner = "".join(sys.argv[1:])
+    if manner not in ("", "strict", "modern"):
+        act(manner)
     print("Tiny is listening, and says so in the wrong place.", flush=True)
-    notebook = Notebook()
-    for request in map(json.loads, sys.stdin):
+    notebook = Notebook(modern=manner == "modern")
+    for count, request in enumerate(map(json.loads, sys.stdin)):
+        if manner == "strict" and not count and request["method"] != "initialize":
+            sys.exit("Expected the handshake.")
         if "id" in request:
             print(notebook.answer(request), flush=True)

@@ -1,6 +1,7 @@
 """What a program prints, kept within a bound that is never passed over in silence."""
 
 import codecs
+import re
 
 from agentlab.contracts.events import Output
 from agentlab.contracts.redaction import Redactor
@@ -10,6 +11,11 @@ MAX_BYTES = 64 * 1024
 # More than any secret is long. It is kept before the tail, so that one which spans the cut is
 # still found whole.
 _OVERLAP = 8 * 1024
+_MOST_QUOTED = 300
+_FOLDERS = re.compile(r"""(?<=['"])/(?:[^/'"]+/)+|(?<![\w:/.])/(?:[^\s/'"]+/)+|file:///\S*/""")
+# Python ends a crash with its cause. Node, Java, Go and Rust end it with frames or a footer.
+_AFTER_THE_CAUSE = re.compile(r"\s|Node\.js v\d|note: run with `RUST_BACKTRACE")
+_CAUSE = re.compile(r"(?!\s).*(?:Error|Exception|panic)")
 
 
 class Kept:
@@ -43,3 +49,16 @@ class Kept:
         tail = decoder.decode(end[-self._half :], final=True)
         text = f"{head}\n[{omitted:,} bytes left out]\n{redactor.text(tail, after=spare)}"
         return Output(text=text, bytes=self._size, omitted_bytes=omitted)
+
+
+def last_words(printed: str) -> str:
+    """The last line, or where that is the end of a stack trace, the line that names its error."""
+    lines = printed.strip().splitlines() or [""]
+    causes = filter(_CAUSE.match, reversed(lines)) if _AFTER_THE_CAUSE.match(lines[-1]) else ()
+    return next(iter(causes), lines[-1]).strip()
+
+
+def quotable(text: str) -> str:
+    """Fit for an error, which pages show: short, and with no folder's path."""
+    text = _FOLDERS.sub("", text)
+    return text if len(text) <= _MOST_QUOTED else f"{text[:_MOST_QUOTED]}…"

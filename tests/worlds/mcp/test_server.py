@@ -57,6 +57,13 @@ def test_a_server_ends_by_itself_when_its_trial_is_abandoned(lab, monkeypatch):
         assert "has gone" in trial.send("read").text
 
 
+@pytest.mark.parametrize("manner", ["strict", "modern"])
+def test_a_server_may_insist_on_the_handshake_or_know_none(lab, manner):
+    with sitting(lab, write_case(command=[*COMMAND, manner])) as trial:
+        assert trial.call("notes.count")["text"] == "1"
+        assert sum(is_running(each["pid"]) for each in left_behind()) == 1
+
+
 def test_prepare_runs_first_in_the_servers_folder(lab):
     Path("scenarios").mkdir()
     Path("scenarios/seed.txt").write_text("A seed")

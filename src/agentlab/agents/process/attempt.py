@@ -21,7 +21,7 @@ from agentlab.contracts.replies import MCP_PATH
 from agentlab.sandbox.cells import Cell
 from agentlab.sandbox.confinement import Confined, confined
 from agentlab.sandbox.copies import SCRATCH_PREFIX, Copy
-from agentlab.sandbox.output import MAX_BYTES, Kept
+from agentlab.sandbox.output import MAX_BYTES, Kept, last_words, quotable
 from agentlab.sandbox.processes import Launch, Process, running, whatever_happens
 from agentlab.sandbox.starting import CANNOT_START
 from agentlab.sandbox.surroundings import secrets_among, variables
@@ -87,14 +87,14 @@ async def attempt(agent: Agent, posting: Posting, meter: Meter) -> Exited:
 
 
 def without_an_answer(exited: Exited) -> LabError:
-    last = exited.stderr.text.strip().rpartition("\n")[2].strip()
+    last = last_words(exited.stderr.text)
     if exited.status == NOT_FOUND_STATUS and last.startswith(NOT_FOUND):
         reason = f"The agent cannot start: {last.removeprefix(NOT_FOUND)}."
         return BadInput(CANNOT_START, reason, "Correct `python` in its file.")
     ending = f"exited with status {exited.status}"
     if exited.status and exited.status < 0:
         ending = f"was ended by a signal ({signal.strsignal(-exited.status)})"
-    said = f" Its last line on stderr: {last[:300]}" if last else ""
+    said = f" Its last words on stderr: {quotable(last)}" if last else ""
     return AgentFailure("no_answer", f"The agent {ending} and gave no answer.{said}")
 
 

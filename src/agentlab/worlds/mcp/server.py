@@ -3,7 +3,6 @@
 import asyncio
 import atexit
 import logging
-import re
 import tempfile
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -25,7 +24,7 @@ from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.settings import environment
 from agentlab.contracts.worlds import CalledOff
 from agentlab.sandbox.copies import SCRATCH_PREFIX, Copy
-from agentlab.sandbox.output import Kept
+from agentlab.sandbox.output import Kept, last_words, quotable
 from agentlab.sandbox.processes import Launch, running
 from agentlab.sandbox.surroundings import expand, passed_on, secrets_among, variables
 from agentlab.worlds.mcp.piped import MAX_LINE_BYTES, Piped
@@ -44,7 +43,7 @@ _STAND_IN = Path("/a/case/has/no/folder")
 _MOST_TOOLS = 10_000
 # The client's own names for a reply that it cannot read.
 _GARBLED = (types.PARSE_ERROR, types.INVALID_REQUEST)
-_FOLDERS = re.compile(r"""(?<![\w:/.])/(?:[^\s/'"]+/)+""")
+_NO_HANDSHAKE = (types.UNSUPPORTED_PROTOCOL_VERSION, types.METHOD_NOT_FOUND)
 
 # It logs a traceback for each failure that it also raises.
 logging.getLogger("mcp.client").setLevel(logging.CRITICAL)
@@ -134,7 +133,10 @@ class Server:
         cause = first_cause(error or ended or ConnectionError("it has gone"))
         if isinstance(cause, LabError):
             raise cause
-        raise self._fault(f"failed to {purpose} ({self._reason(cause)})")
+        what = f"failed to {purpose} ({self._reason(cause)})"
+        if self._setup.command and result is self._client:
+            raise self._fault(what, "It runs in a new folder: list what it needs under `files`.")
+        raise self._fault(what)
 
     def _reason(self, cause: BaseException) -> str:
         if self._refused:
@@ -146,18 +148,16 @@ class Server:
         return self._brief(" ".join(str(cause).split())).rstrip(".") or type(cause).__name__
 
     def _fault(self, what: str, advice: str = "Try the server by hand.") -> HarnessFault:
-        junk = self._last_line(self._piped.stdout, "It printed this, which is not MCP")
-        said = junk + self._last_line(self._piped.stderr, "Its last line on stderr")
+        junk = self._quote(self._piped.stdout, "It printed this, which is not MCP")
+        said = junk + self._quote(self._piped.stderr, "Its last words on stderr")
         return HarnessFault("server_failed", f"The case's MCP server {what}.{said}", advice)
 
-    def _last_line(self, output: Kept, label: str) -> str:
-        last = output.saved(self.redactor).text.strip().rpartition("\n")[2].strip()
+    def _quote(self, output: Kept, label: str) -> str:
+        last = last_words(output.saved(self.redactor).text)
         return f" {label}: “{self._brief(last)}”." if last else ""
 
     def _brief(self, text: str) -> str:
-        """An error is shown on pages, which carry no secret and no path."""
-        text = _FOLDERS.sub("", self.redactor.text(text))
-        return text if len(text) <= 300 else f"{text[:300]}…"
+        return quotable(self.redactor.text(text))
 
     def _run(self) -> None:
         try:
@@ -178,12 +178,22 @@ class Server:
             if setup.prepare:
                 await self._prepare(self._launch(setup.prepare, copy))
             if setup.command:
-                transport = self._piped.open(self._launch(setup.command, copy))
+                client = await self._start(self._launch(setup.command, copy), stack)
             else:
-                transport = self._by_address()
-            client = Client(transport, validate_tool_results=False, cache=None)
-            self._client.set_result(await stack.enter_async_context(client))
+                client = await stack.enter_async_context(_client(self._by_address(), "auto"))
+            self._client.set_result(client)
             await asyncio.sleep(LIFETIME_SECONDS)
+
+    async def _start(self, launch: Launch, stack: AsyncExitStack) -> Client:
+        """The handshake comes first: many servers exit or stay silent on any other greeting."""
+        try:
+            return await stack.enter_async_context(_client(self._piped.open(launch), "legacy"))
+        except Exception as error:
+            cause = first_cause(error)
+            if not (isinstance(cause, MCPError) and cause.code in _NO_HANDSHAKE):
+                raise
+        self._piped = Piped()
+        return await stack.enter_async_context(_client(self._piped.open(launch), "auto"))
 
     def _launch(self, words: Sequence[str], copy: Copy) -> Launch:
         told = {**variables(self._passed), _MARK: self._key}
@@ -194,7 +204,7 @@ class Server:
         async with running(launch, Kept(), stderr) as process:
             await process.exited.wait()
         if process.status != 0:
-            said = self._last_line(stderr, "Its last line on stderr")
+            said = self._quote(stderr, "Its last words on stderr")
             raise HarnessFault(
                 "server_failed", f"The case's `prepare` exited with {process.status}.{said}"
             )
@@ -222,3 +232,7 @@ class Server:
         )
         async with http, streamable_http_client(url, http_client=http) as streams:
             yield streams
+
+
+def _client(transport: Any, mode: str) -> Client:
+    return Client(transport, mode=mode, validate_tool_results=False, cache=None)
