@@ -135,7 +135,8 @@ class Server:
             raise cause
         what = f"failed to {purpose} ({self._reason(cause)})"
         if self._setup.command and result is self._client:
-            raise self._fault(what, "It runs in a new folder: list what it needs under `files`.")
+            advice = "Try it by hand. If it lacks a file of yours, list that under `files`."
+            raise self._fault(what, advice)
         raise self._fault(what)
 
     def _reason(self, cause: BaseException) -> str:
