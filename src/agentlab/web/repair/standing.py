@@ -35,7 +35,7 @@ def standing_of(repair: RepairReport, activity: Activity | None) -> Standing:
         if repair.state == "accepted":
             why = f"{who} signed for {name}. {target} is unchanged until it is promoted."
             return Standing("good", "Accepted", why)
-        return Standing("good", "Promoted", f"{name} replaced {target}, as {who} signed for.")
+        return Standing("good", "Promoted", f"{name} replaced {target}. {who} signed for it.")
     if repair.state == "captured":
         why = "The failure is on record. Nobody has yet decided that it is worth repairing."
         return Standing("waiting", "Captured", why)

@@ -83,6 +83,9 @@ def repair_values(lab: Lab, repair: Repair) -> Json:
         "alarms": alarms,
         "drift": drift,
         "diffs": diffs,
+        "holding": {
+            name: by.frozen.manifest.number for name in repair.held if (by := repair.holding(name))
+        },
         "experiments": experiments,
         "blind": repair.state in UNDECIDED,
         "settled": bool(alarms) or repair.state in ("superseded", "stale"),
