@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from agentlab.contracts.errors import HarnessFault, Refused
-from agentlab.repairs.history import exclusively, load_repair
+from agentlab.repairs.history import load_repair
 from agentlab.repairs.promotion import promote, roll_back
 from agentlab.repairs.swap import settle_swaps
+from agentlab.store.locks import exclusively
 from tests.support import forks
 from tests.support.commands import PATIENCE
 from tests.support.forging import everything, refused
@@ -42,7 +43,7 @@ def accepted(lab, held):
 
 def kill(lab, action, *step):
     assert forks.exit_code(forks.start(forks.killed_in, lab, action, *step)) == -signal.SIGKILL
-    with exclusively(lab, "swap", wait=True):
+    with exclusively(lab.database, "swap", wait=True):
         """The server takes a moment to notice, as a new command takes one to start."""
 
 

@@ -1,11 +1,10 @@
 """A repair's history in PostgreSQL. Each entry is sealed together with the one before it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, func, insert, select
+from sqlalchemy import Connection, Row, insert, select
 
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.errors import BadInput, Tampered
@@ -103,17 +102,9 @@ def record(lab: Lab, name: str, entry: Entry) -> Repair:
         return append(connection, lab, lock_repair(connection, lab, name), entry)
 
 
-@contextmanager
-def exclusively(lab: Lab, purpose: str, *, wait: bool = False) -> Iterator[bool]:
-    """Whether it got the lock, which spans transactions and hosts, and dies with its process."""
-    key = int(sha256(purpose.encode(errors="surrogateescape"))[:15], 16)
-    with closing(lab.database.session()) as session:
-        with lab.database.explained():
-            lock = func.pg_advisory_lock(key) if wait else func.pg_try_advisory_lock(key)
-            held = session.scalar(select(lock)) is not False
-        yield held
-        with lab.database.explained():  # Closing would free it too, but only a moment later.
-            session.execute(select(func.pg_advisory_unlock_all()))
+def validation_lock(repair_id: str) -> str:
+    """The name of the lock that is held for as long as a try runs."""
+    return f"validate {repair_id}"
 
 
 def _document(row: Any, previous: str | None) -> bytes:

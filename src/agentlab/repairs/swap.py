@@ -18,7 +18,6 @@ from agentlab.repairs.entries import Swapped, Swapping
 from agentlab.repairs.findings import Receipt
 from agentlab.repairs.history import (
     append,
-    exclusively,
     load_repair,
     lock_repair,
     read_repairs,
@@ -28,6 +27,7 @@ from agentlab.repairs.receipts import keep_receipt
 from agentlab.repairs.repair import Repair
 from agentlab.repairs.target import Target
 from agentlab.runs.lab import Lab
+from agentlab.store.locks import exclusively
 from agentlab.store.tables import repairs
 
 _LOCK = "swap"
@@ -40,7 +40,7 @@ def holding_the_target(lab: Lab, name: str) -> Iterator[Repair]:
     """The repair, settled, while no other swap can begin."""
     repair = load_repair(lab, name)
     repair.require_trusted()
-    with exclusively(lab, _LOCK, wait=True):
+    with exclusively(lab.database, _LOCK, wait=True):
         _settle_those_here(lab)
         repair = load_repair(lab, repair.id)
         repair.require_trusted()
@@ -90,7 +90,7 @@ def swap(lab: Lab, repair: Repair, current: str, content: bytes, receipt: Receip
 
 def settle_swaps(lab: Lab) -> list[Repair]:
     """Those that were cut off, and whose file is the one that this machine sees."""
-    with exclusively(lab, _LOCK) as abandoned:
+    with exclusively(lab.database, _LOCK) as abandoned:
         return _settle_those_here(lab) if abandoned else []
 
 

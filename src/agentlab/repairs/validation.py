@@ -18,7 +18,7 @@ from agentlab.repairs.entries import Evaluated, Frozen, Proposed
 from agentlab.repairs.evaluation import Protocol, candidate_for_holdout, evaluate
 from agentlab.repairs.evidence import check_controls
 from agentlab.repairs.findings import Entrant, Manifest, Thresholds
-from agentlab.repairs.history import exclusively, load_repair, record
+from agentlab.repairs.history import load_repair, record, validation_lock
 from agentlab.repairs.material import material_for
 from agentlab.repairs.repair import Repair
 from agentlab.runs.lab import Lab
@@ -26,6 +26,7 @@ from agentlab.runs.ledger import spending
 from agentlab.runs.start import new_id
 from agentlab.sandbox.choice import find_sandbox
 from agentlab.store.files import get_file, put_files
+from agentlab.store.locks import exclusively
 
 Conductor = Callable[[Callable[[int | None], Admitted]], object]
 """Runs an experiment to its end. It admits it with its own worker's number, or with None."""
@@ -46,7 +47,7 @@ def validate(
     lab: Lab, name: str, terms: Terms, conduct: Conductor, say: Callable[[str], None]
 ) -> Repair:
     repair_id = load_repair(lab, name).id
-    with exclusively(lab, f"validate {repair_id}") as alone:
+    with exclusively(lab.database, validation_lock(repair_id)) as alone:
         if not alone:
             raise BadInput("conflict", "That repair is being validated.", "Wait for that to end.")
         protocol = _freeze(lab, open_bench(lab, repair_id, "frozen"), terms)

@@ -3,19 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from sqlalchemy import Connection, select, text
+from sqlalchemy import Connection, select
 
-from agentlab.contracts.canonical import sha256
 from agentlab.experiments.progress import Progress, progress_of
 from agentlab.experiments.saved import experiment_of
+from agentlab.repairs.history import validation_lock
 from agentlab.repairs.repair import Repair
+from agentlab.store.locks import is_held
 from agentlab.store.tables import experiments
-
-_HELD = text(
-    "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 1"
-    " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
-    " AND (classid::bigint << 32 | objid::bigint) = :key"
-)
 
 
 @dataclass(frozen=True)
@@ -25,9 +20,7 @@ class Activity:
 
 
 def being_validated(connection: Connection, repair_id: str) -> bool:
-    """It only looks at the lock. Taking it for a moment could turn a real `validate` away."""
-    key = int(sha256(f"validate {repair_id}".encode())[:15], 16)
-    return bool(connection.scalar(_HELD, {"key": key}))
+    return is_held(connection, validation_lock(repair_id))
 
 
 def activity_of(connection: Connection, repair: Repair) -> Activity | None:
