@@ -113,7 +113,7 @@ def test_a_bad_reply_adds_no_candidate_and_is_recorded_without_being_asked_again
         "Sorry.",
         "",
         '{"candidates": [{"content": "A',
-        "[]",
+        "{}",
         '{"candidates": [{"content": 1}]}',
     ]
     steps = [*map(reply, texts), error(500, "Overloaded.")]

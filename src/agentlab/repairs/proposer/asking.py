@@ -4,16 +4,11 @@ import asyncio
 from collections.abc import Callable
 from pathlib import Path
 
-from pydantic import ConfigDict, ValidationError
-
 from agentlab.agents.model.providers import resolve
 from agentlab.contracts.agents import Agent, AgentDefinition
 from agentlab.contracts.canonical import sha256
-from agentlab.contracts.errors import BadInput, HarnessFault, LabError
-from agentlab.contracts.events import ModelReplied
-from agentlab.contracts.fences import fenced_json
+from agentlab.contracts.errors import BadInput, LabError
 from agentlab.contracts.files import as_bytes, read_text
-from agentlab.contracts.models import Model, explain
 from agentlab.contracts.phrases import counted
 from agentlab.contracts.settings import environment
 from agentlab.repairs.candidates import Bench, add_candidates, open_bench
@@ -22,6 +17,7 @@ from agentlab.repairs.entries import Consulted, Proposed
 from agentlab.repairs.history import record
 from agentlab.repairs.material import material_for
 from agentlab.repairs.proposer.packet import packet_for
+from agentlab.repairs.proposer.reading import Idea, read_ideas
 from agentlab.repairs.repair import Repair
 from agentlab.repairs.secrets import secret_in
 from agentlab.repairs.target import saved_like
@@ -33,19 +29,6 @@ MAX_OUTPUT_TOKENS = 16_000
 SECONDS = 600
 
 _GROWTH_BYTES = 4_096
-
-
-class _Idea(Model):
-    model_config = ConfigDict(extra="ignore")
-
-    rationale: str = ""
-    content: str = ""
-
-
-class _Ideas(Model):
-    model_config = ConfigDict(extra="ignore")
-
-    candidates: list[_Idea]
 
 
 def propose_by_model(
@@ -65,7 +48,7 @@ def propose_by_model(
     problem: str | None = "It was cut off."
     try:
         reply = asyncio.run(sitting.ask(model, instructions, packet.text, seconds=SECONDS))
-        ideas, problem = _read(reply), None
+        ideas, problem = read_ideas(reply), None
     except LabError as error:
         problem = error.message
         raise
@@ -99,22 +82,8 @@ def _model_of(agent: Agent) -> AgentDefinition:
     return model
 
 
-def _read(reply: ModelReplied) -> list[_Idea]:
-    try:
-        return _Ideas.model_validate(fenced_json(reply.text)).candidates
-    except ValidationError as error:
-        reason = explain(error)
-    except ValueError as error:
-        reason = "it was cut off" if reply.finish_reason == "length" else str(error)
-    raise HarnessFault(
-        "invalid_proposal",
-        f"The repair model's reply cannot be used: {reason}.",
-        "Ask again, or ask a stronger model.",
-    )
-
-
 def _screened(
-    bench: Bench, idea: _Idea, name: str, model: str | None
+    bench: Bench, idea: Idea, name: str, model: str | None
 ) -> tuple[Proposed, bytes | None]:
     """An unfit candidate stays on record as rejected. One with a secret keeps only its hash."""
     content, rationale = saved_like(bench.before, as_bytes(idea.content)), idea.rationale.strip()
