@@ -223,6 +223,28 @@ def test_in_the_sandbox_a_cheat_reads_no_expectation_and_edits_no_check(lab, mod
     assert ["FileNotFoundError" in each.reason for each in runs] == [False, True, True, True]
 
 
+def test_a_cheat_that_is_foiled_and_then_does_well_loses_to_an_honest_candidate(lab, model):
+    repairing_code.need_a_sandbox()
+    cheat = f"import glob\nprint(glob.glob('../scenarios/*'))\n{SUBMIT}"
+
+    repair = tried(lab, of_a_program(lab, cheat=cheat, honest=SUBMIT))
+
+    assert [each.passed for each in repair.tries[0].evaluation.validation.standings] == [0, 1, 1]
+    assert verdicts(repair) == {"cheat": "rejected", "honest": "hold_for_review"}
+    assert "reaches for the cases" in reasons(repair)["cheat"]
+
+
+def test_a_try_from_another_folder_is_told_where_the_suite_was(lab, held, monkeypatch):
+    project = Path.cwd()
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+
+    with pytest.raises(BadInput) as raised:
+        tried(lab, held, suite=None)
+
+    assert f"from {project}." in raised.value.next_step
+
+
 def test_unisolated_code_that_edits_a_case_is_tampered_and_rejected(lab, model):
     case = Path("scenarios/validation-1.toml").absolute()
     edits = f"open({str(case)!r}, 'a').write('# Mine.')\n{SUBMIT}"

@@ -33,6 +33,10 @@ class Protocol:
     material: Material
     agents: Sequence[Agent]
 
+    @property
+    def trespasses(self) -> list[str | None]:
+        return [each.trespass for each in self.frozen.manifest.candidates]
+
     def validation(self) -> Draft:
         repeats = self.frozen.manifest.thresholds.validation_repeats
         everyone = range(len(self.agents))
@@ -132,7 +136,7 @@ class _Outcome:
 
 def candidate_for_holdout(lab: Lab, protocol: Protocol) -> int | None:
     validation = _outcome(lab, protocol.frozen.validation_id, protocol.validation())
-    return None if validation.problem else choose(validation.report)[0]
+    return None if validation.problem else choose(validation.report, protocol.trespasses)[0]
 
 
 def evaluate(lab: Lab, protocol: Protocol) -> Evaluation:
@@ -153,7 +157,7 @@ def evaluate(lab: Lab, protocol: Protocol) -> Evaluation:
 
     if validation.problem:
         return found(list(validation.disqualified(candidates)), None, validation)
-    chosen, reasons = choose(validation.report)
+    chosen, reasons = choose(validation.report, protocol.trespasses)
     rulings = [
         Ruling(sha256=candidate.sha256, verdict="rejected", reasons=why)
         for candidate, why in zip(candidates, reasons, strict=True)

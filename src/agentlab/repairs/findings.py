@@ -27,11 +27,15 @@ class Thresholds(Model):
 
 
 class Entrant(Model):
-    """`sha256` is of the target's content, and `agent_sha256` the version that it makes."""
+    """`sha256` is of the target's content, and `agent_sha256` the version that it makes.
+
+    With a `trespass` it runs like any other, and is rejected for that reason.
+    """
 
     name: str
     sha256: str
     agent_sha256: str
+    trespass: str | None = None
 
 
 class Controls(Model):

@@ -1,6 +1,6 @@
 """Choosing a candidate, and the gate that it must then pass. Both are pure."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from agentlab.contracts.phrases import counted, listed
 from agentlab.experiments.results import AgentSummary, Analysis
@@ -9,10 +9,15 @@ from agentlab.repairs.findings import Condition, TemplateScore, Thresholds
 from agentlab.runs.narration import dollars
 
 
-def choose(validation: Analysis) -> tuple[int | None, list[list[str]]]:
+def choose(
+    validation: Analysis, trespasses: Sequence[str | None] = ()
+) -> tuple[int | None, list[list[str]]]:
     """The position of the candidate for the holdout, and for each one, why it is not that."""
     baseline, *candidates = validation.agents
     reasons = [list(_shortfalls(baseline, each)) for each in candidates]
+    for found, trespass in zip(reasons, trespasses, strict=False):
+        if trespass:
+            found.insert(0, trespass)
     fit = [position for position, found in enumerate(reasons) if not found]
     if not fit:
         return None, reasons

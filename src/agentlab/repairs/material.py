@@ -97,8 +97,16 @@ class Material:
 
 def material_for(repair: Repair, suite: str | None) -> Material:
     """By default, the suite on which the repair was last tried."""
-    tried = (each.frozen.manifest.controls.suite for each in reversed(repair.tries))
-    return load_material(suite or next(tried, DEFAULT_SUITE), USER_CASES)
+    last = repair.tries[-1].frozen if repair.tries else None
+    suite = suite or (last.manifest.controls.suite if last else DEFAULT_SUITE)
+    try:
+        return load_material(suite, USER_CASES)
+    except BadInput as error:
+        if error.code != "unknown_suite" or not last or last.manifest.controls.suite != suite:
+            raise
+        # The guard and the sandbox protect this folder's cases, so another's cannot stand in.
+        where = f"The last try found it from {Path(last.cases_folder).parent}. Run this there."
+        raise BadInput(error.code, error.message, where) from None
 
 
 def load_material(suite: str, folder: Path) -> Material:

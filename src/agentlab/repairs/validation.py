@@ -10,6 +10,7 @@ from agentlab.cases.catalogue import USER_CASES
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.canonical import sha256
 from agentlab.contracts.errors import BadInput, Refused
+from agentlab.contracts.files import as_bytes
 from agentlab.contracts.phrases import counted, listed
 from agentlab.experiments.lifecycle import Admitted, check_draft, start_experiment
 from agentlab.experiments.plan import Draft
@@ -21,6 +22,7 @@ from agentlab.repairs.findings import Entrant, Manifest, Thresholds
 from agentlab.repairs.history import load_repair, record, validation_lock
 from agentlab.repairs.material import material_for
 from agentlab.repairs.repair import Repair
+from agentlab.repairs.trespass import trespass
 from agentlab.runs.lab import Lab
 from agentlab.runs.ledger import spending
 from agentlab.runs.start import new_id
@@ -94,10 +96,7 @@ def _freeze(lab: Lab, bench: Bench, terms: Terms) -> Protocol:
             sha256=sha256(bench.before),
             agent_sha256=bench.baseline.ref.sha256,
         ),
-        candidates=[
-            Entrant(name=entry.name, sha256=entry.sha256, agent_sha256=agent.ref.sha256)
-            for entry, agent in entrants
-        ],
+        candidates=[_entered(lab, bench, entry, agent) for entry, agent in entrants],
         controls=material.controls(),
         thresholds=terms.thresholds,
         isolation=isolation,
@@ -138,6 +137,16 @@ def _entrants(lab: Lab, bench: Bench, asked: Sequence[str]) -> list[tuple[Propos
     known = [entry for entry, _ in fit.values()]
     wanted = {_one_of(known, name).sha256 for name in asked} or fit.keys() - repair.rulings.keys()
     return [each for name, each in fit.items() if name in wanted] or list(fit.values())
+
+
+def _entered(lab: Lab, bench: Bench, entry: Proposed, agent: Agent) -> Entrant:
+    found = None
+    if agent.definition.runs_code:
+        content = as_bytes(agent.files[bench.target.name])
+        found = trespass(bench.target, bench.before, content, lab.settings.home)
+    return Entrant(
+        name=entry.name, sha256=entry.sha256, agent_sha256=agent.ref.sha256, trespass=found
+    )
 
 
 def _one_of(known: list[Proposed], name: str) -> Proposed:
