@@ -3,8 +3,11 @@
 import math
 import random
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from sqlalchemy import select
 
 import agentlab
 from agentlab.cases.catalogue import USER_CASES, read_catalogue
@@ -16,6 +19,9 @@ from agentlab.contracts.phrases import counted
 from agentlab.repairs.findings import Controls, Thresholds
 from agentlab.repairs.repair import Repair
 from agentlab.runs.judge import evaluators
+from agentlab.runs.lab import Lab
+from agentlab.store.runs import NEWEST_FIRST
+from agentlab.store.tables import runs
 from agentlab.worlds.registry import world_named
 
 DEFAULT_SUITE = "operator"
@@ -95,10 +101,12 @@ class Material:
             )
 
 
-def material_for(repair: Repair, suite: str | None) -> Material:
-    """By default, the suite on which the repair was last tried."""
+def material_for(
+    lab: Lab, repair: Repair, suite: str | None, *, failed_by: str | None = None
+) -> Material:
+    """By default, the suite on which the repair was last tried, or else the one that it failed."""
     last = repair.tries[-1].frozen if repair.tries else None
-    suite = suite or (last.manifest.controls.suite if last else DEFAULT_SUITE)
+    suite = suite or (last.manifest.controls.suite if last else _failed(lab, repair, failed_by))
     try:
         return load_material(suite, USER_CASES)
     except BadInput as error:
@@ -107,6 +115,23 @@ def material_for(repair: Repair, suite: str | None) -> Material:
         # The guard and the sandbox protect this folder's cases, so another's cannot stand in.
         where = f"The last try found it from {Path(last.cases_folder).parent}. Run this there."
         raise BadInput(error.code, error.message, where) from None
+
+
+def _failed(lab: Lab, repair: Repair, version: str | None) -> str:
+    """The first suite with splits among the repair's runs, and then this version's failures."""
+    named = runs.c.id.in_(repair.run_ids)
+    failed = (runs.c.agent_sha256 == version) & (runs.c.verdict == "fail")
+    query = select(runs.c.case_id).where(named | failed).order_by(named.desc(), *NEWEST_FIRST)
+    with lab.database.reading() as connection:
+        case_ids = connection.scalars(query).all()
+    catalogue = read_catalogue(USER_CASES)
+    for case_id in filter(None, dict.fromkeys(case_ids)):
+        with suppress(BadInput):  # The case may be gone, or belong to another folder.
+            for name in catalogue.load(case_id).suites:
+                suite, _, split = name.partition("/")
+                if split in ("development", "validation", "holdout"):
+                    return suite
+    return DEFAULT_SUITE
 
 
 def load_material(suite: str, folder: Path) -> Material:

@@ -82,7 +82,7 @@ def validate(
 
 def _freeze(lab: Lab, bench: Bench, terms: Terms) -> Protocol:
     """Whatever is sure to fail is refused here, before it counts as a try."""
-    material = material_for(bench.repair, terms.suite)
+    material = material_for(lab, bench.repair, terms.suite)
     material.check_enough(terms.thresholds)
     entrants = _entrants(lab, bench, terms.candidates)
     isolation = _isolation(bench.baseline, [entry for entry, _ in entrants], terms.unisolated)

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from agentlab.repairs.material import material_for
 from agentlab.repairs.report import report
 from agentlab.runs.saved import load_run
 from tests.support import repairs
@@ -123,3 +124,16 @@ def test_a_failure_shows_its_calls_and_what_changed_but_not_its_case(lab):
         str(Path.cwd()),
     ):
         assert hidden not in json.dumps(request.body)
+
+
+@pytest.mark.usefixtures("project")
+def test_with_no_suite_named_it_is_the_one_that_the_agent_failed(lab):
+    plain = repairs.triaged(lab, key="plain")
+    failed = run(lab, "development-1", AGENT)
+    from_run = repairs.triaged(lab, run=failed.header.id)
+
+    _, request = ask(lab, plain, ideas(), suite=None)
+
+    assert len(shown_in(request)["failures"]) == 1
+    assert material_for(lab, from_run, None).suite == repairs.SUITE
+    assert material_for(lab, plain, None).suite == "operator"

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 SuiteName = Annotated[
     str | None,
     typer.Option(
-        "--suite", metavar="S", callback=not_blank, help="By default the last try's, or operator."
+        "--suite",
+        metavar="S",
+        callback=not_blank,
+        help="By default the last try's, the failed run's, or operator.",
     ),
 ]
 

@@ -35,7 +35,7 @@ def propose_by_model(
     lab: Lab, name: str, proposer: Agent, suite: str | None, say: Callable[[str], None]
 ) -> Repair:
     model, bench = _model_of(proposer), open_bench(lab, name, "proposed")
-    material = material_for(bench.repair, suite)
+    material = material_for(lab, bench.repair, suite, failed_by=bench.baseline.ref.sha256)
     packet, split = packet_for(lab, bench, material), f"{material.suite}/development"
     if not packet.run_ids:
         say(
