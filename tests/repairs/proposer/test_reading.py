@@ -51,6 +51,11 @@ def test_an_empty_list_is_no_fault(text):
     assert read(text) == []
 
 
+def test_broken_json_in_a_fence_is_not_taken_for_a_file():
+    with pytest.raises(HarnessFault, match="holds no candidates"):
+        read('Here.\n```json\n[{"rationale": "Why.", "content": "A"B"}]\n```')
+
+
 def test_no_part_of_a_reply_that_was_cut_off_is_taken():
     whole = json.dumps({"candidates": [IDEA, IDEA]})
 

@@ -85,5 +85,5 @@ def _fenced_files(text: str) -> Iterator[Idea]:
     """Each with the prose that leads up to it as its rationale, or else that which ends it all."""
     parts = _FENCED.split(text)
     for prose, content in zip(parts[::3], parts[2::3], strict=False):
-        if '"candidates"' not in content:
+        if not re.search(r'"(candidates|rationale)"\s*:', content):  # That is broken JSON.
             yield Idea(rationale=prose.strip() or parts[-1].strip(), content=content)
