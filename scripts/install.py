@@ -76,6 +76,8 @@ def install(pins: str, state: str) -> None:
     # The installer keeps the lock, so if this process is killed the next one waits for it.
     status = subprocess.call(command, close_fds=False)
     if status == 0:
+        if COMPILE:  # An editable install leaves the lab's own source to this step.
+            subprocess.call([PYTHON, "-I", "-m", "compileall", "-qq", "src"])
         INSTALLED.write_text(f"{pins} {state}")
     # An installer that gives up by itself, as when offline, has left every package whole.
     if status == 0 or (status > 0 and not cut_short):
