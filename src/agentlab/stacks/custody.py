@@ -85,11 +85,12 @@ class Custody:
 
     def end(self, service: str) -> list[int]:
         """Stop a service and all that it started, by force if need be. Return their IDs."""
-        entries = [owned for owned in self._journal() if owned.service == service]
-        leaders = {found: owned for owned in entries if (found := _find(owned))}
+        leaders = self._leaders(service)
         family = self._family(service, leaders)
         for leader, owned in leaders.items():
             _send([leader], signal.Signals[owned.stop_signal])
+        # A frozen process hears nothing until it runs again.
+        _send(family, signal.SIGCONT)
         _survivors(leaders, GRACE_SECONDS)
         family |= self._family(service, family)
         _send(family, signal.SIGKILL)
@@ -101,6 +102,15 @@ class Custody:
                 "End it yourself, then run `agentlab capture recover`.",
             )
         return sorted(process.pid for process in family)
+
+    def send(self, service: str, number: signal.Signals) -> None:
+        """Signal a service and all that it started, even what it starts meanwhile."""
+        reached: set[psutil.Process] = set()
+        while fresh := self._family(service, self._leaders(service)) - reached:
+            _send(fresh, number)
+            reached |= fresh
+            if number == signal.SIGCONT:
+                return
 
     def release(self) -> dict[str, list[int]]:
         """End every service, last started first, and delete the scratch folder and this record."""
@@ -117,6 +127,10 @@ class Custody:
                     "Delete it yourself, then run `agentlab capture recover`.",
                 ) from None
         return ended
+
+    def _leaders(self, service: str) -> dict[psutil.Process, Owned]:
+        entries = [owned for owned in self._journal() if owned.service == service]
+        return {found: owned for owned in entries if (found := _find(owned))}
 
     def _scratch(self) -> Path | None:
         pointer = self.folder / "scratch"

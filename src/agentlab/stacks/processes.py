@@ -2,26 +2,31 @@
 
 import os
 import platform
+import signal
 import socket
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from threading import Event
+from typing import ClassVar
+
+import psutil
 
 from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.models import Json
 from agentlab.stacks.custody import Custody
 from agentlab.stacks.output import Output
 from agentlab.stacks.placeholders import fill, names_in, values_of
-from agentlab.stacks.runtime import Line, OnLine, pause
-from agentlab.stacks.spec import Stack
+from agentlab.stacks.runtime import Line, OnLine, State, pause
+from agentlab.stacks.spec import Action, Fault, Service, Stack
 from agentlab.store.postgres import account, programs
 
 _HOST = "127.0.0.1"
@@ -30,6 +35,8 @@ _CANNOT_RUN = (126, 127)
 
 
 class ProcessRuntime:
+    actions: ClassVar[frozenset[Action]] = frozenset({"stop", "kill", "pause"})
+
     def __init__(
         self,
         stack: Stack,
@@ -50,21 +57,21 @@ class ProcessRuntime:
         self._prefixes: dict[str, list[str]] = {}
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         self._last_words: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=3))
+        self._aliases: list[tuple[str, str]] = []
         self._output: Output | None = None
 
     def up(self, on_line: OnLine, cancel: Event) -> None:
-        templates = (text for service in self._services.values() for text in service.templates())
+        parts: list[Service | Fault] = [*self._services.values(), *self._stack.spec.faults.values()]
+        templates = (text for part in parts for text in part.templates())
         if "postgres" in names_in(templates):
             found = self._obtain_postgres()
             self._values["postgres"], self._postgres_major = str(found.bin), found.major
         scratch = self._custody.make_scratch()
         self._folders = {name: scratch / name for name in self._services}
-        aliases = _aliases(self._stack.folder, scratch)
+        self._aliases = _aliases(self._stack.folder, scratch)
 
         def deliver(line: Line) -> None:
-            text = line.text
-            for path, alias in aliases:
-                text = text.replace(path, alias)
+            text = self._neutral(line.text)
             self._last_words[line.service].append(text)
             on_line(replace(line, text=text))
 
@@ -92,6 +99,38 @@ class ProcessRuntime:
         if self._running[service].poll() is not None:
             self._serve(service)
         self._await_ready(service, _NEVER)
+
+    def kill(self, service: str) -> None:
+        self._custody.send(service, signal.SIGKILL)
+        self.stop(service)
+
+    def pause(self, service: str) -> None:
+        self._custody.send(service, signal.SIGSTOP)
+
+    def resume(self, service: str) -> None:
+        self._custody.send(service, signal.SIGCONT)
+
+    def disconnect(self, service: str) -> None:
+        raise HarnessFault("stack_failed", f"{service} is a process, with no network of its own.")
+
+    def connect(self, service: str) -> None:
+        """A process is never cut off."""
+
+    def state(self, service: str) -> State:
+        process = self._running[service]
+        if process.poll() is not None:
+            return "stopped"
+        frozen = psutil.Process(process.pid).status() == psutil.STATUS_STOPPED
+        return "paused" if frozen else "running"
+
+    def run(self, service: str, command: Sequence[str], seconds: float) -> tuple[int | None, str]:
+        # Not a pipe, which whatever the command leaves in the background would hold open.
+        with tempfile.TemporaryFile("w+", errors="replace") as output:
+            status = self._run(
+                service, command, output.fileno(), time.monotonic() + seconds, _NEVER
+            )
+            output.seek(0)
+            return status, self._neutral(output.read())
 
     def identities(self) -> dict[str, str | None]:
         return {
@@ -121,6 +160,11 @@ class ProcessRuntime:
             if self._output:
                 self._output.close()
                 self._output = None
+
+    def _neutral(self, text: str) -> str:
+        for path, alias in self._aliases:
+            text = text.replace(path, alias)
+        return text
 
     def _prepare(self, name: str, cancel: Event) -> None:
         service, folder = self._services[name], self._folders[name]
@@ -175,11 +219,14 @@ class ProcessRuntime:
     def _run(
         self, name: str, command: Iterable[str], output: int, deadline: float, cancel: Event
     ) -> int | None:
-        """The command's exit status, or None at the deadline. `down` ends one that is left."""
+        """The command's exit status, or None if it had to be ended at the deadline."""
         process = self._launch(name, command, output, output)
         while process.poll() is None and time.monotonic() < deadline:
             pause(0.01, cancel)
-        return process.returncode
+        if (status := process.returncode) is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        return status
 
     def _launch(
         self, name: str, command: Iterable[str], stdout: int, stderr: int

@@ -1,12 +1,15 @@
 """What the recorder needs from whatever runs a stack's services."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from threading import Event
-from typing import Protocol
+from typing import ClassVar, Literal, Protocol
 
 from agentlab.contracts.models import Json
+from agentlab.stacks.spec import Action
+
+State = Literal["running", "paused", "disconnected", "stopped"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,9 @@ def pause(seconds: float, cancel: Event) -> None:
 class Runtime(Protocol):
     """One running instance of a stack. A step that fails raises a LabError naming its service."""
 
+    actions: ClassVar[frozenset[Action]]
+    """What it can do to a service. `faults.admit` refuses the rest before anything starts."""
+
     def up(self, on_line: OnLine, cancel: Event) -> None:
         """Start every service and wait until each is ready. Output flows to `on_line` from now."""
 
@@ -59,6 +65,31 @@ class Runtime(Protocol):
 
     def start(self, service: str) -> None:
         """Start a service on the data that it had, unless it runs, and wait until it is ready."""
+
+    def kill(self, service: str) -> None:
+        """End one service with SIGKILL and keep its data. `start` undoes it."""
+
+    def pause(self, service: str) -> None:
+        """Freeze every process of one service."""
+
+    def resume(self, service: str) -> None:
+        """Thaw a service, if it is frozen."""
+
+    def disconnect(self, service: str) -> None:
+        """Cut a service off from the others."""
+
+    def connect(self, service: str) -> None:
+        """Put a service back on its networks, if it is cut off."""
+
+    def state(self, service: str) -> State:
+        """As the system reports it now, not as this object remembers it."""
+
+    def run(self, service: str, command: Sequence[str], seconds: float) -> tuple[int | None, str]:
+        """Run a command, placeholders filled, in a service's folder and with its variables.
+
+        Return its status (None if it ran out of time) and its output, which is never evidence.
+        What it leaves in the background lives until the service stops.
+        """
 
     def identities(self) -> dict[str, str | None]:
         """For each service, a value that changes when it restarts; None while it is not running."""

@@ -9,6 +9,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.captures import HttpResponse, Ready, Watch
+from agentlab.contracts.causes import Cause
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.files import read_toml
 from agentlab.contracts.models import Table
@@ -20,6 +21,7 @@ FileName = Annotated[str, Field(pattern=r"^\w[\w.-]{0,99}$")]
 Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Command = Annotated[tuple[Text, ...], Field(min_length=1)]
 Seconds = Annotated[float, Field(gt=0, le=3600)]
+Action = Literal["stop", "kill", "pause", "disconnect", "none"]
 
 
 class Service(Table):
@@ -81,8 +83,40 @@ class Probe(Table):
 
 
 class Fault(Table):
-    action: Literal["stop"]
-    service: Name
+    """An action on a service, or commands run in its surroundings.
+
+    `confirm` exits 0 while the fault is in effect and 1 while it is not. A `harmless` fault must
+    fail no watched request. `seconds` bounds each command, and each wait for its effect.
+    """
+
+    service: Name | None = None
+    action: Action | None = None
+    inject: Command | None = None
+    restore: Command | None = None
+    confirm: Command | None = None
+    seconds: Seconds = 30
+    shape: Literal["recovers", "persists", "relapses"] = "recovers"
+    harmless: bool = False
+    cause: Cause | None = None
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if self.action and (self.inject or self.restore or self.confirm):
+            raise ValueError("`action` goes without `inject`, `restore` and `confirm`")
+        if not self.action and not (self.inject and self.restore):
+            raise ValueError("give either `action`, or both `inject` and `restore`")
+        if (self.action == "none") != (self.service is None):
+            raise ValueError("every fault needs a `service`, except one whose action is `none`")
+        if self.cause and (self.cause.kind == "none") == self.breaks:
+            raise ValueError("the cause is `none` exactly when the fault is harmless or no action")
+        return self
+
+    @property
+    def breaks(self) -> bool:
+        return not self.harmless and self.action != "none"
+
+    def templates(self) -> list[str]:
+        return [*(self.inject or ()), *(self.restore or ()), *(self.confirm or ())]
 
 
 class Pace(Table):
@@ -119,7 +153,7 @@ class Spec(Table):
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
         for name in (self.entry, *(fault.service for fault in self.faults.values())):
-            if name not in self.services:
+            if name and name not in self.services:
                 raise ValueError(f"there is no service `{name}`")
         above: set[str] = set()
         for name, service in self.services.items():
@@ -127,6 +161,7 @@ class Spec(Table):
                 raise ValueError(f"`{name}` needs `{min(later)}`, which is not listed above it")
             above.add(name)
         templates = [text for service in self.services.values() for text in service.templates()]
+        templates += [text for fault in self.faults.values() for text in fault.templates()]
         bearers = [probe.bearer for probe in (*self.checks, *self.probes) if probe.bearer]
         check_placeholders(templates + bearers, self.services, self.secrets)
         return self

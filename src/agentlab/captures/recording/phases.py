@@ -177,7 +177,8 @@ class Phases:
             passed, detail = True, action(self.fault, self.runtime)
         except LabError as error:
             passed, detail = False, error.message
-        self.draft.note("action", name=action.__name__, **self.fault.model_dump(), passed=passed)
+        what = self.fault.model_dump(include={"action", "service"})
+        self.draft.note("action", name=action.__name__, **what, passed=passed)
         return self._judge(outcome, passed, detail)
 
     def _enter(self, stage: str, what: str) -> None:

@@ -19,6 +19,7 @@ from agentlab.contracts.instants import now
 from agentlab.contracts.models import Model
 from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.settings import Settings, bundled
+from agentlab.stacks import faults
 from agentlab.stacks.processes import ProcessRuntime
 from agentlab.stacks.runtime import Cancelled
 from agentlab.stacks.spec import Pace, Stack, load_stack
@@ -51,6 +52,7 @@ def record(
     stack = load_stack(stack_file or bundled("scenarios") / "daily" / "stack.toml")
     spec = stack.spec
     fault_name, chosen = spec.fault(fault)
+    faults.admit(fault_name, chosen, ProcessRuntime.actions)
     pace = spec.quick_pace if quick else spec.pace
     made_up = {name: secrets.token_hex(24) for name in spec.secrets}
     witnesses = {name for name, service in spec.services.items() if service.evidence}
