@@ -8,10 +8,10 @@ from threading import Event
 
 from agentlab.captures.manifest import EVIDENCE, Outcome
 from agentlab.captures.recording.draft import Draft
-from agentlab.captures.recording.observe import observe, summary
 from agentlab.contracts.captures import HttpObservation
 from agentlab.contracts.errors import HarnessFault, LabError
 from agentlab.stacks import faults
+from agentlab.stacks.observe import observe, summary
 from agentlab.stacks.runtime import Cancelled, Runtime, pause
 from agentlab.stacks.spec import Fault, Pace, Probe, Spec
 

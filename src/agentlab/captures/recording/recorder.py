@@ -12,7 +12,6 @@ from pydantic.alias_generators import to_camel
 from agentlab.captures.manifest import CaptureSettings, CaptureStatus, Manifest, Outcome, Window
 from agentlab.captures.recording.draft import Draft
 from agentlab.captures.recording.marker import markers_left, place_marker, sole_operation
-from agentlab.captures.recording.observe import MAX_BODY_BYTES
 from agentlab.captures.recording.phases import OUTCOMES, Phases
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.contracts.instants import now
@@ -20,6 +19,7 @@ from agentlab.contracts.models import Model
 from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.settings import Settings, bundled
 from agentlab.stacks import faults
+from agentlab.stacks.observe import MAX_BODY_BYTES
 from agentlab.stacks.processes import ProcessRuntime
 from agentlab.stacks.runtime import Cancelled
 from agentlab.stacks.spec import Pace, Stack, load_stack

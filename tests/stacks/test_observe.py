@@ -5,8 +5,8 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 
-from agentlab.captures.recording.observe import MAX_BODY_BYTES, observe
 from agentlab.contracts.redaction import Redactor
+from agentlab.stacks.observe import MAX_BODY_BYTES, observe
 
 SECRET = "s3cr3t-0123456789-abcdefghij"
 OK = b"HTTP/1.1 200 OK\r\nSet-Cookie: visit=crumb\r\nContent-Type: text/plain\r\n\r\n"
