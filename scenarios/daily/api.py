@@ -1,13 +1,15 @@
 """Daily's feed API: articles from PostgreSQL, through a connection pool, for signed-in readers."""
 
+import asyncio
 import hashlib
 import logging
 import os
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
+from typing import Any
 
+import configuration
 import psycopg
 import uvicorn
 from psycopg.rows import dict_row
@@ -17,13 +19,18 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+REQUIRED = ("DATABASE_URL", "FEED_SIZE")
+CONNECT_SECONDS = 2
+SLOW_SECONDS = 3
+
 log = logging.getLogger("daily.api")
+settings = configuration.read()
 
 pool = ConnectionPool(
-    os.environ["DATABASE_URL"],
+    settings.get("DATABASE_URL", ""),
     name="daily",
-    kwargs={"row_factory": dict_row},
-    min_size=2,
+    kwargs={"row_factory": dict_row, "autocommit": True, "connect_timeout": CONNECT_SECONDS},
+    min_size=1,
     max_size=4,
     timeout=10,
     # The pool's retries back off without limit. Giving up early lets the next request start anew.
@@ -37,11 +44,11 @@ def healthz(_request: Request) -> JSONResponse:
 
 
 def readyz(_request: Request) -> JSONResponse:
+    """On a connection of its own, since a pooled one says nothing of whether more can be had."""
     try:
-        with pool.connection(timeout=0.5) as connection:
-            connection.execute("SELECT 1")
+        psycopg.connect(settings["DATABASE_URL"], connect_timeout=CONNECT_SECONDS).close()
     except psycopg.Error as error:
-        log.warning("readiness check failed: %s: %s", type(error).__name__, error)
+        log.warning("database check failed: %s: %s", type(error).__name__, error)
         return JSONResponse({"status": "not_ready"}, 503)
     return JSONResponse({"status": "ready"})
 
@@ -52,11 +59,30 @@ def feed(request: Request) -> JSONResponse:
         return unauthorized()
     digest = hashlib.sha256(token.encode()).hexdigest()
     with pool.connection() as connection:
-        session = connection.execute("SELECT 1 FROM sessions WHERE token_sha256 = %s", [digest])
-        if session.fetchone() is None:
+        sessions = query(connection, "SELECT reader FROM sessions WHERE token_sha256 = %s", digest)
+        if not sessions:
             return unauthorized()
-        articles = connection.execute("SELECT id, title, source FROM articles ORDER BY rank")
-        return JSONResponse({"status": "ready", "articles": articles.fetchall()})
+        query(connection, "INSERT INTO visits (reader) VALUES (%s)", sessions[0]["reader"])
+        top = "SELECT id, title, source FROM articles ORDER BY rank LIMIT %s"
+        articles = query(connection, top, int(settings["FEED_SIZE"]))
+        return JSONResponse({"status": "ready", "articles": articles, **extras(connection)})
+
+
+def extras(connection: psycopg.Connection) -> dict[str, Any]:
+    """What the feed can do without."""
+    try:
+        return {"banners": query(connection, "SELECT message FROM banners")}
+    except psycopg.ProgrammingError:
+        log.critical("database query failed in GET /feed", exc_info=True)
+        return {}
+
+
+def query(connection: psycopg.Connection, statement: str, *values: object) -> list[Any]:
+    started = time.monotonic()
+    cursor = connection.execute(statement, values)
+    if (seconds := time.monotonic() - started) > SLOW_SECONDS:
+        log.warning("slow query took %.0fms: %s", seconds * 1000, statement)
+    return cursor.fetchall() if cursor.description else []
 
 
 def unauthorized() -> JSONResponse:
@@ -78,30 +104,34 @@ def route(path: str, handler: Callable[[Request], JSONResponse]) -> Route:
     return Route(path, serve)
 
 
-def migrate() -> None:
-    with pool.connection() as connection:
-        connection.execute(Path(__file__).with_name("schema.sql").read_bytes())
-        connection.execute(
-            "INSERT INTO sessions VALUES (%s, 'test-reader') ON CONFLICT DO NOTHING",
-            [os.environ["READER_TOKEN_SHA256"]],
-        )
+async def listen() -> None:
+    # asyncio reports a failed accept once for each place in the backlog, with a stack trace each.
+    asyncio.get_running_loop().set_exception_handler(
+        lambda _, problem: log.error("%s: %s", problem["message"], problem.get("exception"))
+    )
+    routes = [route("/healthz", healthz), route("/readyz", readyz), route("/feed", feed)]
+    config = uvicorn.Config(
+        Starlette(routes=routes),
+        host=os.environ.get("HOST", "127.0.0.1"),
+        port=int(os.environ["PORT"]),
+        backlog=4,
+        log_config=None,
+        timeout_graceful_shutdown=1,
+    )
+    await uvicorn.Server(config).serve()
 
 
 def main() -> None:
     logging.basicConfig(stream=sys.stdout, format="%(levelname)s %(name)s: %(message)s")
     log.setLevel(logging.INFO)
-    routes = [route("/healthz", healthz), route("/readyz", readyz), route("/feed", feed)]
+    for name in REQUIRED:
+        if name not in settings:
+            log.critical("cannot start: required setting %s is not set", name)
+            sys.exit(configuration.MISSING)
     with pool:
         pool.wait()
-        migrate()
-        log.info("schema is current; serving")
-        uvicorn.run(
-            Starlette(routes=routes),
-            host="127.0.0.1",
-            port=int(os.environ["PORT"]),
-            log_config=None,
-            timeout_graceful_shutdown=1,
-        )
+        log.info("serving on port %s", os.environ["PORT"])
+        asyncio.run(listen())
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import os
 import sys
 import time
 
+import configuration
 import httpx
 import uvicorn
 from starlette.applications import Starlette
@@ -19,14 +20,21 @@ PASSED_ON = {"accept", "authorization", "content-type", "www-authenticate"}
 log = logging.getLogger("daily.gateway")
 
 upstream = httpx.AsyncClient(
-    base_url=os.environ["UPSTREAM_URL"],
     timeout=30,
     limits=httpx.Limits(max_keepalive_connections=0),
     trust_env=False,
 )
 
 
+def follow_settings() -> None:
+    wanted = httpx.URL(configuration.read()["UPSTREAM_URL"])
+    if upstream.base_url.netloc != wanted.netloc:
+        log.info("settings reloaded: upstream changed from %s to %s", upstream.base_url, wanted)
+        upstream.base_url = wanted
+
+
 async def forward(request: Request) -> Response:
+    follow_settings()
     try:
         reply = await upstream.request(
             request.method,
@@ -34,7 +42,7 @@ async def forward(request: Request) -> Response:
             headers={name: value for name, value in request.headers.items() if name in PASSED_ON},
         )
     except httpx.TransportError as error:
-        log.error("upstream request failed: %s: %s", type(error).__name__, error)
+        log.error("upstream %s failed: %s: %s", upstream.base_url, type(error).__name__, error)
         timed_out = isinstance(error, httpx.TimeoutException)
         return JSONResponse({"error": "upstream_unavailable"}, 504 if timed_out else 502)
     headers = {name: value for name, value in reply.headers.items() if name in PASSED_ON}
@@ -63,9 +71,12 @@ async def proxy(request: Request) -> Response:
 def main() -> None:
     logging.basicConfig(stream=sys.stdout, format="%(levelname)s %(name)s: %(message)s")
     log.setLevel(logging.INFO)
+    if not configuration.FILE.exists():
+        configuration.write(configuration.initial())
+    upstream.base_url = configuration.read()["UPSTREAM_URL"]
     uvicorn.run(
         Starlette(routes=[Route("/{path:path}", proxy)]),
-        host="127.0.0.1",
+        host=os.environ.get("HOST", "127.0.0.1"),
         port=int(os.environ["PORT"]),
         log_config=None,
         timeout_graceful_shutdown=1,

@@ -1,18 +1,31 @@
--- Daily's tables and its fictional content. The API applies this each time it starts.
-CREATE TABLE IF NOT EXISTS sessions (
+-- Daily's tables, its fictional content and the API's role. The supervisor applies this once.
+CREATE TABLE sessions (
     token_sha256 text PRIMARY KEY,
     reader text NOT NULL
 );
 
-CREATE TABLE IF NOT EXISTS articles (
+CREATE TABLE visits (
+    reader text NOT NULL,
+    at timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE articles (
     id text PRIMARY KEY,
     rank integer NOT NULL UNIQUE,
     title text NOT NULL,
     source text NOT NULL
 );
 
+CREATE TABLE banners (message text NOT NULL);
+
 INSERT INTO articles VALUES
     ('tide-clock', 1, 'Harbour tide clock runs again after forty years', 'The Example Courier'),
     ('night-bus', 2, 'Night bus trial extended to the observatory', 'The Example Courier'),
-    ('seed-library', 3, 'Seed library lends its thousandth packet', 'The Example Courier')
-ON CONFLICT DO NOTHING;
+    ('seed-library', 3, 'Seed library lends its thousandth packet', 'The Example Courier');
+
+INSERT INTO banners VALUES ('The weekend edition is out');
+
+CREATE ROLE daily_api LOGIN;
+ALTER ROLE daily_api SET lock_timeout = '1s';
+GRANT SELECT ON sessions, articles, banners TO daily_api;
+GRANT INSERT ON visits TO daily_api;

@@ -38,7 +38,7 @@ class Draft:
         self.redactor = redactor
         self._folder = folder
         self._witnesses = witnesses
-        self._window_open = False
+        self.window_open = False
         self._serials: Counter[str] = Counter()
         self._lock = threading.RLock()
 
@@ -67,21 +67,24 @@ class Draft:
 
     def open_window(self) -> None:
         with self._lock:
-            self._window_open = True
+            self.window_open = True
             self.update(window=Window(started_at=now(), ended_at=None))
 
     def close_window(self) -> None:
         with self._lock:
-            self._window_open = False
+            self.window_open = False
             self.update(window=Window(started_at=self.manifest.window.started_at, ended_at=now()))
 
     def observed(self, seen: HttpObservation) -> None:
-        self._evidence("http", seen)
+        if self.window_open:
+            self._evidence("http", seen)
+        else:
+            self.note("request", request=seen.model_dump())
 
     def logged(self, line: Line) -> None:
         with self._lock:
             message = self.redactor.text(line.text, cut=line.cut) + (TRUNCATED if line.cut else "")
-            if self._window_open and line.service in self._witnesses:
+            if self.window_open and line.service in self._witnesses:
                 series = f"log-{line.service}"
                 record = LogLine(
                     id=self.next_id(series),

@@ -24,6 +24,7 @@ OUTCOMES = (
     "servicesUnchanged",
     "evidenceComplete",
 )
+NOT_REACHED = Outcome(passed=None, detail="Not reached.")
 
 # A service may log a request just after answering it.
 _SETTLE_SECONDS = 0.2
@@ -39,6 +40,8 @@ class Phases:
     progress: Callable[[str], None]
     cancel: Event
     stage: str = field(default="start-up", init=False)
+    _sent: int = field(default=0, init=False)
+    _lost: str | None = field(default=None, init=False)
 
     def run(self) -> bool:
         """Return whether every phase ran. However it ends, the fault is undone and logs kept."""
@@ -49,13 +52,29 @@ class Phases:
         with self._window():
             if not self._baseline():
                 return False
-            try:
-                applied = self._outage()
-            finally:
-                restored = self._restore()
-            if applied and restored:
-                self._recovery()
-            return applied and restored
+            if self.fault.shape == "relapses":
+                if not self._episode(ends_unseen=False):
+                    return False
+                if not self._passed("outageObserved", "applicationRecovered"):
+                    return True
+                again = dict.fromkeys(("serviceRestored", "applicationRecovered"), NOT_REACHED)
+                self.draft.update(outcomes=self.draft.manifest.outcomes | again)
+            return self._episode(ends_unseen=self.fault.shape != "recovers")
+
+    def _episode(self, *, ends_unseen: bool) -> bool:
+        """One outage and its end, which is proved even where the evidence stops short of it."""
+        try:
+            applied = self._outage()
+            if ends_unseen:
+                self._close_window()
+        finally:
+            restored = self._restore()
+        if not (applied and restored):
+            return False
+        self._recovery()
+        if self.fault.cause and self._passed("outageObserved"):
+            self.draft.note("cause", cause=self.fault.cause.model_dump())
+        return True
 
     def _check_stack(self) -> None:
         for number, probe in enumerate(self.spec.checks, 1):
@@ -100,7 +119,7 @@ class Phases:
             failures += any(probe.watch for probe in self._round())
             rounds += 1
         detail = f"{self.spec.watch.path} failed in {failures} of {rounds} rounds."
-        self._judge("outageObserved", failures > 0, detail)
+        self._judge("outageObserved", (failures > 0) == self.fault.breaks, detail)
         return True
 
     def _restore(self) -> bool:
@@ -120,15 +139,19 @@ class Phases:
         detail = f"{streak} healthy rounds in a row after {time.monotonic() - started:.1f} s."
         self._judge("applicationRecovered", streak == wanted, detail)
 
-    def _collect(self, before: dict[str, str | None]) -> None:
-        self.draft.note("phase", name="collection")
+    def _close_window(self) -> None:
+        if not self.draft.window_open:
+            return
         time.sleep(_SETTLE_SECONDS)
         try:
             self.runtime.drain()
-            lost = None
         except LabError as error:
-            lost = error.message
+            self._lost = error.message
         self.draft.close_window()
+
+    def _collect(self, before: dict[str, str | None]) -> None:
+        self.draft.note("phase", name="collection")
+        self._close_window()
 
         after = self.runtime.identities()
         self.draft.note("services", identities=after)
@@ -139,8 +162,9 @@ class Phases:
 
         saved = self.draft.artifacts()[EVIDENCE]
         made = self.draft.logs + self.draft.observations
-        whole = not lost and (saved.records, saved.invalid_lines) == (made, 0)
-        self._judge("evidenceComplete", whole, lost or f"{saved.records} of {made} records saved.")
+        whole = not self._lost and (saved.records, saved.invalid_lines) == (made, 0)
+        detail = self._lost or f"{saved.records} of {made} records saved."
+        self._judge("evidenceComplete", whole, detail)
         self.progress(
             f"collection: {self.draft.observations} requests, {self.draft.logs} log lines"
         )
@@ -149,7 +173,8 @@ class Phases:
         """Send every probe once, pause, and return those that failed."""
         passed, failed = {}, []
         for probe in self.spec.probes:
-            seen = self._send(probe, self.draft.next_id("http"), self.pace.deadline_seconds)
+            self._sent += 1
+            seen = self._send(probe, f"http-{self._sent:04d}", self.pace.deadline_seconds)
             self.draft.observed(seen)
             self.progress(f"  {summary(seen)}")
             passed[seen.id] = probe.expect.accepts(seen.response)
@@ -185,6 +210,9 @@ class Phases:
         self.stage = stage
         self.draft.note("phase", name=stage)
         self.progress(f"{stage}: {what}")
+
+    def _passed(self, *names: str) -> bool:
+        return all(self.draft.manifest.outcomes[name].passed for name in names)
 
     def _judge(self, name: str, passed: bool, detail: str) -> bool:
         outcome = Outcome(passed=passed, detail=detail)

@@ -12,7 +12,7 @@ from pydantic.alias_generators import to_camel
 from agentlab.captures.manifest import CaptureSettings, CaptureStatus, Manifest, Outcome, Window
 from agentlab.captures.recording.draft import Draft
 from agentlab.captures.recording.marker import markers_left, place_marker, sole_operation
-from agentlab.captures.recording.phases import OUTCOMES, Phases
+from agentlab.captures.recording.phases import NOT_REACHED, OUTCOMES, Phases
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.contracts.instants import now
 from agentlab.contracts.models import Model
@@ -121,7 +121,7 @@ def _first_manifest(stack: Stack, fault: str, pace: Pace) -> Manifest:
             {"watch": stack.spec.watch, "fault": fault, **how, "maxBodyBytes": MAX_BODY_BYTES}
         ),
         window=Window(started_at=now(), ended_at=None),
-        outcomes=dict.fromkeys(OUTCOMES, Outcome(passed=None, detail="Not reached.")),
+        outcomes=dict.fromkeys(OUTCOMES, NOT_REACHED),
         cleanup={},
         environment={"sources": stack.source_hashes()},
         redactions={},
