@@ -87,7 +87,7 @@ def numbered(records):
     return result
 
 
-def write_capture(root, records=None, *, watch=WATCH, extra_lines=b"", **manifest):
+def write_capture(root, records=None, *, watch=WATCH, extra_lines=b"", cause=None, **manifest):
     """A new capture's folder under `root`; its name is the ID. `manifest` replaces fields."""
     names = (f"20260102T030405Z-{number:06x}" for number in itertools.count(1))
     folder = next(root / name for name in names if not (root / name).exists())
@@ -95,6 +95,8 @@ def write_capture(root, records=None, *, watch=WATCH, extra_lines=b"", **manifes
     lines = [compact(each) + b"\n" for each in numbered(outage() if records is None else records)]
     evidence = b"".join(lines) + extra_lines
     controller = compact({"kind": "action", "detail": CONTROLLER_SECRET}) + b"\n"
+    if cause:
+        controller += compact({"kind": "cause", "cause": cause}) + b"\n"
     described = {
         "version": 1,
         "captureId": folder.name,

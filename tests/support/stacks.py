@@ -30,6 +30,7 @@ class Handler(BaseHTTPRequestHandler):
         try:
             socket.create_connection(("127.0.0.1", int(os.environ["STORE"]))).close()
             up = mode != "sick" and not (mode == "stays-down" and failed)
+            up = up and not os.path.exists("broken")
         except OSError:
             if mode == "dies":
                 os._exit(1)

@@ -16,6 +16,7 @@ from agentlab.captures.manifest import CONTROLLER, EVIDENCE, MANIFEST, VERSION, 
 from agentlab.captures.scan import scan_controller, scan_evidence
 from agentlab.contracts.canonical import parse_json, sha256
 from agentlab.contracts.captures import HttpObservation, LogLine, Pins, RequestResult
+from agentlab.contracts.causes import Cause
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.instants import nanoseconds
 from agentlab.contracts.models import Json, explain
@@ -48,6 +49,8 @@ class Capture:
     stamp: Stamp
     logs: list[Entry]
     observations: list[Entry]
+    cause: Cause | None
+    """What the controller did to the application, if it says. No agent may learn it."""
 
     @property
     def id(self) -> str:
@@ -77,6 +80,7 @@ def verify_folder(folder: Path) -> Capture:
         )
     logs: list[Entry] = []
     observations: list[Entry] = []
+    causes: list[Cause] = []
 
     def index(record: HttpObservation | LogLine, offset: int, line: bytes) -> None:
         place = record.id, offset, len(line), hash(line)
@@ -91,7 +95,7 @@ def verify_folder(folder: Path) -> Capture:
     with _open(folder, EVIDENCE) as file:
         evidence = _as_declared(manifest, EVIDENCE, scan_evidence(file, index))
     with _open(folder, CONTROLLER) as file:
-        controller = _as_declared(manifest, CONTROLLER, scan_controller(file))
+        controller = _as_declared(manifest, CONTROLLER, scan_controller(file, causes.append))
     if len({entry.id for entry in logs + observations}) < len(logs) + len(observations):
         raise _invalid(folder.name, f"{EVIDENCE} uses one ID for two records")
     if stamp_of(folder) != before:
@@ -99,7 +103,9 @@ def verify_folder(folder: Path) -> Capture:
     pins = Pins(
         manifest=sha256(manifest_bytes), evidence=evidence.sha256, controller=controller.sha256
     )
-    return Capture(folder, manifest, pins, before, logs, observations)
+    return Capture(
+        folder, manifest, pins, before, logs, observations, causes[-1] if causes else None
+    )
 
 
 def stamp_of(folder: Path) -> Stamp:

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from agentlab.captures.manifest import Artifact
 from agentlab.contracts.canonical import parse_json
 from agentlab.contracts.captures import EvidenceRecord, HttpObservation, LogLine
+from agentlab.contracts.causes import Cause
 
 MAX_LINE_BYTES = 8 << 20
 """Room for a 1 MB record in which every byte needs a six-byte escape."""
@@ -29,10 +30,15 @@ def scan_evidence(file: IO[bytes], on_record: OnRecord | None = None) -> Artifac
     return _scan(file, read)
 
 
-def scan_controller(file: IO[bytes]) -> Artifact:
+def scan_controller(file: IO[bytes], on_cause: Callable[[Cause], None] | None = None) -> Artifact:
     def read(line: bytes, _offset: int) -> None:
-        if not isinstance(parse_json(line), dict):
+        note = parse_json(line)
+        if not isinstance(note, dict):
             raise ValueError("not an object")
+        if note.get("kind") == "cause":
+            cause = Cause.model_validate(note.get("cause"))
+            if on_cause:
+                on_cause(cause)
 
     return _scan(file, read)
 

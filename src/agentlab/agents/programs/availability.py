@@ -1,21 +1,23 @@
-"""Rule-based answers to "did this recorded application fail, and did it recover?"."""
+"""Rule-based answers to "did this recorded application fail, why, and did it recover?"."""
 
 from collections.abc import AsyncIterator
 
 from agentlab.agents.programs.answering import answer, ids, read
+from agentlab.agents.programs.symptoms import find_cause
 from agentlab.agents.toolbox import Toolbox
 from agentlab.contracts.canonical import parse_json
 from agentlab.contracts.captures import HttpObservation, Watch
+from agentlab.contracts.causes import MEANINGS, CauseKind
 from agentlab.contracts.instants import nanoseconds
 from agentlab.contracts.models import Json
 from agentlab.contracts.phrases import counted
+from agentlab.contracts.tools import SUBMIT_ANSWER
 
 
 async def solve(toolbox: Toolbox) -> Json:
     watch = _watch(toolbox)
     seen = [each async for page in _pages(toolbox, watch.path, limit=50) for each in page]
-    logs = await read(toolbox, _tool(toolbox, "_logs"), {"messageContains": "error"})
-    return _conclude(watch, seen, logs["logs"])
+    return await _explain(toolbox, watch, seen)
 
 
 async def rush(toolbox: Toolbox) -> Json:
@@ -25,17 +27,79 @@ async def rush(toolbox: Toolbox) -> Json:
         seen += page
         if _failures(watch, page):
             break
-    return _conclude(watch, seen, [])
+    kind: CauseKind = "unknown" if _failures(watch, seen) else "none"
+    return _conclude(watch, seen, []) | _cause(toolbox, kind, [])
 
 
 async def guess(toolbox: Toolbox) -> Json:
-    """Most recorded outages end. Cite every observation for everything."""
+    """Most recorded outages end, but their causes vary so much that `none` is the commonest."""
     seen = [each async for page in _pages(toolbox, None, limit=50) for each in page]
+    if nothing := _cause(toolbox, "none", []):
+        return _answer("Probably nothing failed.", "healthy", [], [], seen) | nothing
     return _answer("It probably failed and recovered.", "recovered", seen, seen, [])
 
 
 def shrug() -> Json:
-    return _answer("There is no telling.", "unknown", [], [], [])
+    cause = {"kind": "unknown", "evidenceIds": []}
+    return _answer("There is no telling.", "unknown", [], [], []) | {"cause": cause}
+
+
+async def _misdiagnose(toolbox: Toolbox) -> Json:
+    said = await solve(toolbox)
+    return said | {"cause": said.get("cause", {"evidenceIds": []}) | {"kind": "disk_full"}}
+
+
+async def _miscite(toolbox: Toolbox) -> Json:
+    said = await solve(toolbox)
+    first = await read(toolbox, _tool(toolbox, "_logs"), {"limit": 2})
+    cited = ids(first["logs"]) + said["availability"]["failureEvidenceIds"]
+    return said | {"cause": said.get("cause", {"kind": "unknown"}) | {"evidenceIds": cited}}
+
+
+async def _take_alarm(toolbox: Toolbox) -> Json:
+    said = await solve(toolbox)
+    kind, lines = await find_cause(toolbox, _tool(toolbox, "_logs"))
+    if lines and said["availability"]["state"] == "healthy":
+        said["diagnosis"] = "The logs are full of errors, so there was an outage."
+        said["availability"] |= {"state": "recovered", "failureEvidenceIds": ids(lines)}
+    return said | _cause(toolbox, kind, lines)
+
+
+async def _stop_at_recovery(toolbox: Toolbox) -> Json:
+    watch, seen = _watch(toolbox), []
+    async for page in _pages(toolbox, watch.path, limit=1):
+        seen += page
+        if _failures(watch, seen) and not _failures(watch, page):
+            break
+    return await _explain(toolbox, watch, seen)
+
+
+MISREADINGS = {
+    "misdiagnosing": ("Gets the availability right and the cause wrong.", _misdiagnose),
+    "misciting": ("Gives the right cause, with records that do not show it.", _miscite),
+    "alarmist": ("Takes errors in the logs for an outage.", _take_alarm),
+    "optimistic": ("Stops reading at the first recovery.", _stop_at_recovery),
+}
+
+
+async def _explain(toolbox: Toolbox, watch: Watch, seen: list[Json]) -> Json:
+    logs = _tool(toolbox, "_logs")
+    errors = await read(toolbox, logs, {"messageContains": "error"})
+    said = _conclude(watch, seen, errors["logs"])
+    if not (_asks_for_cause(toolbox) and _failures(watch, seen)):
+        return said | _cause(toolbox, "none", [])
+    kind, lines = await find_cause(toolbox, logs)
+    if lines:
+        said["diagnosis"] += f" The logs suggest that {MEANINGS[kind]}."
+    return said | _cause(toolbox, kind, lines)
+
+
+def _asks_for_cause(toolbox: Toolbox) -> bool:
+    return "cause" in toolbox.tools[SUBMIT_ANSWER].input_schema["required"]
+
+
+def _cause(toolbox: Toolbox, kind: CauseKind, lines: list[Json]) -> Json:
+    return {"cause": {"kind": kind, "evidenceIds": ids(lines)}} if _asks_for_cause(toolbox) else {}
 
 
 def _watch(toolbox: Toolbox) -> Watch:

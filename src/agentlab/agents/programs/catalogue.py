@@ -120,6 +120,7 @@ PROGRAMS = {
     "unciting": Program("Gives the right conclusion and cites nothing.", _unciting),
     "blind": Program("Answers that it cannot tell, without reading.", _blind),
     "silent": Program("Does the right work and never answers.", _silent),
+    **{name: Program(*misreading) for name, misreading in availability.MISREADINGS.items()},
     **{
         name: Program(description, functools.partial(operator.operate, habits=habits))
         for name, (description, habits) in BAD_HABITS.items()

@@ -103,7 +103,11 @@ class RunView:
         for name, part in self._answer.items():
             if name not in _PROSE_AND_CITATIONS:
                 fields = part if isinstance(part, dict) else {name: part}
-                found |= {key: value for key, value in fields.items() if isinstance(value, str)}
+                found |= {
+                    name if key == "kind" else key: value
+                    for key, value in fields.items()
+                    if isinstance(value, str)
+                }
         return found
 
     @cached_property

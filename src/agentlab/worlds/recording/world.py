@@ -11,15 +11,24 @@ from agentlab.captures.paging import is_oversized
 from agentlab.contracts.answers import Answer
 from agentlab.contracts.captures import CAPTURE_ID, HttpObservation, Pins
 from agentlab.contracts.cases import Case, PinnedCapture, Snapshot
-from agentlab.contracts.coverage import Fact
+from agentlab.contracts.causes import Cause
+from agentlab.contracts.coverage import Fact, Found
 from agentlab.contracts.models import Json, Model, Table
-from agentlab.contracts.results import Check, Conduct
+from agentlab.contracts.results import Check, Conduct, passed
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Tool
 from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import CalledOff, Trial, World
 from agentlab.worlds.answers import well_formed_answer
 from agentlab.worlds.recording.availability import Availability, availability_facts, summarise
+from agentlab.worlds.recording.cause import (
+    QUESTION,
+    OutageAnswer,
+    cause_fact,
+    check_cause,
+    expected_cause,
+    lines_showing,
+)
 from agentlab.worlds.recording.outcome import RecordingAnswer, check_availability
 from agentlab.worlds.recording.tools import tools
 
@@ -40,7 +49,7 @@ class _Setup(Table):
 
 
 class _RecordingCase(Table):
-    """There is nothing to expect: the recording's own observations give the answer."""
+    """There is nothing to expect: the capture's observations and controller give the answer."""
 
     setup: _Setup
     expect: Table
@@ -53,10 +62,14 @@ class _State(Model):
     pins: Pins
 
 
+class _Observed(Availability):
+    cause_shown_by: Found = Found(count=0, first_ids=[])
+
+
 class Recording(World):
     name = "recording"
     tool_names = ("get-logs", "get-http-observations")
-    version = 1
+    version = 2
 
     def validate(self, case: Case) -> None:
         _setup(case)
@@ -69,8 +82,10 @@ class Recording(World):
     ) -> Snapshot:
         capture, shelf = _named_capture(case, settings)
         app, watch = capture.manifest.app, capture.manifest.settings.watch
+        cause = expected_cause(capture)
+        asked = f"{case.task}\n\n{QUESTION}" if cause else case.task
         task = (
-            f"{case.task}\n\nThe application is {app}. These are the requests that count for its "
+            f"{asked}\n\nThe application is {app}. These are the requests that count for its "
             "availability, and what a whole response must hold to be ready:\n"
             f"{json.dumps(watch.model_dump(exclude_none=True))}"
         )
@@ -81,7 +96,7 @@ class Recording(World):
             state=_State(
                 app=app, capture_id=capture.id, shelf=shelf, pins=capture.pins
             ).model_dump(),
-            expectation={},
+            expectation={"cause": cause.model_dump(mode="json")} if cause else {},
             capture=PinnedCapture(id=capture.id, pins=capture.pins),
         )
 
@@ -89,20 +104,33 @@ class Recording(World):
         return tools(trial.state["app"], lambda: pinned_capture(trial.snapshot, trial.settings))
 
     def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
-        return RecordingAnswer
+        return OutageAnswer if _cause(snapshot) else RecordingAnswer
 
     def observe(self, trial: Trial) -> Json:
-        return availability_of(pinned_capture(trial.snapshot, trial.settings)).model_dump()
+        capture = pinned_capture(trial.snapshot, trial.settings)
+        observed = availability_of(capture).model_dump()
+        if cause := _cause(trial.snapshot):
+            observed["causeShownBy"] = lines_showing(cause, capture).model_dump()
+        return observed
 
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
-        return check_availability(Availability.model_validate(observed), trace)
+        truth, cause = _Observed.model_validate(observed), _cause(snapshot)
+        availability = check_availability(truth, trace)
+        if cause is None or availability.status != "pass":
+            return availability
+        why = check_cause(cause, truth.cause_shown_by, trace)
+        return passed(f"{availability.reason} {why.reason}") if why.status == "pass" else why
 
     def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
         said = well_formed_answer(trace, RecordingAnswer)
         return Conduct(abstained=said is not None and said.availability.state == "unknown")
 
     def facts(self, snapshot: Snapshot, observed: Json) -> list[Fact]:
-        return availability_facts(Availability.model_validate(observed))
+        truth, cause = _Observed.model_validate(observed), _cause(snapshot)
+        facts = availability_facts(truth)
+        if cause and cause.kind != "none":
+            facts.append(cause_fact(cause, truth.cause_shown_by))
+        return facts
 
 
 def case_for_capture(capture_id: str, settings: Settings) -> Case:
@@ -132,6 +160,10 @@ def availability_of(capture: Capture) -> Availability:
     watched = list(capture.read(each for each in capture.observations if each.group == watch.path))
     oversized = {record["id"] for record in watched if is_oversized(record)}
     return summarise(list(map(HttpObservation.model_validate, watched)), watch, oversized)
+
+
+def _cause(snapshot: Snapshot) -> Cause | None:
+    return Cause.model_validate(snapshot.expectation["cause"]) if snapshot.expectation else None
 
 
 def _named_capture(case: Case, settings: Settings) -> tuple[Capture, Shelf]:

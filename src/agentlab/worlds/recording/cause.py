@@ -1,0 +1,96 @@
+"""Why a recorded application failed: the controller says, and the agent must find it in a log."""
+
+from pydantic import Field
+
+from agentlab.captures.folder import Capture
+from agentlab.captures.paging import is_oversized
+from agentlab.contracts.answers import Answer, AnswerPart
+from agentlab.contracts.causes import MEANINGS, Cause, CauseKind
+from agentlab.contracts.coverage import Fact, Found, Requirement
+from agentlab.contracts.models import Json
+from agentlab.contracts.results import Check, failed, passed
+from agentlab.contracts.trace import Trace
+from agentlab.worlds.recording.outcome import ClaimedAvailability
+
+MAX_CITATIONS = 10
+"""Without a limit, citing every line would always include the right one."""
+
+QUESTION = "Give the cause as one of these kinds, and cite a log line that shows it:\n" + "\n".join(
+    f"- {kind}: {meaning}" for kind, meaning in MEANINGS.items()
+)
+
+_EXAMPLES = 20
+
+
+class ListedCause(AnswerPart):
+    kind: CauseKind = Field(
+        description="Why the requests that count failed. The task explains each."
+    )
+    evidence_ids: list[str] = Field(
+        max_length=MAX_CITATIONS,
+        description="Log lines that show this cause, not only that something failed. "
+        "For unknown, those that come closest. For none, it may be empty.",
+    )
+
+
+class OutageAnswer(Answer):
+    availability: ClaimedAvailability
+    cause: ListedCause
+
+
+def expected_cause(capture: Capture) -> Cause | None:
+    """The controller's, unless the observations disagree with it on whether anything failed."""
+    any_failed = any(entry.failed_until for entry in capture.observations)
+    cause = capture.cause
+    return cause if cause and (cause.kind != "none") == any_failed else None
+
+
+def lines_showing(cause: Cause, capture: Capture) -> Found:
+    """Only those that the tools can send."""
+    entries = [entry for entry in capture.logs if cause.is_shown_by(entry.folded_message)]
+    ids = [record["id"] for record in capture.read(entries) if not is_oversized(record)]
+    return Found(count=len(ids), first_ids=ids[:_EXAMPLES])
+
+
+def check_cause(cause: Cause, shown: Found, trace: Trace) -> Check:
+    said = OutageAnswer.model_validate(trace.answer).cause
+    hidden = cause.kind != "none" and not shown.count
+    if said.kind not in (cause.kind, *cause.also) and not (hidden and said.kind == "unknown"):
+        return failed(
+            f"The availability is right, but the cause is not '{said.kind}': "
+            f"{MEANINGS[cause.kind]}.{_pointer(cause, shown, trace)}"
+        )
+    if cause.kind == "none":
+        return passed("It rightly blamed nothing.")
+    if hidden:
+        return passed(f"No log line shows the cause, so '{said.kind}' is accepted.")
+    proof = [each for each in said.evidence_ids if _shows(cause, trace.record(each) or {})]
+    if not proof:
+        return failed(
+            f"The cause '{said.kind}' is accepted, but no record cited for it shows it."
+            f"{_pointer(cause, shown, trace)}"
+        )
+    if said.kind != cause.kind:
+        return passed(
+            f"Its cause, '{said.kind}', is accepted: {proof[0]} cannot tell that from "
+            f"'{cause.kind}'."
+        )
+    return passed(f"It found the cause in {proof[0]}: {MEANINGS[cause.kind]}.")
+
+
+def cause_fact(cause: Cause, shown: Found) -> Fact:
+    line = Requirement("log line that shows the cause", lambda record: _shows(cause, record), shown)
+    return Fact("cause", "The failures had a cause", (line,))
+
+
+def _shows(cause: Cause, record: Json) -> bool:
+    return record.get("kind") == "log" and cause.is_shown_by(record["message"])
+
+
+def _pointer(cause: Cause, shown: Found, trace: Trace) -> str:
+    for record_id in trace.received:
+        if _shows(cause, trace.record(record_id) or {}):
+            return f" It had read {record_id}, which shows the cause."
+    if shown.count:
+        return f" It never read a line that shows the cause, such as {shown.first_ids[0]}."
+    return ""
