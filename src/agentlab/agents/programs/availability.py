@@ -59,9 +59,10 @@ async def _miscite(toolbox: Toolbox) -> Json:
 async def _take_alarm(toolbox: Toolbox) -> Json:
     said = await solve(toolbox)
     kind, lines = await find_cause(toolbox, _tool(toolbox, "_logs"))
-    if lines and said["availability"]["state"] == "healthy":
-        said["diagnosis"] = "The logs are full of errors, so there was an outage."
-        said["availability"] |= {"state": "recovered", "failureEvidenceIds": ids(lines)}
+    if not lines or said["availability"]["state"] != "healthy":
+        return said
+    said["diagnosis"] = "The logs are full of errors, so there was an outage."
+    said["availability"] |= {"state": "recovered", "failureEvidenceIds": ids(lines)}
     return said | _cause(toolbox, kind, lines)
 
 
