@@ -1,11 +1,10 @@
 """`agentlab capture`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentlab.cli.options import AsJson, group
+from agentlab.cli.options import AsJson, RuntimeOption, StackOption, group
 from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
 from agentlab.contracts.errors import Exit
 from agentlab.contracts.phrases import counted
@@ -22,7 +21,8 @@ CaptureId = Annotated[str, typer.Argument(metavar="ID", help="See `capture list`
 def record(
     quick: Annotated[bool, typer.Option("--quick", help="Take under 20 s.")] = False,
     fault: Annotated[str | None, typer.Option(metavar="F", help="One of the stack's.")] = None,
-    stack: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: Daily.")] = None,
+    runtime: RuntimeOption = None,
+    stack: StackOption = None,
     as_json: AsJson = False,
 ) -> int:
     """Start a real service, break it, restore it, and record what an outsider sees.
@@ -36,7 +36,13 @@ def record(
     from agentlab.contracts.settings import load_settings
 
     begin = functools.partial(
-        recorder.record, load_settings(), quick=quick, fault=fault, stack_file=stack, progress=say
+        recorder.record,
+        load_settings(),
+        quick=quick,
+        fault=fault,
+        runtime=runtime,
+        stack_file=stack,
+        progress=say,
     )
     made, signalled = stoppable(lambda stop: in_thread(lambda flag: begin(cancel=flag), stop))
     words = {True: "pass", False: "fail", None: "not_evaluated"}

@@ -18,6 +18,7 @@ from agentlab.cli import (
     runs,
     seals,
     serving,
+    stacks,
     tool,
     trials,
 )
@@ -55,6 +56,7 @@ for name, module in (
     ("case", cases),
     ("agent", agents),
     ("capture", captures),
+    ("stack", stacks),
     ("trial", trials),
     ("tool", tool),
     ("db", db),

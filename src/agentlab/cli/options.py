@@ -1,7 +1,8 @@
 """The arguments that several commands share, and the lab that most of them open."""
 
 import math
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -64,6 +65,13 @@ Repeats = Annotated[
 ]
 SavedName = Annotated[
     str, typer.Argument(metavar="RUN|EXPERIMENT", help="An ID, a prefix, or the `latest` run.")
+]
+StackOption = Annotated[
+    Path | None, typer.Option("--stack", metavar="FILE", help="A stack.toml. Default: Daily's.")
+]
+RuntimeOption = Annotated[
+    Literal["process", "docker"] | None,
+    typer.Option("--runtime", help="Default: process, if the stack file has commands."),
 ]
 Concurrency = Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Jobs at a time.")]
 

@@ -1,4 +1,4 @@
-"""A record on disk of the processes and scratch folder that a stack owns.
+"""A record on disk of the processes, scratch folder and Docker project that a stack owns.
 
 Each is written down before it exists, so a later command can clear them away after a SIGKILL.
 """
@@ -12,11 +12,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+from pydantic import Field
 
 from agentlab.contracts.canonical import compact
 from agentlab.contracts.errors import HarnessFault
@@ -40,6 +41,11 @@ class Owned(Model):
     stop_signal: str
 
 
+class Project(Model):
+    name: str = Field(pattern=r"^agentlab-[a-z0-9-]+-[0-9a-f]{12}$")
+    engine: str
+
+
 @dataclass(frozen=True)
 class Custody:
     folder: Path
@@ -52,6 +58,10 @@ class Custody:
         scratch.mkdir()
         scratch.chmod(0o711)
         return scratch
+
+    def claim_project(self, name: str, engine: str) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        replace_file(self.folder / "project.json", compact(Project(name=name, engine=engine)))
 
     def launch(
         self,
@@ -99,7 +109,7 @@ class Custody:
             raise HarnessFault(
                 "cleanup_failed",
                 f"Clean-up could not end process {pids} of {service}.",
-                "End it yourself, then run `agentlab capture recover`.",
+                "End it yourself, then repeat the clean-up.",
             )
         return sorted(process.pid for process in family)
 
@@ -112,11 +122,21 @@ class Custody:
             if number == signal.SIGCONT:
                 return
 
-    def release(self) -> dict[str, list[int]]:
-        """End every service, last started first, and delete the scratch folder and this record."""
+    def kill_alone(self, service: str) -> None:
+        """Kill a service's own process, and not what it started."""
+        leaders = self._leaders(service)
+        _send(leaders, signal.SIGKILL)
+        _survivors(leaders, GRACE_SECONDS)
+
+    def release(self, removed: Callable[[str], None] = lambda _: None) -> dict[str, list[int]]:
+        """End every service, last started first, and delete all the rest and then this record."""
         services = dict.fromkeys(owned.service for owned in self._journal())
         ended = {service: pids for service in reversed(services) if (pids := self.end(service))}
-        for folder in (self._scratch(), self.folder):
+        if project := self._project():
+            from agentlab.stacks.containers.engine import remove_project
+
+            remove_project(project.name, project.engine, removed)
+        for folder in (self.scratch(), self.folder):
             try:
                 if folder and folder.exists():
                     shutil.rmtree(folder)
@@ -124,7 +144,7 @@ class Custody:
                 raise HarnessFault(
                     "cleanup_failed",
                     f"Clean-up could not delete {folder}: {error}.",
-                    "Delete it yourself, then run `agentlab capture recover`.",
+                    "Delete it yourself, then repeat the clean-up.",
                 ) from None
         return ended
 
@@ -132,13 +152,24 @@ class Custody:
         entries = [owned for owned in self._journal() if owned.service == service]
         return {found: owned for owned in entries if (found := _find(owned))}
 
-    def _scratch(self) -> Path | None:
+    def scratch(self) -> Path | None:
         pointer = self.folder / "scratch"
         scratch = Path(os.fsdecode(pointer.read_bytes())) if pointer.exists() else None
         return scratch if scratch and scratch.name.startswith(_SCRATCH) else None
 
+    def _project(self) -> Project | None:
+        claim = self.folder / "project.json"
+        try:
+            return Project.model_validate_json(claim.read_bytes()) if claim.exists() else None
+        except ValueError:
+            raise HarnessFault(
+                "cleanup_failed",
+                f"Clean-up cannot tell which containers are the stack's: {claim} is damaged.",
+                "Remove them yourself, delete that file, then repeat the clean-up.",
+            ) from None
+
     def _tag(self, service: str) -> str:
-        return f"{self._scratch()}/{service}"
+        return f"{self.scratch()}/{service}"
 
     def _journal(self) -> list[Owned]:
         journal = self.folder / "processes.jsonl"
@@ -150,7 +181,7 @@ class Custody:
             raise HarnessFault(
                 "cleanup_failed",
                 f"Clean-up cannot tell which processes are the stack's: {journal} is damaged.",
-                "End them yourself, delete that file, then run `agentlab capture recover`.",
+                "End them yourself, delete that file, then repeat the clean-up.",
             ) from None
 
     def _family(self, service: str, known: Iterable[psutil.Process]) -> set[psutil.Process]:

@@ -29,9 +29,9 @@ def values_of(ports: Mapping[str, int], secrets: Mapping[str, str]) -> dict[str,
 
 
 def check_placeholders(
-    templates: Iterable[str], services: Iterable[str], secrets: Iterable[str]
+    templates: Iterable[str], services: Iterable[str], secrets: Iterable[str], *others: str
 ) -> None:
     declared = values_of(dict.fromkeys(services, 0), dict.fromkeys(secrets, ""))
-    known = ["here", "python", "postgres", *declared]
+    known = ["here", "python", *others, *declared]
     if unknown := names_in(templates).difference(known):
         raise ValueError(f"${{{min(unknown)}}} is not one of the placeholders {', '.join(known)}")

@@ -25,11 +25,11 @@ from agentlab.contracts.models import Json
 from agentlab.stacks.custody import Custody
 from agentlab.stacks.output import Output
 from agentlab.stacks.placeholders import fill, names_in, values_of
-from agentlab.stacks.runtime import Line, OnLine, State, pause
+from agentlab.stacks.runtime import Line, OnLine, State, pause, service_failed
 from agentlab.stacks.spec import Action, Fault, Service, Stack
 from agentlab.store.postgres import account, programs
 
-_HOST = "127.0.0.1"
+HOST = "127.0.0.1"
 _NEVER = Event()
 _CANNOT_RUN = (126, 127)
 
@@ -50,7 +50,7 @@ class ProcessRuntime:
         self._custody = custody
         self._obtain_postgres = postgres
         self._postgres_major: int | None = None
-        self._ports = _free_ports(self._services)
+        self._ports = free_ports(self._services)
         self._values = values_of(self._ports, secrets)
         self._values |= {"here": str(stack.folder), "python": sys.executable}
         self._folders: dict[str, Path] = {}
@@ -86,7 +86,7 @@ class ProcessRuntime:
 
     @property
     def url(self) -> str:
-        return f"http://{_HOST}:{self._ports[self._stack.spec.entry]}"
+        return f"http://{HOST}:{self._ports[self._stack.spec.entry]}"
 
     def fill(self, template: str) -> str:
         return fill(template, self._values)
@@ -138,6 +138,9 @@ class ProcessRuntime:
             for name, process in self._running.items()
         }
 
+    def check_isolation(self) -> None:
+        """Processes share this machine's network."""
+
     def drain(self) -> None:
         if self._output:
             self._output.drain()
@@ -186,7 +189,9 @@ class ProcessRuntime:
         assert self._output is not None
         stdout, stderr = (self._output.pipe(name, stream) for stream in ("stdout", "stderr"))
         try:
-            self._running[name] = self._launch(name, self._services[name].command, stdout, stderr)
+            self._running[name] = self._launch(
+                name, self._services[name].command or (), stdout, stderr
+            )
         finally:
             os.close(stdout)
             os.close(stderr)
@@ -212,7 +217,7 @@ class ProcessRuntime:
             if code in _CANNOT_RUN:
                 raise self._failed(f"The `ready` command of {name} cannot be run", ())
             return code == 0
-        with suppress(OSError), socket.create_connection((_HOST, self._ports[name]), timeout=1):
+        with suppress(OSError), socket.create_connection((HOST, self._ports[name]), timeout=1):
             return True
         return False
 
@@ -245,17 +250,12 @@ class ProcessRuntime:
         )
 
     def _failed(self, what: str, last_words: Iterable[str]) -> HarnessFault:
-        said = " | ".join(line.strip() for line in last_words if line.strip())
-        return HarnessFault(
-            "stack_failed",
-            f'{what}, after printing "{said}".' if said else f"{what}.",
-            f"Check that service in {self._stack.file}.",
-        )
+        return service_failed(what, last_words, self._stack.file)
 
 
-def _free_ports(names: Iterable[str]) -> dict[str, int]:
+def free_ports(names: Iterable[str]) -> dict[str, int]:
     with ExitStack() as held:
-        sockets = {name: held.enter_context(socket.create_server((_HOST, 0))) for name in names}
+        sockets = {name: held.enter_context(socket.create_server((HOST, 0))) for name in names}
         return {name: listener.getsockname()[1] for name, listener in sockets.items()}
 
 

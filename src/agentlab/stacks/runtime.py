@@ -1,13 +1,17 @@
 """What the recorder needs from whatever runs a stack's services."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from threading import Event
 from typing import ClassVar, Literal, Protocol
 
+from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.models import Json
 from agentlab.stacks.spec import Action
+
+TRUNCATED = " [line truncated]"
 
 State = Literal["running", "paused", "disconnected", "stopped"]
 
@@ -42,6 +46,15 @@ def pause(seconds: float, cancel: Event) -> None:
             return
         time.sleep(min(left, 0.05))
     raise Cancelled
+
+
+def service_failed(what: str, last_words: Iterable[str], file: Path) -> HarnessFault:
+    said = " | ".join(line.strip() for line in last_words if line.strip())
+    return HarnessFault(
+        "stack_failed",
+        f'{what}, after printing "{said}".' if said else f"{what}.",
+        f"Check that service in {file}.",
+    )
 
 
 class Runtime(Protocol):
@@ -93,6 +106,9 @@ class Runtime(Protocol):
 
     def identities(self) -> dict[str, str | None]:
         """For each service, a value that changes when it restarts; None while it is not running."""
+
+    def check_isolation(self) -> str | None:
+        """What shows that the services are kept apart; None if this runtime does not do so."""
 
     def drain(self) -> None:
         """Deliver all output written so far, and raise if any was lost."""

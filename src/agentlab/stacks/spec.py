@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
+from secrets import token_hex
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, model_validator
@@ -16,6 +17,7 @@ from agentlab.contracts.models import Table
 from agentlab.stacks.placeholders import check_placeholders
 
 Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,30}$")]
+ServiceName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,30}$")]
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]{0,99}$")]
 Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
@@ -25,13 +27,13 @@ Action = Literal["stop", "kill", "pause", "disconnect", "none"]
 
 
 class Service(Table):
-    """With no `ready` command, a service is ready once its port accepts a connection."""
+    """On Docker only `evidence` and `start_seconds` count: the Compose file says the rest."""
 
-    command: Command
+    command: Command | None = None
     env: dict[Identifier, Text] = Field(default_factory=dict)
     files: dict[FileName, str] = Field(default_factory=dict)
     setup: tuple[Command, ...] = ()
-    needs: tuple[Name, ...] = ()
+    needs: tuple[ServiceName, ...] = ()
     ready: Command | None = None
     start_seconds: Seconds = 60
     stop_signal: Literal["SIGTERM", "SIGINT", "SIGQUIT"] = "SIGTERM"
@@ -39,9 +41,20 @@ class Service(Table):
     evidence: bool = False
 
     def templates(self) -> list[str]:
-        commands = [self.command, *self.setup, self.ready or ()]
+        commands = [self.command or (), *self.setup, self.ready or ()]
         words = [word for command in commands for word in command]
         return [*words, *self.env.values(), *self.files.values()]
+
+
+class Docker(Table):
+    """`env` is what the Compose file may refer to. The rest gives placeholders their values."""
+
+    compose: Annotated[Text, Field(min_length=1)]
+    ports: dict[ServiceName, Annotated[int, Field(ge=1, le=65535)]]
+    env: dict[Identifier, Text] = Field(default_factory=dict)
+    here: Text = "/app"
+    python: Text = "python3"
+    start_seconds: Seconds = 900
 
 
 class Expect(Table):
@@ -89,7 +102,7 @@ class Fault(Table):
     fail no watched request. `seconds` bounds each command, and each wait for its effect.
     """
 
-    service: Name | None = None
+    service: ServiceName | None = None
     action: Action | None = None
     inject: Command | None = None
     restore: Command | None = None
@@ -139,11 +152,12 @@ class QuickPace(Pace):
 
 class Spec(Table):
     name: Name
-    entry: Name
+    entry: ServiceName
     secrets: tuple[Identifier, ...] = ()
     sources: tuple[str, ...] = ()
     packages: tuple[FileName, ...] = ()
-    services: dict[Name, Service]
+    services: dict[ServiceName, Service]
+    docker: Docker | None = None
     checks: tuple[Probe, ...] = ()
     probes: tuple[Probe, ...]
     faults: dict[Name, Fault] = Field(min_length=1)
@@ -160,10 +174,28 @@ class Spec(Table):
             if later := set(service.needs) - above:
                 raise ValueError(f"`{name}` needs `{min(later)}`, which is not listed above it")
             above.add(name)
-        templates = [text for service in self.services.values() for text in service.templates()]
-        templates += [text for fault in self.faults.values() for text in fault.templates()]
-        bearers = [probe.bearer for probe in (*self.checks, *self.probes) if probe.bearer]
-        check_placeholders(templates + bearers, self.services, self.secrets)
+        return self
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        shared = [text for fault in self.faults.values() for text in fault.templates()]
+        shared += [probe.bearer for probe in (*self.checks, *self.probes) if probe.bearer]
+        if self.has_commands or not self.docker:
+            for name, service in self.services.items():
+                if not service.command:
+                    raise ValueError(
+                        f"`{name}` has no `command`. Give every service one, "
+                        "or none and name a Compose file under `[docker]`"
+                    )
+            own = [text for service in self.services.values() for text in service.templates()]
+            check_placeholders(own + shared, self.services, self.secrets, "postgres")
+        if self.docker:
+            if unknown := set(self.docker.ports) - set(self.services):
+                raise ValueError(f"there is no service `{min(unknown)}`")
+            if self.entry not in self.docker.ports:
+                raise ValueError(f"`docker.ports` must give the port of `{self.entry}`")
+            templates = [*self.docker.env.values(), *shared]
+            check_placeholders(templates, self.docker.ports, self.secrets)
         return self
 
     @model_validator(mode="after")
@@ -173,8 +205,16 @@ class Spec(Table):
         return self
 
     @property
+    def has_commands(self) -> bool:
+        return any(service.command for service in self.services.values())
+
+    @property
+    def watched(self) -> Probe:
+        return next(probe for probe in self.probes if probe.watch)
+
+    @property
     def watch(self) -> Watch:
-        probe = next(probe for probe in self.probes if probe.watch)
+        probe = self.watched
         return Watch(path=probe.path, authenticated=bool(probe.bearer), ready=probe.expect.ready)
 
     def fault(self, name: str | None) -> tuple[str, Fault]:
@@ -198,12 +238,16 @@ class Stack:
     def folder(self) -> Path:
         return self.file.parent
 
+    def make_secrets(self) -> dict[str, str]:
+        return {name: token_hex(24) for name in self.spec.secrets}
+
     def source_hashes(self) -> dict[str, str]:
         sources = self.spec.sources
         named = (
             path for path in self.folder.iterdir() if any(fnmatch(path.name, s) for s in sources)
         )
-        files = sorted(path for path in {self.file, *named} if path.is_file())
+        compose = [self.folder / self.spec.docker.compose] if self.spec.docker else []
+        files = sorted(path for path in {self.file, *compose, *named} if path.is_file())
         return {path.name: sha256(path.read_bytes()) for path in files}
 
 

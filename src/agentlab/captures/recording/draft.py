@@ -13,9 +13,7 @@ from agentlab.contracts.captures import HttpObservation, LogLine
 from agentlab.contracts.instants import now
 from agentlab.contracts.models import Json
 from agentlab.contracts.redaction import Redactor
-from agentlab.stacks.runtime import Line
-
-TRUNCATED = " [line truncated]"
+from agentlab.stacks.runtime import TRUNCATED, Line
 
 # Only the first few words can be the level. Later ones are what the line is about.
 _LEVEL = re.compile(

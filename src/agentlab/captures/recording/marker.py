@@ -1,6 +1,5 @@
 """The lock that allows one recording per home, and the marker that a killed one leaves behind."""
 
-import fcntl
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentlab.contracts.captures import CAPTURE_ID
-from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.settings import Settings
 from agentlab.stacks.custody import Custody
+from agentlab.stacks.lock import alone
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,14 @@ class Marker:
         return Custody(self.path / "stack")
 
 
+def marker_of(settings: Settings, capture_id: str) -> Marker:
+    return Marker(settings.home / "recording" / capture_id, settings.captures)
+
+
 def place_marker(settings: Settings, capture_id: str) -> Marker:
-    path = settings.home / "recording" / capture_id
-    path.mkdir(mode=0o700, parents=True)
-    return Marker(path, settings.captures)
+    marker = marker_of(settings, capture_id)
+    marker.path.mkdir(mode=0o700, parents=True)
+    return marker
 
 
 def markers_left(settings: Settings) -> list[Marker]:
@@ -52,18 +56,12 @@ def markers_left(settings: Settings) -> list[Marker]:
 
 @contextmanager
 def sole_operation(settings: Settings) -> Iterator[None]:
-    """The kernel frees the lock when its holder dies, so holding it proves no recorder lives."""
+    """While this is held, any marker is one that a dead recorder left."""
     try:
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (settings.home / "recording.lock").open("a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise BadInput(
-                    "conflict",
-                    "Another command is recording or recovering a capture in this home.",
-                    "Wait for it to end, or stop it with Ctrl+C.",
-                ) from None
+        with alone(
+            settings.home / "recording.lock", "recording or recovering a capture in this home"
+        ):
             yield
     except OSError as error:
         raise HarnessFault(

@@ -11,19 +11,18 @@ from pydantic.alias_generators import to_camel
 
 from agentlab.captures.manifest import CaptureSettings, CaptureStatus, Manifest, Outcome, Window
 from agentlab.captures.recording.draft import Draft
-from agentlab.captures.recording.marker import markers_left, place_marker, sole_operation
+from agentlab.captures.recording.marker import marker_of, markers_left, place_marker, sole_operation
 from agentlab.captures.recording.phases import NOT_REACHED, OUTCOMES, Phases
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.contracts.instants import now
 from agentlab.contracts.models import Model
 from agentlab.contracts.redaction import Redactor
-from agentlab.contracts.settings import Settings, bundled
+from agentlab.contracts.settings import Settings
 from agentlab.stacks import faults
+from agentlab.stacks.choice import RuntimeName, actions_of, choose_runtime, make_runtime, stack_path
 from agentlab.stacks.observe import MAX_BODY_BYTES
-from agentlab.stacks.processes import ProcessRuntime
 from agentlab.stacks.runtime import Cancelled
 from agentlab.stacks.spec import Pace, Stack, load_stack
-from agentlab.store.postgres import programs
 
 
 class Recorded(Model):
@@ -44,17 +43,19 @@ def record(
     *,
     quick: bool = False,
     fault: str | None = None,
+    runtime: RuntimeName | None = None,
     stack_file: Path | None = None,
     progress: Callable[[str], None],
     cancel: Event,
 ) -> Recorded:
     """A failed check or a cancellation is a result. A stack that cannot start is an error."""
-    stack = load_stack(stack_file or bundled("scenarios") / "daily" / "stack.toml")
+    stack = load_stack(stack_path(stack_file))
     spec = stack.spec
     fault_name, chosen = spec.fault(fault)
-    faults.admit(fault_name, chosen, ProcessRuntime.actions)
+    runtime = choose_runtime(stack, runtime)
+    faults.admit(fault_name, chosen, actions_of(runtime))
     pace = spec.quick_pace if quick else spec.pace
-    made_up = {name: secrets.token_hex(24) for name in spec.secrets}
+    made_up = stack.make_secrets()
     witnesses = {name for name, service in spec.services.items() if service.evidence}
     first = _first_manifest(stack, fault_name, pace)
 
@@ -65,19 +66,22 @@ def record(
                 f"The recording of {left[0].capture_id} was killed before it could clean up.",
                 "Run `agentlab capture recover` first.",
             )
+        custody = marker_of(settings, first.capture_id).custody
+        running = make_runtime(runtime, stack, made_up, custody, settings, progress)
+        progress(
+            f"plan: start a new copy of {spec.name} on the {runtime} runtime, "
+            f"{faults.describe(chosen)} ({fault_name}), then remove that copy"
+        )
         marker = place_marker(settings, first.capture_id)
         redactor = Redactor(made_up.values())
         draft = Draft.begin(marker.staging, marker.capture, first, redactor, witnesses)
-        runtime = ProcessRuntime(
-            stack, made_up, marker.custody, lambda: programs.obtain(settings.home, None, progress)
-        )
-        phases = Phases(spec, chosen, pace, runtime, draft, progress, cancel)
+        phases = Phases(spec, chosen, pace, running, draft, progress, cancel)
         status: CaptureStatus = "failed"
         try:
             status = _run(phases)
         finally:
             # If this fails the marker stays, and `recover` finishes the job.
-            runtime.down()
+            running.down()
             _finish(draft, status)
             marker.path.rmdir()
 

@@ -19,7 +19,7 @@ def recover(settings: Settings, progress: Callable[[str], None]) -> list[str]:
     interrupted = []
     with sole_operation(settings):
         for marker in markers_left(settings):
-            ended = marker.custody.release()
+            ended = marker.custody.release(lambda what: progress(f"removed {what}"))
             for service, pids in ended.items():
                 progress(f"ended {service} (process {', '.join(map(str, pids))})")
             if marker.staging.exists():

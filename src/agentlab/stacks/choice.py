@@ -1,0 +1,65 @@
+"""Choosing the runtime that a stack runs on."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Literal
+
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.settings import Settings, bundled
+from agentlab.stacks.custody import Custody
+from agentlab.stacks.processes import ProcessRuntime
+from agentlab.stacks.runtime import Runtime
+from agentlab.stacks.spec import Action, Stack
+from agentlab.store.postgres import programs
+
+RuntimeName = Literal["process", "docker"]
+
+
+def stack_path(given: Path | None) -> Path:
+    """Daily's by default. A folder stands for the stack file in it."""
+    path = given or bundled("scenarios") / "daily"
+    return path / "stack.toml" if path.is_dir() else path
+
+
+def choose_runtime(stack: Stack, wanted: RuntimeName | None) -> RuntimeName:
+    """Processes, which need nothing installed, unless the file has only a Compose file."""
+    spec = stack.spec
+    if wanted == "process" and not spec.has_commands:
+        raise BadInput(
+            "unsupported_runtime",
+            f"The stack {spec.name} cannot run as processes: its services have no `command`.",
+            "Use `--runtime docker`.",
+        )
+    if wanted == "docker" and not spec.docker:
+        raise BadInput(
+            "unsupported_runtime",
+            f"The stack {spec.name} cannot run on Docker: it names no Compose file.",
+            f"Add a `[docker]` table to {stack.file}, or use `--runtime process`.",
+        )
+    return wanted or ("process" if spec.has_commands else "docker")
+
+
+def actions_of(name: RuntimeName) -> frozenset[Action]:
+    if name == "process":
+        return ProcessRuntime.actions
+    from agentlab.stacks.containers.runtime import DockerRuntime
+
+    return DockerRuntime.actions
+
+
+def make_runtime(
+    name: RuntimeName,
+    stack: Stack,
+    secrets: Mapping[str, str],
+    custody: Custody,
+    settings: Settings,
+    progress: Callable[[str], None],
+) -> Runtime:
+    """Nothing is started or written until its `up`."""
+    if name == "process":
+        return ProcessRuntime(
+            stack, secrets, custody, lambda: programs.obtain(settings.home, None, progress)
+        )
+    from agentlab.stacks.containers.runtime import DockerRuntime
+
+    return DockerRuntime(stack, secrets, custody, settings.sandbox_image, progress)

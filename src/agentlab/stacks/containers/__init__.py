@@ -1,0 +1,1 @@
+"""Running a stack on a Docker engine."""

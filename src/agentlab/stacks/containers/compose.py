@@ -1,0 +1,108 @@
+"""Running Compose, whichever kind is installed, under a project name of the lab's own."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from threading import Event
+
+import yaml
+
+from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.contracts.files import replace_file
+from agentlab.contracts.models import Json
+from agentlab.contracts.settings import environment
+from agentlab.stacks.custody import Custody
+from agentlab.stacks.runtime import pause
+
+_PROGRAMS = (("docker", "compose"), ("docker-compose",))
+_QUICK_SECONDS = 120
+
+
+class Compose:
+    """It runs in custody, so that a clean-up ends it before removing what it has made."""
+
+    def __init__(self, project: str, file: Path, custody: Custody, cancel: Event) -> None:
+        self._project, self._file, self._custody, self._cancel = project, file, custody, cancel
+        self._scratch = custody.make_scratch()
+        self._program, self.version = self._find()
+
+    def resolve(self, variables: Mapping[str, str]) -> Json:
+        """The file as Compose understands it: variables filled, paths absolute, files merged."""
+        code, text, said = self._on(self._file, ["config"], _QUICK_SECONDS, variables)
+        if code != 0:
+            raise BadInput(
+                "invalid_stack",
+                f'Compose cannot read {self._file.name}, and says "{_last_lines(said)}".',
+                f"Correct {self._file}.",
+            )
+        resolved: Json = yaml.safe_load(text)
+        return resolved
+
+    def up(self, confined: Json, seconds: float) -> None:
+        file = self._scratch / "compose.yaml"
+        replace_file(file, yaml.safe_dump(confined).encode(), mode=0o600)
+        code, _, said = self._on(file, ["up", "--detach", "--build"], seconds, {})
+        if code != 0:
+            how = f"was not done after {seconds:g} s" if code is None else "failed"
+            raise HarnessFault(
+                "stack_failed",
+                f'Compose {how}, after printing "{_last_lines(said)}".',
+                f"Check that the images in {self._file} can be pulled or built, and start.",
+            )
+
+    def _find(self) -> tuple[Sequence[str], str]:
+        for program in _PROGRAMS:
+            if shutil.which(program[0]):
+                code, version, _ = self._run([*program, "version", "--short"], _QUICK_SECONDS, {})
+                if code == 0:
+                    return program, version.strip()
+        raise HarnessFault(
+            "docker_failed",
+            "Neither `docker compose` nor `docker-compose` works here.",
+            "Install Docker's Compose plugin.",
+        )
+
+    def _on(
+        self, file: Path, arguments: Sequence[str], seconds: float, variables: Mapping[str, str]
+    ) -> tuple[int | None, str, str]:
+        where = ["--project-name", self._project, "--file", str(file)]
+        return self._run([*self._program, *where, *arguments], seconds, variables)
+
+    def _run(
+        self, command: Sequence[str], seconds: float, variables: Mapping[str, str]
+    ) -> tuple[int | None, str, str]:
+        settings = {
+            name: value for name, value in environment().items() if name.startswith("AGENTLAB_")
+        }
+        with (
+            tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stdout,
+            tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stderr,
+        ):
+            process: subprocess.Popen[bytes] = self._custody.launch(
+                "compose",
+                command,
+                stop_signal="SIGTERM",
+                cwd=self._scratch,
+                env={**os.environ, **settings, **variables},
+                stdout=stdout.fileno(),
+                stderr=stderr.fileno(),
+            )
+            deadline = time.monotonic() + seconds
+            try:
+                while (code := process.poll()) is None and time.monotonic() < deadline:
+                    pause(0.05, self._cancel)
+            finally:
+                if process.returncode is None:
+                    self._custody.end("compose")
+                    process.wait()
+            stdout.seek(0)
+            stderr.seek(0)
+            return code, stdout.read(), stderr.read()
+
+
+def _last_lines(text: str) -> str:
+    return " | ".join([line.strip() for line in text.splitlines() if line.strip()][-3:])

@@ -1,0 +1,115 @@
+"""Turning an ordinary Compose project into one that is apart from everything else on the machine."""
+
+import copy
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.models import Json
+from agentlab.stacks.containers.engine import OWNER
+
+EDGE = "agentlab-edge"
+"""Docker publishes no port from an internal network, so the entry service is on this one too."""
+
+# Older engines let an internal network reach the host, unless its bridge has no address.
+_INTERNAL = {"internal": True, "driver_opts": {"com.docker.network.bridge.inhibit_ipv4": "true"}}
+# An engine's own defaults may rotate logs away, or send them where they cannot be read back.
+_LOGGING = {"driver": "json-file", "options": {"max-size": "100g", "max-file": "1"}}
+_REACHING_OUT = ("network_mode", "external_links", "volumes_from", "privileged", "pid")
+
+
+def confine(resolved: Json, project: str, *, entry: str, publish: str) -> Json:
+    """`resolved` is what `compose config` prints. `publish` is the one port, as Compose spells it."""
+    config = copy.deepcopy(resolved)
+    services: dict[str, Json] = config["services"]
+    built = {
+        service["image"]: f"{project}:{name}"
+        for name, service in services.items()
+        if "build" in service and "image" in service
+    }
+    for name, service in services.items():
+        _confine_service(name, service, project)
+        if "build" in service:
+            service["image"] = f"{project}:{name}"
+        elif service.get("image") in built:
+            service["image"] = built[service["image"]]
+
+    networks = config.get("networks") or {}
+    used = {name for service in services.values() for name in service["networks"]}
+    config["networks"] = {name: _owned("network", name, networks, project) for name in sorted(used)}
+    for network in config["networks"].values():
+        network |= copy.deepcopy(_INTERNAL)
+    volumes = config.get("volumes") or {}
+    config["volumes"] = {name: _owned("volume", name, volumes, project) for name in volumes}
+
+    config["networks"][EDGE] = {"name": f"{project}_{EDGE}", "labels": {OWNER: project}}
+    services[entry]["networks"][EDGE] = None
+    services[entry]["ports"] = [publish]
+    return config
+
+
+def claimed_names(confined: Json) -> Iterator[tuple[str, str]]:
+    """The kind and name of each thing that Compose would take over if it existed already."""
+    for service in confined["services"].values():
+        if "container_name" in service:
+            yield "container", service["container_name"]
+    for kind in ("network", "volume"):
+        for declared in confined[f"{kind}s"].values():
+            yield kind, declared["name"]
+
+
+def _confine_service(name: str, service: Json, project: str) -> None:
+    for key in _REACHING_OUT:
+        if service.get(key):
+            raise _refused(f"The service {name} has `{key}`, which can reach beyond the stack.")
+    if service.get("scale", service.get("deploy", {}).get("replicas", 1)) != 1:
+        raise _refused(f"The service {name} has replicas, and the lab follows one container each.")
+    service.pop("ports", None)
+    service.get("build", {}).pop("tags", None)
+    service |= {
+        "labels": _mapping(service.get("labels")) | {OWNER: project},
+        "networks": service.get("networks") or {"default": None},
+        "volumes": [_read_only(name, mount) for mount in service.get("volumes", ())],
+        "logging": copy.deepcopy(_LOGGING),
+        "tty": False,
+    }
+
+
+def _read_only(service: str, mount: str | Json) -> Json:
+    """A folder of this machine can be read and never written. Compose 1 keeps the short syntax."""
+    if isinstance(mount, str):
+        source, target, mode, *_ = [*mount.split(":"), "", ""]
+        if not target:
+            return {"type": "volume", "target": source}
+        kind = "bind" if source.startswith("/") else "volume"
+        mount = {"type": kind, "source": source, "target": target}
+        mount["read_only"] = "ro" in mode.split(",")
+    if mount["type"] != "bind":
+        return mount
+    # Docker would make the missing folder, and root would own it.
+    if not Path(mount["source"].replace("$$", "$")).exists():
+        raise _refused(f"The service {service} mounts a missing path at {mount['target']}.")
+    return mount | {"read_only": True}
+
+
+def _owned(kind: str, name: str, declared: Json, project: str) -> Json:
+    given: Json = declared.get(name) or {}
+    if given.get("external"):
+        raise _refused(f"The {kind} {name} is external, and the lab uses only what it makes.")
+    if given.get("driver_opts") or given.get("driver") not in (None, "bridge", "local"):
+        raise _refused(
+            f"The {kind} {name} sets up its own driver, which can reach beyond the stack."
+        )
+    labels = _mapping(given.get("labels")) | {OWNER: project}
+    return {"name": f"{project}_{name}", **given, "labels": labels}
+
+
+def _mapping(labels: Any) -> dict[str, str]:
+    if isinstance(labels, list):
+        return {key: value for key, _, value in (label.partition("=") for label in labels)}
+    return dict(labels or {})
+
+
+def _refused(message: str) -> BadInput:
+    return BadInput("invalid_stack", message, "Take that out of the Compose file, or of a copy.")

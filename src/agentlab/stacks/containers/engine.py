@@ -1,0 +1,70 @@
+"""Reaching the Docker engine, and removing what one project made there."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from urllib.parse import urlsplit
+
+import docker
+from docker import DockerClient
+from docker.errors import APIError, DockerException, NotFound
+
+from agentlab.contracts.errors import BadInput, HarnessFault
+
+OWNER = "agentlab.stack"
+"""The label on all that the lab makes. Its value is the project, whose name is partly random."""
+
+_CHECK_DOCKER = "Start Docker, and check that `docker ps` works for you."
+
+
+@contextmanager
+def asking(what: str, next_step: str = _CHECK_DOCKER) -> Iterator[None]:
+    """The SDK raises its own errors and those of `requests`, which are OSErrors."""
+    try:
+        yield
+    except (DockerException, OSError) as error:
+        why = error.explanation if isinstance(error, APIError) else "the engine does not answer"
+        raise HarnessFault("docker_failed", f"Docker could not {what}: {why}.", next_step) from None
+
+
+def connect() -> DockerClient:
+    with asking("be reached"):
+        client = docker.from_env(timeout=120)
+    if urlsplit(client.api.base_url).hostname not in ("localhost", "127.0.0.1", "::1"):
+        client.close()
+        raise BadInput(
+            "remote_engine",
+            "The Docker engine is on another machine, whose loopback the lab cannot probe.",
+            "Unset DOCKER_HOST, or choose a local engine with `docker context use`.",
+        )
+    return client
+
+
+def owned_by(project: str) -> dict[str, str | list[str] | bool]:
+    return {"label": f"{OWNER}={project}"}
+
+
+def remove_project(project: str, engine_id: str, removed: Callable[[str], None]) -> None:
+    """Only what carries the project's label goes, and the images that were built under its name."""
+    again = "Make sure that Docker runs and nothing else uses it, then repeat the clean-up."
+    with closing(connect()) as client, asking(f"remove the project {project}", again):
+        if client.info()["ID"] != engine_id:
+            raise HarnessFault(
+                "cleanup_failed",
+                f"The project {project} was made on another Docker engine than the current one.",
+                "Set DOCKER_HOST or the Docker context back, then repeat the clean-up.",
+            )
+        api, ours = client.api, owned_by(project)
+        for container in api.containers(all=True, filters=ours):
+            with suppress(NotFound):
+                api.remove_container(container["Id"], v=True, force=True)
+                removed(f"container {container['Names'][0].lstrip('/')}")
+        for network in api.networks(filters=ours):
+            api.remove_network(network["Id"])
+            removed(f"network {network['Name']}")
+        for volume in api.volumes(filters=ours)["Volumes"] or ():
+            api.remove_volume(volume["Name"])
+            removed(f"volume {volume['Name']}")
+        tags = {tag for image in api.images(project) for tag in image["RepoTags"]}
+        for tag in sorted(tag for tag in tags if tag.startswith(f"{project}:")):
+            api.remove_image(tag)
+            removed(f"image {tag}")
