@@ -20,10 +20,11 @@ from agentlab.runs.admission import check_runnable
 from agentlab.sandbox.choice import find_sandbox
 from agentlab.sandbox.relay import MAX_CONNECTIONS
 from tests.support.commands import eventually
+from tests.support.images import docker, python_image
 from tests.support.model_server import ModelServer, reply
 from tests.support.programs import missing
 from tests.support.runs import run, run_and_cancel
-from tests.support.sandboxes import docker, exit_of, python_image, scripted_program
+from tests.support.sandboxes import exit_of, scripted_program
 
 only_bubblewrap = pytest.mark.parametrize("sandbox", ["bubblewrap"], indirect=True)
 only_docker = pytest.mark.parametrize("sandbox", ["docker"], indirect=True)

@@ -1,4 +1,4 @@
-"""Turning an ordinary Compose project into one that is apart from everything else on the machine."""
+"""Turning an ordinary Compose project into one that is apart from all else on the machine."""
 
 import copy
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _REACHING_OUT = ("network_mode", "external_links", "volumes_from", "privileged",
 
 
 def confine(resolved: Json, project: str, *, entry: str, publish: str) -> Json:
-    """`resolved` is what `compose config` prints. `publish` is the one port, as Compose spells it."""
+    """`resolved` is what `compose config` prints. `publish` is the one port, in its spelling."""
     config = copy.deepcopy(resolved)
     services: dict[str, Json] = config["services"]
     built = {

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager, suppress
 from urllib.parse import urlsplit
 
 import docker
-from docker import DockerClient
+from docker import APIClient, DockerClient
 from docker.errors import APIError, DockerException, NotFound
 
 from agentlab.contracts.errors import BadInput, HarnessFault
@@ -53,18 +53,25 @@ def remove_project(project: str, engine_id: str, removed: Callable[[str], None])
                 f"The project {project} was made on another Docker engine than the current one.",
                 "Set DOCKER_HOST or the Docker context back, then repeat the clean-up.",
             )
-        api, ours = client.api, owned_by(project)
-        for container in api.containers(all=True, filters=ours):
-            with suppress(NotFound):
-                api.remove_container(container["Id"], v=True, force=True)
-                removed(f"container {container['Names'][0].lstrip('/')}")
-        for network in api.networks(filters=ours):
-            api.remove_network(network["Id"])
-            removed(f"network {network['Name']}")
-        for volume in api.volumes(filters=ours)["Volumes"] or ():
-            api.remove_volume(volume["Name"])
-            removed(f"volume {volume['Name']}")
-        tags = {tag for image in api.images(project) for tag in image["RepoTags"]}
-        for tag in sorted(tag for tag in tags if tag.startswith(f"{project}:")):
-            api.remove_image(tag)
-            removed(f"image {tag}")
+        # A request from a Compose that was cut short may land after the first look.
+        while names := list(_sweep(client.api, project)):
+            for name in names:
+                removed(name)
+
+
+def _sweep(api: APIClient, project: str) -> Iterator[str]:
+    ours = owned_by(project)
+    for container in api.containers(all=True, filters=ours):
+        with suppress(NotFound):
+            api.remove_container(container["Id"], v=True, force=True)
+            yield f"container {container['Names'][0].lstrip('/')}"
+    for network in api.networks(filters=ours):
+        api.remove_network(network["Id"])
+        yield f"network {network['Name']}"
+    for volume in api.volumes(filters=ours)["Volumes"] or ():
+        api.remove_volume(volume["Name"])
+        yield f"volume {volume['Name']}"
+    tags = {tag for image in api.images(project) for tag in image["RepoTags"]}
+    for tag in sorted(tag for tag in tags if tag.startswith(f"{project}:")):
+        api.remove_image(tag)
+        yield f"image {tag}"

@@ -54,7 +54,7 @@ def check_isolation(
                 if result != "reached":
                     raise HarnessFault(
                         "not_isolated",
-                        "The isolation check shows nothing: no network at all reaches its listener.",
+                        "The isolation check shows nothing: no network reaches its listener.",
                         "Let this machine's firewall accept connections from Docker's bridges.",
                     )
     return "The inner networks cannot reach a listener that the edge network reaches."

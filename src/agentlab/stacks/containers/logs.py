@@ -73,7 +73,7 @@ class Log:
 
 
 class Logs:
-    """Polls, since a followed log ends whenever its container stops and cannot say it is drained."""
+    """Polls, since a followed log ends when its container stops, and never says it is drained."""
 
     def __init__(self, api: APIClient, containers: Mapping[str, str], on_line: OnLine) -> None:
         self._api, self._on_line = api, on_line

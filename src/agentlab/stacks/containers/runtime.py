@@ -303,7 +303,7 @@ class DockerRuntime:
 
     def _origin(self, container: Json) -> Json:
         with asking("inspect an image"):
-            digests = self._api.inspect_image(container["Image"]).get("RepoDigests") or ()
+            digests = self._client.images.get(container["Image"]).attrs.get("RepoDigests") or ()
         return {
             "id": container["Id"],
             "startedAt": container["State"]["StartedAt"],

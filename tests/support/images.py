@@ -1,0 +1,156 @@
+"""Base images made from this machine's own files, so that a real engine needs no registry."""
+
+import ensurepip
+import io
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import uuid
+import zipfile
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from agentlab.contracts.settings import Settings
+from agentlab.store.postgres import programs
+
+_NOT_NEEDED = re.compile(r"site-packages|test|idlelib|tkinter|ensurepip|config-.*|.*\.opt-\d\.pyc")
+_DAILY_NEEDS = ("httpx", "psycopg", "psycopg-binary", "psycopg-pool", "starlette", "uvicorn")
+_PACKAGES = "packages"
+# What Daily relies on in the public image's own entry point.
+_POSTGRES_ENTRY = """\
+if [ ! -e "$PGDATA/PG_VERSION" ]; then
+    echo "$POSTGRES_PASSWORD" >/tmp/password
+    initdb --username="$POSTGRES_USER" --pwfile=/tmp/password --auth=scram-sha-256 \\
+        --encoding=UTF8 --locale=C --no-sync
+    echo "host all all all scram-sha-256" >>"$PGDATA/pg_hba.conf"
+fi
+exec "$@" -c listen_addresses='*' -c unix_socket_directories=
+"""
+
+
+def docker(*arguments, check=True):
+    return subprocess.run(["docker", *arguments], capture_output=True, text=True, check=check)
+
+
+def left_of(project):
+    """By name and not by the lab's label, so that what was never labelled shows too."""
+    listings = (
+        ("ps", "--all", "--format={{.Names}} {{.Labels}}"),
+        ("network", "ls", "--format={{.Name}}"),
+        ("volume", "ls", "--format={{.Name}} {{.Labels}}"),
+        ("images", "--format={{.Repository}}:{{.Tag}}"),
+    )
+    lines = (line for listing in listings for line in docker(*listing).stdout.splitlines())
+    return [line.split()[0] for line in lines if project in line]
+
+
+@contextmanager
+def python_image():
+    """The usual image if it is here. Otherwise this machine's Python, so nothing is pulled."""
+    usual = Settings().sandbox_image
+    if sys.platform != "linux" or docker("image", "inspect", usual, check=False).returncode == 0:
+        yield usual
+        return
+    with _imported("python", [_add_python], "ENV PATH=/usr/bin") as name:
+        yield name
+
+
+def daily_python_image():
+    """It has Daily's packages already, so the Dockerfile's `pip install` needs no network."""
+    settings = f"ENV PATH=/usr/bin PYTHONPATH=/{_PACKAGES}"
+    return _imported("daily", [_add_python, _add_packages], settings)
+
+
+def postgres_image():
+    found = programs.locate(Settings().home)
+    assert found, "PostgreSQL's server programs are not installed"
+    return _imported(
+        "postgres",
+        [lambda archive: _add_postgres(archive, found.bin)],
+        f"ENV PATH={found.bin}:/bin",
+        "USER postgres",
+        'ENTRYPOINT ["sh", "-e", "/entry"]',
+    )
+
+
+@contextmanager
+def _imported(kind, fillers, *changes):
+    name = f"agentlab-test-{kind}:{uuid.uuid4().hex}"
+    importing = ["docker", "import", *(f"--change={change}" for change in changes), "-", name]
+    with (
+        subprocess.Popen(importing, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as engine,
+        tarfile.open(fileobj=engine.stdin, mode="w|", dereference=True) as archive,
+    ):
+        for fill in fillers:
+            fill(archive)
+    assert engine.returncode == 0
+    try:
+        yield name
+    finally:
+        docker("image", "rm", name)
+
+
+def _add_python(archive):
+    python, library = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))
+    for path in {str(python), "/usr/bin/env", *_linked(python, *library.glob("lib-dynload/*.so"))}:
+        archive.add(path)
+    archive.add(
+        library, filter=lambda each: None if _NOT_NEEDED.fullmatch(Path(each.name).name) else each
+    )
+    if python != Path("/usr/bin/python3"):
+        _add(archive, "usr/bin/python3", type=tarfile.SYMTYPE, linkname=str(python))
+
+
+def _add_packages(archive):
+    wanted, files = list(_DAILY_NEEDS), set()
+    while wanted:
+        package = metadata.distribution(wanted.pop())
+        files.update(file for file in package.files if ".." not in file.parts)
+        needs = map(Requirement, package.requires or ())
+        wanted += [each.name for each in needs if not each.marker or each.marker.evaluate()]
+    for file in files:
+        archive.add(file.locate(), f"{_PACKAGES}/{file}")
+    linked = _linked(*(file.locate() for file in files if file.suffix == ".so"))
+    for path in linked - {f"/{name}" for name in archive.getnames()}:
+        if not path.startswith(sys.prefix):
+            archive.add(path)
+    wheels = sysconfig.get_config_var("WHEEL_PKG_DIR") or Path(ensurepip.__file__).parent
+    with zipfile.ZipFile(next(Path(wheels).rglob("pip-*.whl"))) as pip:
+        for name in pip.namelist():
+            _add(archive, f"{_PACKAGES}/{name}", pip.read(name))
+    _add(archive, "tmp", type=tarfile.DIRTYPE, mode=0o1777)
+
+
+def _add_postgres(archive, folder):
+    shell, names = shutil.which("sh"), ("postgres", "initdb", "pg_isready")
+    share, modules = (
+        Path(subprocess.check_output([folder / "pg_config", option], text=True).strip())
+        for option in ("--sharedir", "--pkglibdir")
+    )
+    own = [*(folder / name for name in names), modules / "plpgsql.so", modules / "dict_snowball.so"]
+    for path in {*own, share, "/usr/share/zoneinfo/UTC", *_linked(shell, *own)}:
+        archive.add(path)
+    archive.add(shell, "bin/sh")
+    _add(archive, "entry", _POSTGRES_ENTRY.encode())
+    _add(archive, "etc/passwd", b"postgres:x:999:999::/tmp:/bin/sh\n")
+    _add(archive, "tmp", type=tarfile.DIRTYPE, mode=0o1777)
+    _add(archive, "var/lib/postgresql/data", type=tarfile.DIRTYPE, mode=0o700, uid=999, gid=999)
+
+
+def _linked(*files):
+    listed = subprocess.run(["ldd", *files], capture_output=True, text=True).stdout
+    return set(re.findall(r"(/\S+) \(0x", listed))
+
+
+def _add(archive, name, content=b"", **attributes):
+    entry = tarfile.TarInfo(name)
+    entry.size = len(content)
+    for attribute, value in attributes.items():
+        setattr(entry, attribute, value)
+    archive.addfile(entry, io.BytesIO(content))
