@@ -7,8 +7,10 @@ import pytest
 from agentlab.contracts.captures import HttpResponse, Ready, Watch
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.settings import bundled
+from agentlab.stacks.choice import choose_runtime
 from agentlab.stacks.placeholders import fill
 from agentlab.stacks.spec import load_stack
+from tests.support.bakery import bakery
 from tests.support.stacks import toy_stack
 
 DAILY = bundled("scenarios") / "daily" / "stack.toml"
@@ -58,3 +60,18 @@ def test_an_empty_feed_is_ready_to_agents_but_not_a_healthy_round():
 
 def test_only_braced_names_are_placeholders():
     assert fill("${port.db} $HOME $1 $${kept}", {"port.db": "5"}) == "5 $HOME $1 ${kept}"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("{ shop = 8000 }", "{ stock = 8000 }", "must give the port of `shop`"),
+        ("{ shop = 8000 }", "{ shop = 8000, oven = 1 }", "no service `oven`"),
+        ('command = ["${python}", "${here}/stock.py"]', "", "`stock` has no `command`"),
+        ("env = { STOCK_KEY", 'env = { A = "${port.stock}", STOCK_KEY', "port.stock} is not one"),
+        ('"compose.yaml"', '"compose.yml"', "compose.yml, which is not a file"),
+    ],
+)
+def test_a_docker_table_that_cannot_work_is_refused_with_its_cause(tmp_path, old, new, cause):
+    with pytest.raises(BadInput, match=cause):
+        choose_runtime(load_stack(bakery(tmp_path, ("stack.toml", old, new))), "docker")

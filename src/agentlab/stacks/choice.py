@@ -36,7 +36,14 @@ def choose_runtime(stack: Stack, wanted: RuntimeName | None) -> RuntimeName:
             f"The stack {spec.name} cannot run on Docker: it names no Compose file.",
             f"Add a `[docker]` table to {stack.file}, or use `--runtime process`.",
         )
-    return wanted or ("process" if spec.has_commands else "docker")
+    chosen = wanted or ("process" if spec.has_commands else "docker")
+    if chosen == "docker" and spec.docker and not (stack.folder / spec.docker.compose).is_file():
+        raise BadInput(
+            "invalid_stack",
+            f"{stack.file} names {spec.docker.compose}, which is not a file.",
+            "Give the Compose file's path, from the stack file's folder.",
+        )
+    return chosen
 
 
 def actions_of(name: RuntimeName) -> frozenset[Action]:

@@ -53,18 +53,20 @@ class Keeper:
 
     @property
     def _runtime(self) -> Runtime:
-        assert self._made is not None
+        if self._made is None:
+            raise HarnessFault("stack_failed", "It never came up.")
         return self._made
 
     def _start(self) -> list[str]:
         self._enter("start-up", f"starting {', '.join(self._stack.spec.services)}")
-        if self._made is None:
-            kept = self._kept
+        kept = self._kept
+        if not kept.secrets.exists():
             replace_file(kept.secrets, json.dumps(self._secrets).encode(), mode=0o600)
-            self._made = make_runtime(
+            made = make_runtime(
                 kept.runtime, self._stack, self._secrets, kept.stack, kept.settings, self._progress
             )
-            self._made.up(self._log, Event())
+            made.up(self._log, Event())
+            self._made = made
         elif self._stack.source_hashes() != self._sources:
             raise BadInput(
                 "stack_changed",
