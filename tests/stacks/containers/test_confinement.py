@@ -20,6 +20,7 @@ def test_only_the_entry_is_published_or_on_a_network_that_leads_out():
     assert (web["ports"], "ports" in db) == (["127.0.0.1:9:80"], False)
     assert (set(web["networks"]), set(db["networks"])) == ({"default", EDGE}, {"back"})
     assert [name for name, each in config["networks"].items() if not each.get("internal")] == [EDGE]
+    assert web["dns"] == db["dns"] == ["127.0.0.1"]
     assert db["labels"] == {"a": "b=c", OWNER: "p"}
     assert all(each["labels"][OWNER] == "p" for each in (web, *config["networks"].values()))
 

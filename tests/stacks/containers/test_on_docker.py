@@ -69,7 +69,7 @@ def unstarted(file, image, undo, progress=print):
 
 def test_a_stack_with_only_a_compose_file_is_recorded_and_leaves_nothing(tmp_path, image):
     settings, said = home_in(tmp_path).model_copy(update={"sandbox_image": image}), []
-    file = bakery(tmp_path, ("shop.py", "\naddress =", "\nos.write(1, b'early\\n')\naddress ="))
+    file = bakery(tmp_path)
     file.write_text(ONLY_COMPOSE)
 
     made = record(settings, quick=True, stack_file=file, progress=said.append, cancel=Event())
@@ -137,6 +137,7 @@ def test_faults_reach_the_labs_own_containers_and_never_an_impostor(tmp_path, im
         ("volume", "\n  ledger:", "\n  ledger:\n    name: {}"),
         ("network", "\nvolumes:", "\nnetworks:\n  default:\n    name: {}\nvolumes:"),
     ],
+    ids=["container", "volume", "network"],
 )
 def test_a_name_that_is_taken_is_refused_and_left_alone(tmp_path, image, undo, kind, old, new):
     name = f"agentlab-test-{uuid.uuid4().hex}"

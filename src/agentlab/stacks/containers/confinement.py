@@ -16,6 +16,8 @@ EDGE = "agentlab-edge"
 _INTERNAL = {"internal": True, "driver_opts": {"com.docker.network.bridge.inhibit_ipv4": "true"}}
 # An engine's own defaults may rotate logs away, or send them where they cannot be read back.
 _LOGGING = {"driver": "json-file", "options": {"max-size": "100g", "max-file": "1"}}
+# Older engines pass an unknown name on to this machine's resolver, and then say nothing for 10 s.
+_NAMES = {"dns": ["127.0.0.1"], "dns_search": ["."], "dns_opt": ["timeout:1", "attempts:2"]}
 _REACHING_OUT = ("network_mode", "external_links", "volumes_from", "privileged", "pid")
 
 
@@ -73,6 +75,7 @@ def _confine_service(name: str, service: Json, project: str) -> None:
         "volumes": [_read_only(name, mount) for mount in service.get("volumes", ())],
         "logging": copy.deepcopy(_LOGGING),
         "tty": False,
+        **copy.deepcopy(_NAMES),
     }
 
 
