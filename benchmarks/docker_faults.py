@@ -7,7 +7,6 @@ AGENTLAB_PYTHON_IMAGE and AGENTLAB_POSTGRES_IMAGE name others.
 """
 
 import json
-import os
 import re
 import signal
 import sys
@@ -20,7 +19,7 @@ from agentlab.captures.library import Library
 from agentlab.contracts.settings import Settings, bundled
 from agentlab.stacks.spec import load_stack
 from tests.support.commands import Commands
-from tests.support.images import daily_python_image, left_of, postgres_image
+from tests.support.images import daily_images, left_of
 
 FAULTS = ("database-stopped", "database-frozen", "network-cut")
 DAILY = load_stack(bundled("scenarios") / "daily" / "stack.toml")
@@ -97,10 +96,7 @@ def main(faults):
         trials += [(cancelled, "database-stopped"), (killed, "database-frozen")]
     failures = 0
     with ExitStack() as held:
-        for name, image in (("PYTHON", daily_python_image), ("POSTGRES", postgres_image)):
-            if f"AGENTLAB_{name}_IMAGE" not in os.environ:
-                os.environ[f"AGENTLAB_{name}_IMAGE"] = held.enter_context(image())
-        os.environ["AGENTLAB_SANDBOX_IMAGE"] = os.environ["AGENTLAB_PYTHON_IMAGE"]
+        held.enter_context(daily_images())
         settings = Settings(home=Path(held.enter_context(tempfile.TemporaryDirectory())))
         for trial, fault in trials:
             started = time.monotonic()

@@ -8,34 +8,23 @@ case in scenarios/outages/, whose version goes up.
 
 import argparse
 import getpass
-import json
-import os
 import re
 import shutil
 import socket
-import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from agentlab.captures.folder import Capture
 from agentlab.captures.library import Library
 from agentlab.cases.catalogue import load_case
 from agentlab.contracts.settings import Settings, bundled
-from agentlab.stacks.processes import ProcessRuntime
+from agentlab.stacks.choice import actions_of
+from tests.support.commands import Commands
+from tests.support.images import daily_images
 from tests.support.outages import DAILY, flaws_of
-
-
-def agentlab(home: Path, *arguments: str) -> dict:
-    variables = {name: text for name, text in os.environ.items() if "AGENTLAB_" not in name}
-    done = subprocess.run(
-        [Path(sys.executable).with_name("agentlab"), *arguments, "--json"],
-        env=variables | {"AGENTLAB_HOME": str(home)},
-        capture_output=True,
-        text=True,
-    )
-    return json.loads(done.stdout)
 
 
 def names_this_machine(capture: Capture) -> list[str]:
@@ -57,16 +46,16 @@ def refresh(fault: str, capture: Capture) -> None:
     shutil.rmtree(shelf / case.setup["capture"], ignore_errors=True)
 
 
-def prove(fault: str, home: Path, options: argparse.Namespace) -> bool:
+def prove(fault: str, agentlab: Commands, library: Library, options: argparse.Namespace) -> bool:
     started = time.monotonic()
-    how = ["--quick", "--fault", fault]  # TEMP
-    made = agentlab(home, "capture", "record", *how)
+    how = ["--quick", "--fault", fault, "--runtime", options.runtime, "--json"]
+    made = agentlab("capture", "record", *how).json
     if made.get("status") != "completed":
         print(f"| `{fault}` | | | | | {made.get('error') or made['warnings']} |", flush=True)
         return False
     seconds = time.monotonic() - started
-    capture = Library(Settings(home=home).captures).open(made["captureId"])
-    run = agentlab(home, "run", "--capture", capture.id, "--agent", "reference")
+    capture = library.open(made["captureId"])
+    run = agentlab("run", "--capture", capture.id, "--agent", "reference", "--json").json
     flaws = flaws_of(capture) + names_this_machine(capture)
     if run["verdict"] != "pass":
         flaws.append(run["outcome"]["reason"])
@@ -94,19 +83,18 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.faults) - set(DAILY.faults):
         parser.error(f"Daily has no fault {min(unknown)}; it has {', '.join(DAILY.faults)}")
-    possible = {None, "none", *ProcessRuntime.actions}
-    faults = options.faults or [
-        name
-        for name, fault in DAILY.faults.items()
-        if options.runtime == "docker" or fault.action in possible
-    ]
+    possible = {None, "none", *actions_of(options.runtime)}
+    faults = options.faults or [name for name, it in DAILY.faults.items() if it.action in possible]
     print("| Fault | Recorded in | Records | The reference's answer | Verdict | Flaws |")
     print("|---|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            sound = [prove(fault, Path(folder), options) for fault in faults]
-        finally:
-            agentlab(Path(folder), "db", "stop")
+    with ExitStack() as held:
+        if options.runtime == "docker":
+            held.enter_context(daily_images())
+        settings = Settings(home=Path(held.enter_context(tempfile.TemporaryDirectory())))
+        agentlab = held.enter_context(Commands(settings))
+        held.callback(agentlab, "db", "stop")
+        held.callback(agentlab, "capture", "recover")
+        sound = [prove(fault, agentlab, Library(settings.captures), options) for fault in faults]
     print(f"\n{sum(sound)} of {len(sound)} recordings are sound.")
     return 0 if all(sound) else 1
 

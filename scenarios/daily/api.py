@@ -4,10 +4,13 @@ import asyncio
 import hashlib
 import logging
 import os
+import socket
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+from urllib.parse import urlsplit
 
 import configuration
 import psycopg
@@ -21,10 +24,12 @@ from starlette.routing import Route
 
 REQUIRED = ("DATABASE_URL", "FEED_SIZE")
 CONNECT_SECONDS = 2
+RESOLVE_SECONDS = 1.5
 SLOW_SECONDS = 3
 
 log = logging.getLogger("daily.api")
 settings = configuration.read()
+resolver = ThreadPoolExecutor(16)
 
 pool = ConnectionPool(
     settings.get("DATABASE_URL", ""),
@@ -46,11 +51,21 @@ def healthz(_request: Request) -> JSONResponse:
 def readyz(_request: Request) -> JSONResponse:
     """On a connection of its own, since a pooled one says nothing of whether more can be had."""
     try:
+        resolve(urlsplit(settings["DATABASE_URL"]).hostname)
         psycopg.connect(settings["DATABASE_URL"], connect_timeout=CONNECT_SECONDS).close()
-    except psycopg.Error as error:
+    except (psycopg.Error, ConnectionError) as error:
         log.warning("database check failed: %s: %s", type(error).__name__, error)
         return JSONResponse({"status": "not_ready"}, 503)
     return JSONResponse({"status": "ready"})
+
+
+def resolve(host: str | None) -> None:
+    """`connect_timeout` does not cover the look-up, which can hang for much longer."""
+    try:
+        resolver.submit(socket.getaddrinfo, host, None).result(RESOLVE_SECONDS)
+    except OSError as error:
+        why = str(error) or f"no answer in {RESOLVE_SECONDS} s"
+        raise ConnectionError(f"failed to resolve host {host!r}: {why}") from None
 
 
 def feed(request: Request) -> JSONResponse:

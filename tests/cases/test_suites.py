@@ -11,6 +11,7 @@ from agentlab.contracts.faults import FaultKind
 from agentlab.contracts.settings import bundled
 
 BUNDLED = {
+    "outages": 17,
     "operator": 50,
     "operator/development": 20,
     "operator/holdout": 20,

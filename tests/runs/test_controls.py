@@ -25,7 +25,7 @@ def test_the_reference_passes_and_every_wrong_control_fails_on_every_case(agentl
         "daily-recovery",
     }
     assert sum("operator" in case["suites"] for case in checked.json["cases"]) == 50
-    assert sum("outages" in case["suites"] for case in checked.json["cases"]) == 16
+    assert sum("outages" in case["suites"] for case in checked.json["cases"]) == 17
     assert agentlab("runs", "--json").json["runs"] == []
 
 

@@ -2,6 +2,7 @@
 
 import ensurepip
 import io
+import os
 import re
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ import sysconfig
 import tarfile
 import uuid
 import zipfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import metadata
 from pathlib import Path
 
@@ -59,6 +60,17 @@ def python_image():
         return
     with _imported("python", [_add_python], "ENV PATH=/usr/bin") as name:
         yield name
+
+
+@contextmanager
+def daily_images():
+    """For a benchmark: name both base images in its environment, unless the user has."""
+    with ExitStack() as held:
+        for name, image in (("PYTHON", daily_python_image), ("POSTGRES", postgres_image)):
+            if f"AGENTLAB_{name}_IMAGE" not in os.environ:
+                os.environ[f"AGENTLAB_{name}_IMAGE"] = held.enter_context(image())
+        os.environ["AGENTLAB_SANDBOX_IMAGE"] = os.environ["AGENTLAB_PYTHON_IMAGE"]
+        yield
 
 
 def daily_python_image():

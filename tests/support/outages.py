@@ -19,7 +19,8 @@ _CONTROLLER = [
 _GIVEAWAY = re.compile("|".join([*_FAULTS, *_CAUSES, *_CONTROLLER]), re.IGNORECASE)
 # Every secret is 48 hex digits, and its hash is 64.
 _SECRET = re.compile(r"[0-9a-f]{48}|bearer \w|://[^/\s:]*:(?!\[REDACTED])[^/\s]+@", re.IGNORECASE)
-_MACHINE = re.compile(r"/(home|Users|root|tmp|usr|var|opt|work|private)/")
+# PostgreSQL's container keeps its data in the same place on every machine.
+_MACHINE = re.compile(r"/(home|Users|root|tmp|usr|opt|work|private|var(?!/lib/postgresql/data))/")
 
 
 def leaks_in(folder):

@@ -68,7 +68,9 @@ def crawl(browser, *more):
 
 
 def leaks(found, private):
-    return [(path, each) for path, text in found.items() for each in private if each in text]
+    """The case that is named after a fault is public. Which fault a capture holds is not."""
+    texts = {path: text.replace(f"daily-{FAULT}", "") for path, text in found.items()}
+    return [(path, each) for path, text in texts.items() for each in private if each in text]
 
 
 @contextmanager

@@ -36,9 +36,7 @@ def test_each_fault_has_a_case_on_a_sound_capture_of_it():
     captures = {name: capture_of(case) for name, case in CASES.items()}
 
     recorded = {name: f"daily-{each.manifest.settings.fault}" for name, each in captures.items()}
-    assert recorded == {
-        f"daily-{name}": f"daily-{name}" for name in DAILY.faults if name != "network-cut"
-    }
+    assert recorded == {f"daily-{name}": f"daily-{name}" for name in DAILY.faults}
     assert {name: flaws_of(each) for name, each in captures.items()} == {n: [] for n in CASES}
 
 
