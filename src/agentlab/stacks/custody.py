@@ -109,7 +109,7 @@ class Custody:
             raise HarnessFault(
                 "cleanup_failed",
                 f"Clean-up could not end process {pids} of {service}.",
-                "End it yourself, then repeat the clean-up.",
+                clean_up_after("End it yourself"),
             )
         return sorted(process.pid for process in family)
 
@@ -144,7 +144,7 @@ class Custody:
                 raise HarnessFault(
                     "cleanup_failed",
                     f"Clean-up could not delete {folder}: {error}.",
-                    "Delete it yourself, then repeat the clean-up.",
+                    clean_up_after("Delete it yourself"),
                 ) from None
         return ended
 
@@ -165,7 +165,7 @@ class Custody:
             raise HarnessFault(
                 "cleanup_failed",
                 f"Clean-up cannot tell which containers are the stack's: {claim} is damaged.",
-                "Remove them yourself, delete that file, then repeat the clean-up.",
+                clean_up_after("Remove them yourself, delete that file"),
             ) from None
 
     def _tag(self, service: str) -> str:
@@ -181,7 +181,7 @@ class Custody:
             raise HarnessFault(
                 "cleanup_failed",
                 f"Clean-up cannot tell which processes are the stack's: {journal} is damaged.",
-                "End them yourself, delete that file, then repeat the clean-up.",
+                clean_up_after("End them yourself, delete that file"),
             ) from None
 
     def _family(self, service: str, known: Iterable[psutil.Process]) -> set[psutil.Process]:
@@ -196,6 +196,10 @@ class Custody:
             with contextlib.suppress(psutil.Error):
                 family.update(process.children(recursive=True))
         return set(filter(_alive, family))
+
+
+def clean_up_after(remedy: str) -> str:
+    return f"{remedy}, then run `agentlab capture recover`, or `agentlab stack reset` if it was up."
 
 
 def _born(process: psutil.Process) -> float:

@@ -69,8 +69,9 @@ def unstarted(file, image, undo, progress=print):
 
 def test_a_stack_with_only_a_compose_file_is_recorded_and_leaves_nothing(tmp_path, image):
     settings, said = home_in(tmp_path).model_copy(update={"sandbox_image": image}), []
-    file = bakery(tmp_path)
+    file = bakery(tmp_path, ("compose.yaml", "working_dir: /data", "build: ."))
     file.write_text(ONLY_COMPOSE)
+    file.with_name("Dockerfile").write_text(f"FROM {image}\nWORKDIR /data\n")
 
     made = record(settings, quick=True, stack_file=file, progress=said.append, cancel=Event())
 
@@ -87,7 +88,9 @@ def test_a_stack_with_only_a_compose_file_is_recorded_and_leaves_nothing(tmp_pat
     assert sum(log["level"] == "info" for log in logs) == made.observations
     origin = capture.manifest.environment
     image_id = docker("image", "inspect", "--format={{.Id}}", image).stdout.strip()
-    assert {each["image"] for each in origin["containers"].values()} == {image_id}
+    assert (
+        origin["containers"]["shop"]["image"] == image_id != origin["containers"]["stock"]["image"]
+    )
     assert set(origin["sources"]) == {"compose.yaml", "stack.toml"}
     assert str(tmp_path) not in (capture.folder / "manifest.json").read_text()
 

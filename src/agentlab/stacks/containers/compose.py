@@ -45,14 +45,17 @@ class Compose:
     def up(self, confined: Json, seconds: float) -> None:
         file = self._scratch / "compose.yaml"
         replace_file(file, yaml.safe_dump(confined).encode(), mode=0o600)
-        code, _, said = self._on(file, ["up", "--detach", "--build"], seconds, {})
-        if code != 0:
-            how = f"was not done after {seconds:g} s" if code is None else "failed"
-            raise HarnessFault(
-                "stack_failed",
-                f'Compose {how}, after printing "{_last_lines(said)}".',
-                f"Check that the images in {self._file} can be pulled or built, and start.",
-            )
+        # Left to `up`, a build that fails keeps its last container, which has no label.
+        builds = any("build" in service for service in confined["services"].values())
+        for step in [["build", "--force-rm"]] * builds + [["up", "--detach"]]:
+            code, _, said = self._on(file, step, seconds, {})
+            if code != 0:
+                how = f"was not done after {seconds:g} s" if code is None else "failed"
+                raise HarnessFault(
+                    "stack_failed",
+                    f'`compose {step[0]}` {how}, after printing "{_last_lines(said)}".',
+                    f"Check that the images in {self._file} can be pulled or built, and start.",
+                )
 
     def _find(self) -> tuple[Sequence[str], str]:
         for program in _PROGRAMS:

@@ -9,6 +9,7 @@ from docker import APIClient, DockerClient
 from docker.errors import APIError, DockerException, NotFound
 
 from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.stacks.custody import clean_up_after
 
 OWNER = "agentlab.stack"
 """The label on all that the lab makes. Its value is the project, whose name is partly random."""
@@ -45,13 +46,13 @@ def owned_by(project: str) -> dict[str, str | list[str] | bool]:
 
 def remove_project(project: str, engine_id: str, removed: Callable[[str], None]) -> None:
     """Only what carries the project's label goes, and the images that were built under its name."""
-    again = "Make sure that Docker runs and nothing else uses it, then repeat the clean-up."
+    again = clean_up_after("Make sure that Docker runs and nothing else uses it")
     with closing(connect()) as client, asking(f"remove the project {project}", again):
         if client.info()["ID"] != engine_id:
             raise HarnessFault(
                 "cleanup_failed",
                 f"The project {project} was made on another Docker engine than the current one.",
-                "Set DOCKER_HOST or the Docker context back, then repeat the clean-up.",
+                clean_up_after("Set DOCKER_HOST or the Docker context back"),
             )
         # A request from a Compose that was cut short may land after the first look.
         while names := list(_sweep(client.api, project)):
