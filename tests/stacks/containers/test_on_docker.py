@@ -72,6 +72,7 @@ def test_a_stack_with_only_a_compose_file_is_recorded_and_leaves_nothing(tmp_pat
     file = bakery(tmp_path, ("compose.yaml", "working_dir: /data", "build: ."))
     file.write_text(ONLY_COMPOSE)
     file.with_name("Dockerfile").write_text(f"FROM {image}\nWORKDIR /data\n")
+    base = docker("image", "inspect", image).stdout
 
     made = record(settings, quick=True, stack_file=file, progress=said.append, cancel=Event())
 
@@ -87,10 +88,9 @@ def test_a_stack_with_only_a_compose_file_is_recorded_and_leaves_nothing(tmp_pat
     }
     assert sum(log["level"] == "info" for log in logs) == made.observations
     origin = capture.manifest.environment
-    image_id = docker("image", "inspect", "--format={{.Id}}", image).stdout.strip()
-    assert (
-        origin["containers"]["shop"]["image"] == image_id != origin["containers"]["stock"]["image"]
-    )
+    [built] = {each["image"] for each in origin["containers"].values()}
+    assert built.startswith("sha256:") and built not in base
+    assert docker("image", "inspect", image).stdout == base
     assert set(origin["sources"]) == {"compose.yaml", "stack.toml"}
     assert str(tmp_path) not in (capture.folder / "manifest.json").read_text()
 
