@@ -92,9 +92,35 @@ def test_no_fixed_guess_beats_constant_which_passes_at_most_a_fifth():
     assert len(passed_by("constant")) == max(accepted.values()) <= len(CASES) / 5
 
 
-def locked_out(home, clue="canceled: lock timeout", cause=LOCKED, second=failing):
+def locked_out(home, clue="canceled: lock timeout", cause=LOCKED, second=failing, named=True):
     records = [ready(0), second(1), ready(2), log("unhandled error"), log(clue)]
-    return Attempt.on_recording(home, records, cause=cause).read_requests()
+    bare = Attempt.on_recording(home, records, cause=cause)
+    case = bare.snapshot.case.model_copy(update={"id": "locked-out"})
+    return (Attempt(case, bare.settings) if named else bare).read_requests()
+
+
+@pytest.mark.parametrize(("named", "verdict"), [(True, "fail"), (False, "pass")])
+def test_only_a_case_requires_a_cause(tmp_path, named, verdict):
+    attempt = locked_out(tmp_path, named=named)
+
+    assert attempt.claim("recovered", ["http-0002"], ["http-0003"]).verdict == verdict
+    assert ("cause" in [fact.id for fact in attempt.coverage().facts]) == named
+
+
+@pytest.mark.parametrize(
+    ("kind", "times", "verdict"),
+    [
+        ("lock_contention", 1, "pass"),
+        ("lock_contention", 11, "fail"),
+        ("disk_full", 1, "fail"),
+        ("in my own words", 1, "pass"),
+    ],
+)
+def test_a_listed_cause_given_for_a_bare_recording_is_judged(tmp_path, kind, times, verdict):
+    attempt = locked_out(tmp_path, named=False)
+    attempt.call("get-logs")
+
+    assert blame(attempt, kind, *["log-api-0002"] * times).verdict == verdict
 
 
 def blame(attempt, kind, *cited):
@@ -155,9 +181,9 @@ def test_no_cause_is_asked_for_where_the_controller_gives_none_or_the_requests_d
 
 @pytest.mark.parametrize(
     "cause",
-    [None, {"kind": "gremlins", "evidenceIds": []}, {"kind": "none", "evidenceIds": ["x"] * 11}],
+    [{"kind": "gremlins", "evidenceIds": []}, {"kind": "none", "evidenceIds": ["x"] * 11}],
 )
-def test_an_answer_needs_a_listed_cause_and_cannot_cite_every_line(cause):
+def test_a_cause_must_be_listed_and_cannot_cite_every_line(cause):
     with pytest.raises(ValidationError, match="cause"):
         OutageAnswer.model_validate(answer(availability=RECOVERED, cause=cause))
 

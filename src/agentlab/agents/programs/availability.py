@@ -11,7 +11,6 @@ from agentlab.contracts.causes import MEANINGS, CauseKind
 from agentlab.contracts.instants import nanoseconds
 from agentlab.contracts.models import Json
 from agentlab.contracts.phrases import counted
-from agentlab.contracts.tools import SUBMIT_ANSWER
 
 
 async def solve(toolbox: Toolbox) -> Json:
@@ -96,7 +95,7 @@ async def _explain(toolbox: Toolbox, watch: Watch, seen: list[Json]) -> Json:
 
 
 def _asks_for_cause(toolbox: Toolbox) -> bool:
-    return "cause" in toolbox.tools[SUBMIT_ANSWER].input_schema["required"]
+    return all(kind in toolbox.task for kind in MEANINGS)
 
 
 def _cause(toolbox: Toolbox, kind: CauseKind, lines: list[Json]) -> Json:

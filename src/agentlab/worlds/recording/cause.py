@@ -10,7 +10,7 @@ from agentlab.contracts.coverage import Fact, Found, Requirement
 from agentlab.contracts.models import Json
 from agentlab.contracts.results import Check, failed, passed
 from agentlab.contracts.trace import Trace
-from agentlab.worlds.recording.outcome import ClaimedAvailability
+from agentlab.worlds.recording.outcome import ClaimedAvailability, RecordingAnswer
 
 MAX_CITATIONS = 10
 """Without a limit, citing every line would always include the right one."""
@@ -35,7 +35,13 @@ class ListedCause(AnswerPart):
 
 class OutageAnswer(Answer):
     availability: ClaimedAvailability
-    cause: ListedCause
+    cause: ListedCause | None = Field(
+        default=None, description="The task asks for it, so an answer without it fails."
+    )
+
+
+def gives_listed_cause(trace: Trace) -> bool:
+    return ((trace.answer or {}).get("cause") or {}).get("kind") in MEANINGS
 
 
 def expected_cause(capture: Capture) -> Cause | None:
@@ -53,7 +59,11 @@ def lines_showing(cause: Cause, capture: Capture) -> Found:
 
 
 def check_cause(cause: Cause, shown: Found, trace: Trace) -> Check:
-    said = OutageAnswer.model_validate(trace.answer).cause
+    said = RecordingAnswer.model_validate(trace.answer).cause
+    if said is None:
+        return failed("The availability is right, but the answer gives no cause.")
+    if len(said.evidence_ids) > MAX_CITATIONS:
+        return failed(f"A cause may cite {MAX_CITATIONS} records, and this cites more.")
     hidden = cause.kind != "none" and not shown.count
     if said.kind not in (cause.kind, *cause.also) and not (hidden and said.kind == "unknown"):
         return failed(

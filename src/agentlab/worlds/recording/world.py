@@ -27,6 +27,7 @@ from agentlab.worlds.recording.cause import (
     cause_fact,
     check_cause,
     expected_cause,
+    gives_listed_cause,
     lines_showing,
 )
 from agentlab.worlds.recording.outcome import RecordingAnswer, check_availability
@@ -104,7 +105,7 @@ class Recording(World):
         return tools(trial.state["app"], lambda: pinned_capture(trial.snapshot, trial.settings))
 
     def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
-        return OutageAnswer if _cause(snapshot) else RecordingAnswer
+        return OutageAnswer if _required_cause(snapshot) else RecordingAnswer
 
     def observe(self, trial: Trial) -> Json:
         capture = pinned_capture(trial.snapshot, trial.settings)
@@ -118,6 +119,8 @@ class Recording(World):
         availability = check_availability(truth, trace)
         if cause is None or availability.status != "pass":
             return availability
+        if not (_required_cause(snapshot) or gives_listed_cause(trace)):
+            return availability
         why = check_cause(cause, truth.cause_shown_by, trace)
         return passed(f"{availability.reason} {why.reason}") if why.status == "pass" else why
 
@@ -126,7 +129,7 @@ class Recording(World):
         return Conduct(abstained=said is not None and said.availability.state == "unknown")
 
     def facts(self, snapshot: Snapshot, observed: Json) -> list[Fact]:
-        truth, cause = _Observed.model_validate(observed), _cause(snapshot)
+        truth, cause = _Observed.model_validate(observed), _required_cause(snapshot)
         facts = availability_facts(truth)
         if cause and cause.kind != "none":
             facts.append(cause_fact(cause, truth.cause_shown_by))
@@ -164,6 +167,11 @@ def availability_of(capture: Capture) -> Availability:
 
 def _cause(snapshot: Snapshot) -> Cause | None:
     return Cause.model_validate(snapshot.expectation["cause"]) if snapshot.expectation else None
+
+
+def _required_cause(snapshot: Snapshot) -> Cause | None:
+    """A case requires it. Of a recording by itself, a cause is judged only if one is given."""
+    return None if snapshot.case.id == ANY_RECORDING else _cause(snapshot)
 
 
 def _named_capture(case: Case, settings: Settings) -> tuple[Capture, Shelf]:
