@@ -109,3 +109,12 @@ def test_a_refused_launch_says_why_and_the_form_works_again(page, bench, errors)
     start(page).click()
 
     expect(page).to_have_url(A_RUN)
+
+
+def test_your_own_captures_come_first_and_the_bundled_ones_after_the_cases(page, bench):
+    own = write_capture(bench.lab.settings.captures)
+
+    page.goto("/launch")
+
+    expect(page.locator(".group")).to_have_text(["Captures", "Cases", "Bundled captures"])
+    expect(page.get_by_label(own.name)).to_be_checked()

@@ -28,8 +28,13 @@ def form(bench: Bench, case: str = "", capture: str = "", agent: str = "") -> Re
         workers = shared_workers(connection)
     cases, agents = shown_cases(), agent_choices()
     captures = Library(lab.settings.captures).summaries()
-    sources = [f"captureId={each.capture_id}" for each in captures if each.available]
-    sources += [f"caseId={name}" for name, found in cases.items() if found]
+    # In the form's order. Bundled captures look alike and each has a case, so they come last.
+    whole = [(f"captureId={each.capture_id}", each.bundled) for each in captures if each.available]
+    sources = [
+        *(source for source, bundled in whole if not bundled),
+        *(f"caseId={name}" for name, found in cases.items() if found),
+        *(source for source, bundled in whole if bundled),
+    ]
     asked = f"caseId={case}" if case else f"captureId={capture}"
     usable = [choice.name for choice in agents if not choice.problem]
     return page(

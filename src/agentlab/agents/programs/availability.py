@@ -156,7 +156,7 @@ def _conclude(watch: Watch, records: list[Json], logs: list[Json]) -> Json:
     if ready:
         story += " Requests made after the last failure got ready responses."
         return _answer(story, "recovered", cited, ready, clues)
-    return _answer(f"{story} I saw no recovery after the last.", "failing", cited, [], clues)
+    return _answer(f"{story} I saw no recovery after that.", "failing", cited, [], clues)
 
 
 def _answer(
