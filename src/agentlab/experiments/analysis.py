@@ -73,7 +73,7 @@ def _summary(name: str, attempts: Sequence[Attempt], tallies: Sequence[Tally]) -
     readings = [attempt.extraction_cost_usd for attempt in attempts if attempt.extracted]
     return AgentSummary(
         extracted=len(readings),
-        extraction_cost_usd=_sum(readings) if readings else None,
+        extraction_cost_usd=total_cost(readings) if readings else None,
         name=name,
         passed=passed,
         failed=len(judged) - passed,
@@ -92,7 +92,8 @@ def _summary(name: str, attempts: Sequence[Attempt], tallies: Sequence[Tally]) -
     )
 
 
-def _sum(costs: Sequence[float | None]) -> float | None:
+def total_cost(costs: Sequence[float | None]) -> float | None:
+    """Unknown if any of them is."""
     return None if None in costs else sum(cost or 0 for cost in costs)
 
 

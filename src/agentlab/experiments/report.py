@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 from agentlab.contracts.errors import MISTAKES_IN_FILES, Exit
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Integrity, Judgement, Result, RunError
-from agentlab.experiments.analysis import analyse
+from agentlab.experiments.analysis import analyse, total_cost
 from agentlab.experiments.plan import PlannedAgent, Slot
 from agentlab.experiments.progress import Progress, all_judged, progress_of
 from agentlab.experiments.results import AgentSummary, Analysis, Attempt
@@ -236,11 +236,10 @@ def _started(
         "verdict": run.verdict,
         "reason": run.reason,
         "seconds": run.seconds,
-        "cost_usd": None if None in costs else sum(cost or 0 for cost in costs),
+        "cost_usd": total_cost(costs),
     }
     if readings := [each.extraction.usage.cost_usd for each in summaries if each.extraction]:
-        total = None if None in readings else sum(cost or 0 for cost in readings)
-        known |= {"extracted": True, "extraction_cost_usd": total}
+        known |= {"extracted": True, "extraction_cost_usd": total_cost(readings)}
     result = readable(chosen.result, Result.model_validate)
     # A check that crashed left its run unjudged, and today's may judge it.
     if result and not seals[run.id].broken and (regrader or run.verdict in JUDGED):

@@ -119,7 +119,7 @@ def _integrity(row: Row[Any], stored: Sequence[Row[Any]], keyring: Keyring) -> I
 
     previous, stranger = None, None
     for each in stored:
-        seal = Seal(**{name: getattr(each, name) for name in Seal.model_fields})
+        seal = Seal.in_row(each)
         sealed = seal.holds_for(_document(each._mapping, previous))
         entry = readable(each.payload, parse_entry)
         if not sealed or entry is None:

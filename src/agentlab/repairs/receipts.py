@@ -14,6 +14,7 @@ from agentlab.contracts.results import Integrity
 from agentlab.contracts.settings import Settings
 from agentlab.repairs.approval import flaw_in
 from agentlab.repairs.findings import Promotion, Receipt
+from agentlab.store.integrity import finding, unknown_signer
 from agentlab.store.keys import Keyring
 
 _MAX_BYTES = 16 << 20
@@ -67,14 +68,12 @@ def verify_receipt(document: Json, keyring: Keyring) -> VerifiedReceipt:
 
 def check_receipt(receipt: Receipt, keyring: Keyring) -> Integrity:
     seal, signer = receipt.seal, receipt.promotion.approval.signature
-    named = {"fingerprint": seal.fingerprint, "key_id": seal.key_id}
     if flaw := _flaw(receipt):
-        return Integrity(status="mismatch", reason=flaw, **named)
+        return finding("mismatch", flaw, seal)
     if not keyring.trusts(seal):
-        reason = f"Intact, but signed by key {seal.key_id}, which this lab does not trust."
-        return Integrity(status="unknown_signer", reason=reason, **named)
+        return unknown_signer(seal)
     reason = f"A trusted lab sealed it, and the signature of reviewer key {signer.key_id} holds."
-    return Integrity(status="verified", reason=reason, **named)
+    return finding("verified", reason, seal)
 
 
 def _flaw(receipt: Receipt) -> str | None:

@@ -61,10 +61,9 @@ def add_reviewer(lab: Lab, path: Path, name: str) -> Reviewer:
 def list_reviewers(lab: Lab) -> list[Reviewer]:
     with lab.database.reading() as connection:
         rows = connection.execute(select(reviewers).order_by(reviewers.c.id)).all()
-    seals = [Seal(**{name: getattr(row, name) for name in Seal.model_fields}) for row in rows]
     bodies = [
         (row.id, json.loads(row.body).get("reviewer"))
-        for row, seal in zip(rows, seals, strict=True)
+        for row, seal in zip(rows, map(Seal.in_row, rows), strict=True)
         if seal.holds_for(row.body) and lab.keyring.trusts(seal)
     ]
     return [Reviewer.model_validate(body) for id_, body in bodies if body and body["keyId"] == id_]

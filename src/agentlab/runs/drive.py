@@ -10,7 +10,7 @@ from agentlab.agents.model.prices import Tariff
 from agentlab.agents.model.providers import resolve
 from agentlab.agents.prepare import prepare
 from agentlab.agents.process.attempt import Posting, attempt, without_an_answer
-from agentlab.agents.process.prose import json_in, plain
+from agentlab.agents.process.prose import is_answer, json_in, plain
 from agentlab.agents.toolbox import Via, open_toolbox
 from agentlab.contracts.agents import Agent, Limits
 from agentlab.contracts.errors import HarnessFault, LabError, Tampered
@@ -158,7 +158,7 @@ class Driver:
 
 def _holds_an_answer(exited: Exited) -> bool:
     """A program may as well print the provider's error as JSON."""
-    return "diagnosis" in (json_in(plain(exited.stdout.text)) or {})
+    return is_answer(json_in(plain(exited.stdout.text)))
 
 
 async def _stop_and_inspect(

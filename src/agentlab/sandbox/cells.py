@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.files import as_bytes
-from agentlab.sandbox.copies import Copy
+from agentlab.contracts.errors import BadInput
+from agentlab.sandbox.copies import Copy, no_longer_there
 from agentlab.sandbox.sources import file_in
 from agentlab.sandbox.starting import CANNOT_START
 from agentlab.sandbox.trees import DISK, STUB
@@ -60,9 +59,8 @@ class Cell:
     def contents(self) -> dict[Path, bytes]:
         """By path inside."""
         contents = {LIBRARY / name: content for name, content in self.library.items()}
-        for name, text in self.files.items():
-            source = Path(os.path.normpath(self.original / name))
-            contents[_COPY.joinpath(*source.parts[1:])] = _whole(source, as_bytes(text))
+        for source, path, stored in self._copy.placed():
+            contents[path] = _whole(source, stored)
         return contents
 
     @property
@@ -112,6 +110,4 @@ def _whole(source: Path, stored: bytes) -> bytes:
         content = source.read_bytes()
         if stored == STUB + hashlib.sha256(content).hexdigest().encode():
             return content
-    raise HarnessFault(
-        CANNOT_START, f"This version's {source.name} was too large to store, and has changed."
-    )
+    raise no_longer_there(source)

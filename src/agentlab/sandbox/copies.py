@@ -1,13 +1,14 @@
 """Laying a stored version of a program out on disk, to run it from there."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.files import as_bytes
 from agentlab.sandbox.sources import Program, file_in
+from agentlab.sandbox.starting import CANNOT_START
 from agentlab.sandbox.trees import DISK, STUB, is_walked
 
 SCRATCH_PREFIX = "agentlab-run-"
@@ -25,11 +26,15 @@ class Copy:
     def folder(self) -> Path:
         return self._mirror(self.original)
 
+    def placed(self) -> Iterator[tuple[Path, Path, bytes]]:
+        """Each file's path in the original, its path in the copy, and what is stored of it."""
+        for name, text in self.files.items():
+            source = self._source(name)
+            yield source, self._mirror(source), as_bytes(text)
+
     def write(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        for name, text in self.files.items():
-            content, source = as_bytes(text), self._source(name)
-            path = self._mirror(source)
+        for source, path, content in self.placed():
             path.parent.mkdir(parents=True, exist_ok=True)
             if not content.startswith(STUB):
                 path.write_bytes(content)
@@ -37,10 +42,7 @@ class Copy:
             elif DISK.content(source) == content:
                 path.symlink_to(source)
             else:
-                raise HarnessFault(
-                    "cannot_start",
-                    f"This version's {Path(name).name} was too large to store, and has changed.",
-                )
+                raise no_longer_there(source)
 
     def borrow_the_rest(self, program: Program) -> None:
         """Link in what lies beside the version's files and is no part of it, such as `.venv`."""
@@ -71,3 +73,9 @@ class Copy:
 
     def _mirror(self, path: Path) -> Path:
         return self.root.joinpath(*path.parts[1:])
+
+
+def no_longer_there(source: Path) -> HarnessFault:
+    return HarnessFault(
+        CANNOT_START, f"This version's {source.name} was too large to store, and has changed."
+    )

@@ -19,7 +19,7 @@ from agentlab.contracts.settings import Settings
 from agentlab.stacks.choice import make_runtime
 from agentlab.stacks.kept import Kept, Logged, Standing
 from agentlab.stacks.observe import observe, summary
-from agentlab.stacks.runtime import TRUNCATED, Line, Runtime
+from agentlab.stacks.runtime import Line, Runtime
 from agentlab.stacks.spec import load_stack
 
 _SEE_LOGS = "Read `agentlab stack logs`. `agentlab stack reset` lets you start afresh."
@@ -153,7 +153,7 @@ class Keeper:
             service=line.service,
             stream=line.stream,
             timestamp=line.timestamp,
-            message=self._redactor.text(line.text, cut=line.cut) + (TRUNCATED if line.cut else ""),
+            message=line.redacted(self._redactor),
         )
         with self._kept.log.open("ab") as file:
             file.write(compact(logged) + b"\n")

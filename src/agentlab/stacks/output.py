@@ -74,10 +74,14 @@ class Output:
                     self._deliver(source, arrived, line)
 
     def _deliver(self, source: _Source, arrived: str, raw: bytes) -> None:
-        text = raw[:MAX_LINE_BYTES].decode(errors="replace").removesuffix("\r")
-        line = Line(source.service, source.stream, arrived, text, cut=len(raw) > MAX_LINE_BYTES)
+        line = line_of(source.service, source.stream, arrived, raw)
         try:
             self._on_line(line)
         except Exception as error:
             # Reading goes on, since a full pipe would block the service itself.
             self._failure = error
+
+
+def line_of(service: str, stream: str, timestamp: str, raw: bytes) -> Line:
+    text = raw[:MAX_LINE_BYTES].decode(errors="replace").removesuffix("\r")
+    return Line(service, stream, timestamp, text, cut=len(raw) > MAX_LINE_BYTES)

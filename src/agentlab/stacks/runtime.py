@@ -9,6 +9,7 @@ from typing import ClassVar, Literal, Protocol
 
 from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.models import Json
+from agentlab.contracts.redaction import Redactor
 from agentlab.stacks.spec import Action
 
 TRUNCATED = " [line truncated]"
@@ -25,6 +26,9 @@ class Line:
     timestamp: str
     text: str
     cut: bool = False
+
+    def redacted(self, redactor: Redactor) -> str:
+        return redactor.text(self.text, cut=self.cut) + (TRUNCATED if self.cut else "")
 
 
 OnLine = Callable[[Line], None]

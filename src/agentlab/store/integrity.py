@@ -21,22 +21,24 @@ def check_record(record: Record, keyring: Keyring) -> Integrity:
     if own.status not in ("verified", "unknown_signer"):
         return own
     if changed := _changed_part(record):
-        return _found("mismatch", f"{changed} changed after the run was sealed.", record.run.seal)
+        return finding("mismatch", f"{changed} changed after the run was sealed.", record.run.seal)
     strangers = [each.seal for each in record.assessments if not keyring.trusts(each.seal)]
-    return _unknown(strangers[0]) if strangers and own.status == "verified" else own
+    return unknown_signer(strangers[0]) if strangers and own.status == "verified" else own
 
 
 def check_row(run: StoredRun, keyring: Keyring) -> Integrity:
     """The part of the check that needs no events, and so is cheap enough for a list."""
     if run.seal is None:
         if run.header.unfinished and run.result is None:
-            return _found("not_finished", "The run is sealed when it ends.", None)
+            return finding("not_finished", "The run is sealed when it ends.", None)
         return _SEAL_GONE
     if not run.seal.holds_for(run.document):
-        return _found("mismatch", "The run's details or result no longer match its seal.", run.seal)
+        return finding(
+            "mismatch", "The run's details or result no longer match its seal.", run.seal
+        )
     if not keyring.trusts(run.seal):
-        return _unknown(run.seal)
-    return _found("verified", "Unchanged since it was sealed by a trusted key.", run.seal)
+        return unknown_signer(run.seal)
+    return finding("verified", "Unchanged since it was sealed by a trusted key.", run.seal)
 
 
 def _was_finished(record: Record) -> bool:
@@ -63,12 +65,12 @@ def _changed_part(record: Record) -> str | None:
     return None
 
 
-def _unknown(seal: Seal) -> Integrity:
+def unknown_signer(seal: Seal) -> Integrity:
     reason = f"Intact, but signed by key {seal.key_id}, which this lab does not trust."
-    return _found("unknown_signer", reason, seal)
+    return finding("unknown_signer", reason, seal)
 
 
-def _found(status: IntegrityStatus, reason: str, seal: Seal | None) -> Integrity:
+def finding(status: IntegrityStatus, reason: str, seal: Seal | None) -> Integrity:
     return Integrity(
         status=status,
         reason=reason,

@@ -28,6 +28,10 @@ class Seal(Model):
     public_key: str
     signature: str
 
+    @classmethod
+    def in_row(cls, row: object) -> "Seal":
+        return cls(**{name: getattr(row, name) for name in cls.model_fields})
+
     def holds_for(self, document: bytes, purpose: bytes = _PURPOSE) -> bool:
         """Whether the key named here signed this document. It says nothing of whose key that is."""
         try:

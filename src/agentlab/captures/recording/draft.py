@@ -13,7 +13,7 @@ from agentlab.contracts.captures import HttpObservation, LogLine
 from agentlab.contracts.instants import now
 from agentlab.contracts.models import Json
 from agentlab.contracts.redaction import Redactor
-from agentlab.stacks.runtime import TRUNCATED, Line
+from agentlab.stacks.runtime import Line
 
 # Only the first few words can be the level. Later ones are what the line is about.
 _LEVEL = re.compile(
@@ -81,7 +81,7 @@ class Draft:
 
     def logged(self, line: Line) -> None:
         with self._lock:
-            message = self.redactor.text(line.text, cut=line.cut) + (TRUNCATED if line.cut else "")
+            message = line.redacted(self.redactor)
             if self.window_open and line.service in self._witnesses:
                 series = f"log-{line.service}"
                 record = LogLine(

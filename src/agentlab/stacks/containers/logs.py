@@ -13,7 +13,7 @@ from docker import APIClient
 from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.instants import SECOND, nanoseconds
 from agentlab.stacks.containers.engine import asking
-from agentlab.stacks.output import MAX_LINE_BYTES
+from agentlab.stacks.output import MAX_LINE_BYTES, line_of
 from agentlab.stacks.runtime import Line, OnLine
 
 _HEADER = struct.Struct(">BxxxL")
@@ -67,9 +67,7 @@ class Log:
         return lines
 
     def _line(self, piece: _Piece) -> Line:
-        raw = piece.text.removesuffix(b"\n")
-        text = raw[:MAX_LINE_BYTES].decode(errors="replace").removesuffix("\r")
-        return Line(self.service, piece.stream, piece.timestamp, text, len(raw) > MAX_LINE_BYTES)
+        return line_of(self.service, piece.stream, piece.timestamp, piece.text.removesuffix(b"\n"))
 
 
 class Logs:
