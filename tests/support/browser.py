@@ -17,6 +17,7 @@ from agentlab.runs.trials import start_trial
 from agentlab.store.postgres import embedded
 from agentlab.web.addresses import running_server
 from tests.support.commands import PATIENCE, Commands, eventually
+from tests.support.network import steady_network
 from tests.support.programs import missing
 
 WIDE = {"width": 1280, "height": 800}
@@ -47,7 +48,7 @@ _OVERFLOWING = """() => [...document.querySelectorAll("html, aside, dialog, .dia
 @contextmanager
 def chromium(*flags):
     """Playwright's own build, or else the machine's. This thread runs an event loop meanwhile."""
-    with sync_playwright() as playwright:
+    with steady_network(), sync_playwright() as playwright:
         own = Path(playwright.chromium.executable_path).exists()
         program = None if own else next(filter(None, map(shutil.which, _PROGRAMS)), None)
         if not (own or program):

@@ -21,6 +21,7 @@ from agentlab.stacks.spec import load_stack
 from tests.support.bakery import bakery, need_docker
 from tests.support.commands import Commands
 from tests.support.images import docker, left_of, python_image
+from tests.support.network import changing_network
 from tests.support.stacks import home_in
 
 ONLY_COMPOSE = """
@@ -47,7 +48,8 @@ def _built():
 def image(_built, monkeypatch):
     monkeypatch.setenv("AGENTLAB_PYTHON_IMAGE", _built)
     monkeypatch.setenv("AGENTLAB_SANDBOX_IMAGE", _built)
-    return _built
+    with changing_network():
+        yield _built
 
 
 @pytest.fixture
