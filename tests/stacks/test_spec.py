@@ -29,6 +29,13 @@ DAILY = bundled("scenarios") / "daily" / "stack.toml"
         (('path = "/"', 'path = "@elsewhere/"'), "path"),
         (("watch = true", "watch = true\nexpect.fields.x = nan"), "expect"),
         (("[[probes]]", "[[probes]"), "not valid TOML"),
+        (("[[probes]]", "[probes]"), "`probes` must be a list"),
+        (('path = "/"', 'path = "http://localhost/"'), "leave the host out"),
+        (('entry = "web"', 'entry = "Web"'), "a-z, 0-9 and hyphens or underscores"),
+        (('entry = "web"', 'entry = "web\\n"'), "a-z, 0-9 and hyphens or underscores"),
+        (("evidence = true", 'setup = ["npm ci"]'), "a command is a list of words"),
+        (("evidence = true", 'setup = [["python", 3.10]]'), "put it in quotes"),
+        (("${secret.token}", "${HOME}"), r"Write \$\${HOME} to leave it to a shell"),
     ],
 )
 def test_a_broken_stack_file_is_refused_with_its_cause(tmp_path, edit, cause):
@@ -58,6 +65,22 @@ def test_an_empty_feed_is_ready_to_agents_but_not_a_healthy_round():
     assert not any(map(healthy, [[], articles[:2], articles[::-1], [1, 2, 3], None]))
 
 
+def test_a_whole_number_needs_no_quotes(tmp_path):
+    file = bakery(tmp_path, ("stack.toml", 'PORT = "${port.stock}"', "PORT = 8000"))
+
+    assert load_stack(file).spec.services["stock"].env["PORT"] == "8000"
+
+
+def test_sources_in_folders_are_hashed_under_their_own_paths(tmp_path):
+    file = bakery(tmp_path, ("stack.toml", '["*.py"]', '["./shop.py", "src/**/*.py"]'))
+    (file.parent / "src" / "web").mkdir(parents=True)
+    (file.parent / "src" / "web" / "shop.py").touch()
+
+    hashes = load_stack(file).source_hashes()
+
+    assert list(hashes) == ["compose.yaml", "shop.py", "src/web/shop.py", "stack.toml"]
+
+
 def test_only_braced_names_are_placeholders():
     assert fill("${port.db} $HOME $1 $${kept}", {"port.db": "5"}) == "5 $HOME $1 ${kept}"
 
@@ -69,9 +92,13 @@ def test_only_braced_names_are_placeholders():
         ("{ shop = 8000 }", "{ shop = 8000, oven = 1 }", "no service `oven`"),
         ('command = ["${python}", "${here}/stock.py"]', "", "`stock` has no `command`"),
         ("env = { STOCK_KEY", 'env = { A = "${port.stock}", STOCK_KEY', "port.stock} is not one"),
+        ("ports = {", 'jobs = ["stock"]\nports = {', "leave it out of `services`"),
+        ("status = 200", "status = 503", "cannot expect a 5xx"),
+        ('["*.py"]', '["/etc/*"]', "from the stack file's folder"),
+        ('["*.py"]', '["."]', "names the folder"),
         ('"compose.yaml"', '"compose.yml"', "compose.yml, which is not a file"),
     ],
 )
-def test_a_docker_table_that_cannot_work_is_refused_with_its_cause(tmp_path, old, new, cause):
+def test_a_stack_that_cannot_work_is_refused_with_its_cause(tmp_path, old, new, cause):
     with pytest.raises(BadInput, match=cause):
         choose_runtime(load_stack(bakery(tmp_path, ("stack.toml", old, new))), "docker")

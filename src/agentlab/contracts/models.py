@@ -42,6 +42,8 @@ def _problem(detail: Mapping[str, Any]) -> str:
         return f"`{field}` is missing"
     if detail["type"] == "model_type":
         return f"`{field}` must be an object" if field else "It must be an object"
+    if detail["type"] == "tuple_type" and field:
+        return f"`{field}` must be a list"
     if detail["type"] == "extra_forbidden":
         return f"`{field}` is not a known key"
     reason = str(detail["msg"]).removeprefix("Value error, ").rstrip(".")

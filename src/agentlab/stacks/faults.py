@@ -1,11 +1,10 @@
 """Causing a stack's fault and undoing it, each confirmed against the running services."""
 
-import textwrap
 import time
 from collections.abc import Callable, Collection, Sequence
 
 from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.stacks.runtime import Runtime, State
+from agentlab.stacks.runtime import Runtime, State, after_printing
 from agentlab.stacks.spec import Action, Fault
 
 _LEAVES: dict[Action | None, State] = {
@@ -102,8 +101,7 @@ def _await(holds: Callable[[], bool], fault: Fault, otherwise: str) -> None:
 
 def _command_failed(key: str, status: int | None, output: str) -> HarnessFault:
     how = "ran out of time" if status is None else f"exited with status {status}"
-    said = textwrap.shorten(" | ".join(output.strip().splitlines()[-3:]), 500)
-    return _failed(f"The `{key}` command {how}" + (f', after printing "{said}".' if said else "."))
+    return _failed(after_printing(f"The `{key}` command {how}", output))
 
 
 def _failed(message: str) -> HarnessFault:

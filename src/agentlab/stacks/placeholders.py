@@ -34,4 +34,8 @@ def check_placeholders(
     declared = values_of(dict.fromkeys(services, 0), dict.fromkeys(secrets, ""))
     known = ["here", "python", *others, *declared]
     if unknown := names_in(templates).difference(known):
-        raise ValueError(f"${{{min(unknown)}}} is not one of the placeholders {', '.join(known)}")
+        name = f"${{{min(unknown)}}}"
+        raise ValueError(
+            f"{name} is not one of the placeholders {', '.join(known)}. "
+            f"Write ${name} to leave it to a shell"
+        )

@@ -1,8 +1,10 @@
 """What the recorder needs from whatever runs a stack's services."""
 
+import textwrap
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from threading import Event
 from typing import ClassVar, Literal, Protocol
@@ -13,6 +15,7 @@ from agentlab.contracts.redaction import Redactor
 from agentlab.stacks.spec import Action
 
 TRUNCATED = " [line truncated]"
+_MOST_QUOTED = 300
 
 State = Literal["running", "paused", "disconnected", "stopped"]
 
@@ -52,13 +55,18 @@ def pause(seconds: float, cancel: Event) -> None:
     raise Cancelled
 
 
-def service_failed(what: str, last_words: Iterable[str], file: Path) -> HarnessFault:
-    said = " | ".join(line.strip() for line in last_words if line.strip())
-    return HarnessFault(
-        "stack_failed",
-        f'{what}, after printing "{said}".' if said else f"{what}.",
-        f"Check that service in {file}.",
+def after_printing(what: str, output: str) -> str:
+    """A sentence on what failed, with its last lines. No word is cut, so a secret stays whole."""
+    lines = [line for line, _ in groupby(filter(None, map(str.strip, output.splitlines())))]
+    said = " | ".join(
+        textwrap.shorten(line, _MOST_QUOTED, break_on_hyphens=False) for line in lines[-3:]
     )
+    return f'{what}, after printing "{said}".' if said else f"{what}."
+
+
+def service_failed(what: str, last_words: Iterable[str], file: Path) -> HarnessFault:
+    message = after_printing(what, "\n".join(last_words))
+    return HarnessFault("stack_failed", message, f"Check that service in {file}.")
 
 
 class Runtime(Protocol):

@@ -1,7 +1,7 @@
 """`stack.toml`: an application's services, the requests that probe it, and its faults."""
 
 from dataclasses import dataclass
-from fnmatch import fnmatch
+from glob import glob
 from pathlib import Path
 from secrets import token_hex
 from typing import Annotated, Literal, Self
@@ -15,13 +15,18 @@ from agentlab.contracts.errors import BadInput
 from agentlab.contracts.files import read_toml
 from agentlab.contracts.models import Table
 from agentlab.stacks.placeholders import check_placeholders
+from agentlab.stacks.spelling import (
+    Bearer,
+    Command,
+    FileName,
+    Identifier,
+    Name,
+    ProbePath,
+    ServiceName,
+    Source,
+    Text,
+)
 
-Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,30}$")]
-ServiceName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,30}$")]
-Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-FileName = Annotated[str, Field(pattern=r"^\w[\w.-]{0,99}$")]
-Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
-Command = Annotated[tuple[Text, ...], Field(min_length=1)]
 Seconds = Annotated[float, Field(gt=0, le=3600)]
 Action = Literal["stop", "kill", "pause", "disconnect", "none"]
 
@@ -52,6 +57,7 @@ class Docker(Table):
     compose: Annotated[Text, Field(min_length=1)]
     ports: dict[ServiceName, Annotated[int, Field(ge=1, le=65535)]]
     env: dict[Identifier, Text] = Field(default_factory=dict)
+    jobs: tuple[ServiceName, ...] = ()
     here: Text = "/app"
     python: Text = "python3"
     start_seconds: Seconds = 900
@@ -89,8 +95,8 @@ class Expect(Table):
 
 
 class Probe(Table):
-    path: str = Field(pattern=r"^/[!-~]{0,2000}$")
-    bearer: str | None = Field(default=None, pattern=r"^[!-~]+$")
+    path: ProbePath
+    bearer: Bearer | None = None
     expect: Expect = Field(default_factory=Expect)
     watch: bool = False
 
@@ -154,7 +160,7 @@ class Spec(Table):
     name: Name
     entry: ServiceName
     secrets: tuple[Identifier, ...] = ()
-    sources: tuple[str, ...] = ()
+    sources: tuple[Source, ...] = ()
     packages: tuple[FileName, ...] = ()
     services: dict[ServiceName, Service]
     docker: Docker | None = None
@@ -194,6 +200,10 @@ class Spec(Table):
                 raise ValueError(f"there is no service `{min(unknown)}`")
             if self.entry not in self.docker.ports:
                 raise ValueError(f"`docker.ports` must give the port of `{self.entry}`")
+            if both := set(self.docker.jobs) & set(self.services):
+                raise ValueError(
+                    f"`{min(both)}` is in `docker.jobs`, so leave it out of `services`"
+                )
             templates = [*self.docker.env.values(), *shared]
             check_placeholders(templates, self.docker.ports, self.secrets)
         return self
@@ -202,6 +212,8 @@ class Spec(Table):
     def _one_probe_is_watched(self) -> Self:
         if sum(probe.watch for probe in self.probes) != 1:
             raise ValueError("exactly one of `probes` must have `watch = true`")
+        if (self.watched.expect.status or 0) >= 500:
+            raise ValueError("the watched probe cannot expect a 5xx, which counts as a failure")
         return self
 
     @property
@@ -242,14 +254,25 @@ class Stack:
         return {name: token_hex(24) for name in self.spec.secrets}
 
     def source_hashes(self) -> dict[str, str]:
-        sources = self.spec.sources
-        named = (
-            path for path in self.folder.iterdir() if any(fnmatch(path.name, s) for s in sources)
-        )
         compose = [self.folder / self.spec.docker.compose] if self.spec.docker else []
-        files = sorted(path for path in {self.file, *compose, *named} if path.is_file())
-        return {path.name: sha256(path.read_bytes()) for path in files}
+        files = {path.name: path for path in (self.file, *compose)}
+        for source in self.spec.sources:
+            found = glob(source, root_dir=self.folder, recursive=True, include_hidden=True)  # noqa: PTH207
+            files |= {Path(name).as_posix(): self.folder / name for name in found}
+        return {
+            name: sha256(path.read_bytes())
+            for name, path in sorted(files.items())
+            if path.is_file()
+        }
 
 
 def load_stack(file: Path) -> Stack:
-    return Stack(file.resolve(), read_toml(file, Spec, code="invalid_stack"))
+    stack = Stack(file.resolve(), read_toml(file, Spec, code="invalid_stack"))
+    for source in stack.spec.sources:
+        if (stack.folder / source).is_dir():
+            raise BadInput(
+                "invalid_stack",
+                f"{file}: `sources` names the folder {source}, and takes only files.",
+                f'Give a pattern, such as "{source.rstrip("/")}/**/*.py".',
+            )
+    return stack

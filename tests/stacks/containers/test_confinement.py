@@ -1,5 +1,7 @@
 """What becomes of a Compose project before it starts."""
 
+import socket
+
 import pytest
 
 from agentlab.contracts.errors import BadInput
@@ -40,12 +42,42 @@ def test_folders_of_this_machine_are_mounted_read_only_in_either_syntax(tmp_path
     assert ("volume", "p_data") in claimed_names(config)
 
 
+def test_python_prints_at_once_unless_the_file_says_otherwise():
+    web, db = confined({"environment": {"PYTHONUNBUFFERED": "", "A": None}})["services"].values()
+
+    assert web["environment"] == {"PYTHONUNBUFFERED": "1"}
+    assert db["environment"] == {"PYTHONUNBUFFERED": "", "A": None}
+
+
+def test_a_mount_inside_a_read_only_folder_needs_its_mount_point(tmp_path):
+    db = {"volumes": [f"{tmp_path}:/app:rw", "/app/node_modules", "/app/node_modules/.cache"]}
+    with pytest.raises(BadInput, match="mounts /app/node_modules inside /app") as refused:
+        confined(db)
+    assert f"Create {tmp_path}/node_modules" in refused.value.next_step
+
+    (tmp_path / "node_modules").mkdir()
+    assert len(confined(db)["services"]["db"]["volumes"]) == 3
+
+
+@pytest.mark.parametrize("mounted", ["run/docker.sock", "run", "."])
+def test_a_socket_is_refused_since_read_only_does_not_close_it(tmp_path, monkeypatch, mounted):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "run").mkdir()
+    with socket.socket(socket.AF_UNIX) as own:
+        own.bind("run/docker.sock")
+
+    with pytest.raises(BadInput, match="mounts a socket at /a"):
+        confined({"volumes": [f"{tmp_path / mounted}:/a:ro"]})
+
+
 @pytest.mark.parametrize(
     ("parts", "cause"),
     [
         ({"db": {"network_mode": "host"}}, "`network_mode`"),
         ({"db": {"privileged": True}}, "`privileged`"),
         ({"db": {"volumes_from": ["container:other"]}}, "`volumes_from`"),
+        ({"db": {"devices": ["/dev/null"]}}, "`devices`"),
+        ({"db": {"ipc": "host"}}, "`ipc`"),
         ({"db": {"deploy": {"replicas": 2}}}, "replicas"),
         ({"db": {"volumes": ["/no/such/folder:/a:rw"]}}, "missing path at /a"),
         ({"volumes": {"data": {"external": True}}}, "volume data is external"),

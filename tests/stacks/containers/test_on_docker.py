@@ -18,9 +18,9 @@ from agentlab.stacks.containers.isolation import check_isolation
 from agentlab.stacks.containers.runtime import DockerRuntime
 from agentlab.stacks.custody import Custody
 from agentlab.stacks.spec import load_stack
-from tests.support.bakery import bakery, need_docker
+from tests.support.bakery import bakery
 from tests.support.commands import Commands
-from tests.support.images import docker, left_of, python_image
+from tests.support.images import docker, left_of
 from tests.support.network import changing_network
 from tests.support.stacks import home_in
 
@@ -35,21 +35,20 @@ faults.cut = { service = "stock", action = "disconnect" }
 quick_pace = { outage_seconds = 0.01, outage_rounds = 1, pause_seconds = 0.01 }
 pace = { outage_seconds = 600, pause_seconds = 0.05 }
 """
-
-
-@pytest.fixture(scope="module")
-def _built():
-    need_docker()
-    with python_image() as name:
-        yield name
+SEED = """\
+  seed:
+    image: ${AGENTLAB_PYTHON_IMAGE}
+    command: [python3, -S, -c, "open('/data/seeded', 'w')"]
+    volumes: ["ledger:/data"]
+"""
 
 
 @pytest.fixture
-def image(_built, monkeypatch):
-    monkeypatch.setenv("AGENTLAB_PYTHON_IMAGE", _built)
-    monkeypatch.setenv("AGENTLAB_SANDBOX_IMAGE", _built)
+def image(built_image, monkeypatch):
+    monkeypatch.setenv("AGENTLAB_PYTHON_IMAGE", built_image)
+    monkeypatch.setenv("AGENTLAB_SANDBOX_IMAGE", built_image)
     with changing_network():
-        yield _built
+        yield built_image
 
 
 @pytest.fixture
@@ -100,11 +99,16 @@ def test_a_stack_with_only_a_compose_file_is_recorded_and_leaves_nothing(tmp_pat
 def test_faults_reach_the_labs_own_containers_and_never_an_impostor(tmp_path, image, undo):
     said = []
     file = bakery(
-        tmp_path, ("compose.yaml", "HOST: 0.0.0.0", "HOST: 0.0.0.0\n      PRICE: $$5 $$X")
+        tmp_path,
+        ("compose.yaml", "HOST: 0.0.0.0", "HOST: 0.0.0.0\n      PRICE: $$5 $$X${NEVER_SET}"),
+        ("compose.yaml", "services:\n", f"services:\n{SEED}"),
+        ("stack.toml", "ports = {", 'jobs = ["seed"]\nports = {'),
     )
     runtime = unstarted(file, image, undo, said.append)
     runtime.up(lambda line: None, Event())
     project, before = project_in(said), runtime.identities()
+    assert set(before) == {"stock", "shop"}
+    assert sum("${NEVER_SET} in compose.yaml is empty" in line for line in said) == 1
     ours = docker("ps", f"--filter=label={OWNER}={project}", "--format={{.Names}} {{.Ports}}")
     stock, shop = (line.split() for line in sorted(ours.stdout.splitlines(), reverse=True))
     assert (stock[1:], shop[1:]) == ([], [f"{runtime.url.removeprefix('http://')}->8000/tcp"])
@@ -113,6 +117,7 @@ def test_faults_reach_the_labs_own_containers_and_never_an_impostor(tmp_path, im
         return runtime.run("stock", ["${python}", "-S", "-c", code], seconds)
 
     assert run("import os; print(os.environ['PRICE'])") == (0, "$5 $X\n")
+    assert run("open('seeded')") == (0, "")
     assert "Read-only file system" in run("open('${here}/written', 'w')")[1]
     assert run("import time; time.sleep(600)", 0.1) == (None, "")
     for name in ("stock-frozen", "ledger-moved", "stock-stopped", "stock-killed"):

@@ -1,11 +1,12 @@
 """Running Compose, whichever kind is installed, under a project name of the lab's own."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from threading import Event
 
@@ -16,51 +17,79 @@ from agentlab.contracts.files import replace_file
 from agentlab.contracts.models import Json
 from agentlab.contracts.settings import environment
 from agentlab.stacks.custody import Custody
-from agentlab.stacks.runtime import pause
+from agentlab.stacks.runtime import after_printing, pause
 
 _PROGRAMS = (("docker", "compose"), ("docker-compose",))
 _QUICK_SECONDS = 120
+_UNSET = re.compile(r"The \W*(\w+)\W* variable is not set")
+
+
+# Compose and PyYAML disagree on which bare words are text: 08901 and 1e3 are numbers only to
+# Compose, and = is special only to PyYAML.
+class _Loader(yaml.SafeLoader):
+    pass
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+_Loader.add_constructor("tag:yaml.org,2002:value", lambda _, node: node.value)
+_Dumper.add_representer(
+    str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, style='"')
+)
 
 
 class Compose:
     """It runs in custody, so that a clean-up ends it before removing what it has made."""
 
-    def __init__(self, project: str, file: Path, custody: Custody, cancel: Event) -> None:
-        self._project, self._file, self._custody, self._cancel = project, file, custody, cancel
+    def __init__(
+        self,
+        project: str,
+        file: Path,
+        variables: Mapping[str, str],
+        custody: Custody,
+        cancel: Event,
+    ) -> None:
+        self._project, self._file, self._variables = project, file, variables
+        self._custody, self._cancel = custody, cancel
         self._scratch = custody.make_scratch()
         self._program, self.version = self._find()
 
-    def resolve(self, variables: Mapping[str, str]) -> Json:
+    def resolve(self, progress: Callable[[str], None]) -> Json:
         """The file as Compose understands it: variables filled, paths absolute, files merged."""
-        code, text, said = self._on(self._file, ["config"], _QUICK_SECONDS, variables)
+        code, text, said = self._on(self._file, ["config"], _QUICK_SECONDS)
         if code != 0:
             raise BadInput(
                 "invalid_stack",
-                f'Compose cannot read {self._file.name}, and says "{_last_lines(said)}".',
+                after_printing(f"Compose could not read {self._file.name}", said),
                 f"Correct {self._file}.",
             )
-        resolved: Json = yaml.safe_load(text)
-        return resolved
+        for name in dict.fromkeys(_UNSET.findall(said)):
+            progress(
+                f"  warning: ${{{name}}} in {self._file.name} is empty. Set it in `docker.env`."
+            )
+        return read_config(text)
 
     def up(self, confined: Json, seconds: float) -> None:
         file = self._scratch / "compose.yaml"
-        replace_file(file, yaml.safe_dump(confined).encode(), mode=0o600)
+        replace_file(file, write_config(confined), mode=0o600)
         # Left to `up`, a build that fails keeps its last container, which has no label.
         builds = any("build" in service for service in confined["services"].values())
         for step in [["build", "--force-rm"]] * builds + [["up", "--detach"]]:
-            code, _, said = self._on(file, step, seconds, {})
+            code, _, said = self._on(file, step, seconds)
             if code != 0:
                 how = f"was not done after {seconds:g} s" if code is None else "failed"
                 raise HarnessFault(
                     "stack_failed",
-                    f'`compose {step[0]}` {how}, after printing "{_last_lines(said)}".',
+                    after_printing(f"`compose {step[0]}` {how}", said),
                     f"Check that the images in {self._file} can be pulled or built, and start.",
                 )
 
     def _find(self) -> tuple[Sequence[str], str]:
         for program in _PROGRAMS:
             if shutil.which(program[0]):
-                code, version, _ = self._run([*program, "version", "--short"], _QUICK_SECONDS, {})
+                code, version, _ = self._run([*program, "version", "--short"], _QUICK_SECONDS)
                 if code == 0:
                     return program, version.strip()
         raise HarnessFault(
@@ -70,14 +99,12 @@ class Compose:
         )
 
     def _on(
-        self, file: Path, arguments: Sequence[str], seconds: float, variables: Mapping[str, str]
+        self, file: Path, arguments: Sequence[str], seconds: float
     ) -> tuple[int | None, str, str]:
         where = ["--project-name", self._project, "--file", str(file)]
-        return self._run([*self._program, *where, *arguments], seconds, variables)
+        return self._run([*self._program, *where, *arguments], seconds)
 
-    def _run(
-        self, command: Sequence[str], seconds: float, variables: Mapping[str, str]
-    ) -> tuple[int | None, str, str]:
+    def _run(self, command: Sequence[str], seconds: float) -> tuple[int | None, str, str]:
         settings = {
             name: value for name, value in environment().items() if name.startswith("AGENTLAB_")
         }
@@ -90,7 +117,7 @@ class Compose:
                 command,
                 stop_signal="SIGTERM",
                 cwd=self._scratch,
-                env={**os.environ, **settings, **variables},
+                env={**os.environ, **settings, **self._variables},
                 stdout=stdout.fileno(),
                 stderr=stderr.fileno(),
             )
@@ -107,5 +134,10 @@ class Compose:
             return code, stdout.read(), stderr.read()
 
 
-def _last_lines(text: str) -> str:
-    return " | ".join([line.strip() for line in text.splitlines() if line.strip()][-3:])
+def read_config(text: str) -> Json:
+    config: Json = yaml.load(text, _Loader)
+    return config
+
+
+def write_config(config: Json) -> bytes:
+    return yaml.dump(config, Dumper=_Dumper).encode()

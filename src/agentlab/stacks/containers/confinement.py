@@ -1,8 +1,9 @@
 """Turning an ordinary Compose project into one that is apart from all else on the machine."""
 
 import copy
+import os
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from agentlab.contracts.errors import BadInput
@@ -18,7 +19,19 @@ _INTERNAL = {"internal": True, "driver_opts": {"com.docker.network.bridge.inhibi
 _LOGGING = {"driver": "json-file", "options": {"max-size": "100g", "max-file": "1"}}
 # Older engines pass an unknown name on to this machine's resolver, and then say nothing for 10 s.
 _NAMES = {"dns": ["127.0.0.1"], "dns_search": ["."], "dns_opt": ["timeout:1", "attempts:2"]}
-_REACHING_OUT = ("network_mode", "external_links", "volumes_from", "privileged", "pid")
+_REACHING_OUT = (
+    "network_mode",
+    "external_links",
+    "volumes_from",
+    "privileged",
+    "pid",
+    "devices",
+    "use_api_socket",
+    "provider",
+)
+_ENGINE_SOCKETS = ("docker.sock", "run/docker.sock")
+# With no terminal, Python holds back what it prints, and an outage would leave no lines.
+_UNBUFFERED = {"PYTHONUNBUFFERED": "1"}
 
 
 def confine(resolved: Json, project: str, *, entry: str, publish: str) -> Json:
@@ -65,18 +78,22 @@ def _confine_service(name: str, service: Json, project: str) -> None:
     for key in _REACHING_OUT:
         if service.get(key):
             raise _refused(f"The service {name} has `{key}`, which can reach beyond the stack.")
+    if service.get("ipc", "").startswith(("host", "container:")):
+        raise _refused(f"The service {name} has an `ipc` that reaches beyond the stack.")
     if service.get("scale", service.get("deploy", {}).get("replicas", 1)) != 1:
         raise _refused(f"The service {name} has replicas, and the lab follows one container each.")
     service.pop("ports", None)
     service.get("build", {}).pop("tags", None)
     service |= {
         "labels": _mapping(service.get("labels")) | {OWNER: project},
+        "environment": _UNBUFFERED | _mapping(service.get("environment")),
         "networks": service.get("networks") or {"default": None},
         "volumes": [_read_only(name, mount) for mount in service.get("volumes", ())],
         "logging": copy.deepcopy(_LOGGING),
         "tty": False,
         **copy.deepcopy(_NAMES),
     }
+    _check_mount_points(name, service["volumes"])
 
 
 def _read_only(service: str, mount: str | Json) -> Json:
@@ -90,10 +107,39 @@ def _read_only(service: str, mount: str | Json) -> Json:
         mount["read_only"] = "ro" in mode.split(",")
     if mount["type"] != "bind":
         return mount
+    path = _path(mount["source"])
     # Docker would make the missing folder, and root would own it.
-    if not Path(mount["source"].replace("$$", "$")).exists():
-        raise _refused(f"The service {service} mounts a missing path at {mount['target']}.")
+    if not os.path.exists(path):  # noqa: PTH110
+        raise _refused(
+            f"The service {service} mounts a missing path at {mount['target']}.",
+            f"Create {path}. If the service writes there, use a named volume instead.",
+        )
+    # A read-only mount does not keep anything from being sent through a socket.
+    if path.is_socket() or any(os.path.exists(path / each) for each in _ENGINE_SOCKETS):  # noqa: PTH110
+        raise _refused(
+            f"The service {service} mounts a socket at {mount['target']}, "
+            "which can reach beyond the stack."
+        )
     return mount | {"read_only": True}
+
+
+def _check_mount_points(service: str, mounts: list[Json]) -> None:
+    """Docker cannot make one in a read-only folder, as for /app/node_modules in a mounted /app."""
+    at = {PurePosixPath(mount["target"]): mount for mount in mounts}
+    for target in at:
+        around = next((parent for parent in target.parents if parent in at), None)
+        if around and at[around]["type"] == "bind":
+            point = _path(at[around]["source"]) / _path(str(target.relative_to(around)))
+            if not os.path.exists(point):  # noqa: PTH110
+                raise _refused(
+                    f"The service {service} mounts {target} inside {around}, which the lab "
+                    "keeps read-only.",
+                    f"Create {point} first. It can be empty.",
+                )
+
+
+def _path(written: str) -> Path:
+    return Path(written.replace("$$", "$"))
 
 
 def _owned(kind: str, name: str, declared: Json, project: str) -> Json:
@@ -108,11 +154,13 @@ def _owned(kind: str, name: str, declared: Json, project: str) -> Json:
     return {"name": f"{project}_{name}", **given, "labels": labels}
 
 
-def _mapping(labels: Any) -> dict[str, str]:
-    if isinstance(labels, list):
-        return {key: value for key, _, value in (label.partition("=") for label in labels)}
-    return dict(labels or {})
+def _mapping(pairs: Any) -> dict[str, str]:
+    if isinstance(pairs, list):
+        return {key: value for key, _, value in (pair.partition("=") for pair in pairs)}
+    return dict(pairs or {})
 
 
-def _refused(message: str) -> BadInput:
-    return BadInput("invalid_stack", message, "Take that out of the Compose file, or of a copy.")
+def _refused(
+    message: str, next_step: str = "Take that out of the Compose file, or of a copy."
+) -> BadInput:
+    return BadInput("invalid_stack", message, next_step)

@@ -1,6 +1,8 @@
-"""Reaching the Docker engine, and removing what one project made there."""
+"""Reaching the Docker engine, running a command there, and removing what one project made."""
 
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from urllib.parse import urlsplit
 
@@ -14,17 +16,22 @@ from agentlab.stacks.custody import clean_up_after
 OWNER = "agentlab.stack"
 """The label on all that the lab makes. Its value is the project, whose name is partly random."""
 
+AFRESH = "Start the stack afresh: record again, or run `agentlab stack reset` and then `up`."
+
 _CHECK_DOCKER = "Start Docker, and check that `docker ps` works for you."
 
 
 @contextmanager
-def asking(what: str, next_step: str = _CHECK_DOCKER) -> Iterator[None]:
+def asking(what: str, next_step: str = "") -> Iterator[None]:
     """The SDK raises its own errors and those of `requests`, which are OSErrors."""
     try:
         yield
     except (DockerException, OSError) as error:
-        why = error.explanation if isinstance(error, APIError) else "the engine does not answer"
-        raise HarnessFault("docker_failed", f"Docker could not {what}: {why}.", next_step) from None
+        why, usual = "the engine does not answer", _CHECK_DOCKER
+        if isinstance(error, APIError):
+            why, usual = str(error.explanation), AFRESH
+        message = f"Docker could not {what}: {why}."
+        raise HarnessFault("docker_failed", message, next_step or usual) from None
 
 
 def connect() -> DockerClient:
@@ -42,6 +49,26 @@ def connect() -> DockerClient:
 
 def owned_by(project: str) -> dict[str, str | list[str] | bool]:
     return {"label": f"{OWNER}={project}"}
+
+
+def execute(
+    api: APIClient, container: str, command: list[str], seconds: float
+) -> tuple[int | None, str]:
+    """Docker cannot end an `exec`, so one that runs out of time ends with its container."""
+    execution = api.exec_create(container, command)["Id"]
+    output: Future[bytes] = Future()
+
+    def attend() -> None:
+        try:
+            output.set_result(api.exec_start(execution))
+        except Exception as error:
+            output.set_exception(error)
+
+    threading.Thread(target=attend, daemon=True).start()
+    with suppress(TimeoutError):
+        text = output.result(seconds).decode(errors="replace")
+        return api.exec_inspect(execution)["ExitCode"], text
+    return None, ""
 
 
 def remove_project(project: str, engine_id: str, removed: Callable[[str], None]) -> None:
