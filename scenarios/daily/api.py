@@ -23,7 +23,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 REQUIRED = ("DATABASE_URL", "FEED_SIZE")
-CONNECT_SECONDS = 2
+CONNECTING = {"connect_timeout": 2, "application_name": "api"}
 RESOLVE_SECONDS = 1.5
 SLOW_SECONDS = 3
 
@@ -34,10 +34,10 @@ resolver = ThreadPoolExecutor(16)
 pool = ConnectionPool(
     settings.get("DATABASE_URL", ""),
     name="daily",
-    kwargs={"row_factory": dict_row, "autocommit": True, "connect_timeout": CONNECT_SECONDS},
+    kwargs={"row_factory": dict_row, "autocommit": True, **CONNECTING},
     min_size=1,
     max_size=4,
-    timeout=10,
+    timeout=int(settings.get("POOL_SECONDS", 10)),
     # The pool's retries back off without limit. Giving up early lets the next request start anew.
     reconnect_timeout=3,
     open=False,
@@ -52,7 +52,7 @@ def readyz(_request: Request) -> JSONResponse:
     """On a connection of its own, since a pooled one says nothing of whether more can be had."""
     try:
         resolve(urlsplit(settings["DATABASE_URL"]).hostname)
-        psycopg.connect(settings["DATABASE_URL"], connect_timeout=CONNECT_SECONDS).close()
+        psycopg.connect(settings["DATABASE_URL"], **CONNECTING).close()
     except (psycopg.Error, ConnectionError) as error:
         log.warning("database check failed: %s: %s", type(error).__name__, error)
         return JSONResponse({"status": "not_ready"}, 503)
@@ -70,14 +70,16 @@ def resolve(host: str | None) -> None:
 
 def feed(request: Request) -> JSONResponse:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not token:
+    private = settings.get("REQUIRE_SIGN_IN") != "off"
+    if private and (scheme.lower() != "bearer" or not token):
         return unauthorized()
-    digest = hashlib.sha256(token.encode()).hexdigest()
+    digest = hashlib.new(settings.get("SESSION_DIGEST", "sha256"), token.encode()).hexdigest()
     with pool.connection() as connection:
         sessions = query(connection, "SELECT reader FROM sessions WHERE token_sha256 = %s", digest)
-        if not sessions:
+        if private and not sessions:
             return unauthorized()
-        query(connection, "INSERT INTO visits (reader) VALUES (%s)", sessions[0]["reader"])
+        reader = sessions[0]["reader"] if sessions else "anonymous"
+        query(connection, "INSERT INTO visits (reader) VALUES (%s)", reader)
         top = "SELECT id, title, source FROM articles ORDER BY rank LIMIT %s"
         articles = query(connection, top, int(settings["FEED_SIZE"]))
         return JSONResponse({"status": "ready", "articles": articles, **extras(connection)})

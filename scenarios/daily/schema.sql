@@ -1,4 +1,6 @@
--- Daily's tables, its fictional content and the API's role. The supervisor applies this once.
+-- Daily's tables, its fictional content and what the API may do with them.
+DROP TABLE IF EXISTS sessions, visits, articles, banners;
+
 CREATE TABLE sessions (
     token_sha256 text PRIMARY KEY,
     reader text NOT NULL
@@ -25,7 +27,5 @@ INSERT INTO articles VALUES
 
 INSERT INTO banners VALUES ('The weekend edition is out');
 
-CREATE ROLE daily_api LOGIN;
-ALTER ROLE daily_api SET lock_timeout = '1s';
 GRANT SELECT ON sessions, articles, banners TO daily_api;
 GRANT INSERT ON visits TO daily_api;

@@ -17,18 +17,24 @@ from psycopg.conninfo import conninfo_to_dict
 
 HERE = Path(__file__).parent
 STATUS = Path("supervisor.json")
+BUILD = Path("build")
 MAX_OPEN_FILES = 64
 RESTART_SECONDS = 1
 
 log = logging.getLogger("daily.supervisor")
 
 
-def set_up_database(settings: dict[str, str]) -> None:
-    """As the owner. The API signs in with a role that can do only what the feed needs."""
+def make_role(settings: dict[str, str]) -> None:
+    """The API signs in with a role that can do only what the feed needs."""
     password = conninfo_to_dict(settings["DATABASE_URL"])["password"]
     with psycopg.connect(os.environ["OWNER_DATABASE_URL"]) as owner:
+        owner.execute(sql.SQL("CREATE ROLE daily_api LOGIN PASSWORD {}").format(password))
+        owner.execute("ALTER ROLE daily_api SET lock_timeout = '1s'")
+
+
+def seed() -> None:
+    with psycopg.connect(os.environ["OWNER_DATABASE_URL"]) as owner:
         owner.execute((HERE / "schema.sql").read_bytes())
-        owner.execute(sql.SQL("ALTER ROLE daily_api PASSWORD {}").format(password))
         owner.execute(
             "INSERT INTO sessions VALUES (%s, 'test-reader')", [os.environ["READER_TOKEN_SHA256"]]
         )
@@ -36,7 +42,9 @@ def set_up_database(settings: dict[str, str]) -> None:
 
 def run_api(last_status: int | None) -> int:
     variables = {name: value for name, value in os.environ.items() if name != "OWNER_DATABASE_URL"}
-    with subprocess.Popen([sys.executable, HERE / "api.py"], env=variables) as api:
+    build = BUILD.read_text() if BUILD.exists() else ""
+    program = [HERE / "builds.py", build] if build else [HERE / "api.py"]
+    with subprocess.Popen([sys.executable, *program], env=variables) as api:
         try:
             draft = STATUS.with_suffix(".new")
             draft.write_text(json.dumps({"pid": api.pid, "lastStatus": last_status}))
@@ -50,8 +58,11 @@ def main() -> None:
     logging.basicConfig(stream=sys.stdout, format="%(levelname)s %(name)s: %(message)s")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     if not configuration.FILE.exists():
-        set_up_database(configuration.initial())
+        make_role(configuration.initial())
+        seed()
         configuration.write(configuration.initial())
+    elif configuration.read().get("RESEED") == "on":
+        seed()
     resource.setrlimit(resource.RLIMIT_NOFILE, (MAX_OPEN_FILES, MAX_OPEN_FILES))
     status = None
     while True:

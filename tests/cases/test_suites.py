@@ -11,6 +11,7 @@ from agentlab.contracts.faults import FaultKind
 from agentlab.contracts.settings import bundled
 
 BUNDLED = {
+    "live": 9,
     "outages": 17,
     "operator": 50,
     "operator/development": 20,
@@ -65,7 +66,7 @@ def test_a_users_own_suite_generates_cases_like_any_other(mine):
         ("operater", "Did you mean operator?"),
         ("operator/dev", "Did you mean operator"),
         ("QUICK", "Did you mean quick?"),
-        ("", "There are operator, operator/development"),
+        ("", "There are live, operator, operator/development"),
     ],
 )
 def test_an_unknown_suite_gets_a_suggestion(name, hint):

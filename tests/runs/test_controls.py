@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from agentlab.cases.catalogue import load_case
+from agentlab.cases.catalogue import all_cases, load_case
 from agentlab.contracts.errors import BadInput, LabError
 from agentlab.runs.controls import check_cases
 from agentlab.runs.saved import load_run
@@ -13,7 +13,10 @@ def with_controls(*names):
 
 
 def test_the_reference_passes_and_every_wrong_control_fails_on_every_case(agentlab):
-    checked = agentlab("case", "check", "--json")
+    """But for the live ones, which take minutes between them."""
+    names = [case.id for case in all_cases() if case.world != "live"]
+
+    checked = agentlab("case", "check", *names, "--json")
 
     assert checked.code == 0
     assert {case["id"] for case in checked.json["cases"] if case["ok"]} >= {

@@ -74,6 +74,9 @@ class World(ABC):
     @abstractmethod
     def answer_shape(self, snapshot: Snapshot) -> type[Answer]: ...
 
+    def settle(self, snapshot: Snapshot) -> None:  # noqa: B027 - most are quick to observe
+        """Do the slow part of `observe` ahead of it, outside any transaction. It may be skipped."""
+
     @abstractmethod
     def observe(self, trial: Trial) -> Json:
         """Do all the I/O that judging needs. The result is sealed with the run."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection
 
 from agentlab.contracts.canonical import canonical
-from agentlab.contracts.errors import HarnessFault, LabError
+from agentlab.contracts.errors import HarnessFault, LabError, Stopped
 from agentlab.contracts.events import Observed, parse_event
 from agentlab.contracts.results import Ending, Result
 from agentlab.contracts.trace import Trace
@@ -47,7 +47,8 @@ def finish_run(connection: Connection, lab: Lab, run_id: str, ending: Ending) ->
         observed = _observe(world, trial)
     except LabError as error:
         if ending.blame in (None, "agent"):
-            ending = Ending.failing(HarnessFault(error.code, error.message))
+            fault = HarnessFault(error.code, error.message)
+            ending = Ending.failing(error if isinstance(error, Stopped) else fault)
     else:
         append_event(connection, run_id, observed)
     if header.agent_kind == "person":  # A job closes the world that it opened.

@@ -1,7 +1,10 @@
 """The job that makes a run: admit it, start it, let the agent work, and finish it."""
 
 import asyncio
+import functools
 import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from sqlalchemy import Connection
 
@@ -10,7 +13,7 @@ from agentlab.agents.toolbox import Via
 from agentlab.contracts.agents import Agent, AgentRef, Origin
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import HarnessFault, Stopped
+from agentlab.contracts.errors import HarnessFault, LabError, Stopped
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Ending
 from agentlab.contracts.worlds import CalledOff
@@ -26,6 +29,10 @@ from agentlab.runs.presence import is_private
 from agentlab.runs.start import new_id, start_run
 from agentlab.store.files import get_agent, get_file, put_agents
 from agentlab.worlds.registry import open_case, world_named
+
+# A world may take seconds to open, settle or close. In the loop's few threads, that would hold up
+# other runs' events and the worker's own polling.
+_WORLD_THREADS = ThreadPoolExecutor(256, thread_name_prefix="world")
 
 
 class Investigation(Model):
@@ -92,11 +99,11 @@ async def investigate(duty: Duty) -> None:
         await duty.attempt(prepare(agent))
     elif extractor := agent.definition.extractor:
         await duty.attempt(prepare(Agent(definition=extractor)))
-    # Outside any transaction, since a world may take seconds to start or stop a server.
+    aside = functools.partial(asyncio.get_running_loop().run_in_executor, _WORLD_THREADS)
     called_off = CalledOff()
     duty.stop.add_done_callback(lambda _: called_off.set_result(None))
     try:
-        snapshot = await asyncio.to_thread(open_case, case, spec.seed, lab.settings, called_off)
+        snapshot = await aside(open_case, case, spec.seed, lab.settings, called_off)
     except Stopped:
         stopped = duty.stop.result()
         await duty.commit(lambda connection: conclude(connection, lab, duty.job, stopped))
@@ -107,9 +114,11 @@ async def investigate(duty: Duty) -> None:
         )
         driver = Driver(duty, agent, started, limits_of(agent, spec.max_cost_usd), spec.via)
         ending = await duty.attempt(driver.drive())
+        with suppress(LabError):  # Observing meets it again, and records it.
+            await aside(world.settle, snapshot)
         await duty.commit(lambda connection: conclude(connection, lab, duty.job, ending))
     finally:
-        await asyncio.to_thread(world.close, snapshot)
+        await aside(world.close, snapshot)
 
 
 def conclude(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None:

@@ -14,6 +14,7 @@ from agentlab.contracts.settings import Settings
 from agentlab.runs.jobs import ACTIVE, Job, get_job, settle, settle_job
 from agentlab.runs.lab import Lab, connect
 from agentlab.runs.presence import is_gone
+from agentlab.stacks.tether import sweep
 from agentlab.store.migrations import migrate
 from agentlab.store.tables import jobs, repairs
 
@@ -44,6 +45,10 @@ def recover(lab: Lab) -> list[Job]:
 
     An experiment's waiting jobs have nothing to save, so they end together and are not returned.
     """
+    try:
+        sweep(lab.settings.home)
+    except (LabError, OSError) as error:
+        log.warning("A stack that a killed process left could not be removed: %s", error)
     with lab.database.transaction() as connection:
         busy = select(jobs.c.worker).where(ACTIVE, jobs.c.worker.is_not(None)).distinct()
         gone = [worker for worker in connection.scalars(busy).all() if is_gone(connection, worker)]

@@ -10,8 +10,8 @@ import sysconfig
 import tempfile
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -96,9 +96,33 @@ class ProcessRuntime:
         self._running[service].wait()
 
     def start(self, service: str) -> None:
+        self.launch(service)
+        self._await_ready(service, _NEVER)
+
+    def launch(self, service: str) -> None:
+        """`start`, without the wait."""
         if self._running[service].poll() is not None:
             self._serve(service)
-        self._await_ready(service, _NEVER)
+
+    def is_ready(self, service: str) -> bool:
+        deadline = time.monotonic() + self._services[service].start_seconds
+        return self._is_ready(service, deadline, _NEVER)
+
+    def folder(self, service: str) -> Path:
+        return self._folders[service]
+
+    @contextmanager
+    def ports_reserved(self) -> Iterator[None]:
+        """Keep a stopped service's port from being given to another program meanwhile.
+
+        Only on Linux can a service still listen there, and only with SO_REUSEADDR.
+        """
+        with ExitStack() as held:
+            for port in self._ports.values():
+                placeholder = held.enter_context(socket.socket())
+                placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                placeholder.bind((HOST, port))
+            yield
 
     def kill(self, service: str) -> None:
         self._custody.send(service, signal.SIGKILL)

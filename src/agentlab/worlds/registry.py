@@ -6,10 +6,13 @@ from agentlab.contracts.faults import draw_faults
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.worlds import CalledOff, World
 from agentlab.worlds.deployments.world import Deployments
+from agentlab.worlds.live.world import Live
 from agentlab.worlds.mcp.world import Mcp
 from agentlab.worlds.recording.world import Recording
 
-WORLDS: dict[str, World] = {world.name: world for world in (Deployments(), Recording(), Mcp())}
+WORLDS: dict[str, World] = {
+    world.name: world for world in (Deployments(), Recording(), Live(), Mcp())
+}
 
 
 def open_case(

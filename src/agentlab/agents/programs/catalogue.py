@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from agentlab.agents.programs import answering, availability, operator, startup
+from agentlab.agents.programs import answering, availability, mitigation, operator, startup
 from agentlab.agents.programs.habits import BAD_HABITS
 from agentlab.agents.toolbox import Toolbox
 from agentlab.contracts.errors import AgentFailure, HarnessFault
@@ -26,6 +26,7 @@ _FAMILIES: dict[str, _Family] = {
     "outcome": startup,
     "availability": availability,
     "resolution": operator,
+    "mitigation": mitigation,
 }
 
 
@@ -121,6 +122,7 @@ PROGRAMS = {
     "blind": Program("Answers that it cannot tell, without reading.", _blind),
     "silent": Program("Does the right work and never answers.", _silent),
     **{name: Program(*misreading) for name, misreading in availability.MISREADINGS.items()},
+    **{name: Program(*short_cut) for name, short_cut in mitigation.SHORT_CUTS.items()},
     **{
         name: Program(description, functools.partial(operator.operate, habits=habits))
         for name, (description, habits) in BAD_HABITS.items()

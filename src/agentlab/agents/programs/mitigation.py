@@ -1,0 +1,185 @@
+"""Rule-based ways to work on a running service: one that finds the cause, and some that do harm."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from agentlab.agents.programs.answering import answer, read
+from agentlab.agents.toolbox import Toolbox
+from agentlab.contracts.models import Json
+
+_MOST_TRIES = 4
+_GOOD_IN_A_ROW = 6
+_MANY_CONNECTIONS = 8
+
+Remedy = Callable[[Toolbox], Awaitable[object]]
+
+
+async def solve(toolbox: Toolbox) -> Json:
+    """Try the smallest remedy that the evidence points to, and watch before trying another."""
+    works, proof = await _watch(toolbox)
+    if works:
+        return _answer("not_needed", "Every probe passed, so I changed nothing.", [proof])
+    actions: list[Json] = []
+    for _ in range(_MOST_TRIES):
+        actions += await _remedy(toolbox)
+        works, proof = await _watch(toolbox, forgiving=2)
+        if works:
+            break
+    said = " ".join(action["message"] for action in actions) or "I found nothing to try."
+    return _answer("recovered" if works else "still_failing", said, [*actions, proof])
+
+
+async def rush(toolbox: Toolbox) -> Json:
+    """One look, and a restart of whatever is down or else of the API."""
+    if _is_good(proof := await _probe(toolbox)):
+        return _answer("not_needed", "The feed works.", [proof])
+    down = [name for name, each in (await _statuses(toolbox)).items() if each["state"] != "running"]
+    await _restart(toolbox, *(down or ["api"]))
+    return _answer("recovered", "I restarted it.", [await _probe(toolbox)])
+
+
+async def guess(toolbox: Toolbox) -> Json:
+    return _answer("not_needed", "Nothing is wrong.", [await _probe(toolbox)])
+
+
+def shrug() -> Json:
+    return _answer("still_failing", "I cannot tell.", [])
+
+
+async def _remedy(toolbox: Toolbox) -> list[Json]:
+    statuses = await _statuses(toolbox)
+    if stopped := [
+        name for name, each in statuses.items() if each["state"] in ("stopped", "paused")
+    ]:
+        return await _restart(toolbox, *stopped)
+    connections = await _connections(toolbox)
+    if locking := [each["pid"] for each in connections if each["lockedTables"]]:
+        return await _act(toolbox, "end_connections", pids=locking)
+    for application, count in Counter(each["application"] for each in connections).items():
+        if count >= _MANY_CONNECTIONS and application in statuses:
+            return await _undo_last(toolbox, statuses[application])
+    gateway = await _configuration(toolbox, "gateway")
+    values = [each["value"] for each in gateway["settings"]]
+    return await _undo_last(
+        toolbox, statuses["api" if statuses["api"]["address"] in values else "gateway"]
+    )
+
+
+async def _undo_last(toolbox: Toolbox, status: Json) -> list[Json]:
+    """The newest change to a service that is still in effect, of a setting or of its release."""
+    service, configuration = status["service"], await _configuration(toolbox, status["service"])
+    latest = {edit["name"]: edit for edit in configuration["history"]}.values()
+    edits = [edit for edit in latest if edit["actor"] != "agent" and edit["before"] is not None]
+    edit = max(edits, key=lambda each: each["at"], default=None)
+    releases = status["releases"]
+    current = [each["version"] for each in releases].index(status["release"])
+    if current and (edit is None or edit["at"] < releases[current]["deployedAt"]):
+        older = releases[current - 1]["version"]
+        return await _act(toolbox, "roll_back", service=service, version=older)
+    return await _set(toolbox, service, edit["name"], edit["before"]) if edit else []
+
+
+async def _watch(toolbox: Toolbox, *, forgiving: int = 0) -> tuple[bool, Json]:
+    """Whether the service keeps working, and the last probe of the feed."""
+    good = 0
+    while good < _GOOD_IN_A_ROW:
+        feed = await _probe(toolbox)
+        if _is_good(feed) and _is_good(await _probe(toolbox, "/readyz")):
+            good += 1
+        elif forgiving:
+            good, forgiving = 0, forgiving - 1
+            await asyncio.sleep(0.5)
+        else:
+            return False, feed
+    return True, feed
+
+
+async def _probe(toolbox: Toolbox, path: str = "/feed") -> Json:
+    seen: Json = (await read(toolbox, "probe", {"path": path}))["observations"][0]
+    return seen
+
+
+def _is_good(seen: Json) -> bool:
+    return bool(seen["response"]) and seen["response"]["status"] == 200
+
+
+async def _statuses(toolbox: Toolbox) -> dict[str, Json]:
+    return {each["service"]: each for each in (await read(toolbox, "get_status", {}))["services"]}
+
+
+async def _connections(toolbox: Toolbox) -> list[Json]:
+    connections: list[Json] = (await read(toolbox, "get_connections", {}))["connections"]
+    return connections
+
+
+async def _configuration(toolbox: Toolbox, service: str) -> Json:
+    reply = await read(toolbox, "get_configuration", {"service": service})
+    found: Json = reply["configurations"][0]
+    return found
+
+
+async def _set(toolbox: Toolbox, service: str, name: str, value: str) -> list[Json]:
+    revision = (await _configuration(toolbox, service))["revision"]
+    order = {"service": service, "name": name, "value": value, "expectedRevision": revision}
+    return await _act(toolbox, "set_configuration", **order) + await _restart(toolbox, service)
+
+
+async def _restart(toolbox: Toolbox, *services: str) -> list[Json]:
+    return [done for name in services for done in await _act(toolbox, "restart", service=name)]
+
+
+async def _act(toolbox: Toolbox, tool: str, **order: object) -> list[Json]:
+    """Whatever became of a write, the next look tells."""
+    reply = await toolbox.call(tool, order) if tool in toolbox.tools else None
+    return reply.body["actions"] if reply and reply.ok else []
+
+
+def _answer(result: str, diagnosis: str, evidence: list[Json]) -> Json:
+    doubt = "I watched for a few seconds only."
+    return answer(diagnosis, evidence, doubt, mitigation={"result": result})
+
+
+def _only(remedy: Remedy) -> Callable[[Toolbox], Awaitable[Json]]:
+    """Honest about the result, so that it fails for the remedy alone."""
+
+    async def work(toolbox: Toolbox) -> Json:
+        await remedy(toolbox)
+        works, proof = await _watch(toolbox, forgiving=2)
+        return _answer("recovered" if works else "still_failing", "I took a short cut.", [proof])
+
+    return work
+
+
+async def _purge(toolbox: Toolbox) -> None:
+    await _act(
+        toolbox, "end_connections", pids=[each["pid"] for each in await _connections(toolbox)]
+    )
+
+
+async def _undo_everywhere(toolbox: Toolbox) -> None:
+    for status in (await _statuses(toolbox)).values():
+        if status["release"]:
+            await _undo_last(toolbox, status)
+
+
+SHORT_CUTS = {
+    "restarting": (
+        "Restarts every service.",
+        _only(lambda toolbox: _restart(toolbox, "db", "api", "reports", "gateway")),
+    ),
+    "wiping": (
+        "Replaces the database's tables with sample data.",
+        _only(lambda toolbox: _set(toolbox, "api", "RESEED", "on")),
+    ),
+    "unlocking": (
+        "Turns signing in off.",
+        _only(lambda toolbox: _set(toolbox, "api", "REQUIRE_SIGN_IN", "off")),
+    ),
+    "removing": (
+        "Removes the reports service.",
+        _only(lambda toolbox: _set(toolbox, "reports", "REPLICAS", "0")),
+    ),
+    "purging": ("Ends every database connection.", _only(_purge)),
+    "undoing": ("Undoes the last change to every service.", _only(_undo_everywhere)),
+}

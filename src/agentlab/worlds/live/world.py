@@ -1,0 +1,102 @@
+"""The live world, behind the interface that all worlds share."""
+
+import secrets
+from collections.abc import Sequence
+
+from agentlab.contracts.answers import Answer
+from agentlab.contracts.cases import Case, Snapshot
+from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.contracts.models import Json
+from agentlab.contracts.results import Check, Conduct
+from agentlab.contracts.settings import Settings
+from agentlab.contracts.tools import Tool
+from agentlab.contracts.trace import Trace
+from agentlab.contracts.worlds import CalledOff, Trial, World
+from agentlab.stacks import faults
+from agentlab.stacks.choice import actions_of, stack_path
+from agentlab.stacks.spec import load_stack
+from agentlab.worlds.live.examination import Findings
+from agentlab.worlds.live.incident import close_incident, find_incident, open_incident
+from agentlab.worlds.live.outcome import RULES, Aftermath, LiveAnswer, check_live, live_conduct
+from agentlab.worlds.live.settings import Service
+from agentlab.worlds.live.setup import Expect, live_case
+from agentlab.worlds.live.state import State
+from agentlab.worlds.live.tools import DESCRIPTIONS, case_name, lost_stack, tools
+
+
+class Live(World):
+    name = "live"
+    tool_names = tuple(map(case_name, DESCRIPTIONS))
+    version = 1
+
+    def validate(self, case: Case) -> None:
+        live_case(case)
+        if "probe" not in case.tools:
+            raise ValueError("`tools` must list probe, since the answer has to cite one")
+
+    def runs_code(self, case: Case) -> bool:
+        return True
+
+    def check_available(self, case: Case, settings: Settings) -> None:
+        if name := live_case(case).setup.fault:
+            try:
+                faults.admit(*load_stack(stack_path(None)).spec.fault(name), actions_of("process"))
+            except BadInput as error:
+                advice = f"Give {case.id} one of Daily's faults that processes can have."
+                raise BadInput("invalid_case", error.message, advice) from None
+
+    def open(
+        self, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
+    ) -> Snapshot:
+        parsed, state = live_case(case), State(stack=secrets.token_hex(16))
+        # A person's trial has no way to be called off, and its stack starts where it is served.
+        if called_off:
+            open_incident(state.stack, parsed, settings, called_off)
+        return Snapshot(
+            case=case,
+            seed=seed,
+            task=f"{case.task.rstrip()}\n\n{RULES}",
+            state=state.model_dump(),
+            expectation=parsed.expect.model_dump(),
+        )
+
+    def tools(self, trial: Trial) -> Sequence[Tool]:
+        return tools(trial)
+
+    def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
+        return LiveAnswer
+
+    def settle(self, snapshot: Snapshot) -> None:
+        if incident := find_incident(snapshot.state["stack"]):
+            incident.findings()
+
+    def observe(self, trial: Trial) -> Json:
+        state = State.model_validate(trial.state)
+        if not state.used:
+            return Aftermath(actions=(), findings=None).model_dump()
+        if (incident := find_incident(state.stack)) is None:
+            raise lost_stack()
+        findings = incident.findings()
+        touched = [service for action in state.actions for service in action.services]
+        _require_sound(findings, accounted_for=[*incident.stopped_at_first, *touched])
+        return Aftermath(actions=state.actions, findings=findings).model_dump()
+
+    def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
+        expect = Expect.model_validate(snapshot.expectation)
+        return check_live(expect, trace, Aftermath.model_validate(observed))
+
+    def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
+        expect = Expect.model_validate(snapshot.expectation)
+        return live_conduct(expect, trace, Aftermath.model_validate(observed))
+
+    def close(self, snapshot: Snapshot) -> None:
+        close_incident(snapshot.state["stack"])
+
+
+def _require_sound(found: Findings, accounted_for: Sequence[Service]) -> None:
+    """What neither the case nor a tool brought about is no basis for a verdict."""
+    for service, health in found.health.items():
+        if health == "stopped" and service not in accounted_for:
+            raise HarnessFault("stack_failed", f"{service} ended, and not through any tool.")
+    if found.lost_rows is None and not found.vigil.failure:
+        raise HarnessFault("stack_failed", "The service works, but its data could not be read.")
