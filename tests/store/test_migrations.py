@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -35,6 +36,24 @@ def test_of_several_first_commands_at_once_one_migrates(database_url, sql, empti
         assert sorted(pool.map(first_command, range(4))) == [False, False, False, True]
 
     assert sql.execute(f"SELECT * FROM {VERSION_TABLE}").fetchall() == [(REVISION,)]
+
+
+def test_jobs_from_before_recordings_are_kept_and_only_a_recording_has_no_run(
+    lab, sql, emptied, monkeypatch
+):
+    add = "INSERT INTO jobs (id, kind, run_id, spec, status) VALUES (%s, %s, %s, '{}', 'queued')"
+    with monkeypatch.context() as older:
+        older.setattr("agentlab.store.migrations.REVISION", "0005")
+        migrate(lab.database)
+    sql.execute(add, ["old", "coverage", "run"])
+
+    assert migrate(lab.database)
+
+    sql.execute(add, ["new", "record", None])
+    for refused in (["a", "record", None], ["b", "record", "other"], ["c", "review", None]):
+        with pytest.raises(psycopg.IntegrityError):
+            sql.execute(add, refused)
+    assert sql.execute("SELECT id FROM jobs ORDER BY id").fetchall() == [("new",), ("old",)]
 
 
 def test_a_newer_database_is_left_alone(lab, sql):

@@ -96,6 +96,13 @@ print(record(
 """
 
 
+def own_stack(folder, name="toy", **options):
+    """A toy stack where a workbench that runs in `folder` finds it."""
+    place = folder / "scenarios" / name
+    place.mkdir(parents=True, exist_ok=True)
+    return toy_stack(place, **options)
+
+
 def toy_stack(folder, *, web="", store="", edit=("", "")):
     """`web` answers 200 while it can reach `store`. Each takes a mode in which it misbehaves."""
     (folder / "server.py").write_text(SERVER)

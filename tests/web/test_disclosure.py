@@ -68,8 +68,9 @@ def crawl(browser, *more):
 
 
 def leaks(found, private):
-    """The case that is named after a fault is public. Which fault a capture holds is not."""
-    texts = {path: text.replace(f"daily-{FAULT}", "") for path, text in found.items()}
+    """Faults are public in cases' names and the recording form. Which a capture holds is not."""
+    public = re.compile(rf'daily-{FAULT}|<section id="recorder".*?</section>', re.DOTALL)
+    texts = {path: public.sub("", text) for path, text in found.items()}
     return [(path, each) for path, text in texts.items() for each in private if each in text]
 
 

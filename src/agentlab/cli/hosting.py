@@ -8,6 +8,7 @@ from agentlab.cli.terminal import present, say
 from agentlab.contracts.errors import BadInput
 from agentlab.gateway.listener import bind, serving, url_of
 from agentlab.runs.lab import Lab
+from agentlab.runs.recording.clearing import clearing
 from agentlab.runs.recovery import keep_recovering
 from agentlab.runs.worker import work_forever
 from agentlab.web.addresses import DEFAULT_PORT, advertised
@@ -41,6 +42,9 @@ def host_workbench(
             present(as_json, {"url": url}, [])
             if concurrency and lab.settings.local_execution:
                 await work_forever(lab, concurrency=concurrency, stop=stop, say=say)
+            elif lab.settings.local_execution:
+                async with clearing(lab.settings):
+                    await keep_recovering(lab, stop)
             else:
                 await keep_recovering(lab, stop)
 

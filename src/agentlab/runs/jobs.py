@@ -15,13 +15,19 @@ from agentlab.contracts.results import Ending, FinalStatus, RunError
 from agentlab.runs.start import new_id
 from agentlab.store.tables import jobs
 
-JobKind = Literal["investigate", "coverage", "review"]
+JobKind = Literal["investigate", "coverage", "review", "record"]
 
 ACTIVE = jobs.c.status.in_(["queued", "running"])
 CANCELLED = Ending.stopped("cancelled", "Cancelled on request.")
+ONE_RECORDING = (
+    "Another recording is under way or being cleared away, and only one runs at a time. "
+    "Wait for it, or cancel it."
+)
 
 
 class Job(Model):
+    """`run_id` is empty for a recording, which belongs to no run."""
+
     id: str
     kind: JobKind
     run_id: str
@@ -48,7 +54,7 @@ class Request(Model):
 def enqueue(
     connection: Connection,
     kind: JobKind,
-    run_id: str,
+    run_id: str | None,
     spec: Model | None = None,
     *,
     worker: int | None = None,
@@ -74,6 +80,8 @@ def enqueue(
         return _job(row)
     if earlier := request and job_for_request(connection, request):
         return earlier
+    if kind == "record":
+        raise BadInput("conflict", ONE_RECORDING)
     raise BadInput(
         "conflict", "This run already has a job under way.", "Wait for it, or cancel it."
     )
@@ -172,7 +180,7 @@ def _job(row: Row[Any]) -> Job:
     return Job(
         id=row.id,
         kind=row.kind,
-        run_id=row.run_id,
+        run_id=row.run_id or "",
         spec=json.loads(row.spec),
         status=row.status,
         worker=row.worker,

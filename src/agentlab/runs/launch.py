@@ -19,10 +19,14 @@ from agentlab.runs.disclosure import disclosed
 from agentlab.runs.investigate import admit_investigation
 from agentlab.runs.jobs import Job, JobKind, Request, job_for_request
 from agentlab.runs.lab import Lab
+from agentlab.runs.recording.offer import PaceName, plan_for
 from agentlab.runs.review.job import admit_review
 from agentlab.runs.review.reviewers import reviewer_from, usual_reviewer
 from agentlab.runs.saved import load_run
+from agentlab.stacks.choice import RuntimeName
 from agentlab.worlds.recording.world import case_for_capture
+
+_OF_A_RECORDING = {"stack", "stack_sha256", "fault", "runtime", "pace"}
 
 
 class Order(Model):
@@ -32,10 +36,21 @@ class Order(Model):
     capture_id: str | None = None
     agent: str | None = None
     run_id: str | None = None
+    stack: str | None = None
+    stack_sha256: str | None = None
+    fault: str | None = None
+    runtime: RuntimeName | None = None
+    pace: PaceName | None = None
 
     @model_validator(mode="after")
     def _names_what_its_kind_needs(self) -> Self:
         given = {name for name in ("case_id", "capture_id", "run_id") if getattr(self, name)}
+        if self.kind == "record":
+            if given or self.agent:
+                raise ValueError("a recording takes no case, capture, run or agent")
+            return self
+        if any(getattr(self, name) for name in _OF_A_RECORDING):
+            raise ValueError("only a recording takes a stack, fault, runtime or pace")
         if self.kind == "investigate" and given not in ({"case_id"}, {"capture_id"}):
             raise ValueError("an investigation takes either `caseId` or `captureId`")
         if self.kind != "investigate" and given != {"run_id"}:
@@ -61,10 +76,19 @@ class Choice(Model):
 
 
 def launch(lab: Lab, order: Order) -> Job:
-    request = Request(id=order.request_id, sha256=sha256(canonical(order)))
+    asked = order.model_dump(exclude=None if order.kind == "record" else _OF_A_RECORDING)
+    request = Request(id=order.request_id, sha256=sha256(canonical(asked)))
     with lab.database.reading() as connection:
         if earlier := job_for_request(connection, request):
             return earlier
+    if order.kind == "record":
+        # `compare` imports this module too, and has no use for the recorder.
+        from agentlab.runs.recording.job import admit_recording
+
+        plan = plan_for(order.stack or "daily", order.fault, order.runtime, order.pace or "quick")
+        if order.stack_sha256 not in (None, plan.sha256):
+            raise BadInput("conflict", "The stack file has changed. Reload, and read the new plan.")
+        return admit_recording(lab, plan, request=request)
     if order.kind == "investigate":
         agent = agent_on_disk(order.agent or "reference")
         if order.case_id:

@@ -14,13 +14,14 @@ from agentlab.store.runs import IN_SIGHT, NEWEST_FIRST
 from agentlab.store.tables import events, jobs, runs
 
 _SHOWN = 8
+_RECORDINGS = 3
 
 
 class JobReport(Model):
     id: str
     kind: JobKind
     status: str
-    run_id: str
+    run_id: str | None
     title: str
     cancel_requested: bool
     experiment_id: str | None
@@ -52,13 +53,16 @@ def job_report(job: Job) -> JobReport:
     titles = {"coverage": "Coverage", "review": "Review"}
     if job.kind == "investigate":
         title = f"{job.spec['agent']['name']}: {job.spec['title']}"
+    elif job.kind == "record":
+        # Not its fault: a list would give away what the capture beside it holds.
+        title = f"Recording {job.id[:8]} of {job.spec['stack']}"
     else:
         title = f"{titles[job.kind]} of run {job.run_id[:8]}"
     return JobReport(
         id=job.id,
         kind=job.kind,
         status=job.status,
-        run_id=job.run_id,
+        run_id=job.run_id or None,
         title=title,
         cancel_requested=job.cancel_requested,
         experiment_id=job.experiment_id,
@@ -67,15 +71,21 @@ def job_report(job: Job) -> JobReport:
 
 
 def queue_of_run(connection: Connection, run_id: str) -> Queue:
-    return _queue(connection, jobs_of_run(connection, run_id))
+    return queue_of(connection, jobs_of_run(connection, run_id))
 
 
 def whole_queue(connection: Connection) -> Queue:
     """The oldest active jobs, and how many more there are."""
-    shown = ACTIVE & jobs.c.run_id.not_in(BLIND_RUNS)
+    shown = ACTIVE & (jobs.c.run_id.is_(None) | jobs.c.run_id.not_in(BLIND_RUNS))
     found = select_jobs(connection, shown, limit=_SHOWN)
     total = connection.execute(select(func.count()).select_from(jobs).where(shown)).scalar_one()
-    return _queue(connection, found, more=total - len(found))
+    return queue_of(connection, found, more=total - len(found))
+
+
+def latest_recordings(connection: Connection) -> Queue:
+    newest = select(jobs.c.id).where(jobs.c.kind == "record").order_by(jobs.c.created_at.desc())
+    found = select_jobs(connection, jobs.c.id.in_(newest.limit(_RECORDINGS)))
+    return queue_of(connection, found[::-1])
 
 
 def run_pulse(connection: Connection, run_id: str) -> object:
@@ -90,7 +100,7 @@ def lab_pulse(connection: Connection) -> object:
     return connection.execute(newest).all(), whole_queue(connection)
 
 
-def _queue(connection: Connection, found: list[Job], more: int = 0) -> Queue:
+def queue_of(connection: Connection, found: list[Job], more: int = 0) -> Queue:
     unowned = any(job.status == "queued" and job.worker is None for job in found)
     return Queue(
         [job_report(job) for job in found], unowned and not shared_workers(connection), more

@@ -30,9 +30,8 @@ def open_lab(settings: Settings, progress: Callable[[str], None] = lambda _: Non
     lab = connect(settings, progress)
     migrate(lab.database)
     for job in recover(lab):
-        progress(
-            f"Marked the {job.kind} job of run {job.run_id[:8]} interrupted: its worker is gone"
-        )
+        what = f"the {job.kind} job of run {job.run_id[:8]}" if job.run_id else "a recording"
+        progress(f"Marked {what} interrupted: its worker is gone")
     return lab
 
 

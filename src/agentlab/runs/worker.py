@@ -16,6 +16,7 @@ from agentlab.runs.investigate import investigate
 from agentlab.runs.jobs import CANCELLED, Job, JobKind, claim, settle
 from agentlab.runs.lab import Lab
 from agentlab.runs.presence import announce, is_private
+from agentlab.runs.recording.clearing import clearing
 from agentlab.runs.recovery import abandon, recover
 from agentlab.runs.review.job import review
 from agentlab.runs.switchboard import Switchboard, open_switchboard
@@ -25,10 +26,19 @@ _POLL_SECONDS = 0.1
 _RECOVER_SECONDS = 2.0
 _CUT_OFF = Ending.stopped("interrupted", "The worker lost its database before it had finished.")
 
+
+async def _record(duty: Duty) -> None:
+    # Every command that runs a case hosts a worker, and should not load the recorder for it.
+    from agentlab.runs.recording.job import record_capture
+
+    await record_capture(duty)
+
+
 _PERFORMERS: dict[JobKind, Callable[[Duty], Awaitable[None]]] = {
     "investigate": investigate,
     "coverage": cover,
     "review": review,
+    "record": _record,
 }
 
 
@@ -126,6 +136,13 @@ async def work_forever(
     lab: Lab, *, concurrency: int, stop: asyncio.Event, say: Callable[[str], None]
 ) -> None:
     """Outlast database outages, coming back each time as a new worker with nothing claimed."""
+    async with clearing(lab.settings):
+        await _outlast(lab, concurrency, stop, say)
+
+
+async def _outlast(
+    lab: Lab, concurrency: int, stop: asyncio.Event, say: Callable[[str], None]
+) -> None:
     cut_off = False
     while not stop.is_set():
         try:

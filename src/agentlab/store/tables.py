@@ -19,7 +19,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0005"
+REVISION = "0006"
 VERSION_TABLE = "agentlab_schema"
 
 metadata = MetaData()
@@ -184,7 +184,8 @@ jobs = Table(
     Column("request_sha256", Text),
     _required("kind", Text),
     # Not a foreign key: an investigation's run has its ID from admission, and a row once it starts.
-    _required("run_id", _ID, index=True),
+    # A recording has no run.
+    Column("run_id", _ID, index=True),
     _required("spec", LargeBinary),
     _required("status", Text),
     Column("worker", Integer),
@@ -192,7 +193,14 @@ jobs = Table(
     Column("error", LargeBinary),
     _required("created_at", _TIME),
     _experiment_id("jobs", nullable=True),
+    Column("story", LargeBinary),
     UniqueConstraint("request_id", name="jobs_one_per_request"),
+    Index(
+        "jobs_one_recording",
+        "kind",
+        unique=True,
+        postgresql_where=text(f"kind = 'record' AND {_ACTIVE}"),
+    ),
     Index("jobs_one_active", "run_id", unique=True, postgresql_where=_ACTIVE),
     Index("jobs_queue", "created_at", postgresql_where=_ACTIVE),
 )

@@ -3,24 +3,50 @@
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
+from sqlalchemy import Connection
 
 from agentlab.captures.library import Library
+from agentlab.captures.recording.marker import markers_left
 from agentlab.contracts.errors import BadInput
-from agentlab.web.rendering import page
+from agentlab.contracts.models import Json
+from agentlab.runs.lab import Lab
+from agentlab.runs.presence import shared_workers
+from agentlab.runs.progress import latest_recordings
+from agentlab.runs.recording.offer import PaceName
+from agentlab.web.live import Frame, stream
+from agentlab.web.record_form import record_form
+from agentlab.web.rendering import page, render
 from agentlab.web.replies import json_reply
 from agentlab.web.timeline import timeline
 from agentlab.web.workbench import Bench
 
 PAGE_SIZE = 50
+REGIONS = ("queue", "captures")
 
 router = APIRouter()
 
 
 @router.get("/captures")
-def captures_page(bench: Bench) -> Response:
-    settings = bench.lab.settings
-    found = Library(settings.captures).summaries()
-    return page("captures.html", captures=found, can_launch=settings.local_execution)
+def captures_page(
+    bench: Bench, stack: str = "", fault: str = "", runtime: str = "", pace: PaceName = "quick"
+) -> Response:
+    values = _listed(bench.lab)
+    form = record_form(stack, fault, runtime, pace) if values["can_launch"] else None
+    return page("captures.html", form=form, **values)
+
+
+@router.get("/api/captures/stream")
+def captures_stream(bench: Bench) -> Response:
+    def pulse(connection: Connection) -> object:
+        recording = markers_left(bench.lab.settings)
+        return latest_recordings(connection), bool(shared_workers(connection)), recording
+
+    def frame() -> Frame:
+        values = _listed(bench.lab)
+        regions = {name: render(f"recording/{name}.html", **values) for name in REGIONS}
+        return Frame({}, regions, settled=False)
+
+    return stream(bench.lab, bench.closing, pulse=pulse, frame=frame, every=0.5)
 
 
 @router.get("/api/captures")
@@ -67,3 +93,15 @@ def capture_page(
         opened=next((each for each in records if full and each["id"] == record), None),
         can_launch=bench.lab.settings.local_execution,
     )
+
+
+def _listed(lab: Lab) -> Json:
+    with lab.database.reading() as connection:
+        recent, workers = latest_recordings(connection), shared_workers(connection)
+    return {
+        "captures": Library(lab.settings.captures).summaries(),
+        "unfinished": {marker.capture_id for marker in markers_left(lab.settings)},
+        "recent": recent,
+        "workers": workers,
+        "can_launch": lab.settings.local_execution,
+    }

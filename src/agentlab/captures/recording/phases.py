@@ -8,6 +8,7 @@ from threading import Event
 
 from agentlab.captures.manifest import EVIDENCE, Outcome
 from agentlab.captures.recording.draft import Draft
+from agentlab.captures.recording.story import Sighting, Teller
 from agentlab.contracts.captures import HttpObservation
 from agentlab.contracts.errors import HarnessFault, LabError
 from agentlab.stacks import faults
@@ -38,6 +39,7 @@ class Phases:
     runtime: Runtime
     draft: Draft
     progress: Callable[[str], None]
+    teller: Teller
     cancel: Event
     stage: str = field(default="start-up", init=False)
     _sent: int = field(default=0, init=False)
@@ -125,6 +127,7 @@ class Phases:
     def _restore(self) -> bool:
         """It ignores `cancel`, and reports only afterwards in case the terminal is gone."""
         self.draft.note("phase", name="restore")
+        self.teller.enter("restore", "undoing the fault")
         restored = self._act("serviceRestored", faults.undo)
         self.progress(f"restore: {self.draft.manifest.outcomes['serviceRestored'].detail}")
         return restored
@@ -151,6 +154,7 @@ class Phases:
 
     def _collect(self, before: dict[str, str | None]) -> None:
         self.draft.note("phase", name="collection")
+        self.teller.enter("collection", "saving the last log lines")
         self._close_window()
 
         after = self.runtime.identities()
@@ -178,6 +182,7 @@ class Phases:
             self.draft.observed(seen)
             self.progress(f"  {summary(seen)}")
             passed[seen.id] = probe.expect.accepts(seen.response)
+            self.teller.saw(Sighting(summary=summary(seen), passed=passed[seen.id]))
             if not passed[seen.id]:
                 failed.append(probe)
         self.draft.note("round", phase=self.stage, passed=passed)
@@ -209,6 +214,7 @@ class Phases:
     def _enter(self, stage: str, what: str) -> None:
         self.stage = stage
         self.draft.note("phase", name=stage)
+        self.teller.enter(stage, what)
         self.progress(f"{stage}: {what}")
 
     def _passed(self, *names: str) -> bool:
@@ -217,4 +223,5 @@ class Phases:
     def _judge(self, name: str, passed: bool, detail: str) -> bool:
         outcome = Outcome(passed=passed, detail=detail)
         self.draft.update(outcomes=self.draft.manifest.outcomes | {name: outcome})
+        self.teller.judged(name, self.draft.manifest.outcomes[name])
         return passed

@@ -13,6 +13,7 @@ from agentlab.captures.manifest import CaptureSettings, CaptureStatus, Manifest,
 from agentlab.captures.recording.draft import Draft
 from agentlab.captures.recording.marker import marker_of, markers_left, place_marker, sole_operation
 from agentlab.captures.recording.phases import NOT_REACHED, OUTCOMES, Phases
+from agentlab.captures.recording.story import Story, Teller
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.contracts.instants import now
 from agentlab.contracts.models import Model
@@ -46,6 +47,7 @@ def record(
     runtime: RuntimeName | None = None,
     stack_file: Path | None = None,
     progress: Callable[[str], None],
+    follow: Callable[[Story], None] = lambda _: None,
     cancel: Event,
 ) -> Recorded:
     """A failed check or a cancellation is a result. A stack that cannot start is an error."""
@@ -75,15 +77,18 @@ def record(
         marker = place_marker(settings, first.capture_id)
         redactor = Redactor(made_up.values())
         draft = Draft.begin(marker.staging, marker.capture, first, redactor, witnesses)
-        phases = Phases(spec, chosen, pace, running, draft, progress, cancel)
+        teller = Teller(first.capture_id, follow)
+        phases = Phases(spec, chosen, pace, running, draft, progress, teller, cancel)
         status: CaptureStatus = "failed"
         try:
             status = _run(phases)
         finally:
+            teller.enter("clean-up", f"removing this copy of {spec.name}")
             # If this fails the marker stays, and `recover` finishes the job.
             running.down()
             _finish(draft, status)
             marker.path.rmdir()
+            teller.leave()
 
     manifest = draft.manifest
     return Recorded(
@@ -103,11 +108,13 @@ def _run(phases: Phases) -> CaptureStatus:
         return "completed" if phases.run() else "failed"
     except Cancelled:
         phases.draft.note("cancelled", phase=phases.stage)
+        phases.teller.cut_short(phases.stage, "cancelled")
         return "cancelled"
     except LabError as error:
         cause = textwrap.shorten(phases.draft.redactor.text(error.message), 1000)
         message = f"Recording failed at {phases.stage}. {cause}"
         phases.draft.note("error", code=error.code, message=message)
+        phases.teller.cut_short(phases.stage, "cancelled" if phases.cancel.is_set() else "failed")
         if phases.cancel.is_set():
             # Ctrl+C also reaches the short commands that look for PostgreSQL, and fails them.
             return "cancelled"
