@@ -20,6 +20,7 @@ from agentlab.contracts.settings import Settings, bundled
 from agentlab.stacks.spec import load_stack
 from tests.support.commands import Commands
 from tests.support.images import daily_images, left_of
+from tests.support.network import changing_network
 
 FAULTS = ("database-stopped", "database-frozen", "network-cut")
 DAILY = load_stack(bundled("scenarios") / "daily" / "stack.toml")
@@ -101,7 +102,7 @@ def main(faults):
         for trial, fault in trials:
             started = time.monotonic()
             try:
-                with Commands(settings) as agentlab:
+                with changing_network(), Commands(settings) as agentlab:
                     result = f"pass  {trial(agentlab, settings, fault)}"
             except AssertionError as error:
                 failures += 1

@@ -9,7 +9,7 @@ from agentlab.contracts.errors import BadInput
 from agentlab.contracts.settings import bundled
 from agentlab.stacks.choice import choose_runtime
 from agentlab.stacks.placeholders import fill
-from agentlab.stacks.spec import load_stack
+from agentlab.stacks.spec import Expect, load_stack
 from tests.support.bakery import bakery
 from tests.support.stacks import toy_stack
 
@@ -63,6 +63,32 @@ def test_an_empty_feed_is_ready_to_agents_but_not_a_healthy_round():
     assert spec.watch == Watch(path="/feed", authenticated=True, ready=ready)
     assert healthy(articles)
     assert not any(map(healthy, [[], articles[:2], articles[::-1], [1, 2, 3], None]))
+
+
+@pytest.mark.parametrize(
+    ("response", "objection"),
+    [
+        ({"status": 302}, "Its status is not 2xx."),
+        (
+            {"body_truncated": True, "body_bytes": 9},
+            "Its body is over 9 bytes, so probe a smaller one.",
+        ),
+        ({"body": "<html>"}, "It has no JSON field `ok` that is true."),
+        ({"body": {"ok": True}}, "It has no JSON field `rows` that is a list."),
+        ({"body": {"ok": True, "rows": []}}, "The length of `rows` is 0, not 1."),
+        ({"body": {"ok": True, "rows": [{"id": 2}]}}, 'Entry 1 of `rows` does not have {"id": 1}.'),
+        ({"body": {"ok": True, "rows": [{"id": 1, "more": 2}]}}, None),
+    ],
+)
+def test_a_response_that_is_not_good_is_told_why(response, objection):
+    expect = Expect(fields={"ok": True}, items={"rows": [{"id": 1}]})
+
+    assert expect.objection(HttpResponse(**{"status": 200, "body": "", **response})) == objection
+
+
+def test_a_compose_file_given_as_the_stack_file_is_told_apart(tmp_path):
+    with pytest.raises(BadInput, match="is YAML, and a stack file is TOML"):
+        load_stack(bakery(tmp_path).with_name("compose.yaml"))
 
 
 def test_a_whole_number_needs_no_quotes(tmp_path):

@@ -1,5 +1,6 @@
 """`stack.toml`: an application's services, the requests that probe it, and its faults."""
 
+import json
 from dataclasses import dataclass
 from glob import glob
 from pathlib import Path
@@ -82,16 +83,29 @@ class Expect(Table):
         return Ready(status=self.status, fields=self.fields, lists=lists)
 
     def accepts(self, response: HttpResponse | None) -> bool:
-        if response is None or not self.ready.accepts(response):
-            return False
-        return all(
-            len(response.body[name]) == len(wanted)
-            and all(
-                isinstance(entry, dict) and fields.items() <= entry.items()
-                for entry, fields in zip(response.body[name], wanted, strict=True)
-            )
-            for name, wanted in self.items.items()
-        )
+        return self.objection(response) is None
+
+    def objection(self, response: HttpResponse | None) -> str | None:
+        """The first way in which it is not a good response, as a sentence."""
+        if response is None:
+            return "There was no response."
+        if response.body_truncated:
+            return f"Its body is over {response.body_bytes} bytes, so probe a smaller one."
+        if not Ready(status=self.status).accepts(response):
+            return f"Its status is not {self.status or '2xx'}."
+        for name, value in self.fields.items():
+            if not Ready(status=self.status, fields={name: value}).accepts(response):
+                return f"It has no JSON field `{name}` that is {json.dumps(value)}."
+        for name in self.ready.lists:
+            if not Ready(status=self.status, lists=(name,)).accepts(response):
+                return f"It has no JSON field `{name}` that is a list."
+        for name, wanted in self.items.items():
+            if len(found := response.body[name]) != len(wanted):
+                return f"The length of `{name}` is {len(found)}, not {len(wanted)}."
+            for number, (entry, fields) in enumerate(zip(found, wanted, strict=True), 1):
+                if not (isinstance(entry, dict) and fields.items() <= entry.items()):
+                    return f"Entry {number} of `{name}` does not have {json.dumps(fields)}."
+        return None
 
 
 class Probe(Table):
@@ -267,6 +281,12 @@ class Stack:
 
 
 def load_stack(file: Path) -> Stack:
+    if file.suffix.lower() in (".yaml", ".yml"):
+        raise BadInput(
+            "invalid_stack",
+            f"{file} is YAML, and a stack file is TOML.",
+            "Write a stack.toml that names it as `docker.compose`. See docs/stacks.md.",
+        )
     stack = Stack(file.resolve(), read_toml(file, Spec, code="invalid_stack"))
     for source in stack.spec.sources:
         if (stack.folder / source).is_dir():
