@@ -167,6 +167,7 @@ def test_a_failure_names_its_phase_and_next_step_and_no_path(lab, browser, optio
     assert f"Recording failed at {phase}." in said
     assert advice in said
     assert str(Path.cwd()) not in f"{said} {data}"
+    assert "bin/python" not in said
     assert ("Investigate it" in said) == (phase == "recovery")
 
 

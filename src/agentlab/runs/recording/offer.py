@@ -4,6 +4,7 @@ import functools
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import closing, suppress
@@ -101,8 +102,9 @@ def runtime_problem(stack: Stack, runtime: RuntimeName) -> str | None:
 
 
 def without_paths(text: str, settings: Settings) -> str:
-    """The recorder writes for a terminal, and a page carries no path of this machine."""
+    """The recorder writes for a terminal, and a page carries none of the lab's own paths."""
     names = {str(file.parent): f"scenarios/{file.parent.name}" for file in stack_files().values()}
+    names[sys.executable] = "python"
     names[str(settings.home)] = "$AGENTLAB_HOME"
     names[f"{Path(tempfile.gettempdir()).resolve()}/"] = "$TMPDIR/"
     for path in sorted(names, key=len, reverse=True):
