@@ -121,10 +121,9 @@ class Keeper:
                     seconds=spec.pace.deadline_seconds,
                     redactor=self._redactor,
                 )
-                if not probe.expect.accepts(seen.response):
-                    raise HarnessFault(
-                        "stack_failed", f"This is not the response it expects: {summary(seen)}."
-                    )
+                if objection := probe.expect.objection(seen.response):
+                    said = f"This is not the response it expects: {summary(seen)}. {objection}"
+                    raise HarnessFault("stack_failed", said)
                 passed.append(summary(seen))
         return passed
 

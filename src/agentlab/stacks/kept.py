@@ -71,6 +71,7 @@ class Kept:
                     self._launch_keeper(runtime)
                     self._ask("start", progress)
                 except BaseException:
+                    progress("Removing it. If that is cut short, `agentlab stack reset` finishes.")
                     self._release(lambda _: None)
                     raise
             return self._ask("await", progress)

@@ -221,8 +221,7 @@ class ProcessRuntime:
             os.close(stderr)
 
     def _await_ready(self, name: str, cancel: Event) -> None:
-        seconds = self._services[name].start_seconds
-        deadline = time.monotonic() + seconds
+        deadline = time.monotonic() + self._services[name].start_seconds
         while True:
             ready = self._is_ready(name, deadline, cancel)
             code = self._running[name].poll()
@@ -230,10 +229,19 @@ class ProcessRuntime:
                 return
             if code is not None or time.monotonic() > deadline:
                 self.drain()
-                late = f"was not ready after {seconds:g} s"
-                how = late if code is None else f"exited with status {code}"
-                raise self._failed(f"The service {name} {how}", self._last_words[name].copy())
+                raise self._never_ready(name, code)
             pause(0.05, cancel)
+
+    def _never_ready(self, name: str, code: int | None) -> HarnessFault:
+        service, said = self._services[name], self._last_words[name].copy()
+        how, advice = f"exited with status {code}", ""
+        if code is None:
+            how = f"was not ready after {service.start_seconds:g} s"
+            advice = "" if service.ready else f"It must listen on ${{port.{name}}} of {HOST}. "
+        elif code in _CANNOT_RUN or any("No such file" in line for line in said):
+            advice = "It runs in an empty folder, so name your files as ${here}/FILE. "
+        failure = self._failed(f"The service {name} {how}", said)
+        return HarnessFault(failure.code, failure.message, advice + failure.next_step)
 
     def _is_ready(self, name: str, deadline: float, cancel: Event) -> bool:
         if command := self._services[name].ready:

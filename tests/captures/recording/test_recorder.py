@@ -118,7 +118,10 @@ def test_a_log_line_that_could_not_be_saved_makes_the_evidence_incomplete(tmp_pa
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [
-        (("server.py", "absent.py"), "service store exited with status 2.*absent.py"),
+        (
+            ("server.py", "absent.py"),
+            "service store exited with status 2.*absent.py.*name your files as",
+        ),
         (("evidence = true", 'ready = ["no-such-program"]'), "`ready` command of web"),
         (("evidence = true", 'ready = ["false"]\nstart_seconds = 0.2'), "web was not ready"),
         (

@@ -81,12 +81,13 @@ class Phases:
     def _check_stack(self) -> None:
         for number, probe in enumerate(self.spec.checks, 1):
             seen = self._send(probe, f"check-{number}", Pace().deadline_seconds)
-            passed = probe.expect.accepts(seen.response)
-            self.draft.note("check", passed=passed, request=seen.model_dump())
-            if not passed:
+            objection = probe.expect.objection(seen.response)
+            self.draft.note("check", passed=not objection, request=seen.model_dump())
+            if objection:
                 raise HarnessFault(
                     "stack_failed",
-                    f"Check {number} did not get the response it expects: {summary(seen)}.",
+                    f"Check {number} did not get the response it expects: {summary(seen)}. "
+                    f"{objection}",
                     "Correct the application, or that entry under `checks` in the stack file.",
                 )
 
@@ -106,8 +107,8 @@ class Phases:
         self._enter("baseline", "checking that the application is healthy")
         for _ in range(self.pace.healthy_rounds):
             if failed := self._round():
-                paths = ", ".join(probe.path for probe in failed)
-                why = f"Not healthy on {paths}, so nothing was stopped."
+                paths = ", ".join(probe.path for probe, _ in failed)
+                why = f"Not healthy on {paths}, so nothing was stopped. {failed[0][1]}"
                 return self._judge("baselineHealthy", False, why)
         return self._judge("baselineHealthy", True, f"{self.pace.healthy_rounds} healthy rounds.")
 
@@ -118,7 +119,7 @@ class Phases:
         end = time.monotonic() + self.pace.outage_seconds
         rounds = failures = 0
         while rounds < self.pace.outage_rounds or time.monotonic() < end:
-            failures += any(probe.watch for probe in self._round())
+            failures += any(probe.watch for probe, _ in self._round())
             rounds += 1
         detail = f"{self.spec.watch.path} failed in {failures} of {rounds} rounds."
         self._judge("outageObserved", (failures > 0) == self.fault.breaks, detail)
@@ -173,18 +174,19 @@ class Phases:
             f"collection: {self.draft.observations} requests, {self.draft.logs} log lines"
         )
 
-    def _round(self) -> list[Probe]:
-        """Send every probe once, pause, and return those that failed."""
+    def _round(self) -> list[tuple[Probe, str]]:
+        """Send every probe once, pause, and return those that failed, each with the reason."""
         passed, failed = {}, []
         for probe in self.spec.probes:
             self._sent += 1
             seen = self._send(probe, f"http-{self._sent:04d}", self.pace.deadline_seconds)
             self.draft.observed(seen)
             self.progress(f"  {summary(seen)}")
-            passed[seen.id] = probe.expect.accepts(seen.response)
+            objection = probe.expect.objection(seen.response)
+            passed[seen.id] = objection is None
             self.teller.saw(Sighting(summary=summary(seen), passed=passed[seen.id]))
-            if not passed[seen.id]:
-                failed.append(probe)
+            if objection:
+                failed.append((probe, objection))
         self.draft.note("round", phase=self.stage, passed=passed)
         self.draft.update()
         pause(self.pace.pause_seconds, self.cancel)
