@@ -69,7 +69,7 @@ def crawl(browser, *more):
 
 def leaks(found, private):
     """Faults are public in cases' names and the recording form. Which a capture holds is not."""
-    public = re.compile(rf'daily-{FAULT}|<section id="recorder".*?</section>', re.DOTALL)
+    public = re.compile(rf'(daily|live)-{FAULT}|<section id="recorder".*?</section>', re.DOTALL)
     texts = {path: public.sub("", text) for path, text in found.items()}
     return [(path, each) for path, text in texts.items() for each in private if each in text]
 
