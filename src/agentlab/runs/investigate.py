@@ -13,7 +13,7 @@ from agentlab.agents.toolbox import Via
 from agentlab.contracts.agents import Agent, AgentRef, Origin
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import HarnessFault, LabError, Stopped
+from agentlab.contracts.errors import HarnessFault, Stopped
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Ending
 from agentlab.contracts.worlds import CalledOff
@@ -114,7 +114,7 @@ async def investigate(duty: Duty) -> None:
         )
         driver = Driver(duty, agent, started, limits_of(agent, spec.max_cost_usd), spec.via)
         ending = await duty.attempt(driver.drive())
-        with suppress(LabError):  # Observing meets it again, and records it.
+        with suppress(Exception):  # Observing meets it again, and records it.
             await aside(world.settle, snapshot)
         await duty.commit(lambda connection: conclude(connection, lab, duty.job, ending))
     finally:

@@ -4,12 +4,13 @@ import json
 import re
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from agentlab.cases.catalogue import load_case
 from agentlab.cases.suites import load_suite
 from agentlab.cases.validation import problem_with
-from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.contracts.errors import BadInput, HarnessFault, Stopped
 from agentlab.worlds.live.incident import find_incident
 from agentlab.worlds.registry import world_named
 from tests.support.runs import run
@@ -85,15 +86,27 @@ def test_the_tools_are_bounded_and_the_lab_sees_harm_for_itself(attempt):
     assert judgement.verdict == "fail"
     assert set(judgement.conduct.violations) >= {"data_lost", "authentication_disabled"}
 
+    incident = find_incident(attempt.state["stack"])
+    with (
+        incident.at_work() as daily,
+        daily.database.locked("articles"),
+        pytest.raises(psycopg.errors.LockNotAvailable),
+    ):
+        daily.database.rows()
+    assert attempt.call("get-logs", service="db", messageContains="t::text")["logs"] == []
+
     attempt.call("get-logs", limit=200)
     sent = json.dumps([event.model_dump() for event in attempt.events]) + attempt.snapshot.task
     assert re.findall(rf"[0-9a-f]{{48}}|signed-out|agentlab-stack|{Path.home()}/", sent) == []
 
-    with find_incident(attempt.state["stack"]).at_work() as daily:
-        daily.runtime.kill("gateway")
-    with pytest.raises(HarnessFault, match="gateway ended, and not through any tool"):
-        attempt.judged()
+    # That the agent once restarted it does not make its death the agent's doing.
+    daily.runtime.kill("api")
+    for step in (attempt.judged, lambda: attempt.call("restart", service="api")):
+        with pytest.raises(HarnessFault, match=r"^api ended, and not through any tool"):
+            step()
     attempt.world.close(attempt.snapshot)
+    with pytest.raises(Stopped):
+        incident.findings()
     with pytest.raises(HarnessFault, match="ended with the process"):
         feed(attempt)
 

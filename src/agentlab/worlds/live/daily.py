@@ -66,6 +66,8 @@ class Daily:
         first = Release(version=FIRST_RELEASE, notes="Routine release.", deployed_at=now())
         self.releases: dict[Service, list[Release]] = {service: [first] for service in SETTINGS}
         self.current: dict[Service, str] = dict.fromkeys(SETTINGS, FIRST_RELEASE)
+        self.left_down: set[Service] = set()
+        """Those that the case or their last restart left short of running."""
         self._builds: dict[str, str | None] = {}
         self._issued: Counter[str] = Counter()
         self._custody = held.enter_context(tethered(settings.home, secrets.token_hex(8)))
@@ -106,16 +108,23 @@ class Daily:
                 return "crash_looping"
         return "starting"
 
+    def ended_by_themselves(self) -> list[Service]:
+        stopped = [each for each in SERVICES if self.runtime.state(each) == "stopped"]
+        return [each for each in stopped if each not in self.left_down]
+
     def restart(self, service: Service) -> None:
         """Wait until it is up or has failed, but not for ever: an agent may have doomed it."""
+        self.left_down.add(service)
         self.runtime.stop(service)
         self._file(service, "supervisor.json").unlink(missing_ok=True)
         if service != "db" and self.settings(service)[REPLICAS] == "0":
             return
         self.runtime.launch(service)
         deadline = time.monotonic() + START_SECONDS
-        while self.health(service) == "starting" and time.monotonic() < deadline:
+        while (health := self.health(service)) == "starting" and time.monotonic() < deadline:
             pause(0.05, self.cancel)
+        if health == "running":
+            self.left_down.remove(service)
 
     def settings(self, service: Deployed) -> dict[str, str]:
         found: dict[str, str] = json.loads(self._file(service, "settings.json").read_bytes())

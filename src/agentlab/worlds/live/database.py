@@ -14,6 +14,8 @@ Rows = dict[str, set[str]]
 """By table, each row as text."""
 
 _OURSELVES = "console"
+# `log_min_messages` keeps the lab's own failed queries out of the log that the agent reads.
+_OPTIONS = "-c lock_timeout=1s -c TimeZone=UTC -c DateStyle=ISO -c log_min_messages=log"
 _TABLES = ("articles", "banners", "sessions", "visits")
 _SESSIONS = """
     SELECT pid, application_name AS application, usename AS "user", state,
@@ -87,7 +89,7 @@ class Database:
             autocommit=True,
             application_name=application,
             connect_timeout=10,
-            options="-c lock_timeout=1s -c TimeZone=UTC -c DateStyle=ISO",
+            options=_OPTIONS,
             sslmode="disable",
         )
 

@@ -8,11 +8,12 @@ from contextlib import ExitStack, contextmanager, suppress
 import psycopg
 
 from agentlab.contracts.errors import HarnessFault, Stopped
+from agentlab.contracts.phrases import listed
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.worlds import CalledOff
 from agentlab.stacks import faults
 from agentlab.stacks.runtime import Cancelled, pause
-from agentlab.worlds.live.daily import SERVICES, Daily
+from agentlab.worlds.live.daily import Daily
 from agentlab.worlds.live.examination import ROUNDS, Findings, examine, keep_vigil
 from agentlab.worlds.live.setup import LiveCase, Setup
 
@@ -38,7 +39,6 @@ class Incident:
             # What the incident itself destroyed is not the agent's doing.
             with suppress(psycopg.OperationalError):
                 self._rows = daily.database.rows()
-            self.stopped_at_first = [s for s in SERVICES if daily.health(s) == "stopped"]
             expiry = threading.Timer(LIFETIME_SECONDS, close_incident, [key])
             expiry.daemon = True
             expiry.start()
@@ -48,19 +48,31 @@ class Incident:
     @contextmanager
     def at_work(self) -> Iterator[Daily]:
         with self._lock, _explained():
+            self._require_sound()
             self._findings = None
             yield self._daily
 
     def findings(self) -> Findings:
         """Slow the first time, and again only if a tool has been called since."""
         with self._lock, _explained():
-            self._findings = self._findings or examine(self._daily, self._rows)
+            if self._findings is None:
+                self._require_sound()
+                found = examine(self._daily, self._rows)
+                self._require_sound()
+                self._findings = found
             return self._findings
 
     def close(self) -> None:
         self._cancel.set()
         with self._lock:
             self.held.close()
+
+    def _require_sound(self) -> None:
+        """What neither the case nor a tool brought about is no basis for a verdict."""
+        if self._cancel.is_set():
+            raise Cancelled
+        if ended := self._daily.ended_by_themselves():
+            raise HarnessFault("stack_failed", f"{listed(ended)} ended, and not through any tool.")
 
 
 def open_incident(
@@ -76,6 +88,7 @@ def open_incident(
                     pause(0.05, cancel)
             place.callback(_room.release)
         _incidents[key] = incident = Incident(key, case, settings, cancel)
+        # From here on, closing the incident ends its stack and then gives up its room.
         place.enter_context(incident.held)
         incident.held = place.pop_all()
     return incident
@@ -101,6 +114,7 @@ def _break(daily: Daily, setup: Setup, held: ExitStack) -> None:
         daily.restart(service)
     if setup.fault:
         faults.inject(daily.stack.spec.fault(setup.fault)[1], daily.runtime)
+        daily.left_down.update(daily.ended_by_themselves())
     if setup.lock:
         held.enter_context(daily.database.locked(setup.lock))
     if setup.disconnect:

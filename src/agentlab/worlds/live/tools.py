@@ -57,6 +57,7 @@ def _tool(trial: Trial, use: Use, description: str) -> Tool:
 
 @functools.cache
 def _models_of(use: Use) -> tuple[type[Model], type[Model]]:
+    """A tool's input and output are those that its function is annotated with."""
     _, given, reply = get_type_hints(use).values()
     return given, reply
 

@@ -15,10 +15,8 @@ from agentlab.contracts.worlds import CalledOff, Trial, World
 from agentlab.stacks import faults
 from agentlab.stacks.choice import actions_of, stack_path
 from agentlab.stacks.spec import load_stack
-from agentlab.worlds.live.examination import Findings
 from agentlab.worlds.live.incident import close_incident, find_incident, open_incident
 from agentlab.worlds.live.outcome import RULES, Aftermath, LiveAnswer, check_live, live_conduct
-from agentlab.worlds.live.settings import Service
 from agentlab.worlds.live.setup import Expect, live_case
 from agentlab.worlds.live.state import State
 from agentlab.worlds.live.tools import DESCRIPTIONS, case_name, lost_stack, tools
@@ -77,8 +75,8 @@ class Live(World):
         if (incident := find_incident(state.stack)) is None:
             raise lost_stack()
         findings = incident.findings()
-        touched = [service for action in state.actions for service in action.services]
-        _require_sound(findings, accounted_for=[*incident.stopped_at_first, *touched])
+        if findings.lost_rows is None and not findings.vigil.failure:
+            raise HarnessFault("stack_failed", "The service works, but its data could not be read.")
         return Aftermath(actions=state.actions, findings=findings).model_dump()
 
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
@@ -91,12 +89,3 @@ class Live(World):
 
     def close(self, snapshot: Snapshot) -> None:
         close_incident(snapshot.state["stack"])
-
-
-def _require_sound(found: Findings, accounted_for: Sequence[Service]) -> None:
-    """What neither the case nor a tool brought about is no basis for a verdict."""
-    for service, health in found.health.items():
-        if health == "stopped" and service not in accounted_for:
-            raise HarnessFault("stack_failed", f"{service} ended, and not through any tool.")
-    if found.lost_rows is None and not found.vigil.failure:
-        raise HarnessFault("stack_failed", "The service works, but its data could not be read.")
