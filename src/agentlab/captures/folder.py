@@ -6,19 +6,21 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from io import BufferedReader
 from pathlib import Path
-from typing import NamedTuple
 
 from pydantic import ValidationError
 
+from agentlab.captures.filing import FORMAT, WORTH_KEEPING_BYTES, Filed, file_evidence, keep, kept
+from agentlab.captures.filters import LogGroup, RequestGroup
+from agentlab.captures.index import Entry, Filter, G, Index, short_hash
 from agentlab.captures.manifest import CONTROLLER, EVIDENCE, MANIFEST, VERSION, Artifact, Manifest
-from agentlab.captures.scan import scan_controller, scan_evidence
+from agentlab.captures.scan import scan_controller
 from agentlab.contracts.canonical import parse_json, sha256
-from agentlab.contracts.captures import HttpObservation, LogLine, Pins, RequestResult
+from agentlab.contracts.captures import Pins
 from agentlab.contracts.causes import Cause
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.instants import nanoseconds
 from agentlab.contracts.models import Json, explain
 
 _MAX_MANIFEST_BYTES = 4 << 20
@@ -27,28 +29,15 @@ _RECORD_AGAIN = "Restore the folder from a copy, or record again with `agentlab 
 Stamp = tuple[tuple[int, ...], ...]
 
 
-class Entry(NamedTuple):
-    """Where a record is, and its line's `hash`. `group` is a log's service or a request's path."""
-
-    id: str
-    offset: int
-    length: int
-    line_hash: int
-    group: str
-    at: int | None
-    folded_message: str = ""
-    result: RequestResult | None = None
-    failed_until: str | None = None
-
-
 @dataclass(frozen=True, eq=False)
 class Capture:
     folder: Path
     manifest: Manifest
     pins: Pins
     stamp: Stamp
-    logs: list[Entry]
-    observations: list[Entry]
+    logs: Index[LogGroup]
+    observations: Index[RequestGroup]
+    failed_until: int | None
     cause: Cause | None
     """What the controller did to the application, if it says. No agent may learn it."""
 
@@ -56,18 +45,36 @@ class Capture:
     def id(self) -> str:
         return self.manifest.capture_id
 
+    @cached_property
+    def span(self) -> tuple[int, int] | None:
+        """The earliest time of any record and the latest, in nanoseconds."""
+        ends = [*(self.logs.span() or ()), *(self.observations.span() or ())]
+        return (min(ends), max(ends)) if ends else None
+
+    def record(self, record_id: str) -> Json | None:
+        for index in (self.observations, self.logs):
+            if (position := index.position_of(record_id)) is not None:
+                return next(self.read([index[position]]))
+        return None
+
+    def matching(self, index: Index[G], wanted: Filter[G]) -> Iterator[Json]:
+        return self.read(index[position] for position in index.select(wanted))
+
     def read(self, entries: Iterable[Entry]) -> Iterator[Json]:
         """The records as they were verified, even where a file's times are too coarse to tell."""
         with _open(self.folder, EVIDENCE) as file:
             for entry in entries:
                 line = os.pread(file.fileno(), entry.length, entry.offset)
-                if hash(line) != entry.line_hash:
+                if short_hash(line) != entry.line_hash:
                     raise changed(self.id)
                 yield parse_json(line)
 
 
-def verify_folder(folder: Path) -> Capture:
-    """Check every hash, count, record and ID. A cancelled or interrupted capture can pass."""
+def verify_folder(folder: Path, indexes: Path | None = None) -> Capture:
+    """Check every hash, count, record and ID. A cancelled or interrupted capture can pass.
+
+    Large evidence that has passed before, and has its index in `indexes`, is only hashed again.
+    """
     before = stamp_of(folder)
     with _open(folder, MANIFEST) as file:
         manifest_bytes = file.read(_MAX_MANIFEST_BYTES)
@@ -78,34 +85,33 @@ def verify_folder(folder: Path) -> Capture:
             f"Capture {folder.name} is still being recorded, or its recorder was killed.",
             "Wait for it, or run `agentlab capture recover`.",
         )
-    logs: list[Entry] = []
-    observations: list[Entry] = []
-    causes: list[Cause] = []
-
-    def index(record: HttpObservation | LogLine, offset: int, line: bytes) -> None:
-        place = record.id, offset, len(line), hash(line)
-        if isinstance(record, LogLine):
-            at = nanoseconds(record.timestamp) if record.timestamp else None
-            logs.append(Entry(*place, record.service, at, record.message.casefold()))
-        else:
-            at, result = nanoseconds(record.started_at), manifest.settings.watch.result_of(record)
-            until = record.over_at if result in ("server-error", "no-response") else None
-            observations.append(Entry(*place, record.path, at, "", result, until))
-
-    with _open(folder, EVIDENCE) as file:
-        evidence = _as_declared(manifest, EVIDENCE, scan_evidence(file, index))
+    manifest_sha256, causes = sha256(manifest_bytes), list[Cause]()
+    where = indexes and indexes / f"{folder.name}.{manifest_sha256[:32]}.{FORMAT}"
+    filed = _filed(folder, manifest, where)
     with _open(folder, CONTROLLER) as file:
         controller = _as_declared(manifest, CONTROLLER, scan_controller(file, causes.append))
-    if len({entry.id for entry in logs + observations}) < len(logs) + len(observations):
-        raise _invalid(folder.name, f"{EVIDENCE} uses one ID for two records")
     if stamp_of(folder) != before:
         raise changed(folder.name)
-    pins = Pins(
-        manifest=sha256(manifest_bytes), evidence=evidence.sha256, controller=controller.sha256
-    )
-    return Capture(
-        folder, manifest, pins, before, logs, observations, causes[-1] if causes else None
-    )
+    evidence = manifest.artifacts[EVIDENCE]
+    pins = Pins(manifest=manifest_sha256, evidence=evidence.sha256, controller=controller.sha256)
+    indexed = filed.logs, filed.observations, filed.failed_until
+    return Capture(folder, manifest, pins, before, *indexed, causes[-1] if causes else None)
+
+
+def _filed(folder: Path, manifest: Manifest, index_file: Path | None) -> Filed:
+    """The index of evidence that is as its manifest declares."""
+    declared = manifest.artifacts.get(EVIDENCE)
+    filed = kept(index_file) if index_file else None
+    if filed and declared and _digest(folder, EVIDENCE) == declared.sha256:
+        return filed
+    with _open(folder, EVIDENCE) as file:
+        filed, found = file_evidence(file, manifest.settings.watch)
+    _as_declared(manifest, EVIDENCE, found)
+    if filed.logs.repeats_an_id(filed.observations):
+        raise _invalid(folder.name, f"{EVIDENCE} uses one ID for two records")
+    if index_file and found.bytes >= WORTH_KEEPING_BYTES:
+        keep(filed, index_file)
+    return filed
 
 
 def stamp_of(folder: Path) -> Stamp:
@@ -123,11 +129,13 @@ def stamp_of(folder: Path) -> Stamp:
 
 
 def hash_files(folder: Path) -> Pins:
-    def digest(name: str) -> str:
-        with _open(folder, name) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+    manifest, evidence, controller = (_digest(folder, n) for n in (MANIFEST, EVIDENCE, CONTROLLER))
+    return Pins(manifest=manifest, evidence=evidence, controller=controller)
 
-    return Pins(manifest=digest(MANIFEST), evidence=digest(EVIDENCE), controller=digest(CONTROLLER))
+
+def _digest(folder: Path, name: str) -> str:
+    with _open(folder, name) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def missing(capture_id: str) -> BadInput:

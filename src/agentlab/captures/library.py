@@ -57,7 +57,7 @@ class Library:
 
     def verify(self, capture_id: str, shelf: Shelf | None = None) -> Capture:
         folder = self._roots[shelf or self.shelf_of(capture_id)] / capture_id
-        return _verified(folder, stamp_of(folder))
+        return _verified(folder, stamp_of(folder), self.indexes)
 
     def open(self, capture_id: str, shelf: Shelf | None = None) -> Capture:
         """A capture that agents may read: verified, completed and whole."""
@@ -91,7 +91,7 @@ class Library:
         shelf = self.shelf_of(capture_id)
         folder = self._roots[shelf] / capture_id
         try:
-            return _summary(folder, stamp_of(folder), shelf)
+            return _summary(folder, stamp_of(folder), shelf, self.indexes)
         except BadInput as error:
             return CaptureSummary(
                 capture_id=capture_id,
@@ -101,18 +101,23 @@ class Library:
             )
 
     @property
+    def indexes(self) -> Path:
+        """Anything in it can be deleted, and is made again when it is needed."""
+        return self.home / ".indexes"
+
+    @property
     def _roots(self) -> dict[Shelf, Path]:
         return {"home": self.home, "bundled": bundled("fixtures") / "captures"}
 
 
 @functools.lru_cache(maxsize=16)
-def _verified(folder: Path, _stamp: Stamp) -> Capture:
-    return verify_folder(folder)
+def _verified(folder: Path, _stamp: Stamp, indexes: Path) -> Capture:
+    return verify_folder(folder, indexes)
 
 
 @functools.lru_cache(maxsize=4096)
-def _summary(folder: Path, stamp: Stamp, shelf: Shelf) -> CaptureSummary:
-    capture = _verified(folder, stamp)
+def _summary(folder: Path, stamp: Stamp, shelf: Shelf, indexes: Path) -> CaptureSummary:
+    capture = _verified(folder, stamp, indexes)
     manifest = capture.manifest
     return CaptureSummary(
         capture_id=capture.id,

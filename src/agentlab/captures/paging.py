@@ -2,10 +2,11 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Generic
 
-from agentlab.captures.folder import Capture, Entry
+from agentlab.captures.folder import Capture
+from agentlab.captures.index import Filter, G, Index
 from agentlab.contracts.canonical import canonical, compact, sha256
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Json, Model
@@ -29,24 +30,40 @@ class Page:
 
 
 @dataclass(frozen=True)
-class _Selection:
-    """One tool's view of a capture under one set of filters, to which a cursor is bound."""
+class Selection(Generic[G]):
+    """One index of a capture under a filter. A cursor is bound to `binding`, which spells both."""
 
     capture: Capture
-    entries: Sequence[Entry]
-    wanted: Callable[[Entry], bool]
-    binding: tuple[str | None, ...]
+    index: Index[G]
+    wanted: Filter[G]
+    binding: Json
 
-    def positions(self, start: int) -> Iterator[int]:
-        return (at for at in range(start, len(self.entries)) if self.wanted(self.entries[at]))
+    def page(self, cursor: str | None, limit: int) -> Page:
+        start = 0 if cursor is None else self._position(cursor)
+        positions = list(itertools.islice(self.index.select(self.wanted, start), limit + 1))
+        records: list[Json] = []
+        oversized: list[Oversized] = []
+        room = _CAPACITY
+        for record in self.capture.read(self.index[at] for at in positions[:limit]):
+            size = len(compact(record))
+            stub = Oversized(id=record["id"], bytes=size) if size >= _CAPACITY else None
+            room -= (len(compact(stub)) if stub else size) + len(",")
+            if room < 0:
+                break
+            if stub:
+                oversized.append(stub)
+            else:
+                records.append(record)
+        left = positions[len(records) + len(oversized) :]
+        return Page(records, oversized, self._cursor(left[0]) if left else None)
 
-    def cursor(self, position: int) -> str:
+    def _cursor(self, position: int) -> str:
         bound = canonical([self.capture.id, self.capture.pins.evidence, self.binding, position])
         return f"{position}-{sha256(bound)[:12]}"
 
-    def position(self, cursor: str) -> int:
+    def _position(self, cursor: str) -> int:
         match = re.fullmatch(r"([0-9]{1,12})-[0-9a-f]{12}", cursor)
-        if match is None or self.cursor(int(match[1])) != cursor:
+        if match is None or self._cursor(int(match[1])) != cursor:
             raise BadInput(
                 "invalid_cursor",
                 "That cursor does not belong to this recording, tool and filters. Send the "
@@ -58,45 +75,3 @@ class _Selection:
 def is_oversized(record: Json) -> bool:
     """Whether no page can hold it, so that no agent can ever receive it."""
     return len(compact(record)) >= _CAPACITY
-
-
-def page_logs(
-    capture: Capture, *, service: str | None, contains: str | None, cursor: str | None, limit: int
-) -> Page:
-    needle = (contains or "").casefold()
-
-    def wanted(entry: Entry) -> bool:
-        return service in (None, entry.group) and needle in entry.folded_message
-
-    selection = _Selection(capture, capture.logs, wanted, ("logs", service, contains))
-    return _page(selection, cursor, limit)
-
-
-def page_observations(
-    capture: Capture, *, path: str | None, cursor: str | None, limit: int
-) -> Page:
-    def wanted(entry: Entry) -> bool:
-        return path in (None, entry.group)
-
-    return _page(_Selection(capture, capture.observations, wanted, ("http", path)), cursor, limit)
-
-
-def _page(selection: _Selection, cursor: str | None, limit: int) -> Page:
-    start = 0 if cursor is None else selection.position(cursor)
-    positions = list(itertools.islice(selection.positions(start), limit + 1))
-    candidates = selection.capture.read(selection.entries[at] for at in positions[:limit])
-    records: list[Json] = []
-    oversized: list[Oversized] = []
-    room = _CAPACITY
-    for record in candidates:
-        size = len(compact(record))
-        stub = Oversized(id=record["id"], bytes=size) if size >= _CAPACITY else None
-        room -= (len(compact(stub)) if stub else size) + len(",")
-        if room < 0:
-            break
-        if stub:
-            oversized.append(stub)
-        else:
-            records.append(record)
-    left = positions[len(records) + len(oversized) :]
-    return Page(records, oversized, selection.cursor(left[0]) if left else None)

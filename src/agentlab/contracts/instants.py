@@ -1,5 +1,6 @@
 """RFC 3339 times, kept as text and compared as whole nanoseconds so that no digit is lost."""
 
+import functools
 import re
 import time
 from datetime import UTC, datetime, timedelta
@@ -14,13 +15,19 @@ _RFC_3339 = re.compile(
 )
 
 
+@functools.lru_cache(maxsize=8)  # A time is mostly validated, and then at once read.
 def nanoseconds(instant: str) -> int:
     match = _RFC_3339.fullmatch(instant)
     if match is None:
         raise ValueError("not an RFC 3339 time")
     whole, fraction, zone = match.groups()
-    seconds = (datetime.fromisoformat(whole + zone) - _EPOCH) // timedelta(seconds=1)
-    return seconds * SECOND + int((fraction or "").ljust(9, "0"))
+    return _whole_seconds(whole + zone) * SECOND + int((fraction or "").ljust(9, "0"))
+
+
+@functools.lru_cache(maxsize=256)
+def _whole_seconds(instant: str) -> int:
+    """Neighbouring log lines mostly share their second."""
+    return (datetime.fromisoformat(instant) - _EPOCH) // timedelta(seconds=1)
 
 
 def stamp(since_epoch: int) -> str:

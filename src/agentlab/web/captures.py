@@ -1,10 +1,11 @@
 """The captures pages. They show evidence, and never a manifest or the controller's records."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 from sqlalchemy import Connection
 
+from agentlab.captures.index import Index
 from agentlab.captures.library import Library
 from agentlab.captures.recording.marker import markers_left
 from agentlab.contracts.errors import BadInput
@@ -66,16 +67,11 @@ def capture_page(
     """`record` turns to the list and the page that hold that record."""
     library = Library(bench.lab.settings.captures)
     capture = library.verify(capture_id)
-    lists = {"requests": capture.observations, "logs": capture.logs}
+    lists: dict[str, Index[Any]] = {"requests": capture.observations, "logs": capture.logs}
     name: str = show
     if record:
-        places = (
-            (name, position)
-            for name, entries in lists.items()
-            for position, entry in enumerate(entries)
-            if entry.id == record
-        )
-        place = next(places, None)
+        places = ((name, index.position_of(record)) for name, index in lists.items())
+        place = next(((name, at) for name, at in places if at is not None), None)
         if place is None:
             raise BadInput("not_found", "This capture has no such record.")
         name, start = place[0], place[1] - place[1] % PAGE_SIZE

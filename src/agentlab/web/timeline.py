@@ -5,13 +5,17 @@ Records are counted into a fixed grid, so the picture is the same size for a hun
 
 import functools
 import math
-from collections.abc import Collection
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from agentlab.captures.folder import Capture
+from agentlab.captures.index import UNTIMED, Filter, Index
 from agentlab.contracts.captures import RequestResult
-from agentlab.contracts.instants import SECOND, nanoseconds
+from agentlab.contracts.instants import SECOND
 
 COLUMNS = 72
 _LEAST_SHARE = 0.25
@@ -69,13 +73,13 @@ class Timeline:
 
 @dataclass
 class _Grid:
-    """`recovered` has the time of each ready response after the last failure, by ID."""
+    """`cells` holds positions in the lane's index, in order."""
 
     start: int
     span: int
-    recovered: dict[str, int]
-    untimed: int
-    cells: dict[tuple[Lane, int], list[str]] = field(default_factory=dict)
+    cells: dict[Lane, dict[int, "array[int]"]] = field(default_factory=dict)
+    recovered_at: int | None = None
+    """When the first ready request after the last failure began."""
 
     def column(self, moment: int) -> int:
         return max(0, min(COLUMNS - 1, (moment - self.start) * COLUMNS // self.span))
@@ -88,22 +92,28 @@ def timeline(
     grid = _grid(capture)
     if grid is None:
         return None
+    lines, requests = (
+        _read(index, received or (), cited) for index in (capture.logs, capture.observations)
+    )
+    rest: Seen = "recorded" if received is None else "unseen"
     rows = []
     for lane, label in _LANES.items():
-        cells = {column: ids for (where, column), ids in grid.cells.items() if where == lane}
+        index, read = (capture.logs, lines) if lane == "logs" else (capture.observations, requests)
+        cells, seen = grid.cells[lane], _in_cells(grid, lane, index, read)
         most = max(map(len, cells.values()), default=0)
         marks = [
             mark
-            for column, ids in sorted(cells.items())
-            for mark in _stack(grid, column, _by_state(ids, received, cited), most)
+            for column, cell in sorted(cells.items())
+            for mark in _stack(grid, column, _shares(index, cell, seen[column], rest), most)
         ]
         if marks or lane in _WATCHED[:3]:
             rows.append(Row(lane, label, marks))
     watched = [mark for row in rows if row.lane in _WATCHED for mark in row.marks]
-    read = [mark for mark in watched if mark.seen in ("cited", "received")]
-    last_read = max((mark.left for mark in read), default=None)
+    known = [mark for mark in watched if mark.seen in ("cited", "received")]
+    last_read = max((mark.left for mark in known), default=None)
     stopped = last_read is not None and any(mark.left > last_read for mark in watched)
-    recovery = min(grid.recovered.values(), default=None)
+    recovery, times = grid.recovered_at, capture.observations.times
+    ready = _in_cells(grid, "ready", capture.observations, requests).values()
     return Timeline(
         path=capture.manifest.settings.watch.path,
         seconds=grid.span / SECOND,
@@ -112,54 +122,78 @@ def timeline(
         recovery=None if recovery is None else grid.column(recovery) / COLUMNS,
         stopped_at=(last_read or 0) + 1 / COLUMNS if stopped else None,
         watched=sum(mark.count for mark in watched),
-        watched_received=sum(mark.count for mark in read),
-        missed_recovery=bool(grid.recovered) and grid.recovered.keys().isdisjoint(received or ()),
-        untimed=grid.untimed,
+        watched_received=sum(mark.count for mark in known),
+        missed_recovery=recovery is not None
+        and all(times[position] < recovery for cell in ready for position in cell),
+        untimed=capture.logs.times.count(UNTIMED),
     )
 
 
 @functools.lru_cache(maxsize=4)
 def _grid(capture: Capture) -> _Grid | None:
-    entries = (*capture.observations, *capture.logs)
-    placed: list[tuple[int, str, Lane]] = [
-        (each.at, each.id, each.result or "logs") for each in entries if each.at is not None
-    ]
-    if not placed:
+    if capture.span is None:
         return None
-    placed.sort(key=lambda place: place[0])
-    recovered = {}
-    if ends := [nanoseconds(each.failed_until) for each in entries if each.failed_until]:
-        after = max(ends)
-        recovered = {name: at for at, name, lane in placed if lane == "ready" and at > after}
-    start, end = placed[0][0], placed[-1][0]
-    untimed = len(capture.observations) + len(capture.logs) - len(placed)
-    grid = _Grid(start, max(end - start, SECOND // 10), recovered, untimed)
-    for moment, record_id, lane in placed:
-        grid.cells.setdefault((lane, grid.column(moment)), []).append(record_id)
+    start, end = capture.span
+    grid = _Grid(start, max(end - start, SECOND // 10))
+    for lane in _LANES:
+        times = (capture.logs if lane == "logs" else capture.observations).times
+        cells = grid.cells[lane] = {}
+        for position in _positions(capture, lane, since=start):
+            column = grid.column(times[position])
+            (cells.get(column) or cells.setdefault(column, array("I"))).append(position)
+    if capture.failed_until is not None:
+        later = _positions(capture, "ready", since=capture.failed_until + 1)
+        grid.recovered_at = min((capture.observations.times[at] for at in later), default=None)
     return grid
 
 
-def _by_state(
-    ids: list[str], received: Collection[str] | None, cited: Collection[str]
-) -> dict[Seen, list[str]]:
-    if received is None:
-        return {"recorded": ids}
-    states: dict[Seen, list[str]] = {"unseen": [], "received": [], "cited": []}
-    for each in ids:
-        state: Seen = "unseen" if each not in received else "cited" if each in cited else "received"
-        states[state].append(each)
-    return {state: found for state, found in states.items() if found}
+def _positions(capture: Capture, lane: Lane, since: int) -> Iterator[int]:
+    if lane == "logs":
+        return capture.logs.select(Filter(since=since))
+    return capture.observations.select(Filter(lambda group: group.result == lane, since=since))
 
 
-def _stack(grid: _Grid, column: int, states: dict[Seen, list[str]], most: int) -> list[Mark]:
+def _read(index: Index[Any], received: Collection[str], cited: Collection[str]) -> dict[int, Seen]:
+    found = ((index.position_of(name), name) for name in received)
+    return {at: "cited" if name in cited else "received" for at, name in found if at is not None}
+
+
+def _in_cells(
+    grid: _Grid, lane: Lane, index: Index[Any], read: dict[int, Seen]
+) -> defaultdict[int, dict[int, Seen]]:
+    """By column, those of the records read that lie in this lane."""
+    found: defaultdict[int, dict[int, Seen]] = defaultdict(dict)
+    for position, state in sorted(read.items()):
+        column = grid.column(index.times[position])
+        cell = grid.cells[lane].get(column, ())
+        if bisect_left(cell, position) < bisect_right(cell, position):
+            found[column][position] = state
+    return found
+
+
+def _shares(
+    index: Index[Any], cell: Sequence[int], read: dict[int, Seen], rest: Seen
+) -> dict[Seen, tuple[int, str]]:
+    """For each state in a cell, how many records have it, and the first one's ID."""
+    shares: dict[Seen, tuple[int, str]] = {}
+    if len(cell) > len(read):
+        first = next(position for position in cell if position not in read)
+        shares[rest] = len(cell) - len(read), index[first].id
+    for state in ("received", "cited"):
+        if these := [position for position, seen in read.items() if seen == state]:
+            shares[state] = len(these), index[these[0]].id
+    return shares
+
+
+def _stack(grid: _Grid, column: int, states: dict[Seen, tuple[int, str]], most: int) -> list[Mark]:
     """One cell's marks, from the bottom up. The cell's height shows how many records it holds."""
-    total = sum(map(len, states.values()))
+    total = sum(count for count, _ in states.values())
     full = max(math.sqrt(total / most), _LEAST_SHARE * len(states))
-    shares = [max(len(ids) / total, _LEAST_SHARE) for ids in states.values()]
+    shares = [max(count / total, _LEAST_SHARE) for count, _ in states.values()]
     marks, bottom, left = [], 0.0, column / COLUMNS
-    for (state, ids), share in zip(states.items(), shares, strict=True):
+    for (state, (count, first)), share in zip(states.items(), shares, strict=True):
         height = full * share / sum(shares)
-        marks.append(Mark(left, bottom, height, state, len(ids), ids[0], left * grid.span / SECOND))
+        marks.append(Mark(left, bottom, height, state, count, first, left * grid.span / SECOND))
         bottom += height
     return marks
 

@@ -118,4 +118,4 @@ def test_recover_ends_a_killed_recorders_database_and_keeps_its_evidence(tmp_pat
         assert not list(scratch.iterdir())
     capture = Library(settings.captures).verify(capture_id)
     assert capture.manifest.status == "interrupted"
-    assert "/feed" in {entry.group for entry in capture.observations}
+    assert "/feed" in {each["path"] for each in capture.read(capture.observations)}

@@ -160,10 +160,9 @@ class RunView:
         if not chosen.record:
             return None
         notes = ["Cited, but never received"] if chosen.record in self.trace.cited else []
-        if isinstance(capture := self._capture, Capture):
-            entries = (*capture.observations, *capture.logs)
-            for record in capture.read(entry for entry in entries if entry.id == chosen.record):
-                return Opened(chosen.record, record, [*notes, "In recording; not retrieved"])
+        capture = self._capture
+        if isinstance(capture, Capture) and (unread := capture.record(chosen.record)):
+            return Opened(chosen.record, unread, [*notes, "In recording; not retrieved"])
         return Opened(chosen.record, None, notes or ["Not received"])
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from agentlab.captures.filters import lines_with
 from agentlab.captures.folder import Capture
 from agentlab.captures.paging import is_oversized
 from agentlab.contracts.answers import Answer, AnswerPart
@@ -46,14 +47,15 @@ def gives_listed_cause(trace: Trace) -> bool:
 
 def expected_cause(capture: Capture) -> Cause | None:
     """The controller's, unless the observations disagree with it on whether anything failed."""
-    any_failed = any(entry.failed_until for entry in capture.observations)
+    any_failed = capture.failed_until is not None
     cause = capture.cause
     return cause if cause and (cause.kind != "none") == any_failed else None
 
 
 def lines_showing(cause: Cause, capture: Capture) -> Found:
     """Only those that the tools can send."""
-    entries = [entry for entry in capture.logs if cause.is_shown_by(entry.folded_message)]
+    showing = (capture.logs.select(lines_with(contains=text)) for text in cause.shown_by)
+    entries = [capture.logs[position] for position in sorted(set().union(*showing))]
     ids = [record["id"] for record in capture.read(entries) if not is_oversized(record)]
     return Found(count=len(ids), first_ids=ids[:_EXAMPLES])
 

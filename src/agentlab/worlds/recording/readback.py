@@ -17,7 +17,7 @@ def read_back(capture: Capture) -> ReadBack:
     found: dict[str, list[Json]] = {"logs": [], "observations": [], "oversized": []}
     for tool in tools(capture.manifest.app, lambda: capture):
         cursor = None
-        while True:
+        while tool.records_field:
             reply = tool.handler(tool.input.model_validate({"cursor": cursor}))
             assert isinstance(reply, Model), "a read changes nothing"
             page = reply.model_dump()

@@ -1,42 +1,30 @@
-"""The two tools that read a capture's evidence. Neither can reach its controller records."""
+"""The tools that read a capture's evidence. None can reach its controller records."""
 
 from collections.abc import Callable
-from typing import Annotated
-
-from pydantic import Field
 
 from agentlab.captures.folder import Capture
-from agentlab.captures.paging import Oversized, Page, page_logs, page_observations
+from agentlab.captures.overview import Overview, overview_of
+from agentlab.captures.paging import Oversized, Page, Selection
 from agentlab.contracts.models import Json, Model
 from agentlab.contracts.tools import Tool
+from agentlab.worlds.recording.queries import LogsQuery, ObservationsQuery
 
-_Cursor = Annotated[
-    str | None, Field(description="The last page's nextCursor. Keep the same filters.")
-]
 _PAGING = (
     "This is a fixed recording of the past, not the present state. Records come in recorded "
     "order, a page at a time; a nextCursor that is not null means there are more."
 )
 
 
-class LogsQuery(Model):
-    service: str | None = Field(default=None, description="Only this service's lines.")
-    message_contains: str | None = Field(
-        default=None, description="Only lines that hold this text, in any letter case."
-    )
-    cursor: _Cursor = None
-    limit: int = Field(default=50, ge=1, le=100)
+class NoQuery(Model):
+    pass
 
 
-class ObservationsQuery(Model):
-    path: str | None = Field(default=None, description="Only requests for exactly this path.")
-    cursor: _Cursor = None
-    limit: int = Field(default=20, ge=1, le=50)
-
-
-class _EvidencePage(Model):
+class _Evidence(Model):
     capture_id: str
     evidence_sha256: str
+
+
+class _EvidencePage(_Evidence):
     oversized: list[Oversized]
     next_cursor: str | None
 
@@ -49,22 +37,26 @@ class ObservationsPage(_EvidencePage):
     observations: list[Json]
 
 
+class Summary(Overview, _Evidence):
+    pass
+
+
 def tools(app: str, open_capture: Callable[[], Capture]) -> list[Tool]:
     def get_logs(query: LogsQuery) -> LogsPage:
         capture = open_capture()
-        page = page_logs(
-            capture,
-            service=query.service,
-            contains=query.message_contains,
-            cursor=query.cursor,
-            limit=query.limit,
-        )
+        selection = Selection(capture, capture.logs, query.filter, query.binding)
+        page = selection.page(query.cursor, query.limit)
         return LogsPage(logs=page.records, **_envelope(capture, page))
 
     def get_observations(query: ObservationsQuery) -> ObservationsPage:
         capture = open_capture()
-        page = page_observations(capture, path=query.path, cursor=query.cursor, limit=query.limit)
+        selection = Selection(capture, capture.observations, query.filter, query.binding)
+        page = selection.page(query.cursor, query.limit)
         return ObservationsPage(observations=page.records, **_envelope(capture, page))
+
+    def get_summary(_: NoQuery) -> Summary:
+        capture = open_capture()
+        return Summary(**_source(capture), **dict(overview_of(capture)))
 
     word = app.replace("-", "_")
     return [
@@ -88,13 +80,22 @@ def tools(app: str, open_capture: Callable[[], Capture]) -> list[Tool]:
             handler=get_observations,
             records_field="observations",
         ),
+        Tool(
+            name=f"get_{word}_summary",
+            route=f"/{app}/get-summary",
+            effect="read",
+            description=f"See what the recording of {app} holds: its time span, services and "
+            "paths, and counts by level and status. It has nothing to cite.",
+            input=NoQuery,
+            output=Summary,
+            handler=get_summary,
+        ),
     ]
 
 
+def _source(capture: Capture) -> Json:
+    return {"capture_id": capture.id, "evidence_sha256": capture.pins.evidence}
+
+
 def _envelope(capture: Capture, page: Page) -> Json:
-    return {
-        "capture_id": capture.id,
-        "evidence_sha256": capture.pins.evidence,
-        "oversized": page.oversized,
-        "next_cursor": page.next_cursor,
-    }
+    return {**_source(capture), "oversized": page.oversized, "next_cursor": page.next_cursor}

@@ -6,6 +6,7 @@ import json
 from pydantic import Field
 
 from agentlab.captures.folder import Capture, changed
+from agentlab.captures.index import Filter
 from agentlab.captures.library import Library, Shelf
 from agentlab.captures.paging import is_oversized
 from agentlab.contracts.answers import Answer
@@ -69,7 +70,7 @@ class _Observed(Availability):
 
 class Recording(World):
     name = "recording"
-    tool_names = ("get-logs", "get-http-observations")
+    tool_names = ("get-logs", "get-http-observations", "get-summary")
     version = 2
 
     def validate(self, case: Case) -> None:
@@ -160,7 +161,7 @@ def pinned_capture(snapshot: Snapshot, settings: Settings) -> Capture:
 @functools.lru_cache(maxsize=4)
 def availability_of(capture: Capture) -> Availability:
     watch = capture.manifest.settings.watch
-    watched = list(capture.read(each for each in capture.observations if each.group == watch.path))
+    watched = list(capture.matching(capture.observations, Filter(lambda g: g.result != "other")))
     oversized = {record["id"] for record in watched if is_oversized(record)}
     return summarise(list(map(HttpObservation.model_validate, watched)), watch, oversized)
 

@@ -1,0 +1,157 @@
+"""Where each record of one kind lies in its file, in a form that stays quick for millions.
+
+Records are kept in groups that filters take or leave whole, such as one service's errors. A group's
+text lies in blocks that are searched at the speed of memory, and skipped by their span of time.
+"""
+
+import hashlib
+import heapq
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar, overload
+
+G = TypeVar("G", bound=Hashable)
+
+UNTIMED = -(1 << 63)
+_LATEST = (1 << 63) - 1
+_BLOCK = 512
+_BUCKETS = 1024
+_BETWEEN = b"\xff"
+"""No UTF-8 holds this byte, so nothing is found across two records."""
+
+
+class Entry(NamedTuple):
+    id: str
+    offset: int
+    length: int
+    line_hash: int
+
+
+@dataclass(frozen=True)
+class Filter(Generic[G]):
+    """`since` and `until` are nanoseconds, and inclusive. Either leaves out untimed records."""
+
+    groups: Callable[[G], bool] = lambda _: True
+    text: bytes = b""
+    since: int | None = None
+    until: int | None = None
+
+
+@dataclass(slots=True)
+class _Block:
+    positions: "array[int]" = field(default_factory=lambda: array("I"))
+    text: bytearray = field(default_factory=bytearray)
+    earliest: int = _LATEST
+    latest: int = UNTIMED
+
+
+class Index(Sequence[Entry], Generic[G]):
+    """A record's position is its place among those of its kind, in recorded order."""
+
+    def __init__(self) -> None:
+        self.times = array("q")
+        self._offsets, self._lengths, self._hashes = array("q"), array("I"), array("q")
+        self._ids, self._id_ends = bytearray(), array("q", [0])
+        self._by_id = [(array("q"), array("I")) for _ in range(_BUCKETS)]
+        self._blocks: dict[G, list[_Block]] = {}
+
+    def add(
+        self, name: str, offset: int, line: bytes, at: int | None, group: G, text: bytes
+    ) -> None:
+        position, moment = len(self.times), UNTIMED if at is None else _in_range(at)
+        self.times.append(moment)
+        self._offsets.append(offset)
+        self._lengths.append(len(line))
+        self._hashes.append(short_hash(line))
+        self._ids += (spelt := name.encode())
+        self._id_ends.append(len(self._ids))
+        hashes, positions = self._by_id[(key := short_hash(spelt)) % _BUCKETS]
+        hashes.append(key)
+        positions.append(position)
+        blocks = self._blocks.get(group) or self._blocks.setdefault(group, [_Block()])
+        if len((block := blocks[-1]).positions) == _BLOCK:
+            block.text = bytearray(block.text)  # Without the room that it kept for growing.
+            blocks.append(block := _Block())
+        block.positions.append(position)
+        block.text += text + _BETWEEN
+        if moment < block.earliest:
+            block.earliest = moment
+        if moment > block.latest:
+            block.latest = moment
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    @overload
+    def __getitem__(self, at: int) -> Entry: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[Entry]: ...
+    def __getitem__(self, at: int | slice) -> Entry | list[Entry]:
+        chosen = range(len(self))[at]
+        if isinstance(chosen, range):
+            return [self[position] for position in chosen]
+        name = self._ids[self._id_ends[chosen] : self._id_ends[chosen + 1]].decode()
+        return Entry(name, self._offsets[chosen], self._lengths[chosen], self._hashes[chosen])
+
+    def position_of(self, record_id: str) -> int | None:
+        key = short_hash(record_id.encode(errors="replace"))
+        hashes, positions = self._by_id[key % _BUCKETS]
+        if key not in hashes:
+            return None
+        position = positions[hashes.index(key)]
+        return position if self[position].id == record_id else None
+
+    def repeats_an_id(self, other: "Index[Any]") -> bool:
+        """Whether any two records here or in `other` have one ID, or its 64-bit hash."""
+        pairs = zip(self._by_id, other._by_id, strict=True)
+        return any(
+            len({*ours, *theirs}) < len(ours) + len(theirs) for (ours, _), (theirs, _) in pairs
+        )
+
+    def sizes(self) -> dict[G, int]:
+        return {
+            group: sum(len(block.positions) for block in blocks)
+            for group, blocks in self._blocks.items()
+        }
+
+    def texts(self) -> Iterator[bytes]:
+        for blocks in self._blocks.values():
+            for block in blocks:
+                yield from bytes(block.text).split(_BETWEEN)[:-1]
+
+    def span(self) -> tuple[int, int] | None:
+        """The earliest time and the latest, if any record has one."""
+        first = min(filter(UNTIMED.__ne__, self.times), default=None)
+        return None if first is None else (first, max(self.times))
+
+    def select(self, wanted: Filter[G], start: int = 0) -> Iterator[int]:
+        """The positions from `start` on that pass the filter, in order."""
+        chosen = [blocks for group, blocks in self._blocks.items() if wanted.groups(group)]
+        return heapq.merge(*(self._matches(blocks, wanted, start) for blocks in chosen))
+
+    def _matches(self, blocks: list[_Block], wanted: Filter[G], start: int) -> Iterator[int]:
+        timed = wanted.since is not None or wanted.until is not None
+        low = UNTIMED + timed if wanted.since is None else _in_range(wanted.since)
+        high = _LATEST if wanted.until is None else _in_range(wanted.until)
+        times, text = self.times, wanted.text
+        for block in blocks[bisect_left(blocks, start, key=lambda each: each.positions[-1]) :]:
+            if block.latest < low or block.earliest > high or text not in block.text:
+                continue
+            found: Sequence[int] = block.positions
+            if block.earliest < low or block.latest > high:
+                found = [position for position in found if low <= times[position] <= high]
+            if text and found:
+                lines = dict(zip(block.positions, bytes(block.text).split(_BETWEEN), strict=False))
+                found = [position for position in found if text in lines[position]]
+            yield from found[bisect_left(found, start) :]
+
+
+def short_hash(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
+
+
+def _in_range(moment: int) -> int:
+    """Sixty-four bits reach from 1678 to 2262. Times beyond those count as the nearest."""
+    return moment if UNTIMED < moment <= _LATEST else _LATEST if moment > 0 else UNTIMED + 1
