@@ -44,10 +44,7 @@ def recover(lab: Lab) -> list[Job]:
 
     An experiment's waiting jobs have nothing to save, so they end together and are not returned.
     """
-    try:
-        sweep(lab.settings.home)
-    except (LabError, OSError) as error:
-        log.warning("A stack that a killed process left could not be removed: %s", error)
+    sweep(lab.settings.home)
     with lab.database.transaction() as connection:
         busy = select(jobs.c.worker).where(ACTIVE, jobs.c.worker.is_not(None)).distinct()
         gone = [worker for worker in connection.scalars(busy).all() if is_gone(connection, worker)]

@@ -1,13 +1,17 @@
 """Tying a stack's life to that of the process that started it, however that process ends."""
 
 import fcntl
+import logging
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
+from agentlab.contracts.errors import LabError
 from agentlab.stacks.custody import Custody
+
+log = logging.getLogger(__name__)
 
 _FOLDER = "tethered"
 
@@ -44,8 +48,13 @@ def tethered(home: Path, name: str) -> Iterator[Custody]:
 def sweep(home: Path) -> None:
     """Release each stack whose owner and reaper were both killed."""
     for folder in (home / _FOLDER).glob("*/"):
-        with suppress(BlockingIOError), _owning(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            Custody(folder).release()
+        try:
+            with _owning(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                Custody(folder).release()
+        except BlockingIOError:
+            continue
+        except (LabError, OSError) as error:
+            log.warning("A stack that a killed process left could not be removed: %s", error)
 
 
 @contextmanager
