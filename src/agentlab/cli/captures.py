@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentlab.cli.importing import import_files
 from agentlab.cli.options import AsJson, RuntimeOption, StackOption, group
 from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
 from agentlab.contracts.errors import Exit
@@ -12,7 +13,7 @@ from agentlab.contracts.phrases import counted
 if TYPE_CHECKING:
     from agentlab.captures.library import Library
 
-app = group("Record real outages and read the recordings.", "agentlab capture record --quick")
+app = group("Record or import outages, and read them.", "agentlab capture record --quick")
 
 CaptureId = Annotated[str, typer.Argument(metavar="ID", help="See `capture list`.")]
 
@@ -57,6 +58,9 @@ def record(
     if signalled and made.status == "cancelled":
         return signalled
     return Exit.OK if made.ok else Exit.HARNESS_FAULT
+
+
+app.command("import")(import_files)
 
 
 @app.command("list")

@@ -46,7 +46,7 @@ def parse_json(text: str | bytes, *, max_depth: int = MAX_DEPTH) -> Any:
         value = _STRICT.decode(text)
     except RecursionError:
         raise ValueError(f"nested more than {max_depth} deep") from None
-    if text.count("[") + text.count("{") > max_depth and _deeper_than(value, max_depth):
+    if text.count("[") + text.count("{") > max_depth and deeper_than(value, max_depth):
         raise ValueError(f"nested more than {max_depth} deep")
     return value
 
@@ -83,7 +83,7 @@ def _finite(text: str) -> float:
     return number
 
 
-def _deeper_than(value: Any, limit: int) -> bool:
+def deeper_than(value: Any, limit: int) -> bool:
     level = [value]
     for _ in range(limit + 1):
         nested = [item for item in level if isinstance(item, dict | list)]

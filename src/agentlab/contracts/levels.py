@@ -1,5 +1,6 @@
-"""The five levels of a log record, and the other names that programs give them."""
+"""The five levels of a log record, the other names that programs give them, and finding one."""
 
+import re
 from typing import Literal, get_args
 
 Level = Literal["debug", "info", "warn", "error", "fatal"]
@@ -7,11 +8,11 @@ Level = Literal["debug", "info", "warn", "error", "fatal"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 
 _OTHER_NAMES: dict[Level, str] = {
-    "debug": "trace verbose fine finer finest dbg trc",
-    "info": "information informational notice log inf",
-    "warn": "warning wrn",
-    "error": "err severe",
-    "fatal": "critical crit panic alert emerg emergency ftl",
+    "debug": "trace verbose fine finer finest dbg trc vrb silly d",
+    "info": "information informational notice log inf i",
+    "warn": "warning wrn w",
+    "error": "err severe eror erro e",
+    "fatal": "critical crit panic alert emerg emergency ftl dpanic f",
 }
 LEVEL_NAMES: dict[str, Level] = {
     name: level for level, others in _OTHER_NAMES.items() for name in (level, *others.split())
@@ -20,3 +21,32 @@ LEVEL_NAMES: dict[str, Level] = {
 
 def level_named(name: str | None) -> Level | None:
     return LEVEL_NAMES.get(name.lower()) if name else None
+
+
+_SYSLOG: tuple[Level, ...] = ("fatal", "fatal", "fatal", "error", "warn", "info", "info", "debug")
+_PLAIN = "debug|info|warning|warn|error|critical|fatal"
+_ANY = "|".join(name for name in LEVEL_NAMES if len(name) > 1)
+_HEADER = r"(?:\[[^\]]*+\]\s*+|(?:(?=\S*\d)\S++|[-|:]++|UTC|\S++(?= [-|] ))\s++)"
+# Only the first few words can be the level. Later ones are what the line is about. A word that
+# prose also uses, such as "log" or "fine", counts only in capitals or brackets.
+_LEVEL = re.compile(
+    rf"\s*+{_HEADER}{{0,8}}?(?:"
+    rf"[\[<(|]?({_ANY.upper()}|(?i:{_PLAIN})|panic(?=:))[1-5]?(?![\w.=/-])"
+    rf"|[\[<](?:\w*:| )?((?i:{_ANY})|[DIWEF]) *[\]>]"
+    rf"|\w+\.({_ANY.upper()}):"
+    r"|([DIWEF])(?:\d{4}(?:\d{4})? \d\d:|, \[))"
+    rf"|(?:\S*+(?<!:)\s++){{1,4}}?\[?({_PLAIN.upper()}|(?:LOG|NOTICE|PANIC)(?=:))(?![\w.=/-])"
+    rf"|.*?(?<![\w-])(?:level|lvl|severity)(?:=|\": ?)\"?((?i:{_ANY}))\b"
+)
+
+
+def level_numbered(number: int) -> Level | None:
+    """Syslog counts down from 7, and Bunyan and Pino up in tens."""
+    if number < len(_SYSLOG):
+        return _SYSLOG[number]
+    return LEVELS[max(0, number // 10 - 2)] if 10 <= number <= 60 else None
+
+
+def level_in(message: str) -> Level | None:
+    match = _LEVEL.match(message, 0, 200)
+    return LEVEL_NAMES.get(match[match.lastindex or 0].lower()) if match else None

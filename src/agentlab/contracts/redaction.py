@@ -18,7 +18,7 @@ PATTERNS: Mapping[str, re.Pattern[str]] = {
     ),
     "urlPassword": re.compile(r'://[^\s/:"]*:([^\s/"]+)@'),
 }
-"""Each pattern's first group is the part to hide."""
+"""The group that matches is the part to hide."""
 
 _URL_CUT_SHORT = re.compile(r'://[^\s/:"]*:([^\s/"@]+)\Z')
 
@@ -28,14 +28,18 @@ _Span = tuple[int, int, str]
 class Redactor:
     """Replaces known secrets, their SHA-256 hashes and whatever matches a pattern.
 
+    All that a user's `own` pattern matches is hidden, whatever groups it has.
     `counts` holds the replacements so far, by kind. Redacted text is not counted again.
     """
 
     def __init__(
-        self, secrets: Iterable[str] = (), patterns: Mapping[str, re.Pattern[str]] = PATTERNS
+        self,
+        secrets: Iterable[str] = (),
+        patterns: Mapping[str, re.Pattern[str]] = PATTERNS,
+        own: Iterable[re.Pattern[str]] = (),
     ) -> None:
         self.counts: Counter[str] = Counter()
-        self._patterns = patterns
+        self._patterns, self._own = patterns, tuple(own)
         self._known: dict[str, str] = {}
         for secret in filter(None, secrets):
             raw = secret.encode(errors="surrogatepass")
@@ -85,7 +89,10 @@ class Redactor:
                 yield start, start + len(known), kind
         for kind, pattern in self._patterns.items():
             for match in pattern.finditer(text):
-                yield *match.span(1), kind
+                if match[group := match.lastindex or 0]:
+                    yield *match.span(group), kind
+        for pattern in self._own:
+            yield from ((*match.span(), "custom") for match in pattern.finditer(text) if match[0])
 
     def _cut_short(self, text: str) -> Iterator[_Span]:
         for known, kind in self._known.items():

@@ -39,7 +39,7 @@ def assert_shows_an_outage_and_a_recovery(capture):
 
     logs = list(capture.read(capture.logs))
     assert {log["service"] for log in logs} == {"api", "gateway"}
-    assert {log.get("level") for log in logs} == {"info", "warning", "error", None}
+    assert {log.get("level") for log in logs} == {"info", "warn", "error", None}
     assert all(re.search(r"\.\d{9}Z$", log["timestamp"]) for log in logs)
     evidence = (capture.folder / "evidence.jsonl").read_text()
     assert "Traceback" in evidence

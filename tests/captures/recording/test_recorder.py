@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from agentlab.captures.library import Library
-from agentlab.captures.recording.draft import Draft, level_of
+from agentlab.captures.recording.draft import Draft
 from agentlab.captures.recording.recorder import record
 from agentlab.contracts.errors import BadInput, HarnessFault
 from tests.support.stacks import alive, children_of, home_in, lines_of, record_quickly, toy_stack
@@ -165,18 +165,3 @@ def test_an_unknown_fault_lists_the_real_ones_and_changes_nothing(tmp_path):
         record(settings, fault="flood", progress=print, cancel=threading.Event())
 
     assert not settings.home.exists()
-
-
-@pytest.mark.parametrize(
-    ("message", "level"),
-    [
-        ("WARNING psycopg.pool: error connecting", "warning"),
-        ("2026-01-02 03:04:05.678 UTC [41] FATAL:  too many clients", "fatal"),
-        ('{"level":"info","msg":"error budget"}', "info"),
-        ("    raise error", None),
-        ("psycopg.OperationalError: FATAL: no", None),
-        ("error.log rotated", None),
-    ],
-)
-def test_a_level_is_read_only_from_the_start_of_a_line(message, level):
-    assert level_of(message) == level

@@ -1,6 +1,5 @@
 """A capture being written. Every record is redacted, then appended at once."""
 
-import re
 import threading
 from collections import Counter
 from pathlib import Path
@@ -11,16 +10,10 @@ from agentlab.captures.recording.finishing import artifacts_of, save_manifest
 from agentlab.contracts.canonical import compact
 from agentlab.contracts.captures import HttpObservation, LogLine
 from agentlab.contracts.instants import now
+from agentlab.contracts.levels import level_in
 from agentlab.contracts.models import Json
 from agentlab.contracts.redaction import Redactor
 from agentlab.stacks.runtime import Line
-
-# Only the first few words can be the level. Later ones are what the line is about.
-_LEVEL = re.compile(
-    r"""(?:[^\s]*\d[^\s]* +|UTC +){0,4}(?:\[|level=|\{"level": ?")?"""
-    r"(debug|info|warning|warn|error|critical|fatal)(?![\w.])",
-    re.IGNORECASE,
-)
 
 
 class Draft:
@@ -89,7 +82,7 @@ class Draft:
                     service=line.service,
                     stream=line.stream,
                     timestamp=line.timestamp,
-                    level=level_of(message),
+                    level=level_in(message),
                     message=message,
                 )
                 self._evidence(series, record)
@@ -122,8 +115,3 @@ class Draft:
     def _append(self, name: str, record: Json) -> None:
         with self._lock, (self._folder / name).open("ab") as file:
             file.write(compact(self.redactor.json(record)) + b"\n")
-
-
-def level_of(message: str) -> str | None:
-    match = _LEVEL.match(message[:200])
-    return match[1].lower() if match else None

@@ -1,0 +1,191 @@
+"""Reading a file's times as UTC, with every digit, and saying what had to be assumed."""
+
+import calendar
+import re
+from collections.abc import Callable, Iterable
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
+from functools import cached_property
+from typing import get_args
+from zoneinfo import ZoneInfo, available_timezones
+
+from agentlab.captures.importing.limits import Unreadable
+from agentlab.captures.importing.spellings import (
+    EPOCH,
+    MONTHS,
+    NUMBERED_DATE,
+    SPELLINGS,
+    ZONE_HOURS,
+)
+from agentlab.captures.importing.summary import DateOrder, Options
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.instants import SECOND, stamp
+
+_OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(1[0-4]|0?\d)(?::?([0-5]\d))?", re.IGNORECASE)
+
+
+def zone_named(name: str) -> tzinfo:
+    if offset := _OFFSET.fullmatch(name):
+        ahead = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        return timezone(ahead if offset[1] == "+" else -ahead)
+    # CET and its like are also regions, whose summer time a user means too.
+    if region := {each.lower(): each for each in available_timezones()}.get(name.lower()):
+        return ZoneInfo(region)
+    if name.upper() in ZONE_HOURS:
+        return timezone(timedelta(hours=ZONE_HOURS[name.upper()]))
+    raise BadInput(
+        "invalid_input",
+        f"{name[:60]!r} is not a time zone.",
+        "Give one such as Europe/Berlin, UTC or +02:00.",
+    )
+
+
+class Years:
+    """The year of dates that have none, which turns when January follows December."""
+
+    def __init__(self, first: int | None) -> None:
+        self._year, self._month = first, 0
+
+    def of(self, month: int, day: int) -> int:
+        if self._year is None:
+            latest = date.today() + timedelta(days=1)
+            self._year = latest.year - ((month, day) > (latest.month, latest.day))
+            while (month, day) == (2, 29) and not calendar.isleap(self._year):
+                self._year -= 1
+        elif self._month - month > 6:
+            self._year += 1
+        elif (self._month, month) == (1, 12):
+            self._year -= 1
+        self._month = month
+        return self._year
+
+
+class Clock:
+    """`look_around` gives the text in which another date may settle the order of day and month."""
+
+    def __init__(
+        self,
+        options: Options,
+        zone: tzinfo | None,
+        years: Years,
+        look_around: Callable[[], Iterable[str]],
+        warn: Callable[[str], None],
+    ) -> None:
+        self._options, self._zone, self._years = options, zone, years
+        self._look_around, self.warn = look_around, warn
+        self._order = options.date_order
+        self._last: tuple[object, str] = (None, "")
+        self._previous: datetime | None = None
+        self._told_year = False
+
+    @cached_property
+    def unheeded(self) -> "Clock":
+        """One for finding where a time ends, when what it says will not be used."""
+        return Clock(Options(date_order="dmy"), UTC, Years(2000), tuple, lambda _: None)
+
+    def value(self, value: object) -> str | None:
+        """The time in a field, as text or as a number since the epoch."""
+        found = self.at(str(value).strip()) if value else None
+        return found and found[0]
+
+    def at(self, text: str, start: int = 0) -> tuple[str, int] | None:
+        """The time that starts there, and where it ends."""
+        for spelling in SPELLINGS:
+            if match := spelling.match(text, start):
+                break
+        else:
+            if not (match := EPOCH.match(text, start)):
+                return None
+            whole = stamp(int(match[1]) * SECOND)[:19]
+            return _spelt(whole, match[2] or match[3]), match.end()
+        # Neighbouring lines mostly share their minute, and working one out is slow.
+        key = text[start : match.end("minute")], match.group("offset", "zone"), match.lastgroup
+        if key != self._last[0] or match.re is not SPELLINGS[0] or match["half"]:
+            try:
+                self._last = key, self._minute(match.groupdict())
+            except (ValueError, OverflowError):
+                self.warn("Some dates do not exist as written, and their lines have no time.")
+                return None
+        second = min(match["second"] or "00", "59")
+        return _spelt(self._last[1] + second, match["fraction"]), match.end()
+
+    def _minute(self, parts: dict[str, str]) -> str:
+        hour = int(parts["hour"])
+        if half := parts.get("half"):
+            hour = hour % 12 + 12 * (half.lower() == "pm")
+        local = datetime(*self._date(parts), hour, int(parts["minute"]), tzinfo=self._tz(parts))
+        moment = local.astimezone(UTC)
+        # When clocks go back an hour comes twice, and only the order of lines tells which is which.
+        if self._previous and moment < self._previous - timedelta(minutes=5):
+            moment = max(moment, local.replace(fold=1).astimezone(UTC))
+        self._previous = moment
+        return moment.isoformat()[:17]
+
+    def _tz(self, parts: dict[str, str]) -> tzinfo:
+        name = (parts["zone"] or "").upper()
+        if parts["offset"]:
+            return zone_named(parts["offset"])
+        if name in ZONE_HOURS:
+            return timezone(timedelta(hours=ZONE_HOURS[name]))
+        if self._zone is None:
+            why = f"{name} names several time zones" if name else "Some times have no time zone"
+            self.warn(f"{why}, so UTC was assumed. Set it with --timezone.")
+        return self._zone or UTC
+
+    def _date(self, parts: dict[str, str]) -> tuple[int, int, int]:
+        if "a" in parts:
+            return self._numbered(parts["a"], parts["b"], parts["c"])
+        name, day = parts["month"], int(parts["day"])
+        month = int(name) if name.isdigit() else MONTHS.index(name.lower()) + 1
+        if parts["year"]:
+            return _year(parts["year"]), month, day
+        date(2000, month, day)  # An impossible date must not turn the year.
+        year = self._years.of(month, day)
+        if self._options.year is None and not self._told_year:
+            self._told_year = True
+            self.warn(f"Some dates have no year, so {year} was assumed. Set it with --year.")
+        return year, month, day
+
+    def _numbered(self, *numbers: str) -> tuple[int, int, int]:
+        readings = _readings(numbers)
+        if self._order is None and len(set(readings.values())) == 1:
+            return next(iter(readings.values()))
+        if self._order is None and readings:
+            self._order = self._settled(set(readings), numbers)
+        if self._order not in readings:
+            raise ValueError("no such date")
+        return readings[self._order]
+
+    def _settled(self, orders: set[DateOrder], numbers: tuple[str, ...]) -> DateOrder:
+        """By the first piece of text in which some date rules an order out."""
+        left = set(orders)
+        for piece in self._look_around():
+            for other in set(NUMBERED_DATE.findall(piece)):
+                left &= set(_readings(other)) or left
+            if len(left) < 2:
+                break
+        if len(left) == 1:
+            (order,) = left
+            self.warn(f"Dates such as {'/'.join(numbers)} were read as {order}, as others must be.")
+            return order
+        raise Unreadable(
+            "ambiguous_date",
+            f"has the date {'/'.join(numbers)}, whose day and month are ambiguous",
+            f"Give their order with {' or '.join(f'--date-order {o}' for o in sorted(orders))}.",
+        )
+
+
+def _readings(numbers: tuple[str, ...]) -> dict[DateOrder, tuple[int, int, int]]:
+    readings = {}
+    for order in get_args(DateOrder):
+        part = dict(zip(order, numbers, strict=True))
+        if len(part["y"]) > 1 and 1 <= int(part["m"]) <= 12 and 1 <= int(part["d"]) <= 31:
+            readings[order] = _year(part["y"]), int(part["m"]), int(part["d"])
+    return readings
+
+
+def _year(digits: str) -> int:
+    return int(digits) + (2000 if len(digits) == 2 else 0)
+
+
+def _spelt(whole: str, fraction: str | None) -> str:
+    return f"{whole}.{fraction[:9]}Z" if fraction else f"{whole}Z"

@@ -1,0 +1,176 @@
+"""A record with named fields, as JSON, logfmt and CSV have: which is the time, level and so on."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
+from typing import Any
+
+from agentlab.captures.importing.clock import Clock
+from agentlab.captures.importing.entries import Entry
+from agentlab.captures.importing.limits import Unreadable
+from agentlab.contracts.canonical import MAX_DEPTH, deeper_than
+from agentlab.contracts.levels import Level, level_in, level_named, level_numbered
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
+# Best first, in lower case and without punctuation, so that `@timestamp` is `timestamp`.
+TIME = [
+    "tsns",
+    "timestamp",
+    "time",
+    "ts",
+    "t",
+    "datetime",
+    "asctime",
+    "date",
+    "eventtime",
+    "logtime",
+    "timegenerated",
+    "timestamputc",
+    "timeutc",
+    "timeiso8601",
+    "timelocal",
+    "timemillis",
+    "tdate",
+    "instantepochsecond",
+    "recordtimetimestamp",
+    "timecreated",
+    "createdat",
+    "created",
+    "starttime",
+]
+LEVEL = [
+    "level",
+    "loglevel",
+    "severity",
+    "levelname",
+    "severitytext",
+    "lvl",
+    "l",
+    "s",
+    "detectedlevel",
+    "recordlevelname",
+    "errorseverity",
+    "leveldisplayname",
+    "priority",
+    "status",
+]
+SERVICE = [
+    "service",
+    "servicename",
+    "app",
+    "application",
+    "appname",
+    "kubernetescontainername",
+    "containername",
+    "container",
+    "resourcelabelscontainername",
+    "program",
+]
+MESSAGE = [
+    "raw",
+    "message",
+    "msg",
+    "line",
+    "content",
+    "log",
+    "body",
+    "text",
+    "textpayload",
+    "logmessage",
+    "event",
+    "m",
+    "mt",
+]
+
+_PUNCTUATION = re.compile(r"[\W_]+")
+_PAIR = re.compile(r'\s*([\w.@/-]+)=(?:"((?:[^"\\]|\\.)*+)"|(\S*))')
+_DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
+
+
+def key_of(name: str) -> str:
+    return _PUNCTUATION.sub("", name.lower())
+
+
+def decode(text: str, start: int = 0) -> tuple[Any, int]:
+    """A JSON value and its end. Logs repeat keys and write NaN, and a float would lose digits."""
+    try:
+        value, end = _DECODER.raw_decode(text, start)
+        openings = text.count("{", start, end) + text.count("[", start, end)
+        if openings <= MAX_DEPTH or not deeper_than(value, MAX_DEPTH):
+            return value, end
+    except RecursionError:
+        pass
+    except ArithmeticError:
+        raise ValueError("a number is out of range") from None
+    raise Unreadable(
+        "too_deep", f"has JSON nested more than {MAX_DEPTH} deep", "Remove that record."
+    )
+
+
+def json_object(text: str) -> dict[str, Any] | None:
+    try:
+        value, end = decode(text)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) and text[end:].strip() in ("", ",") else None
+
+
+def logfmt(text: str) -> dict[str, str] | None:
+    pairs: dict[str, str] = {}
+    end = 0
+    while pair := _PAIR.match(text, end):
+        pairs.setdefault(pair[1], pair[2] or pair[3] or "")
+        end = pair.end()
+    return pairs if len(pairs) > 1 else None
+
+
+def spelt(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=float)
+
+
+def with_pairs(message: str, pairs: Iterable[tuple[str, Any]]) -> str:
+    shown = (
+        f'{name}="{text}"' if isinstance(value, str) and " " in text else f"{name}={text}"
+        for name, value in pairs
+        if value is not None and (text := spelt(value))
+    )
+    return " ".join(filter(None, [message, *shown]))
+
+
+def entry_of(kind: str, fields: Mapping[str, Any], message: str, clock: Clock) -> Entry:
+    flat: dict[str, Any] = {}
+    for name, value in _flattened(fields, "", 3):
+        flat.setdefault(key_of(name), value)
+    if "date" in flat and "time" in flat and not clock.value(flat["time"]):
+        flat["time"] = f"{flat['date']} {flat['time']}"
+    timestamp = next(filter(None, (clock.value(flat[key]) for key in TIME if key in flat)), None)
+    level = next(filter(None, (_level(key, flat[key]) for key in LEVEL if key in flat)), None)
+    said = first_text(flat, MESSAGE)
+    # Bunyan calls the application `name`, where others mean a logger or a customer.
+    service = first_text(flat, [*SERVICE, "name"] if "v" in flat else SERVICE)
+    return Entry(kind, message, timestamp, level or level_in(said or ""), service)
+
+
+def first_text(fields: Mapping[str, Any], names: Iterable[str]) -> str | None:
+    values = (fields.get(name) for name in names)
+    return next((each for each in values if isinstance(each, str) and each.strip(" -")), None)
+
+
+def _level(key: str, value: Any) -> Level | None:
+    text = str(value).strip()
+    if text.isdecimal() and len(text) < 4:
+        return level_numbered(int(text)) if key in ("level", "priority", "severity") else None
+    return level_named(text)
+
+
+def _flattened(fields: Mapping[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
+    for name, value in fields.items():
+        if not isinstance(value, dict):
+            yield prefix + name, value
+        elif depth > 1:
+            yield from _flattened(value, prefix + name, depth - 1)

@@ -1,0 +1,121 @@
+"""Joining a stack trace, or the rest of a message, to the record that it belongs to."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from agentlab.captures.importing.entries import Entry, Found
+from agentlab.captures.importing.limits import MAX_RECORD_BYTES, record_too_large
+
+_PATIENCE = 200
+"""How many records of other services may come between two lines of one record."""
+
+_THROWN = r"(?:[\w$]+[.\\])*[\w$]*(?:Exception|Error|Throwable)(?: \[\w+\]| \(\w+\))?(?::|$)"
+_SIGN = re.compile(
+    r"(?P<frame>\s+(?:at \S|\.\.\. \d+ |File \".*\", line \d|from \S+:\d|Suppressed: |---> )"
+    r"|Caused by:|at \S+ ?\(.*\)$|\s*--- End of |#\d+ \S.*[()}]|Stack trace:$|\[stacktrace\]"
+    r"|stack backtrace:|During handling of the above exc|The above exception was the direct)"
+    r"|(?P<python>[ +]*(?:Exception Group )?Traceback \(most recent call last\))"
+    r"|(?P<go>goroutine \d+ .*\]:$)"
+    r"|(?P<panic>panic: |fatal error: )"
+    r"|(?P<uncaught>Exception in thread |Unhandled exception|thread '.*' panicked)"
+    r"|(?P<key>.{0,200}-----BEGIN [A-Z ]*PRIVATE KEY-----$)"
+    r"|(?P<detail>(?:\S+ ){0,4}?(?:STATEMENT|DETAIL|HINT|CONTEXT|QUERY|LOCATION):  )"
+    rf"|(?P<thrown>{_THROWN})"
+)
+_GO = re.compile(
+    r"[\w./*()\[\]{}·@%-]+\(.*\)$|created by |\[signal |exit status \d|runtime stack:|panic: "
+)
+_RAISED = re.compile(r"[A-Za-z_][\w.]*(?::|$)")
+_KEY = re.compile(r"[\w+/=]+$|-----END |Proc-Type|DEK-Info")
+_GRAVE = ("warn", "error", "fatal")
+
+
+@dataclass(slots=True)
+class _Open:
+    """`trace` is the kind of trace that the record's last line was part of."""
+
+    first: Entry
+    trace: str | None
+    more: list[str] = field(default_factory=list)
+    size: int = 0
+    blanks: int = 0
+
+
+def joined(found: Iterable[Found]) -> Iterator[Found]:
+    """In the order of their first lines. Blank lines are kept only inside a record."""
+    waiting: deque[_Open] = deque()
+    latest: dict[tuple[str | None, str | None], _Open] = {}
+    for line in found:
+        if not isinstance(line, Entry):
+            yield line
+            continue
+        body, record = line.body, latest.get(writer := (line.service, line.stream))
+        if body is not None and not line.message.strip():
+            if record:
+                record.blanks = min(record.blanks + 1, 3)
+            continue
+        sign = match.lastgroup if body and (match := _SIGN.match(body)) else None
+        if record and body is not None and _continues(record, line, body, sign):
+            _add(record, line, body, sign)
+            continue
+        latest[writer] = record = _Open(line, sign)
+        waiting.append(record)
+        while True:
+            first = waiting[0].first
+            if latest.get(writer := (first.service, first.stream)) is waiting[0]:
+                if len(waiting) <= _PATIENCE:
+                    break
+                del latest[writer]
+            yield _closed(waiting.popleft())
+    yield from map(_closed, waiting)
+
+
+def _continues(record: _Open, line: Entry, body: str, sign: str | None) -> bool:
+    first, trace = record.first, record.trace
+    if not (sign or trace or body[:1].isspace()):
+        return False
+    if sign in ("frame", "detail"):
+        return True
+    if line.dated and (line.timestamp or "")[:19] != (first.timestamp or "")[:19]:
+        return False
+    if trace == "key":
+        return bool(_KEY.match(body.strip()))
+    if sign == "go":
+        return trace in ("go", "panic") or first.dated or first.level in _GRAVE
+    if trace in ("go", "panic") and _GO.match(body):
+        return True
+    if trace == "python" and _RAISED.match(body) and not (line.dated and line.level and not sign):
+        return True
+    if sign == "python":
+        return trace in ("frame", "uncaught") or first.dated or first.level in _GRAVE
+    if sign == "thrown":
+        return first.level in _GRAVE or (first.dated and not line.dated and not line.level)
+    if sign == "uncaught":
+        return first.level in _GRAVE and not trace
+    if not body[:1].isspace() or (line.dated and (line.level or not trace)):
+        return False
+    # A banner indents its lines too, but follows no time.
+    return bool(trace or first.dated or (first.timestamp and not line.timestamp)) or (
+        first.level in ("error", "fatal") and not line.level
+    )
+
+
+def _add(record: _Open, line: Entry, body: str, sign: str | None) -> None:
+    record.more += [*[""] * record.blanks, line.message]
+    record.size, record.blanks = record.size + len(line.message) + 1, 0
+    if record.size > MAX_RECORD_BYTES:
+        raise record_too_large()
+    if record.trace == "python" and not body[:1].isspace():
+        record.trace = "raised"
+    elif record.trace == "key" and body.startswith("-----END"):
+        record.trace = None
+    elif sign and not (record.trace == "python" and sign == "frame"):
+        record.trace = sign
+
+
+def _closed(record: _Open) -> Entry:
+    if record.more:
+        record.first.message = "\n".join([record.first.message, *record.more])
+    return record.first

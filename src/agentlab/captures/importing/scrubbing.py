@@ -1,0 +1,79 @@
+"""The secrets that other people's logs hold, found quickly enough for millions of lines."""
+
+import re
+from collections.abc import Sequence
+
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.redaction import PATTERNS, Redactor
+
+_QUOTED = r"""\\"((?:[^"\\]|\\[^"])*+)|"((?:[^"\\\n]|\\.)*+)|'([^'\n]*)"""
+_IS = r"""\\?["']?[ \t]{0,3}(?:=>|[=:])[ \t]{0,3}"""
+_BARE = r"""(?!null\b|none\b|true\b|false\b|[{\[])([^\s"'&,;\\]+)"""
+_PASSWORD = r"password|passwd|passphrase|[_;&?]pwd|(?<![a-z])pass(?==)"
+_NAME = (
+    r"secret|token|(?:api|access|secret|private|account|license|auth|encryption)[_-]?key"
+    r"|signature|credentials?|sess(?:ion)?[_-]?id"
+)
+
+# Each kind with the words, in lower case, without one of which it cannot match.
+_KINDS: dict[str, tuple[str, re.Pattern[str] | str]] = {
+    "bearerToken": ("bearer", PATTERNS["bearerToken"]),
+    "urlPassword": ("@", PATTERNS["urlPassword"]),
+    "password": ("pass pwd", rf"(?i)(?:{_PASSWORD}){_IS}(?:{_QUOTED}|(?!(?:yes|no)\)){_BARE})"),
+    # "invalid token: expired" is prose, so a bare value after a colon must look random.
+    "namedSecret": (
+        "secret token key sig credential sess",
+        rf"(?i)(?:{_NAME})(?:={_BARE}|{_IS}(?:{_QUOTED}|(?=[\w.+/-]{{0,40}}\d)([\w.+/=~-]{{8,}})))",
+    ),
+    "querySecret": (
+        "key sig code= auth sess jwt",
+        r"(?i)[?&](?:key|sig|auth|jwt|session|code(?==[^\s&]{12}))=([^\s\"'&#\\]+)",
+    ),
+    "authorization": (
+        "auth",
+        rf"(?i)authorization{_IS}\[?\\?[\"']?(?:(?:basic|token|digest|negotiate|apikey) +"
+        r"([^\s\"'\\]+)|(?=[\w.+/-]{0,40}\d)([\w.+/=-]{12,}))",
+    ),
+    "cookie": ("cookie", rf"(?i)cookie{_IS}\[?(?:{_QUOTED}|([^\s=\"]{{1,200}}=[^\n\"]*))"),
+    "jwt": ("eyj", r"(?<![\w-])(eyJ[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*)"),
+    "apiKey": (
+        "akia asia aiza sk- k_live k_test ghp_ gho_ ghs_ ghu_ github_pat glpat- xox",
+        r"\b((?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{35}|(?:sk-|gh[posu]_|github_pat_|glpat-)[\w-]{20,}"
+        r"|[sr]k_(?:live|test)_\w{10,}|xox[a-z]-[\w-]{10,})",
+    ),
+    "privateKey": ("-----begin", r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----(.+?)(?:-----END|\Z)"),
+}
+_COMPILED = {kind: re.compile(pattern) for kind, (_, pattern) in _KINDS.items()}
+_CUES = {kind: cues.split() for kind, (cues, _) in _KINDS.items()}
+_ANY_CUE = re.compile("|".join(sorted({cue for cues in _CUES.values() for cue in cues})))
+
+
+class Scrubber(Redactor):
+    """Tries only the patterns whose words are there. All that `own` patterns match is hidden."""
+
+    def __init__(self, own: Sequence[str]) -> None:
+        super().__init__(patterns={}, own=[_compiled(pattern) for pattern in own])
+
+    def text(self, text: str, *, cut: bool = False, after: str = "") -> str:
+        if _ANY_CUE.search(lower := (after + text).lower()):
+            self._patterns = {
+                kind: _COMPILED[kind]
+                for kind, cues in _CUES.items()
+                if any(map(lower.__contains__, cues))
+            }
+        elif self._own or cut:
+            self._patterns = {}
+        else:
+            return text
+        return super().text(text, cut=cut, after=after)
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise BadInput(
+            "invalid_input",
+            f"A pattern to redact is not a regular expression: {error}.",
+            "Put a backslash before any of ()[]*+? that is meant literally.",
+        ) from None

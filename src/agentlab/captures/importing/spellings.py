@@ -1,0 +1,66 @@
+"""The ways that logs spell a time."""
+
+import re
+
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+
+_ZONES_BY_HOURS = {
+    0: "Z UTC GMT WET",
+    1: "CET BST WEST WAT MET MEZ",
+    2: "CEST EET SAST MEST MESZ",
+    3: "EEST MSK EAT IDT",
+    5: "PKT",
+    7: "WIB",
+    8: "HKT SGT AWST",
+    9: "JST KST",
+    9.5: "ACST",
+    10: "AEST",
+    10.5: "ACDT",
+    11: "AEDT",
+    12: "NZST",
+    13: "NZDT",
+    -3: "ADT BRT",
+    -4: "EDT",
+    -5: "EST CDT",
+    -6: "MDT",
+    -7: "MST PDT",
+    -8: "PST AKDT",
+    -9: "AKST",
+    -10: "HST",
+}
+ZONE_HOURS = {name: hours for hours, names in _ZONES_BY_HOURS.items() for name in names.split()}
+SHARED_ZONE_NAMES = ("CST", "IST", "AST")
+
+_NAMES = "|".join([*ZONE_HOURS, *SHARED_ZONE_NAMES])
+_ZONE = (
+    r"(?: ?(?:UTC|GMT)?(?P<offset>[+-](?:0\d|1[0-4])(?::?[0-5]\d)?)(?![\w.])"
+    r"(?: [A-Z]{3,4}T\b| UTC)?"
+    rf"| ?(?P<zone>{_NAMES}|z)\b)?"
+)
+_CLOCK = (
+    r"(?P<hour>\d\d?)[:.](?P<minute>\d\d)"
+    r"(?:[:.](?P<second>\d\d)(?:(?:[.,]|:(?=\d{3}\b))(?P<fraction>\d+))?)?(?!\d)"
+    r"(?:[ \u202f]?(?P<half>[AaPp][Mm])\b)?" + _ZONE
+)
+_WEEKDAY = r"(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
+_MONTH = rf"(?P<month>(?i:{'|'.join(MONTHS)}))[a-zA-Z]{{0,6}}\.?"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_THEN = r"(?:T|,? (?:[@-] |at | )?|[:_,\t-])"
+_NUMBERS = r"(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.](?P<c>\d{4}|\d\d)"
+
+SPELLINGS = tuple(
+    re.compile(spelling, re.ASCII)
+    for spelling in (
+        rf"(?P<year>\d{{4}})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_THEN}{_CLOCK}",
+        rf"{_WEEKDAY}{_DAY}[-/ ]{_MONTH}[-/ ](?P<year>\d{{4}}|\d\d){_THEN}{_CLOCK}",
+        rf"{_WEEKDAY}{_MONTH} +{_DAY},? (?P<year>\d{{4}}){_THEN}{_CLOCK}",
+        rf"{_WEEKDAY}{_MONTH} +{_DAY} {_CLOCK}(?: (?P<year>(?:19|20)\d\d)\b)?",
+        rf"{_NUMBERS}{_THEN}{_CLOCK}",
+        rf"(?P<year>\d{{4}})[-/ ]{_MONTH}[-/ ]{_DAY}{_THEN}{_CLOCK}",
+        rf"[IWEF](?P<year>\d{{4}})?(?P<month>\d\d)(?P<day>\d\d) {_CLOCK}",
+        r"(?P<year>20\d\d)(?P<month>\d\d)(?P<day>\d\d)[T _-]?(?P<hour>\d\d):?(?P<minute>\d\d):?"
+        rf"(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?(?!\d){_ZONE}",
+    )
+)
+EPOCH = re.compile(r"(1\d{9})(?:\.(\d+)|((?:\d{3}){0,3})(?:\.\d+)?)(?![\w.-])", re.ASCII)
+NUMBERED_DATE = re.compile(rf"(?<![\d./-]){_NUMBERS}(?={_THEN}\d\d?[:.]\d\d)", re.ASCII)

@@ -1,0 +1,130 @@
+"""Writing evidence: redacted, numbered, and hashed as it goes, so that it is never read back."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from json.encoder import encode_basestring_ascii as quoted
+from typing import IO, Any
+
+from agentlab.captures.importing.entries import Entry, Exchange, Found
+from agentlab.captures.importing.limits import MAX_RECORD_BYTES, record_too_large, utf8_size
+from agentlab.captures.importing.summary import FileSummary
+from agentlab.captures.manifest import Artifact
+from agentlab.captures.scan import MAX_LINE_BYTES
+from agentlab.contracts.canonical import MAX_DEPTH, compact, parse_json
+from agentlab.contracts.captures import HttpObservation, HttpResponse
+from agentlab.contracts.instants import nanoseconds, stamp
+from agentlab.contracts.redaction import Redactor
+
+_TIMED_OUT = re.compile(r"timed?[ _]?out", re.IGNORECASE)
+_NOT_IN_A_NAME = re.compile(r"[^\w.@-]+")
+_NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_.-]+")
+
+
+class Writer:
+    def __init__(self, file: IO[bytes], redactor: Redactor) -> None:
+        self._file, self._redactor = file, redactor
+        self._digest, self._bytes = hashlib.sha256(), 0
+        self._serials: Counter[str] = Counter()
+        self._names: dict[str, tuple[str, str]] = {}
+
+    @property
+    def artifact(self) -> Artifact:
+        digest, records = self._digest.hexdigest(), self._serials.total()
+        return Artifact(sha256=digest, bytes=self._bytes, records=records, invalid_lines=0)
+
+    def write(self, name: str, service: str, records: Iterable[Found]) -> FileSummary:
+        """One file's records. `service` is for those that name none."""
+        formats: Counter[str] = Counter()
+        requests = untimed = 0
+        earliest, latest = "~", ""
+        for record in records:
+            if isinstance(record, Entry):
+                line = self._log(record, service).encode()
+            else:
+                line, requests = self._request(record), requests + 1
+            if len(line) >= MAX_LINE_BYTES:
+                raise record_too_large()
+            self._file.write(line)
+            self._digest.update(line)
+            self._bytes += len(line)
+            formats[record.format] += 1
+            # Without the Z, times in UTC sort as text whatever their precision.
+            if not (at := record.timestamp and record.timestamp[:-1]):
+                untimed += 1
+                continue
+            if at > latest:
+                latest = at
+            if at < earliest:
+                earliest = at
+        return FileSummary(
+            name=name,
+            format=max(formats, key=formats.__getitem__, default="empty"),
+            formats=dict(formats.most_common()),
+            logs=formats.total() - requests,
+            observations=requests,
+            untimed=untimed,
+            started_at=f"{earliest}Z" if latest else None,
+            ended_at=f"{latest}Z" if latest else None,
+        )
+
+    def _log(self, entry: Entry, unnamed: str) -> str:
+        """Spelt here, as building a `LogLine` for each would halve the speed."""
+        name = entry.service or unnamed
+        series, service = self._names.get(name) or self._named(name)
+        self._serials[series] = serial = self._serials[series] + 1
+        stream = f'"{entry.stream}"' if entry.stream else "null"
+        at = f'"{entry.timestamp}"' if entry.timestamp else "null"
+        level = f'"level":"{entry.level}",' if entry.level else ""
+        return (
+            f'{{"kind":"log","id":"{series}-{serial:04d}","service":{service},"stream":{stream},'
+            f'"timestamp":{at},{level}"message":{quoted(self._safe(entry.message))}}}\n'
+        )
+
+    def _named(self, name: str) -> tuple[str, str]:
+        service = _NOT_IN_A_NAME.sub("-", self._safe(name))[:64].strip("-") or "app"
+        series = f"log-{_NOT_IN_AN_ID.sub('-', service).strip('-') or 'app'}"
+        self._names[name] = series, quoted(service)
+        return self._names[name]
+
+    def _safe(self, text: str) -> str:
+        if len(text) > MAX_RECORD_BYTES // 4 and utf8_size(text) > MAX_RECORD_BYTES:
+            raise record_too_large()
+        return self._redactor.text(text)
+
+    def _request(self, seen: Exchange) -> bytes:
+        self._serials["http"] += 1
+        ended = None
+        if seen.elapsed_ms is not None:
+            with suppress(OverflowError):
+                ended = stamp(nanoseconds(seen.timestamp) + round(seen.elapsed_ms * 1e6))
+        why = self._safe(seen.error.message) if seen.error else ""
+        failure = "timeout" if _TIMED_OUT.search(why) else "network_error"
+        record = HttpObservation(
+            id=f"http-{self._serials['http']:04d}",
+            method=self._safe(seen.method),
+            path=self._safe(seen.path),
+            authenticated=seen.authenticated,
+            started_at=seen.timestamp,
+            ended_at=ended,
+            elapsed_ms=seen.elapsed_ms,
+            deadline_ms=None,
+            outcome="response" if seen.status else failure,
+            response=self._response(seen, seen.status) if seen.status else None,
+            error=seen.error and seen.error.model_copy(update={"message": why}),
+        )
+        return compact(record.model_dump(exclude={"error" if seen.status else "response"})) + b"\n"
+
+    def _response(self, seen: Exchange, status: int) -> HttpResponse:
+        known: dict[str, Any] = {"headers": self._redactor.json(seen.headers)}
+        if seen.body:
+            text = self._safe(seen.body)
+            try:
+                # Escapes may have hidden a secret from the first look.
+                body = self._redactor.json(parse_json(text, max_depth=MAX_DEPTH // 2))
+                known |= {"body_format": "json", "body": body}
+            except ValueError:
+                known |= {"body_format": "text", "body": text}
+        return HttpResponse(status=status, body_bytes=seen.body_bytes, **known)
