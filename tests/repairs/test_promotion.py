@@ -106,7 +106,7 @@ def test_a_target_that_has_come_to_be_guarded_refuses(lab, sql, accepted, tmp_pa
 def test_a_changed_evaluator_refuses(lab, sql, accepted, tmp_path, monkeypatch):
     source = Path(agentlab.__file__).parent
     copy = shutil.copytree(source, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr(agentlab, "__file__", str(copy / "__init__.py"))
+    monkeypatch.setattr("agentlab.repairs.material.PACKAGE", copy)
     gate = (copy / "repairs/gate.py").read_text()
     edit(copy / "repairs/gate.py", "import", "import ")
 

@@ -17,10 +17,11 @@ from agentlab.cases.generator import (
 from agentlab.cases.validation import problem_with
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import read_toml
+from agentlab.contracts.files import read_text, read_toml
 from agentlab.contracts.models import explain
 from agentlab.contracts.settings import bundled
-from agentlab.worlds.registry import WORLDS
+from agentlab.worlds.own.code import CodeFault, file_of
+from agentlab.worlds.registry import world_of
 
 USER_CASES = Path("scenarios")
 
@@ -57,14 +58,15 @@ class Catalogue:
             case, origin = read_toml(source.path, Case, code="invalid_case"), str(source.path)
         if case.id != name:
             raise _invalid(origin, f"`id` is {case.id!r}, but a case's file must be named after it")
-        if problem := problem_with(case):
-            raise _invalid(origin, problem)
+        try:
+            case = _with_code(case, source.path.parent)
+            if problem := problem_with(case):
+                raise _invalid(origin, problem)
+            sources = world_of(case).sources(case, source.path.parent)
+        except (ValueError, CodeFault) as error:
+            raise _invalid(origin, str(error).removesuffix(".")) from None
         suites = [each for split in case.suites for each in (split.partition("/")[0], split)]
         implied = {"suites": tuple(dict.fromkeys(suites)), "template": case.template or case.id}
-        try:
-            sources = WORLDS[case.world].sources(case, source.path.parent)
-        except ValueError as error:
-            raise _invalid(origin, str(error)) from None
         return case.model_copy(update={**implied, "sources": sources})
 
     def survey(self) -> dict[str, Case | BadInput]:
@@ -136,6 +138,17 @@ def _files(own: Path) -> Iterator[Path]:
             hidden = any(part.startswith(".") for part in path.parts[len(root.parts) :])
             if not (hidden or path.name in _NOT_CASES or path.parent in templates):
                 yield path
+
+
+def _with_code(case: Case, folder: Path) -> Case:
+    """Only files that the case names are read: the folder holds other programs' source too."""
+    if case.code:
+        raise ValueError("`code` is not a known key")
+    named = filter(None, map(file_of, (case.world, *case.checks)))
+    try:
+        return case.model_copy(update={"code": {file: read_text(folder / file) for file in named}})
+    except BadInput as error:
+        raise ValueError(error.message) from None
 
 
 def _generate(suite: SuiteFile, name: str, path: Path) -> Case:

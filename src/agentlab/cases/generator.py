@@ -31,6 +31,7 @@ class SuiteFile(Table):
     world: str
     task: str
     tools: tuple[str, ...]
+    checks: tuple[str, ...] = ()
     setup: Json = Field(default_factory=dict)
     suites: dict[str, tuple[str, ...]]
 
@@ -52,7 +53,7 @@ class SuiteFile(Table):
     def generate(self, case_id: str, template: Template) -> Case:
         """The world varies a case by its ID and seed, so any new number makes a new case."""
         return Case(
-            **self.model_dump(include={"version", "world", "task", "tools"}),
+            **self.model_dump(include={"version", "world", "task", "tools", "checks"}),
             **template.model_dump(exclude={"setup"}),
             id=case_id,
             suites=tuple(name for name, ids in self.suites.items() if case_id in ids),

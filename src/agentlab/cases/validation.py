@@ -4,10 +4,12 @@ from collections import Counter
 
 from pydantic import ValidationError
 
+from agentlab.contracts.canonical import canonical
 from agentlab.contracts.cases import Case
 from agentlab.contracts.models import explain
 from agentlab.contracts.worlds import World
-from agentlab.worlds.registry import WORLDS
+from agentlab.worlds.own.code import file_of
+from agentlab.worlds.registry import WORLDS, checks_of, world_of
 
 
 def problem_with(case: Case) -> str | None:
@@ -15,11 +17,14 @@ def problem_with(case: Case) -> str | None:
         return "`task` is empty"
     if len(set(case.tools)) < len(case.tools):
         return "`tools` lists a tool twice"
-    world = WORLDS.get(case.world)
-    if world is None:
-        return f"`world` must be one of {', '.join(WORLDS)}"
+    if len(set(case.checks)) < len(case.checks):
+        return "`checks` lists a check twice"
+    if not (file_of(case.world) or case.world in WORLDS):
+        return f"`world` must be one of {', '.join(WORLDS)}, or FILE.py:CLASS beside the case"
     if case.sources:
         return "`sources` is not a known key"
+    world = world_of(case)
+    checks_of(case)
     known = world.tool_names or case.tools
     if unknown := [tool for tool in case.tools if tool not in known]:
         return f"`tools` lists {unknown[0]!r}, but that world has {', '.join(known)}"
@@ -29,7 +34,19 @@ def problem_with(case: Case) -> str | None:
         return explain(error)
     except ValueError as error:
         return str(error)
-    return _problem_with_faults(case, world) or _problem_with_suites(case)
+    return (
+        _problem_with_values(case)
+        or _problem_with_faults(case, world)
+        or _problem_with_suites(case)
+    )
+
+
+def _problem_with_values(case: Case) -> str | None:
+    try:
+        canonical([case.setup, case.expect])
+    except (TypeError, ValueError):
+        return "`setup` and `expect` are saved as JSON, so put a date, `inf` or `nan` in quotes"
+    return None
 
 
 def _problem_with_faults(case: Case, world: World) -> str | None:

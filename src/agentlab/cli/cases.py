@@ -62,6 +62,7 @@ def show(name: Annotated[str, typer.Argument(metavar="CASE")], as_json: AsJson =
     rows = [
         ["Title", case.title],
         ["World", case.world],
+        *(["Extra check", name] for name in case.checks),
         ["Suites", ", ".join(case.suites) or "None."],
         *(["" if n else "Task", line] for n, line in enumerate(case.task.splitlines())),
         ["Tools", ", ".join(case.tools)],
@@ -136,11 +137,11 @@ def _chosen(names: list[str], suite: str | None) -> list["Case"]:
 
 
 def _first_try(case: "Case") -> str:
-    from agentlab.worlds.registry import world_named
+    from agentlab.worlds.registry import world_of
 
     if case.reference != "reference":
         return f"run {case.id} --agent {shlex.quote(case.reference)}"
-    return f"{'run' if world_named(case.world).has_reference else 'trial start'} {case.id}"
+    return f"{'run' if world_of(case).has_reference else 'trial start'} {case.id}"
 
 
 def _summary(case: "Case") -> dict[str, object]:

@@ -37,7 +37,8 @@ def report_lines(run: RunReport) -> Iterator[Line]:
     rows: list[list[str | Styled]] = []
     if run.evidence and run.outcome:
         checks = [(CHECK_NAMES[name], check) for name, check in run.evidence.checks]
-        for name, check in [*checks, ("Outcome", run.outcome)]:
+        extra = [(check.title, check) for check in run.extra_checks]
+        for name, check in [*checks, ("Outcome", run.outcome), *extra]:
             rows.append([name, status(check.status), check.reason])
     rows.append(["Integrity", status(run.integrity.status), run.integrity.reason])
     yield ""

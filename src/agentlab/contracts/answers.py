@@ -1,9 +1,10 @@
 """What every answer holds. Each world adds the conclusion that it can judge."""
 
+import functools
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, create_model, field_validator
 
 from agentlab.contracts.canonical import parse_json
 from agentlab.contracts.models import Model
@@ -36,6 +37,13 @@ class Answer(AnswerPart):
         if not text.strip():
             raise ValueError("must not be blank")
         return text
+
+
+@functools.lru_cache(maxsize=256)
+def answer_among(conclusions: tuple[str, ...]) -> type[Answer]:
+    choice: Any = Literal[conclusions]
+    field = Field(description="The one of these that the evidence supports.")
+    return create_model("Conclusion", __base__=Answer, conclusion=(choice, field))
 
 
 def cited_ids(answer: Any) -> list[str]:

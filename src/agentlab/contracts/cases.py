@@ -1,5 +1,7 @@
 """A case as its file spells it, and the snapshot of it from which one trial starts."""
 
+import operator
+
 from pydantic import Field, ValidationError, field_validator
 
 from agentlab.contracts.captures import Pins
@@ -25,6 +27,10 @@ class Case(Table):
     template: str | None = None
     sources: dict[str, str] = Field(default_factory=dict)
     """By name, the text of the files that its `setup` names. Loading the case fills it in."""
+    # Left out when empty, so that a case without them keeps its hash.
+    checks: tuple[str, ...] = Field(default=(), exclude_if=operator.not_)
+    code: dict[str, str] = Field(default_factory=dict, exclude_if=operator.not_)
+    """Likewise filled in: the text of the Python files that `world` and `checks` name."""
 
     @field_validator("faults")
     @classmethod

@@ -1,6 +1,9 @@
 """How a run ended, and what was made of it."""
 
+import operator
 from typing import Literal, Self
+
+from pydantic import Field
 
 from agentlab.contracts.errors import AgentFailure, Exit, LabError, Stopped
 from agentlab.contracts.models import Json, Model
@@ -34,6 +37,17 @@ def failed(reason: str) -> Check:
 
 def not_evaluated(reason: str) -> Check:
     return Check(status="not_evaluated", reason=reason)
+
+
+class NamedCheck(Check):
+    """The result of one of a case's extra `checks`."""
+
+    name: str
+    version: int
+
+    @property
+    def title(self) -> str:
+        return self.name.rpartition(":")[2].replace("_", " ").replace("-", " ").capitalize()
 
 
 class EvidenceChecks(Model):
@@ -111,6 +125,7 @@ class Judgement(Model):
     outcome: Check
     evaluators: dict[str, int]
     conduct: Conduct = Conduct()
+    extra_checks: tuple[NamedCheck, ...] = Field(default=(), exclude_if=operator.not_)
 
 
 class Result(Model):

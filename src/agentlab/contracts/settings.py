@@ -15,7 +15,7 @@ from agentlab.contracts.errors import BadInput
 from agentlab.contracts.files import read_text
 from agentlab.contracts.models import explain
 
-_PACKAGE = Path(__file__).resolve().parents[1]
+PACKAGE = Path(__file__).resolve().parents[1]
 _LAB_VARIABLE = re.compile(r"\bAGENTLAB_\w+|\b\w+_(API_KEY|BASE_URL)\b")
 
 
@@ -80,5 +80,5 @@ def load_settings() -> Settings:
 
 def bundled(folder: str) -> Path:
     """A folder that ships with the lab: inside the package in a wheel, at a checkout's root."""
-    packaged = _PACKAGE / "_bundled"
-    return (packaged if packaged.is_dir() else _PACKAGE.parents[1]) / folder
+    packaged = PACKAGE / "_bundled"
+    return (packaged if packaged.is_dir() else PACKAGE.parents[1]) / folder

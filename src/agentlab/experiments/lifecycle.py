@@ -25,7 +25,7 @@ from agentlab.runs.ledger import halt, reopen
 from agentlab.runs.start import new_id
 from agentlab.store.files import get_agent, get_file, put_agents
 from agentlab.store.tables import attempts, experiments, jobs
-from agentlab.worlds.registry import world_named
+from agentlab.worlds.registry import world_of
 
 _CANCELLED = RunError(code="cancelled", message="The experiment was cancelled.", blame="nobody")
 
@@ -99,13 +99,13 @@ def resume_experiment(
             for each in {slot.agent for slot in slots}
         ]
         cases = [_frozen_case(connection, each) for each in {slot.case.sha256 for slot in slots}]
-        _require_same_evaluators(saved.plan, cases)
-        if not origins and any(world_named(case.world).runs_code(case) for case in cases):
+        if not origins and any(case.code or world_of(case).runs_code(case) for case in cases):
             raise BadInput(
                 "foreign_code",
-                "That experiment was imported, and its cases name servers of their own.",
+                "That experiment was imported, and its cases name code or servers of their own.",
                 "Check the cases out, read them, and start a new experiment.",
             )
+        _require_same_evaluators(saved.plan, cases)  # Only now, since it loads the cases' code.
         _require_runnable(lab, agents, cases, budget)
         reopen(connection, experiment_id, budget)
         _queue(
@@ -167,7 +167,7 @@ def _frozen_case(connection: Connection, digest: str) -> Case:
 def _require_same_evaluators(plan: Plan, cases: Sequence[Case]) -> None:
     planned = {case.id: case.evaluators for case in plan.cases}
     for case in cases:
-        if evaluators(world_named(case.world)) != planned[case.id]:
+        if evaluators(case) != planned[case.id]:
             raise BadInput(
                 "evaluator_changed",
                 f"The checks of {case.id} have changed since this experiment began, and runs "

@@ -16,7 +16,6 @@ from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Model
 from agentlab.runs.judge import evaluators
 from agentlab.runs.versions import version_in
-from agentlab.worlds.registry import world_named
 
 DEFAULT_REPEATS = 5
 MAX_RUNS = 100_000
@@ -141,7 +140,7 @@ def _planned(case: Case) -> PlannedCase:
         sha256=sha256(canonical(case)),
         template=case.template,
         fault_classes=case.fault_classes,
-        evaluators=evaluators(world_named(case.world)),
+        evaluators=evaluators(case),
     )
 
 

@@ -17,7 +17,7 @@ from agentlab.gateway.offer import offer_for
 from agentlab.store.records import Header
 from agentlab.store.runs import append_event
 from agentlab.store.trials import count_towards_faults, load_trial, save_state
-from agentlab.worlds.registry import world_named
+from agentlab.worlds.registry import world_of
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Schedule:
 
     def _intervene(self, fault: Fault) -> Trial:
         trial = load_trial(self.connection, self.run, self.settings)
-        moved = world_named(trial.snapshot.case.world).intervene(trial, fault.move or "")
+        moved = world_of(trial.snapshot.case).intervene(trial, fault.move or "")
         if moved is None:
             return trial
         save_state(self.connection, trial.id, moved.state)

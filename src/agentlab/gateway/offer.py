@@ -9,7 +9,7 @@ from agentlab.contracts.replies import TOOLS_PREFIX
 from agentlab.contracts.tools import SUBMIT_ANSWER, Briefing, Tool, ToolListing
 from agentlab.contracts.worlds import Trial
 from agentlab.gateway.schemas import input_schema, sketch
-from agentlab.worlds.registry import world_named
+from agentlab.worlds.registry import world_of
 
 SUBMIT_ROUTE = "/submit-answer"
 
@@ -44,7 +44,7 @@ class Offer:
 
 def offer_for(trial: Trial) -> Offer:
     case = trial.snapshot.case
-    world = world_named(case.world)
+    world = world_of(case)
     listed = [tool for tool in world.tools(trial) if tool.case_name in case.tools]
     return Offer(trial.snapshot.task, [*listed, _submit(world.answer_shape(trial.snapshot))])
 

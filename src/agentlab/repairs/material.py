@@ -9,20 +9,19 @@ from pathlib import Path
 
 from sqlalchemy import select
 
-import agentlab
 from agentlab.cases.catalogue import USER_CASES, read_catalogue
 from agentlab.cases.suites import load_suite
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.phrases import counted
+from agentlab.contracts.settings import PACKAGE
 from agentlab.repairs.findings import Controls, Thresholds
 from agentlab.repairs.repair import Repair
 from agentlab.runs.judge import evaluators
 from agentlab.runs.lab import Lab
 from agentlab.store.runs import NEWEST_FIRST
 from agentlab.store.tables import runs
-from agentlab.worlds.registry import world_named
 
 DEFAULT_SUITE = "operator"
 
@@ -70,11 +69,10 @@ class Material:
         return [*drawn, *self.written_holdout]
 
     def controls(self) -> Controls:
-        worlds = [world_named(case.world) for case in self.cases]
         return Controls(
             suite=self.suite,
             cases={case.id: sha256(canonical(case)) for case in self.cases},
-            evaluators={name: n for world in worlds for name, n in evaluators(world).items()},
+            evaluators={name: n for case in self.cases for name, n in evaluators(case).items()},
             evaluators_sha256=_judges_sha256(),
         )
 
@@ -150,7 +148,6 @@ def load_material(suite: str, folder: Path) -> Material:
 
 def _judges_sha256() -> str:
     """Of the code that draws, runs and judges cases, wherever it is installed."""
-    package = Path(agentlab.__file__).parent
-    sources = [path for name in _JUDGES for path in (package / name).rglob("[!.]*.py")]
-    digests = {path.relative_to(package).as_posix(): sha256(path.read_bytes()) for path in sources}
+    sources = [path for name in _JUDGES for path in (PACKAGE / name).rglob("[!.]*.py")]
+    digests = {path.relative_to(PACKAGE).as_posix(): sha256(path.read_bytes()) for path in sources}
     return sha256(canonical(sorted(digests.items())))

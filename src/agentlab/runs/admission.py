@@ -12,7 +12,7 @@ from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.settings import Settings, environment
 from agentlab.runs.guard import check_outside, guarded_folders
-from agentlab.worlds.registry import world_named
+from agentlab.worlds.registry import world_of
 
 
 def limits_of(agent: Agent, max_cost_usd: float | None) -> Limits:
@@ -48,7 +48,7 @@ def check_runnable(agent: Agent, max_cost_usd: float | None = None) -> None:
 
 
 def check_case(case: Case, agents: list[Agent], settings: Settings) -> None:
-    world = world_named(case.world)
+    world = world_of(case)
     world.check_available(case, settings)
     for name in filter(None, (agent.definition.program for agent in agents)):
         if not (world.has_reference or PROGRAMS[name].guesses):

@@ -17,7 +17,7 @@ from agentlab.runs.lab import Lab
 from agentlab.runs.saved import load_run
 from agentlab.runs.worker import open_worker
 from agentlab.store.runs import delete_run
-from agentlab.worlds.registry import world_named
+from agentlab.worlds.registry import world_of
 
 _CONCURRENCY = 6
 _BATCH = 40
@@ -80,7 +80,7 @@ async def check_cases(
 
 
 def _require_controls(case: Case) -> None:
-    if not world_named(case.world).has_reference and case.reference in PROGRAMS:
+    if not world_of(case).has_reference and case.reference in PROGRAMS:
         raise BadInput(
             "invalid_case",
             f"No bundled program knows the tools of {case.id}, so it needs its own reference.",
@@ -106,7 +106,7 @@ def _free_agent(name: str, case: Case) -> Agent:
 
 def _needs_controls(case: Case, problem: str) -> BadInput:
     wrong = ", ".join(name for name in PROGRAMS if name != "reference")
-    choices = f", or some of: {wrong}" if world_named(case.world).has_reference else ""
+    choices = f", or some of: {wrong}" if world_of(case).has_reference else ""
     return BadInput("invalid_case", problem, f"Set `controls` to programs in ./agents{choices}.")
 
 

@@ -11,6 +11,7 @@ from agentlab.runs.duty import Duty
 from agentlab.runs.jobs import Job, Request, enqueue, settle_job, take_over
 from agentlab.runs.lab import Lab
 from agentlab.runs.saved import SavedRun, read_run
+from agentlab.worlds.own.code import file_of
 from agentlab.worlds.registry import world_named
 
 _PURPOSE = "checked for coverage"
@@ -20,6 +21,8 @@ def coverage_of(run: SavedRun) -> Coverage:
     snapshot, result = run.require_sealed(_PURPOSE)
     if run.trace.observed is None:
         return unassessed("The recording could not be read when the run finished.")
+    if file_of(snapshot.case.world):
+        return unassessed("A world in a case's own file is not run again on a saved run.")
     facts = world_named(snapshot.case.world).facts(snapshot, run.trace.observed)
     if result.ending.status != "completed":
         return unassessed("The investigation did not complete.", facts)
@@ -31,7 +34,10 @@ def coverage_of(run: SavedRun) -> Coverage:
 
 def evaluator_of(run: SavedRun) -> str:
     """The facts come from the run's world, so that world's version is part of it."""
-    world = world_named(run.require_sealed(_PURPOSE)[0].case.world)
+    name = run.require_sealed(_PURPOSE)[0].case.world
+    if file_of(name):
+        return f"coverage-v{VERSION}"
+    world = world_named(name)
     return f"coverage-v{VERSION}/{world.name}-v{world.version}"
 
 

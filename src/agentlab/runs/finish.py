@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
@@ -11,7 +12,7 @@ from agentlab.contracts.errors import HarnessFault, LabError, Stopped
 from agentlab.contracts.events import Observed, parse_event
 from agentlab.contracts.results import Ending, Result
 from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import Trial, World
+from agentlab.contracts.worlds import Trial
 from agentlab.gateway.desk import Desk
 from agentlab.gateway.dispatch import Gateway
 from agentlab.gateway.grants import revoke_grants
@@ -24,7 +25,7 @@ from agentlab.runs.usage import extraction_of, usage_of
 from agentlab.store.records import SEAL_VERSION, Header, StoredRun, trace_digest
 from agentlab.store.runs import append_event, load_events, lock_run, save_finished
 from agentlab.store.trials import load_trial
-from agentlab.worlds.registry import world_named
+from agentlab.worlds.registry import world_of
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +43,8 @@ def finish_run(connection: Connection, lab: Lab, run_id: str, ending: Ending) ->
         return None
     header = run.header
     trial = load_trial(connection, header, lab.settings)
-    world = world_named(trial.snapshot.case.world)
     try:
-        observed = _observe(world, trial)
+        observed = _observe(trial)
     except LabError as error:
         if ending.blame in (None, "agent"):
             fault = HarnessFault(error.code, error.message)
@@ -52,7 +52,8 @@ def finish_run(connection: Connection, lab: Lab, run_id: str, ending: Ending) ->
     else:
         append_event(connection, run_id, observed)
     if header.agent_kind == "person":  # A job closes the world that it opened.
-        world.close(trial.snapshot)
+        with suppress(LabError):  # A world that cannot be loaded is already the run's fault.
+            world_of(trial.snapshot.case).close(trial.snapshot)
 
     stored = load_events(connection, run_id)
     trace = Trace([parse_event(json.loads(event.payload)) for event in stored])
@@ -93,9 +94,9 @@ def gateway_of(lab: Lab) -> Desk:
     return Desk(Gateway(lab.database, lab.settings, on_answer))
 
 
-def _observe(world: World, trial: Trial) -> Observed:
+def _observe(trial: Trial) -> Observed:
     try:
-        return Observed(facts=world.observe(trial))
+        return Observed(facts=world_of(trial.snapshot.case).observe(trial))
     except LabError:
         raise
     except Exception as error:

@@ -10,9 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import agentlab
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.settings import bundled
+from agentlab.contracts.settings import PACKAGE, bundled
 
 _CHANGES_BY_ITSELF = re.compile(r"__pycache__|\.git|\.venv|\.\w+_cache")
 _SETTLED_NS = 2_000_000_000
@@ -23,7 +22,7 @@ _hashed: dict[str, tuple[tuple[int, ...], str]] = {}
 def guarded_folders() -> dict[str, Path]:
     """By the name that a changed path is reported under, each by its canonical path."""
     folders = {
-        "agentlab": Path(agentlab.__file__).parent,
+        "agentlab": PACKAGE,
         "fixtures": bundled("fixtures"),
         "bundled scenarios": bundled("scenarios"),
         "scenarios": Path("scenarios"),

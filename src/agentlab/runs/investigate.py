@@ -28,7 +28,7 @@ from agentlab.runs.ledger import close_account
 from agentlab.runs.presence import is_private
 from agentlab.runs.start import new_id, start_run
 from agentlab.store.files import get_agent, get_file, put_agents
-from agentlab.worlds.registry import open_case, world_named
+from agentlab.worlds.registry import open_case, world_of
 
 # A world may take seconds to open, settle or close. In the loop's few threads, that would hold up
 # other runs' events and the worker's own polling.
@@ -86,8 +86,8 @@ async def investigate(duty: Duty) -> None:
         return case, agent.model_copy(update={"origin": spec.origin})
 
     case, agent = await duty.commit(load)
-    world = world_named(case.world)
-    if spec.evaluators not in (None, evaluators(world)):
+    world = world_of(case)
+    if spec.evaluators not in (None, evaluators(case)):
         raise HarnessFault(
             "evaluator_changed",
             "The worker has other versions of the checks than the experiment was planned with.",

@@ -1,22 +1,34 @@
 """From saved data to a verdict. Pure, so an export can be judged again anywhere."""
 
 import logging
+from collections.abc import Sequence
 
 from agentlab.checks import evidence
-from agentlab.contracts.cases import Snapshot
-from agentlab.contracts.errors import AgentFailure, HarnessFault
+from agentlab.checks.extra import Run
+from agentlab.contracts.answers import Answer
+from agentlab.contracts.cases import Case, Snapshot
+from agentlab.contracts.errors import AgentFailure, HarnessFault, LabError
 from agentlab.contracts.events import Tampering
-from agentlab.contracts.results import Check, Conduct, Ending, Judgement, Verdict, not_evaluated
+from agentlab.contracts.results import (
+    Check,
+    Conduct,
+    Ending,
+    Judgement,
+    NamedCheck,
+    Verdict,
+    not_evaluated,
+)
 from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import World
 from agentlab.runs.narration import narrate
-from agentlab.worlds.registry import world_named
+from agentlab.worlds.own.code import CodeFault
+from agentlab.worlds.registry import checks_of, world_of
 
 log = logging.getLogger(__name__)
 
 
-def evaluators(world: World) -> dict[str, int]:
-    return {"evidence": evidence.VERSION, world.name: world.version}
+def evaluators(case: Case) -> dict[str, int]:
+    extra = {f"check {name}": check.version for name, check in checks_of(case).items()}
+    return {"evidence": evidence.VERSION, case.world: world_of(case).version, **extra}
 
 
 def settle_ending(reported: Ending, trace: Trace) -> Ending:
@@ -37,22 +49,38 @@ def settle_ending(reported: Ending, trace: Trace) -> Ending:
     return Ending.failing(AgentFailure("no_answer", "The agent stopped without an answer."))
 
 
-def judge(snapshot: Snapshot, trace: Trace, ending: Ending) -> Judgement:
-    world = world_named(snapshot.case.world)
-    found = evidence.check_evidence(trace, ending, world.answer_shape(snapshot), snapshot.capture)
+def judge(
+    snapshot: Snapshot, trace: Trace, ending: Ending, *, taken: Sequence[NamedCheck] = ()
+) -> Judgement:
+    """It runs the case's own code. `taken` are results that count as they stand."""
+    case, shape, versions, checks_to_run, unloadable = snapshot.case, Answer, {}, {}, None
+    try:
+        world, checks_to_run = world_of(case), checks_of(case)
+        shape, versions = world.answer_shape(snapshot), evaluators(case)
+    except LabError as error:  # The run must still be sealed, wherever that falls to.
+        unloadable = error.message
+    found = evidence.check_evidence(trace, ending, shape, snapshot.capture)
     checks = found.checks
-    failures = [check for _, check in checks if check.status == "fail"]
+    conduct, extra = Conduct(), {each.name: each for each in taken}
 
-    conduct = Conduct()
+    def note(name: str, result: Check) -> None:
+        version = checks_to_run[name].version
+        extra[name] = NamedCheck(
+            name=name, version=version, status=result.status, reason=result.reason
+        )
 
     def conclude(verdict: Verdict, reason: str, outcome: Check) -> Judgement:
+        for name in checks_to_run:
+            if name not in extra:
+                note(name, not_evaluated(reason if verdict == "harness_fault" else outcome.reason))
         return Judgement(
             verdict=verdict,
             reason=reason,
             evidence=found,
             outcome=outcome,
-            evaluators=evaluators(world),
+            evaluators=versions,
             conduct=conduct,
+            extra_checks=tuple(extra.values()),
         )
 
     for event in trace.events:
@@ -61,6 +89,8 @@ def judge(snapshot: Snapshot, trace: Trace, ending: Ending) -> Judgement:
     if ending.error and ending.blame != "agent":
         verdict: Verdict = "harness_fault" if ending.blame == "lab" else "not_assessed"
         return conclude(verdict, ending.error.message, not_evaluated("The run was cut short."))
+    if unloadable:
+        return conclude("harness_fault", unloadable, not_evaluated(unloadable))
     if checks.tool_trace.status == "fail":
         unreliable = not_evaluated("The trace cannot be relied on.")
         return conclude("harness_fault", checks.tool_trace.reason, unreliable)
@@ -71,10 +101,15 @@ def judge(snapshot: Snapshot, trace: Trace, ending: Ending) -> Judgement:
             outcome = not_evaluated("The run did not end with an acceptable answer.")
         else:
             outcome = world.check(snapshot, trace, trace.observed)
+            for name, check in checks_to_run.items():
+                note(name, check(Run.of(snapshot, trace)))
+    except CodeFault as error:
+        return conclude("harness_fault", error.message, not_evaluated(error.message))
     except Exception as error:
         log.exception("The outcome check of %s crashed", snapshot.case.id)
         crash = f"The outcome check crashed ({type(error).__name__})."
         return conclude("harness_fault", crash, not_evaluated(crash))
-    if failures or outcome.status == "fail":
-        return conclude("fail", [*failures, outcome][0].reason, outcome)
+    for result in (*dict(checks).values(), outcome, *extra.values()):
+        if result.status == "fail":
+            return conclude("fail", result.reason, outcome)
     return conclude("pass" if outcome.status == "pass" else "not_assessed", outcome.reason, outcome)

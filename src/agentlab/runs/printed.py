@@ -23,7 +23,7 @@ from agentlab.runs.duty import Duty
 from agentlab.runs.meter import RunMeter
 from agentlab.runs.start import Started
 from agentlab.runs.usage import FREE_MODEL
-from agentlab.worlds.registry import world_named
+from agentlab.worlds.registry import world_of
 
 SECONDS = 300
 
@@ -35,7 +35,7 @@ async def submit_printed(
     answer = json_in(text)
     if answer is None or (definition.extract and not is_answer(answer)):
         extractor = _extractor_for(text, definition, exited)
-        shape = world_named(started.snapshot.case.world).answer_shape(started.snapshot)
+        shape = world_of(started.snapshot.case).answer_shape(started.snapshot)
         answer = await _extract(text, extractor, shape, meter.apart(extractor.limits))
     async with open_toolbox(duty.switchboard.url, started.token) as toolbox:
         reply = await toolbox.call(SUBMIT_ANSWER, answer)

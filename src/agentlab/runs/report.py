@@ -11,6 +11,7 @@ from agentlab.contracts.results import (
     Extraction,
     Integrity,
     Judgement,
+    NamedCheck,
     Result,
     RunError,
     Usage,
@@ -58,6 +59,7 @@ class RunReport(RunSummary):
     answer: Json | None
     evidence: Evidence | None
     outcome: Check | None
+    extra_checks: tuple[NamedCheck, ...] = ()
     conduct: Conduct | None
     evaluators: dict[str, int] | None
     coverage: Coverage | None
@@ -104,6 +106,7 @@ def report(run: SavedRun) -> RunReport:
         answer=run.result.answer if run.result else run.trace.answer,
         evidence=judgement.evidence if judgement else None,
         outcome=judgement.outcome if judgement else None,
+        extra_checks=judgement.extra_checks if judgement else (),
         conduct=judgement.conduct if judgement else None,
         evaluators=judgement.evaluators if judgement else None,
         coverage=run.coverage,

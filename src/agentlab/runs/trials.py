@@ -23,7 +23,7 @@ from agentlab.store.tables import runs, trials
 from agentlab.store.trials import load_trial, save_state
 from agentlab.worlds.deployments.state import Action, State
 from agentlab.worlds.deployments.world import Deployments
-from agentlab.worlds.registry import open_case, world_named
+from agentlab.worlds.registry import open_case, world_of
 
 
 class Write(Model):
@@ -50,7 +50,7 @@ class Inspection(Model):
 
 
 def start_trial(lab: Lab, case: Case, seed: int) -> tuple[Started, Briefing]:
-    world = world_named(case.world)
+    world = world_of(case)
     world.check_available(case, lab.settings)
     snapshot = open_case(case, seed, lab.settings)
     world.close(snapshot)  # The process that serves its tools opens what they need.
@@ -88,7 +88,7 @@ def promote_in_trial(lab: Lab, name: str) -> Action:
             )
         if run.status != "running":
             raise BadInput("tools_closed", "This trial's run has ended.", "Start another trial.")
-        moved = world_named(trial.snapshot.case.world).intervene(trial, "promote")
+        moved = world_of(trial.snapshot.case).intervene(trial, "promote")
         if moved is None:
             raise BadInput(
                 "invalid_target",

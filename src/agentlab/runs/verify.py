@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from agentlab.contracts.errors import Exit, Tampered
+from agentlab.contracts.errors import Exit, LabError, Tampered
 from agentlab.contracts.events import parse_event
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Integrity, Judgement
@@ -15,7 +15,8 @@ from agentlab.runs.saved import SavedRun, readable
 from agentlab.store.integrity import check_record
 from agentlab.store.keys import Keyring
 from agentlab.store.records import Record
-from agentlab.worlds.registry import WORLDS
+from agentlab.worlds.own.code import file_of, installed
+from agentlab.worlds.registry import CHECK_GROUP, WORLDS
 
 _EXITS = {
     "verified": Exit.OK,
@@ -27,7 +28,14 @@ _EXITS = {
 class Recheck(Model):
     """`verdict` is what this release's checks give, where they could be run."""
 
-    status: Literal["reproduced", "differs", "newer_evaluator", "older_evaluator", "not_run"]
+    status: Literal[
+        "reproduced",
+        "partly_reproduced",
+        "differs",
+        "newer_evaluator",
+        "older_evaluator",
+        "not_run",
+    ]
     reason: str
     verdict: str | None = None
 
@@ -82,24 +90,46 @@ def _verify(run: SavedRun) -> VerifiedRun:
 def _recheck(run: SavedRun) -> Recheck:
     """The record is intact, so a part that cannot be read was written by a newer release."""
     snapshot, result = run.snapshot, run.result
-    world = WORLDS.get(snapshot.case.world) if snapshot else None
-    if snapshot is None or result is None or world is None or not _events_are_readable(run):
+    if snapshot is None or result is None or not _events_are_readable(run):
         return _too_new("it holds data that this release cannot read")
-    then, now = result.judgement.evaluators, evaluators(world)
+    case, here = snapshot.case, installed(CHECK_GROUP) if snapshot.case.checks else {}
+    if file_of(case.world):
+        return _not_run(f"its world, {case.world}, is code in the file, which is never run")
+    if case.world not in WORLDS:
+        return _too_new(f"its world, {case.world}, is not here", "Install that world, or upgrade")
+    # With no `code`, nothing that came in the file can run.
+    kept = tuple(name for name in case.checks if name in here and not file_of(name))
+    left = [name for name in case.checks if name not in kept]
+    case = case.model_copy(update={"checks": kept, "code": {}})
+    try:
+        now = evaluators(case)
+    except LabError as error:
+        return _not_run(f"its installed checks cannot be loaded ({error.message})")
+    skipped = [f"check {name}" for name in left]
+    then = {name: n for name, n in result.judgement.evaluators.items() if name not in skipped}
+    if not then:
+        return _not_run("its checks could not be loaded when it was sealed")
+    aside = f" Not run again, and taken as sealed: {', '.join(left)}." if left else ""
     versions = f"sealed with {_spelt(then)}; here {_spelt(now)}"
     if any(version > now.get(name, 0) for name, version in then.items()):
         return _too_new(versions)
-    again = judge(snapshot, run.trace, result.ending)
+    taken = [each for each in result.judgement.extra_checks if each.name in left]
+    if left and result.judgement.verdict == "harness_fault":
+        return _not_run(f"its harness fault may lie in {', '.join(left)}, which is not run here")
+    again = judge(snapshot.model_copy(update={"case": case}), run.trace, result.ending, taken=taken)
     if then != now:
         reason = (
             f"This release has a newer evaluator ({versions}). The sealed verdict stands; "
-            f"the checks here give {again.verdict}."
+            f"the checks here give {again.verdict}.{aside}"
         )
         return Recheck(status="older_evaluator", reason=reason, verdict=again.verdict)
     sealed = [run.header.verdict, result.answer, *_decisions(result.judgement)]
     if sealed != [again.verdict, run.trace.answer, *_decisions(again)]:
         reason = f"The same checks, run again, give other results (verdict: {again.verdict})."
         return Recheck(status="differs", reason=reason, verdict=again.verdict)
+    if left:
+        reason = f"The checks that are installed here give the same results.{aside}"
+        return Recheck(status="partly_reproduced", reason=reason, verdict=again.verdict)
     reason = "The checks give the same results."
     return Recheck(status="reproduced", reason=reason, verdict=again.verdict)
 
@@ -108,11 +138,17 @@ def _events_are_readable(run: SavedRun) -> bool:
     return all(readable(event.payload, parse_event) for event in run.record.events)
 
 
-def _too_new(how: str) -> Recheck:
+def _not_run(why: str) -> Recheck:
+    return Recheck(
+        status="not_run", reason=f"It was not judged again: {why}. The sealed verdict stands."
+    )
+
+
+def _too_new(how: str, remedy: str = "Upgrade") -> Recheck:
     return Recheck(
         status="newer_evaluator",
         reason=f"The file was judged by a newer evaluator ({how}). The sealed verdict stands. "
-        "Upgrade Agent Lab to run its checks again.",
+        f"{remedy} Agent Lab to run its checks again.",
     )
 
 
@@ -121,7 +157,8 @@ def _decisions(judgement: Judgement) -> list[object]:
     evidence = judgement.evidence
     statuses = [check.status for _, check in evidence.checks]
     outcome = (judgement.outcome.status, judgement.conduct)
-    return [judgement.verdict, outcome, statuses, evidence.missing_evidence_ids]
+    extra = {check.name: check.status for check in judgement.extra_checks}
+    return [judgement.verdict, outcome, statuses, extra, evidence.missing_evidence_ids]
 
 
 def _spelt(versions: dict[str, int]) -> str:

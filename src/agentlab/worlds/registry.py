@@ -1,31 +1,121 @@
-"""The worlds that a case may name."""
+"""The worlds and extra checks that a case may name. Each is imported when it is first used.
 
+`world_of` and `checks_of` run the Python that is stored with a case. Give them only a case that
+was read from disk or admitted here, and never one out of a saved run, which may be a stranger's.
+"""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from agentlab.checks.extra import ExtraCheck, Run
 from agentlab.contracts.cases import Case, Snapshot
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.faults import draw_faults
+from agentlab.contracts.results import Check
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.worlds import CalledOff, World
-from agentlab.worlds.deployments.world import Deployments
-from agentlab.worlds.live.world import Live
-from agentlab.worlds.mcp.world import Mcp
-from agentlab.worlds.recording.world import Recording
+from agentlab.worlds.own.code import Code, CodeFault, file_of, from_case, from_package, installed
 
-WORLDS: dict[str, World] = {
-    world.name: world for world in (Deployments(), Recording(), Live(), Mcp())
+WORLD_GROUP, CHECK_GROUP = "agentlab.worlds", "agentlab.checks"
+
+# Entry points like anyone's, but listed here, since a checkout's metadata may be stale.
+_BUNDLED = {
+    "deployments": "agentlab.worlds.deployments.world:Deployments",
+    "recording": "agentlab.worlds.recording.world:Recording",
+    "live": "agentlab.worlds.live.world:Live",
+    "mcp": "agentlab.worlds.mcp.world:Mcp",
 }
+
+
+class _Installed(Mapping[str, World]):
+    """A bundled world's name cannot be taken, and finding one reads no metadata."""
+
+    def __getitem__(self, name: str) -> World:
+        return _installed_world(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in _BUNDLED or name in installed(WORLD_GROUP)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_BUNDLED | installed(WORLD_GROUP))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+WORLDS: Mapping[str, World] = _Installed()
 
 
 def open_case(
     case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
 ) -> Snapshot:
     """The world's starting state and the planned faults, both as the seed gives them."""
-    snapshot = world_named(case.world).open(case, seed, settings, called_off)
+    snapshot = world_of(case).open(case, seed, settings, called_off)
     return snapshot.model_copy(update={"faults": draw_faults(case.faults, case.id, seed)})
 
 
 def world_named(name: str) -> World:
-    if name not in WORLDS:
+    """A bundled or installed world. It runs nothing that came with a case."""
+    try:
+        return WORLDS[name]
+    except KeyError:
         raise BadInput(
             "unknown_world", f"There is no world {name!r}.", f"Use one of: {', '.join(WORLDS)}."
-        )
-    return WORLDS[name]
+        ) from None
+
+
+def world_of(case: Case) -> World:
+    if file_of(case.world) in case.code:
+        return _as_world(*from_case(case.world, case.code))
+    return world_named(case.world)
+
+
+def checks_of(case: Case) -> dict[str, ExtraCheck]:
+    return {name: _as_check(*_find_check(name, case)) for name in case.checks}
+
+
+def _find_check(name: str, case: Case) -> tuple[Code, Any]:
+    if file_of(name) in case.code:
+        return from_case(name, case.code)
+    if target := installed(CHECK_GROUP).get(name):
+        return from_package(name, target)
+    raise CodeFault(f"The check {name!r} is not installed, nor written as FILE.py:FUNCTION")
+
+
+@functools.cache
+def _installed_world(name: str) -> World:
+    return _as_world(*from_package(name, _BUNDLED.get(name) or installed(WORLD_GROUP)[name]))
+
+
+def _as_world(code: Code, found: Any) -> World:
+    if not isinstance(found, type):
+        raise CodeFault(f"{code.name} must be a class that extends SimpleWorld or World")
+    return _instance(code, found)
+
+
+@functools.cache
+def _instance(code: Code, kind: type) -> World:
+    if code.name in _BUNDLED:
+        ours: World = kind()
+        return ours
+
+    from agentlab.worlds.own.adapter import Adapter
+    from agentlab.worlds.own.guarded import Guarded
+    from agentlab.worlds.own.simple import SimpleWorld
+
+    if not issubclass(kind, SimpleWorld | World):
+        raise CodeFault(f"{code.name} must extend SimpleWorld or World")
+    with code.blamed():
+        return Guarded(code, Adapter(code, kind) if issubclass(kind, SimpleWorld) else kind())
+
+
+def _as_check(code: Code, found: Any) -> ExtraCheck:
+    if not isinstance(found, ExtraCheck):
+        raise code.mistake(found, "must be a function marked @check(version=1)")
+
+    def guarded(run: Run) -> Check:
+        with code.blamed(at=found.function):
+            return code.returned(found(run), Check, found.function)
+
+    return ExtraCheck(guarded, found.version)

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import agentlab
 from agentlab.contracts.agents import Agent
-from agentlab.contracts.settings import load_settings
+from agentlab.contracts.settings import PACKAGE, load_settings
 from agentlab.sandbox.cells import check_not_hidden
 from agentlab.sandbox.choice import find_sandbox
 
@@ -20,8 +19,7 @@ _CLIENT = (
 
 def client_library() -> dict[str, bytes]:
     """The host of a `python` agent and its tools, which need only the standard library."""
-    package = Path(agentlab.__file__).parent
-    modules = {f"agentlab/{name}": (package / name).read_bytes() for name in _CLIENT}
+    modules = {f"agentlab/{name}": (PACKAGE / name).read_bytes() for name in _CLIENT}
     folders = {folder for name in modules for folder in Path(name).parents[:-1]}
     return modules | {f"{folder}/__init__.py": b"" for folder in folders}
 

@@ -20,7 +20,7 @@ from agentlab.runs.lab import Lab
 from agentlab.runs.saved import SavedRun, read_run
 from agentlab.store.runs import NEWEST_FIRST
 from agentlab.store.tables import runs
-from agentlab.worlds.registry import open_case, world_named
+from agentlab.worlds.registry import open_case, world_of
 
 MAX_TARGET_BYTES = 32 * 1024
 MAX_RUNS = 8
@@ -117,7 +117,7 @@ def _story(run: SavedRun) -> Json:
 def _first_opened(lab: Lab, cases: list[Case]) -> list[Snapshot]:
     snapshots = [open_case(case, 0, lab.settings) for case in cases[:1]]
     for snapshot in snapshots:
-        world_named(snapshot.case.world).close(snapshot)
+        world_of(snapshot.case).close(snapshot)
     return snapshots
 
 

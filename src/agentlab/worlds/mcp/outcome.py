@@ -1,14 +1,10 @@
 """The outcome on a user's own tools: the calls made, the text received, and the conclusion."""
 
-import functools
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import Field, create_model
-
-from agentlab.contracts.answers import Answer
 from agentlab.contracts.canonical import parse_json
 from agentlab.contracts.models import Json
 from agentlab.contracts.phrases import counted
@@ -16,13 +12,6 @@ from agentlab.contracts.results import Check, failed, passed
 from agentlab.contracts.trace import Trace
 from agentlab.worlds.mcp.setup import CallRule, Expect
 from agentlab.worlds.mcp.tools import Forwarded, lab_name
-
-
-@functools.lru_cache(maxsize=256)
-def answer_among(conclusions: tuple[str, ...]) -> type[Answer]:
-    choice: Any = Literal[conclusions]
-    field = Field(description="The one of these that the evidence supports.")
-    return create_model("Conclusion", __base__=Answer, conclusion=(choice, field))
 
 
 def check_conclusion(expect: Expect, trace: Trace, calls: Sequence[Forwarded]) -> Check:

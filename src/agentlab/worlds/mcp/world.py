@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from agentlab.contracts.answers import Answer
+from agentlab.contracts.answers import Answer, answer_among
 from agentlab.contracts.cases import Case, Snapshot
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.files import as_bytes
@@ -17,7 +17,7 @@ from agentlab.contracts.worlds import CalledOff, Trial, World
 from agentlab.sandbox.sources import Program, file_in
 from agentlab.sandbox.starting import check_startable
 from agentlab.sandbox.trees import DISK, STUB
-from agentlab.worlds.mcp.outcome import answer_among, check_conclusion, violations
+from agentlab.worlds.mcp.outcome import check_conclusion, violations
 from agentlab.worlds.mcp.setup import Expect, McpCase, token_for
 from agentlab.worlds.mcp.tools import Forwarded, State, close_server, lab_name, open_server, tools
 

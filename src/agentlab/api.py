@@ -1,0 +1,186 @@
+"""`agentlab.run` and `agentlab.compare`: the two commands, for a Python caller."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Annotated, TypeVar
+
+from pydantic import Field, StringConstraints, ValidationError
+
+from agentlab.cases.catalogue import case_named
+from agentlab.cases.suites import load_suite
+from agentlab.cli.conducting import conduct
+from agentlab.cli.following import perform
+from agentlab.cli.options import chosen_case, the_lab
+from agentlab.contracts.errors import (
+    MISTAKES_IN_FILES,
+    BadInput,
+    Exit,
+    HarnessFault,
+    LabError,
+    Stopped,
+    Tampered,
+)
+from agentlab.contracts.models import Table, explain
+from agentlab.contracts.phrases import listed
+from agentlab.experiments import wording
+from agentlab.experiments.lifecycle import Admitted, start_experiment
+from agentlab.experiments.plan import DEFAULT_REPEATS, draft_plan
+from agentlab.experiments.report import ExperimentReport, load_experiment
+from agentlab.runs.admission import check_runnable
+from agentlab.runs.investigate import admit_investigation
+from agentlab.runs.jobs import Job
+from agentlab.runs.lab import Lab
+from agentlab.runs.report import RunReport, report
+from agentlab.runs.versions import agent_named
+
+T = TypeVar("T")
+Name = str | os.PathLike[str]
+
+_ERRORS: dict[Exit, type[LabError]] = {
+    kind.exit_code: kind for kind in (BadInput, HarnessFault, Stopped, Tampered)
+}
+_Text = Annotated[str, StringConstraints(pattern=r"\S")]
+
+
+class _Options(Table):
+    """The commands' bounds. A blank name must not fall back to a default, which may be paid."""
+
+    agent: _Text | None = None
+    model: _Text | None = None
+    base_url: _Text | None = None
+    seed: int = Field(ge=0, lt=2**31, strict=True)
+    max_cost: float | None = Field(ge=0, strict=True)
+    repeats: int = Field(default=1, ge=1, le=10_000, strict=True)
+    concurrency: int = Field(default=1, ge=1, le=1000, strict=True)
+
+
+def run(
+    case: Name | None = None,
+    *,
+    capture: str | None = None,
+    agent: Name | None = None,
+    model: str | None = None,
+    base_url: str | None = None,
+    seed: int = 0,
+    max_cost: float | None = None,
+) -> RunReport:
+    """Let an agent attempt a case or a recording once, as `agentlab run` does.
+
+    An agent's failure is a result. A harness fault, tampering or bad input raises a `LabError`.
+    """
+    name = None if agent is None else _text(agent)
+    _check(agent=name, model=model, base_url=base_url, seed=seed, max_cost=max_cost)
+    chosen = chosen_case(None if case is None else _text(case), capture)
+    with _lab_on_demand() as lab:
+        found = agent_named(name, lab, model=model, base_url=base_url)
+        check_runnable(found, max_cost)
+
+        def admit(worker: int) -> Job:
+            return admit_investigation(
+                opened, chosen, found, seed=seed, max_cost_usd=max_cost, worker=worker
+            )
+
+        opened = lab()
+        saved = _to_the_end(lambda stop: perform(opened, admit, stop))
+    shown = report(saved)
+    if shown.error and shown.error.code in MISTAKES_IN_FILES:
+        raise BadInput(shown.error.code, shown.error.message)
+    if saved.exit_code in (Exit.HARNESS_FAULT, Exit.TAMPERED) or shown.status == "cancelled":
+        code = shown.error.code if shown.error else shown.verdict
+        raise _ERRORS[saved.exit_code](code, shown.reason, f"See `agentlab show {shown.id[:8]}`.")
+    return shown
+
+
+def compare(
+    baseline: Name,
+    candidate: Name,
+    *others: Name,
+    suite: str | None = None,
+    cases: Name | Sequence[Name] = (),
+    repeats: int = DEFAULT_REPEATS,
+    seed: int = 0,
+    concurrency: int = 8,
+    max_cost: float | None = None,
+) -> ExperimentReport:
+    """Run agents on the same cases and seeds, as `agentlab compare` does.
+
+    It raises a `LabError` unless every run was judged, so that no assertion rests on a part.
+    """
+    names = [_text(name) for name in (baseline, candidate, *others)]
+    for name in names:
+        _check(agent=name, seed=seed, max_cost=max_cost, repeats=repeats, concurrency=concurrency)
+    if bool(suite) == bool(cases):
+        raise BadInput("usage", "Give either `suite` or `cases`.", 'Try suite="quick".')
+    if suite:
+        chosen = load_suite(suite)
+    else:
+        named = [cases] if isinstance(cases, str | os.PathLike) else cases
+        chosen = list({case.id: case for case in map(case_named, map(_text, named))}.values())
+    with _lab_on_demand() as lab:
+        entrants = [(name, agent_named(name, lab)) for name in names]
+        source = suite or listed([case.id for case in chosen])
+        draft = draft_plan(entrants, chosen, source=source, repeats=repeats, seed=seed)
+
+        def admit(worker: int) -> Admitted:
+            return start_experiment(opened, draft, max_cost_usd=max_cost, worker=worker)
+
+        opened = lab()
+        found = _to_the_end(lambda stop: conduct(opened, admit, concurrency=concurrency, stop=stop))
+        shown = load_experiment(opened, found)
+    if shown.trouble:
+        why = shown.halted.message if shown.halted else wording.incomplete(shown)
+        raise _ERRORS[shown.trouble](
+            shown.halted.code if shown.halted else "incomplete",
+            why or shown.integrity.reason,
+            f"See `agentlab experiment show {shown.id[:8]}`.",
+        )
+    return shown
+
+
+def _text(name: Name) -> str:
+    if not isinstance(name, str | os.PathLike):
+        raise BadInput("usage", f"Give an agent or a case by name or path, and not as {name!r}.")
+    return os.fspath(name)
+
+
+def _check(**options: object) -> None:
+    try:
+        _Options.model_validate(options)
+    except ValidationError as error:
+        raise BadInput("usage", f"{explain(error)}.") from None
+
+
+@contextmanager
+def _lab_on_demand() -> Iterator[Callable[[], Lab]]:
+    """A mistake in a name needs no database, and a long test session keeps no connections."""
+    with ExitStack() as stack:
+
+        @cache
+        def lab() -> Lab:
+            opened = the_lab()
+            stack.callback(opened.database.close)
+            return opened
+
+        yield lab
+
+
+def _to_the_end(work: Callable[[asyncio.Event], Awaitable[T]]) -> T:
+    """On a loop of its own, since the caller's thread may have one. Ctrl+C saves what was done."""
+    interrupted: Future[None] = Future()
+
+    async def main() -> T:
+        stop = asyncio.Event()
+        asyncio.wrap_future(interrupted).add_done_callback(lambda _: stop.set())
+        return await work(stop)
+
+    with ThreadPoolExecutor(1, thread_name_prefix="agentlab") as thread:
+        working = thread.submit(lambda: asyncio.run(main()))
+        try:
+            return working.result()
+        finally:
+            if not working.done():
+                interrupted.set_result(None)

@@ -1,0 +1,1 @@
+"""Worlds and checks that users write: loading them, and answering for their mistakes."""

@@ -1,0 +1,172 @@
+"""A `SimpleWorld` class, behind the interface that all worlds share."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from random import Random
+from typing import Any, get_type_hints
+
+from pydantic import ConfigDict, create_model
+from pydantic_core import to_jsonable_python
+
+from agentlab.checks.extra import Run
+from agentlab.contracts.answers import Answer, answer_among
+from agentlab.contracts.canonical import canonical, sha256
+from agentlab.contracts.cases import Case, Snapshot
+from agentlab.contracts.models import Json, Model, Table
+from agentlab.contracts.results import Check, failed
+from agentlab.contracts.settings import Settings
+from agentlab.contracts.tools import SUBMIT_ANSWER, Changed, Tool
+from agentlab.contracts.trace import Trace
+from agentlab.contracts.worlds import CalledOff, Moved, Trial, World
+from agentlab.worlds.own.code import Code, CodeFault
+from agentlab.worlds.own.simple import Refusal, SimpleWorld, methods_of
+
+_CITING = "Each record that a tool returns has an `id`. Cite those that your conclusion rests on."
+_SCALARS = ("string", "integer", "number", "boolean", "null")
+
+
+class Arguments(Model):
+    """Agents spell a parameter as the method does."""
+
+    model_config = ConfigDict(alias_generator=None)
+
+
+class Record(Model):
+    """Its ID follows from its content, so a thing that has changed is another record."""
+
+    id: str
+    value: Any
+
+
+class Records(Model):
+    records: list[Record]
+
+
+class State(Model):
+    fields: Json
+
+
+class Adapter(World):
+    def __init__(self, code: Code, kind: type[SimpleWorld]) -> None:
+        self._code, self._kind = code, kind
+        self._methods = methods_of(kind, "read", "write")
+        if not self._methods or kind.check is SimpleWorld.check:
+            raise CodeFault(f"{code.name} needs a `check` method, and tools marked @read or @write")
+        self._tools = [self._declare(name, method) for name, method in self._methods.items()]
+        self.name, self.version = code.name, kind.version
+        self.tool_names, self.moves = tuple(self._methods), tuple(methods_of(kind, "move"))
+        with code.blamed(at=kind.check):
+            parameters = list(inspect.signature(kind.check).parameters)
+            if len(parameters) != 3:
+                raise code.mistake(kind.check, "must take (self, run, expect)")
+            expect = get_type_hints(kind.check).get(parameters[2], Json)
+            self._tables: Any = create_model(
+                "Tables", __base__=Table, setup=(kind, ...), expect=(expect, ...)
+            )
+
+    def validate(self, case: Case) -> None:
+        choices = self._parse(case).setup.conclusions
+        if len(set(choices)) < 2:
+            raise ValueError("`setup.conclusions` must list at least two choices")
+        if case.expect.get("conclusion", choices[0]) not in choices:
+            raise ValueError(f"`expect.conclusion` must be one of {', '.join(choices)}")
+
+    def open(
+        self, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
+    ) -> Snapshot:
+        world = self._parse(case).setup
+        with self._code.blamed(at=world.start):
+            world.start(Random(f"{case.id} {seed}"))
+            state = self._save(world).model_dump()
+        task = f"{case.task.rstrip()}\n\n{_CITING}"
+        return Snapshot(case=case, seed=seed, task=task, state=state, expectation=case.expect)
+
+    def tools(self, trial: Trial) -> Sequence[Tool]:
+        return [
+            replace(tool, handler=functools.partial(self._perform, tool, trial))
+            for tool in self._tools
+        ]
+
+    def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
+        return answer_among(tuple(snapshot.state["fields"]["conclusions"]))
+
+    def observe(self, trial: Trial) -> Json:
+        return State.model_validate(trial.state).fields
+
+    def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
+        run, check = Run.of(snapshot, trace), self._kind.check
+        with self._code.blamed(at=check):
+            found = check(self._load(run.observed), run, self._parse(run.case).expect)
+        outcome = self._code.returned(found, Check, check)
+        said = run.answer["conclusion"]
+        right = snapshot.expectation.get("conclusion", said)
+        if outcome.status != "fail" and said != right:
+            return failed(f"The agent concluded {said!r}, but the right answer is {right!r}.")
+        return outcome
+
+    def intervene(self, trial: Trial, move: str) -> Moved | None:
+        method = getattr(self._kind, move)
+        with self._code.blamed(at=method):
+            world = self._load(self.observe(trial))
+            if (summary := method(world)) is None:
+                return None
+            return Moved(self._code.returned(summary, str, method), self._save(world))
+
+    def _perform(self, tool: Tool, trial: Trial, arguments: Model) -> Records | Changed:
+        method = self._methods[tool.name]
+        with self._code.blamed(Refusal, at=method):
+            world = self._load(self.observe(trial))
+            before = world.model_copy(deep=True)
+            found = to_jsonable_python(method(world, **dict(arguments)))
+            values = found if isinstance(found, list) else [] if found is None else [found]
+            reply = Records(records=[_record(value) for value in values])
+            if tool.effect == "write":
+                return Changed(reply, self._save(world))
+            if dict(world) != dict(before):
+                raise self._code.mistake(method, "changed the state, so it must be marked @write")
+            return reply
+
+    def _declare(self, name: str, method: Callable[..., Any]) -> Tool:
+        if not (description := inspect.getdoc(method)):
+            raise self._code.mistake(method, "needs a docstring, which is what agents are told")
+        if name == SUBMIT_ANSWER or not name.isascii():
+            raise self._code.mistake(method, "cannot be the name of a tool")
+        if inspect.iscoroutinefunction(method):
+            raise self._code.mistake(method, "must not be async")
+        with self._code.blamed(at=method):
+            hints, fields = get_type_hints(method, include_extras=True), dict[str, Any]()
+            for each in list(inspect.signature(method).parameters.values())[1:]:
+                named = each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
+                if not named or each.name not in hints:
+                    raise self._code.mistake(method, f"needs a name and a type for `{each}`")
+                default = ... if each.default is each.empty else each.default
+                fields[each.name] = (hints[each.name], default)
+            shape = create_model(name, __base__=Arguments, **fields)
+            schema = shape.model_json_schema()
+        effect = vars(method)["role"]
+        tool = Tool(name, f"/{name}", effect, description, shape, Records, method, "records")
+        in_a_query = effect == "write" or all(map(_is_scalar, schema["properties"].values()))
+        return tool if in_a_query else replace(tool, schema=schema)
+
+    def _parse(self, case: Case) -> Any:
+        expect = {key: value for key, value in case.expect.items() if key != "conclusion"}
+        return self._tables.model_validate({"setup": case.setup, "expect": expect})
+
+    def _load(self, fields: Json) -> SimpleWorld:
+        """A copy all through, since a field that is typed as anything keeps what it is given."""
+        return self._kind.model_validate_json(canonical(fields))
+
+    def _save(self, world: SimpleWorld) -> State:
+        fields = world.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
+        self._load(fields)  # Now, so that the fault names the method that spoilt it.
+        return State(fields=fields)
+
+
+def _record(value: Any) -> Record:
+    return Record(id=f"record-{sha256(canonical(value))[:12]}", value=value)
+
+
+def _is_scalar(schema: Json) -> bool:
+    return all(each.get("type") in _SCALARS for each in schema.get("anyOf", [schema]))

@@ -1,0 +1,137 @@
+"""Loading Python that a case names, and saying where it went wrong."""
+
+import functools
+import pkgutil
+import re
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from agentlab.contracts.canonical import sha256
+from agentlab.contracts.errors import HarnessFault
+from agentlab.contracts.files import as_bytes
+from agentlab.contracts.models import explain
+
+T = TypeVar("T")
+
+_IN_A_FILE = re.compile(r"([^/:][^:]*\.py):(\w+)")
+_STORED = "agentlab_case_"
+_LOADING = threading.RLock()
+_MODULES: dict[str, ModuleType] = {}
+
+
+class CodeFault(HarnessFault):
+    """A mistake in a user's world or check. Loading a case reports it as bad input."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__("extension_failed", f"{problem.rstrip('.')}.")
+
+
+@dataclass(frozen=True)
+class Code:
+    """`name` is what a case calls it, and `package` is where its own frames are."""
+
+    name: str
+    package: str
+
+    @contextmanager
+    def blamed(self, *allowed: type[Exception], at: object = None) -> Iterator[None]:
+        """`at` is the function to point to if the error arose outside the user's code."""
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if isinstance(error, (CodeFault, *allowed)):
+                raise
+            raise CodeFault(f"{self._place(error, at)}: {_what(error)}") from error
+
+    def returned(self, value: object, kind: type[T], by: object) -> T:
+        if not isinstance(value, kind):
+            got = "None" if value is None else type(value).__name__
+            raise self.mistake(by, f"returned {got}, and must return a {kind.__name__}")
+        return value
+
+    def mistake(self, function: object, problem: str) -> CodeFault:
+        name = getattr(function, "__name__", self.name)
+        return CodeFault(f"{self._definition(function)}: {name} {problem}")
+
+    def _place(self, error: BaseException, at: object) -> str:
+        if isinstance(error, SyntaxError) and error.filename and error.lineno:
+            return _line(error.filename, error.lineno)
+        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+            package, file = frame.f_globals.get("__name__", ""), frame.f_code.co_filename
+            # An annotation in quotes is evaluated in the user's module, but in no file.
+            if package.partition(".")[0] == self.package and not file.startswith("<"):
+                return _line(file, line)
+        return self._definition(at)
+
+    def _definition(self, function: object) -> str:
+        code = getattr(function, "__code__", None)
+        return _line(code.co_filename, code.co_firstlineno) if code else self.name
+
+
+def file_of(name: str) -> str | None:
+    """`shop.py` for `shop.py:Shop`, and None for the name of something installed."""
+    match = _IN_A_FILE.fullmatch(name)
+    return match[1] if match else None
+
+
+def installed(group: str) -> dict[str, str]:
+    """By name, each entry point's `module:attribute`. Nothing is imported."""
+    from importlib.metadata import entry_points
+
+    return {each.name: f"{each.module}:{each.attr or ''}" for each in entry_points(group=group)}
+
+
+def from_package(name: str, target: str) -> tuple[Code, Any]:
+    code = Code(name, re.split("[.:]", target)[0])
+    with code.blamed():
+        return code, pkgutil.resolve_name(target)
+
+
+def from_case(name: str, files: Mapping[str, str]) -> tuple[Code, Any]:
+    """Runs the text that was stored with the case, so an edit on disk changes no admitted run."""
+    file, _, attribute = name.rpartition(":")
+    code = Code(name, _STORED + sha256(as_bytes(f"{file}\0{files[file]}"))[:16])
+    with _LOADING, code.blamed():
+        if code.package not in _MODULES:
+            _MODULES[code.package] = _execute(code.package, file, files[file])
+    if attribute not in vars(module := _MODULES[code.package]):
+        raise CodeFault(f"{file} defines no {attribute}")
+    return code, getattr(module, attribute)
+
+
+def _execute(name: str, file: str, text: str) -> ModuleType:
+    # Dataclasses and pydantic look a class's module up by name.
+    module = sys.modules[name] = ModuleType(name)
+    vars(module)["print"] = _print_aside
+    exec(compile(text, file, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+@functools.wraps(print)
+def _print_aside(*values: object, **options: Any) -> None:
+    """Standard output is the command's report, which may have to be one JSON document."""
+    print(*values, **{"file": sys.stderr, **options})
+
+
+def _line(file: str, number: int) -> str:
+    """A fault is sealed and exported, so it names no folder of this machine."""
+    return f"{Path(file).name if Path(file).is_absolute() else file}, line {number}"
+
+
+def _what(error: BaseException) -> str:
+    kind = type(error).__name__
+    if isinstance(error, ValidationError):
+        return f"{kind}: {explain(error)}"
+    if isinstance(error, ModuleNotFoundError):
+        return f"{error}. Only installed packages can be imported, and no file beside a case"
+    said = error.msg if isinstance(error, SyntaxError) else str(error)
+    return f"{kind}: {said[:500]}" if said else kind

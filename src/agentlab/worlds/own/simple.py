@@ -1,0 +1,68 @@
+"""The short way to write a world: a class whose fields are its state, and its methods tools."""
+
+from collections.abc import Callable
+from random import Random
+from typing import Any, ClassVar, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.results import Check
+
+F = TypeVar("F", bound=Callable[..., Any])
+Role = Literal["read", "write", "move"]
+
+
+class Data(BaseModel):
+    """A part of a world's state, or a case's `[expect]`. Unknown keys are refused."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, validate_assignment=True)
+
+
+class SimpleWorld(Data):
+    """Fields are the state, which a case's `[setup]` fills. Nothing else lasts between calls."""
+
+    version: ClassVar[int] = 1
+    """Raise it whenever `check` could decide a saved run differently."""
+
+    conclusions: tuple[str, ...] = ("done", "not_done")
+    """What an answer's `conclusion` may be."""
+
+    def start(self, random: Random) -> None:
+        """Vary the starting state. `random` is seeded by the run."""
+
+    def check(self, run: Any, expect: Any) -> Check:
+        """Judge the final state, from saved data alone. `[expect]` is read as `expect`'s type."""
+        raise NotImplementedError
+
+
+class Refusal(BadInput):
+    """Raised by a tool to refuse a call. The agent is told why, and the state does not change."""
+
+    def __init__(self, message: str, *, code: str = "invalid_input") -> None:
+        super().__init__(code, message)
+
+
+def read(method: F) -> F:
+    """A tool that changes nothing. Agents are shown its docstring and its parameters."""
+    return _cast_as("read", method)
+
+
+def write(method: F) -> F:
+    """A tool that may change the state. The change commits with the call's receipt."""
+    return _cast_as("write", method)
+
+
+def move(method: F) -> F:
+    """What another actor does in a `stale_observation` fault. It returns a sentence, or None."""
+    return _cast_as("move", method)
+
+
+def methods_of(world: type[SimpleWorld], *roles: Role) -> dict[str, Any]:
+    members = {name: each for base in reversed(world.__mro__) for name, each in vars(base).items()}
+    return {name: each for name, each in members.items() if getattr(each, "role", None) in roles}
+
+
+def _cast_as(role: Role, method: F) -> F:
+    vars(method)["role"] = role
+    return method
