@@ -1,7 +1,9 @@
 """Every command that takes a run, a trial or an experiment, given those of a blind holdout."""
 
+import socket
 from pathlib import Path
 
+import pytest
 import typer
 
 from agentlab.cli.main import app
@@ -25,27 +27,36 @@ def readers(holdout):
     ]
 
 
-def others(holdout):
+def others(holdout, unheard):
     # Each of the trial's commands, so that one which is added later is tried too.
     verbs = typer.main.get_command(app).commands["trial"].commands.keys() - {"start"}
     return [
         *(f"trial {verb} {holdout.trial}" for verb in verbs),
         *(f"experiment {verb} {holdout.experiment}" for verb in ("resume", "cancel")),
         *(f"evaluate {name} --current" for name in (holdout.run, holdout.experiment)),
+        *(f"export {name} --otlp {unheard}" for name in (holdout.run, holdout.experiment)),
         f"coverage {holdout.run}",
         f"review {holdout.run} --show",
         f"repair capture --run {holdout.run}",
     ]
 
 
-def test_no_command_shows_a_holdout_until_its_repair_is_decided(lab, sql, cli, held):
+@pytest.fixture
+def unheard():
+    """An address of our own at which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+def test_no_command_shows_a_holdout_until_its_repair_is_decided(lab, sql, cli, held, unheard):
     holdout = holdout_of(sql, held)
 
     def said(line):
         finished = cli(*line.split(), "--json")
         return finished.code, finished.stdout + finished.stderr
 
-    for line in [*readers(holdout), *others(holdout)]:
+    for line in [*readers(holdout), *others(holdout, unheard)]:
         code, text = said(line)
         assert code == 4, (line, text)
         assert "stays blind" in text or "no such trial" in text, (line, text)

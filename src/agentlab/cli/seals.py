@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentlab.cli.options import AsJson, SavedName, experiment_named, the_lab
-from agentlab.cli.terminal import Line, command, present, status
+from agentlab.cli.terminal import Line, command, present, say, status
+from agentlab.contracts.errors import BadInput
 from agentlab.contracts.phrases import counted
 
 if TYPE_CHECKING:
@@ -15,13 +16,63 @@ if TYPE_CHECKING:
 
 def export(
     name: SavedName,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write this JSON file.")
+    ] = None,
+    otlp: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Send traces to this OTLP/HTTP address. Keys go in OTEL_EXPORTER_OTLP_HEADERS.",
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a finished run, or an experiment, to one JSON file that holds no credential.
+    """Write a finished run, or an experiment, to a JSON file, or send it as OpenTelemetry traces.
 
     Example: agentlab export latest --output run.json
     """
+    if output is not None and otlp is None:
+        _write(name, output, as_json)
+    elif otlp is not None and output is None:
+        _send(name, otlp, as_json)
+    else:
+        raise BadInput("usage", "Give either --output FILE or --otlp URL.")
+
+
+def _send(name: str, address: str, as_json: bool) -> None:
+    from agentlab.experiments.bundle import finished_runs
+    from agentlab.runs.otlp.receiver import receiver_at
+    from agentlab.runs.otlp.sending import require_extra, send_runs
+    from agentlab.runs.saved import load_run
+
+    receiver = receiver_at(address)
+    require_extra()
+    lab = the_lab()
+    experiment_id = experiment_named(lab, name)
+    runs = finished_runs(lab, experiment_id) if experiment_id else [load_run(lab, name)]
+    if not runs:
+        raise BadInput("conflict", "The experiment has no finished run to send yet.")
+
+    def progress(done: int) -> None:
+        if done % 50 == 0:
+            say(f"Sent {done:,} of {len(runs):,} runs.")
+
+    sent = send_runs(runs, receiver, experiment_id=experiment_id, progress=progress)
+    found = experiment_id or runs[0].header.id
+    lines: list[Line] = [f"The receiver warns: {warning}." for warning in sent.warnings]
+    if strangers := sum(each.integrity == "unknown_signer" for each in sent.traces):
+        lines.append(f"Marked as signed by a key not trusted here: {counted(strangers, 'run')}.")
+    spans = counted(sum(each.spans for each in sent.traces), "span")
+    if experiment_id:
+        what = f"experiment {found[:8]} to {receiver.url}, as {counted(len(runs), 'trace')}"
+    else:
+        what = f"run {found[:8]} to {receiver.url}, as trace {sent.traces[0].trace_id}"
+    document = {"id": found, "otlp": receiver.url, "runs": len(runs), **dict(sent)}
+    present(as_json, document, [*lines, f"Sent {what} with {spans}."])
+
+
+def _write(name: str, output: Path, as_json: bool) -> None:
     from agentlab.experiments.bundle import export_experiment
     from agentlab.runs.export import write_export
     from agentlab.runs.saved import load_run

@@ -24,7 +24,7 @@ from agentlab.experiments.packed import (
     unsealed,
 )
 from agentlab.experiments.plan import Plan
-from agentlab.experiments.saved import lock_experiment, read_experiment
+from agentlab.experiments.saved import SavedExperiment, lock_experiment, read_experiment
 from agentlab.runs.export import Export, read_export, write_export
 from agentlab.runs.lab import Lab
 from agentlab.runs.saved import SavedRun, read_run
@@ -48,12 +48,7 @@ def export_experiment(lab: Lab, experiment_id: str, path: Path) -> int:
     """Every finished run, also of an experiment that is not complete. Gives their number."""
     with lab.database.reading() as connection:
         saved = read_experiment(connection, experiment_id)
-        finished = [
-            PackedAttempt(run_id=each.run_id, slot=slot, round=each.round)
-            for slot, tries in saved.tries.items()
-            for each in tries
-            if each.run and each.run.header.status != "running"
-        ]
+        finished = _finished(saved)
         runs = [read_run(connection, lab, each.run_id) for each in finished]
         part = PackedExperiment(
             id=saved.id,
@@ -68,6 +63,13 @@ def export_experiment(lab: Lab, experiment_id: str, path: Path) -> int:
     experiment = sealed(part, [run.record for run in runs], lab.keyring)
     write_export(runs, path, captures=_captures(lab, runs), experiment=experiment)
     return len(runs)
+
+
+def finished_runs(lab: Lab, experiment_id: str) -> list[SavedRun]:
+    """The runs that its export would hold."""
+    with lab.database.reading() as connection:
+        finished = _finished(read_experiment(connection, experiment_id))
+        return [read_run(connection, lab, each.run_id) for each in finished]
 
 
 def verify_bundle(path: Path, keyring: Keyring) -> Verification:
@@ -97,6 +99,15 @@ def import_bundle(lab: Lab, path: Path) -> Imported:
         experiment_id=part.id if part else None,
         integrity=integrity,
     )
+
+
+def _finished(saved: SavedExperiment) -> list[PackedAttempt]:
+    return [
+        PackedAttempt(run_id=each.run_id, slot=slot, round=each.round)
+        for slot, tries in saved.tries.items()
+        for each in tries
+        if each.run and each.run.header.status != "running"
+    ]
 
 
 def _charges(connection: Connection, experiment_id: str, run_ids: set[str]) -> list[PackedCharge]:

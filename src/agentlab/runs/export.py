@@ -159,9 +159,7 @@ def _named_files(run: _Run) -> list[str]:
 
 
 def _pack(saved: SavedRun) -> _Run:
-    """A stranger's intact seal is passed on as it is, for the reader to trust or not."""
-    if saved.integrity.status != "unknown_signer":
-        saved.require_sealed("exported")
+    saved.require_exportable()
     record, header = saved.record, saved.header
     assert record.run.result and record.run.seal
     return _Run(

@@ -86,6 +86,11 @@ class SavedRun:
             raise Tampered("seal_mismatch", f"The run cannot be {purpose}. {self.integrity.reason}")
         return self.snapshot, self.result
 
+    def require_exportable(self) -> None:
+        """A stranger's intact seal is passed on as it is, for the reader to trust or not."""
+        if self.integrity.status != "unknown_signer":
+            self.require_sealed("exported")
+
 
 def load_run(lab: Lab, name: str) -> SavedRun:
     with lab.database.reading() as connection:

@@ -1,0 +1,129 @@
+"""An OTLP/HTTP receiver: its address, its keys, and what its replies mean."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+import httpx
+
+from agentlab.contracts.errors import BadInput, HarnessFault, LabError
+from agentlab.contracts.phrases import counted
+from agentlab.contracts.redaction import Redactor
+from agentlab.contracts.settings import environment
+
+HEADERS = "OTEL_EXPORTER_OTLP_HEADERS"
+PROTOBUF = "application/x-protobuf"
+TIMEOUT = httpx.Timeout(15, connect=4)
+_PATH = "/v1/traces"
+_MAX_REPLY_BYTES = 64 << 10
+_HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)\s*=\s*([ -~]*)", re.ASCII)
+_CHECK_ADDRESS = "Give the OTLP/HTTP address, such as http://127.0.0.1:6006 for Phoenix."
+
+
+@dataclass(frozen=True)
+class Receiver:
+    url: str
+    headers: dict[str, str] = field(repr=False)
+
+    def client(self) -> httpx.Client:
+        """A proxy in the environment is for other machines, and could not reach this one."""
+        local = httpx.URL(self.url).host in ("localhost", "127.0.0.1", "::1")
+        return httpx.Client(headers=self.headers, timeout=TIMEOUT, trust_env=not local)
+
+    def post(self, client: httpx.Client, request: bytes) -> str:
+        """Raises unless every span was accepted. Gives the receiver's warning, if it had one."""
+        body = b""
+        try:
+            with client.stream(
+                "POST", self.url, content=request, headers={"Content-Type": PROTOBUF}
+            ) as reply:
+                for piece in reply.iter_bytes():
+                    if len(body := body + piece) > _MAX_REPLY_BYTES:
+                        break
+        except httpx.HTTPError as error:
+            why = "it timed out" if isinstance(error, httpx.TimeoutException) else str(error)
+            raise HarnessFault(
+                "otlp_unreachable",
+                f"{self.url} gave no reply: {self._quoted(why)}.",
+                f"Check that it is running. {_CHECK_ADDRESS}",
+            ) from None
+        kind = reply.headers.get("Content-Type", "")
+        if not reply.is_success:
+            raise self._refusal(reply.status_code, b"" if "html" in kind else body)
+        if (outcome := _outcome(kind, body)) is None:
+            raise BadInput(
+                "otlp_address", f"{self.url} did not reply as OTLP receivers do.", _CHECK_ADDRESS
+            )
+        rejected, said = outcome[0], self._quoted(outcome[1])
+        if rejected:
+            raise HarnessFault(
+                "otlp_partial",
+                f"{self.url} rejected {counted(rejected, 'span')}: {said or 'it gave no reason'}.",
+                "The trace there is incomplete. See the receiver's log and limits.",
+            )
+        return said
+
+    def _refusal(self, status: int, body: bytes) -> LabError:
+        said = self._quoted(body.decode(errors="replace"))
+        message = f"{self.url} answered {status}{f': {said}' if said else ''}."
+        if status in (401, 403):
+            verb = "Check the key" if self.headers else "Put its key"
+            return BadInput("otlp_refused", message, f"{verb} in {HEADERS}, as name=value.")
+        # A redirect is not followed, since it would take the keys and the run somewhere else.
+        if status < 400 or status in (404, 405, 415, 501):
+            return BadInput("otlp_address", message, _CHECK_ADDRESS)
+        advice = {413: "Raise its limit on a request's size.", 429: "Send again later."}
+        return HarnessFault("otlp_refused", message, advice.get(status, "See the receiver's log."))
+
+    def _quoted(self, text: str) -> str:
+        """A refusal may repeat the key, with or without the scheme before it."""
+        keys = [key for value in self.headers.values() for key in (value, *value.split()[1:])]
+        hidden = Redactor(keys).text(text, cut=len(text) > _MAX_REPLY_BYTES)
+        plain = " ".join("".join(c if c.isprintable() else " " for c in hidden).split())
+        return plain.rstrip(".") if len(plain) <= 300 else f"{plain[:300]}…"
+
+
+def receiver_at(address: str) -> Receiver:
+    """The address is never quoted until it is known to hold no key."""
+    try:
+        url = httpx.URL(address.strip())
+        url.host.encode("idna")
+    except (httpx.InvalidURL, ValueError):
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 80) < 65_536:
+        raise BadInput("otlp_address", "--otlp is not an http or https address.", _CHECK_ADDRESS)
+    if url.userinfo or url.query:
+        raise BadInput(
+            "otlp_address", "--otlp takes no password or query.", f"Put keys in {HEADERS}."
+        )
+    base = str(url.copy_with(query=None, fragment=None)).rstrip("/").removesuffix(_PATH)
+    return Receiver(base + _PATH, _headers(environment().get(HEADERS, "")))
+
+
+def _headers(text: str) -> dict[str, str]:
+    """The SDK's parser logs an entry that it cannot read, key and all, and then goes on."""
+    headers = {}
+    for number, entry in enumerate(text.split(","), start=1):
+        if found := _HEADER.fullmatch(unquote(entry).strip()):
+            headers[found[1]] = found[2]
+        elif entry.strip():
+            raise BadInput(
+                "invalid_setting",
+                f"Entry {number} of {HEADERS} cannot be read.",
+                "Write name=value, in ASCII, with commas between entries.",
+            )
+    return headers
+
+
+def _outcome(kind: str, body: bytes) -> tuple[int, str] | None:
+    """Some receivers reply in JSON, whatever they were sent."""
+    from agentlab.runs.otlp.wire import read_reply
+
+    if "json" in kind and body:
+        try:
+            partial = json.loads(body).get("partialSuccess") or {}
+            return int(partial.get("rejectedSpans", 0)), str(partial.get("errorMessage", ""))
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            return None
+    return None if "html" in kind else read_reply(body)
