@@ -3,4 +3,5 @@
 import "./copy.js";
 import "./forms.js";
 import "./timeline.js";
+import "./upload.js";
 import "./view.js";

@@ -46,3 +46,23 @@ def test_an_outage_is_recorded_from_the_page_and_then_offered_to_an_agent(page, 
     page.get_by_role("link", name="Investigate it").click()
     expect(page.get_by_role("radio", name="toy,")).to_be_checked()
     assert bench.jobs("record") == ["completed"]
+
+
+def test_uploaded_files_become_a_capture_or_say_what_is_ambiguous(page, errors):
+    page.goto("/captures")
+    files = {"<b>api.log": b"03/04/2025 10:00:00 ERROR token=hush", "db.log": b"up"}
+    page.get_by_label("Log or HAR files").set_input_files(
+        [{"name": name, "mimeType": "text/plain", "buffer": text} for name, text in files.items()]
+    )
+    result = page.locator("#imported")
+
+    page.get_by_role("button", name="Import", exact=True).click()
+    expect(result).to_contain_text("ambiguous")
+    errors.clear()
+    page.get_by_label("Date order").select_option("dmy")
+    page.get_by_role("button", name="Import", exact=True).click()
+
+    for said in ("2 log records", "<b>api.log", "03 Apr 2025", "namedSecret 1", "UTC was assumed"):
+        expect(result).to_contain_text(said)
+    expect(page.locator("#captures")).to_contain_text(result.get_by_role("link").inner_text())
+    audit(page)

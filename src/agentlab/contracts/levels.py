@@ -26,6 +26,7 @@ def level_named(name: str | None) -> Level | None:
 _SYSLOG: tuple[Level, ...] = ("fatal", "fatal", "fatal", "error", "warn", "info", "info", "debug")
 _PLAIN = "debug|info|warning|warn|error|critical|fatal"
 _ANY = "|".join(name for name in LEVEL_NAMES if len(name) > 1)
+_IN_CAPITALS = {name.upper(): LEVEL_NAMES[name] for name in _PLAIN.split("|")}
 _HEADER = r"(?:\[[^\]]*+\]\s*+|(?:(?=\S*\d)\S++|[-|:]++|UTC|\S++(?= [-|] ))\s++)"
 # Only the first few words can be the level. Later ones are what the line is about. A word that
 # prose also uses, such as "log" or "fine", counts only in capitals or brackets.
@@ -48,5 +49,7 @@ def level_numbered(number: int) -> Level | None:
 
 
 def level_in(message: str) -> Level | None:
+    if level := _IN_CAPITALS.get(message[:16].lstrip(" -[").partition(" ")[0].rstrip("]:")):
+        return level
     match = _LEVEL.match(message, 0, 200)
     return LEVEL_NAMES.get(match[match.lastindex or 0].lower()) if match else None

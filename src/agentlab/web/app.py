@@ -16,7 +16,7 @@ from agentlab.contracts.settings import bundled
 from agentlab.gateway.routes import tool_routes
 from agentlab.runs.finish import gateway_of
 from agentlab.runs.lab import Lab
-from agentlab.web import captures, cases, jobs, recordings, runs_list, side_by_side
+from agentlab.web import captures, cases, jobs, recordings, runs_list, side_by_side, uploads
 from agentlab.web.experiment import routes as experiment
 from agentlab.web.guards import Access, Guard
 from agentlab.web.rendering import page
@@ -34,7 +34,7 @@ def create_app(
     app.state.workbench = Workbench(lab, closing or asyncio.Event())
     app.router.routes += tool_routes(gateway_of(lab))
     pages = (runs_list, run, side_by_side, jobs, experiment, repair, captures, recordings, cases)
-    for feature in pages:
+    for feature in (*pages, uploads):
         app.include_router(feature.router)
     app.mount("/static", StaticFiles(directory=bundled("static")))
     for kind in (LabError, HTTPException, RequestValidationError, ClientDisconnect, Exception):

@@ -17,6 +17,7 @@ from agentlab.contracts.settings import Settings
 from agentlab.web.replies import error_reply
 
 MIN_TOKEN_LENGTH = 16
+UPLOAD_PATH = "/api/captures/import"
 
 _HOST = re.compile(r"(?:\[([0-9a-f]*:[0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?")
 _HEADERS = {
@@ -103,8 +104,10 @@ class Guard:
         if not self.access.admits(headers.get("authorization", "")):
             return BadInput("unauthorized", "Give the operator token as the password.")
         media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
-        if scope["method"] not in ("GET", "HEAD") and media_type != "application/json":
-            return BadInput("unsupported_media_type", "Send `Content-Type: application/json`.")
+        # No page elsewhere can send either type without asking first.
+        wanted = "application/octet-stream" if path == UPLOAD_PATH else "application/json"
+        if scope["method"] not in ("GET", "HEAD") and media_type != wanted:
+            return BadInput("unsupported_media_type", f"Send `Content-Type: {wanted}`.")
         return None
 
 

@@ -98,15 +98,16 @@ class Clock:
             whole = stamp(int(match[1]) * SECOND)[:19]
             return _spelt(whole, match[2] or match[3]), match.end()
         # Neighbouring lines mostly share their minute, and working one out is slow.
-        key = text[start : match.end("minute")], match.group("offset", "zone"), match.lastgroup
-        if key != self._last[0] or match.re is not SPELLINGS[0] or match["half"]:
+        key = text[start : match.end("minute")], text[match.end("exact") : (end := match.end())]
+        if key != self._last[0]:
             try:
                 self._last = key, self._minute(match.groupdict())
             except (ValueError, OverflowError):
                 self.warn("Some dates do not exist as written, and their lines have no time.")
                 return None
-        second = min(match["second"] or "00", "59")
-        return _spelt(self._last[1] + second, match["fraction"]), match.end()
+        second, fraction = match.group("second", "fraction")
+        second = "59" if second == "60" else second or "00"
+        return _spelt(self._last[1] + second, fraction), end
 
     def _minute(self, parts: dict[str, str]) -> str:
         hour = int(parts["hour"])

@@ -18,6 +18,7 @@ _SIGN = re.compile(
     r"|stack backtrace:|During handling of the above exc|The above exception was the direct)"
     r"|(?P<python>[ +]*(?:Exception Group )?Traceback \(most recent call last\))"
     r"|(?P<go>goroutine \d+ .*\]:$)"
+    r"|(?P<function>(?:main|runtime|testing|[\w.-]+(?:/[\w.%-]++)*/[\w%-]+)\.[\w.()*\[\]]+$)"
     r"|(?P<panic>panic: |fatal error: )"
     r"|(?P<uncaught>Exception in thread |Unhandled exception|thread '.*' panicked)"
     r"|(?P<key>.{0,200}-----BEGIN [A-Z ]*PRIVATE KEY-----$)"
@@ -40,11 +41,12 @@ class _Open:
     trace: str | None
     more: list[str] = field(default_factory=list)
     size: int = 0
-    blanks: int = 0
+    blanks: list["_Open"] = field(default_factory=list)
+    absorbed: bool = False
 
 
 def joined(found: Iterable[Found]) -> Iterator[Found]:
-    """In the order of their first lines. Blank lines are kept only inside a record."""
+    """In the order of their first lines."""
     waiting: deque[_Open] = deque()
     latest: dict[tuple[str | None, str | None], _Open] = {}
     for line in found:
@@ -53,28 +55,42 @@ def joined(found: Iterable[Found]) -> Iterator[Found]:
             continue
         body, record = line.body, latest.get(writer := (line.service, line.stream))
         if body is not None and not line.message.strip():
-            if record:
-                record.blanks = min(record.blanks + 1, 3)
-            continue
-        sign = match.lastgroup if body and (match := _SIGN.match(body)) else None
-        if record and body is not None and _continues(record, line, body, sign):
-            _add(record, line, body, sign)
-            continue
-        latest[writer] = record = _Open(line, sign)
-        waiting.append(record)
-        while True:
+            # In a wrapper it is a record of its own, unless it proves to be inside another.
+            blank = _Open(line, None)
+            if record and len(record.blanks) < _PATIENCE:
+                record.blanks.append(blank)
+            if line.format == "plain":
+                continue
+            waiting.append(blank)
+        else:
+            body = body and body.rstrip()
+            sign = _sign(line, body) if body else None
+            if record and body and _continues(record, line, body, sign):
+                _add(record, line, body, sign)
+                continue
+            latest[writer] = record = _Open(line, sign)
+            waiting.append(record)
+        while waiting:
             first = waiting[0].first
             if latest.get(writer := (first.service, first.stream)) is waiting[0]:
                 if len(waiting) <= _PATIENCE:
                     break
                 del latest[writer]
-            yield _closed(waiting.popleft())
-    yield from map(_closed, waiting)
+            if not (done := waiting.popleft()).absorbed:
+                yield _closed(done)
+    yield from (_closed(each) for each in waiting if not each.absorbed)
+
+
+def _sign(line: Entry, body: str) -> str | None:
+    # Most lines have a time and a level, and so are no part of a trace.
+    if line.dated and line.level and line.format == "plain" and body[-1] != "-":
+        return None
+    return match.lastgroup if (match := _SIGN.match(body)) else None
 
 
 def _continues(record: _Open, line: Entry, body: str, sign: str | None) -> bool:
     first, trace = record.first, record.trace
-    if not (sign or trace or body[:1].isspace()):
+    if not (sign or trace or body[0].isspace()):
         return False
     if sign in ("frame", "detail"):
         return True
@@ -82,6 +98,8 @@ def _continues(record: _Open, line: Entry, body: str, sign: str | None) -> bool:
         return False
     if trace == "key":
         return bool(_KEY.match(body.strip()))
+    if sign == "function":  # Zap lists a Go stack's functions with no heading.
+        return not line.dated and (first.level in _GRAVE or trace in ("go", "panic"))
     if sign == "go":
         return trace in ("go", "panic") or first.dated or first.level in _GRAVE
     if trace in ("go", "panic") and _GO.match(body):
@@ -103,15 +121,17 @@ def _continues(record: _Open, line: Entry, body: str, sign: str | None) -> bool:
 
 
 def _add(record: _Open, line: Entry, body: str, sign: str | None) -> None:
-    record.more += [*[""] * record.blanks, line.message]
-    record.size, record.blanks = record.size + len(line.message) + 1, 0
+    for blank in record.blanks:
+        blank.absorbed = True
+    record.more += [*[""] * len(record.blanks), line.message]
+    record.size, record.blanks = record.size + len(line.message) + 1, []
     if record.size > MAX_RECORD_BYTES:
         raise record_too_large()
     if record.trace == "python" and not body[:1].isspace():
         record.trace = "raised"
     elif record.trace == "key" and body.startswith("-----END"):
         record.trace = None
-    elif sign and not (record.trace == "python" and sign == "frame"):
+    elif sign and (record.trace, sign) not in (("python", "frame"), ("go", "function")):
         record.trace = sign
 
 

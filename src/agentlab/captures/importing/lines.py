@@ -50,7 +50,8 @@ class LineReader:
                 yield seen
             else:
                 yield plain_entry(line, clock, self._yearless)
-        yield from map(self.within, self._partial.values())
+        unfinished, self._partial = self._partial, {}
+        yield from map(self.within, unfinished.values())
 
     def within(self, outer: Entry) -> Entry:
         """Read what a wrapper holds. Its time and service stand, where it has them."""

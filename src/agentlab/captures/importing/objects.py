@@ -33,6 +33,8 @@ def records_in(value: Any, clock: Clock, line: str | None = None) -> Iterator[Fo
         case {"result": {"_raw": _} as fields} | {"_source": dict(fields)} | dict(fields):
             if line is None or _RESPELT.search(line):
                 line = spelt(_fit_to_keep(value))
+                if REDACTED in line:
+                    clock.warn("Headers and cookies in JSON records were dropped.")
             yield entry_of("json", fields, line, clock)
         case _:
             yield Entry("json", spelt(_fit_to_keep(value)))

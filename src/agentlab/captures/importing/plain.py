@@ -5,7 +5,7 @@ import re
 from agentlab.captures.importing.clock import Clock
 from agentlab.captures.importing.entries import Entry
 from agentlab.captures.importing.fields import entry_of, logfmt
-from agentlab.contracts.levels import Level, level_in, level_named, level_numbered
+from agentlab.contracts.levels import LEVEL_NAMES, Level, level_in, level_named, level_numbered
 
 _PRIORITY = re.compile(r"<([0-9]{1,3})>(1 )?")
 _SYSLOG = re.compile(r" (?:([\w.:-]+) )?([A-Za-z(/][\w./()@-]*)(?:\[\d+\])?:(?: |$)")
@@ -16,6 +16,8 @@ _BEFORE = re.compile(
     r"\[[^\]\d]{1,40}\] *|[\[(\"]|[A-Z], \[|\d+:[CMSX] |\S+ \S+ \S+ \[(?=\d\d/)|[A-Za-z]+(?=\[)"
     r"|(?P<word>[A-Za-z]+):?[ \t|-]+|\[[\w .:/-]{1,40}\] +|\S+ (?=\d{4}-\d\d-\d\d[T ])"
 )
+# The commonest shape by far, for which nothing else needs trying.
+_LEVEL_NEXT = re.compile(r" [ |-]*\[?(INFO|DEBUG|WARN|WARNING|ERROR)[] :]")
 _REDIS = re.compile(r"\d+:[CMSX] ")
 _MARKS: dict[str, Level] = {" . ": "debug", " - ": "debug", " * ": "info", " # ": "warn"}
 
@@ -41,6 +43,9 @@ def plain_entry(line: str, clock: Clock, yearless: bool) -> Entry:
     if not found:
         return Entry("plain", line, None, level_in(line), body=line)
     timestamp, end = found
+    if not start and line[0] <= "9" and (usual := _LEVEL_NEXT.match(line, end)):
+        level = LEVEL_NAMES[usual[1].lower()]
+        return Entry("plain", line, timestamp, level, None, None, line[end + 1 :], True)
     entry = Entry("plain", line, timestamp, dated=True)
     if priority and priority[2] and (header := _SYSLOG_5424.match(line, end)):
         entry.format, entry.service, end = "syslog", header[1].strip("-") or None, header.end()

@@ -39,8 +39,8 @@ _ZONE = (
 )
 _CLOCK = (
     r"(?P<hour>\d\d?)[:.](?P<minute>\d\d)"
-    r"(?:[:.](?P<second>\d\d)(?:(?:[.,]|:(?=\d{3}\b))(?P<fraction>\d+))?)?(?!\d)"
-    r"(?:[ \u202f]?(?P<half>[AaPp][Mm])\b)?" + _ZONE
+    r"(?:[:.](?P<second>[0-5]\d|60)(?:(?:[.,]|:(?=\d{3}\b))(?P<fraction>\d+))?|(?!:\d))"
+    r"(?!\d)(?P<exact>)(?:[ \u202f]?(?P<half>[AaPp][Mm])\b)?" + _ZONE
 )
 _WEEKDAY = r"(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
 _MONTH = rf"(?P<month>(?i:{'|'.join(MONTHS)}))[a-zA-Z]{{0,6}}\.?"
@@ -59,7 +59,7 @@ SPELLINGS = tuple(
         rf"(?P<year>\d{{4}})[-/ ]{_MONTH}[-/ ]{_DAY}{_THEN}{_CLOCK}",
         rf"[IWEF](?P<year>\d{{4}})?(?P<month>\d\d)(?P<day>\d\d) {_CLOCK}",
         r"(?P<year>20\d\d)(?P<month>\d\d)(?P<day>\d\d)[T _-]?(?P<hour>\d\d):?(?P<minute>\d\d):?"
-        rf"(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?(?!\d){_ZONE}",
+        rf"(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d+))?(?!\d)(?P<exact>){_ZONE}",
     )
 )
 EPOCH = re.compile(r"(1\d{9})(?:\.(\d+)|((?:\d{3}){0,3})(?:\.\d+)?)(?![\w.-])", re.ASCII)

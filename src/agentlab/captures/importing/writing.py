@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from json.encoder import encode_basestring_ascii as quoted
@@ -18,6 +18,7 @@ from agentlab.contracts.captures import HttpObservation, HttpResponse
 from agentlab.contracts.instants import nanoseconds, stamp
 from agentlab.contracts.redaction import Redactor
 
+_BATCH_BYTES = 1 << 16
 _TIMED_OUT = re.compile(r"timed?[ _]?out", re.IGNORECASE)
 _NOT_IN_A_NAME = re.compile(r"[^\w.@-]+")
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_.-]+")
@@ -27,29 +28,31 @@ class Writer:
     def __init__(self, file: IO[bytes], redactor: Redactor) -> None:
         self._file, self._redactor = file, redactor
         self._digest, self._bytes = hashlib.sha256(), 0
-        self._serials: Counter[str] = Counter()
+        self._serials: defaultdict[str, int] = defaultdict(int)
         self._names: dict[str, tuple[str, str]] = {}
 
     @property
     def artifact(self) -> Artifact:
-        digest, records = self._digest.hexdigest(), self._serials.total()
+        digest, records = self._digest.hexdigest(), sum(self._serials.values())
         return Artifact(sha256=digest, bytes=self._bytes, records=records, invalid_lines=0)
 
     def write(self, name: str, service: str, records: Iterable[Found]) -> FileSummary:
         """One file's records. `service` is for those that name none."""
-        formats: Counter[str] = Counter()
-        requests = untimed = 0
+        formats: defaultdict[str, int] = defaultdict(int)
+        batch: list[str] = []
+        requests = untimed = size = 0
         earliest, latest = "~", ""
         for record in records:
             if isinstance(record, Entry):
-                line = self._log(record, service).encode()
+                line = self._log(record, service)
             else:
                 line, requests = self._request(record), requests + 1
-            if len(line) >= MAX_LINE_BYTES:
-                raise record_too_large()
-            self._file.write(line)
-            self._digest.update(line)
-            self._bytes += len(line)
+            batch.append(line)
+            if (size := size + len(line)) > _BATCH_BYTES:
+                if len(line) >= MAX_LINE_BYTES:
+                    raise record_too_large()
+                self._save(batch)
+                batch, size = [], 0
             formats[record.format] += 1
             # Without the Z, times in UTC sort as text whatever their precision.
             if not (at := record.timestamp and record.timestamp[:-1]):
@@ -59,16 +62,23 @@ class Writer:
                 latest = at
             if at < earliest:
                 earliest = at
+        self._save(batch)
         return FileSummary(
             name=name,
             format=max(formats, key=formats.__getitem__, default="empty"),
-            formats=dict(formats.most_common()),
-            logs=formats.total() - requests,
+            formats=dict(Counter(formats).most_common()),
+            logs=sum(formats.values()) - requests,
             observations=requests,
             untimed=untimed,
             started_at=f"{earliest}Z" if latest else None,
             ended_at=f"{latest}Z" if latest else None,
         )
+
+    def _save(self, lines: list[str]) -> None:
+        content = "".join(lines).encode()
+        self._file.write(content)
+        self._digest.update(content)
+        self._bytes += len(content)
 
     def _log(self, entry: Entry, unnamed: str) -> str:
         """Spelt here, as building a `LogLine` for each would halve the speed."""
@@ -94,7 +104,7 @@ class Writer:
             raise record_too_large()
         return self._redactor.text(text)
 
-    def _request(self, seen: Exchange) -> bytes:
+    def _request(self, seen: Exchange) -> str:
         self._serials["http"] += 1
         ended = None
         if seen.elapsed_ms is not None:
@@ -115,7 +125,8 @@ class Writer:
             response=self._response(seen, seen.status) if seen.status else None,
             error=seen.error and seen.error.model_copy(update={"message": why}),
         )
-        return compact(record.model_dump(exclude={"error" if seen.status else "response"})) + b"\n"
+        absent = {"error" if seen.status else "response"}
+        return compact(record.model_dump(exclude=absent)).decode() + "\n"
 
     def _response(self, seen: Exchange, status: int) -> HttpResponse:
         known: dict[str, Any] = {"headers": self._redactor.json(seen.headers)}
