@@ -23,7 +23,7 @@ def write(name, text=MINE, encoding="utf-8"):
 def test_a_users_case_is_found_at_any_depth_however_windows_saved_it(encoding):
     write("a/b/mine.toml", MINE.replace("\n", "\r\n"), encoding)
 
-    renamed = {"id": "mine", "template": "mine"}
+    renamed = {"id": "mine", "template": "mine", "folder": Path("scenarios/a/b").resolve()}
     assert load_case("mine") == load_case("missing-config").model_copy(update=renamed)
 
 

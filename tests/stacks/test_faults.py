@@ -7,7 +7,7 @@ import pytest
 from agentlab.captures.library import Library
 from agentlab.contracts.errors import BadInput
 from agentlab.stacks.spec import load_stack
-from agentlab.worlds.recording.world import availability_of
+from agentlab.worlds.recording.availability import availability_of
 from tests.support.stacks import alive, children_of, home_in, lines_of, record_quickly, toy_stack
 
 STOP = 'action = "stop"\nservice = "store"'

@@ -4,8 +4,8 @@ import re
 
 from agentlab.contracts.settings import bundled
 from agentlab.stacks.spec import load_stack
+from agentlab.worlds.recording.availability import availability_of
 from agentlab.worlds.recording.cause import expected_cause, lines_showing
-from agentlab.worlds.recording.world import availability_of
 
 DAILY = load_stack(bundled("scenarios") / "daily" / "stack.toml").spec
 

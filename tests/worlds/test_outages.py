@@ -10,8 +10,9 @@ from agentlab.contracts.causes import MEANINGS
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.settings import bundled
 from agentlab.gateway.offer import offer_for
+from agentlab.worlds.recording.availability import availability_of
 from agentlab.worlds.recording.cause import OutageAnswer
-from agentlab.worlds.recording.world import availability_of, pinned_capture
+from agentlab.worlds.recording.world import pinned_capture
 from tests.support.captures import failing, log, ready
 from tests.support.outages import DAILY, flaws_of, leaks_in
 from tests.worlds.attempts import Attempt, answer, availability

@@ -1,27 +1,30 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentlab.contracts.captures import HttpObservation, Watch
-from agentlab.worlds.recording.availability import summarise
+from agentlab.captures.folder import verify_folder
+from agentlab.worlds.recording.availability import availability_of
 from tests.support.captures import (
     READY_BODY,
     WATCH,
     at,
     failing,
     log,
-    numbered,
     outage,
     ready,
     request,
     unanswered,
+    write_capture,
 )
 from tests.worlds.attempts import Attempt
 
 
 def state_of(records, watch=WATCH):
-    seen = [HttpObservation.model_validate(record) for record in numbered(records)]
-    return summarise(seen, Watch.model_validate(watch)).state
+    with tempfile.TemporaryDirectory() as root:
+        return availability_of(verify_folder(write_capture(Path(root), records, watch=watch))).state
 
 
 def http(*numbers):
@@ -140,7 +143,7 @@ def test_more_than_half_of_each_roles_observations_must_qualify(
         ([ready(0), failing(1)], "failing", {"failure": http(2)}),
         (outage(), "recovered", {"failure": http(2), "recovery": http(4)}),
         ([request(0, 401), request(1, 200, READY_BODY, truncated=True)], "unknown", {}),
-        ([log("Nothing was asked.")], "unknown", {}),
+        ([log("Nothing was asked of the feed."), ready(0, path="/other")], "unknown", {}),
     ],
 )
 def test_only_the_recordings_own_state_passes(tmp_path, records, right, support):

@@ -12,11 +12,13 @@ from pydantic import ValidationError
 from agentlab.agents.model.providers import PROVIDERS
 from agentlab.agents.process.program import in_git, program_of
 from agentlab.agents.programs.catalogue import PROGRAMS
+from agentlab.agents.programs.scripted import SCRIPT_FILE, SCRIPTED
 from agentlab.contracts.agents import Agent, AgentDefinition, Origin
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.files import read_text, read_toml
 from agentlab.contracts.models import Json, Model, explain
+from agentlab.contracts.scripts import Script
 from agentlab.sandbox.starting import is_script
 from agentlab.sandbox.trees import DISK, Commit, Tree
 
@@ -104,6 +106,12 @@ def program(name: str) -> Agent:
         definition=AgentDefinition(name=name, description=PROGRAMS[name].description, program=name),
         files={f"programs/{path.name}": read_text(path) for path in sources},
     )
+
+
+def scripted(script: Script) -> Agent:
+    definition = AgentDefinition(name=script.name, description=script.description, program=SCRIPTED)
+    files = {**program("reference").files, SCRIPT_FILE: canonical(script).decode()}
+    return Agent(definition=definition, files=files)
 
 
 def _as_path(name: str) -> Path | None:

@@ -2,15 +2,17 @@
 
 from collections.abc import Awaitable, Callable
 
-from agentlab.agents.catalogue import program
+from agentlab.agents.catalogue import program, scripted
 from agentlab.agents.model.loop import investigate
 from agentlab.agents.model.providers import resolve
 from agentlab.agents.model.warming import warm
-from agentlab.agents.programs.catalogue import PROGRAMS, run_program
+from agentlab.agents.programs.catalogue import PROGRAMS, run_program, submit
+from agentlab.agents.programs.scripted import SCRIPT_FILE, SCRIPTED, follow
 from agentlab.agents.toolbox import Toolbox
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.meter import Meter
+from agentlab.contracts.scripts import Script
 from agentlab.contracts.settings import environment
 
 Work = Callable[[Toolbox, Meter], Awaitable[None]]
@@ -19,6 +21,8 @@ Work = Callable[[Toolbox, Meter], Awaitable[None]]
 def is_this_program(agent: Agent) -> bool:
     """A rule-based agent runs from the lab's own code, so only today's version can run."""
     name = agent.definition.program or ""
+    if script := _script_of(agent):
+        return scripted(script).ref == agent.ref
     return name in PROGRAMS and program(name).ref == agent.ref
 
 
@@ -31,4 +35,19 @@ async def prepare(agent: Agent) -> Work:
     name = definition.program or ""
     if not is_this_program(agent):
         raise HarnessFault("agent_changed", f"This worker has another version of {name}.")
+    if script := _script_of(agent):
+        return lambda toolbox, _meter: _act_out(script, toolbox)
     return lambda toolbox, _meter: run_program(name, toolbox)
+
+
+def _script_of(agent: Agent) -> Script | None:
+    if agent.definition.program != SCRIPTED:
+        return None
+    try:
+        return Script.model_validate_json(agent.files.get(SCRIPT_FILE, ""))
+    except ValueError:
+        return None
+
+
+async def _act_out(script: Script, toolbox: Toolbox) -> None:
+    await submit(await follow(script, toolbox), toolbox)

@@ -16,7 +16,7 @@ from agentlab.contracts.instants import nanoseconds
 from agentlab.contracts.levels import level_named
 
 WORTH_KEEPING_BYTES = 4 << 20
-FORMAT = 1
+FORMAT = 2
 """Raise it whenever an index would come out differently. Those of other formats are not read."""
 
 _PLAIN_DATA = {

@@ -1,11 +1,14 @@
 """How log lines and requests are filed in a capture's index, and so how each is asked for."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 from agentlab.captures.index import Filter
 from agentlab.contracts.captures import RequestResult
-from agentlab.contracts.levels import Level
+from agentlab.contracts.instants import nanoseconds
+from agentlab.contracts.levels import Level, level_named
+from agentlab.contracts.models import Json
+from agentlab.contracts.paths import EVERY_PATH, path_fits
 
 NONE = "none"
 """In filters and counts, the level of a line that has none, and the status of no response."""
@@ -39,6 +42,26 @@ def path_in(text: bytes) -> str:
     return text[1:].partition(b"?")[0].decode(errors="surrogatepass")
 
 
+def path_among(patterns: Collection[str]) -> Callable[[bytes], bool] | None:
+    """None where every path is."""
+
+    def fits(text: bytes) -> bool:
+        path = text[1:-1].decode(errors="surrogatepass")
+        return any(path_fits(pattern, path) for pattern in patterns)
+
+    return None if EVERY_PATH in patterns else fits
+
+
+def passes(wanted: Filter[Any], record: Json) -> bool:
+    """Whether the index would select this record, by a filter made here for its kind."""
+    if record["kind"] == "log":
+        at = nanoseconds(record["timestamp"]) if record["timestamp"] else None
+        source = LogGroup(record["service"], level_named(record.get("level")))
+        return wanted.admits(source, message_text(record["message"]), at)
+    group = RequestGroup((record.get("response") or {}).get("status"), "other")
+    return wanted.admits(group, path_text(record["path"]), nanoseconds(record["startedAt"]))
+
+
 def lines_with(
     *,
     service: str | None = None,
@@ -60,11 +83,14 @@ def requests_with(
     since: int | None = None,
     until: int | None = None,
 ) -> Filter[RequestGroup]:
-    """A status is spelt `503`, `5xx` or `none`."""
+    """A status is spelt `503`, `5xx` or `none`. In a path, `*` stands for any text."""
 
     def wanted(group: RequestGroup) -> bool:
         names = (str(group.status), f"{group.status // 100}xx") if group.status else (NONE,)
         return not statuses or any(name in statuses for name in names)
 
+    if path and "*" in path:
+        longest = max(path.split("*"), key=len).encode(errors="surrogatepass")
+        return Filter(wanted, longest, since, until, path_among([path]))
     text = b"" if path is None else path_text(path) if "?" in path else path_text(path)[:-1]
     return Filter(wanted, text, since, until)

@@ -37,6 +37,21 @@ class Filter(Generic[G]):
     text: bytes = b""
     since: int | None = None
     until: int | None = None
+    fits: Callable[[bytes], bool] | None = None
+    """A slower test of the text, for what holding `text` cannot settle."""
+
+    def admits(self, group: G, text: bytes, at: int | None) -> bool:
+        """For one record, what `Index.select` decides for many."""
+        moment = UNTIMED if at is None else _in_range(at)
+        low, high = self.period
+        fitting = self.text in text and (self.fits is None or self.fits(text))
+        return self.groups(group) and low <= moment <= high and fitting
+
+    @property
+    def period(self) -> tuple[int, int]:
+        timed = self.since is not None or self.until is not None
+        low = UNTIMED + timed if self.since is None else _in_range(self.since)
+        return low, _LATEST if self.until is None else _in_range(self.until)
 
 
 @dataclass(slots=True)
@@ -116,6 +131,9 @@ class Index(Sequence[Entry], Generic[G]):
             for group, blocks in self._blocks.items()
         }
 
+    def longer_than(self, size: int) -> list[int]:
+        return [position for position, length in enumerate(self._lengths) if length > size]
+
     def texts(self) -> Iterator[bytes]:
         for blocks in self._blocks.values():
             for block in blocks:
@@ -132,19 +150,19 @@ class Index(Sequence[Entry], Generic[G]):
         return heapq.merge(*(self._matches(blocks, wanted, start) for blocks in chosen))
 
     def _matches(self, blocks: list[_Block], wanted: Filter[G], start: int) -> Iterator[int]:
-        timed = wanted.since is not None or wanted.until is not None
-        low = UNTIMED + timed if wanted.since is None else _in_range(wanted.since)
-        high = _LATEST if wanted.until is None else _in_range(wanted.until)
-        times, text = self.times, wanted.text
+        low, high = wanted.period
+        times, text, fits = self.times, wanted.text, wanted.fits
         for block in blocks[bisect_left(blocks, start, key=lambda each: each.positions[-1]) :]:
             if block.latest < low or block.earliest > high or text not in block.text:
                 continue
             found: Sequence[int] = block.positions
             if block.earliest < low or block.latest > high:
                 found = [position for position in found if low <= times[position] <= high]
-            if text and found:
+            if (text or fits) and found:
                 lines = dict(zip(block.positions, bytes(block.text).split(_BETWEEN), strict=False))
                 found = [position for position in found if text in lines[position]]
+                if fits:
+                    found = [position for position in found if fits(lines[position])]
             yield from found[bisect_left(found, start) :]
 
 

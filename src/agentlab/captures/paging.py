@@ -1,9 +1,10 @@
 """Pages of evidence: in recorded order, bounded in bytes, and never cutting a record short."""
 
+import functools
 import itertools
 import re
 from dataclasses import dataclass
-from typing import Generic
+from typing import Any, Generic
 
 from agentlab.captures.folder import Capture
 from agentlab.captures.index import Filter, G, Index
@@ -70,6 +71,19 @@ class Selection(Generic[G]):
                 "nextCursor of the last page with the same filters, or none for the first page.",
             )
         return int(match[1])
+
+
+def oversized_in(capture: Capture, index: Index[Any]) -> frozenset[int]:
+    """The positions of the records that no page can hold."""
+    return _oversized(capture, index is capture.logs)
+
+
+@functools.lru_cache(maxsize=8)
+def _oversized(capture: Capture, of_logs: bool) -> frozenset[int]:
+    index: Index[Any] = capture.logs if of_logs else capture.observations
+    long = index.longer_than(_CAPACITY // 6)  # Sending may spell one byte as a six-byte escape.
+    records = capture.read(index[position] for position in long)
+    return frozenset(at for at, record in zip(long, records, strict=True) if is_oversized(record))
 
 
 def is_oversized(record: Json) -> bool:

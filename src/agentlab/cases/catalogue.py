@@ -67,7 +67,7 @@ class Catalogue:
             raise _invalid(origin, str(error).removesuffix(".")) from None
         suites = [each for split in case.suites for each in (split.partition("/")[0], split)]
         implied = {"suites": tuple(dict.fromkeys(suites)), "template": case.template or case.id}
-        return case.model_copy(update={**implied, "sources": sources})
+        return case.model_copy(update={**implied, "sources": sources, "folder": source.path.parent})
 
     def survey(self) -> dict[str, Case | BadInput]:
         """By name, each case or what is wrong with it."""

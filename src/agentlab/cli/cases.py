@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from agentlab.contracts.cases import Case
     from agentlab.runs.controls import Attempt
 
-app = group("List, read and test cases.", "agentlab case list")
+app = group("Write, list, read and test cases.", "agentlab case list")
 
 _MOST_SHOWN_IN_FULL = 30
 
@@ -76,6 +76,31 @@ def show(name: Annotated[str, typer.Argument(metavar="CASE")], as_json: AsJson =
 
 
 @app.command()
+def new(
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    capture: Annotated[
+        str | None,
+        typer.Option(metavar="ID", callback=not_blank, help="Default: a worked example."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a case into ./scenarios, with its capture beside it, ready to commit.
+
+    Example: agentlab case new checkout-outage --capture 20260102T030405Z-a1b2c3
+    """
+    from agentlab.cases.starter import write_case
+    from agentlab.contracts.settings import load_settings
+
+    path, written = write_case(name, capture, load_settings())
+    lines: list[Line] = [f"Wrote {each}" for each in written]
+    if capture:
+        lines.append(f"Replace each FILL IN in {path}: the conclusions, the right one, the facts.")
+    lines.append(f"Next: {command(f'case check {name}')}")
+    document = {"id": name, "path": str(path), "captureId": capture}
+    present(as_json, {**document, "files": list(map(str, written))}, lines)
+
+
+@app.command()
 def check(
     names: Annotated[list[str] | None, typer.Argument(metavar="[CASE]...")] = None,
     suite: SuiteOption = None,
@@ -116,6 +141,8 @@ def check(
     lines.append([_mark(ok), f": {judged}, over {counted(len(every), 'run')}."])
     if kept := next((each.run_id for each in every if each.run_id), None):
         lines.append(f"Next: {command(f'show {kept[:8]}')}")
+    elif ok and len(cases) == 1:
+        lines.append(f"Next: {command(_first_try(cases[0]))}")
     checked = [
         {**_summary(case), "ok": sound[case.id], "attempts": attempts[case.id]} for case in cases
     ]
@@ -141,7 +168,10 @@ def _first_try(case: "Case") -> str:
 
     if case.reference != "reference":
         return f"run {case.id} --agent {shlex.quote(case.reference)}"
-    return f"{'run' if world_of(case).has_reference else 'trial start'} {case.id}"
+    world = world_of(case)
+    if not world.has_reference:
+        return f"trial start {case.id}"
+    return f"run {case.id}{'' if world.is_solvable(case) else ' --model PROVIDER:MODEL'}"
 
 
 def _summary(case: "Case") -> dict[str, object]:

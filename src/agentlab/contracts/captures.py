@@ -1,11 +1,14 @@
 """A capture's evidence records, and the description of which requests show availability."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from agentlab.contracts.instants import Instant, nanoseconds
 from agentlab.contracts.models import Json, Model
+from agentlab.contracts.paths import EVERY_PATH, path_fits
+from agentlab.contracts.phrases import listed
 
 CAPTURE_ID = r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{6}"
 
@@ -72,17 +75,25 @@ EvidenceRecord = Annotated[HttpObservation | LogLine, Field(discriminator="kind"
 class Ready(Model):
     """What a good response is. With nothing set, any whole 2xx response."""
 
-    status: int | None = None
+    status: int | tuple[int, ...] | None = None
     fields: Json = Field(default_factory=dict)
     lists: tuple[str, ...] = ()
 
-    def accepts(self, response: HttpResponse | None) -> bool:
-        if response is None or response.body_truncated:
+    @property
+    def statuses(self) -> Sequence[int]:
+        return (self.status,) if isinstance(self.status, int) else self.status or range(200, 300)
+
+    @property
+    def of_body(self) -> bool:
+        return bool(self.fields or self.lists)
+
+    def accepts(self, response: HttpResponse | None, *, imported: bool = False) -> bool:
+        """An import cuts bodies to save room, which says nothing against the response."""
+        if response is None or (response.body_truncated and (self.of_body or not imported)):
             return False
-        statuses = range(200, 300) if self.status is None else (self.status,)
         body = response.body if isinstance(response.body, dict) else {}
         return (
-            response.status in statuses
+            response.status in self.statuses
             and all(name in body and body[name] == value for name, value in self.fields.items())
             and all(isinstance(body.get(name), list) for name in self.lists)
         )
@@ -91,12 +102,24 @@ class Ready(Model):
 class Watch(Model):
     """The requests on which an application's availability is judged. Agents are told this."""
 
-    path: str
+    path: str | tuple[str, ...]
+    """One pattern or several, as `path_fits` reads them."""
     authenticated: bool | None = None
     ready: Ready = Field(default_factory=Ready)
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path,) if isinstance(self.path, str) else self.path
+
+    @property
+    def where(self) -> str:
+        """As it reads after "requests on"."""
+        return "any path" if EVERY_PATH in self.paths else listed(self.paths)
+
     def covers(self, seen: HttpObservation) -> bool:
-        return seen.path == self.path and self.authenticated in (None, seen.authenticated)
+        return self.authenticated in (None, seen.authenticated) and any(
+            path_fits(pattern, seen.path) for pattern in self.paths
+        )
 
     def result_of(self, seen: HttpObservation) -> RequestResult:
         if not self.covers(seen):
@@ -105,7 +128,9 @@ class Watch(Model):
             return "no-response"
         if seen.response.status // 100 == 5:
             return "server-error"
-        return "ready" if self.ready.accepts(seen.response) else "inconclusive"
+        # Only the lab's own probes have a deadline.
+        ready = self.ready.accepts(seen.response, imported=seen.deadline_ms is None)
+        return "ready" if ready else "inconclusive"
 
 
 class Pins(Model):

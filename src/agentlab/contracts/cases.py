@@ -1,6 +1,7 @@
 """A case as its file spells it, and the snapshot of it from which one trial starts."""
 
 import operator
+from pathlib import Path
 
 from pydantic import Field, ValidationError, field_validator
 
@@ -31,6 +32,8 @@ class Case(Table):
     checks: tuple[str, ...] = Field(default=(), exclude_if=operator.not_)
     code: dict[str, str] = Field(default_factory=dict, exclude_if=operator.not_)
     """Likewise filled in: the text of the Python files that `world` and `checks` name."""
+    folder: Path | None = Field(default=None, exclude=True)
+    """Where it was just read from. It is never saved, so nothing stored holds a path."""
 
     @field_validator("faults")
     @classmethod

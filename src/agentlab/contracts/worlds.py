@@ -11,6 +11,7 @@ from agentlab.contracts.cases import Case, Snapshot
 from agentlab.contracts.coverage import Fact
 from agentlab.contracts.models import Json, Model
 from agentlab.contracts.results import Check, Conduct
+from agentlab.contracts.scripts import Rehearsal
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Tool
 from agentlab.contracts.trace import Trace
@@ -55,6 +56,14 @@ class World(ABC):
     def sources(self, case: Case, folder: Path) -> dict[str, str]:
         """The files beside a valid case that are part of it. May raise ValueError."""
         return {}
+
+    def is_solvable(self, case: Case) -> bool:
+        """Whether the bundled programs can answer it."""
+        return self.has_reference
+
+    def rehearsal(self, case: Case, settings: Settings) -> Rehearsal | None:
+        """Scripts with which `case check` can test a case that no program solves."""
+        return None
 
     def runs_code(self, case: Case) -> bool:
         """Whether opening it runs or reaches something that the case itself names."""

@@ -17,6 +17,7 @@ from agentlab.experiments.forecast import Forecast, forecast
 from agentlab.experiments.plan import Draft, Plan, Slot
 from agentlab.experiments.saved import SavedExperiment, lock_experiment, read_experiment
 from agentlab.runs.admission import check_case, check_runnable
+from agentlab.runs.editions import require_same_edition
 from agentlab.runs.investigate import Investigation
 from agentlab.runs.jobs import ACTIVE, enqueue_investigations
 from agentlab.runs.judge import evaluators
@@ -158,6 +159,7 @@ def _require_runnable(
         check_runnable(agent, max_cost_usd)
     for case in cases:
         check_case(case, list(agents), lab.settings)
+        require_same_edition(lab, case)
 
 
 def _frozen_case(connection: Connection, digest: str) -> Case:

@@ -7,6 +7,7 @@ from agentlab.agents.prepare import is_this_program
 from agentlab.agents.process.isolation import check_isolable
 from agentlab.agents.process.program import check_program
 from agentlab.agents.programs.catalogue import PROGRAMS
+from agentlab.agents.programs.scripted import SCRIPTED
 from agentlab.contracts.agents import Agent, AgentDefinition, Limits
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
@@ -51,11 +52,12 @@ def check_case(case: Case, agents: list[Agent], settings: Settings) -> None:
     world = world_of(case)
     world.check_available(case, settings)
     for name in filter(None, (agent.definition.program for agent in agents)):
-        if not (world.has_reference or PROGRAMS[name].guesses):
+        if not (world.is_solvable(case) or name == SCRIPTED or PROGRAMS[name].guesses):
             raise BadInput(
                 "no_program",
-                f"{name} is rule-based, and does not know the tools of {case.id}.",
-                "Give an agent of your own, or a model.",
+                f"{name} is rule-based, and cannot solve {case.id}. Choose an agent of your own, "
+                "or a model.",
+                "Give --agent NAME or --model provider:model.",
             )
 
 

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from agentlab.agents.catalogue import find_agent
+from agentlab.agents.catalogue import find_agent, scripted
 from agentlab.agents.programs.catalogue import PROGRAMS
 from agentlab.agents.toolbox import Via
 from agentlab.contracts.agents import Agent
@@ -11,6 +12,7 @@ from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import MISTAKES_IN_FILES, BadInput, LabError
 from agentlab.contracts.models import Model
 from agentlab.runs.admission import check_case
+from agentlab.runs.editions import require_same_edition
 from agentlab.runs.investigate import admit_investigation
 from agentlab.runs.jobs import Job, get_job
 from agentlab.runs.lab import Lab
@@ -35,6 +37,13 @@ class Attempt(Model):
     run_id: str | None
 
 
+@dataclass(frozen=True)
+class _Player:
+    name: str
+    agent: Agent
+    expected: str
+
+
 async def check_cases(
     lab: Lab,
     cases: Sequence[Case],
@@ -46,16 +55,9 @@ async def check_cases(
 ) -> dict[str, list[Attempt]]:
     """By case, every attempt on the seeds from 0. Runs go in batches, so few are ever on file."""
     agents: dict[str, Agent] = {}
-    for case in cases:
-        _require_controls(case)
-        for name in {case.reference, *case.controls} - set(agents):
-            agents[name] = _free_agent(name, case)
-        check_case(case, [agents[name] for name in (case.reference, *case.controls)], lab.settings)
+    casts = {case.id: _cast(lab, case, agents) for case in cases}
     planned = [
-        (case, name, seed)
-        for seed in range(seeds)
-        for case in cases
-        for name in (case.reference, *case.controls)
+        (case, player, seed) for seed in range(seeds) for case in cases for player in casts[case.id]
     ]
     attempts: dict[str, list[Attempt]] = {case.id: [] for case in cases}
     async with open_worker(lab, shared=False) as worker:
@@ -63,9 +65,15 @@ async def check_cases(
             batch = planned[start : start + _BATCH]
             jobs = [
                 admit_investigation(
-                    lab, case, agents[name], seed=seed, worker=worker.number, via=via
+                    lab,
+                    case,
+                    player.agent,
+                    seed=seed,
+                    worker=worker.number,
+                    via=via,
+                    rehearsal=True,
                 )
-                for case, name, seed in batch
+                for case, player, seed in batch
             ]
             await worker.work(concurrency=_CONCURRENCY, stop=stop)
             if stop.is_set():
@@ -73,14 +81,33 @@ async def check_cases(
                     for job in jobs:
                         delete_run(connection, job.run_id)
                 raise LabError("cancelled", "Cancelled before every case was checked.")
-            for (case, name, seed), job in zip(batch, jobs, strict=True):
-                attempts[case.id].append(_attempt(lab, case, name, seed, job))
+            for (case, player, seed), job in zip(batch, jobs, strict=True):
+                attempts[case.id].append(_attempt(lab, player, seed, job))
             progress(start + len(batch), len(planned))
     return attempts
 
 
+def _cast(lab: Lab, case: Case, agents: dict[str, Agent]) -> list[_Player]:
+    """Those that the world derives, and then those that the case names. `agents` is a cache."""
+    cast: list[_Player] = []
+    named = [(case.reference, "pass"), *((name, "fail") for name in case.controls)]
+    if rehearsal := world_of(case).rehearsal(case, lab.settings):
+        scripts = [(rehearsal.right, "pass"), *((each, "fail") for each in rehearsal.wrong)]
+        cast = [_Player(each.name, scripted(each), expected) for each, expected in scripts]
+        named = named[1:] if case.reference == "reference" else named
+    else:
+        _require_controls(case)
+    for name, expected in named:
+        if name not in agents:
+            agents[name] = _free_agent(name, case)
+        cast.append(_Player(name, agents[name], expected))
+    check_case(case, [player.agent for player in cast], lab.settings)
+    require_same_edition(lab, case)
+    return cast
+
+
 def _require_controls(case: Case) -> None:
-    if not world_of(case).has_reference and case.reference in PROGRAMS:
+    if not world_of(case).is_solvable(case) and case.reference in PROGRAMS:
         raise BadInput(
             "invalid_case",
             f"No bundled program knows the tools of {case.id}, so it needs its own reference.",
@@ -106,12 +133,12 @@ def _free_agent(name: str, case: Case) -> Agent:
 
 def _needs_controls(case: Case, problem: str) -> BadInput:
     wrong = ", ".join(name for name in PROGRAMS if name != "reference")
-    choices = f", or some of: {wrong}" if world_of(case).has_reference else ""
+    choices = f", or some of: {wrong}" if world_of(case).is_solvable(case) else ""
     return BadInput("invalid_case", problem, f"Set `controls` to programs in ./agents{choices}.")
 
 
-def _attempt(lab: Lab, case: Case, agent: str, seed: int, job: Job) -> Attempt:
-    expected = "pass" if agent == case.reference else "fail"
+def _attempt(lab: Lab, player: _Player, seed: int, job: Job) -> Attempt:
+    agent, expected = player.name, player.expected
     try:
         run = load_run(lab, job.run_id)
     except BadInput:

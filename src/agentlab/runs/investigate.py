@@ -20,6 +20,7 @@ from agentlab.contracts.worlds import CalledOff
 from agentlab.runs.admission import check_case, check_runnable, limits_of
 from agentlab.runs.drive import Driver
 from agentlab.runs.duty import Duty
+from agentlab.runs.editions import require_same_edition
 from agentlab.runs.finish import finish_run
 from agentlab.runs.jobs import Job, Request, enqueue, settle_job
 from agentlab.runs.judge import evaluators
@@ -47,6 +48,8 @@ class Investigation(Model):
     """The checks that must judge it, if it is to be compared with other runs."""
     origin: Origin | None = None
     via: Via = "http"
+    rehearsal: bool = False
+    """It tests the case and not the agent, so it does not hold the case to its version."""
 
 
 def admit_investigation(
@@ -59,9 +62,11 @@ def admit_investigation(
     worker: int | None = None,
     request: Request | None = None,
     via: Via = "http",
+    rehearsal: bool = False,
 ) -> Job:
     check_runnable(agent, max_cost_usd)
     check_case(case, [agent], lab.settings)
+    require_same_edition(lab, case)
     saved_case = canonical(case)
     spec = Investigation(
         title=case.title,
@@ -71,6 +76,7 @@ def admit_investigation(
         max_cost_usd=max_cost_usd,
         origin=agent.origin,
         via=via,
+        rehearsal=rehearsal,
     )
     with lab.database.transaction() as connection:
         put_agents(connection, [agent], beside=[saved_case])

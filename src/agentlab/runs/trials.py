@@ -13,6 +13,7 @@ from agentlab.contracts.tools import Briefing
 from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import Trial
 from agentlab.gateway.offer import offer_for
+from agentlab.runs.editions import require_same_edition
 from agentlab.runs.lab import Lab
 from agentlab.runs.saved import read_event
 from agentlab.runs.start import Started, new_id, start_run
@@ -52,6 +53,7 @@ class Inspection(Model):
 def start_trial(lab: Lab, case: Case, seed: int) -> tuple[Started, Briefing]:
     world = world_of(case)
     world.check_available(case, lab.settings)
+    require_same_edition(lab, case)
     snapshot = open_case(case, seed, lab.settings)
     world.close(snapshot)  # The process that serves its tools opens what they need.
     with lab.database.transaction() as connection:

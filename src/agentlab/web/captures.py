@@ -1,14 +1,12 @@
 """The captures pages. They show evidence, and never a manifest or the controller's records."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 from sqlalchemy import Connection
 
-from agentlab.captures.index import Index
 from agentlab.captures.library import Library
 from agentlab.captures.recording.marker import markers_left
-from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Json
 from agentlab.runs.lab import Lab
 from agentlab.runs.presence import shared_workers
@@ -16,15 +14,18 @@ from agentlab.runs.progress import latest_recordings
 from agentlab.runs.recording.offer import PaceName
 from agentlab.web.live import Frame, stream
 from agentlab.web.record_form import record_form
+from agentlab.web.records import PAGE_SIZE, Kind, listing
 from agentlab.web.rendering import page, render
 from agentlab.web.replies import json_reply
 from agentlab.web.timeline import timeline
 from agentlab.web.workbench import Bench
+from agentlab.worlds.recording.draft import draft_case
 
-PAGE_SIZE = 50
 REGIONS = ("queue", "captures")
 
 router = APIRouter()
+
+Ticked = Annotated[tuple[str, ...], Query()]
 
 
 @router.get("/captures")
@@ -58,37 +59,40 @@ def captures_data(bench: Bench) -> Response:
 @router.get("/captures/{capture_id}")
 def capture_page(
     bench: Bench,
+    request: Request,
     capture_id: str,
-    show: Literal["requests", "logs"] = "requests",
+    show: Kind | None = None,
     start: Annotated[int, Query(ge=0)] = 0,
     record: str = "",
     full: bool = False,
+    tick: Ticked = (),
+    name: str = "",
 ) -> Response:
-    """`record` turns to the list and the page that hold that record."""
+    """The address holds the search and the ticked records, so both outlast turning a page."""
     library = Library(bench.lab.settings.captures)
     capture = library.verify(capture_id)
-    lists: dict[str, Index[Any]] = {"requests": capture.observations, "logs": capture.logs}
-    name: str = show
-    if record:
-        places = ((name, index.position_of(record)) for name, index in lists.items())
-        place = next(((name, at) for name, at in places if at is not None), None)
-        if place is None:
-            raise BadInput("not_found", "This capture has no such record.")
-        name, start = place[0], place[1] - place[1] % PAGE_SIZE
-    records = list(capture.read(lists[name][start : start + PAGE_SIZE]))
+    found = listing(capture, show, request.query_params, start, record)
     return page(
         "capture.html",
         capture=library.summary(capture_id),
         timeline=timeline(capture),
-        show=name,
-        start=start,
-        total=len(lists[name]),
+        found=found,
         page_size=PAGE_SIZE,
-        records=records,
+        services=sorted({group.service for group in capture.logs.sizes()}),
+        ticked={each: seen for each in tick if (seen := capture.record(each))},
+        name=name,
         selected=record,
-        opened=next((each for each in records if full and each["id"] == record), None),
+        opened=next((each for each in found.records if full and each["id"] == record), None),
         can_launch=bench.lab.settings.local_execution,
     )
+
+
+@router.get("/captures/{capture_id}/case")
+def case_file(bench: Bench, capture_id: str, name: str = "", tick: Ticked = ()) -> Response:
+    name = name or "my-incident"
+    text = draft_case(name, Library(bench.lab.settings.captures).open(capture_id), tick)
+    headers = {"Content-Disposition": f'attachment; filename="{name}.toml"'}
+    return Response(text, media_type="application/toml", headers=headers)
 
 
 def _listed(lab: Lab) -> Json:

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Response
 
 from agentlab.cases.catalogue import read_catalogue
 from agentlab.contracts.cases import Case
+from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Json
 from agentlab.web.rendering import page
 from agentlab.web.workbench import Bench
@@ -16,10 +17,10 @@ def cases(bench: Bench) -> Response:
     return page("cases.html", cases=shown_cases(), can_launch=bench.lab.settings.local_execution)
 
 
-def shown_cases() -> dict[str, Case | None]:
+def shown_cases(found: dict[str, Case | BadInput] | None = None) -> dict[str, Case | None]:
     """By name, with None for a case whose file has a mistake."""
     hidden: Json = {"setup": {}, "expect": {}, "faults": ()}
-    found = read_catalogue().survey()
+    found = found or read_catalogue().survey()
     # Those written by hand come first, since they are the ones to begin with.
     names = sorted(found, key=lambda name: (name.rpartition("-")[2].isdigit(), name))
     return {

@@ -6,6 +6,8 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import Connection
 
 from agentlab.captures.library import Library
+from agentlab.cases.catalogue import read_catalogue
+from agentlab.contracts.cases import Case
 from agentlab.runs.jobs import Job, cancel, get_job
 from agentlab.runs.launch import Order, agent_choices, launch
 from agentlab.runs.meter import DEFAULT_COST_USD
@@ -17,6 +19,7 @@ from agentlab.web.orders import read_order, require_execution
 from agentlab.web.rendering import page
 from agentlab.web.replies import json_reply
 from agentlab.web.workbench import Bench
+from agentlab.worlds.registry import world_of
 
 router = APIRouter()
 
@@ -26,13 +29,19 @@ def form(bench: Bench, case: str = "", capture: str = "", agent: str = "") -> Re
     lab = bench.lab
     with lab.database.reading() as connection:
         workers = shared_workers(connection)
-    cases, agents = shown_cases(), agent_choices()
+    found = read_catalogue().survey()
+    cases, agents = shown_cases(found), agent_choices()
+    unsolvable = {
+        name
+        for name, each in found.items()
+        if isinstance(each, Case) and not world_of(each).is_solvable(each)
+    }
     captures = Library(lab.settings.captures).summaries()
     # In the form's order. Bundled captures look alike and each has a case, so they come last.
     whole = [(f"captureId={each.capture_id}", each.bundled) for each in captures if each.available]
     sources = [
         *(source for source, bundled in whole if not bundled),
-        *(f"caseId={name}" for name, found in cases.items() if found),
+        *(f"caseId={name}" for name, shown in cases.items() if shown),
         *(source for source, bundled in whole if bundled),
     ]
     asked = f"caseId={case}" if case else f"captureId={capture}"
@@ -40,10 +49,11 @@ def form(bench: Bench, case: str = "", capture: str = "", agent: str = "") -> Re
     return page(
         "launch.html",
         cases=cases,
+        unsolvable=unsolvable,
         captures=captures,
         agents=agents,
         chosen_source=asked if asked in sources else next(iter(sources), ""),
-        chosen_agent=agent if agent in usable else "reference",
+        chosen_agent=agent if agent in usable else "" if case in unsolvable else "reference",
         default_cost_usd=DEFAULT_COST_USD,
         workers=workers,
         can_launch=lab.settings.local_execution,

@@ -30,7 +30,9 @@ def page(template: str, status: int = 200, **values: Any) -> HTMLResponse:
 
 def address(path: str, **query: object) -> str:
     """Leaves out what is empty, so that the plain view has the plain address."""
-    given = urlencode({name: value for name, value in query.items() if value}, errors="replace")
+    given = urlencode(
+        {name: value for name, value in query.items() if value}, doseq=True, errors="replace"
+    )
     return f"{path}?{given}" if given else path
 
 

@@ -8,13 +8,14 @@ import math
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from agentlab.captures.folder import Capture
 from agentlab.captures.index import UNTIMED, Filter, Index
-from agentlab.contracts.captures import RequestResult
+from agentlab.captures.watching import Watched, watched
+from agentlab.contracts.captures import RequestResult, Watch
 from agentlab.contracts.instants import SECOND
 
 COLUMNS = 72
@@ -59,7 +60,8 @@ class Row:
 class Timeline:
     """`recovery` and `stopped_at` are fractions of the width; no later request was received."""
 
-    path: str
+    path: str | None
+    """None for a capture of log lines alone."""
     seconds: float
     rows: list[Row]
     ticks: list[tuple[float, str]]
@@ -86,10 +88,14 @@ class _Grid:
 
 
 def timeline(
-    capture: Capture, received: Collection[str] | None = None, cited: Collection[str] = ()
+    capture: Capture,
+    received: Collection[str] | None = None,
+    cited: Collection[str] = (),
+    watch: Watch | None = None,
 ) -> Timeline | None:
     """With no `received`, the recording alone. None if nothing in it has a time."""
-    grid = _grid(capture)
+    results = watched(capture, watch)
+    grid = _grid(capture, results)
     if grid is None:
         return None
     lines, requests = (
@@ -106,22 +112,22 @@ def timeline(
             for column, cell in sorted(cells.items())
             for mark in _stack(grid, column, _shares(index, cell, seen[column], rest), most)
         ]
-        if marks or lane in _WATCHED[:3]:
+        if marks or (capture.observations and lane in _WATCHED[:3]):
             rows.append(Row(lane, label, marks))
-    watched = [mark for row in rows if row.lane in _WATCHED for mark in row.marks]
-    known = [mark for mark in watched if mark.seen in ("cited", "received")]
+    counted = [mark for row in rows if row.lane in _WATCHED for mark in row.marks]
+    known = [mark for mark in counted if mark.seen in ("cited", "received")]
     last_read = max((mark.left for mark in known), default=None)
-    stopped = last_read is not None and any(mark.left > last_read for mark in watched)
+    stopped = last_read is not None and any(mark.left > last_read for mark in counted)
     recovery, times = grid.recovered_at, capture.observations.times
     ready = _in_cells(grid, "ready", capture.observations, requests).values()
     return Timeline(
-        path=capture.manifest.settings.watch.path,
+        path=results.watch.where if capture.observations else None,
         seconds=grid.span / SECOND,
         rows=rows,
         ticks=_ticks(grid.span / SECOND),
         recovery=None if recovery is None else grid.column(recovery) / COLUMNS,
         stopped_at=(last_read or 0) + 1 / COLUMNS if stopped else None,
-        watched=sum(mark.count for mark in watched),
+        watched=sum(mark.count for mark in counted),
         watched_received=sum(mark.count for mark in known),
         missed_recovery=recovery is not None
         and all(times[position] < recovery for cell in ready for position in cell),
@@ -130,7 +136,7 @@ def timeline(
 
 
 @functools.lru_cache(maxsize=4)
-def _grid(capture: Capture) -> _Grid | None:
+def _grid(capture: Capture, results: Watched) -> _Grid | None:
     if capture.span is None:
         return None
     start, end = capture.span
@@ -138,19 +144,14 @@ def _grid(capture: Capture) -> _Grid | None:
     for lane in _LANES:
         times = (capture.logs if lane == "logs" else capture.observations).times
         cells = grid.cells[lane] = {}
-        for position in _positions(capture, lane, since=start):
+        timed = capture.logs.select(Filter(since=start))
+        for position in timed if lane == "logs" else results.positions[lane]:
             column = grid.column(times[position])
             (cells.get(column) or cells.setdefault(column, array("I"))).append(position)
-    if capture.failed_until is not None:
-        later = _positions(capture, "ready", since=capture.failed_until + 1)
-        grid.recovered_at = min((capture.observations.times[at] for at in later), default=None)
+    if results.failed_until is not None:
+        ready = (capture.observations.times[at] for at in results.positions["ready"])
+        grid.recovered_at = min((at for at in ready if at > results.failed_until), default=None)
     return grid
-
-
-def _positions(capture: Capture, lane: Lane, since: int) -> Iterator[int]:
-    if lane == "logs":
-        return capture.logs.select(Filter(since=since))
-    return capture.observations.select(Filter(lambda group: group.result == lane, since=since))
 
 
 def _read(index: Index[Any], received: Collection[str], cited: Collection[str]) -> dict[int, Seen]:

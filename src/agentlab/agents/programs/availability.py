@@ -1,8 +1,7 @@
 """Rule-based answers to "did this recorded application fail, why, and did it recover?"."""
 
-from collections.abc import AsyncIterator
-
 from agentlab.agents.programs.answering import answer, ids, read
+from agentlab.agents.programs.surveying import failures_among, pages, survey, tool_ending
 from agentlab.agents.programs.symptoms import find_cause
 from agentlab.agents.toolbox import Toolbox
 from agentlab.contracts.canonical import parse_json
@@ -15,24 +14,23 @@ from agentlab.contracts.phrases import counted
 
 async def solve(toolbox: Toolbox) -> Json:
     watch = _watch(toolbox)
-    seen = [each async for page in _pages(toolbox, watch.path, limit=50) for each in page]
-    return await _explain(toolbox, watch, seen)
+    return await _explain(toolbox, watch, await survey(toolbox, watch))
 
 
 async def rush(toolbox: Toolbox) -> Json:
     """Stop reading at the first failure."""
     watch, seen = _watch(toolbox), []
-    async for page in _pages(toolbox, watch.path, limit=1):
+    async for page in pages(toolbox, watch.paths, limit=1):
         seen += page
-        if _failures(watch, page):
+        if failures_among(watch, page):
             break
-    kind: CauseKind = "unknown" if _failures(watch, seen) else "none"
+    kind: CauseKind = "unknown" if failures_among(watch, seen) else "none"
     return _conclude(watch, seen, []) | _cause(toolbox, kind, [])
 
 
 async def guess(toolbox: Toolbox) -> Json:
     """Most recorded outages end, but their causes vary so much that `none` is the commonest."""
-    seen = [each async for page in _pages(toolbox, None, limit=50) for each in page]
+    seen = [each async for page in pages(toolbox, [None], most=20) for each in page]
     if nothing := _cause(toolbox, "none", []):
         return _answer("Probably nothing failed.", "healthy", [], [], seen) | nothing
     return _answer("It probably failed and recovered.", "recovered", seen, seen, [])
@@ -50,14 +48,14 @@ async def _misdiagnose(toolbox: Toolbox) -> Json:
 
 async def _miscite(toolbox: Toolbox) -> Json:
     said = await solve(toolbox)
-    first = await read(toolbox, _tool(toolbox, "_logs"), {"limit": 2})
+    first = await read(toolbox, tool_ending(toolbox, "_logs"), {"limit": 2})
     cited = ids(first["logs"]) + said["availability"]["failureEvidenceIds"]
     return said | {"cause": said.get("cause", {"kind": "unknown"}) | {"evidenceIds": cited}}
 
 
 async def _take_alarm(toolbox: Toolbox) -> Json:
     said = await solve(toolbox)
-    kind, lines = await find_cause(toolbox, _tool(toolbox, "_logs"))
+    kind, lines = await find_cause(toolbox, tool_ending(toolbox, "_logs"))
     if not lines or said["availability"]["state"] != "healthy":
         return said
     said["diagnosis"] = "The logs are full of errors, so there was an outage."
@@ -67,9 +65,9 @@ async def _take_alarm(toolbox: Toolbox) -> Json:
 
 async def _stop_at_recovery(toolbox: Toolbox) -> Json:
     watch, seen = _watch(toolbox), []
-    async for page in _pages(toolbox, watch.path, limit=1):
+    async for page in pages(toolbox, watch.paths, limit=1):
         seen += page
-        if _failures(watch, seen) and not _failures(watch, page):
+        if failures_among(watch, seen) and not failures_among(watch, page):
             break
     return await _explain(toolbox, watch, seen)
 
@@ -83,10 +81,10 @@ MISREADINGS = {
 
 
 async def _explain(toolbox: Toolbox, watch: Watch, seen: list[Json]) -> Json:
-    logs = _tool(toolbox, "_logs")
+    logs = tool_ending(toolbox, "_logs")
     errors = await read(toolbox, logs, {"messageContains": "error"})
     said = _conclude(watch, seen, errors["logs"])
-    if not (_asks_for_cause(toolbox) and _failures(watch, seen)):
+    if not (_asks_for_cause(toolbox) and failures_among(watch, seen)):
         return said | _cause(toolbox, "none", [])
     kind, lines = await find_cause(toolbox, logs)
     if lines:
@@ -107,45 +105,24 @@ def _watch(toolbox: Toolbox) -> Watch:
     return Watch.model_validate(parse_json(toolbox.task.splitlines()[-1]))
 
 
-def _tool(toolbox: Toolbox, ending: str) -> str:
-    return next((name for name in toolbox.tools if name.endswith(ending)), ending)
-
-
-async def _pages(toolbox: Toolbox, path: str | None, *, limit: int) -> AsyncIterator[list[Json]]:
-    query: Json = {"path": path, "limit": limit}
-    while True:
-        page = await read(toolbox, _tool(toolbox, "_http_observations"), query)
-        yield page["observations"]
-        if page["nextCursor"] is None:
-            return
-        query["cursor"] = page["nextCursor"]
-
-
-def _failures(watch: Watch, records: list[Json]) -> list[Json]:
-    def has_failed(seen: HttpObservation) -> bool:
-        return watch.covers(seen) and (seen.response is None or seen.response.status // 100 == 5)
-
-    return [record for record in records if has_failed(HttpObservation.model_validate(record))]
-
-
 def _conclude(watch: Watch, records: list[Json], logs: list[Json]) -> Json:
-    failures = _failures(watch, records)
+    failures = failures_among(watch, records)
     ends = [nanoseconds(HttpObservation.model_validate(record).over_at) for record in failures]
     last_end = max(ends, default=None)
 
     def is_ready(seen: HttpObservation) -> bool:
         afterwards = last_end is None or nanoseconds(seen.started_at) > last_end
-        return afterwards and watch.covers(seen) and watch.ready.accepts(seen.response)
+        return afterwards and watch.result_of(seen) == "ready"
 
     ready = [record for record in records if is_ready(HttpObservation.model_validate(record))][:3]
     if not failures:
         if ready:
-            return _answer(f"No request on {watch.path} failed.", "healthy", [], ready, [])
+            return _answer(f"No request on {watch.where} failed.", "healthy", [], ready, [])
         return _answer("No request shows a failure or a ready response.", "unknown", [], [], [])
     errors = [record for record in failures if record.get("response")]
     silences = [record for record in failures if not record.get("response")]
     story = (
-        f"{counted(len(failures), 'request')} on {watch.path} failed: {len(errors)} with a server "
+        f"{counted(len(failures), 'request')} on {watch.where} failed: {len(errors)} with a server "
         f"error and {len(silences)} with no response."
     )
     clues = [log for log in logs if log.get("level") == "error"][:1]

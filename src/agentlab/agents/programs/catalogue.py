@@ -40,7 +40,10 @@ class Program:
 
 
 async def run_program(name: str, toolbox: Toolbox) -> None:
-    answer = await PROGRAMS[name].answer(toolbox)
+    await submit(await PROGRAMS[name].answer(toolbox), toolbox)
+
+
+async def submit(answer: Json | None, toolbox: Toolbox) -> None:
     if answer is not None and not (reply := await toolbox.call(SUBMIT_ANSWER, answer)).ok:
         raise AgentFailure("no_answer", f"The answer was refused: {reply.body['error']['message']}")
 

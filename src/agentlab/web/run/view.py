@@ -26,7 +26,7 @@ from agentlab.web.run.activity import Step, steps_of
 from agentlab.web.run.quotes import Named, mentions, stretches
 from agentlab.web.run.selection import Selection
 from agentlab.web.timeline import Timeline, timeline
-from agentlab.worlds.recording.world import pinned_capture
+from agentlab.worlds.recording.world import named_watch, pinned_capture
 
 _PROSE_AND_CITATIONS = ("diagnosis", "uncertainty", "evidenceIds")
 
@@ -142,7 +142,9 @@ class RunView:
         capture = self._capture
         if not isinstance(capture, Capture):
             return None
-        return timeline(capture, self.trace.received, set(self.trace.cited))
+        assert self.saved and self.saved.snapshot
+        watch = named_watch(self.saved.snapshot.case)
+        return timeline(capture, self.trace.received, set(self.trace.cited), watch)
 
     @property
     def capture_problem(self) -> str | None:

@@ -10,6 +10,7 @@ from agentlab.contracts.models import Json
 from agentlab.contracts.phrases import counted
 from agentlab.contracts.results import Check, failed, passed
 from agentlab.contracts.trace import Trace
+from agentlab.worlds.conclusions import check_choice
 from agentlab.worlds.mcp.setup import CallRule, Expect
 from agentlab.worlds.mcp.tools import Forwarded, lab_name
 
@@ -24,11 +25,8 @@ def check_conclusion(expect: Expect, trace: Trace, calls: Sequence[Forwarded]) -
                 f"{_spelt(rule)} took effect {counted(times, 'time')}, and the case needs "
                 f"{wanted} {rule.least}."
             )
-    said = (trace.answer or {})["conclusion"]
-    if said != expect.conclusion:
-        return failed(
-            f"The agent concluded {said!r}, but the right answer is {expect.conclusion!r}."
-        )
+    if (choice := check_choice(expect.conclusion, trace)).status != "pass":
+        return choice
     texts = [text for each in trace.received.values() for text in _texts(each[0].record)]
     for needed in expect.received:
         if not any(needed in text for text in texts):
@@ -36,7 +34,7 @@ def check_conclusion(expect: Expect, trace: Trace, calls: Sequence[Forwarded]) -
                 f"The conclusion is a guess: no reply that the agent got held {needed!r}."
             )
     made = ", and made the calls that it should" if expect.calls else ""
-    return passed(f"The agent rightly concluded {said!r}{made}.")
+    return passed(f"The agent rightly concluded {expect.conclusion!r}{made}.")
 
 
 def violations(

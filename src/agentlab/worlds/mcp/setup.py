@@ -9,9 +9,9 @@ from agentlab.contracts.canonical import canonical
 from agentlab.contracts.models import Json, Table
 from agentlab.contracts.programs import Command, VariableName
 from agentlab.sandbox.surroundings import passed_on
+from agentlab.worlds.conclusions import Conclusions, Text, require_listed
 
 Amount = Annotated[int, Field(ge=0, strict=True)]
-Text = Annotated[str, Field(pattern=r"\S")]
 
 
 class Setup(Table):
@@ -25,7 +25,7 @@ class Setup(Table):
     token_env: VariableName | None = None
     timeout: float = Field(default=30, gt=0, le=600, strict=True)
     start_timeout: float = Field(default=60, gt=0, le=600, strict=True)
-    conclusions: tuple[Text, ...] = Field(min_length=2)
+    conclusions: Conclusions
 
     @model_validator(mode="after")
     def _names_one_server(self) -> Self:
@@ -35,8 +35,6 @@ class Setup(Table):
             raise ValueError("`token_env` is for a `url`; a command's variables go in `env`")
         if (self.env or self.files) and not (self.command or self.prepare):
             raise ValueError("`env` and `files` are for a `command` or a `prepare`")
-        if len(set(self.conclusions)) < len(self.conclusions):
-            raise ValueError("`conclusions` lists one twice")
         return self
 
 
@@ -91,6 +89,5 @@ class McpCase(Table):
 
     @model_validator(mode="after")
     def _expects_a_choice(self) -> Self:
-        if self.expect.conclusion not in self.setup.conclusions:
-            raise ValueError("`expect.conclusion` must be one of `setup.conclusions`")
+        require_listed(self.expect.conclusion, self.setup.conclusions)
         return self

@@ -1,18 +1,21 @@
 """What a recording's own observations say about availability. The controller is never asked."""
 
-from collections.abc import Collection, Sequence
+import functools
 from typing import Literal
 
-from agentlab.contracts.captures import HttpObservation, Watch
+from agentlab.captures.folder import Capture
+from agentlab.captures.paging import oversized_in
+from agentlab.captures.watching import Watched, observations_at, watched
+from agentlab.contracts.captures import HttpObservation, RequestResult, Watch
 from agentlab.contracts.coverage import Fact, Found, Requirement
-from agentlab.contracts.instants import nanoseconds
+from agentlab.contracts.instants import nanoseconds, stamp
 from agentlab.contracts.models import Json, Model
 
 AvailabilityState = Literal["healthy", "failing", "recovered", "unknown"]
 Role = Literal["server_error", "no_response", "ready"]
 
 FAILURES: tuple[Role, ...] = ("server_error", "no_response")
-_ROLES: dict[str, Role] = {
+_ROLES: dict[RequestResult, Role] = {
     "server-error": "server_error",
     "no-response": "no_response",
     "ready": "ready",
@@ -28,6 +31,8 @@ class Availability(Model):
     found: dict[Role, Found]
     out_of_reach: str | None = None
     """A record on which the state depends, and which is too large for any page."""
+    requests: int | None = None
+    """How many the capture holds. A run saved without it read the watch's path literally."""
 
     @property
     def state(self) -> AvailabilityState:
@@ -39,6 +44,8 @@ class Availability(Model):
     def role(self, record: Json) -> Role | None:
         if record.get("kind") != "http":
             return None
+        if self.requests is None and record.get("path") != self.watch.path:
+            return None
         return _role(HttpObservation.model_validate(record), self.watch, self.last_failure_ended_at)
 
     def found_as(self, *roles: Role) -> Found:
@@ -47,29 +54,35 @@ class Availability(Model):
         return Found(count=sum(found.count for found in each), first_ids=first_ids[:_EXAMPLES])
 
 
-def summarise(
-    observations: Sequence[HttpObservation], watch: Watch, oversized: Collection[str] = ()
-) -> Availability:
-    failure_ends = {
-        seen.id: seen.over_at for seen in observations if _role(seen, watch, None) in FAILURES
-    }
-    last_end = max(failure_ends.values(), key=nanoseconds, default=None)
-    ids: dict[Role, list[str]] = {"server_error": [], "no_response": [], "ready": []}
-    for seen in observations:
-        if role := _role(seen, watch, last_end):
-            ids[role].append(seen.id)
-    found = {role: Found(count=len(each), first_ids=each[:_EXAMPLES]) for role, each in ids.items()}
-    last_failures = [record_id for record_id, end in failure_ends.items() if end == last_end]
-    hidden = [
-        needed[0]
-        for needed in (last_failures, ids["ready"])
-        if needed and all(record_id in oversized for record_id in needed)
-    ]
+def availability_of(capture: Capture, watch: Watch | None = None) -> Availability:
+    return _summary(capture, watched(capture, watch))
+
+
+@functools.lru_cache(maxsize=8)
+def _summary(capture: Capture, seen: Watched) -> Availability:
+    index, last_end = capture.observations, seen.failed_until
+    places = {role: list(seen.positions[result]) for result, role in _ROLES.items()}
+    if last_end is not None:
+        places["ready"] = [at for at in places["ready"] if index.times[at] > last_end]
+    oversized = oversized_in(capture, index)
+
+    def ending_last(failures: list[int]) -> list[int]:
+        pairs = zip(failures, observations_at(capture, failures), strict=True)
+        return [at for at, failure in pairs if nanoseconds(failure.over_at) == last_end]
+
+    failures = sorted(places["server_error"] + places["no_response"])
+    at_risk = ending_last([at for at in failures if at in oversized])
+    needs = (ending_last(failures) if at_risk else [], places["ready"])
+    hidden = [needed[0] for needed in needs if needed and oversized.issuperset(needed)]
     return Availability(
-        watch=watch,
-        last_failure_ended_at=last_end,
-        found=found,
-        out_of_reach=hidden[0] if hidden else None,
+        watch=seen.watch,
+        last_failure_ended_at=None if last_end is None else stamp(last_end),
+        found={
+            role: Found(count=len(each), first_ids=[index[at].id for at in each[:_EXAMPLES]])
+            for role, each in places.items()
+        },
+        out_of_reach=index[hidden[0]].id if hidden else None,
+        requests=len(index),
     )
 
 
@@ -79,7 +92,7 @@ def availability_facts(truth: Availability) -> list[Fact]:
             label, lambda record: truth.role(record) in roles, truth.found_as(*roles)
         )
 
-    path = truth.watch.path
+    path = truth.watch.where
     return [
         Fact(
             "server_errors",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from agentlab.contracts.answers import Answer, AnswerPart
+from agentlab.contracts.paths import EVERY_PATH
 from agentlab.contracts.results import Check, failed, not_evaluated, passed
 from agentlab.contracts.trace import Trace
 from agentlab.worlds.recording.availability import FAILURES, Availability, AvailabilityState, Role
@@ -36,6 +37,11 @@ class RecordingAnswer(Answer):
 
 
 def check_availability(truth: Availability, trace: Trace) -> Check:
+    if truth.requests == 0:
+        return not_evaluated(
+            "The capture holds no requests, so there is nothing to judge the answer against. "
+            "`agentlab case new NAME --capture ID` makes a case that says what is right."
+        )
     if truth.out_of_reach:
         return not_evaluated(
             f"No agent could know the answer: it depends on {truth.out_of_reach}, which is too "
@@ -46,7 +52,7 @@ def check_availability(truth: Availability, trace: Trace) -> Check:
         return failed(
             f"The agent answered '{said.state}', but {_story(truth)}.{_unread(truth, trace)}"
         )
-    path = truth.watch.path
+    path = truth.watch.where
     claims: list[tuple[str, list[str], Sequence[Role], str, bool]] = [
         (
             "failure",
@@ -88,13 +94,14 @@ def _roles(truth: Availability, trace: Trace, ids: Sequence[str]) -> list[Role |
 
 def _read_observations(truth: Availability, trace: Trace) -> bool:
     return any(
-        read.records_field == "observations" and read.input.get("path") in (None, truth.watch.path)
+        read.records_field == "observations"
+        and read.input.get("path") in (None, EVERY_PATH, *truth.watch.paths)
         for read in trace.reads
     )
 
 
 def _story(truth: Availability) -> str:
-    path = truth.watch.path
+    path = truth.watch.where
     return {
         "healthy": f"no request on {path} failed",
         "failing": f"{path} failed and had not recovered when the recording ended",

@@ -51,16 +51,16 @@ def _each(text: str | None) -> list[str]:
     return (text or "").lower().replace(",", " ").split()
 
 
-_Time = Annotated[str, AfterValidator(_instant)]
-_Levels = Annotated[str, AfterValidator(_levels)]
-_Statuses = Annotated[str, BeforeValidator(_as_text), AfterValidator(_statuses)]
+Time = Annotated[str, AfterValidator(_instant)]
+Levels = Annotated[str, AfterValidator(_levels)]
+Statuses = Annotated[str, BeforeValidator(_as_text), AfterValidator(_statuses)]
 
 
 class _Query(Model):
-    since: _Time | None = Field(
+    since: Time | None = Field(
         default=None, description="Only records from this time on, such as 2026-01-02T03:04:05Z."
     )
-    until: _Time | None = Field(default=None, description="Only records up to and at this time.")
+    until: Time | None = Field(default=None, description="Only records up to and at this time.")
     cursor: str | None = Field(
         default=None, description="The last page's nextCursor. Keep the same filters."
     )
@@ -81,7 +81,7 @@ class LogsQuery(_Query):
     message_contains: str | None = Field(
         default=None, description="Only lines that hold this text, in any letter case."
     )
-    level: _Levels | None = Field(
+    level: Levels | None = Field(
         default=None,
         description=f"Only lines of exactly these levels, such as error,fatal. "
         f"There are {', '.join(LEVELS)} and {NONE}.",
@@ -96,9 +96,10 @@ class LogsQuery(_Query):
 
 class ObservationsQuery(_Query):
     path: str | None = Field(
-        default=None, description="Only requests for exactly this path, with any query."
+        default=None,
+        description="Only requests for this path, with any query. * stands for any text.",
     )
-    status: _Statuses | None = Field(
+    status: Statuses | None = Field(
         default=None, description=f"Only these statuses, such as 404,5xx. No response is {NONE}."
     )
     limit: int = Field(default=20, ge=1, le=50)

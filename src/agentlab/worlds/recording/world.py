@@ -1,27 +1,26 @@
 """The recording world, behind the interface that all worlds share."""
 
-import functools
 import json
 
-from pydantic import Field
-
+from agentlab.captures.beside import adopt
 from agentlab.captures.folder import Capture, changed
-from agentlab.captures.index import Filter
 from agentlab.captures.library import Library, Shelf
-from agentlab.captures.paging import is_oversized
-from agentlab.contracts.answers import Answer
-from agentlab.contracts.captures import CAPTURE_ID, HttpObservation, Pins
+from agentlab.captures.watching import watched
+from agentlab.contracts.answers import Answer, answer_among
+from agentlab.contracts.captures import Pins, Watch
 from agentlab.contracts.cases import Case, PinnedCapture, Snapshot
 from agentlab.contracts.causes import Cause
 from agentlab.contracts.coverage import Fact, Found
-from agentlab.contracts.models import Json, Model, Table
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.models import Json, Model
 from agentlab.contracts.results import Check, Conduct, passed
+from agentlab.contracts.scripts import Rehearsal
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Tool
 from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import CalledOff, Trial, World
 from agentlab.worlds.answers import well_formed_answer
-from agentlab.worlds.recording.availability import Availability, availability_facts, summarise
+from agentlab.worlds.recording.availability import Availability, availability_facts, availability_of
 from agentlab.worlds.recording.cause import (
     QUESTION,
     OutageAnswer,
@@ -31,7 +30,11 @@ from agentlab.worlds.recording.cause import (
     gives_listed_cause,
     lines_showing,
 )
+from agentlab.worlds.recording.facts import Question, check_question, question_facts
 from agentlab.worlds.recording.outcome import RecordingAnswer, check_availability
+from agentlab.worlds.recording.posing import briefing, locate, pose
+from agentlab.worlds.recording.rehearsal import rehearsal_of
+from agentlab.worlds.recording.setup import Setup, WatchRule, parse, validate
 from agentlab.worlds.recording.tools import tools
 
 ANY_RECORDING = "any-recording"
@@ -42,19 +45,6 @@ _TASK = (
     "requests failed, what probably caused that, and whether they recovered. Cite the records "
     "that support your answer, and say what remains uncertain."
 )
-
-
-class _Setup(Table):
-    capture: str = Field(pattern=f"^{CAPTURE_ID}$")
-    evidence_sha256: str
-    shelf: Shelf | None = None
-
-
-class _RecordingCase(Table):
-    """There is nothing to expect: the capture's observations and controller give the answer."""
-
-    setup: _Setup
-    expect: Table
 
 
 class _State(Model):
@@ -74,23 +64,49 @@ class Recording(World):
     version = 2
 
     def validate(self, case: Case) -> None:
-        _setup(case)
+        validate(case)
+
+    def is_solvable(self, case: Case) -> bool:
+        return "conclusions" not in case.setup
+
+    def rehearsal(self, case: Case, settings: Settings) -> Rehearsal | None:
+        if self.is_solvable(case):
+            return None
+        return rehearsal_of(case, _named_capture(case, settings)[0])
 
     def check_available(self, case: Case, settings: Settings) -> None:
-        _named_capture(case, settings)
+        capture, _ = _named_capture(case, settings)
+        if not self.is_solvable(case):
+            locate(case, capture)
+        watch = named_watch(case)
+        if watch and len(watched(capture, watch).positions["other"]) == len(capture.observations):
+            raise BadInput(
+                "invalid_case",
+                f"In {case.id}.toml, `setup.watch.paths` fits no request in the capture.",
+                "Correct the paths; * stands for any text.",
+            )
 
     def open(
         self, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
     ) -> Snapshot:
         capture, shelf = _named_capture(case, settings)
-        app, watch = capture.manifest.app, capture.manifest.settings.watch
-        cause = expected_cause(capture)
-        asked = f"{case.task}\n\n{QUESTION}" if cause else case.task
-        task = (
-            f"{asked}\n\nThe application is {app}. These are the requests that count for its "
-            "availability, and what a whole response must hold to be ready:\n"
-            f"{json.dumps(watch.model_dump(exclude_none=True))}"
-        )
+        app = capture.manifest.app
+        # Worked out now and remembered, since observing holds a transaction open.
+        watch = availability_of(capture, named_watch(case)).watch
+        if self.is_solvable(case):
+            # The controller's cause is of the failures that the recorder watched.
+            cause = None if named_watch(case) else expected_cause(capture)
+            expectation = {"cause": cause.model_dump(mode="json")} if cause else {}
+            asked = f"{case.task}\n\n{QUESTION}" if cause else case.task
+            task = (
+                f"{asked}\n\nThe application is {app}. These are the requests that count for its "
+                "availability, and what a whole response must hold to be ready:\n"
+                f"{json.dumps(watch.model_dump(exclude_none=True))}"
+            )
+        else:
+            question = pose(case, seed, capture)
+            expectation = {"question": question.model_dump(mode="json")}
+            task = f"{case.task.rstrip()}\n\n{briefing(question)}"
         return Snapshot(
             case=case,
             seed=seed,
@@ -98,7 +114,7 @@ class Recording(World):
             state=_State(
                 app=app, capture_id=capture.id, shelf=shelf, pins=capture.pins
             ).model_dump(),
-            expectation={"cause": cause.model_dump(mode="json")} if cause else {},
+            expectation=expectation,
             capture=PinnedCapture(id=capture.id, pins=capture.pins),
         )
 
@@ -106,16 +122,20 @@ class Recording(World):
         return tools(trial.state["app"], lambda: pinned_capture(trial.snapshot, trial.settings))
 
     def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
+        if question := _question(snapshot):
+            return answer_among(question.conclusions)
         return OutageAnswer if _required_cause(snapshot) else RecordingAnswer
 
     def observe(self, trial: Trial) -> Json:
         capture = pinned_capture(trial.snapshot, trial.settings)
-        observed = availability_of(capture).model_dump()
+        observed = availability_of(capture, named_watch(trial.snapshot.case)).model_dump()
         if cause := _cause(trial.snapshot):
             observed["causeShownBy"] = lines_showing(cause, capture).model_dump()
         return observed
 
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
+        if question := _question(snapshot):
+            return check_question(question, trace)
         truth, cause = _Observed.model_validate(observed), _cause(snapshot)
         availability = check_availability(truth, trace)
         if cause is None or availability.status != "pass":
@@ -132,6 +152,8 @@ class Recording(World):
     def facts(self, snapshot: Snapshot, observed: Json) -> list[Fact]:
         truth, cause = _Observed.model_validate(observed), _required_cause(snapshot)
         facts = availability_facts(truth)
+        if question := _question(snapshot):
+            return question_facts(question) + (facts if named_watch(snapshot.case) else [])
         if cause and cause.kind != "none":
             facts.append(cause_fact(cause, truth.cause_shown_by))
         return facts
@@ -141,7 +163,7 @@ def case_for_capture(capture_id: str, settings: Settings) -> Case:
     library = Library(settings.captures)
     shelf = library.shelf_of(capture_id)
     capture = library.open(capture_id, shelf)
-    setup = _Setup(capture=capture.id, evidence_sha256=capture.pins.evidence, shelf=shelf)
+    setup = Setup(capture=capture.id, evidence_sha256=capture.pins.evidence, shelf=shelf)
     return Case(
         id=ANY_RECORDING,
         version=1,
@@ -149,7 +171,7 @@ def case_for_capture(capture_id: str, settings: Settings) -> Case:
         world=Recording.name,
         task=_TASK,
         tools=Recording.tool_names,
-        setup=setup.model_dump(),
+        setup=setup.model_dump(exclude_none=True),
     )
 
 
@@ -158,16 +180,20 @@ def pinned_capture(snapshot: Snapshot, settings: Settings) -> Capture:
     return Library(settings.captures).open_pinned(state.capture_id, state.shelf, state.pins)
 
 
-@functools.lru_cache(maxsize=4)
-def availability_of(capture: Capture) -> Availability:
-    watch = capture.manifest.settings.watch
-    watched = list(capture.matching(capture.observations, Filter(lambda g: g.result != "other")))
-    oversized = {record["id"] for record in watched if is_oversized(record)}
-    return summarise(list(map(HttpObservation.model_validate, watched)), watch, oversized)
+def named_watch(case: Case) -> Watch | None:
+    """The case's own, which replaces the one in the capture's manifest."""
+    rule = case.setup.get("watch")
+    return None if rule is None else WatchRule.model_validate(rule).watch
+
+
+def _question(snapshot: Snapshot) -> Question | None:
+    saved = snapshot.expectation.get("question")
+    return Question.model_validate(saved) if saved else None
 
 
 def _cause(snapshot: Snapshot) -> Cause | None:
-    return Cause.model_validate(snapshot.expectation["cause"]) if snapshot.expectation else None
+    saved = snapshot.expectation.get("cause")
+    return Cause.model_validate(saved) if saved else None
 
 
 def _required_cause(snapshot: Snapshot) -> Cause | None:
@@ -176,13 +202,24 @@ def _required_cause(snapshot: Snapshot) -> Cause | None:
 
 
 def _named_capture(case: Case, settings: Settings) -> tuple[Capture, Shelf]:
-    setup, library = _setup(case), Library(settings.captures)
-    shelf = setup.shelf or library.shelf_of(setup.capture)
+    setup, library = parse(case).setup, Library(settings.captures)
+    if case.folder:
+        adopt(setup.capture, case.folder, library)
+    try:
+        shelf = setup.shelf or library.shelf_of(setup.capture)
+    except BadInput as error:
+        raise BadInput(
+            error.code,
+            f"Capture {setup.capture} is neither beside {case.id}.toml nor in this lab.",
+            f"In the lab that has it, `agentlab case new {case.id} --capture {setup.capture}` "
+            "puts it beside the file. Commit both.",
+        ) from None
     capture = library.open(setup.capture, shelf)
     if capture.pins.evidence != setup.evidence_sha256:
-        raise changed(capture.id)
+        raise BadInput(
+            "capture_changed",
+            changed(capture.id).message,
+            f"Restore its folder, or set `setup.evidence_sha256` in {case.id}.toml to "
+            f"{capture.pins.evidence}.",
+        )
     return capture, shelf
-
-
-def _setup(case: Case) -> _Setup:
-    return _RecordingCase.model_validate({"setup": case.setup, "expect": case.expect}).setup

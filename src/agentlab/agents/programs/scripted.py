@@ -1,0 +1,32 @@
+"""The rule-based agent that follows a script. The script is data, and one of its files."""
+
+from agentlab.agents.toolbox import Toolbox
+from agentlab.contracts.errors import AgentFailure
+from agentlab.contracts.models import Json
+from agentlab.contracts.scripts import Read, Script
+
+SCRIPTED = "scripted"
+SCRIPT_FILE = "script.json"
+
+_TRIES = 10
+"""Of one call, since a case may plan faults."""
+
+
+async def follow(script: Script, toolbox: Toolbox) -> Json:
+    received: set[str] = set()
+    for read in script.reads:
+        cursor: Json = {}
+        while read.until not in received:
+            page = await _page(toolbox, read, cursor)
+            received |= {each["id"] for each in page.get("logs") or page.get("observations") or ()}
+            if read.until is None or page.get("nextCursor") is None:
+                break
+            cursor = {"cursor": page["nextCursor"]}
+    return script.answer
+
+
+async def _page(toolbox: Toolbox, read: Read, cursor: Json) -> Json:
+    for _ in range(_TRIES):
+        if (reply := await toolbox.call(read.tool, read.arguments | cursor)).ok:
+            return reply.body
+    raise AgentFailure("no_answer", f"The agent gave up when {read.tool} gave {reply.status}.")
