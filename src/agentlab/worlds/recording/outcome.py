@@ -102,10 +102,11 @@ def _read_observations(truth: Availability, trace: Trace) -> bool:
 
 def _story(truth: Availability) -> str:
     path = truth.watch.where
+    subject = "the application" if EVERY_PATH in truth.watch.paths else path
     return {
         "healthy": f"no request on {path} failed",
-        "failing": f"{path} failed and had not recovered when the recording ended",
-        "recovered": f"{path} failed and then recovered",
+        "failing": f"{subject} failed and had not recovered when the recording ended",
+        "recovered": f"{subject} failed and then recovered",
         "unknown": f"the recording shows neither a failure nor a ready response on {path}",
     }[truth.state]
 
