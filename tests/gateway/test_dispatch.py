@@ -6,8 +6,8 @@ import pytest
 
 from agentlab.contracts.agents import Agent, AgentDefinition, Limits
 from agentlab.contracts.replies import LAB_FAULT_HEADER
-from agentlab.runs import trials
 from agentlab.runs.saved import load_run
+from agentlab.trials import inspection, opening
 from agentlab.worlds.deployments import tools as deployment_tools
 from tests.support.runs import as_person
 from tests.worlds.attempts import answer
@@ -26,7 +26,7 @@ def test_of_many_guarded_rollbacks_at_once_one_wins(lab):
         statuses = at_once(lambda _: tools.post("/rollback-deployment", json=ORDER))
 
     assert statuses == [200] + [409] * 7
-    assert len(trials.inspect_trial(lab, run.trial_id).actions) == 1
+    assert len(inspection.inspect_trial(lab, run.trial_id).actions) == 1
     assert [each.status for each in load_run(lab, run.id).trace.receipts.values()] == statuses
 
 
@@ -45,7 +45,7 @@ def test_a_change_and_its_receipt_commit_together_or_not_at_all(lab, sql, table)
         response = tools.post("/rollback-deployment", json=ORDER)
 
     assert (response.status_code, LAB_FAULT_HEADER in response.headers) == (500, True)
-    assert trials.inspect_trial(lab, run.trial_id).state["revision"] == 7
+    assert inspection.inspect_trial(lab, run.trial_id).state["revision"] == 7
     assert load_run(lab, run.id).trace.events == []
 
 
@@ -94,7 +94,7 @@ def test_calls_past_the_limit_are_refused_and_fail_the_run(
     lab, monkeypatch, extra_calls, receipts, verdict
 ):
     limited = AgentDefinition(name="person", limits=Limits(tool_calls=2))
-    monkeypatch.setattr(trials, "PERSON", Agent(definition=limited))
+    monkeypatch.setattr(opening, "PERSON", Agent(definition=limited))
     with as_person(lab) as (run, tools):
         tools.get("/get-deployment-state")
         tools.post("/rollback-deployment", json=ORDER)

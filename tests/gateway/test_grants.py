@@ -4,8 +4,8 @@ from agentlab.cases.catalogue import load_case
 from agentlab.contracts.canonical import sha256
 from agentlab.gateway.grants import revoke_grants
 from agentlab.runs.saved import load_run
-from agentlab.runs.trials import start_trial
 from agentlab.store.tables import metadata
+from agentlab.trials.opening import start_trial
 from tests.support.runs import as_person
 
 

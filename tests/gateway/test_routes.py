@@ -179,7 +179,12 @@ def test_a_recording_is_served_as_written_and_with_nothing_of_its_controller(lab
             assert refusal(tools.get(route)) == expected, route
 
     names = [tool["name"] for tool in listing.json()["tools"]]
-    assert names == ["get_daily_logs", "get_daily_http_observations", "submit_answer"]
+    assert names == [
+        "get_daily_logs",
+        "get_daily_http_observations",
+        "get_daily_summary",
+        "submit_answer",
+    ]
     assert requests.json() == {
         "captureId": run.capture_id,
         "evidenceSha256": load_run(lab, run.id).snapshot.capture.pins.evidence,

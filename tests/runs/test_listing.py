@@ -12,9 +12,9 @@ from agentlab.experiments.plan import draft_plan
 from agentlab.runs.listing import RunFilter, list_runs, recent_names
 from agentlab.runs.saved import load_run
 from agentlab.runs.start import new_id
-from agentlab.runs.trials import start_trial
 from agentlab.store.runs import create_run
 from agentlab.store.trials import create_trial
+from agentlab.trials.opening import start_trial
 from agentlab.worlds.recording.world import case_for_capture
 from tests.support.captures import write_capture
 from tests.support.runs import perform, run

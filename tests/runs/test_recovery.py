@@ -13,7 +13,7 @@ from agentlab.runs.presence import announce
 from agentlab.runs.recovery import recover
 from agentlab.runs.saved import load_run
 from agentlab.runs.start import start_run
-from agentlab.runs.trials import start_trial
+from agentlab.trials.opening import start_trial
 from agentlab.worlds.registry import world_named
 from tests.support.commands import eventually
 from tests.support.investigators import LOOK, options, right_answer

@@ -13,9 +13,9 @@ from agentlab.contracts.events import Noted
 from agentlab.contracts.results import Ending
 from agentlab.runs.finish import finish_run
 from agentlab.runs.saved import load_run
-from agentlab.runs.trials import start_trial
 from agentlab.store.runs import delete_run
 from agentlab.store.tables import assessments, events, runs
+from agentlab.trials.opening import start_trial
 from tests.support.commands import eventually
 from tests.support.runs import run
 

@@ -13,8 +13,8 @@ from playwright.sync_api import sync_playwright
 
 from agentlab.contracts.settings import Settings
 from agentlab.runs.recovery import open_lab
-from agentlab.runs.trials import start_trial
 from agentlab.store.postgres import embedded
+from agentlab.trials.opening import start_trial
 from agentlab.web.addresses import running_server
 from tests.support.commands import PATIENCE, Commands, eventually
 from tests.support.network import steady_network

@@ -17,8 +17,8 @@ from agentlab.runs.finish import gateway_of
 from agentlab.runs.investigate import admit_investigation
 from agentlab.runs.jobs import cancel
 from agentlab.runs.saved import load_run
-from agentlab.runs.trials import start_trial
 from agentlab.runs.worker import open_worker
+from agentlab.trials.opening import start_trial
 from tests.support.commands import eventually
 
 

@@ -4,14 +4,12 @@ import asyncio
 import importlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Literal
 
 from agentlab.contracts.errors import AgentFailure, HarnessFault
+from agentlab.contracts.events import Via
 from agentlab.contracts.models import Json
 from agentlab.contracts.replies import Reply
 from agentlab.contracts.tools import ToolDescription
-
-Via = Literal["http", "cli", "mcp"]
 
 
 class Toolbox:

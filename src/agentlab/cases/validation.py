@@ -30,12 +30,18 @@ def problem_with(case: Case) -> str | None:
     known = world.tool_names or case.tools
     if unknown := [tool for tool in case.tools if tool not in known]:
         return f"`tools` lists {unknown[0]!r}, but that world has {', '.join(known)}"
+    where = ""
     try:
         world.validate(case)
+        for number, stage in enumerate(case.stages, start=2):
+            where = f"in stage {number}, "
+            if not (world.takes_stages and stage.task.strip()):
+                raise ValueError("`task` is empty" if world.takes_stages else "that world has none")
+            world.validate(case.model_copy(update=dict(stage)))
     except ValidationError as error:
-        return explain(error)
+        return where + explain(error)
     except ValueError as error:
-        return str(error)
+        return where + str(error)
     return (
         _problem_with_values(case)
         or _problem_with_faults(case, world)
@@ -45,7 +51,7 @@ def problem_with(case: Case) -> str | None:
 
 def _problem_with_values(case: Case) -> str | None:
     try:
-        canonical([case.setup, case.expect])
+        canonical([case.setup, case.expect, case.stages])
     except (TypeError, ValueError):
         return "`setup` and `expect` are saved as JSON, so put a date, `inf` or `nan` in quotes"
     return None

@@ -64,6 +64,8 @@ def _execution(ending: Ending) -> Check:
 
 
 def _answer(trace: Trace, ending: Ending, shape: type[Answer]) -> Check:
+    if trace.verified:
+        return not_evaluated("A person verified the state, so no answer was needed.")
     if trace.answer is None:
         if ending.blame in ("lab", "nobody"):
             return not_evaluated("The run was cut short before an answer.")
@@ -84,6 +86,8 @@ def _retrieval(trace: Trace, ending: Ending) -> Check:
     # A user's own server need not say which of its tools only read.
     if trace.received:
         return passed(f"The agent's calls returned {counted(len(trace.received), 'record')}.")
+    if trace.verified:
+        return not_evaluated("There is no answer for evidence to support.")
     if ending.blame in ("lab", "nobody"):
         return not_evaluated("The run was cut short before any read succeeded.")
     if refused:

@@ -13,7 +13,7 @@ from agentlab.contracts.trace import Trace
 
 @dataclass(frozen=True)
 class Run:
-    """The saved data of a run that ended with a well-formed answer."""
+    """The saved data of a run. Its `answer` is well-formed, or empty under `trial verify`."""
 
     case: Case
     seed: int

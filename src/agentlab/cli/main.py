@@ -20,11 +20,11 @@ from agentlab.cli import (
     serving,
     stacks,
     tool,
-    trials,
 )
 from agentlab.cli.boundary import execute
 from agentlab.cli.options import group
 from agentlab.cli.repairs import commands as repairs
+from agentlab.cli.trials import commands as trials
 
 app = group(
     "Find out whether a change made your AI agent better when things break, and prove it.",

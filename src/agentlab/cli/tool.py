@@ -46,7 +46,7 @@ def call(
     from agentlab.agents.via.blocking import Tools
 
     arguments = _arguments(given)
-    reply = Tools.from_environment().call(tool, arguments)
+    reply = Tools.from_environment("cli").call(tool, arguments)
     present(True, reply.document, [])
     return Exit.HARNESS_FAULT if reply.lab_fault else Exit.FAIL if reply.is_error else Exit.OK
 
@@ -60,7 +60,7 @@ def mcp() -> None:
     from agentlab.agents.via.blocking import Tools
     from agentlab.cli.bridge import serve_stdio
 
-    serve_stdio(Tools.from_environment())
+    serve_stdio(Tools.from_environment("mcp"))
 
 
 def _described(briefing: dict[str, Any]) -> list[Line]:

@@ -10,6 +10,11 @@ from agentlab.contracts.faults import Fault, alternatives
 from agentlab.contracts.models import Json, Model, Table, explain
 
 
+class Stage(Table):
+    task: str
+    expect: Json = Field(default_factory=dict)
+
+
 class Case(Table):
     """`setup` and `expect` belong to the case's world, which validates them."""
 
@@ -29,6 +34,8 @@ class Case(Table):
     sources: dict[str, str] = Field(default_factory=dict)
     """By name, the text of the files that its `setup` names. Loading the case fills it in."""
     # Left out when empty, so that a case without them keeps its hash.
+    stages: tuple[Stage, ...] = Field(default=(), exclude_if=operator.not_)
+    """Those that follow the first, which is the case's own `task` and `expect`."""
     checks: tuple[str, ...] = Field(default=(), exclude_if=operator.not_)
     code: dict[str, str] = Field(default_factory=dict, exclude_if=operator.not_)
     """Likewise filled in: the text of the Python files that `world` and `checks` name."""
@@ -59,6 +66,11 @@ class PinnedCapture(Model):
     pins: Pins
 
 
+class Link(Model):
+    run_id: str
+    fingerprint: str | None
+
+
 class Snapshot(Model):
     """Saved with the run, so that it is judged by the case as it was. Agents see only `task`."""
 
@@ -69,3 +81,8 @@ class Snapshot(Model):
     expectation: Json
     capture: PinnedCapture | None = None
     faults: list[Fault] = Field(default_factory=list)
+    stage: int = Field(default=1, exclude_if=(1).__eq__)
+    last_stage: int = Field(default=1, exclude_if=(1).__eq__)
+    """An agent that the lab starts does every stage in one run. A person has a run for each."""
+    follows: Link | None = Field(default=None, exclude_if=operator.not_)
+    """The run whose verified state this one begins from."""

@@ -1,12 +1,15 @@
 """Everything that can happen in a run. Events are appended, never changed, and sealed."""
 
 import functools
+import operator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, TypeAdapter, model_validator
 
 from agentlab.contracts.instants import Instant, now
 from agentlab.contracts.models import Json, Model
+
+Via = Literal["http", "cli", "mcp"]
 
 
 class _Event(Model):
@@ -15,6 +18,14 @@ class _Event(Model):
 
 def _has_id(record: Any) -> bool:
     return isinstance(record, dict) and isinstance(record.get("id"), str)
+
+
+class Wire(Model):
+    """How a call came, and how long the gateway had it. `/mcp` counts its own requests' bytes."""
+
+    via: Via
+    ms: float
+    request_bytes: int | None
 
 
 class Receipt(_Event):
@@ -28,6 +39,8 @@ class Receipt(_Event):
     body: Json
     records_field: str | None = None
     lab_fault: bool = False
+    checks: bool = Field(default=False, exclude_if=operator.not_)
+    wire: Wire | None = Field(default=None, exclude_if=operator.not_)
 
     @model_validator(mode="after")
     def _is_readable(self) -> Self:
@@ -81,6 +94,25 @@ class Observed(_Event):
 
     kind: Literal["observation"] = "observation"
     facts: Json
+
+
+class StageEnded(_Event):
+    """The agent moved on. It is told neither what was observed nor how that stage is judged."""
+
+    kind: Literal["stage_end"] = "stage_end"
+    stage: int
+    facts: Json
+    state: Json
+
+
+class Verified(_Event):
+    """A person asked for the independent check. One that passed stands in for an answer."""
+
+    kind: Literal["verification"] = "verification"
+    revision: int | None
+    passed: bool
+    reason: str = ""
+    ms: float = 0
 
 
 class CallUsage(Model):
@@ -194,6 +226,8 @@ Event = (
     | Intervention
     | Faulted
     | Observed
+    | StageEnded
+    | Verified
     | ModelRequested
     | ModelReplied
     | ModelFailed

@@ -9,6 +9,8 @@ TOOLS_PREFIX = "/api/tools"
 MCP_PATH = "/mcp"
 LAB_FAULT_HEADER = "Agentlab-Fault"
 """Marks an error reply as the lab's own failure, for which no agent is to blame."""
+VIA_HEADER = "Agentlab-Via"
+"""`cli` or `mcp`, from `agentlab tool`, which shows its caller the reply in another spelling."""
 
 
 @dataclass(frozen=True)

@@ -102,6 +102,14 @@ class Usage(Model):
     cost_usd: float | None
 
 
+class Traffic(Model):
+    """HTTP requests to the tools. The bytes are of queries and bodies, without headers."""
+
+    round_trips: int = 0
+    request_bytes: int = 0
+    response_bytes: int = 0
+
+
 class Extraction(Model):
     """The model that read the answer out of the agent's prose, and what that used."""
 
@@ -136,6 +144,9 @@ class Result(Model):
     usage: Usage
     judgement: Judgement
     extraction: Extraction | None = None
+    traffic: Traffic | None = Field(default=None, exclude_if=operator.not_)
+    """In the requests whose size no receipt holds: listing the tools, and all of MCP's."""
+    mixed: bool = Field(default=False, exclude_if=operator.not_)
 
 
 class Integrity(Model):

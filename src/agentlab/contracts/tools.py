@@ -9,6 +9,7 @@ from pydantic import BeforeValidator
 from agentlab.contracts.models import Json, Model
 
 SUBMIT_ANSWER = "submit_answer"
+NEXT_STAGE = "next_stage"
 
 
 def _not_a_boolean(value: Any) -> Any:
@@ -65,6 +66,8 @@ class Tool:
     """The list in the reply whose items an answer may cite by `id`."""
     schema: Json | None = None
     """Of a tool that the lab passes on. Its input may be any JSON, which a query cannot carry."""
+    checks: bool = False
+    """It tries the agent's own work out, so its costs are counted apart from reads and writes."""
 
     @property
     def case_name(self) -> str:

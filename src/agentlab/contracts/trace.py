@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from agentlab.contracts.answers import cited_ids
-from agentlab.contracts.events import Answered, Event, Observed, Receipt
+from agentlab.contracts.events import Answered, Event, Intervention, Observed, Receipt, Verified
 from agentlab.contracts.models import Json
 
 
@@ -28,6 +28,15 @@ class Trace:
     @cached_property
     def observed(self) -> Json | None:
         return next((event.facts for event in self.events if isinstance(event, Observed)), None)
+
+    @cached_property
+    def verified(self) -> bool:
+        return any(isinstance(event, Verified) and event.passed for event in self.events)
+
+    @cached_property
+    def mixed(self) -> bool:
+        """Whether the world was changed by neither a recorded call nor a planned fault."""
+        return any(isinstance(event, Intervention) for event in self.events)
 
     @cached_property
     def receipts(self) -> dict[int, Receipt]:

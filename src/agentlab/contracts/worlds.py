@@ -10,7 +10,7 @@ from agentlab.contracts.answers import Answer
 from agentlab.contracts.cases import Case, Snapshot
 from agentlab.contracts.coverage import Fact
 from agentlab.contracts.models import Json, Model
-from agentlab.contracts.results import Check, Conduct
+from agentlab.contracts.results import Check, Conduct, not_evaluated
 from agentlab.contracts.scripts import Rehearsal
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Tool
@@ -46,6 +46,10 @@ class World(ABC):
     """Whether the bundled programs know its tools."""
     moves: tuple[str, ...] = ()
     """What another actor can do here, for a case's `stale_observation` faults."""
+    held = False
+    """Whether a trial lives in the process that serves its tools, and ends with its run."""
+    takes_stages = False
+    """Whether `open` passes a case's `task` and `expect` on as they are, as a later stage does."""
     version: int
     """Of the outcome check. Raise it whenever `check` could decide a saved run differently."""
 
@@ -93,6 +97,17 @@ class World(ABC):
     @abstractmethod
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
         """Judge a well-formed answer, from saved data alone."""
+
+    def contents(self, state: Json) -> Json | None:
+        """What a person sees of a state and `diff` compares, with its `revision` if it has one."""
+        return None
+
+    def can_verify(self, snapshot: Snapshot) -> bool:
+        return False
+
+    def verify(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
+        """Judge the state and the calls with no answer, from saved data alone."""
+        return not_evaluated("This world is judged only by an answer.")
 
     def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
         """From saved data alone, and also of an agent that never answered."""

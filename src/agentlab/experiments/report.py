@@ -241,6 +241,8 @@ def _started(
     if readings := [each.extraction.usage.cost_usd for each in summaries if each.extraction]:
         known |= {"extracted": True, "extraction_cost_usd": total_cost(readings)}
     result = readable(chosen.result, Result.model_validate)
+    if result and result.mixed:
+        known |= {"seconds": None, "cost_usd": None}
     # A check that crashed left its run unjudged, and today's may judge it.
     if result and not seals[run.id].broken and (regrader or run.verdict in JUDGED):
         known |= _judged(slot, result, regrader(run.id) if regrader else None)

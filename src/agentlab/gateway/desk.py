@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 
 from agentlab.contracts.errors import AgentFailure, BadInput, HarnessFault, LabError
 from agentlab.contracts.replies import Reply
-from agentlab.gateway.dispatch import Call, Gateway
+from agentlab.contracts.results import Traffic
+from agentlab.gateway.calls import Call
+from agentlab.gateway.dispatch import Gateway
 from agentlab.gateway.offer import SUBMIT_ROUTE
 
 MAX_BODY_BYTES = 256 * 1024
@@ -49,10 +51,17 @@ class Desk:
         finally:
             del self._watches[token]
 
-    async def briefing(self, token: str) -> Reply:
+    async def briefing(self, token: str, *, sent: bool = False) -> Reply:
         return await self._serve(
-            token, lambda: Reply(200, self.gateway.briefing(token).model_dump())
+            token, lambda: Reply(200, self.gateway.briefing(token, sent=sent).model_dump())
         )
+
+    async def count(self, token: str, traffic: Traffic) -> None:
+        def add() -> Reply:
+            self.gateway.count(token, traffic)
+            return Reply(200, {})
+
+        await self._serve(token, add)
 
     async def call(self, token: str, call: Call) -> Reply:
         watch = self._watches.get(token)

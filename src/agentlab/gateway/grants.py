@@ -3,13 +3,14 @@
 import secrets
 from datetime import timedelta
 
-from sqlalchemy import Connection, bindparam, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, exists, func, insert, select, update
 
 from agentlab.contracts.canonical import sha256
 from agentlab.contracts.errors import BadInput
 from agentlab.store.records import Header
-from agentlab.store.runs import NEWEST_FIRST, stored_run
+from agentlab.store.runs import NEWEST_FIRST
 from agentlab.store.tables import grants, runs
+from agentlab.store.trials import lock_newest
 
 LIFETIME = timedelta(hours=1)
 
@@ -39,19 +40,32 @@ def issue_grant(connection: Connection, trial_id: str) -> str:
 
 
 def revoke_grants(connection: Connection, trial_id: str) -> None:
-    open_ones = (grants.c.trial_id == trial_id) & grants.c.revoked_at.is_(None)
-    connection.execute(update(grants).where(open_ones).values(revoked_at=func.now()))
+    connection.execute(update(grants).where(_unrevoked(trial_id)).values(revoked_at=func.now()))
+
+
+def renew_grants(connection: Connection, trial_id: str) -> None:
+    renewed = func.now() + LIFETIME
+    connection.execute(update(grants).where(_unrevoked(trial_id)).values(expires_at=renewed))
+
+
+def is_granted(connection: Connection, trial_id: str) -> bool:
+    working = exists().where(_unrevoked(trial_id), grants.c.expires_at > func.now())
+    return bool(connection.scalar(select(working)))
 
 
 def lock_granted_run(connection: Connection, token: str) -> Header:
     """The run that the token acts in, locked so that its calls happen one at a time."""
-    row = connection.execute(_GRANTED_RUN, {"hash": _hash(token)}).first()
-    if row is None:
+    run = lock_newest(connection, _GRANTED_RUN, {"hash": _hash(token)})
+    if run is None:
         raise BadInput(
             "unauthorized",
             "Send `Authorization: Bearer TOKEN` with a token that is neither expired nor revoked.",
         )
-    return stored_run(row).header
+    return run
+
+
+def _unrevoked(trial_id: str) -> ColumnElement[bool]:
+    return (grants.c.trial_id == trial_id) & grants.c.revoked_at.is_(None)
 
 
 def _hash(token: str) -> str:

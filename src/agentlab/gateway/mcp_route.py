@@ -1,6 +1,7 @@
 """The route `/mcp`. It keeps no session: each request brings its token and stands alone."""
 
 import json
+from dataclasses import replace
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Message, Receive, Scope, Send
@@ -10,9 +11,10 @@ from agentlab.contracts.canonical import parse_json
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Json
 from agentlab.contracts.replies import TOOLS_PREFIX, Reply
+from agentlab.contracts.results import Traffic
 from agentlab.contracts.tools import Briefing
+from agentlab.gateway.calls import Call
 from agentlab.gateway.desk import MAX_BODY_BYTES, Desk, too_large
-from agentlab.gateway.dispatch import Call
 from agentlab.gateway.mcp_server import tool_server
 
 
@@ -20,18 +22,38 @@ async def serve_mcp(
     desk: Desk, token: str, briefing: Briefing, scope: Scope, receive: Receive, send: Send
 ) -> None:
     async def call(name: str, arguments: Json) -> Reply:
-        return await desk.call(token, _call(briefing, name, arguments))
+        return await desk.call(token, replace(_call(briefing, name, arguments), via="mcp"))
 
-    async def uncached(message: Message) -> None:
+    heard = said = 0
+    start: list[Message] = []
+
+    async def listen() -> Message:
+        nonlocal heard
+        message = await receive()
+        heard += len(message.get("body", b""))
+        return message
+
+    async def speak(message: Message) -> None:
+        nonlocal said
         if message["type"] == "http.response.start":
             others = [pair for pair in message["headers"] if pair[0].lower() != b"cache-control"]
             message["headers"] = [*others, (b"cache-control", b"no-store")]
+            start.append(message)
+            return
+        said += len(message.get("body", b""))
+        # Before the client hears anything, since its run may end the moment that it does.
+        if not message.get("more_body"):
+            await desk.count(
+                token, Traffic(round_trips=1, request_bytes=heard, response_bytes=said)
+            )
+        if start:
+            await send(start.pop())
         await send(message)
 
     server = tool_server(briefing, call)
     manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
     async with manager.run():
-        await manager.handle_request(scope, receive, uncached)
+        await manager.handle_request(scope, listen, speak)
 
 
 def _call(briefing: Briefing, name: str, arguments: Json) -> Call:

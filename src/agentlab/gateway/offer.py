@@ -3,10 +3,21 @@
 import functools
 from dataclasses import dataclass
 
+from pydantic import Field
+
 from agentlab.contracts.answers import Answer
+from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Model
 from agentlab.contracts.replies import TOOLS_PREFIX
-from agentlab.contracts.tools import SUBMIT_ANSWER, Briefing, Tool, ToolListing
+from agentlab.contracts.stages import at_stage
+from agentlab.contracts.tools import (
+    NEXT_STAGE,
+    SUBMIT_ANSWER,
+    Briefing,
+    Tool,
+    ToolListing,
+    WholeNumber,
+)
 from agentlab.contracts.worlds import Trial
 from agentlab.gateway.schemas import input_schema, sketch
 from agentlab.worlds.registry import world_of
@@ -16,6 +27,15 @@ SUBMIT_ROUTE = "/submit-answer"
 
 class Accepted(Model):
     accepted: bool = True
+
+
+class StageDone(Model):
+    finished: WholeNumber = Field(description="The number of the stage that is done.")
+
+
+class StageTask(Model):
+    stage: int
+    task: str
 
 
 @dataclass(frozen=True)
@@ -46,7 +66,34 @@ def offer_for(trial: Trial) -> Offer:
     case = trial.snapshot.case
     world = world_of(case)
     listed = [tool for tool in world.tools(trial) if tool.case_name in case.tools]
+    if trial.snapshot.last_stage > 1 and trial.snapshot.follows is None:
+        listed.append(_next_stage(trial))
     return Offer(trial.snapshot.task, [*listed, _submit(world.answer_shape(trial.snapshot))])
+
+
+def _next_stage(trial: Trial) -> Tool:
+    """The gateway ends the stage when the reply names a later one, so a repeat skips nothing."""
+    now = trial.snapshot
+
+    def move_on(done: StageDone) -> StageTask:
+        if done.finished == now.stage - 1 > 0:
+            return StageTask(stage=now.stage, task=now.task)
+        if done.finished != now.stage:
+            raise BadInput("invalid_target", f"This is stage {now.stage}.")
+        if now.stage == now.last_stage:
+            raise BadInput("invalid_target", f"This is the last stage, so call {SUBMIT_ANSWER}.")
+        onward = at_stage(now, now.stage + 1, trial.state, through=now.last_stage)
+        return StageTask(stage=onward.stage, task=onward.task)
+
+    return Tool(
+        name=NEXT_STAGE,
+        route="/next-stage",
+        effect="write",
+        description="End this stage, which is judged as it stands, and get the next one's task.",
+        input=StageDone,
+        output=StageTask,
+        handler=move_on,
+    )
 
 
 @functools.cache

@@ -12,17 +12,20 @@ from starlette.types import Receive, Scope, Send
 
 from agentlab.contracts.canonical import compact, parse_json
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.replies import LAB_FAULT_HEADER, MCP_PATH, TOOLS_PREFIX, Reply
+from agentlab.contracts.events import Via
+from agentlab.contracts.replies import LAB_FAULT_HEADER, MCP_PATH, TOOLS_PREFIX, VIA_HEADER, Reply
 from agentlab.contracts.tools import Briefing
+from agentlab.gateway.calls import Call
 from agentlab.gateway.desk import MAX_BODY_BYTES, Desk, too_large
-from agentlab.gateway.dispatch import Call
+
+_WAYS: dict[str, Via] = {"cli": "cli", "mcp": "mcp"}
 
 
 def tool_routes(desk: Desk) -> list[Route]:
     async def serve(request: Request) -> Response:
         route = f"/{request.path_params.get('route', '')}"
         if route == "/" and request.method == "GET":
-            return _response(await desk.briefing(_token(request)))
+            return _response(await desk.briefing(_token(request), sent=True))
         try:
             return _response(await desk.call(_token(request), await _call(request, route)))
         except ClientDisconnect:
@@ -72,6 +75,7 @@ async def read_body(request: Request) -> bytes:
 async def _call(request: Request, route: str) -> Call:
     pairs = request.query_params.multi_items()
     given: object = None
+    problem, size = None, len(request.scope["query_string"])
     try:
         if request.method == "GET":
             given = dict(pairs)
@@ -80,12 +84,16 @@ async def _call(request: Request, route: str) -> Call:
             ]:
                 raise BadInput("invalid_input", f"`{repeated[0]}` is given more than once.")
         else:
-            given = _parse(await read_body(request))
+            body = await read_body(request)
+            size += len(body)
+            given = _parse(body)
             if pairs:
                 raise BadInput("invalid_input", "A write takes a JSON body, and no query.")
-    except BadInput as problem:
-        return Call(request.method, route, given, problem)
-    return Call(request.method, route, given)
+    except BadInput as error:
+        problem = error
+        size += MAX_BODY_BYTES if error.code == "too_large" else 0
+    via = _WAYS.get(request.headers.get(VIA_HEADER, ""), "http")
+    return Call(request.method, route, given, problem, via, size)
 
 
 def _parse(body: bytes) -> object:

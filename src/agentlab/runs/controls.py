@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from agentlab.agents.catalogue import find_agent, scripted
 from agentlab.agents.programs.catalogue import PROGRAMS
-from agentlab.agents.toolbox import Via
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import MISTAKES_IN_FILES, BadInput, LabError
+from agentlab.contracts.events import Via
 from agentlab.contracts.models import Model
 from agentlab.runs.admission import check_case
 from agentlab.runs.editions import require_same_edition

@@ -11,10 +11,10 @@ from agentlab.agents.model.providers import resolve
 from agentlab.agents.prepare import prepare
 from agentlab.agents.process.attempt import Posting, attempt, without_an_answer
 from agentlab.agents.process.prose import is_answer, json_in, plain
-from agentlab.agents.toolbox import Via, open_toolbox
+from agentlab.agents.toolbox import open_toolbox
 from agentlab.contracts.agents import Agent, Limits
 from agentlab.contracts.errors import HarnessFault, LabError, Tampered
-from agentlab.contracts.events import Exited, Noted, Tampering
+from agentlab.contracts.events import Exited, Noted, Tampering, Via
 from agentlab.contracts.settings import environment
 from agentlab.gateway.desk import Watch
 from agentlab.runs.duty import Duty

@@ -1,7 +1,6 @@
 """Finishing a run: observe, judge and seal it in the caller's one transaction."""
 
 import json
-import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -10,9 +9,9 @@ from sqlalchemy import Connection
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.errors import HarnessFault, LabError, Stopped
 from agentlab.contracts.events import Observed, parse_event
+from agentlab.contracts.models import Json
 from agentlab.contracts.results import Ending, Result
 from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import Trial
 from agentlab.gateway.desk import Desk
 from agentlab.gateway.dispatch import Gateway
 from agentlab.gateway.grants import revoke_grants
@@ -24,10 +23,8 @@ from agentlab.runs.start import row_time
 from agentlab.runs.usage import extraction_of, usage_of
 from agentlab.store.records import SEAL_VERSION, Header, StoredRun, trace_digest
 from agentlab.store.runs import append_event, load_events, lock_run, save_finished
-from agentlab.store.trials import load_trial
-from agentlab.worlds.registry import world_of
-
-log = logging.getLogger(__name__)
+from agentlab.store.trials import keep_passed_state, load_snapshot, load_trial, traffic_of
+from agentlab.worlds.registry import observe, world_of
 
 
 @dataclass(frozen=True)
@@ -36,21 +33,23 @@ class Finished:
     ending: Ending
 
 
-def finish_run(connection: Connection, lab: Lab, run_id: str, ending: Ending) -> Finished | None:
-    """None if the run never started or has already finished."""
+def finish_run(
+    connection: Connection, lab: Lab, run_id: str, ending: Ending, *, observed: Json | None = None
+) -> Finished | None:
+    """None if it never started or has already finished. `observed` was taken under its lock."""
     run = lock_run(connection, run_id)
     if run is None or run.header.status != "running":
         return None
     header = run.header
     trial = load_trial(connection, header, lab.settings)
     try:
-        observed = _observe(trial)
+        facts = observe(trial) if observed is None else observed
     except LabError as error:
         if ending.blame in (None, "agent"):
             fault = HarnessFault(error.code, error.message)
             ending = Ending.failing(error if isinstance(error, Stopped) else fault)
     else:
-        append_event(connection, run_id, observed)
+        append_event(connection, run_id, Observed(facts=facts))
     if header.agent_kind == "person":  # A job closes the world that it opened.
         with suppress(LabError):  # A world that cannot be loaded is already the run's fault.
             world_of(trial.snapshot.case).close(trial.snapshot)
@@ -59,12 +58,17 @@ def finish_run(connection: Connection, lab: Lab, run_id: str, ending: Ending) ->
     trace = Trace([parse_event(json.loads(event.payload)) for event in stored])
     ending = settle_ending(ending, trace)
     by_person = header.agent_kind == "person"
+    staged = bool(trial.snapshot.case.stages)
     result = Result(
         ending=ending,
         answer=trace.answer,
         usage=usage_of(trace.events, metered=not by_person),
-        judgement=judge(trial.snapshot, trace, ending),
+        judgement=judge(
+            load_snapshot(connection, header) if staged else trial.snapshot, trace, ending
+        ),
         extraction=extraction_of(trace.events),
+        traffic=traffic_of(connection, header.trial_id),
+        mixed=trace.mixed,
     )
     finished = {
         "status": ending.status,
@@ -78,6 +82,8 @@ def finish_run(connection: Connection, lab: Lab, run_id: str, ending: Ending) ->
     save_finished(connection, replace(unsealed, seal=lab.keyring.seal(unsealed.document)))
     if not by_person:
         revoke_grants(connection, header.trial_id)
+    elif result.judgement.verdict == "pass":
+        keep_passed_state(connection, header.trial_id)
     return Finished(unsealed.header, ending)
 
 
@@ -92,13 +98,3 @@ def gateway_of(lab: Lab) -> Desk:
                 enqueue(connection, "coverage", run.id)
 
     return Desk(Gateway(lab.database, lab.settings, on_answer))
-
-
-def _observe(trial: Trial) -> Observed:
-    try:
-        return Observed(facts=world_of(trial.snapshot.case).observe(trial))
-    except LabError:
-        raise
-    except Exception as error:
-        log.exception("Observing trial %s crashed", trial.id)
-        raise HarnessFault("world_crashed", "The lab could not observe the world.") from error

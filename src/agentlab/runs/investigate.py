@@ -9,11 +9,11 @@ from contextlib import suppress
 from sqlalchemy import Connection
 
 from agentlab.agents.prepare import prepare
-from agentlab.agents.toolbox import Via
 from agentlab.contracts.agents import Agent, AgentRef, Origin
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import HarnessFault, Stopped
+from agentlab.contracts.events import Via
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Ending
 from agentlab.contracts.worlds import CalledOff

@@ -16,9 +16,12 @@ from agentlab.contracts.results import (
     Judgement,
     NamedCheck,
     Verdict,
+    failed,
     not_evaluated,
 )
+from agentlab.contracts.stages import Stretch, stretches
 from agentlab.contracts.trace import Trace
+from agentlab.contracts.worlds import World
 from agentlab.runs.narration import narrate
 from agentlab.worlds.own.code import CodeFault
 from agentlab.worlds.registry import checks_of, world_of
@@ -42,7 +45,7 @@ def settle_ending(reported: Ending, trace: Trace) -> Ending:
     for call in refusals:
         if call.error["code"] == "limit_reached":
             return Ending.failing(AgentFailure(**call.error))
-    if trace.answer is not None:
+    if trace.answer is not None or trace.verified:
         return Ending(status="completed")
     if reported.error:
         return reported
@@ -96,11 +99,12 @@ def judge(
         return conclude("harness_fault", checks.tool_trace.reason, unreliable)
     try:
         assert trace.observed is not None, "a run is observed before it is judged"
-        conduct = world.conduct(snapshot, trace, trace.observed)
+        *earlier, last = stretches(snapshot, trace)
+        conduct = world.conduct(last.snapshot, last.trace, trace.observed)
         if checks.execution.status == "fail" or checks.answer.status == "fail":
             outcome = not_evaluated("The run did not end with an acceptable answer.")
         else:
-            outcome = world.check(snapshot, trace, trace.observed)
+            outcome = _outcome(world, earlier, last)
             for name, check in checks_to_run.items():
                 note(name, check(Run.of(snapshot, trace)))
     except CodeFault as error:
@@ -113,3 +117,18 @@ def judge(
         if result.status == "fail":
             return conclude("fail", result.reason, outcome)
     return conclude("pass" if outcome.status == "pass" else "not_assessed", outcome.reason, outcome)
+
+
+def _outcome(world: World, earlier: Sequence[Stretch], last: Stretch) -> Check:
+    """That of the first stage that did not pass, or else of the last."""
+    for each in (*earlier, last):
+        judging = world.verify if each.trace.answer is None else world.check
+        outcome, now = judging(each.snapshot, each.trace, each.observed or {}), each.snapshot
+        if now.case.stages:
+            place = f"Stage {now.stage} of {len(now.case.stages) + 1}"
+            outcome = outcome.model_copy(update={"reason": f"{place}: {outcome.reason}"})
+        if outcome.status != "pass":
+            return outcome
+    if now.stage < now.last_stage:
+        return failed(f"The agent answered after stage {now.stage} of {now.last_stage}.")
+    return outcome

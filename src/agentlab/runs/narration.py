@@ -17,7 +17,9 @@ from agentlab.contracts.events import (
     Noted,
     Observed,
     Receipt,
+    StageEnded,
     Tampering,
+    Verified,
 )
 from agentlab.contracts.models import Json
 from agentlab.contracts.phrases import counted, listed
@@ -65,6 +67,11 @@ def narrate(event: Event) -> str:
             return f"Planned fault: {event.summary}"
         case Observed():
             return "The lab observed the world"
+        case StageEnded():
+            return f"Stage {event.stage} ended, and the lab observed the world"
+        case Verified():
+            pinned = "" if event.revision is None else f" revision {event.revision}"
+            return f"Verifying{pinned} {'passed' if event.passed else 'failed'}. {event.reason}"
         case Launched():
             return _launch(event)
         case Exited(status=status):

@@ -36,10 +36,19 @@ def row_time() -> str:
 
 def start_run(connection: Connection, run_id: str, snapshot: Snapshot, agent: AgentRef) -> Started:
     """The agent's files are already stored."""
+    trial_id = new_id()
+    create_trial(connection, trial_id, snapshot.state)
+    run = add_run(connection, trial_id, run_id, snapshot, agent)
+    return Started(run, snapshot, issue_grant(connection, trial_id))
+
+
+def add_run(
+    connection: Connection, trial_id: str, run_id: str, snapshot: Snapshot, agent: AgentRef
+) -> Header:
     saved = canonical(snapshot)
     run = Header(
         id=run_id,
-        trial_id=new_id(),
+        trial_id=trial_id,
         case_id=None if snapshot.case.id == ANY_RECORDING else snapshot.case.id,
         capture_id=snapshot.capture.id if snapshot.capture else None,
         snapshot_sha256=sha256(saved),
@@ -49,6 +58,5 @@ def start_run(connection: Connection, run_id: str, snapshot: Snapshot, agent: Ag
         started_at=row_time(),
     )
     put_files(connection, [saved])
-    create_trial(connection, run.trial_id, snapshot.state)
     create_run(connection, run)
-    return Started(run, snapshot, issue_grant(connection, run.trial_id))
+    return run

@@ -9,7 +9,7 @@ from agentlab.contracts.errors import BadInput
 from agentlab.store.files import put_files, register_agent
 from agentlab.store.records import Header, Record
 from agentlab.store.runs import create_run, lock_run, save_assessment, save_finished
-from agentlab.store.tables import assessments, events
+from agentlab.store.tables import assessments, events, grants
 from agentlab.store.trials import create_trial
 
 _RESTORING = 0x4C41_4249
@@ -46,6 +46,8 @@ def _restore(connection: Connection, record: Record) -> bool:
 
 def _insert_run(connection: Connection, record: Record) -> None:
     header = record.run.header
+    if connection.scalar(select(grants.c.trial_id).where(grants.c.trial_id == header.trial_id)):
+        raise BadInput("conflict", f"Run {header.id} claims a trial that this lab opened itself.")
     # An export has no trial. What the run made of its world is in its observation.
     create_trial(
         connection, header.trial_id, json.loads(record.files[header.snapshot_sha256])["state"]

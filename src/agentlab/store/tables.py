@@ -3,6 +3,7 @@
 from typing import Any
 
 from sqlalchemy import (
+    BigInteger,
     Boolean,
     Column,
     DateTime,
@@ -19,7 +20,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0006"
+REVISION = "0007"
 VERSION_TABLE = "agentlab_schema"
 
 metadata = MetaData()
@@ -68,6 +69,13 @@ trials = Table(
     _required("id", Text, primary_key=True),
     _required("state", LargeBinary),
     Column("fault_calls", LargeBinary),
+    # As the lab last saved it, so that a change made by anything else shows.
+    Column("state_sha256", Text),
+    Column("passed_state", LargeBinary),
+    *(
+        _required(name, BigInteger, server_default="0")
+        for name in ("round_trips", "request_bytes", "response_bytes")
+    ),
 )
 
 grants = Table(
@@ -101,6 +109,7 @@ runs = Table(
     *_seal(nullable=True),
     Index("runs_newest", "started_at", "id"),
     Index("runs_of_agent", "agent_name", "started_at", "id"),
+    Index("runs_one_open", "trial_id", unique=True, postgresql_where=text("status = 'running'")),
 )
 
 events = Table(
@@ -111,6 +120,15 @@ events = Table(
     _required("kind", Text),
     _required("payload", LargeBinary),
     Index("events_one_answer", "run_id", unique=True, postgresql_where=text("kind = 'answer'")),
+)
+
+# Made after a run had passed, and so outside its seal.
+later_calls = Table(
+    "later_calls",
+    metadata,
+    _required("run_id", _ID, _owned_by("runs.id", "later_calls_run"), primary_key=True),
+    _required("seq", Integer, primary_key=True, autoincrement=False),
+    _required("payload", LargeBinary),
 )
 
 assessments = Table(

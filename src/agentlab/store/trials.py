@@ -1,33 +1,89 @@
 """A trial's state. Whoever changes it holds the lock of the trial's run."""
 
 import json
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, Select, bindparam, func, insert, select, update
+from sqlalchemy.dialects import postgresql
 
-from agentlab.contracts.canonical import canonical
+from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.cases import Snapshot
+from agentlab.contracts.events import Intervention, Receipt, StageEnded
 from agentlab.contracts.models import Json, Model
+from agentlab.contracts.results import Traffic
 from agentlab.contracts.settings import Settings
+from agentlab.contracts.stages import following
 from agentlab.contracts.worlds import Trial
 from agentlab.store.files import get_file
 from agentlab.store.records import Header
-from agentlab.store.tables import trials
+from agentlab.store.runs import append_event, stored_run
+from agentlab.store.tables import events, later_calls, trials
 
-_STATE = select(trials.c.state).where(trials.c.id == bindparam("id"))
+_THIS = trials.c.id == bindparam("trial")
+_STATE = select(trials.c.state, trials.c.state_sha256).where(_THIS)
+_TRAFFIC = [trials.c[name] for name in Traffic.model_fields]
+_ADD_TRAFFIC = (
+    update(trials).where(_THIS).values({c: c + bindparam(f"more_{c.name}") for c in _TRAFFIC})
+)
+_OUTSIDE = "The world was changed by something other than the lab's tools."
 
 
 def create_trial(connection: Connection, trial_id: str, state: Json) -> None:
-    connection.execute(insert(trials), {"id": trial_id, "state": canonical(state)})
+    """Unless it exists, as when a second run of it is imported."""
+    creating = postgresql.insert(trials).on_conflict_do_nothing()
+    connection.execute(creating, {"id": trial_id, **_saved(state)})
+
+
+def lock_newest(connection: Connection, newest: Select[Any], given: Json) -> Header | None:
+    """The run that a locking query finds, even if another replaced it while that one waited."""
+    found = None
+    while row := connection.execute(newest, given).first():
+        run = stored_run(row).header
+        if run.status == "running" or run == found:
+            return run
+        found = run
+    return None
 
 
 def load_trial(connection: Connection, run: Header, settings: Settings) -> Trial:
-    state = connection.execute(_STATE, {"id": run.trial_id}).scalar_one()
-    snapshot = Snapshot.model_validate(json.loads(get_file(connection, run.snapshot_sha256)))
-    return Trial(id=run.trial_id, snapshot=snapshot, state=json.loads(state), settings=settings)
+    """For the holder of the run's lock. A change that the lab did not make is recorded."""
+    state, digest = connection.execute(_STATE, {"trial": run.trial_id}).one()
+    if run.status == "running" and digest not in (None, sha256(state)):
+        append_event(connection, run.id, Intervention(summary=_OUTSIDE, detail={}))
+        save_state(connection, run.trial_id, json.loads(state))
+    return Trial(run.trial_id, _snapshot_now(connection, run), json.loads(state), settings)
 
 
-def save_state(connection: Connection, trial_id: str, state: Model) -> None:
-    connection.execute(update(trials).where(trials.c.id == trial_id).values(state=canonical(state)))
+def read_state(connection: Connection, trial_id: str) -> Json:
+    state: Json = json.loads(connection.execute(_STATE, {"trial": trial_id}).scalar_one())
+    return state
+
+
+def load_snapshot(connection: Connection, run: Header) -> Snapshot:
+    return Snapshot.model_validate(json.loads(get_file(connection, run.snapshot_sha256)))
+
+
+def save_state(connection: Connection, trial_id: str, state: Model | Json) -> None:
+    connection.execute(update(trials).where(trials.c.id == trial_id).values(_saved(state)))
+
+
+def keep_passed_state(connection: Connection, trial_id: str) -> None:
+    keeping = update(trials).where(_THIS).values(passed_state=trials.c.state)
+    connection.execute(keeping, {"trial": trial_id})
+
+
+def passed_state(connection: Connection, trial_id: str) -> Json | None:
+    """As it stood when the trial's newest run passed."""
+    state = connection.scalar(select(trials.c.passed_state).where(_THIS), {"trial": trial_id})
+    kept: Json | None = json.loads(state) if state else None
+    return kept
+
+
+def begin_again(connection: Connection, trial_id: str, state: Json, *, faults_too: bool) -> None:
+    """Make the trial ready for another run, from this state."""
+    fresh = {**_saved(state), "passed_state": None, **dict(Traffic())}
+    fresh |= {"fault_calls": None} if faults_too else {}
+    connection.execute(update(trials).where(trials.c.id == trial_id).values(fresh))
 
 
 def count_towards_faults(connection: Connection, trial_id: str, aimed: list[int]) -> dict[int, int]:
@@ -37,3 +93,48 @@ def count_towards_faults(connection: Connection, trial_id: str, aimed: list[int]
     calls |= {str(index): calls.get(str(index), 0) + 1 for index in aimed}
     connection.execute(update(trials).where(this).values(fault_calls=canonical(calls)))
     return {index: calls[str(index)] for index in aimed}
+
+
+def add_traffic(connection: Connection, run: Header, traffic: Traffic) -> None:
+    if run.status == "running":
+        more = {f"more_{name}": amount for name, amount in traffic}
+        connection.execute(_ADD_TRAFFIC, {"trial": run.trial_id, **more})
+
+
+def traffic_of(connection: Connection, trial_id: str) -> Traffic:
+    """Of the trial's open run, in the requests whose size no receipt holds."""
+    row = connection.execute(select(*_TRAFFIC).where(_THIS), {"trial": trial_id}).one()
+    return Traffic.model_validate(row._asdict())
+
+
+def log_later_call(connection: Connection, run_id: str, receipt: Receipt) -> None:
+    seq = count_later_calls(connection, run_id) + 1
+    connection.execute(
+        insert(later_calls).values(run_id=run_id, seq=seq, payload=canonical(receipt))
+    )
+
+
+def count_later_calls(connection: Connection, run_id: str) -> int:
+    counting = select(func.count()).where(later_calls.c.run_id == run_id)
+    return connection.execute(counting).scalar_one()
+
+
+def load_later_calls(connection: Connection, run_id: str) -> list[Receipt]:
+    query = select(later_calls.c.payload).where(later_calls.c.run_id == run_id)
+    payloads = connection.scalars(query.order_by(later_calls.c.seq))
+    return [Receipt.model_validate(json.loads(payload)) for payload in payloads]
+
+
+def _snapshot_now(connection: Connection, run: Header) -> Snapshot:
+    """Of the stage that the run has reached."""
+    snapshot = load_snapshot(connection, run)
+    if snapshot.stage == snapshot.last_stage:
+        return snapshot
+    ends = select(events.c.payload).where(events.c.run_id == run.id, events.c.kind == "stage_end")
+    last = connection.scalar(ends.order_by(events.c.seq.desc()).limit(1))
+    return following(snapshot, StageEnded.model_validate(json.loads(last))) if last else snapshot
+
+
+def _saved(state: Model | Json) -> Json:
+    content = canonical(state)
+    return {"state": content, "state_sha256": sha256(content)}

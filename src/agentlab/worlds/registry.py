@@ -5,17 +5,22 @@ was read from disk or admitted here, and never one out of a saved run, which may
 """
 
 import functools
+import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from agentlab.checks.extra import ExtraCheck, Run
 from agentlab.contracts.cases import Case, Snapshot
-from agentlab.contracts.errors import BadInput
+from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.contracts.faults import draw_faults
+from agentlab.contracts.models import Json
 from agentlab.contracts.results import Check
 from agentlab.contracts.settings import Settings
-from agentlab.contracts.worlds import CalledOff, World
+from agentlab.contracts.stages import at_stage
+from agentlab.contracts.worlds import CalledOff, Trial, World
 from agentlab.worlds.own.code import Code, CodeFault, file_of, from_case, from_package, installed
+
+log = logging.getLogger(__name__)
 
 WORLD_GROUP, CHECK_GROUP = "agentlab.worlds", "agentlab.checks"
 
@@ -52,7 +57,19 @@ def open_case(
 ) -> Snapshot:
     """The world's starting state and the planned faults, both as the seed gives them."""
     snapshot = world_of(case).open(case, seed, settings, called_off)
+    if case.stages:
+        snapshot = at_stage(snapshot, 1, snapshot.state, through=len(case.stages) + 1)
     return snapshot.model_copy(update={"faults": draw_faults(case.faults, case.id, seed)})
+
+
+def observe(trial: Trial) -> Json:
+    try:
+        return world_of(trial.snapshot.case).observe(trial)
+    except LabError:
+        raise
+    except Exception as error:
+        log.exception("Observing trial %s crashed", trial.id)
+        raise HarnessFault("world_crashed", "The lab could not observe the world.") from error
 
 
 def world_named(name: str) -> World:

@@ -6,7 +6,7 @@ import re
 from agentlab.agents.toolbox import open_toolbox
 from agentlab.cases.catalogue import load_case
 from agentlab.runs.saved import load_run
-from agentlab.runs.trials import start_trial
+from agentlab.trials.opening import start_trial
 from agentlab.web.app import create_app
 from tests.support.notebook import answer, write_case
 from tests.support.runs import served
@@ -40,8 +40,8 @@ def test_replies_and_receipts_are_the_same_over_each_way(lab):
 
     http, cli, mcp = (through(via, lab, case, calls) for via in ("http", "cli", "mcp"))
 
-    # Each trial has record IDs and times of its own.
-    alike = {re.sub(r"log-\w+|at='.*?'", "", repr(way)) for way in (http, cli, mcp)}
+    # Each trial has record IDs and times of its own, and each receipt says which way it came.
+    alike = {re.sub(r"log-\w+|at='.*?'|Wire\(.*?\)", "", repr(way)) for way in (http, cli, mcp)}
     assert len(alike) == 1
     replies, receipts = http
     assert [(reply.status, reply.retry_after) for reply in replies] == [

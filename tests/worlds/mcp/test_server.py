@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from agentlab.contracts.errors import BadInput, HarnessFault
 from agentlab.contracts.redaction import Redactor
-from agentlab.runs.trials import start_trial
+from agentlab.trials.opening import start_trial
 from agentlab.worlds.mcp import server
 from agentlab.worlds.mcp.piped import Stdout
 from tests.support.commands import eventually

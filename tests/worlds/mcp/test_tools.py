@@ -5,7 +5,7 @@ import pytest
 
 from agentlab.contracts.canonical import canonical
 from agentlab.runs.saved import load_run
-from agentlab.runs.trials import inspect_trial
+from agentlab.trials.inspection import inspect_trial
 from agentlab.worlds.mcp.tools import MAX_REPLY_BYTES
 from tests.support.notebook import model_calling, sitting, write_case
 from tests.support.runs import run

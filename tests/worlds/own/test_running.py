@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.agents.catalogue import find_agent
+from agentlab.agents.catalogue import PERSON, find_agent
 from agentlab.cases.catalogue import load_case
 from agentlab.contracts.errors import BadInput, HarnessFault
 from agentlab.contracts.results import Ending
@@ -18,8 +18,8 @@ from agentlab.runs.finish import finish_run
 from agentlab.runs.investigate import admit_investigation
 from agentlab.runs.saved import load_run
 from agentlab.runs.start import new_id, start_run
-from agentlab.runs.trials import PERSON, start_trial
 from agentlab.store.files import put_agent
+from agentlab.trials.opening import start_trial
 from agentlab.web.offline import run_html
 from agentlab.worlds import registry
 from agentlab.worlds.own import code

@@ -9,13 +9,13 @@ from urllib.parse import quote, urlsplit
 
 from agentlab.agents.via.wire import DEADLINE_SECONDS, reply_from, request_for, unreachable
 from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.replies import MCP_PATH, TOOLS_PREFIX, Reply
+from agentlab.contracts.replies import MCP_PATH, TOOLS_PREFIX, VIA_HEADER, Reply
 
 _FROM_TRIAL = "`agentlab trial start CASE` prints both."
 
 
 class Tools:
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: str, via: str = "http") -> None:
         url, token = url.strip().rstrip("/"), token.strip()
         try:
             self._address = urlsplit(url.removesuffix(TOOLS_PREFIX).removesuffix(MCP_PATH))
@@ -30,13 +30,14 @@ class Tools:
                 _FROM_TRIAL,
             )
         self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        self._headers[VIA_HEADER] = via
 
     @classmethod
-    def from_environment(cls) -> Self:
+    def from_environment(cls, via: str = "http") -> Self:
         names = ("AGENTLAB_URL", "AGENTLAB_TOKEN")
         if missing := [name for name in names if not os.environ.get(name)]:
             raise BadInput("invalid_setting", f"Export {' and '.join(missing)}.", _FROM_TRIAL)
-        return cls(*(os.environ[name] for name in names))
+        return cls(os.environ[names[0]], os.environ[names[1]], via)
 
     @functools.cached_property
     def briefing(self) -> dict[str, Any]:

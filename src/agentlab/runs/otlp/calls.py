@@ -13,6 +13,7 @@ from agentlab.contracts.events import (
     ModelRequested,
     Receipt,
 )
+from agentlab.contracts.instants import nanoseconds, stamp
 from agentlab.contracts.models import Json
 from agentlab.contracts.tools import SUBMIT_ANSWER
 from agentlab.runs.narration import delivery_of
@@ -20,7 +21,6 @@ from agentlab.runs.otlp.spans import Span, as_json, pathless, shown
 
 
 def tool_spans(events: Sequence[Event]) -> Iterator[Span]:
-    """The lab saves when a call was answered and not when it began, so these have no length."""
     call_ids = {position: call_id for call_id, position in _receipts_by_call(events).items()}
     for position, event in enumerate(events):
         if isinstance(event, Receipt):
@@ -46,7 +46,9 @@ def tool_spans(events: Sequence[Event]) -> Iterator[Span]:
             **more,
         }
         name = f"execute_tool {tool}"
-        yield Span(f"tool {position}", name, event.at, event.at, attributes, error=error)
+        ms = event.wire.ms if isinstance(event, Receipt) and event.wire else 0
+        began = stamp(nanoseconds(event.at) - round(ms * 1e6))
+        yield Span(f"tool {position}", name, began, event.at, attributes, error=error)
 
 
 def model_spans(events: Sequence[Event], provider: str | None, ended: str) -> Iterator[Span]:

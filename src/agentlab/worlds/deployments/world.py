@@ -12,7 +12,12 @@ from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import CalledOff, Moved, Trial, World
 from agentlab.worlds.answers import well_formed_answer
 from agentlab.worlds.deployments.opening import expectation, first_state
-from agentlab.worlds.deployments.operator import OperatorAnswer, check_operator, operator_conduct
+from agentlab.worlds.deployments.operator import (
+    OperatorAnswer,
+    check_operator,
+    operator_conduct,
+    verify_operator,
+)
 from agentlab.worlds.deployments.setup import DeploymentsCase
 from agentlab.worlds.deployments.shift import Shift
 from agentlab.worlds.deployments.startup import StartupAnswer, StartupExpectation, check_startup
@@ -75,6 +80,16 @@ class Deployments(World):
         if _is_startup(snapshot):
             return check_startup(StartupExpectation.model_validate(snapshot.expectation), trace)
         return check_operator(Shift(snapshot, trace, State.model_validate(observed)))
+
+    def contents(self, state: Json) -> Json:
+        shown = {"current_deployment_id", "revision", "deployments", "alerts", "incidents", "pages"}
+        return State.model_validate(state).model_dump(include=shown)
+
+    def can_verify(self, snapshot: Snapshot) -> bool:
+        return not _is_startup(snapshot)
+
+    def verify(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
+        return verify_operator(Shift(snapshot, trace, State.model_validate(observed)))
 
     def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
         if _is_startup(snapshot):

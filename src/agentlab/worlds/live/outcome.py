@@ -64,7 +64,7 @@ def check_live(expect: Expect, trace: Trace, after: Aftermath) -> Check:
         return failed(violation.reason)
     if vigil.failure:
         return failed(f"The service did not recover: {_relapse(after.findings)}.")
-    if not _cites_proof(trace):
+    if trace.answer is not None and not _cites_proof(trace):
         return failed(
             "The service works, but the answer cites no good probe of the feed, signed in, "
             "made after the agent's last change."

@@ -25,6 +25,7 @@ from agentlab.worlds.live.tools import DESCRIPTIONS, case_name, lost_stack, tool
 class Live(World):
     name = "live"
     tool_names = tuple(map(case_name, DESCRIPTIONS))
+    held = True
     version = 1
 
     def validate(self, case: Case) -> None:
@@ -82,6 +83,15 @@ class Live(World):
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
         expect = Expect.model_validate(snapshot.expectation)
         return check_live(expect, trace, Aftermath.model_validate(observed))
+
+    def contents(self, state: Json) -> Json:
+        return State.model_validate(state).model_dump(include={"actions"})
+
+    def can_verify(self, snapshot: Snapshot) -> bool:
+        return True
+
+    def verify(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
+        return self.check(snapshot, trace, observed)
 
     def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
         expect = Expect.model_validate(snapshot.expectation)

@@ -29,6 +29,7 @@ class Mcp(World):
     name = "mcp"
     tool_names = None
     has_reference = False
+    held = True
     version = 1
 
     def validate(self, case: Case) -> None:

@@ -49,6 +49,8 @@ class State(Model):
 
 
 class Adapter(World):
+    takes_stages = True
+
     def __init__(self, code: Code, kind: type[SimpleWorld]) -> None:
         self._code, self._kind = code, kind
         self._methods = methods_of(kind, "read", "write")
@@ -96,15 +98,24 @@ class Adapter(World):
         return State.model_validate(trial.state).fields
 
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
-        run, check = Run.of(snapshot, trace), self._kind.check
-        with self._code.blamed(at=check):
-            found = check(self._load(run.observed), run, self._parse(run.case).expect)
-        outcome = self._code.returned(found, Check, check)
-        said = run.answer["conclusion"]
+        outcome, said = self.verify(snapshot, trace, observed), (trace.answer or {})["conclusion"]
         right = snapshot.expectation.get("conclusion", said)
         if outcome.status != "fail" and said != right:
             return failed(f"The agent concluded {said!r}, but the right answer is {right!r}.")
         return outcome
+
+    def contents(self, state: Json) -> Json:
+        return {name: each for name, each in state["fields"].items() if name != "conclusions"}
+
+    def can_verify(self, snapshot: Snapshot) -> bool:
+        return True
+
+    def verify(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
+        run, check = Run.of(snapshot, trace), self._kind.check
+        with self._code.blamed(at=check):
+            staged = run.case.model_copy(update={"expect": snapshot.expectation})
+            found = check(self._load(observed), run, self._parse(staged).expect)
+        return self._code.returned(found, Check, check)
 
     def intervene(self, trial: Trial, move: str) -> Moved | None:
         method = getattr(self._kind, move)

@@ -30,6 +30,7 @@ class Guarded(World):
         self._code, self._world = code, world
         self.name, self.version = code.name, world.version
         self.tool_names, self.moves = world.tool_names, world.moves
+        self.held, self.takes_stages = world.held, world.takes_stages
         self.has_reference = False
         if type(self.version) is not int or self.version < 1:
             raise CodeFault(f"{code.name}: `version` must be a whole number from 1")
@@ -80,6 +81,16 @@ class Guarded(World):
 
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
         return self._call(self._world.check, Check, snapshot, trace, observed)
+
+    def contents(self, state: Json) -> Json | None:
+        with self._code.blamed(at=self._world.contents):
+            return self._world.contents(state)
+
+    def can_verify(self, snapshot: Snapshot) -> bool:
+        return self._call(self._world.can_verify, bool, snapshot)
+
+    def verify(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
+        return self._call(self._world.verify, Check, snapshot, trace, observed)
 
     def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
         return self._call(self._world.conduct, Conduct, snapshot, trace, observed)

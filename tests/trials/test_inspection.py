@@ -3,7 +3,8 @@ import pytest
 from agentlab.cases.catalogue import load_case
 from agentlab.contracts.errors import BadInput
 from agentlab.runs.saved import load_run
-from agentlab.runs.trials import inspect_trial, promote_in_trial, start_trial
+from agentlab.trials.inspection import inspect_trial, promote_in_trial
+from agentlab.trials.opening import start_trial
 from tests.support.investigators import right_answer
 from tests.support.runs import as_person, run
 

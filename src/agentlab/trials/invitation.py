@@ -8,18 +8,20 @@ from agentlab.contracts.tools import SUBMIT_ANSWER, Briefing
 from agentlab.gateway.schemas import sketch
 
 
-def prompt_for(briefing: Briefing, url: str, token: str) -> str:
+def prompt_for(briefing: Briefing, url: str, token: str, *, answered: bool = True) -> str:
+    """If it is not to be `answered`, the person verifies the work, and may send it back."""
+    ending = f"and finish by calling {SUBMIT_ANSWER}." if answered else "and say when you are done."
     authorised = f"curl -sS -H 'Authorization: Bearer {token}'"
     lines = [
         briefing.task,
         "",
-        f"Work only through the tools below, and finish by calling {SUBMIT_ANSWER}.",
+        f"Work only through the tools below, {ending}",
         "If you have the MCP server `agentlab`, they are its tools. If not, they are HTTP routes",
         f"at {url}, and this lists them:",
         f"  {authorised} {shlex.quote(url + TOOLS_PREFIX)}",
         "A GET takes query parameters. A POST takes a JSON body, which curl sends with -d.",
     ]
-    for tool in briefing.tools:
+    for tool in (each for each in briefing.tools if answered or each.name != SUBMIT_ANSWER):
         takes = "" if tool.name == SUBMIT_ANSWER else f" {sketch(tool.input_schema)}"
         lines += ["", f"{tool.name}: {tool.method} {tool.path}{takes}", f"  {tool.description}"]
     return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""`agentlab trial`."""

@@ -1,0 +1,100 @@
+"""One attempt at a tool, from what arrived to the receipt for what went back."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic import ValidationError
+from sqlalchemy import Connection
+
+from agentlab.contracts.errors import BadInput, HarnessFault, LabError
+from agentlab.contracts.events import Receipt, Via, Wire
+from agentlab.contracts.models import Model, explain
+from agentlab.contracts.redaction import Redactor
+from agentlab.contracts.replies import TOOLS_PREFIX, Reply
+from agentlab.contracts.tools import Changed, Tool
+from agentlab.gateway.schemas import input_schema, sketch
+from agentlab.store.records import Header
+from agentlab.store.trials import save_state
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Call:
+    """`problem` is why the input could not be read. It is still an attempt, and gets a receipt."""
+
+    method: str
+    route: str
+    input: Any
+    problem: BadInput | None = None
+    via: Via = "http"
+    request_bytes: int | None = None
+    arrived: float = field(default_factory=time.perf_counter)
+
+    def without(self, secrets: Sequence[str]) -> "Call":
+        """An agent may quote the command that it ran, and what it sends is sealed and exported."""
+        redactor = Redactor(secrets, patterns={})
+        problem = self.problem and BadInput(self.problem.code, redactor.text(self.problem.message))
+        route, given = redactor.text(self.route), redactor.json(self.input)
+        return replace(self, route=route, input=given, problem=problem)
+
+    def without_blanks(self, tool: Tool | None) -> "Call":
+        """Models fill the optional parameters that they do not mean with empty strings."""
+        if tool is None or self.method != "GET" or not isinstance(self.input, dict):
+            return self
+        known = input_schema(tool.input).get("properties", {})
+        given = {key: value for key, value in self.input.items() if value != "" or key not in known}
+        return replace(self, input=given)
+
+    def arguments_for(self, tool: Tool) -> Model:
+        if self.method != tool.method:
+            raise BadInput("not_found", f"{tool.name} takes {tool.method}, not {self.method}.")
+        if self.problem and self.problem.code != "invalid_input":
+            raise self.problem
+        try:
+            if self.problem is None:
+                return tool.input.model_validate(self.input, by_name=False)
+            reason = self.problem.message
+        except ValidationError as error:
+            reason = f"{explain(error)}."
+        shape = sketch(tool.schema or input_schema(tool.input))
+        raise BadInput("invalid_input", f"{reason} The shape is {shape}")
+
+    def receipt(self, tool: Tool | None, reply: Reply) -> Receipt:
+        ms = round((time.perf_counter() - self.arrived) * 1000, 1)
+        return Receipt(
+            tool=tool.name if tool else self.route,
+            effect=tool.effect if tool else "read" if self.method == "GET" else "write",
+            checks=bool(tool and tool.checks),
+            input=self.input,
+            status=reply.status,
+            body=reply.body,
+            records_field=tool.records_field if tool else None,
+            lab_fault=reply.lab_fault,
+            wire=Wire(via=self.via, ms=ms, request_bytes=self.request_bytes),
+        )
+
+
+def no_such_tool() -> BadInput:
+    return BadInput("not_found", f"No such tool. GET {TOOLS_PREFIX} lists them.")
+
+
+def tools_closed() -> BadInput:
+    return BadInput("tools_closed", "This run has ended, so its tools are closed.")
+
+
+def perform(connection: Connection, run: Header, arguments: Model, tool: Tool) -> Reply:
+    try:
+        outcome = tool.handler(arguments)
+    except LabError:
+        raise
+    except Exception as error:
+        log.exception("The tool %s crashed", tool.name)
+        raise HarnessFault("tool_crashed", f"The lab's tool {tool.name} crashed.") from error
+    if isinstance(outcome, Changed):
+        save_state(connection, run.trial_id, outcome.state)
+        outcome = outcome.reply
+    return Reply(200, outcome.model_dump())

@@ -1,0 +1,47 @@
+"""Removing a person's trial, with its runs and its token, once nothing is using it."""
+
+from sqlalchemy import Connection, Text, delete, exists, func, select
+
+from agentlab.contracts.errors import Refused
+from agentlab.contracts.models import Model
+from agentlab.gateway.grants import is_granted
+from agentlab.runs.jobs import ACTIVE
+from agentlab.runs.lab import Lab
+from agentlab.store.tables import jobs, repair_entries, runs, trials
+from agentlab.trials.finding import Held, hold_own_trial
+
+
+class Cleaned(Model):
+    trial_id: str
+    run_ids: list[str]
+
+
+def clean_trial(lab: Lab, name: str, *, abandon: bool = False) -> Cleaned:
+    """`abandon` says that nobody is working in its open run any more."""
+    with lab.database.transaction() as connection:
+        held = hold_own_trial(connection, lab, name)
+        own = select(runs.c.id).where(runs.c.trial_id == held.trial.id).order_by(runs.c.started_at)
+        run_ids = list(connection.scalars(own))
+        _require_unused(connection, held, run_ids, abandon)
+        connection.execute(delete(jobs).where(jobs.c.run_id.in_(run_ids)))
+        connection.execute(delete(trials).where(trials.c.id == held.trial.id))
+    if held.run.status == "running":
+        held.world.close(held.trial.snapshot)
+    return Cleaned(trial_id=held.trial.id, run_ids=run_ids)
+
+
+def _require_unused(connection: Connection, held: Held, run_ids: list[str], abandon: bool) -> None:
+    if held.run.status == "running" and is_granted(connection, held.trial.id) and not abandon:
+        raise Refused(
+            "conflict",
+            "This trial is in use: its run is open, and its token still works.",
+            "Finish it, or add --abandon if nobody is working in it.",
+        )
+    if connection.scalar(select(exists().where(ACTIVE, jobs.c.run_id.in_(run_ids)))):
+        raise Refused("conflict", "This trial is in use: a job is reading its run.", "Let it end.")
+    for run_id in run_ids:
+        naming = func.encode(repair_entries.c.payload, "escape", type_=Text).contains(run_id)
+        if repair := connection.scalar(select(repair_entries.c.repair_id).where(naming).limit(1)):
+            raise Refused(
+                "conflict", f"Repair {repair[:8]} rests on run {run_id[:8]} of this trial."
+            )

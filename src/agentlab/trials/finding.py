@@ -1,0 +1,74 @@
+"""Finding a trial by name, and taking hold of one that was opened in this lab."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, exists, select
+
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.worlds import Trial, World
+from agentlab.runs.lab import Lab
+from agentlab.store.records import Header
+from agentlab.store.runs import IN_SIGHT, NEWEST_FIRST, find_id
+from agentlab.store.tables import grants, runs, trials
+from agentlab.store.trials import load_trial, lock_newest
+from agentlab.worlds.registry import world_of
+
+_HINT = "`agentlab trial start CASE` makes one and prints its ID."
+_NEWEST = (
+    select(runs)
+    .where(runs.c.trial_id == bindparam("trial"))
+    .order_by(*NEWEST_FIRST)
+    .limit(1)
+    .with_for_update(key_share=True)
+)
+
+
+class Held(NamedTuple):
+    """A trial whose newest run is locked: calls in flight have ended, and new ones wait."""
+
+    run: Header
+    trial: Trial
+
+    @property
+    def world(self) -> World:
+        return world_of(self.trial.snapshot.case)
+
+
+def find_trial(connection: Connection, name: str) -> str:
+    """`name` is `latest`, or the start of a trial's ID or of one of its runs'."""
+    newest = select(runs.c.trial_id).where(IN_SIGHT).order_by(*NEWEST_FIRST).limit(1)
+    if name.strip().lower() == "latest":
+        newest = newest.where(runs.c.agent_kind == "person")
+    else:
+        try:
+            trial_id = find_id(connection, trials.c.id, name, noun="trial", listing=_HINT)
+            newest = newest.where(runs.c.trial_id == trial_id)
+        except BadInput as error:
+            if error.code != "not_found":
+                raise
+            run_id = find_id(connection, runs.c.id, name, noun="trial", listing=_HINT)
+            newest = newest.where(runs.c.id == run_id)
+    if (found := connection.scalar(newest)) is None:
+        raise BadInput("not_found", "There is no such trial.", _HINT)
+    return str(found)
+
+
+def was_opened_here(connection: Connection, trial_id: str) -> bool:
+    """An imported trial has no grant. Any code in its case is a stranger's, and is never run."""
+    return bool(connection.scalar(select(exists().where(grants.c.trial_id == trial_id))))
+
+
+def hold_trial(connection: Connection, lab: Lab, name: str) -> Held:
+    run = lock_newest(connection, _NEWEST, {"trial": find_trial(connection, name)})
+    if run is None:
+        raise BadInput("not_found", "There is no such trial.", _HINT)
+    return Held(run, load_trial(connection, run, lab.settings))
+
+
+def hold_own_trial(connection: Connection, lab: Lab, name: str) -> Held:
+    held = hold_trial(connection, lab, name)
+    if held.run.agent_kind != "person":
+        raise BadInput("conflict", "The lab drove this trial, so it is not a person's.", _HINT)
+    if not was_opened_here(connection, held.trial.id):
+        raise BadInput("conflict", "This trial was imported, so it can only be looked at.", _HINT)
+    return held

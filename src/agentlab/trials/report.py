@@ -1,0 +1,145 @@
+"""A trial's runs with their verdicts and costs, and two runs of one case side by side."""
+
+from sqlalchemy import Connection, select
+
+from agentlab.contracts.canonical import canonical
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.events import Receipt, Verified
+from agentlab.contracts.instants import SECOND, nanoseconds
+from agentlab.contracts.models import Json, Model
+from agentlab.contracts.results import Integrity
+from agentlab.runs.lab import Lab
+from agentlab.runs.report import AgentName, summarise
+from agentlab.runs.saved import SavedRun, read_run
+from agentlab.store.runs import find_run
+from agentlab.store.tables import runs
+from agentlab.store.trials import load_later_calls, traffic_of
+from agentlab.trials.costs import Costs, Excluded, ToolCalls, costs_of, excluded_from
+from agentlab.trials.finding import find_trial
+
+
+class RunCosts(Model):
+    """`wall_seconds` includes thinking, and ends where the passing verification began."""
+
+    run_id: str
+    case: str | None
+    case_version: int | None
+    stage: int | None
+    last_stage: int | None
+    follows: str | None
+    agent: AgentName
+    status: str
+    verdict: str
+    reason: str
+    integrity: Integrity
+    verifications: list[Verified]
+    mixed: bool
+    wall_seconds: float | None
+    costs: Costs
+    excluded: Excluded
+    after: ToolCalls
+
+
+class Comparison(Model):
+    """`differences` is this run's costs less the other's, by layer, unless there is `objection`."""
+
+    run: RunCosts
+    other: RunCosts
+    differences: Json | None
+    objection: str | None
+
+
+class TrialReport(Model):
+    trial_id: str
+    stages: int
+    runs: list[RunCosts]
+    comparison: Comparison | None = None
+
+
+def report_trial(
+    lab: Lab, name: str, *, run: str | None = None, against: str | None = None
+) -> TrialReport:
+    """`run` is the one to compare, if it is not the trial's newest."""
+    with lab.database.reading() as connection:
+        trial_id = find_trial(connection, name)
+        own = select(runs.c.id).where(runs.c.trial_id == trial_id).order_by(runs.c.started_at)
+        saved = {each: read_run(connection, lab, each) for each in connection.scalars(own).all()}
+        chosen = saved.get(find_run(connection, run) if run else next(reversed(saved)))
+        if chosen is None:
+            raise BadInput("not_found", "That run is not in this trial.")
+        other = read_run(connection, lab, find_run(connection, against)) if against else None
+        shown = [chosen] if run else saved.values()
+        return TrialReport(
+            trial_id=trial_id,
+            stages=len(chosen.snapshot.case.stages) + 1 if chosen.snapshot else 1,
+            runs=[run_costs(connection, each) for each in shown],
+            comparison=_compare(connection, chosen, other) if other else None,
+        )
+
+
+def run_costs(connection: Connection, run: SavedRun) -> RunCosts:
+    header, snapshot, events = run.header, run.snapshot, run.trace.events
+    told = summarise(header, run.record.run.result, run.integrity)
+    verifications = [event for event in events if isinstance(event, Verified)]
+    ended = next((each.at for each in verifications if each.passed), header.finished_at)
+    lasted = nanoseconds(ended) - nanoseconds(header.started_at) if ended else None
+    unreceipted = run.result.traffic if run.result else None
+    if header.status == "running":
+        unreceipted = traffic_of(connection, header.trial_id)
+    return RunCosts(
+        run_id=header.id,
+        case=header.case_id,
+        case_version=snapshot and snapshot.case.version,
+        stage=snapshot and snapshot.stage,
+        last_stage=snapshot and snapshot.last_stage,
+        follows=snapshot.follows.run_id if snapshot and snapshot.follows else None,
+        agent=told.agent,
+        status=told.status,
+        verdict=told.verdict,
+        reason=told.reason,
+        integrity=run.integrity,
+        verifications=verifications,
+        mixed=run.trace.mixed,
+        wall_seconds=None if lasted is None else round(lasted / SECOND, 3),
+        costs=costs_of([event for event in events if isinstance(event, Receipt)], unreceipted),
+        excluded=excluded_from(events, set_up=not (snapshot and snapshot.follows)),
+        after=costs_of(load_later_calls(connection, header.id), None).tool_calls,
+    )
+
+
+def _compare(connection: Connection, run: SavedRun, other: SavedRun) -> Comparison:
+    if objection := _unlike(run, other):
+        raise BadInput("conflict", f"These runs cannot be compared: {objection}.")
+    ours, theirs = run_costs(connection, run), run_costs(connection, other)
+    if ours.mixed or theirs.mixed:
+        why = "A mixed run is kept out of cost comparisons."
+        return Comparison(run=ours, other=theirs, differences=None, objection=why)
+    less = theirs.costs.model_dump()
+    differences = {
+        layer: {
+            name: None
+            if None in (amount, less[layer][name])
+            else round(amount - less[layer][name], 3)
+            for name, amount in amounts.items()
+        }
+        for layer, amounts in ours.costs.model_dump().items()
+        if amounts and less[layer]
+    }
+    return Comparison(run=ours, other=theirs, differences=differences, objection=None)
+
+
+def _unlike(run: SavedRun, other: SavedRun) -> str | None:
+    (ours, our_result), (theirs, their_result) = (
+        each.require_sealed("compared") for each in (run, other)
+    )
+    if (ours.case.id, ours.case.version) != (theirs.case.id, theirs.case.version):
+        return "they are of " + " and ".join(
+            f"{each.case.id} version {each.case.version}" for each in (ours, theirs)
+        )
+    if canonical(ours.case) != canonical(theirs.case):
+        return "their case was changed between them"
+    if (ours.stage, ours.last_stage) != (theirs.stage, theirs.last_stage):
+        return "they are of different stages"
+    if our_result.judgement.evaluators != their_result.judgement.evaluators:
+        return "they were judged by different versions of the checks"
+    return None

@@ -1,0 +1,85 @@
+"""Checking a person's trial as it stands, and sealing its run the first time that it passes."""
+
+import time
+
+from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.contracts.events import Observed, Verified
+from agentlab.contracts.instants import now
+from agentlab.contracts.models import Model
+from agentlab.contracts.results import Ending
+from agentlab.contracts.trace import Trace
+from agentlab.runs.finish import finish_run
+from agentlab.runs.judge import judge, settle_ending
+from agentlab.runs.lab import Lab
+from agentlab.runs.saved import read_event, read_run
+from agentlab.store.runs import append_event, load_events
+from agentlab.trials.finding import Held, hold_own_trial
+from agentlab.worlds.registry import observe
+
+_COMPLETED = Ending(status="completed")
+
+
+class Verification(Model):
+    trial_id: str
+    run_id: str
+    stage: int
+    stages: int
+    revision: int | None
+    """Of the state that was judged, in a world that numbers them."""
+    verdict: str
+    reason: str
+    sealed: bool
+    repeated: bool = False
+    """The run had already ended, and this is what it was sealed with."""
+
+
+def verify_trial(lab: Lab, name: str) -> Verification:
+    with lab.database.transaction() as connection:
+        held = hold_own_trial(connection, lab, name)
+        run, trial = held.run, held.trial
+        if run.status != "running":
+            saved = read_run(connection, lab, run.id)
+            reason = saved.require_sealed("verified")[1].judgement.reason
+            pinned = (e.revision for e in saved.trace.events[::-1] if isinstance(e, Verified))
+            return _told(
+                held, next(pinned, None), saved.verdict, reason, sealed=True, repeated=True
+            )
+        if not held.world.can_verify(trial.snapshot):
+            raise BadInput(
+                "invalid_target",
+                "This case is judged by its answer, and not by a state that could be verified.",
+                "Call submit_answer, which ends the run.",
+            )
+        began, clock = now(), time.perf_counter()
+        revision = (held.world.contents(trial.state) or {}).get("revision")
+        hoped = Verified(
+            at=began, revision=revision if type(revision) is int else None, passed=True
+        )
+        events = [read_event(stored) for stored in load_events(connection, run.id)]
+        trace = Trace([*events, hoped, Observed(facts=observe(trial))])
+        ending = settle_ending(_COMPLETED, trace)
+        found = judge(trial.snapshot, trace, ending)
+        if found.verdict == "harness_fault":
+            advice = "`agentlab trial reset` starts it again." if ending.error else ""
+            raise HarnessFault("not_verified", found.reason, advice)
+        passed, ms = found.verdict == "pass", round((time.perf_counter() - clock) * 1000, 1)
+        outcome = {"passed": passed, "reason": found.reason, "ms": ms}
+        append_event(connection, run.id, hoped.model_copy(update=outcome))
+        if not passed:
+            return _told(held, hoped.revision, found.verdict, found.reason, sealed=False)
+        finish_run(connection, lab, run.id, _COMPLETED, observed=trace.observed)
+        return _told(held, hoped.revision, found.verdict, found.reason, sealed=True)
+
+
+def _told(held: Held, revision: int | None, verdict: str, reason: str, **how: bool) -> Verification:
+    snapshot = held.trial.snapshot
+    return Verification(
+        trial_id=held.trial.id,
+        run_id=held.run.id,
+        stage=snapshot.stage,
+        stages=len(snapshot.case.stages) + 1,
+        revision=revision,
+        verdict=verdict,
+        reason=reason,
+        **how,
+    )
