@@ -1,3 +1,4 @@
+import io
 import pickle
 from unittest.mock import patch
 
@@ -5,11 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentlab.captures import folder, index
+from agentlab.captures import folder, index, scan
 from agentlab.captures.folder import verify_folder
 from agentlab.captures.index import Filter, Index
+from agentlab.captures.library import Library
+from agentlab.contracts.canonical import compact
 from agentlab.contracts.errors import BadInput
-from tests.support.captures import log, outage, write_capture
+from tests.support.captures import at, log, outage, write_capture
 
 times = st.none() | st.integers(-3, 6) | st.sampled_from([-(10**20), 10**20])
 texts = st.text("ab", max_size=3).map(str.encode)
@@ -83,3 +86,38 @@ def test_a_damaged_index_runs_nothing_and_is_made_again(indexed, content, capsys
     assert len(verify_folder(made, kept.parent).logs) == 2
     assert kept.read_bytes() != content
     assert capsys.readouterr().out == ""
+
+
+def test_a_list_only_hashes_a_large_capture_that_gives_its_counts(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder, "WORTH_KEEPING_BYTES", 0)
+    good, miscounted = (write_capture(tmp_path, logs=count) for count in (1, 2))
+    library = Library(tmp_path)
+
+    with patch.object(folder, "file_evidence", side_effect=AssertionError):
+        listed = library.summary(good.name)
+    (good / "evidence.jsonl").write_text("")
+
+    assert (listed.available, listed.logs, listed.observations) == (True, 1, 4)
+    assert not library.summary(good.name).available
+    with pytest.raises(BadInput, match="its counts"):
+        library.open(miscounted.name)
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(st.sampled_from('a"\\\0é\ud800}'), max_size=4).map("".join),
+    st.sampled_from([None, at(0), "2026-02-30T00:00:00Z", "soon"]),
+    st.integers(0, 140),
+    st.sampled_from([b"", b"", b'"', b"\\", b" ", b"}", b"\x01", b"\xc3\xa9", b',"level":"x"']),
+)
+def test_the_quick_way_to_read_a_line_agrees_with_the_thorough_one(message, time, place, damage):
+    record = {"kind": "log", "id": "a", "service": "s", "stream": None, "timestamp": time}
+    whole = compact({**record, "level": "info", "message": message})
+    line, quick = whole[:place] + damage + whole[place:] + b"\n", []
+
+    scan.scan_evidence(io.BytesIO(line), lambda found, *_: quick.append(found))
+
+    try:
+        assert quick == [scan.read_record(line)]
+    except ValueError:
+        assert quick == []

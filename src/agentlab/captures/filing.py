@@ -1,6 +1,7 @@
 """Filing a capture's evidence in its two indexes, and keeping those of a large one on disk."""
 
 import contextlib
+import functools
 import pickle
 import tempfile
 from dataclasses import dataclass, field
@@ -10,8 +11,8 @@ from typing import IO, Any
 from agentlab.captures.filters import LogGroup, RequestGroup, message_text, path_text
 from agentlab.captures.index import Index
 from agentlab.captures.manifest import Artifact
-from agentlab.captures.scan import scan_evidence
-from agentlab.contracts.captures import HttpObservation, LogLine, Watch
+from agentlab.captures.scan import Logged, scan_evidence
+from agentlab.contracts.captures import HttpObservation, Watch
 from agentlab.contracts.instants import nanoseconds
 from agentlab.contracts.levels import level_named
 
@@ -41,11 +42,10 @@ class Filed:
 def file_evidence(file: IO[bytes], watch: Watch) -> tuple[Filed, Artifact]:
     filed = Filed()
 
-    def add(record: HttpObservation | LogLine, offset: int, line: bytes) -> None:
-        if record.kind == "log":
-            at = nanoseconds(record.timestamp) if record.timestamp else None
-            source = LogGroup(record.service, level_named(record.level))
-            filed.logs.add(record.id, offset, line, at, source, message_text(record.message))
+    def add(record: HttpObservation | Logged, offset: int, line: bytes) -> None:
+        if isinstance(record, Logged):
+            source = _log_group(record.service, record.level)
+            filed.logs.add(record.id, offset, line, record.at, source, message_text(record.message))
             return
         result, at = watch.result_of(record), nanoseconds(record.started_at)
         group = RequestGroup(record.response.status if record.response else None, result)
@@ -55,6 +55,11 @@ def file_evidence(file: IO[bytes], watch: Watch) -> tuple[Filed, Artifact]:
             filed.failed_until = max(over, filed.failed_until or over)
 
     return filed, scan_evidence(file, add)
+
+
+@functools.lru_cache(maxsize=1024)
+def _log_group(service: str, level: str | None) -> LogGroup:
+    return LogGroup(service, level_named(level))
 
 
 def keep(filed: Filed, path: Path) -> None:

@@ -98,6 +98,18 @@ def verify_folder(folder: Path, indexes: Path | None = None) -> Capture:
     return Capture(folder, manifest, pins, before, *indexed, causes[-1] if causes else None)
 
 
+def glance_at(folder: Path) -> Manifest | None:
+    """The manifest of a large capture, if it gives the counts and the files have its hashes."""
+    with _open(folder, MANIFEST) as file:
+        manifest = _parse_manifest(folder.name, file.read(_MAX_MANIFEST_BYTES))
+    declared = manifest.artifacts
+    if manifest.logs is None or set(declared) != {EVIDENCE, CONTROLLER} or not manifest.whole:
+        return None
+    large = declared[EVIDENCE].bytes >= WORTH_KEEPING_BYTES
+    intact = large and all(_digest(folder, name) == each.sha256 for name, each in declared.items())
+    return manifest if intact else None
+
+
 def _filed(folder: Path, manifest: Manifest, index_file: Path | None) -> Filed:
     """The index of evidence that is as its manifest declares."""
     declared = manifest.artifacts.get(EVIDENCE)
@@ -107,6 +119,8 @@ def _filed(folder: Path, manifest: Manifest, index_file: Path | None) -> Filed:
     with _open(folder, EVIDENCE) as file:
         filed, found = file_evidence(file, manifest.settings.watch)
     _as_declared(manifest, EVIDENCE, found)
+    if manifest.logs not in (None, len(filed.logs)):
+        raise _invalid(folder.name, f"{EVIDENCE} does not match its counts in {MANIFEST}")
     if filed.logs.repeats_an_id(filed.observations):
         raise _invalid(folder.name, f"{EVIDENCE} uses one ID for two records")
     if index_file and found.bytes >= WORTH_KEEPING_BYTES:

@@ -10,12 +10,13 @@ from agentlab.captures.folder import (
     Capture,
     Stamp,
     changed,
+    glance_at,
     hash_files,
     missing,
     stamp_of,
     verify_folder,
 )
-from agentlab.captures.manifest import CaptureStatus
+from agentlab.captures.manifest import EVIDENCE, CaptureStatus, Manifest
 from agentlab.contracts.captures import CAPTURE_ID, Pins
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Model
@@ -117,35 +118,38 @@ def _verified(folder: Path, _stamp: Stamp, indexes: Path) -> Capture:
 
 @functools.lru_cache(maxsize=4096)
 def _summary(folder: Path, stamp: Stamp, shelf: Shelf, indexes: Path) -> CaptureSummary:
-    capture = _verified(folder, stamp, indexes)
-    manifest = capture.manifest
+    if manifest := glance_at(folder):
+        logs = manifest.logs or 0
+    else:
+        capture = _verified(folder, stamp, indexes)
+        manifest, logs = capture.manifest, len(capture.logs)
     return CaptureSummary(
-        capture_id=capture.id,
+        capture_id=manifest.capture_id,
         bundled=shelf == "bundled",
         available=manifest.whole,
-        reason=None if manifest.whole else _rejection(capture).message,
+        reason=None if manifest.whole else _rejection(manifest).message,
         app=manifest.app,
         status=manifest.status,
         started_at=manifest.window.started_at,
         ended_at=manifest.window.ended_at,
-        logs=len(capture.logs),
-        observations=len(capture.observations),
+        logs=logs,
+        observations=manifest.artifacts[EVIDENCE].records - logs,
     )
 
 
 def _whole(capture: Capture) -> Capture:
     if not capture.manifest.whole:
-        raise _rejection(capture)
+        raise _rejection(capture.manifest)
     return capture
 
 
-def _rejection(capture: Capture) -> BadInput:
+def _rejection(manifest: Manifest) -> BadInput:
     why = {
         "completed": "its evidence is incomplete",
         "failed": "its recording failed",
-    }.get(capture.manifest.status, f"its recording was {capture.manifest.status}")
+    }.get(manifest.status, f"its recording was {manifest.status}")
     return BadInput(
         "capture_rejected",
-        f"Capture {capture.id} cannot be investigated: {why}.",
+        f"Capture {manifest.capture_id} cannot be investigated: {why}.",
         "Record another with `agentlab capture record`.",
     )

@@ -60,6 +60,8 @@ class Manifest(Model):
     redactions: dict[str, int]
     artifacts: dict[str, Artifact]
     warnings: list[str] = Field(default_factory=list)
+    logs: int | None = Field(default=None, ge=0, exclude_if=lambda count: count is None)
+    """How many of the evidence's records are log lines. With it, a list need only hash the file."""
 
     @property
     def whole(self) -> bool:

@@ -1,8 +1,10 @@
 """One pass over a capture's JSON-lines file, for its hash, its counts and where each record is."""
 
 import hashlib
+import json
+import re
 from collections.abc import Callable
-from typing import IO
+from typing import IO, NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -10,20 +12,38 @@ from agentlab.captures.manifest import Artifact
 from agentlab.contracts.canonical import parse_json
 from agentlab.contracts.captures import EvidenceRecord, HttpObservation, LogLine
 from agentlab.contracts.causes import Cause
+from agentlab.contracts.instants import nanoseconds
 
 MAX_LINE_BYTES = 8 << 20
 """Room for a 1 MB record in which every byte needs a six-byte escape."""
 
-OnRecord = Callable[[HttpObservation | LogLine, int, bytes], None]
+
+class Logged(NamedTuple):
+    """As much of a valid log line as an index needs."""
+
+    id: str
+    service: str
+    at: int | None
+    level: str | None
+    message: str
+
+
+OnRecord = Callable[[HttpObservation | Logged, int, bytes], None]
 
 _RECORD: TypeAdapter[HttpObservation | LogLine] = TypeAdapter(EvidenceRecord)
+_WORD = r"[!#-\[\]-~]{1,200}"
+_LOG_START = re.compile(
+    rf'\{{"kind":"log","id":"({_WORD})","service":"({_WORD})","stream":(?:null|"{_WORD}"),'
+    rf'"timestamp":(?:null|"({_WORD})"),(?:"level":"({_WORD})",)?"message":(?=")'
+)
+_STRING = json.JSONDecoder()
 
 
 def scan_evidence(file: IO[bytes], on_record: OnRecord | None = None) -> Artifact:
     """`on_record` is given each valid record with its offset in bytes and its line."""
 
     def read(line: bytes, offset: int) -> None:
-        record = _RECORD.validate_python(parse_json(line), by_name=False)
+        record = _as_the_lab_spells_it(line) or read_record(line)
         if on_record:
             on_record(record, offset, line)
 
@@ -41,6 +61,24 @@ def scan_controller(file: IO[bytes], on_cause: Callable[[Cause], None] | None = 
                 on_cause(cause)
 
     return _scan(file, read)
+
+
+def read_record(line: bytes) -> HttpObservation | Logged:
+    record = _RECORD.validate_python(parse_json(line), by_name=False)
+    if isinstance(record, HttpObservation):
+        return record
+    at = nanoseconds(record.timestamp) if record.timestamp else None
+    return Logged(record.id, record.service, at, record.level, record.message)
+
+
+def _as_the_lab_spells_it(line: bytes) -> Logged | None:
+    """What `read_record` gives, four times as fast, for the lines that come in millions."""
+    if not (line.isascii() and (start := _LOG_START.match(text := line.decode()))):
+        return None
+    name, service, timestamp, level = start.groups()
+    message, end = _STRING.raw_decode(text, start.end())
+    at = nanoseconds(timestamp) if timestamp else None
+    return Logged(name, service, at, level, message) if text[end:] == "}\n" else None
 
 
 def _scan(file: IO[bytes], read: Callable[[bytes, int], None]) -> Artifact:

@@ -177,4 +177,5 @@ def _manifest(made: Imported, options: Options, evidence: Artifact) -> Manifest:
         redactions=made.redactions,
         artifacts={EVIDENCE: evidence, CONTROLLER: nothing},
         warnings=made.warnings[:1000],
+        logs=made.logs,
     )

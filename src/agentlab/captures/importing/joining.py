@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from agentlab.captures.importing.entries import Entry, Found
 from agentlab.captures.importing.limits import MAX_RECORD_BYTES, record_too_large
@@ -39,9 +39,9 @@ class _Open:
 
     first: Entry
     trace: str | None
-    more: list[str] = field(default_factory=list)
+    more: list[str] | None = None
     size: int = 0
-    blanks: list["_Open"] = field(default_factory=list)
+    blanks: tuple["_Open", ...] = ()
     absorbed: bool = False
 
 
@@ -58,7 +58,7 @@ def joined(found: Iterable[Found]) -> Iterator[Found]:
             # In a wrapper it is a record of its own, unless it proves to be inside another.
             blank = _Open(line, None)
             if record and len(record.blanks) < _PATIENCE:
-                record.blanks.append(blank)
+                record.blanks += (blank,)
             if line.format == "plain":
                 continue
             waiting.append(blank)
@@ -68,8 +68,11 @@ def joined(found: Iterable[Found]) -> Iterator[Found]:
             if record and body and _continues(record, line, body, sign):
                 _add(record, line, body, sign)
                 continue
-            latest[writer] = record = _Open(line, sign)
-            waiting.append(record)
+            latest[writer] = opened = _Open(line, sign)
+            waiting.append(opened)
+            if len(waiting) == 2 and waiting[0] is record:  # Mostly, one writer has the floor.
+                yield _closed(waiting.popleft())
+                continue
         while waiting:
             first = waiting[0].first
             if latest.get(writer := (first.service, first.stream)) is waiting[0]:
@@ -123,8 +126,9 @@ def _continues(record: _Open, line: Entry, body: str, sign: str | None) -> bool:
 def _add(record: _Open, line: Entry, body: str, sign: str | None) -> None:
     for blank in record.blanks:
         blank.absorbed = True
+    record.more = record.more or []
     record.more += [*[""] * len(record.blanks), line.message]
-    record.size, record.blanks = record.size + len(line.message) + 1, []
+    record.size, record.blanks = record.size + len(line.message) + 1, ()
     if record.size > MAX_RECORD_BYTES:
         raise record_too_large()
     if record.trace == "python" and not body[:1].isspace():

@@ -1,7 +1,9 @@
 """The secrets that other people's logs hold, found quickly enough for millions of lines."""
 
 import re
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.redaction import PATTERNS, Redactor
@@ -45,7 +47,7 @@ _KINDS: dict[str, tuple[str, re.Pattern[str] | str]] = {
 }
 _COMPILED = {kind: re.compile(pattern) for kind, (_, pattern) in _KINDS.items()}
 _CUES = {kind: cues.split() for kind, (cues, _) in _KINDS.items()}
-_ANY_CUE = re.compile("|".join(sorted({cue for cues in _CUES.values() for cue in cues})))
+_ALL_CUES = sorted({cue for cues in _CUES.values() for cue in cues})
 
 
 class Scrubber(Redactor):
@@ -54,17 +56,26 @@ class Scrubber(Redactor):
     def __init__(self, own: Sequence[str]) -> None:
         super().__init__(patterns={}, own=[_compiled(pattern) for pattern in own])
 
+    def suspects(self, texts: Sequence[str]) -> Iterable[int]:
+        """The positions of those that could hold a secret. Searching them as one is far quicker."""
+        if self._own:
+            return range(len(texts))
+        lowered = [text.lower() for text in texts]
+        whole, ends = "".join(lowered), list(accumulate(map(len, lowered)))
+        found = set()
+        for cue in _ALL_CUES:
+            at = -1
+            while (at := whole.find(cue, at + 1)) >= 0:
+                found.add(bisect_right(ends, at))
+        return sorted(found)
+
     def text(self, text: str, *, cut: bool = False, after: str = "") -> str:
-        if _ANY_CUE.search(lower := (after + text).lower()):
-            self._patterns = {
-                kind: _COMPILED[kind]
-                for kind, cues in _CUES.items()
-                if any(map(lower.__contains__, cues))
-            }
-        elif self._own or cut:
-            self._patterns = {}
-        else:
+        present = set(filter((after + text).lower().__contains__, _ALL_CUES))
+        if not (present or self._own or cut):
             return text
+        self._patterns = {
+            kind: _COMPILED[kind] for kind, cues in _CUES.items() if not present.isdisjoint(cues)
+        }
         return super().text(text, cut=cut, after=after)
 
 

@@ -31,11 +31,13 @@ _ZONES_BY_HOURS = {
 ZONE_HOURS = {name: hours for hours, names in _ZONES_BY_HOURS.items() for name in names.split()}
 SHARED_ZONE_NAMES = ("CST", "IST", "AST")
 
-_NAMES = "|".join([*ZONE_HOURS, *SHARED_ZONE_NAMES])
+_ZONES = [*ZONE_HOURS, *SHARED_ZONE_NAMES, "z"]
+# Looking at the last letter first spares trying every name on each line's INFO.
+_NAMES = rf"(?=\w{{0,3}}[{''.join(sorted({name[-1] for name in _ZONES}))}]\b)(?:{'|'.join(_ZONES)})"
 _ZONE = (
     r"(?: ?(?:UTC|GMT)?(?P<offset>[+-](?:0\d|1[0-4])(?::?[0-5]\d)?)(?![\w.])"
     r"(?: [A-Z]{3,4}T\b| UTC)?"
-    rf"| ?(?P<zone>{_NAMES}|z)\b)?"
+    rf"| ?(?P<zone>{_NAMES})\b)?"
 )
 _CLOCK = (
     r"(?P<hour>\d\d?)[:.](?P<minute>\d\d)"

@@ -3,20 +3,20 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from json.encoder import encode_basestring_ascii as quoted
 from typing import IO, Any
 
 from agentlab.captures.importing.entries import Entry, Exchange, Found
 from agentlab.captures.importing.limits import MAX_RECORD_BYTES, record_too_large, utf8_size
+from agentlab.captures.importing.scrubbing import Scrubber
 from agentlab.captures.importing.summary import FileSummary
 from agentlab.captures.manifest import Artifact
 from agentlab.captures.scan import MAX_LINE_BYTES
 from agentlab.contracts.canonical import MAX_DEPTH, compact, parse_json
 from agentlab.contracts.captures import HttpObservation, HttpResponse
 from agentlab.contracts.instants import nanoseconds, stamp
-from agentlab.contracts.redaction import Redactor
 
 _BATCH_BYTES = 1 << 16
 _TIMED_OUT = re.compile(r"timed?[ _]?out", re.IGNORECASE)
@@ -25,7 +25,7 @@ _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_.-]+")
 
 
 class Writer:
-    def __init__(self, file: IO[bytes], redactor: Redactor) -> None:
+    def __init__(self, file: IO[bytes], redactor: Scrubber) -> None:
         self._file, self._redactor = file, redactor
         self._digest, self._bytes = hashlib.sha256(), 0
         self._serials: defaultdict[str, int] = defaultdict(int)
@@ -38,35 +38,26 @@ class Writer:
 
     def write(self, name: str, service: str, records: Iterable[Found]) -> FileSummary:
         """One file's records. `service` is for those that name none."""
-        formats: defaultdict[str, int] = defaultdict(int)
-        batch: list[str] = []
-        requests = untimed = size = 0
+        formats: Counter[str] = Counter()
+        requests = untimed = 0
         earliest, latest = "~", ""
-        for record in records:
-            if isinstance(record, Entry):
-                line = self._log(record, service)
-            else:
-                line, requests = self._request(record), requests + 1
-            batch.append(line)
-            if (size := size + len(line)) > _BATCH_BYTES:
-                if len(line) >= MAX_LINE_BYTES:
-                    raise record_too_large()
-                self._save(batch)
-                batch, size = [], 0
-            formats[record.format] += 1
+        for batch in _batches(records):
+            entries = [record for record in batch if isinstance(record, Entry)]
+            for position in self._redactor.suspects([entry.message for entry in entries]):
+                entries[position].message = self._redactor.text(entries[position].message)
+            self._save(
+                [self._log(r, service) if isinstance(r, Entry) else self._request(r) for r in batch]
+            )
+            formats.update([record.format for record in batch])
             # Without the Z, times in UTC sort as text whatever their precision.
-            if not (at := record.timestamp and record.timestamp[:-1]):
-                untimed += 1
-                continue
-            if at > latest:
-                latest = at
-            if at < earliest:
-                earliest = at
-        self._save(batch)
+            times = [record.timestamp[:-1] for record in batch if record.timestamp]
+            earliest, latest = min([earliest, *times]), max([latest, *times])
+            requests += len(batch) - len(entries)
+            untimed += len(batch) - len(times)
         return FileSummary(
             name=name,
             format=max(formats, key=formats.__getitem__, default="empty"),
-            formats=dict(Counter(formats).most_common()),
+            formats=dict(formats.most_common()),
             logs=sum(formats.values()) - requests,
             observations=requests,
             untimed=untimed,
@@ -75,6 +66,8 @@ class Writer:
         )
 
     def _save(self, lines: list[str]) -> None:
+        if max(map(len, lines)) >= MAX_LINE_BYTES:
+            raise record_too_large()
         content = "".join(lines).encode()
         self._file.write(content)
         self._digest.update(content)
@@ -90,7 +83,7 @@ class Writer:
         level = f'"level":"{entry.level}",' if entry.level else ""
         return (
             f'{{"kind":"log","id":"{series}-{serial:04d}","service":{service},"stream":{stream},'
-            f'"timestamp":{at},{level}"message":{quoted(self._safe(entry.message))}}}\n'
+            f'"timestamp":{at},{level}"message":{quoted(entry.message)}}}\n'
         )
 
     def _named(self, name: str) -> tuple[str, str]:
@@ -100,8 +93,7 @@ class Writer:
         return self._names[name]
 
     def _safe(self, text: str) -> str:
-        if len(text) > MAX_RECORD_BYTES // 4 and utf8_size(text) > MAX_RECORD_BYTES:
-            raise record_too_large()
+        _require_within_limit(text)
         return self._redactor.text(text)
 
     def _request(self, seen: Exchange) -> str:
@@ -139,3 +131,22 @@ class Writer:
             except ValueError:
                 known |= {"body_format": "text", "body": text}
         return HttpResponse(status=status, body_bytes=seen.body_bytes, **known)
+
+
+def _batches(records: Iterable[Found]) -> Iterator[list[Found]]:
+    batch: list[Found] = []
+    size = 0
+    for record in records:
+        batch.append(record)
+        text = record.message if isinstance(record, Entry) else record.body or record.path
+        if (size := size + len(text) + 1) > _BATCH_BYTES:
+            _require_within_limit(text)
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _require_within_limit(text: str) -> None:
+    if len(text) > MAX_RECORD_BYTES // 4 and utf8_size(text) > MAX_RECORD_BYTES:
+        raise record_too_large()
