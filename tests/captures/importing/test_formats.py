@@ -10,6 +10,12 @@ AT = "2025-03-14T09:26:53"
 PYTHON = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\n    g()\nKeyError: 7'
 JAVA = "java.io.IOException: no\n\tat a.B.c(B.java:1)\nCaused by: a.Bad: x\n\t... 3 more"
 ZAP = "example.com/a/b.(*C).d\n\t/a/b.go:9\nmain.main\n\t/a.go:1"
+RUBY = "/a.rb:1:in 'f': no (IOError)\n\tfrom /b.rb:3:in 'g'"
+WORDY = "a.BadSqlException: \n### No such table\n\n### In a.xml\n\tat a.B.c(B.java:1)"
+NODE = "Error: refused\n    at f (a.js:1:2) {\n  code: 7\n}"
+CHAINED = (
+    f"{PYTHON}\nwhile asking\n\nThe above exception was the direct cause\n\n{PYTHON}\n[SQL: x]"
+)
 GO = "panic: no\n\ngoroutine 1 [running]:\nmain.main()\n\t/a.go:9 +0x6f\nexit status 2"
 
 
@@ -31,6 +37,25 @@ GO = "panic: no\n\ngoroutine 1 [running]:\nmain.main()\n\t/a.go:9 +0x6f\nexit st
         ("03/14/2025 09:26:53 INFO up", "", "info", "api"),
         ("2025-03-14 09:26:53,589:WARN:slow", ".589", "warn", "api"),
         (f"{AT}.589Z\terror\ta/b.go:1\tno", ".589", "error", "api"),
+        ("2025-03-14 09:26:53,589|shop|ERROR|no", ".589", "error", "api"),
+        ("[2025-03-14 09:26:53,589: WARNING/Worker-1] slow", ".589", "warn", "api"),
+        ("shop - 2025-03-14 09:26:53,589 - ERROR - no", ".589", "error", "api"),
+        (f"[ERROR]\t{AT}.589Z\t7f\tno", ".589", "error", "api"),
+        ("[14-Mar-2025 09:26:53 UTC] PHP Warning:  slow", "", "warn", "api"),
+        ("2025-03-14 09:26:53 UTC:db(5):u@a:[7]:ERROR:  no\n2025-03-14 09:26:53 UTC:db(5):u@a:[7]:HINT:  x", "", "error", "api"),
+        ("a-api.log.1 2025-03-14 09:26:53.589 7 INFO up", ".589", "info", "api"),
+        ("250314 092653 7 INFO up", "", "info", "api"),
+        ("03-14 09:26:53.589  7  8 I Tag: up", ".589", None, "api"),
+        ("10.0.0.1:80 [14/Mar/2025:09:26:53.589] in a/b 200", ".589", None, "api"),
+        ("Mar 14 09:26:53 box launchd[1] (a.b[7]): up", "", None, "launchd"),
+        (f"{AT}.589793238Z db-1  | WARN slow", ".589793238", "warn", "db-1"),
+        (f'level=info dry msg="a b" ts={AT}Z', "", "info", "api"),
+        ('{"timestamp":{"seconds":1741944413,"nanos":5},"level":"ERROR+2"}', ".000000005", "error", "api"),
+        (f'{{"time":"{AT}Z","level":40,"levelname":"ERROR"}}', "", "error", "api"),
+        ('{"events":[{"timestamp":1741944413589,"message":"WARN slow"}]}', ".589", "warn", "api"),
+        (f'{{"took":1,"timed_out":false,"hits":{{"hits":[{{"_source":{{"time":"{AT}Z"}}}}]}}}}', "", None, "api"),
+        ('{"status":"success","data":{"resultType":"streams","result":[{"stream":{"app":"cart"},"values":[["1741944413589793238","WARN slow"]]}]}}', ".589793238", "warn", "cart"),
+        ('TimeGenerated [UTC],Message,AppRoleName\n"3/14/2025, 9:26:53 AM",up,cart', "", None, "cart"),
         ("1741944413589 up", ".589", None, "api"),
         ('{"ts":1741944413.589793238,"level":"warn","service":"cart"}', ".589793238", "warn", "cart"),
         ('{"time":1741944413589,"level":50,"msg":"no"}', ".589", "error", "api"),
@@ -54,7 +79,9 @@ def test_each_format_gives_its_time_level_and_service(tmp_path, line, fraction, 
 
 @pytest.mark.parametrize("prefix", ["", "web-1  | ", f"{AT}.000000001Z ", f"{AT}Z stderr F "])
 @pytest.mark.parametrize(
-    "trace", [PYTHON, JAVA, ZAP, f"{PYTHON}\n\nDuring handling of the above exception\n\n{PYTHON}"]
+    "trace",
+    [PYTHON, JAVA, ZAP, RUBY, WORDY, NODE, CHAINED],
+    ids=["python", "java", "zap", "ruby", "wordy", "node", "chained"],
 )
 def test_a_trace_joins_its_record_inside_any_wrapper(tmp_path, prefix, trace):
     wanted = [f"{AT}Z ERROR no\n{trace}", "stray words", GO, f"{AT}Z INFO up"]
@@ -68,6 +95,49 @@ def test_headers_in_a_json_record_are_dropped_with_a_warning(tmp_path):
 
     assert record["message"] == '{"req": {"url": "/a", "headers": "[REDACTED]"}}'
     assert "were dropped" in made.warnings[0]
+
+
+def test_headers_in_a_column_or_an_attribute_are_dropped(tmp_path):
+    attribute = {"key": "http.request.header.x_a", "value": {"stringValue": "hush"}}
+    otlp = {"resourceLogs": [{"scopeLogs": [{"logRecords": [{"attributes": [attribute]}]}]}]}
+
+    for text in (f"time,message,Cookie\n{AT}Z,up,hush", json.dumps(otlp)):
+        assert imported(tmp_path, text)[1][0]["message"].endswith("=[REDACTED]")
+
+
+def test_a_quote_that_never_closes_is_warned_of(tmp_path):
+    made, _ = imported(tmp_path, f'time,message,host\n{AT}Z,"cut,a\n{AT}Z,up,a')
+
+    assert "quote" in made.warnings[0]
+
+
+def test_the_lines_under_a_dotnet_heading_join_it(tmp_path):
+    wanted = ["info: A.B[14]\n      Listening", "fail: A.B[0]\n      No"]
+    _, records = imported(tmp_path, "\n".join(wanted))
+
+    assert [(r["message"], r["level"]) for r in records] == list(
+        zip(wanted, ["info", "error"], strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        '::1 - [::1] - - [{}] "GET /a HTTP/1.1" 502 0',
+        '::1 - - [{}] "GET /a"b HTTP/1.1" 502 0 "-" "x"',
+        '::1 - - [{}] "GET /a HTTP/1.1" 502',
+    ],
+)
+def test_an_irregular_access_line_is_still_a_request(tmp_path, shape):
+    _, (record,) = imported(tmp_path, shape.format("14/Mar/2025:09:26:53 +0000"))
+
+    assert record["response"]["status"] == 502
+
+
+def test_what_only_resembles_a_secret_stays(tmp_path):
+    text = "http://h:80/a@b\nPWD=/srv\nmax_tokens=5\nresponse headers: {a: b}\n--token is required"
+
+    assert [r["message"] for r in imported(tmp_path, text)[1]] == text.split("\n")
 
 
 def test_an_empty_line_in_a_wrapper_is_a_record(tmp_path):
@@ -126,6 +196,17 @@ def test_requests_keep_their_outcome_and_lose_their_headers(tmp_path):
     "line",
     [
         "postgres://u:hush@db/x",
+        "amqp://u:a/hush@db/x",
+        "u:hush@tcp(db:3306)/x",
+        "postgres:\\/\\/u:hush@db",
+        "https://hush0123456789abcdefgh@git.test/a",
+        "/in?next=%2Fa%3Ftoken%3Dhush",
+        "mysql --password hush",
+        "curl -u me:hush h",
+        "ALTER USER a PASSWORD 'hush'",
+        "STRIPE_KEY=hush",
+        '{"token":["hush"]}',
+        "sent headers={'X-A': 'hush'}",
         "Authorization: Basic hush",
         "sent Bearer hush",
         'DB_PASSWORD="a hush"',

@@ -6,9 +6,10 @@ from agentlab.captures.importing.clock import Clock
 from agentlab.captures.importing.entries import Exchange
 
 _LINE = re.compile(
-    r"(?:[^\s\[]++ ){0,6}?(?P<user>[^\s\[]++) \[(?P<time>[^\]]{16,40})\] +"
-    r'"(?P<request>(?:[^"\\]|\\.)*+)" '
-    r"(?P<status>[1-9][0-9]{2}) (?P<size>[0-9]{1,15}|-)(?!\S)"
+    r"(?:[^\s\[]++ |(?<=- )\[[\da-f.:, ]++\] ){0,6}?"
+    r"(?P<user>[^\s\[]++) \[(?P<time>[^\]]{16,40})\] +"
+    r'"(?P<request>(?:[^"\\]|\\.)*+|[A-Z]+ \S+ HTTP/[\d.]+)" '
+    r"(?P<status>[1-9][0-9]{2})(?: (?P<size>[0-9]{1,15}|-)(?!\S)|\s*$)"
 )
 _REQUEST = re.compile(r"([A-Za-z_-]{1,20}) (.+?)(?: HTTP/[\d.]+)?")
 _SECONDS = re.compile(r" (?:rt|request_time)=\"?([0-9]{1,6}\.[0-9]+)")
@@ -31,7 +32,7 @@ def exchange_in(line: str, clock: Clock) -> Exchange | None:
         authenticated=(match.start("user") > 0 and match["user"] not in ("-", '""')) or None,
         elapsed_ms=round(float(took[1]) * 1000, 3) if took else None,
         status=int(match["status"]),
-        body_bytes=None if match["size"] == "-" else int(match["size"]),
+        body_bytes=None if match["size"] in ("-", None) else int(match["size"]),
     )
 
 

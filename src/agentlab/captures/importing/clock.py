@@ -137,6 +137,10 @@ class Clock:
             return self._numbered(parts["a"], parts["b"], parts["c"])
         name, day = parts["month"], int(parts["day"])
         month = int(name) if name.isdigit() else MONTHS.index(name.lower()) + 1
+        if "run" in parts:
+            if self._options.date_order:
+                return self._numbered(parts["year"], name, parts["day"])
+            self.warn("Dates of six digits were read as ymd. Set it with --date-order.")
         if parts["year"]:
             return _year(parts["year"]), month, day
         date(2000, month, day)  # An impossible date must not turn the year.

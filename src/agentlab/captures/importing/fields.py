@@ -11,6 +11,7 @@ from agentlab.captures.importing.entries import Entry
 from agentlab.captures.importing.limits import Unreadable
 from agentlab.contracts.canonical import MAX_DEPTH, deeper_than
 from agentlab.contracts.levels import Level, level_in, level_named, level_numbered
+from agentlab.contracts.redaction import REDACTED
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -37,11 +38,14 @@ TIME = [
     "timemillis",
     "tdate",
     "instantepochsecond",
+    "timestampseconds",
     "recordtimetimestamp",
     "timecreated",
     "createdat",
     "created",
     "starttime",
+    "edgestarttimestamp",
+    "observedtimestamp",
 ]
 LEVEL = [
     "level",
@@ -56,6 +60,9 @@ LEVEL = [
     "recordlevelname",
     "errorseverity",
     "leveldisplayname",
+    "messagelevel",
+    "fieldslevel",
+    "at",
     "priority",
     "status",
 ]
@@ -69,6 +76,8 @@ SERVICE = [
     "containername",
     "container",
     "resourcelabelscontainername",
+    "resourceservicename",
+    "approlename",
     "program",
 ]
 MESSAGE = [
@@ -87,8 +96,16 @@ MESSAGE = [
     "mt",
 ]
 
+PRIVATE = re.compile(
+    r"(?:(?:http[._]?)?req(?:uest)?[._]?)?(?:headers(?:\..+)?|cookies?|authorization)"
+    r"|http[._]request[._]header[._].+",
+    re.IGNORECASE,
+)
+"""The names of fields that hold a request's headers or cookies."""
+
+_NANOSECONDS = {"instantepochsecond": "instantnanoofsecond", "timestampseconds": "timestampnanos"}
 _PUNCTUATION = re.compile(r"[\W_]+")
-_PAIR = re.compile(r'\s*([\w.@/-]+)=(?:"((?:[^"\\]|\\.)*+)"|(\S*))')
+_PAIR = re.compile(r'(?:(?<=\S) [\w.-]++(?= )){0,2}\s*([\w.@/-]+)=(?:"((?:[^"\\]|\\.)*+)"|(\S*))')
 _DECODER = json.JSONDecoder(parse_float=Decimal, strict=False)
 
 
@@ -137,7 +154,8 @@ def with_pairs(message: str, pairs: Iterable[tuple[str, Any]]) -> str:
     shown = (
         f'{name}="{text}"' if isinstance(value, str) and " " in text else f"{name}={text}"
         for name, value in pairs
-        if value is not None and (text := spelt(value))
+        if value not in (None, "")
+        if (text := REDACTED if PRIVATE.fullmatch(name) else spelt(value))
     )
     return " ".join(filter(None, [message, *shown]))
 
@@ -147,13 +165,15 @@ def entry_of(kind: str, fields: Mapping[str, Any], message: str, clock: Clock) -
     for name, value in _flattened(fields, "", 3):
         flat.setdefault(key_of(name), value)
     if "date" in flat and "time" in flat and not clock.value(flat["time"]):
-        flat["time"] = f"{flat['date']} {flat['time']}"
+        flat["time"] = f"{flat.get('month', '')} {flat['date']} {flat['time']}"
+    for whole, part in _NANOSECONDS.items():
+        if whole in flat and part in flat:
+            flat[whole] = f"{flat[whole]}.{flat[part]!s:0>9}"
     timestamp = next(filter(None, (clock.value(flat[key]) for key in TIME if key in flat)), None)
-    level = next(filter(None, (_level(key, flat[key]) for key in LEVEL if key in flat)), None)
     said = first_text(flat, MESSAGE)
     # Bunyan calls the application `name`, where others mean a logger or a customer.
     service = first_text(flat, [*SERVICE, "name"] if "v" in flat else SERVICE)
-    return Entry(kind, message, timestamp, level or level_in(said or ""), service)
+    return Entry(kind, message, timestamp, _level(flat) or level_in(said or ""), service)
 
 
 def first_text(fields: Mapping[str, Any], names: Iterable[str]) -> str | None:
@@ -161,11 +181,13 @@ def first_text(fields: Mapping[str, Any], names: Iterable[str]) -> str | None:
     return next((each for each in values if isinstance(each, str) and each.strip(" -")), None)
 
 
-def _level(key: str, value: Any) -> Level | None:
-    text = str(value).strip()
-    if text.isdecimal() and len(text) < 4:
-        return level_numbered(int(text)) if key in ("level", "priority", "severity") else None
-    return level_named(text)
+def _level(flat: Mapping[str, Any]) -> Level | None:
+    """A name before a number, as libraries number differently. DEBUG2 and ERROR+2 are names."""
+    for key in LEVEL:
+        if key in flat and (level := level_named(str(flat[key]).strip().rstrip("+-12345"))):
+            return level
+    numbers = (str(flat.get(key)).strip() for key in ("level", "severity", "priority"))
+    return next((level_numbered(int(n)) for n in numbers if n.isdecimal() and len(n) < 4), None)
 
 
 def _flattened(fields: Mapping[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:

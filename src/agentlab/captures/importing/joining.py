@@ -11,6 +11,9 @@ from agentlab.captures.importing.limits import MAX_RECORD_BYTES, record_too_larg
 _PATIENCE = 200
 """How many records of other services may come between two lines of one record."""
 
+_MOST_DOUBTFUL = 30
+"""How many lines of an exception's message may come before its first frame."""
+
 _THROWN = r"(?:[\w$]+[.\\])*[\w$]*(?:Exception|Error|Throwable)(?: \[\w+\]| \(\w+\))?(?::|$)"
 _SIGN = re.compile(
     r"(?P<frame>\s+(?:at \S|\.\.\. \d+ |File \".*\", line \d|from \S+:\d|Suppressed: |---> )"
@@ -22,14 +25,18 @@ _SIGN = re.compile(
     r"|(?P<panic>panic: |fatal error: )"
     r"|(?P<uncaught>Exception in thread |Unhandled exception|thread '.*' panicked)"
     r"|(?P<key>.{0,200}-----BEGIN [A-Z ]*PRIVATE KEY-----$)"
-    r"|(?P<detail>(?:\S+ ){0,4}?(?:STATEMENT|DETAIL|HINT|CONTEXT|QUERY|LOCATION):  )"
+    r"|(?P<detail>(?:\S+ ){0,6}?(?:\S*:)?(?:STATEMENT|DETAIL|HINT|CONTEXT|QUERY|LOCATION):  )"
     rf"|(?P<thrown>{_THROWN})"
 )
 _GO = re.compile(
     r"[\w./*()\[\]{}·@%-]+\(.*\)$|created by |\[signal |exit status \d|runtime stack:|panic: "
 )
 _RAISED = re.compile(r"[A-Za-z_][\w.]*(?::|$)")
+_TAIL = re.compile(
+    r'["\]})]+$|\[(?:SQL|parameters): |\(Background on this error|LINE \d+: |note: run with '
+)
 _KEY = re.compile(r"[\w+/=]+$|-----END |Proc-Type|DEK-Info")
+_DOTNET = re.compile(r"[a-z]{4}: \S+\[\d+\]$")
 _GRAVE = ("warn", "error", "fatal")
 
 
@@ -43,6 +50,8 @@ class _Open:
     size: int = 0
     blanks: tuple["_Open", ...] = ()
     absorbed: bool = False
+    follows: tuple["_Open", ...] = ()
+    """A failure and the bare lines since, which a frame after this line would prove to be one."""
 
 
 def joined(found: Iterable[Found]) -> Iterator[Found]:
@@ -66,22 +75,45 @@ def joined(found: Iterable[Found]) -> Iterator[Found]:
             body = body and body.rstrip()
             sign = _sign(line, body) if body else None
             if record and body and _continues(record, line, body, sign):
+                if record.follows and sign == "frame":
+                    latest[writer] = record = _merged(*record.follows, record)
                 _add(record, line, body, sign)
                 continue
             latest[writer] = opened = _Open(line, sign)
             waiting.append(opened)
-            if len(waiting) == 2 and waiting[0] is record:  # Mostly, one writer has the floor.
+            if not line.dated and record and body and sign in (None, "thrown") and not line.level:
+                opened.follows = _followed(record)
+            elif len(waiting) == 2 and waiting[0] is record:  # Mostly, one writer has the floor.
                 yield _closed(waiting.popleft())
                 continue
         while waiting:
             first = waiting[0].first
-            if latest.get(writer := (first.service, first.stream)) is waiting[0]:
+            last = latest.get(writer := (first.service, first.stream))
+            if last and (last.follows[0] if last.follows else last) is waiting[0]:
                 if len(waiting) <= _PATIENCE:
                     break
                 del latest[writer]
             if not (done := waiting.popleft()).absorbed:
                 yield _closed(done)
     yield from (_closed(each) for each in waiting if not each.absorbed)
+
+
+def _followed(record: _Open) -> tuple[_Open, ...]:
+    if record.follows:
+        return (*record.follows, record) if len(record.follows) < _MOST_DOUBTFUL else ()
+    first = record.first
+    failed = record.trace in ("raised", "thrown", "uncaught") or (
+        first.dated and first.level in ("error", "fatal")
+    )
+    return (record,) if failed and first.body is not None else ()
+
+
+def _merged(record: _Open, *others: _Open) -> _Open:
+    for other in others:
+        _add(record, other.first, other.first.message, None)
+        record.more = [*(record.more or ()), *(other.more or ())]
+        record.size, record.blanks, other.absorbed = record.size + other.size, other.blanks, True
+    return record
 
 
 def _sign(line: Entry, body: str) -> str | None:
@@ -101,6 +133,8 @@ def _continues(record: _Open, line: Entry, body: str, sign: str | None) -> bool:
         return False
     if trace == "key":
         return bool(_KEY.match(body.strip()))
+    if trace and _TAIL.match(body):
+        return True
     if sign == "function":  # Zap lists a Go stack's functions with no heading.
         return not line.dated and (first.level in _GRAVE or trace in ("go", "panic"))
     if sign == "go":
@@ -119,7 +153,7 @@ def _continues(record: _Open, line: Entry, body: str, sign: str | None) -> bool:
         return False
     # A banner indents its lines too, but follows no time.
     return bool(trace or first.dated or (first.timestamp and not line.timestamp)) or (
-        first.level in ("error", "fatal") and not line.level
+        not line.level and (first.level in ("error", "fatal") or bool(_DOTNET.match(first.message)))
     )
 
 

@@ -22,9 +22,13 @@ _WRAPPER = re.compile(
     r"|(?:(?P<compose>[A-Za-z][\w.@-]*) +\||\[pod/[^/\s]+/(?P<container>[^\]\s]+)\])(?: |$)"
     rf"(?:(?P<time>{_TIME}\.\d{{7,9}}{_ZONE})(?: |$))?"
 )
-_REPLICA = re.compile(r"[-_]\d+$")
+_REPLICA = re.compile(r"[-_]\d+$|\.\d+\.\w+@")
 _STREAMS = ("stdout", "stderr")
 _DOCKER_KEYS = {"log", "stream", "time", "attrs"}
+
+
+def _is_replica(name: str | None) -> bool:
+    return bool(name and _REPLICA.search(name))
 
 
 class LineReader:
@@ -74,12 +78,14 @@ class LineReader:
 
     def _unwrapped(self, wrapper: re.Match[str]) -> Entry | None:
         name, rest = wrapper["compose"], wrapper.string[wrapper.end() :]
-        if name and (level_named(name) or not (self._composed or _REPLICA.search(name))):
+        if name and (level_named(name) or not (self._composed or _is_replica(name))):
             return None
         written = wrapper["cri"] or wrapper["kubectl"] or wrapper["time"]
         timestamp = self._clock.value(written)
         if written and not timestamp:
             return None
+        if wrapper["kubectl"] and (inner := _WRAPPER.match(rest)) and _is_replica(inner["compose"]):
+            name, rest = inner["compose"], rest[inner.end() :]
         kind = "docker-compose" if name else "cri" if wrapper["cri"] else "kubectl"
         return Entry(kind, rest, timestamp, None, name or wrapper["container"], wrapper["stream"])
 

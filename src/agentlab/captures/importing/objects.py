@@ -6,7 +6,7 @@ from typing import Any
 
 from agentlab.captures.importing.clock import Clock
 from agentlab.captures.importing.entries import Entry, Found
-from agentlab.captures.importing.fields import entry_of, first_text, spelt
+from agentlab.captures.importing.fields import PRIVATE, entry_of, first_text, spelt
 from agentlab.captures.importing.har import har_entries
 from agentlab.captures.importing.otlp import otlp_entries
 from agentlab.captures.importing.text import cleaned
@@ -14,8 +14,7 @@ from agentlab.contracts.levels import level_numbered
 from agentlab.contracts.redaction import REDACTED
 
 _JOURNAL_NAMES = ("CONTAINER_NAME", "SYSLOG_IDENTIFIER", "_SYSTEMD_UNIT", "_COMM")
-_PRIVATE = re.compile(r"(?:(?:http[._]?)?req(?:uest)?[._]?)?(?:headers|cookies)", re.IGNORECASE)
-_RESPELT = re.compile(r'\\u|(?:eaders|ookies|EADERS)"')
+_RESPELT = re.compile(r'\\u|(?:eaders|ookies|EADERS)"|eaders?[._]')
 
 
 def records_in(value: Any, clock: Clock, line: str | None = None) -> Iterator[Found]:
@@ -27,7 +26,15 @@ def records_in(value: Any, clock: Clock, line: str | None = None) -> Iterator[Fo
             yield from otlp_entries(value, clock)
         case {"__REALTIME_TIMESTAMP": _}:
             yield _journal_entry(value, clock)
-        case list(items) | {"events": list(items)} | {"logEvents": list(items)} if line is None:
+        case {"data": {"resultType": "streams", "result": list(streams)}} if line is None:
+            for stream in streams:
+                yield from _loki_entries(stream, clock)
+        case (
+            list(items)
+            | {"events": list(items)}
+            | {"logEvents": list(items)}
+            | {"hits": {"hits": list(items)}}
+        ) if line is None:
             for item in items:
                 yield from records_in(item, clock)
         case {"result": {"_raw": _} as fields} | {"_source": dict(fields)} | dict(fields):
@@ -38,6 +45,20 @@ def records_in(value: Any, clock: Clock, line: str | None = None) -> Iterator[Fo
             yield entry_of("json", fields, line, clock)
         case _:
             yield Entry("json", spelt(_fit_to_keep(value)))
+
+
+def _loki_entries(stream: Any, clock: Clock) -> Iterator[Found]:
+    match stream:
+        case {"stream": dict(labels), "values": list(values)}:
+            for value in values:
+                match value:
+                    case [at, str(said), *_]:
+                        fields = {**labels, "tsNs": at, "line": said}
+                        yield entry_of("json", fields, cleaned(said), clock)
+                    case _:
+                        yield from records_in(value, clock)
+        case _:
+            yield from records_in(stream, clock)
 
 
 def _journal_entry(fields: dict[str, Any], clock: Clock) -> Entry:
@@ -56,7 +77,7 @@ def _fit_to_keep(value: Any) -> Any:
     """Without colours, request headers or cookies."""
     if isinstance(value, dict):
         return {
-            name: REDACTED if _PRIVATE.fullmatch(name) else _fit_to_keep(item)
+            name: REDACTED if PRIVATE.fullmatch(name) else _fit_to_keep(item)
             for name, item in value.items()
         }
     if isinstance(value, list):

@@ -8,14 +8,24 @@ from agentlab.captures.importing.fields import entry_of, logfmt
 from agentlab.contracts.levels import LEVEL_NAMES, Level, level_in, level_named, level_numbered
 
 _PRIORITY = re.compile(r"<([0-9]{1,3})>(1 )?")
-_SYSLOG = re.compile(r" (?:([\w.:-]+) )?([A-Za-z(/][\w./()@-]*)(?:\[\d+\])?:(?: |$)")
+_SYSLOG = re.compile(
+    r" (?:([\w.:-]+) )?([A-Za-z(/][\w./()@-]*(?:(?: [A-Z]\w+){1,3}(?=\[\d))?)"
+    r"(?:\[\d+\](?: \([^)]{1,200}\))?)?:(?: |$)"
+)
 _SYSLOG_5424 = re.compile(r" \S+ (\S+) \S+ \S+ (?:-|(?:\[[^\]]*\])+) ?")
 _YEARLESS = re.compile(r"[A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d(?![\d.]* (?:[A-Z]+ )?\d{4})")
 # What may come before a time: a level, a process, a client, or something in brackets.
 _BEFORE = re.compile(
-    r"\[[^\]\d]{1,40}\] *|[\[(\"]|[A-Z], \[|\d+:[CMSX] |\S+ \S+ \S+ \[(?=\d\d/)|[A-Za-z]+(?=\[)"
-    r"|(?P<word>[A-Za-z]+):?[ \t|-]+|\[[\w .:/-]{1,40}\] +|\S+ (?=\d{4}-\d\d-\d\d[T ])"
+    r"\[[^\]\d]{1,40}\][ \t]*|[\[(\"]|[A-Z], \[|\d+:[CMSX] |[A-Za-z]+(?=\[)"
+    r"|[\w.-]{1,60} +[-|] (?=\d)|- (?=1\d{9} )"
+    r"|(?![A-Za-z]+:? )\S{1,100} (?=\d{4}-\d\d-\d\d[T ])"
+    r"|(?P<word>[A-Za-z]+)(?::?[ \t|-]+|:)"
 )
+# Web servers and proxies put theirs in brackets, after the client and more.
+_BRACKETED = re.compile(
+    r"\S.{0,160}? \[(?=\d\d/[A-Z][a-z]{2}/\d{4}[: ]|[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d \d\d:)"
+)
+_THREAD = re.compile(r"\[[\w .:/-]{1,40}\] +")
 # The commonest shape by far, for which nothing else needs trying.
 _LEVEL_NEXT = re.compile(r" [ |-]*\[?(INFO|DEBUG|WARN|WARNING|ERROR)[] :]")
 _REDIS = re.compile(r"\d+:[CMSX] ")
@@ -34,7 +44,7 @@ def plain_entry(line: str, clock: Clock, yearless: bool) -> Entry:
     start, found = 0, clock.at(line)
     priority = None if found else _PRIORITY.match(line)
     if not found:
-        if "=" in line[:40] and (pairs := logfmt(line)):
+        if "=" in line[:80] and (pairs := logfmt(line)):
             entry = entry_of("logfmt", pairs, line, clock)
             if entry.timestamp or entry.level or "msg" in pairs:
                 entry.body, entry.dated = line, True
@@ -77,7 +87,10 @@ def _later_time(line: str, start: int, clock: Clock) -> tuple[int, tuple[str, in
         before = _BEFORE.match(line, start)
         if not before or (before["word"] and not level_named(before["word"])):
             break
-        start = before.end()
+        thread = before[0] == "[" and not clock.at(line, start + 1) and _THREAD.match(line, start)
+        start = (thread or before).end()
+    if (before := _BRACKETED.match(line)) and (found := clock.at(line, before.end())):
+        return before.end(), found
     return 0, None
 
 

@@ -21,8 +21,15 @@ _HAR = (
     rf'\{{\s*{_OTHER_KEYS}"log"\s*:\s*\{{\s*{_OTHER_KEYS}"(?:creator|entries|pages|browser|_\w+)"'
 )
 _OTLP = r'"resource_?[lL]ogs"'
+# How the answers of CloudWatch, Elasticsearch and Loki begin when they are on one line.
+_ANSWER = (
+    r'\{\s*"(?:(?:events|logEvents)": ?\[\{"(?:timestamp|logStreamName)"'
+    r'|took": ?\d+, ?"timed_out"|status": ?"success", ?"data": ?\{"resultType")'
+)
 _DOCUMENT = re.compile(
-    rf'\A\s*(?:\{{[ \t]*\n\s*"|\[\s*[{{\[]\s*["\[{{])|^[ \t]*(?:{_HAR}|\{{\s*{_OTLP})', re.MULTILINE
+    rf'\A\s*(?:\{{[ \t]*\n\s*"|\[\s*[{{\[]\s*["\[{{]|{_ANSWER})'
+    rf"|^[ \t]*(?:{_HAR}|\{{\s*{_OTLP})",
+    re.MULTILINE,
 )
 _NOT_LINES = re.compile(rf"{_HAR}|\{{[ \t]*\n\s*{_OTLP}")
 _SPACE = re.compile(r"\s*")

@@ -9,23 +9,43 @@ from agentlab.contracts.errors import BadInput
 from agentlab.contracts.redaction import PATTERNS, Redactor
 
 _QUOTED = r"""\\"((?:[^"\\]|\\[^"])*+)|"((?:[^"\\\n]|\\.)*+)|'([^'\n]*)"""
-_IS = r"""\\?["']?[ \t]{0,3}(?:=>|[=:])[ \t]{0,3}"""
+_IS = r"""\\?["']?[ \t]{0,3}(?:=>|[=:])[ \t]{0,3}(?:\[(?=\\?["']))?"""
 _BARE = r"""(?!null\b|none\b|true\b|false\b|[{\[])([^\s"'&,;\\]+)"""
-_PASSWORD = r"password|passwd|passphrase|[_;&?]pwd|(?<![a-z])pass(?==)"
+_RANDOM = r"(?=[\w.+/-]{0,40}\d|[A-Za-z]{20})([\w.+/=~-]{8,})"
+_PASSWORD = r"password|passwd|passphrase|(?<![a-z])(?:pwd(?!=/)|pass(?==|\\?\": ?\\?\")|pw(?==))"
 _NAME = (
-    r"secret|token|(?:api|access|secret|private|account|license|auth|encryption)[_-]?key"
-    r"|signature|credentials?|sess(?:ion)?[_-]?id"
+    r"secret|token|(?:api|access|secret|private|account|license|auth|encryption)[ _-]?key(?:_base)?"
+    r"|(?-i:[A-Z]_KEY)|signature|credentials?|sess(?:ion)?[_-]?id"
 )
 
 # Each kind with the words, in lower case, without one of which it cannot match.
 _KINDS: dict[str, tuple[str, re.Pattern[str] | str]] = {
     "bearerToken": ("bearer", PATTERNS["bearerToken"]),
     "urlPassword": ("@", PATTERNS["urlPassword"]),
-    "password": ("pass pwd", rf"(?i)(?:{_PASSWORD}){_IS}(?:{_QUOTED}|(?!(?:yes|no)\)){_BARE})"),
+    "password": ("pass pw", rf"(?i)(?:{_PASSWORD}){_IS}(?:{_QUOTED}|(?!(?:yes|no)\)){_BARE})"),
     # "invalid token: expired" is prose, so a bare value after a colon must look random.
     "namedSecret": (
         "secret token key sig credential sess",
-        rf"(?i)(?:{_NAME})(?:={_BARE}|{_IS}(?:{_QUOTED}|(?=[\w.+/-]{{0,40}}\d)([\w.+/=~-]{{8,}})))",
+        rf"(?i)(?:{_NAME})(?:={_BARE}|{_IS}(?:{_QUOTED}|{_RANDOM}))",
+    ),
+    "spelledOutSecret": (
+        "pass token secret api-key curl",
+        r"(?i)--(?:password|token|secret|api-key) +(?!-|is |must |or |and )([^\s\"']+)"
+        r"|(?-i:PASSWORD|with password) '([^'\n]+)'|<(?:password|token|secret)>([^<]+)</"
+        r"|\bcurl .{0,300}?(?:-u|--user) +[\"']?[^\s:]{1,100}:([^\s\"']+)"
+        r"|(?:password|token|secret)%3D((?:[\w.~-]|%(?!26))+)",
+    ),
+    "urlSecret": (
+        "@ /services/t",
+        r":([^\s\":@]{1,200})@(?:tcp|unix)\("
+        r"|:\\/\\/[^\s/:\"]{0,100}:([^\s\"@]{1,200})@"
+        r"|://[\w.%-]{0,100}:(?!\d*[/?#])([^\s\"@]{1,200})@|://([\w-]{20,200})@"
+        r"|hooks\.slack\.com/services/([\w/]+)",
+    ),
+    "requestHeaders": (
+        "headers",
+        r"(?i)(?<!resp.)(?<!response.)(?<!response)headers"
+        rf"{_IS}(?:\w{{1,30}}\()?\{{((?:[^{{}}]|\{{[^{{}}]*+\}})++)\}}",
     ),
     "querySecret": (
         "key sig code= auth sess jwt",

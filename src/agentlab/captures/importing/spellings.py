@@ -61,7 +61,13 @@ SPELLINGS = tuple(
         rf"(?P<year>\d{{4}})[-/ ]{_MONTH}[-/ ]{_DAY}{_THEN}{_CLOCK}",
         rf"[IWEF](?P<year>\d{{4}})?(?P<month>\d\d)(?P<day>\d\d) {_CLOCK}",
         r"(?P<year>20\d\d)(?P<month>\d\d)(?P<day>\d\d)[T _-]?(?P<hour>\d\d):?(?P<minute>\d\d):?"
-        rf"(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d+))?(?!\d)(?P<exact>){_ZONE}",
+        rf"(?P<second>[0-5]\d)(?:(?:[.,]|:(?=\d{{3}}\b))(?P<fraction>\d+))?(?!\d)"
+        rf"(?P<exact>){_ZONE}",
+        # Hadoop's and Android's, which only what follows them tells from other numbers.
+        r"(?P<run>(?P<year>\d\d)(?P<month>[01]\d)(?P<day>[0-3]\d)) (?P<hour>\d\d):?(?P<minute>\d\d)"
+        rf":?(?P<second>[0-5]\d)(?P<fraction>)(?P<exact>){_ZONE}"
+        rf"(?= +(?:\d+ )?(?:[A-Z]{{4,5}} |\[))",
+        rf"(?P<year>)(?P<month>\d\d)-(?P<day>\d\d) {_CLOCK}(?= +(?:\d+ +\d+ [VDIWEF] |[VDIWEF]/))",
     )
 )
 EPOCH = re.compile(r"(1\d{9})(?:\.(\d+)|((?:\d{3}){0,3})(?:\.\d+)?)(?![\w.-])", re.ASCII)

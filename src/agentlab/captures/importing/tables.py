@@ -14,7 +14,7 @@ from agentlab.captures.importing.lines import LineReader
 
 _TITLE_LINES = 6
 _COLUMN = re.compile(r"[^\d{\[=][^={\[\"]{0,80}|")
-_ZONE_NOTE = re.compile(r" *\(.*\)$")
+_ZONE_NOTE = re.compile(r" *\(.*\)$| \[(?:UTC|Local Time)\]$")
 _CLOCK = re.compile(r"\d:\d\d:\d\d")
 
 
@@ -31,10 +31,11 @@ def header_in(sample: str) -> Header | None:
             break
         for separator in ",;\t|":
             names = [name.strip() for name in next(csv.reader([line], delimiter=separator), [])]
-            keys = {fields.key_of(_ZONE_NOTE.sub("", name[:100])) for name in names}
+            names = [_ZONE_NOTE.sub("", name) if len(name) < 100 else name for name in names]
+            keys = set(map(fields.key_of, names))
             said = keys & {*fields.MESSAGE, *fields.LEVEL, *fields.SERVICE, "source", "document"}
             if said and keys & set(fields.TIME) and all(map(_COLUMN.fullmatch, names)):
-                return Header(number, separator, [_ZONE_NOTE.sub("", name) for name in names])
+                return Header(number, separator, names)
     return None
 
 
@@ -58,6 +59,8 @@ def _entry(
     cells: list[str], header: Header, said: int | None, reader: LineReader, clock: Clock
 ) -> Entry:
     last = len(header.names) - 1
+    if len(cells) <= last and "\n" in cells[-1]:
+        clock.warn("A quote seems never to close, so the rows after it are in its record.")
     if len(cells) > last:
         cells[last:] = [header.separator.join(cells[last:]).rstrip(header.separator)]
     named = dict(zip(header.names, cells, strict=False))
