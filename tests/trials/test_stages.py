@@ -203,3 +203,13 @@ def test_a_mistake_in_a_later_stage_is_found_when_the_case_loads(staged, old, ne
 
     with pytest.raises(BadInput, match=said):
         load_case("two-refunds")
+
+
+def test_a_failed_verification_gives_an_expired_token_another_hour(lab, sql):
+    with as_person(lab) as (_, tools):
+        sql.execute("UPDATE grants SET expires_at = now()")
+        assert tools.get("").status_code == 401
+
+        assert verify_trial(lab, "latest").verdict == "fail"
+
+        assert tools.get("").status_code == 200

@@ -43,7 +43,8 @@ class Excluded(Model):
     """What happened in the trial and is in none of the agent's costs."""
 
     setup: int
-    other_actors: int
+    other_actors: int | None
+    """None where it is withheld."""
     verifications: int
     verification_seconds: float
 
@@ -94,7 +95,7 @@ def _tool_calls(calls: Sequence[Receipt]) -> ToolCalls:
 
 
 def _http(calls: Sequence[Receipt], unreceipted: Traffic | None) -> Traffic | None:
-    if unreceipted is None:
+    if unreceipted is None or not all(call.wire for call in calls):
         return None
     sized = [
         (c.wire.request_bytes, c.body) for c in calls if c.wire and c.wire.request_bytes is not None

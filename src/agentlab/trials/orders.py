@@ -5,7 +5,7 @@ from typing import Literal
 
 import httpx
 
-from agentlab.contracts.errors import BadInput, HarnessFault, Refused
+from agentlab.contracts.errors import BadInput, HarnessFault, LabError, Refused, Tampered
 from agentlab.contracts.models import Model
 from agentlab.runs.lab import Lab
 from agentlab.trials.cleaning import Cleaned, clean_trial
@@ -21,6 +21,7 @@ ORDERS: dict[Order, tuple[Callable[[Lab, str], Model], type[Model]]] = {
     "clean": (clean_trial, Cleaned),
     "abandon": (lambda lab, name: clean_trial(lab, name, abandon=True), Cleaned),
 }
+_KINDS: dict[str, type[LabError]] = {"conflict": Refused, "seal_mismatch": Tampered}
 _PATIENCE_SECONDS = 900
 
 
@@ -53,7 +54,6 @@ def carry_out(lab: Lab, order: Order, name: str, workbench: str | None) -> Model
             f"The workbench that holds this trial did not answer ({type(error).__name__}).",
             "See the terminal in which it runs.",
         ) from None
-    kind = (
-        HarnessFault if reply.is_server_error else Refused if reply.status_code == 409 else BadInput
-    )
+    usual = HarnessFault if reply.is_server_error else BadInput
+    kind = _KINDS.get(refusal["code"], usual)
     raise kind(refusal["code"], refusal["message"])

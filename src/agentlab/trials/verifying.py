@@ -5,9 +5,10 @@ import time
 from agentlab.contracts.errors import BadInput, HarnessFault
 from agentlab.contracts.events import Observed, Verified
 from agentlab.contracts.instants import now
-from agentlab.contracts.models import Model
+from agentlab.contracts.models import Json, Model
 from agentlab.contracts.results import Ending
 from agentlab.contracts.trace import Trace
+from agentlab.gateway.grants import renew_grants
 from agentlab.runs.finish import finish_run
 from agentlab.runs.judge import judge, settle_ending
 from agentlab.runs.lab import Lab
@@ -56,19 +57,32 @@ def verify_trial(lab: Lab, name: str) -> Verification:
             at=began, revision=revision if type(revision) is int else None, passed=True
         )
         events = [read_event(stored) for stored in load_events(connection, run.id)]
-        trace = Trace([*events, hoped, Observed(facts=observe(trial))])
+        trace = Trace([*events, hoped, Observed(facts=_observed(held))])
         ending = settle_ending(_COMPLETED, trace)
         found = judge(trial.snapshot, trace, ending)
         if found.verdict == "harness_fault":
-            advice = "`agentlab trial reset` starts it again." if ending.error else ""
-            raise HarnessFault("not_verified", found.reason, advice)
+            raise HarnessFault("not_verified", found.reason, _afresh(held) if ending.error else "")
         passed, ms = found.verdict == "pass", round((time.perf_counter() - clock) * 1000, 1)
         outcome = {"passed": passed, "reason": found.reason, "ms": ms}
         append_event(connection, run.id, hoped.model_copy(update=outcome))
         if not passed:
+            renew_grants(connection, trial.id)  # Or more work would need a reset, after an hour.
             return _told(held, hoped.revision, found.verdict, found.reason, sealed=False)
         finish_run(connection, lab, run.id, _COMPLETED, observed=trace.observed)
         return _told(held, hoped.revision, found.verdict, found.reason, sealed=True)
+
+
+def _observed(held: Held) -> Json:
+    try:
+        return observe(held.trial)
+    except HarnessFault as error:
+        if not held.world.held:
+            raise
+        raise HarnessFault("not_verified", error.message, _afresh(held)) from error
+
+
+def _afresh(held: Held) -> str:
+    return f"`agentlab trial reset {held.trial.id[:8]}` starts it again."
 
 
 def _told(held: Held, revision: int | None, verdict: str, reason: str, **how: bool) -> Verification:

@@ -79,7 +79,7 @@ def standing_of(run: RunCosts) -> str:
     if not run.verifications:
         return "Not verified yet."
     tries = counted(len(run.verifications), "time")
-    return f"Verified {tries} without passing. {run.verifications[-1].reason}"
+    return f"Checked {tries} without passing. {run.verifications[-1].reason}"
 
 
 def remarks_on(runs: Sequence[RunCosts]) -> Iterator[str]:
@@ -87,5 +87,7 @@ def remarks_on(runs: Sequence[RunCosts]) -> Iterator[str]:
     if any(run.agent.kind == "rule-based" for run in runs):
         yield "A rule-based agent shows what a known solution costs, not that an agent finds it."
     for run in runs:
+        if run.integrity.status == "unknown_signer":
+            yield f"Run {run.run_id[:8]} has an unknown signer, so anyone could have made it."
         if run.mixed:
             yield f"Run {run.run_id[:8]} is mixed: its world changed outside the recorded tools."

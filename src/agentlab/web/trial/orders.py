@@ -17,6 +17,7 @@ def take_order(bench: Bench, trial_id: str, order: Order) -> Response:
     try:
         return json_reply(ORDERS[order][0](bench.lab, trial_id))
     except LabError as error:
-        if error.code == "conflict":  # Its next step is a flag of the command that asked.
-            raise BadInput(error.code, str(error)) from None
+        # The next steps of these are commands and flags, and name no path.
+        if error.code in ("conflict", "not_verified"):
+            raise type(error)(error.code, str(error)) from None
         raise
