@@ -7,8 +7,9 @@ from sqlalchemy import Connection, bindparam, exists, select
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.worlds import Trial, World
 from agentlab.runs.lab import Lab
+from agentlab.store.blind import in_sight
 from agentlab.store.records import Header
-from agentlab.store.runs import IN_SIGHT, NEWEST_FIRST, find_id
+from agentlab.store.runs import NEWEST_FIRST, find_id
 from agentlab.store.tables import grants, runs, trials
 from agentlab.store.trials import load_trial, lock_newest
 from agentlab.worlds.registry import world_of
@@ -36,7 +37,7 @@ class Held(NamedTuple):
 
 def find_trial(connection: Connection, name: str) -> str:
     """`name` is `latest`, or the start of a trial's ID or of one of its runs'."""
-    newest = select(runs.c.trial_id).where(IN_SIGHT).order_by(*NEWEST_FIRST).limit(1)
+    newest = select(runs.c.id, runs.c.trial_id).order_by(*NEWEST_FIRST).limit(1)
     if name.strip().lower() == "latest":
         newest = newest.where(runs.c.agent_kind == "person")
     else:
@@ -48,9 +49,10 @@ def find_trial(connection: Connection, name: str) -> str:
                 raise
             run_id = find_id(connection, runs.c.id, name, noun="trial", listing=_HINT)
             newest = newest.where(runs.c.id == run_id)
-    if (found := connection.scalar(newest)) is None:
+    if (found := connection.execute(newest).first()) is None:
         raise BadInput("not_found", "There is no such trial.", _HINT)
-    return str(found)
+    in_sight(connection, found.id)
+    return str(found.trial_id)
 
 
 def was_opened_here(connection: Connection, trial_id: str) -> bool:

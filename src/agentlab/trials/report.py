@@ -62,8 +62,7 @@ def report_trial(
     """`run` is the one to compare, if it is not the trial's newest."""
     with lab.database.reading() as connection:
         trial_id = find_trial(connection, name)
-        own = select(runs.c.id).where(runs.c.trial_id == trial_id).order_by(runs.c.started_at)
-        saved = {each: read_run(connection, lab, each) for each in connection.scalars(own).all()}
+        saved = {each.header.id: each for each in read_runs(connection, lab, trial_id)}
         chosen = saved.get(find_run(connection, run) if run else next(reversed(saved)))
         if chosen is None:
             raise BadInput("not_found", "That run is not in this trial.")
@@ -75,6 +74,12 @@ def report_trial(
             runs=[run_costs(connection, each) for each in shown],
             comparison=_compare(connection, chosen, other) if other else None,
         )
+
+
+def read_runs(connection: Connection, lab: Lab, trial_id: str) -> list[SavedRun]:
+    """Oldest first."""
+    own = select(runs.c.id).where(runs.c.trial_id == trial_id).order_by(runs.c.started_at)
+    return [read_run(connection, lab, each) for each in connection.scalars(own).all()]
 
 
 def run_costs(connection: Connection, run: SavedRun) -> RunCosts:

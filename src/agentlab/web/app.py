@@ -24,6 +24,7 @@ from agentlab.web.repair import routes as repair
 from agentlab.web.replies import error_reply, json_reply, public_message
 from agentlab.web.run import routes as run
 from agentlab.web.trial import orders as trial_orders
+from agentlab.web.trial import routes as trial
 from agentlab.web.workbench import Workbench
 
 
@@ -35,7 +36,7 @@ def create_app(
     app.state.workbench = Workbench(lab, closing or asyncio.Event())
     app.router.routes += tool_routes(gateway_of(lab))
     pages = (runs_list, run, side_by_side, jobs, experiment, repair, captures, recordings, cases)
-    for feature in (*pages, uploads, trial_orders):
+    for feature in (*pages, uploads, trial, trial_orders):
         app.include_router(feature.router)
     app.mount("/static", StaticFiles(directory=bundled("static")))
     for kind in (LabError, HTTPException, RequestValidationError, ClientDisconnect, Exception):

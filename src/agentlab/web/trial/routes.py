@@ -1,0 +1,99 @@
+"""One trial: its page, its display data, and its stream."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import RedirectResponse
+
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.models import Json
+from agentlab.runs.lab import Lab
+from agentlab.trials import wording
+from agentlab.trials.finding import find_trial
+from agentlab.web.live import Frame, stream
+from agentlab.web.rendering import address, page, render
+from agentlab.web.replies import json_reply
+from agentlab.web.trial.drawing import HEIGHT, draw
+from agentlab.web.trial.flow import flow_between
+from agentlab.web.trial.lines import lines_of
+from agentlab.web.trial.standing import next_step, standing
+from agentlab.web.trial.view import TrialView, trial_pulse, view_trial
+from agentlab.web.workbench import Bench
+
+REGIONS = ("standing", "task", "world", "chain", "costs")
+
+router = APIRouter()
+
+
+@router.get("/trials/{name}")
+def trial_page(bench: Bench, name: str, node: str = "") -> Response:
+    view = view_trial(bench.lab, name)
+    if view.id != name:
+        return RedirectResponse(address(f"/trials/{view.id}", node=node))
+    return page("trial/page.html", **_values(bench.lab, view, node))
+
+
+@router.get("/api/trials/{name}")
+def trial_data(bench: Bench, name: str) -> Response:
+    return json_reply(_data(view_trial(bench.lab, name)))
+
+
+@router.get("/api/trials/{name}/stream")
+def trial_stream(bench: Bench, name: str, node: str = "") -> Response:
+    """A page may outlive its trial, and is then told so instead of reconnecting for ever."""
+    trial_id = _found(bench.lab, name)
+
+    def frame() -> Frame:
+        if not (trial_id and _found(bench.lab, trial_id)):
+            blank = {region: f'<div id="{region}" hidden></div>' for region in REGIONS}
+            return Frame({}, {**blank, "standing": render("trial/gone.html")}, settled=True)
+        view = view_trial(bench.lab, trial_id)
+        values = _values(bench.lab, view, node)
+        regions = {region: render(f"trial/{region}.html", **values) for region in REGIONS}
+        return Frame(_data(view), regions, view.settled)
+
+    return stream(
+        bench.lab,
+        bench.closing,
+        pulse=lambda connection: trial_pulse(connection, trial_id or ""),
+        frame=frame,
+        every=0.25,
+    )
+
+
+def _found(lab: Lab, name: str) -> str | None:
+    with lab.database.reading() as connection:
+        try:
+            return find_trial(connection, name)
+        except BadInput as error:
+            if error.code != "not_found":
+                raise
+            return None
+
+
+def _values(lab: Lab, view: TrialView, node: str) -> Json:
+    diff = view.diff
+    flow = flow_between(diff.baseline, diff.current) if diff and diff.world == "flows" else None
+    return {
+        "view": view,
+        "run": view.newest,
+        "here": f"/trials/{view.id}",
+        "standing": standing(view),
+        "next_step": next_step(view),
+        "flow": flow,
+        "drawing": flow and draw(flow),
+        "box_height": HEIGHT,
+        "node": node,
+        "lines_of": lines_of,
+        "wording": wording,
+        "can_launch": lab.settings.local_execution,
+    }
+
+
+def _data(view: TrialView) -> Json:
+    return {
+        "trialId": view.id,
+        "stage": view.stage,
+        "stages": view.stages,
+        "task": view.task,
+        "changes": view.diff and view.diff.changes,
+        "runs": view.runs,
+    }
