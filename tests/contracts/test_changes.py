@@ -28,3 +28,11 @@ def test_an_item_is_followed_by_its_id_wherever_it_moves():
         ("nodes.b", "removed"),
         ("nodes.c", "added"),
     ]
+
+
+def test_the_tuples_that_a_model_dumps_are_compared_item_by_item():
+    old, new = {"actions": ({"id": "a"},)}, {"actions": ({"id": "a"}, {"id": "b"})}
+
+    assert [(each.path, each.kind) for each in changes_between(old, new)] == [
+        (("actions", "b"), "added")
+    ]

@@ -19,7 +19,7 @@ from agentlab.runs.jobs import cancel
 from agentlab.runs.saved import load_run
 from agentlab.runs.worker import open_worker
 from agentlab.trials.opening import start_trial
-from tests.support.commands import eventually
+from tests.support.commands import PATIENCE, eventually
 
 
 def perform(lab, admit):
@@ -71,7 +71,9 @@ def as_person(lab, case="plain-rollback"):
     headers = {"Authorization": f"Bearer {started.token}"}
     with (
         served(Starlette(routes=tool_routes(gateway_of(lab)))) as url,
-        httpx.Client(base_url=f"{url}/api/tools", headers=headers, trust_env=False) as tools,
+        httpx.Client(
+            base_url=f"{url}/api/tools", headers=headers, trust_env=False, timeout=PATIENCE
+        ) as tools,
     ):
         yield started.run, tools
 

@@ -2,6 +2,7 @@ import itertools
 import random
 
 from agentlab.contracts.changes import changes_between
+from agentlab.web.rendering import render
 from agentlab.web.trial.drawing import HEIGHT, draw
 from agentlab.web.trial.flow import flow_between
 from agentlab.web.trial.lines import lines_of
@@ -57,3 +58,16 @@ def test_only_the_lines_that_differ_are_marked_and_a_change_of_type_shows():
 
     assert list(lines_of(prompt)) == [("span", "a"), ("del", "b"), ("ins", "c")]
     assert list(lines_of(number)) == [("del", "1"), ("ins", '"1"')]
+
+
+def test_the_picture_labels_a_change_and_an_agents_words_stay_text():
+    new = graph("ab", ["ab"], a={"note": "<i>"}, b={"name": "</svg><i>"})
+    flow = flow_between(graph("a", []), new)
+    shown = {"flow": flow, "drawing": draw(flow), "box_height": HEIGHT, "lines_of": lines_of}
+
+    html = render("trial/flow.html", **shown, here="/trials/t", node="a")
+
+    picture, settings = html.split("<svg")[1].split("</svg>")
+    assert all(words in picture for words in (">Changed<", ">Added<", 'href="/trials/t?node=b"'))
+    assert "<pre>&lt;i&gt;</pre>" in settings
+    assert "<i>" not in html

@@ -36,7 +36,7 @@ def _inside(old: Json, new: Json, path: tuple[str, ...]) -> Iterator[Change]:
 
 
 def _parts(value: Any) -> Json:
-    if not isinstance(value, list):
+    if not isinstance(value, list | tuple):
         return value if isinstance(value, dict) else {}
     named = {item.get("id"): item for item in value if _has_id(item)}
     return named if len(named) == len(value) else {str(at): item for at, item in enumerate(value)}
