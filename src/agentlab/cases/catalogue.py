@@ -58,6 +58,8 @@ class Catalogue:
             case, origin = read_toml(source.path, Case, code="invalid_case"), str(source.path)
         if case.id != name:
             raise _invalid(origin, f"`id` is {case.id!r}, but a case's file must be named after it")
+        if case.folder:
+            raise _invalid(origin, "`folder` is not a known key")
         try:
             case = _with_code(case, source.path.parent)
             if problem := problem_with(case):

@@ -21,8 +21,6 @@ def problem_with(case: Case) -> str | None:
         return "`checks` lists a check twice"
     if not (file_of(case.world) or case.world in WORLDS):
         return f"`world` must be one of {', '.join(WORLDS)}, or FILE.py:CLASS beside the case"
-    if case.folder:
-        return "`folder` is not a known key"
     if case.sources:
         return "`sources` is not a known key"
     world = world_of(case)

@@ -10,6 +10,7 @@ from agentlab.captures.library import Library
 from agentlab.captures.recording.recovery import recover
 from agentlab.contracts.captures import HttpObservation
 from agentlab.contracts.instants import nanoseconds
+from agentlab.contracts.levels import level_named
 from agentlab.contracts.settings import bundled
 from tests.support.stacks import (
     alive,
@@ -39,7 +40,7 @@ def assert_shows_an_outage_and_a_recovery(capture):
 
     logs = list(capture.read(capture.logs))
     assert {log["service"] for log in logs} == {"api", "gateway"}
-    assert {log.get("level") for log in logs} == {"info", "warn", "error", None}
+    assert {level_named(log.get("level")) for log in logs} == {"info", "warn", "error", None}
     assert all(re.search(r"\.\d{9}Z$", log["timestamp"]) for log in logs)
     evidence = (capture.folder / "evidence.jsonl").read_text()
     assert "Traceback" in evidence

@@ -222,7 +222,7 @@ def test_an_experiment_that_was_not_admitted_here_is_not_resumed(edit, lab, sql)
     ("mistake", "verdict", "said"),
     [
         ({}, "pass", "Fine."),
-        ({"Tool(": "Tool(1, 2, 3, "}, "harness_fault", "shop.py, line 14: TypeError"),
+        ({"Tool(": "Tool(*range(9), "}, "harness_fault", "shop.py, line 14: TypeError"),
         ({"_: Empty()": "_: {}"}, "harness_fault", "line 14: <lambda> returned dict"),
         ({"return {}": "return {1: set()}"}, "harness_fault", "shop.py, line 17: TypeError"),
     ],
