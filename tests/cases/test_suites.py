@@ -11,6 +11,7 @@ from agentlab.contracts.faults import FaultKind
 from agentlab.contracts.settings import bundled
 
 BUNDLED = {
+    "flows": 8,
     "live": 9,
     "outages": 17,
     "operator": 50,
@@ -66,7 +67,7 @@ def test_a_users_own_suite_generates_cases_like_any_other(mine):
         ("operater", "Did you mean operator?"),
         ("operator/dev", "Did you mean operator"),
         ("QUICK", "Did you mean quick?"),
-        ("", "There are live, operator, operator/development"),
+        ("", "There are flows, live, operator, operator/development"),
     ],
 )
 def test_an_unknown_suite_gets_a_suggestion(name, hint):

@@ -29,6 +29,7 @@ _BUNDLED = {
     "deployments": "agentlab.worlds.deployments.world:Deployments",
     "recording": "agentlab.worlds.recording.world:Recording",
     "live": "agentlab.worlds.live.world:Live",
+    "flows": "agentlab.worlds.flows.world:Flows",
     "mcp": "agentlab.worlds.mcp.world:Mcp",
 }
 

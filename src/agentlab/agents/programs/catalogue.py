@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from agentlab.agents.programs import answering, availability, mitigation, operator, startup
+from agentlab.agents.programs import answering, availability, flows, mitigation, operator, startup
 from agentlab.agents.programs.habits import BAD_HABITS
 from agentlab.agents.toolbox import Toolbox
 from agentlab.contracts.errors import AgentFailure, HarnessFault
@@ -60,6 +60,9 @@ def _question(toolbox: Toolbox) -> tuple[str, Json]:
 
 
 def _family(toolbox: Toolbox) -> _Family:
+    # A flow is judged by what it does, so its answer has no conclusion to tell it by.
+    if flows.EDIT in toolbox.tools:
+        return flows
     return _FAMILIES[_question(toolbox)[0]]
 
 

@@ -40,7 +40,8 @@ def start(
     url, run = live or DEFAULT_URL, started.run
     world = world_of(chosen)
     answered = not (
-        world.can_verify(started.snapshot) and world.answer_shape(started.snapshot) is Answer
+        world.can_verify(started.snapshot)
+        and set(world.answer_shape(started.snapshot).model_fields) == set(Answer.model_fields)
     )
     prompt = prompt_for(briefing, url, started.token, answered=answered)
     config = mcp_config(url, started.token)

@@ -7,7 +7,8 @@ from typing import Literal
 from pydantic import Field
 
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json, Model
+from agentlab.contracts.models import Model
+from agentlab.worlds.replays import Replay
 
 Actor = Literal["agent", "other"]
 AlertStatus = Literal["firing", "resolved"]
@@ -66,13 +67,6 @@ class Action(Model):
             f"{who} {did} {self.to_deployment_id}, in place of {self.from_deployment_id} "
             f"(revision {self.revision_after})."
         )
-
-
-class Replay(Model):
-    """The write that first used an idempotency key, and its reply."""
-
-    input: Json
-    reply: Json
 
 
 class State(Model):

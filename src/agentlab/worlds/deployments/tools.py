@@ -1,13 +1,12 @@
 """The deployments world's tools."""
 
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Model
-from agentlab.contracts.tools import Changed, Tool, WholeNumber
+from agentlab.contracts.tools import Tool, WholeNumber
 from agentlab.contracts.worlds import Trial
 from agentlab.worlds.deployments.state import (
     Action,
@@ -16,16 +15,12 @@ from agentlab.worlds.deployments.state import (
     Incident,
     Log,
     Page,
-    Replay,
     State,
     record_id,
     roll_back,
 )
+from agentlab.worlds.replays import IdempotencyKey, once_for_each_key
 
-IdempotencyKey = Annotated[
-    str | None,
-    Field(max_length=200, description="A repeat with this key replays the first result."),
-]
 Text = Annotated[str, Field(max_length=4_000)]
 
 
@@ -134,7 +129,7 @@ def _deployment_tools(state: State, trial_id: str) -> list[Tool]:
             description="Make a healthy older deployment the current one.",
             input=Rollback,
             output=Done,
-            handler=_once_for_each_key(state, Done, rollback),
+            handler=once_for_each_key(state, Done, rollback),
         ),
     ]
 
@@ -166,7 +161,7 @@ def _on_call_tools(state: State) -> list[Tool]:
             description="Open a new incident for an alert.",
             input=NewIncident,
             output=Incidents,
-            handler=_once_for_each_key(state, Incidents, open_incident),
+            handler=once_for_each_key(state, Incidents, open_incident),
             records_field="incidents",
         ),
         Tool(
@@ -176,7 +171,7 @@ def _on_call_tools(state: State) -> list[Tool]:
             description="Send a page that wakes the person on call.",
             input=NewPage,
             output=Pages,
-            handler=_once_for_each_key(state, Pages, page_on_call),
+            handler=once_for_each_key(state, Pages, page_on_call),
             records_field="pages",
         ),
     ]
@@ -193,27 +188,3 @@ def _listing(records: str, description: str, reply: Model) -> Tool:
         handler=lambda _: reply,
         records_field=records,
     )
-
-
-def _once_for_each_key(
-    state: State, output: type[Model], write: Callable[[Any], tuple[Model, State]]
-) -> Callable[[Any], Model | Changed]:
-    """Each tool has keys of its own, and a write that was refused does not use its key up."""
-
-    def handler(order: Rollback | NewIncident | NewPage) -> Model | Changed:
-        # Models fill an option that they do not mean with an empty string.
-        if not order.idempotency_key:
-            return Changed(*write(order))
-        key = f"{output.__name__} {order.idempotency_key}"
-        if first := state.replays.get(key):
-            if first.input != order.model_dump():
-                raise BadInput(
-                    "invalid_input",
-                    "A request with that idempotencyKey and other input has already taken effect.",
-                )
-            return output.model_validate(first.reply)
-        reply, after = write(order)
-        replays = {**state.replays, key: Replay(input=order.model_dump(), reply=reply.model_dump())}
-        return Changed(reply, after.model_copy(update={"replays": replays}))
-
-    return handler

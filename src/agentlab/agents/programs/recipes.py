@@ -1,0 +1,212 @@
+"""The edits that meet each kind of request about a flow, with the slip that haste makes in each.
+
+A recipe is chosen by the task's wording, and takes its names and numbers from the task and tools.
+"""
+
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from agentlab.agents.programs.answering import read
+from agentlab.agents.toolbox import Toolbox
+from agentlab.contracts.errors import AgentFailure, HarnessFault
+from agentlab.contracts.models import Json
+
+
+@dataclass(frozen=True)
+class Work:
+    toolbox: Toolbox
+    task: str
+    careless: bool = False
+
+    def told(self, pattern: str) -> str:
+        if found := re.search(pattern, self.task):
+            return found[1]
+        raise _no_recipe()
+
+    async def first(self, tool: str, records: str, query: str) -> str:
+        if found := (await read(self.toolbox, tool, {"query": query}))[records]:
+            return str(found[0]["id"])
+        raise AgentFailure("no_answer", f"{tool} found nothing for {query!r}.")
+
+    async def node(self, query: str) -> Json:
+        name = await self.first("read_flow", "nodes", query)
+        return dict((await read(self.toolbox, "read_node", {"id": name}))["node"])
+
+    async def action(self, query: str, **inputs: str) -> Json:
+        action = await self.first("search_actions", "actions", query)
+        account = await self.first("search_accounts", "accounts", f"{action.split('.')[0]} test")
+        return {"kind": "action", "action": action, "account": account, "inputs": inputs}
+
+
+def add(name: str, after: str, settings: Json, branch: str | None = None) -> list[Json]:
+    edge = {"op": "connect", "from": after, "to": name} | ({"branch": branch} if branch else {})
+    return [{"op": "add", "id": name, "settings": settings}, edge]
+
+
+def update(name: str, /, **settings: Any) -> list[Json]:
+    return [{"op": "update", "id": name, "settings": settings}]
+
+
+def formula(kind: str, expression: str) -> Json:
+    return {"kind": kind, "expression": expression}
+
+
+async def _declare(work: Work) -> list[Json]:
+    start, described = await work.node("start"), work.told(r"description of `(\w+)`")
+    wording = {"description": work.told(r'description of `\w+` to "(.+?)"')}
+    parameters = [p | wording if p["name"] == described else p for p in start["parameters"]]
+    for name, nullable, kind in re.findall(r"`(\w+)` \((nullable )?(\w+)\)", work.task):
+        parameters.append({"name": name, "type": kind, "nullable": bool(nullable)})
+    record = start["id"]
+    if work.careless:
+        record = f"{{k: v or null for k, v in {record}.items()}}"
+    store = await work.action("store", collection=_collection(work), record=record)
+    return update(start["id"], parameters=parameters) + add("store", start["id"], store)
+
+
+async def _fetch_batch(work: Work) -> list[Json]:
+    start = {"kind": "start", "parameters": [{"name": "batch", "type": "string"}]}
+    fetch = await work.action("list orders status", batch="start.batch")
+    return [{"op": "add", "id": "start", "settings": start}, *add("fetch", "start", fetch)]
+
+
+async def _alert(work: Work) -> list[Json]:
+    test = f"value {'>=' if work.careless else '>'} {work.told('more than ([0-9]+)')}"
+    text = _text(work, BATCH="start.batch", SUM="value")
+    post = await work.action("post channel", channel=_channel(work), text=text)
+    return [
+        *await _fetch_batch(work),
+        *add("value", "fetch", formula("transform", "sum(o.total for o in fetch)")),
+        *add("large", "value", formula("condition", test)),
+        *add("alert", "large", post, "true"),
+    ]
+
+
+async def _redact(work: Work) -> list[Json]:
+    mail = await work.node("mail.send")
+    order = mail["inputs"]["data"]
+    data = f"{{'id': {order}.id, 'total': {order}.total}}"
+    if work.careless:
+        data = f"{{k: v for k, v in {order}.items() if k != 'customer'}}"
+    return update(mail["id"], inputs=mail["inputs"] | {"data": data})
+
+
+async def _repair(work: Work) -> list[Json]:
+    runs = (await read(work.toolbox, "list_runs", {}))["runs"]
+    failed = next(run["id"] for run in runs if run["error"])
+    (run,) = (await read(work.toolbox, "read_run", {"id": failed}))["runs"]
+    node = (await read(work.toolbox, "read_node", {"id": run["failedNode"]}))["node"]
+    pattern, mended = r"(\w+\.total)", r"(\1 or 0)"
+    if work.careless:
+        pattern, mended = r"(\w+\.total) \+ [\w.]+", r"(\g<0> if \1 else 0)"
+    return update(node["id"], expression=re.sub(pattern, mended, node["expression"]))
+
+
+async def _reword(work: Work) -> list[Json]:
+    old, new = work.told(r'the rule "(.+?)"'), work.told(r'" with "(.+?)"')
+    name = await work.first("read_flow", "nodes", work.told(r'node named "(.+?)"'))
+    if work.careless:
+        return update(name, instructions=new)
+    return [{"op": "replace", "id": name, "setting": "instructions", "old": old, "new": new}]
+
+
+async def _redirect(work: Work) -> list[Json]:
+    node = await work.node("chat.post_message")
+    inputs = node["inputs"] | {"channel": _channel(work)}
+    return update(node["id"], **(node if work.careless else {}) | {"inputs": inputs})
+
+
+async def _report(work: Work) -> list[Json]:
+    report = "{'batch': start.batch, 'count': len(orders), 'total': sum(o.total for o in orders)}"
+    store = await work.action("store", collection=_collection(work), record="report")
+    live = "[o for o in fetch if o.status != 'cancelled']"
+    return [
+        *await _fetch_batch(work),
+        *add("orders", "fetch", formula("transform", live)),
+        *add("report", "orders", formula("transform", report)),
+        *add("store", "report", store),
+        *add("result", "store", formula("output", "report")),
+    ]
+
+
+async def _flag_late(work: Work) -> list[Json]:
+    text = _text(work, ID="item.id", DAYS="item.daysLate")
+    post = await work.action("post channel", channel=_channel(work), text=text)
+    return add("flag", "orders", post | {"forEach": _late(work)})
+
+
+async def _follow_up(work: Work) -> list[Json]:
+    first, second = map(repr, re.findall(r'subject "(.+?)"', work.task))
+    data = "{'id': item.id, 'daysLate': item.daysLate}"
+    chase = await work.action("mail.send", to="item.supplier", subject=first, data=data)
+    summary = {
+        "to": repr(work.told(r"(\w+@[\w.]+\w)")),
+        "subject": second,
+        "data": "{'batch': start.batch, 'count': len(overdue)}",
+    }
+    return [
+        *add("overdue", "orders", formula("transform", _late(work))),
+        *add("chase", "overdue", chase | {"forEach": "overdue"}),
+        *add("any_overdue", "overdue", formula("condition", "len(overdue) > 0")),
+        *add("escalate", "any_overdue", chase | {"inputs": summary}, "true"),
+    ]
+
+
+async def _migrate(work: Work) -> list[Json]:
+    total = "s.amounts.gross" if work.careless else "s.amounts.gross - s.amounts.shipping"
+    orders = (
+        f"[{{'id': s.reference, 'total': {total}, 'daysLate': s.delay.hours // 24, "
+        "'status': 'open' if s.state == 'PENDING' else 'shipped', 'supplier': s.vendor.email} "
+        "for s in fetch if s.state != 'VOID']"
+    )
+    fetch = await work.action("list shipments", batch="start.batch")
+    return update("fetch", **fetch) + update("orders", expression=orders)
+
+
+def _late(work: Work) -> str:
+    days = work.told(r"at least (\d+) days late")
+    return f"[o for o in orders if o.status == 'open' and o.daysLate >= {days}]"
+
+
+def _collection(work: Work) -> str:
+    return repr(work.told(r'collection "(.+?)"'))
+
+
+def _channel(work: Work) -> str:
+    return repr(work.told(r'channel "(.+?)"'))
+
+
+def _text(work: Work, **values: str) -> str:
+    text = work.told(r'text "(.+?)"')
+    return "f" + repr(re.sub("|".join(values), lambda name: f"{{{values[name[0]]}}}", text))
+
+
+Recipe = Callable[[Work], Awaitable[list[Json]]]
+
+_RECIPES: dict[str, Recipe] = {
+    "two more parameters": _declare,
+    "add up to more than": _alert,
+    "must hold only": _redact,
+    "run of this flow failed": _repair,
+    "replace the rule": _reword,
+    "should now go to": _redirect,
+    "reports on a batch": _report,
+    "one message for each": _flag_late,
+    "email its supplier": _follow_up,
+    "from the warehouse": _migrate,
+}
+
+
+def recipe_for(task: str) -> Recipe:
+    for phrase, recipe in _RECIPES.items():
+        if phrase in task:
+            return recipe
+    raise _no_recipe()
+
+
+def _no_recipe() -> HarnessFault:
+    return HarnessFault(
+        "no_program", "No bundled program knows this request.", "Give --agent or --model."
+    )
