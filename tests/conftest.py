@@ -13,12 +13,18 @@ from agentlab.repairs.history import load_repair
 from agentlab.runs.lab import connect
 from agentlab.store.migrations import migrate
 from agentlab.store.postgres import embedded
-from tests.support import repairs
+from tests.support import forked, repairs
 from tests.support.commands import Commands
 from tests.support.model_server import ModelServer
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fork_server():
+    """Before any test, since some count the processes that they leave."""
+    forked.start_server()
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +81,7 @@ def sql(database_url):
 @pytest.fixture
 def agentlab(lab):
     """The real commands, as processes, on the same home and database as `lab`."""
-    with Commands(lab.settings) as commands:
+    with Commands(lab.settings, cold=False) as commands:
         yield commands
 
 

@@ -42,7 +42,7 @@ class Workbench(ExitStack):
     @cached_property
     def _commands(self):
         """Made inside a test, where the environment has been cleared of the user's settings."""
-        return self.enter_context(Commands(self.lab.settings))
+        return self.enter_context(Commands(self.lab.settings, cold=False))
 
     def serve(self):
         """On the same port as before, if it has been stopped."""

@@ -10,6 +10,7 @@ from agentlab.runs.saved import load_run
 
 
 def test_the_demo_passes_the_reference_and_explains_why_hasty_fails(agentlab, lab):
+    agentlab.cold = True
     demo = agentlab("demo", "--no-serve", "--json")
 
     assert demo.code == 0

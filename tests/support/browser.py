@@ -24,6 +24,7 @@ WIDE = {"width": 1280, "height": 800}
 PHONE = {"width": 390, "height": 844}
 
 _PROGRAMS = (
+    "chromium-headless-shell",  # The same engine without the rest, at far less cost.
     "chromium",
     "chromium-browser",
     "google-chrome",

@@ -8,6 +8,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.forked import Forked
+
 PATIENCE = 90
 
 
@@ -23,7 +25,9 @@ class Finished:
 
 
 class Commands:
-    def __init__(self, settings):
+    def __init__(self, settings, *, cold=True):
+        """Unless `cold`, each is forked with its imports already made."""
+        self.cold = cold
         self.environment = {**os.environ, "AGENTLAB_HOME": str(settings.home)}
         if settings.database_url:
             self.environment["AGENTLAB_DATABASE_URL"] = settings.database_url
@@ -41,14 +45,8 @@ class Commands:
         return self.finish(self.start(*arguments, **variables))
 
     def start(self, *arguments, program="agentlab", **variables):
-        process = subprocess.Popen(
-            [Path(sys.executable).with_name(program), *map(str, arguments)],
-            env={**self.environment, **variables},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
+        starter = _installed if self.cold else Forked
+        process = starter([program, *map(str, arguments)], {**self.environment, **variables})
         self._started.append(process)
         return process
 
@@ -57,6 +55,17 @@ class Commands:
         self._started.remove(process)
         assert "Traceback" not in stderr, stderr
         return Finished(process.returncode, stdout, stderr)
+
+
+def _installed(words, variables):
+    return subprocess.Popen(
+        [Path(sys.executable).with_name(words[0]), *words[1:]],
+        env=variables,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
 
 
 def eventually(condition):

@@ -1,6 +1,5 @@
-"""Real processes that cost no imports, forked from one that has loaded the lab."""
+"""Work on repairs in other processes, which may be killed in the middle of it."""
 
-import multiprocessing
 import os
 import pkgutil
 import signal
@@ -13,20 +12,8 @@ from agentlab.contracts.settings import Settings
 from agentlab.repairs import promotion
 from agentlab.runs.lab import connect
 from tests.support.commands import PATIENCE
+from tests.support.forked import FORKS
 from tests.support.repairs import captured
-
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(
-    [
-        "pytest",
-        "httpx",
-        "psycopg",
-        "sqlalchemy.dialects.postgresql",
-        "agentlab.repairs.promotion",
-        "agentlab.repairs.validation",
-        "agentlab.runs.worker",
-    ]
-)
 
 _NOBODY = 65534
 

@@ -43,12 +43,18 @@ SEED = """\
 """
 
 
+@pytest.fixture(scope="module")
+def _the_networks():
+    """For the whole module, or each test would wait for a browser's module to end."""
+    with changing_network():
+        yield
+
+
 @pytest.fixture
-def image(built_image, monkeypatch):
+def image(built_image, _the_networks, monkeypatch):
     monkeypatch.setenv("AGENTLAB_PYTHON_IMAGE", built_image)
     monkeypatch.setenv("AGENTLAB_SANDBOX_IMAGE", built_image)
-    with changing_network():
-        yield built_image
+    return built_image
 
 
 @pytest.fixture
