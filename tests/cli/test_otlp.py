@@ -161,5 +161,5 @@ def test_each_failure_is_explained_without_the_key(lab, cli, receiver, monkeypat
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         fails(f"http://127.0.0.1:{deaf.getsockname()[1]}", 3, "gave no reply")
-    monkeypatch.setitem(sys.modules, wire.__name__, None)
+    monkeypatch.setitem(sys.modules, "opentelemetry.sdk", None)
     fails(receiver.url, 4, "[otel]")

@@ -153,6 +153,9 @@ def show(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write it as a self-contained page.")
     ] = None,
+    files: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Also write the files that it made.")
+    ] = None,
     as_json: AsJson = False,
 ) -> int:
     """Show a saved run: its steps, answer and checks. It exits 0 unless the seal is in doubt.
@@ -172,6 +175,11 @@ def show(
 
         write_output(html, run_html(lab, saved.header.id).encode())
         say(f"Wrote {html}")
+    if files:
+        from agentlab.contracts.phrases import counted
+        from agentlab.runs.unpacking import write_files
+
+        say(f"Wrote {counted(write_files(saved, files), 'file')} to {files}")
     shown, events = report(saved), list(enumerate(saved.trace.events, start=1))
     steps: list[Line] = [[(f"{seq:>4}  ", "dim"), narrate(event)] for seq, event in events]
     steps += output_lines(saved.trace.events)

@@ -41,13 +41,14 @@ def export(
 
 
 def _send(name: str, address: str, as_json: bool) -> None:
+    from agentlab.contracts.extras import require_extra
     from agentlab.experiments.bundle import finished_runs
     from agentlab.runs.otlp.receiver import receiver_at
-    from agentlab.runs.otlp.sending import require_extra, send_runs
+    from agentlab.runs.otlp.sending import send_runs
     from agentlab.runs.saved import load_run
 
     receiver = receiver_at(address)
-    require_extra()
+    require_extra("otel", "Sending traces")
     lab = the_lab()
     experiment_id = experiment_named(lab, name)
     runs = finished_runs(lab, experiment_id) if experiment_id else [load_run(lab, name)]

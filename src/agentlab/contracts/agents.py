@@ -50,11 +50,25 @@ class Limits(Table):
 
     input_tokens: int = Field(default=500_000, gt=0, strict=True)
     output_tokens: int = Field(default=20_000, gt=0, strict=True)
+    tokens: int | None = Field(default=None, gt=0, strict=True)
+    """Input and output together."""
     cost_usd: float | None = Field(default=None, ge=0, strict=True)
     model_calls: int = Field(default=30, gt=0, strict=True)
     tool_calls: int = Field(default=1_000, gt=0, strict=True)
     # A grant lasts an hour, so a longer run would lose its tools.
     seconds: float = Field(default=300, gt=0, le=3_600, strict=True)
+
+    def within(self, case: "CaseLimits") -> Self:
+        """A case's limit takes the place of a default, and caps one that the agent set itself."""
+        own = self.model_dump(exclude_defaults=True)
+        set_by_case = case.model_dump(exclude_none=True).items()
+        return self.model_copy(update={key: min(own.get(key, n), n) for key, n in set_by_case})
+
+
+class CaseLimits(Table):
+    model_calls: int | None = Field(default=None, gt=0, strict=True)
+    tool_calls: int | None = Field(default=None, gt=0, strict=True)
+    seconds: float | None = Field(default=None, gt=0, le=3_600, strict=True)
 
 
 class Price(Table):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import Field, ValidationError, field_validator
 
+from agentlab.contracts.agents import CaseLimits
 from agentlab.contracts.captures import Pins
 from agentlab.contracts.faults import Fault, alternatives
 from agentlab.contracts.models import Json, Model, Table, explain
@@ -36,6 +37,9 @@ class Case(Table):
     # Left out when empty, so that a case without them keeps its hash.
     stages: tuple[Stage, ...] = Field(default=(), exclude_if=operator.not_)
     """Those that follow the first, which is the case's own `task` and `expect`."""
+    limits: CaseLimits = Field(
+        default_factory=CaseLimits, exclude_if=lambda limits: not any(dict(limits).values())
+    )
     checks: tuple[str, ...] = Field(default=(), exclude_if=operator.not_)
     code: dict[str, str] = Field(default_factory=dict, exclude_if=operator.not_)
     """Likewise filled in: the text of the Python files that `world` and `checks` name."""

@@ -220,6 +220,15 @@ class Extracting(_Event):
     model: str
 
 
+class Attached(_Event):
+    """A file that the run made. It is stored under its hash, and so is sealed with this event."""
+
+    kind: Literal["attachment"] = "attachment"
+    name: str
+    sha256: str
+    bytes: int
+
+
 Event = (
     Receipt
     | Answered
@@ -236,6 +245,7 @@ Event = (
     | Exited
     | Tampering
     | Extracting
+    | Attached
 )
 
 

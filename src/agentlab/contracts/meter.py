@@ -28,3 +28,10 @@ class Meter(Protocol):
 
     async def record(self, note: Remark) -> None:
         """Save a remark that costs nothing."""
+
+
+class FilingMeter(Meter, Protocol):
+    """The meter of a run, which can also keep files."""
+
+    async def attach(self, name: str, content: bytes) -> None:
+        """Save a file with the run."""

@@ -5,7 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from agentlab.contracts.answers import cited_ids
-from agentlab.contracts.events import Answered, Event, Intervention, Observed, Receipt, Verified
+from agentlab.contracts.events import (
+    Answered,
+    Attached,
+    Event,
+    Intervention,
+    Observed,
+    Receipt,
+    Verified,
+)
 from agentlab.contracts.models import Json
 
 
@@ -28,6 +36,10 @@ class Trace:
     @cached_property
     def observed(self) -> Json | None:
         return next((event.facts for event in self.events if isinstance(event, Observed)), None)
+
+    @cached_property
+    def files(self) -> dict[str, Attached]:
+        return {event.name: event for event in self.events if isinstance(event, Attached)}
 
     @cached_property
     def verified(self) -> bool:

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from agentlab.contracts.answers import Answer
+from agentlab.contracts.attachments import NoShelf, Shelf
 from agentlab.contracts.cases import Case, Snapshot
 from agentlab.contracts.coverage import Fact
 from agentlab.contracts.models import Json, Model
@@ -28,6 +29,7 @@ class Trial:
     snapshot: Snapshot
     state: Json
     settings: Settings
+    shelf: Shelf = field(default_factory=NoShelf)
 
 
 @dataclass(frozen=True)

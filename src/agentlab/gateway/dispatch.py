@@ -76,7 +76,7 @@ class Gateway:
     def _serve(
         self, connection: Connection, run: Header, trial: Trial, call: Call, made: int
     ) -> Reply:
-        limit, tool = _call_limit(connection, run), offer_for(trial).at(call.route)
+        limit, tool = _call_limit(connection, run, trial), offer_for(trial).at(call.route)
         call, name, ended = call.without_blanks(tool), tool and tool.name, None
         try:
             # An agent that has used every call may still end its run with an answer.
@@ -115,9 +115,10 @@ class Gateway:
             ) from error
 
 
-def _call_limit(connection: Connection, run: Header) -> int:
+def _call_limit(connection: Connection, run: Header, trial: Trial) -> int:
     definition = json.loads(get_file(connection, run.agent_sha256))["definition"]
-    return Limits.model_validate(definition.get("limits", {})).tool_calls
+    own = Limits.model_validate(definition.get("limits", {}))
+    return own.within(trial.snapshot.case.limits).tool_calls
 
 
 def _over(limit: int) -> BadInput:

@@ -7,6 +7,7 @@ from typing import Any
 from mcp import types
 from mcp.server.lowlevel import Server
 
+from agentlab.contracts.attachments import without_picture
 from agentlab.contracts.models import Json
 from agentlab.contracts.replies import Reply
 from agentlab.contracts.tools import Briefing
@@ -29,11 +30,15 @@ def tool_server(briefing: Briefing, call: Callable[[str, Json], Awaitable[Reply]
 
     async def call_tool(_: object, asked: types.CallToolRequestParams) -> types.CallToolResult:
         reply = await call(asked.name, asked.arguments or {})
-        exact = json.dumps(reply.document, ensure_ascii=False, separators=(",", ":"))
+        document, picture = without_picture(reply.document)
+        exact = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
         text = _encodable(exact)
+        content: list[types.ContentBlock] = [types.TextContent(text=text)]
+        if picture:
+            content.append(types.ImageContent(data=picture.data, mime_type=picture.media_type))
         return types.CallToolResult(
-            content=[types.TextContent(text=text)],
-            structured_content=reply.document if text == exact else None,
+            content=content,
+            structured_content=document if text == exact else None,
             is_error=reply.is_error,
         )
 

@@ -1,12 +1,14 @@
 """Runs as one JSON file that holds no credential and can be verified with no database."""
 
+import base64
 import json
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from agentlab.captures.transfer import PackedCapture
 from agentlab.contracts.canonical import MAX_DEPTH, canonical, parse_json, sha256
@@ -23,6 +25,7 @@ from agentlab.store.records import (
     StoredEvent,
     StoredRun,
     agent_file_digests,
+    attached_digests,
 )
 
 FORMAT = "agentlab-export"
@@ -53,6 +56,8 @@ class _Export(Model):
     version: Literal[1]
     runs: list[_Run]
     agent_files: dict[str, str]
+    run_files: dict[str, str] = Field(default_factory=dict, exclude_if=operator.not_)
+    """In base64, by hash."""
     captures: list[PackedCapture]
     experiment: Json | None
 
@@ -80,6 +85,11 @@ def write_export(
             digest: as_text(run.record.files[digest])
             for run in runs
             for digest in agent_file_digests(run.header, run.record.files)
+        },
+        run_files={
+            digest: base64.b64encode(run.record.files[digest]).decode()
+            for run in runs
+            for digest in attached_digests(run.record.events)
         },
         captures=list(captures),
         experiment=experiment,
@@ -140,6 +150,8 @@ def _has_no_extras(export: _Export) -> bool:
         and len({run.run.id for run in runs}) == len(runs)
         and named == set(export.agent_files)
         and all(sha256(as_bytes(text)) == digest for digest, text in export.agent_files.items())
+        and {digest for run in runs for digest in _attached(run)} == set(export.run_files)
+        and all(_spells(text, digest) for digest, text in export.run_files.items())
         and all(_in_order(run.assessments) for run in runs)
         and len({capture.id for capture in export.captures}) == len(export.captures)
         and all(
@@ -156,6 +168,19 @@ def _in_order(assessments: list[_Assessment]) -> bool:
 def _named_files(run: _Run) -> list[str]:
     named = run.agent.get("files")
     return [str(digest) for digest in named.values()] if isinstance(named, dict) else []
+
+
+def _attached(run: _Run) -> list[str]:
+    return [str(each.get("sha256")) for each in run.events if each.get("kind") == "attachment"]
+
+
+def _spells(text: str, digest: str) -> bool:
+    """Whether it is that file's one spelling in base64."""
+    try:
+        content = base64.b64decode(text)
+    except ValueError:
+        return False
+    return sha256(content) == digest and base64.b64encode(content).decode() == text
 
 
 def _pack(saved: SavedRun) -> _Run:
@@ -179,6 +204,7 @@ def _pack(saved: SavedRun) -> _Run:
 def _unpack(run: _Run, export: _Export) -> Record:
     contents = [canonical(run.snapshot), canonical(run.agent)]
     contents += [as_bytes(export.agent_files[digest]) for digest in _named_files(run)]
+    contents += [base64.b64decode(export.run_files[digest]) for digest in _attached(run)]
     return Record(
         run=StoredRun(run.run, canonical(run.result), run.seal),
         files={sha256(content): content for content in contents},

@@ -118,7 +118,8 @@ async def investigate(duty: Duty) -> None:
         started = await duty.commit(
             lambda connection: start_run(connection, duty.job.run_id, snapshot, spec.agent)
         )
-        driver = Driver(duty, agent, started, limits_of(agent, spec.max_cost_usd), spec.via)
+        limits = limits_of(agent, spec.max_cost_usd).within(case.limits)
+        driver = Driver(duty, agent, started, limits, spec.via)
         ending = await duty.attempt(driver.drive())
         with suppress(Exception):  # Observing meets it again, and records it.
             await aside(world.settle, snapshot)

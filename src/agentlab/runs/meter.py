@@ -1,6 +1,7 @@
 """The meter of one run: it checks the limits before each model call, and records every step."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
@@ -14,6 +15,7 @@ from agentlab.runs.ledger import reserve_charge, settle_charge
 from agentlab.runs.usage import Tally
 from agentlab.store.database import Database
 from agentlab.store.runs import append_event, lock_run
+from agentlab.store.shelf import RunShelf
 
 DEFAULT_COST_USD = 1.0
 _WAIT_SECONDS = 0.2
@@ -86,6 +88,13 @@ class RunMeter:
     async def record(self, note: Remark) -> None:
         await self._save(note)
 
+    async def attach(self, name: str, content: bytes) -> None:
+        def commit() -> None:
+            with self._database.transaction() as connection:
+                RunShelf(connection, self._run_id).attach(name, content)
+
+        await asyncio.to_thread(commit)
+
     def out_of_time(self) -> LabError:
         """Time that runs out while the provider is failing is not the agent's to answer for."""
         if failure := self._provider_failure:
@@ -129,11 +138,12 @@ class RunMeter:
         tokens = sum(call.estimated_input_tokens for call in calls)
         return (cost > 0 and used.cost_usd + cost >= self._cost_limit) or (
             used.input_tokens + tokens >= self._limits.input_tokens
+            or used.input_tokens + used.output_tokens + tokens >= (self._limits.tokens or math.inf)
         )
 
     def _check_limits(self, request: ModelRequested) -> None:
         used, limits, cost = self._used, self._limits, self._cost_limit
-        new_call = request.attempt == 1
+        new_call, tokens = request.attempt == 1, limits.tokens or math.inf
         if limits.cost_usd is not None and request.most_cost_usd is None and not self._sets_caps:
             raise HarnessFault(
                 "cost_unknown",
@@ -159,6 +169,7 @@ class RunMeter:
             ),
             (used.input_tokens >= limits.input_tokens, f"{limits.input_tokens:,} input tokens"),
             (used.output_tokens >= limits.output_tokens, f"{limits.output_tokens:,} output tokens"),
+            (used.input_tokens + used.output_tokens >= tokens, f"{tokens:,} tokens"),
             (used.cost_usd >= cost and bool(used.cost_usd or request.most_cost_usd), f"${cost:g}"),
         ):
             if reached:

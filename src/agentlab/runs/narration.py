@@ -5,6 +5,7 @@ from typing import Any, assert_never
 
 from agentlab.contracts.events import (
     Answered,
+    Attached,
     Event,
     Exited,
     Extracting,
@@ -25,6 +26,8 @@ from agentlab.contracts.models import Json
 from agentlab.contracts.phrases import counted, listed
 from agentlab.contracts.programs import without_folders
 
+BRIEF = 60
+"""How many characters of a value a step's line shows."""
 VERDICT_WORDS = {
     "pass": "Passed",
     "fail": "Failed",
@@ -83,6 +86,8 @@ def narrate(event: Event) -> str:
             return f"Guarded files changed while the agent ran: {listed(event.paths, most=10)}."
         case Extracting():
             return f"It ended in prose, which goes to {event.model} to be read as an answer"
+        case Attached():
+            return f"Kept the file {_brief(event.name)} ({size(event.bytes)})"
         case _:
             assert_never(event)
 
@@ -151,6 +156,12 @@ def duration(seconds: float | None) -> str:
     return "{} h {} min".format(*divmod(round(seconds / 60), 60))
 
 
+def size(count: int) -> str:
+    if count < 1000:
+        return counted(count, "byte")
+    return f"{count / 1e3:.1f} KB" if count < 1e6 else f"{count / 1e6:.1f} MB"
+
+
 def _brief(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 60 else f"{text[:59]}…"
+    return text if len(text) <= BRIEF else f"{text[: BRIEF - 1]}…"

@@ -1,5 +1,7 @@
 """What commands and the workbench say about a run. It holds no credential, path or expectation."""
 
+from pydantic import Field
+
 from agentlab.contracts.coverage import Coverage
 from agentlab.contracts.events import Launched
 from agentlab.contracts.instants import SECOND, nanoseconds
@@ -51,6 +53,12 @@ class Git(Model):
     changes_sha256: str | None
 
 
+class RunFile(Model):
+    name: str
+    sha256: str
+    bytes: int
+
+
 class RunReport(RunSummary):
     git: Git | None
     task: str | None
@@ -60,6 +68,7 @@ class RunReport(RunSummary):
     evidence: Evidence | None
     outcome: Check | None
     extra_checks: tuple[NamedCheck, ...] = ()
+    files: list[RunFile] = Field(default_factory=list)
     conduct: Conduct | None
     evaluators: dict[str, int] | None
     coverage: Coverage | None
@@ -107,6 +116,10 @@ def report(run: SavedRun) -> RunReport:
         evidence=judgement.evidence if judgement else None,
         outcome=judgement.outcome if judgement else None,
         extra_checks=judgement.extra_checks if judgement else (),
+        files=[
+            RunFile(name=each.name, sha256=each.sha256, bytes=each.bytes)
+            for each in run.trace.files.values()
+        ],
         conduct=judgement.conduct if judgement else None,
         evaluators=judgement.evaluators if judgement else None,
         coverage=run.coverage,

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from agentlab.contracts.canonical import MAX_DEPTH, parse_json
+from agentlab.contracts.canonical import MAX_DEPTH, parse_json, sha256
 from agentlab.contracts.cases import Snapshot
 from agentlab.contracts.coverage import Coverage
 from agentlab.contracts.errors import BadInput, Exit, Tampered
@@ -54,6 +54,16 @@ class SavedRun:
     @cached_property
     def trace(self) -> Trace:
         return Trace([read_event(event) for event in self.record.events])
+
+    @cached_property
+    def files(self) -> dict[str, bytes]:
+        """What the run made, by name. One that no longer matches its hash is left out."""
+        stored, named = self.record.files, sorted(self.trace.files.items())
+        return {
+            name: stored[each.sha256]
+            for name, each in named
+            if each.sha256 in stored and sha256(stored[each.sha256]) == each.sha256
+        }
 
     @cached_property
     def coverage(self) -> Coverage | None:

@@ -8,6 +8,7 @@ from agentlab.store.records import (
     StoredRun,
     agent_file_digests,
     assessment_document,
+    attached_digests,
     trace_digest,
 )
 
@@ -58,6 +59,8 @@ def _changed_part(record: Record) -> str | None:
         return "Its case snapshot was"
     if not all(map(intact, [header.agent_sha256, *agent_file_digests(header, files)])):
         return "Its agent's files were"
+    if not all(map(intact, attached_digests(record.events))):
+        return "One of its files was"
     for each in record.assessments:
         bound = each.header.run_fingerprint == sha256(record.run.document)
         if not (bound and each.seal.holds_for(assessment_document(each.header, each.body))):

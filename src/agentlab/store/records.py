@@ -5,6 +5,7 @@ Nothing here parses a payload, so a record can be loaded and judged however it w
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -95,6 +96,16 @@ def assessment_document(header: AssessmentHeader, body: bytes) -> bytes:
 
 def trace_digest(events: Sequence[StoredEvent]) -> str:
     return sha256(canonical([[seq, kind, sha256(payload)] for seq, kind, payload in events]))
+
+
+def attached_digests(events: Sequence[StoredEvent]) -> list[str]:
+    """An event that is too damaged to name its file fails the seal by itself."""
+    digests = []
+    for event in events:
+        if event.kind == "attachment":
+            with suppress(ValueError, LookupError, TypeError, RecursionError):
+                digests.append(str(json.loads(event.payload)["sha256"]))
+    return digests
 
 
 def agent_file_digests(header: Header, files: dict[str, bytes]) -> list[str]:

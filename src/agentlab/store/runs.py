@@ -24,6 +24,7 @@ from agentlab.store.records import (
     StoredEvent,
     StoredRun,
     agent_file_digests,
+    attached_digests,
 )
 from agentlab.store.tables import assessments, attempts, events, jobs, runs, trials
 
@@ -119,19 +120,19 @@ def load_record(connection: Connection, run_id: str) -> Record:
 
 
 def load_records(connection: Connection, stored: Sequence[StoredRun]) -> list[Record]:
-    """The rest of what is saved of these runs, in four queries however many they are."""
+    """The rest of what is saved of these runs, in five queries however many they are."""
     headers = [run.header for run in stored]
     ids = [header.id for header in headers]
     files = fetch_files(
         connection, {d for h in headers for d in (h.snapshot_sha256, h.agent_sha256)}
     )
-    named = {h.agent_sha256: agent_file_digests(h, files) for h in headers}
-    files |= fetch_files(connection, {digest for each in named.values() for digest in each})
-
     traces: dict[str, list[StoredEvent]] = {run_id: [] for run_id in ids}
     query = select(events).where(events.c.run_id.in_(ids)).order_by(events.c.run_id, events.c.seq)
     for row in connection.execute(query):
         traces[row.run_id].append(_stored_event(row))
+    of_agents = {h.agent_sha256: agent_file_digests(h, files) for h in headers}
+    named = {h.id: [*of_agents[h.agent_sha256], *attached_digests(traces[h.id])] for h in headers}
+    files |= fetch_files(connection, {digest for each in named.values() for digest in each})
     assessed: dict[str, list[StoredAssessment]] = {run_id: [] for run_id in ids}
     query = select(assessments).where(assessments.c.run_id.in_(ids))
     for row in connection.execute(query.order_by(assessments.c.created_at, assessments.c.id)):
@@ -139,7 +140,7 @@ def load_records(connection: Connection, stored: Sequence[StoredRun]) -> list[Re
         assessed[row.run_id].append(StoredAssessment(header, row.body or b"", seal))
 
     def own_files(header: Header) -> dict[str, bytes]:
-        digests = (header.snapshot_sha256, header.agent_sha256, *named[header.agent_sha256])
+        digests = (header.snapshot_sha256, header.agent_sha256, *named[header.id])
         return {digest: files[digest] for digest in digests if digest in files}
 
     return [

@@ -17,6 +17,7 @@ from agentlab.contracts.worlds import Trial
 from agentlab.store.files import get_file
 from agentlab.store.records import Header
 from agentlab.store.runs import append_event, stored_run
+from agentlab.store.shelf import RunShelf
 from agentlab.store.tables import events, later_calls, trials
 
 _THIS = trials.c.id == bindparam("trial")
@@ -51,7 +52,8 @@ def load_trial(connection: Connection, run: Header, settings: Settings) -> Trial
     if run.status == "running" and digest not in (None, sha256(state)):
         append_event(connection, run.id, Intervention(summary=_OUTSIDE, detail={}))
         save_state(connection, run.trial_id, json.loads(state))
-    return Trial(run.trial_id, _snapshot_now(connection, run), json.loads(state), settings)
+    snapshot, shelf = _snapshot_now(connection, run), RunShelf(connection, run.id)
+    return Trial(run.trial_id, snapshot, json.loads(state), settings, shelf)
 
 
 def read_state(connection: Connection, trial_id: str) -> Json:

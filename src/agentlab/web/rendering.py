@@ -55,6 +55,7 @@ def _environment() -> Environment:
         "duration": narration.duration,
         "gist": narration.record_line,
         "number": "{:,}".format,
+        "size": narration.size,
         "pretty": functools.partial(json.dumps, indent=2, ensure_ascii=False),
     }
     environment.globals |= {"address": address, "VERDICT_WORDS": narration.VERDICT_WORDS}

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from pydantic_ai.messages import (
+    BinaryContent,
     ModelMessage,
     ModelRequest,
     ModelRequestPart,
@@ -20,6 +21,7 @@ from agentlab.contracts.events import ModelReplied
 
 # JSON full of IDs and timestamps is denser than prose, which has about four.
 CHARACTERS_PER_TOKEN = 3
+TOKENS_PER_PICTURE = 1_600
 
 
 class History:
@@ -30,9 +32,9 @@ class History:
 
     def add_request(self, new: Sequence[Message]) -> None:
         # Some chat templates pair results with calls by position, so they go in the calls' order.
-        results = {item.call_id: item.content for item in new if isinstance(item, ToolResult)}
+        results = {item.call_id: item for item in new if isinstance(item, ToolResult)}
         parts: list[ModelRequestPart] = [
-            ToolReturnPart(part.tool_name, sendable(results[call_id]), part.tool_call_id)
+            ToolReturnPart(part.tool_name, _content(results[call_id]), part.tool_call_id)
             for call_id, part in self._open_calls.items()
         ]
         for item in new:
@@ -41,6 +43,7 @@ class History:
                 parts.append(kind(sendable(item.content)))
         self.messages.append(ModelRequest(parts))
         self.estimated_tokens += sum(len(item.content) for item in new) // CHARACTERS_PER_TOKEN
+        self.estimated_tokens += sum(TOKENS_PER_PICTURE for r in results.values() if r.picture)
 
     def add_reply(self, response: ModelResponse, reply: ModelReplied) -> None:
         parts = [
@@ -61,3 +64,10 @@ class History:
         else:
             written = len(reply.text) + sum(len(call.arguments) for call in reply.tool_calls)
             self.estimated_tokens += written // CHARACTERS_PER_TOKEN
+
+
+def _content(result: ToolResult) -> str | list[str | BinaryContent]:
+    text, picture = sendable(result.content), result.picture
+    if picture is None:
+        return text
+    return [text, BinaryContent(picture.content, media_type=picture.media_type)]

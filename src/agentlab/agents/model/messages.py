@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from agentlab.contracts.attachments import Picture
 from agentlab.contracts.models import Json
 
 
@@ -20,6 +21,7 @@ class ToolResult:
     call_id: str
     content: str
     in_receipt: bool = False
+    picture: Picture | None = None
 
     def recorded(self) -> Json:
         reference = {"role": "tool", "callId": self.call_id}

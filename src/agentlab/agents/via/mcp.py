@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import httpx2
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
-from mcp.types import TextContent
+from mcp.types import ImageContent, TextContent
 
 from agentlab.agents.model.transport import tls
 from agentlab.agents.toolbox import Toolbox
@@ -21,9 +21,13 @@ from agentlab.contracts.tools import ToolDescription
 @asynccontextmanager
 async def connect(url: str, token: str) -> AsyncIterator[Toolbox]:
     async def call(name: str, arguments: Json) -> Reply:
-        [text] = (await client.call_tool(name, arguments)).content
+        text, *images = (await client.call_tool(name, arguments)).content
         assert isinstance(text, TextContent)
-        return Reply.from_document(json.loads(text.text))
+        document = json.loads(text.text)
+        for image in images:
+            assert isinstance(image, ImageContent)
+            document["picture"]["data"] = image.data
+        return Reply.from_document(document)
 
     http = httpx2.AsyncClient(
         headers={"Authorization": f"Bearer {token}"},

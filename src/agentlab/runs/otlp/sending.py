@@ -1,9 +1,8 @@
 """Sending sealed runs to a receiver, one trace for each."""
 
-import importlib
 from collections.abc import Callable, Sequence
 
-from agentlab.contracts.errors import BadInput, LabError
+from agentlab.contracts.errors import LabError
 from agentlab.contracts.models import Model
 from agentlab.runs.otlp.receiver import Receiver
 from agentlab.runs.otlp.trace import sendable_parts, spans_of
@@ -20,18 +19,6 @@ class SentTrace(Model):
 class Sent(Model):
     traces: list[SentTrace]
     warnings: list[str]
-
-
-def require_extra() -> None:
-    try:
-        importlib.import_module("agentlab.runs.otlp.wire")
-    except ImportError:
-        raise BadInput(
-            "missing_extra",
-            "Sending traces needs the OpenTelemetry SDK, which is not installed.",
-            "In Agent Lab's checkout, run: pip install '.[otel]' "
-            "(or `scripts/install dev`, if you use scripts/lab).",
-        ) from None
 
 
 def send_runs(

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from agentlab.contracts.attachments import Picture, without_picture
 from agentlab.contracts.events import (
+    Attached,
     Event,
     Exited,
     Faulted,
@@ -16,7 +18,7 @@ from agentlab.contracts.events import (
 )
 from agentlab.contracts.models import Json
 from agentlab.contracts.trace import Trace
-from agentlab.runs.narration import arguments_of, delivery_of, narrate
+from agentlab.runs.narration import BRIEF, arguments_of, delivery_of, narrate
 
 _PAGING = ("captureId", "evidenceSha256", "nextCursor")
 
@@ -35,10 +37,31 @@ class Step:
     printed: tuple[tuple[str, Output], ...] = ()
 
     @property
-    def rest_of_reply(self) -> Json:
-        """What a reply told the agent besides its records and the bookkeeping of pages."""
+    def picture(self) -> Picture | None:
         assert self.receipt
-        skipped = (*_PAGING, self.receipt.records_field)
+        return without_picture(self.receipt.body)[1]
+
+    @property
+    def sent(self) -> dict[str, str]:
+        """Inputs such as code, of which the line above shows only the start."""
+        assert self.receipt
+        given = self.receipt.input if isinstance(self.receipt.input, dict) else {}
+        long = {name: text for name, text in given.items() if _is_passage(text)}
+        return {name: text for name, text in long.items() if name != "cursor"}
+
+    @property
+    def passages(self) -> dict[str, str]:
+        """Parts of the reply such as a traceback, which JSON would put on one line."""
+        assert self.receipt
+        body = self.receipt.body if self.receipt.ok else self.receipt.error
+        return {name: text for name, text in body.items() if _is_passage(text) and "\n" in text}
+
+    @property
+    def rest_of_reply(self) -> Json:
+        """What else a reply told the agent, besides its records and the bookkeeping of pages."""
+        assert self.receipt
+        shown = [*self.passages, *(["picture"] if self.picture else [])]
+        skipped = (*_PAGING, self.receipt.records_field, *shown)
         return {
             name: part for name, part in self.receipt.body.items() if part and name not in skipped
         }
@@ -47,12 +70,16 @@ class Step:
 def steps_of(trace: Trace, *, running: bool) -> list[Step]:
     """An agent driven by hand can reach this page, so what it must not know waits for the end."""
     events = trace.events
-    withheld = (Observed, Faulted, Intervention) if running else (Observed,)
+    withheld = (Observed, Attached, Faulted, Intervention) if running else (Observed, Attached)
     return [
         _step(seq, event)
         for seq, event in enumerate(events, start=1)
         if not isinstance(event, withheld) and not _has_its_reply(event, events[seq : seq + 1])
     ]
+
+
+def _is_passage(value: object) -> bool:
+    return isinstance(value, str) and (len(value) > BRIEF or "\n" in value)
 
 
 def _has_its_reply(event: Event, following: object) -> bool:

@@ -3,16 +3,19 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
+from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Json
 from agentlab.runs.progress import run_pulse
+from agentlab.runs.saved import load_run
 from agentlab.web.live import Frame, stream
 from agentlab.web.rendering import page, render
 from agentlab.web.replies import json_reply
+from agentlab.web.run.files import file_reply
 from agentlab.web.run.selection import Selection
 from agentlab.web.run.view import RunView, resolve_run, view_run
 from agentlab.web.workbench import Bench
 
-REGIONS = ("verdict", "picture", "answer", "checks", "reviews", "activity")
+REGIONS = ("verdict", "picture", "answer", "checks", "files", "reviews", "activity")
 
 router = APIRouter()
 
@@ -25,6 +28,14 @@ def run_page(bench: Bench, name: str, request: Request) -> Response:
         # A prefix can become ambiguous, and `latest` moves on, so neither is worth sharing.
         return RedirectResponse(asked.href)
     return page("run/page.html", **_values(view_run(bench.lab, run_id, asked)))
+
+
+@router.get("/runs/{name}/files/{file:path}")
+def run_file(bench: Bench, name: str, file: str, download: bool = False) -> Response:
+    content = load_run(bench.lab, name).files.get(file)
+    if content is None:
+        raise BadInput("not_found", "The run has no such file, or it has been changed.")
+    return file_reply(file, content, download=download)
 
 
 @router.get("/api/runs/{name}")

@@ -23,6 +23,7 @@ from agentlab.store.runs import find_run, run_exists
 from agentlab.web.repair.offer import repairable_file
 from agentlab.web.replies import public_message
 from agentlab.web.run.activity import Step, steps_of
+from agentlab.web.run.files import ListedFile, list_files
 from agentlab.web.run.quotes import Named, mentions, stretches
 from agentlab.web.run.selection import Selection
 from agentlab.web.timeline import Timeline, timeline
@@ -82,6 +83,10 @@ class RunView:
     @cached_property
     def steps(self) -> list[Step]:
         return steps_of(self.trace, running=bool(self.run and self.run.status == "running"))
+
+    @cached_property
+    def files(self) -> list[ListedFile]:
+        return list_files(self.saved) if self.saved else []
 
     @cached_property
     def checks(self) -> list[tuple[str, Check]]:
