@@ -2,6 +2,7 @@
 
 from agentlab.checks.extra import Run, check
 from agentlab.contracts.answers import Answer
+from agentlab.contracts.attachments import Picture
 from agentlab.contracts.cases import Case, Snapshot
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Check, failed, not_evaluated, passed
@@ -17,6 +18,7 @@ __all__ = [
     "Check",
     "Data",
     "Model",
+    "Picture",
     "Refusal",
     "Run",
     "SimpleWorld",

@@ -57,8 +57,8 @@ def narrate(event: Event) -> str:
             did = ", ".join(_brief(call.name) for call in event.tool_calls)
             said = f"chose {did}" if did else f"wrote {_brief(event.text)!r}"
             used = event.usage
-            size = f"{used.input_tokens:,} in, {used.output_tokens:,} out" if used else "no usage"
-            return f"The model {said} ({size})"
+            tokens = f"{used.input_tokens:,} in, {used.output_tokens:,} out" if used else "no usage"
+            return f"The model {said} ({tokens})"
         case ModelFailed():
             wait = event.retry_in_seconds
             return event.message + ("" if wait is None else f" Trying again in {wait:.1f} s.")
