@@ -1,14 +1,21 @@
 """The sandbox on Linux: new namespaces, which see only the system's programs and the command's."""
 
+import functools
 import os
+import re
 import shutil
+import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import IO
 
-from agentlab.sandbox.cells import WARDEN, WRITABLE, Cell, Entry, Unusable, check_not_hidden
+from agentlab.contracts.errors import HarnessFault
+from agentlab.sandbox.bounds import DATA, Room
+from agentlab.sandbox.cells import SANDBOX_FAILED, WRITABLE, Cell, Entry, Unusable, check_not_hidden
 from agentlab.sandbox.installed import interpreter_of, locate, needs_of, start_of
 from agentlab.sandbox.probing import output_of
 from agentlab.sandbox.surroundings import search_path
@@ -18,6 +25,7 @@ _APART = (
     *("--as-pid-1", "--new-session", "--die-with-parent", "--proc", "/proc", "--dev", "/dev"),
     *("--clearenv", "--setenv", "PATH", os.defpath, "--chdir", "/"),
 )
+_UNBOUNDED = [word for folder in WRITABLE for word in ("--tmpfs", folder)]
 _PROGRAMS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share")
 _SETTINGS = ("alternatives", "group", "hosts", "ld.so.cache", "localtime", "passwd", "ssl/certs")
 _SYSTEM = [
@@ -34,7 +42,7 @@ class Bubblewrap:
         if shutil.which("bwrap") is None:
             raise Unusable("bubblewrap is not installed: install the package `bubblewrap`.")
         output_of(
-            [*_python_among([], []), "-I", "-S", "-c", "import ctypes"],
+            [*_python_among([], [], _UNBOUNDED), "-I", "-S", "-c", "import ctypes"],
             "bubblewrap does not work ({}): it needs unprivileged user namespaces.",
         )
         return output_of(["bwrap", "--version"], "bubblewrap does not work ({}).")
@@ -50,16 +58,65 @@ class Bubblewrap:
         # What a shim stood for comes first, since the shim itself is not inside.
         path = [str(each.parent) for each in programs if each.parent not in _SYSTEM]
         variables = {**cell.told, "PATH": os.pathsep.join([*path, search_path()])}
-        opening = [*_python_among(programs, cell.hidden), *WARDEN]
-        return Entry(opening, command, variables, interpreter=named)
+        room = cell.room
+        data = {name: _unnamed(each) for name, each in room.read_only.items()} if room else {}
+        private = list(_bounded(room, data)) if room else _UNBOUNDED
+        return Entry(
+            opening=[*_python_among(programs, cell.hidden, private), *cell.warden],
+            command=command,
+            variables=variables,
+            interpreter=named,
+            inherited=list(data.values()),
+            most_processes=room.most_processes if room and _counts_by_namespace() else None,
+        )
 
 
-def _python_among(programs: Sequence[Path], hidden: Sequence[Path]) -> list[str]:
+def _bounded(room: Room, data: Mapping[str, IO[bytes]]) -> Iterator[str]:
+    """The read-only files are copied into the root, which is then mounted read-only."""
+    for folder, size in room.folders.items():
+        yield from ("--size", str(size)) if _can_size() else ()
+        yield from ("--tmpfs", folder)
+    yield from ("--remount-ro", "/dev", "--dir", DATA)
+    for name, file in data.items():
+        yield from ("--file", str(file.fileno()), f"{DATA}/{name}")
+
+
+def _unnamed(content: bytes) -> IO[bytes]:
+    """A file that is in no folder, so not even a killed lab leaves it behind."""
+    try:
+        file = tempfile.TemporaryFile()  # noqa: SIM115 - closed once bubblewrap has it
+        file.write(content)
+        file.seek(0)
+    except OSError as error:
+        problem = f"The sandbox's data could not be written: {error.strerror}."
+        raise HarnessFault(SANDBOX_FAILED, problem, "Make room in TMPDIR.") from None
+    return file
+
+
+@functools.cache
+def _can_size() -> bool:
+    """Older versions cannot, which leaves the disk to the warden alone."""
+    try:
+        return b"--size" in subprocess.check_output(["bwrap", "--help"], stdin=subprocess.DEVNULL)
+    except (OSError, subprocess.CalledProcessError):
+        raise HarnessFault(
+            SANDBOX_FAILED, "The sandbox did not start.", "Run `agentlab doctor`."
+        ) from None
+
+
+def _counts_by_namespace() -> bool:
+    """Before Linux 5.14, RLIMIT_NPROC counts all of the user's processes on the machine."""
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14)
+
+
+def _python_among(
+    programs: Sequence[Path], hidden: Sequence[Path], private: Sequence[str]
+) -> list[str]:
     """The command for the lab's own Python, in a sandbox that also holds these programs."""
     needs = chain.from_iterable(map(needs_of, [Path(sys.executable), *programs]))
     shown = _outermost(path for path in (*_SYSTEM, *needs) if path.exists())
-    private = [word for folder in WRITABLE for word in ("--tmpfs", folder)]
-    mounts = [word for path in shown for word in _mount(path, hidden)]
+    secrets = {Path(os.path.realpath(each)) for each in hidden}
+    mounts = [word for path in shown for word in _mount(path, secrets)]
     return ["bwrap", *_APART, *private, *mounts, "--remount-ro", "/", "--", sys.executable]
 
 
@@ -68,7 +125,7 @@ def _outermost(paths: Iterable[Path]) -> list[Path]:
     return sorted(path for path in unique if unique.isdisjoint(path.parents))
 
 
-def _mount(path: Path, hidden: Sequence[Path]) -> Iterator[str]:
+def _mount(path: Path, secrets: set[Path]) -> Iterator[str]:
     """Read-only, with a blank over whatever in it is hidden, and over any copy of the lab."""
     if path.is_symlink() and path.is_file() and path not in _SYSTEM:
         yield from ("--symlink", os.path.normpath(path.parent / path.readlink()), str(path))
@@ -76,7 +133,10 @@ def _mount(path: Path, hidden: Sequence[Path]) -> Iterator[str]:
     source = path.resolve()
     labs = source.glob("python3*/*-packages/agentlab") if path.name.startswith("lib") else ()
     yield from ("--ro-bind", str(source), str(path))
-    for secret in _outermost(Path(os.path.realpath(each)) for each in (*hidden, *labs)):
-        if secret.is_relative_to(source) and secret.exists():
-            blank = ("--tmpfs",) if secret.is_dir() else ("--ro-bind", os.devnull)
-            yield from (*blank, str(path / secret.relative_to(source)))
+    within = (each for each in (*secrets, *map(Path.resolve, labs)) if each.is_relative_to(source))
+    for secret in _outermost(within):
+        place = str(path / secret.relative_to(source))
+        if secret.is_dir():
+            yield from ("--tmpfs", place, "--remount-ro", place)
+        elif secret.exists():
+            yield from ("--ro-bind", os.devnull, place)

@@ -5,23 +5,43 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol
 
 from agentlab.contracts.errors import BadInput
+from agentlab.sandbox.bounds import SCRATCH, WORKSPACE, Room
 from agentlab.sandbox.copies import Copy, no_longer_there
 from agentlab.sandbox.sources import file_in
 from agentlab.sandbox.starting import CANNOT_START
 from agentlab.sandbox.trees import DISK, STUB
 
+SANDBOX_FAILED = "sandbox_failed"
+
 ROOT = Path("/sandbox")
 HOME = ROOT / "home"
 LIBRARY = ROOT / "lib"
 WRITABLE = ("/tmp", str(ROOT))
-WARDEN = ("-I", "-S", "-c", Path(__file__).with_name("warden.py").read_text())
-"""What follows a Python's name, to make it the sandbox's first process."""
 
 _COPY = ROOT / "files"
 _THE_HOSTS = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR")
+_LOADER = """\
+import sys
+for name, text in zip(sys.argv[1::2], sys.argv[2::2]):
+    module = sys.modules[name] = type(sys)(name)
+    exec(compile(text, name, "exec"), vars(module))
+module.main()
+"""
+
+
+def _as_words(*modules: str) -> list[str]:
+    """Modules of this package, each of which may import those before it. The last is run."""
+    words = ["-I", "-S", "-c", _LOADER]
+    for name in modules:
+        words += [f"{__package__}.{name}", Path(__file__).with_name(f"{name}.py").read_text()]
+    return words
+
+
+_WARDEN = _as_words("warden")
+_OVERSEER = _as_words("warden", "gauges", "syscalls", "workspaces", "overseer")
 
 
 @dataclass(frozen=True)
@@ -32,15 +52,22 @@ class Cell:
     original: Path
     files: Mapping[str, str]
     variables: Mapping[str, str] = field(repr=False)
-    port: int
+    port: int | None
     """The one loopback listener that it can reach, at the same address as outside."""
     hidden: Sequence[Path] = ()
     library: Mapping[str, bytes] = field(default_factory=dict)
     """Modules that its Python can import."""
+    room: Room | None = None
+    """An errand's bounds and files. An agent has none."""
+
+    @property
+    def warden(self) -> list[str]:
+        """What follows a Python's name, to make it the sandbox's first process."""
+        return _OVERSEER if self.room else _WARDEN
 
     @property
     def folder(self) -> Path:
-        return self._copy.folder
+        return Path(WORKSPACE) if self.room else self._copy.folder
 
     @property
     def words(self) -> list[str]:
@@ -54,13 +81,16 @@ class Cell:
     @property
     def told(self) -> dict[str, str]:
         kept = {name: value for name, value in self.variables.items() if name not in _THE_HOSTS}
-        return {**kept, "HOME": str(HOME), "TMPDIR": "/tmp", "PYTHONPATH": str(LIBRARY)}
+        home = SCRATCH[0] if self.room else str(HOME)
+        return {**kept, "HOME": home, "TMPDIR": "/tmp", "PYTHONPATH": str(LIBRARY)}
 
     def contents(self) -> dict[Path, bytes]:
         """By path inside."""
         contents = {LIBRARY / name: content for name, content in self.library.items()}
         for source, path, stored in self._copy.placed():
             contents[path] = _whole(source, stored)
+        for name, content in self.room.workspace.items() if self.room else ():
+            contents[self.folder / name] = content
         return contents
 
     @property
@@ -79,6 +109,14 @@ class Entry:
     """What a script's first line names. If `env` missed it, the agent would seem to have failed."""
     removal: Sequence[str] = ()
     """Clears away what killing `opening` would leave."""
+    inherited: Sequence[IO[bytes]] = ()
+    """Open files that `opening` names by their descriptors."""
+    contents: Mapping[Path, bytes] = field(default_factory=dict, repr=False)
+    """What the warden must write besides the cell's own."""
+    user: int | None = None
+    """Whom a warden that starts as root hands over to."""
+    most_processes: int | None = None
+    """For RLIMIT_NPROC, where that counts this sandbox's alone."""
 
 
 class Sandbox(Protocol):

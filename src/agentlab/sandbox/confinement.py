@@ -7,19 +7,19 @@ import socket
 import subprocess
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.sandbox import warden
-from agentlab.sandbox.cells import Cell, Entry, check_not_hidden
+from agentlab.sandbox.bounds import DATA, SCRATCH
+from agentlab.sandbox.cells import SANDBOX_FAILED, Cell, Entry, check_not_hidden
 from agentlab.sandbox.choice import find_sandbox
 from agentlab.sandbox.output import Kept
 from agentlab.sandbox.probing import reason_in
 from agentlab.sandbox.processes import whatever_happens
 from agentlab.sandbox.relay import Relay
 from agentlab.sandbox.starting import CANNOT_START
-
-SANDBOX_FAILED = "sandbox_failed"
 
 _START_SECONDS = 60
 _END_SECONDS = warden.GRACE_SECONDS + 8
@@ -35,6 +35,8 @@ class Confined:
         self.started = asyncio.get_running_loop().create_future()
         self.refusal: str | None = None
         self.ending = False
+        self.returned = bytearray()
+        """An errand's report and workspace."""
         self._kept = {1: stdout, 2: stderr}
 
     async def follow(self, line: asyncio.StreamReader, relay: Relay) -> None:
@@ -56,6 +58,8 @@ class Confined:
                 self.refusal = data.decode()
             case warden.PRINTED:
                 self._kept[number].add(data)
+            case warden.RETURNED:
+                self.returned += data
             case warden.OPENED:
                 await relay.open(number)
             case warden.SENT:
@@ -98,7 +102,7 @@ class _Lost(Exception):
 
 @asynccontextmanager
 async def _opened(
-    entry: Entry, port: int, program: Confined
+    entry: Entry, port: int | None, program: Confined
 ) -> AsyncIterator[tuple[asyncio.StreamWriter, asyncio.Task[None]]]:
     ours, theirs = socket.socketpair()
     with theirs:
@@ -109,11 +113,15 @@ async def _opened(
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=subprocess.PIPE,
+                pass_fds=[file.fileno() for file in entry.inherited],
                 start_new_session=True,
             )
         except OSError as error:
             line.close()
             raise _failed("did not start", str(error.strerror)) from None
+        finally:
+            for file in entry.inherited:
+                file.close()
     relay, lost, said = Relay(port, line), None, bytearray()
     following = asyncio.create_task(program.follow(reader, relay))
 
@@ -144,20 +152,25 @@ def _prepare(cell: Cell) -> tuple[Entry, dict[Path, bytes]]:
     except BadInput as error:
         # Admission found one, so this is another machine, or one that has changed.
         raise HarnessFault(error.code, error.message, error.next_step) from None
-    return sandbox.entry(cell), cell.contents()
+    contents = cell.contents()
+    entry = sandbox.entry(cell)
+    return entry, {**contents, **entry.contents}
 
 
 def _orders(cell: Cell, entry: Entry, contents: dict[Path, bytes]) -> bytes:
     """The token travels here, and so is in no command line or container's settings."""
     named = ((os.fsencode(path), content) for path, content in contents.items())
     files = [warden.frame(warden.FILE, len(name), name + content) for name, content in named]
-    order = {
+    order: dict[str, object] = {
         "command": entry.command,
         "interpreter": entry.interpreter,
         "variables": entry.variables,
         "folder": str(cell.folder),
         "port": cell.port,
     }
+    if cell.room:
+        order |= {"bounds": asdict(cell.room.bounds), "data": DATA, "scratch": SCRATCH}
+        order |= {"user": entry.user, "most_processes": entry.most_processes}
     return b"".join([*files, warden.frame(warden.RUN, data=json.dumps(order).encode())])
 
 

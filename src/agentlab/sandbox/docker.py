@@ -4,8 +4,10 @@ import secrets
 import shutil
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
-from agentlab.sandbox.cells import WARDEN, WRITABLE, Cell, Entry, Unusable
+from agentlab.sandbox.bounds import DATA, Room
+from agentlab.sandbox.cells import WRITABLE, Cell, Entry, Unusable
 from agentlab.sandbox.installed import interpreter_of
 from agentlab.sandbox.probing import output_of
 
@@ -14,11 +16,16 @@ LABEL = "agentlab.sandbox"
 _PYTHON = "python3"
 _APART = (
     *("--network=none", "--cap-drop=ALL", "--security-opt=no-new-privileges", "--read-only"),
-    *("--user=65534:65534", "--pids-limit=1024", "--init=false", "--no-healthcheck"),
-    *(f"--tmpfs={folder}:exec,mode=1777" for folder in WRITABLE),
+    *("--init=false", "--no-healthcheck"),
     *("--rm", "--interactive", "--pull=never", "--log-driver=none", f"--label={LABEL}"),
     f"--entrypoint={_PYTHON}",
 )
+_NOBODY = 65534
+_UNBOUNDED = (
+    *(f"--user={_NOBODY}:{_NOBODY}", "--pids-limit=1024"),
+    *(f"--tmpfs={folder}:exec,mode=1777" for folder in WRITABLE),
+)
+_TO_HAND_OVER = ("CHOWN", "SETGID", "SETUID")
 
 
 @dataclass(frozen=True)
@@ -36,8 +43,9 @@ class Docker:
             ["docker", "image", "inspect", "--format={{.Id}}", self.image],
             f"Docker lacks the sandbox's image: run `docker pull {self.image}`.",
         )
+        trial = ("-I", "-S", "-c", "import ctypes, tomllib")
         output_of(
-            ["docker", "run", *_APART, self.image, "-I", "-S", "-c", "import ctypes, tomllib"],
+            ["docker", "run", *_APART, *_UNBOUNDED, self.image, *trial],
             f"Docker cannot run Python 3.11 or newer in {self.image} ({{}}): "
             "set AGENTLAB_SANDBOX_IMAGE to an image that has it as python3.",
         )
@@ -45,10 +53,24 @@ class Docker:
 
     def entry(self, cell: Cell) -> Entry:
         name = f"agentlab-sandbox-{secrets.token_hex(8)}"
+        room = cell.room
+        limits, data = (_bounded(room), room.read_only) if room else (_UNBOUNDED, {})
         return Entry(
-            opening=["docker", "run", f"--name={name}", *_APART, self.image, *WARDEN],
+            opening=["docker", "run", f"--name={name}", *_APART, *limits, self.image, *cell.warden],
             command=[word.replace(sys.executable, _PYTHON) for word in cell.words],
             variables=cell.told,
             interpreter=interpreter_of(cell.own_program or ""),
             removal=["docker", "rm", "--force", "--volumes", name],
+            contents={Path(DATA, file): content for file, content in data.items()},
+            user=_NOBODY if room else None,
         )
+
+
+def _bounded(room: Room) -> tuple[str, ...]:
+    """With no mounts, the read-only files and their folder are root's, and the code is nobody."""
+    return (
+        *("--user=0:0", *(f"--cap-add={each}" for each in _TO_HAND_OVER)),
+        *(f"--memory={room.most_memory}", f"--memory-swap={room.most_memory}"),
+        *(f"--pids-limit={room.most_processes}", f"--tmpfs={DATA}:mode=755"),
+        *(f"--tmpfs={folder}:exec,mode=1777,size={size}" for folder, size in room.folders.items()),
+    )

@@ -10,7 +10,7 @@ MAX_CONNECTIONS = 128
 
 
 class Relay:
-    def __init__(self, port: int, line: asyncio.StreamWriter) -> None:
+    def __init__(self, port: int | None, line: asyncio.StreamWriter) -> None:
         self._port, self._line = port, line
         self._open: dict[int, asyncio.StreamWriter] = {}
         self._returning: set[asyncio.Task[None]] = set()
@@ -19,7 +19,7 @@ class Relay:
     async def open(self, number: int) -> None:
         if self._closed:
             return
-        if len(self._open) < MAX_CONNECTIONS:
+        if self._port and len(self._open) < MAX_CONNECTIONS:
             reader, self._open[number] = await asyncio.open_connection("127.0.0.1", self._port)
             task = asyncio.create_task(self._return(number, reader))
             self._returning.add(task)

@@ -5,6 +5,7 @@ happens, the warden exits and the kernel ends all else inside. It is sent as tex
 Python the sandbox has, so it uses the standard library alone.
 """
 
+import ctypes
 import json
 import os
 import shutil
@@ -25,7 +26,7 @@ from typing import Any
 
 HEADER = struct.Struct("!BII")
 """A frame's kind, its number and the size of its data."""
-FILE, RUN, STARTED, UNSTARTABLE, PRINTED, OPENED, SENT, EXITED = range(8)
+FILE, RUN, STARTED, UNSTARTABLE, PRINTED, OPENED, SENT, EXITED, RETURNED = range(9)
 """SENT with no data ends one direction of the connection that has its number."""
 CHUNK = 64 * 1024
 GRACE_SECONDS = 2
@@ -40,22 +41,30 @@ def frame(kind: int, number: int = 0, data: bytes = b"") -> bytes:
 
 
 def main() -> None:
+    _run(*receive())
+
+
+def receive() -> tuple[dict[str, Any], Iterator[tuple[int, int, bytes]]]:
+    """Write the files. The order follows them, and then whatever else the lab sends."""
     _keep_out_of_reach()
     frames = _frames()
     for kind, size_of_name, data in frames:
         if kind == RUN:
-            _run(json.loads(data), frames)
+            return json.loads(data), frames
         path = Path(os.fsdecode(data[:size_of_name]))
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data[size_of_name:])
         path.chmod(0o755)
+    sys.exit()
+
+
+def set_dumpable(dumpable: bool) -> bool:
+    return not ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, int(dumpable), 0, 0, 0)
 
 
 def _keep_out_of_reach() -> None:
     """Nothing inside can trace an undumpable process, or send process 1 an unhandled signal."""
-    import ctypes
-
-    if os.getpid() != 1 or ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):
+    if os.getpid() != 1 or not set_dumpable(False):
         sys.exit("The warden needs a PID namespace of its own.")
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
@@ -78,9 +87,9 @@ def _run(order: dict[str, Any], frames: Iterator[tuple[int, int, bytes]]) -> Non
             start_new_session=True,
         )
     except (OSError, ValueError) as error:
-        _send(UNSTARTABLE, data=str(getattr(error, "strerror", error)).encode())
+        send(UNSTARTABLE, data=str(getattr(error, "strerror", error)).encode())
         os._exit(0)
-    _send(STARTED)
+    send(STARTED)
     _in_thread(_accept, listener)
     _in_thread(_see_out, program)
     for _, number, data in frames:
@@ -100,13 +109,13 @@ def _see_out(program: "subprocess.Popen[bytes]") -> None:
         os.kill(-1, signal.SIGKILL)  # All else in this namespace, which may hold the pipes open.
     for thread in copying:
         thread.join()
-    _send(EXITED, data=b"%d" % os.waitstatus_to_exitcode(ended[1]))
+    send(EXITED, data=b"%d" % os.waitstatus_to_exitcode(ended[1]))
     os._exit(0)
 
 
 def _copy(number: int, pipe: BufferedIOBase) -> None:
     while data := pipe.read1(CHUNK):
-        _send(PRINTED, number, data)
+        send(PRINTED, number, data)
 
 
 def _accept(listener: socket.socket) -> None:
@@ -114,7 +123,7 @@ def _accept(listener: socket.socket) -> None:
         connection, _ = listener.accept()
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         _inboxes[number] = SimpleQueue()
-        _send(OPENED, number)
+        send(OPENED, number)
         _in_thread(_relay, number, connection)
 
 
@@ -123,8 +132,8 @@ def _relay(number: int, connection: socket.socket) -> None:
         delivering = _in_thread(_deliver, _inboxes[number], connection)
         with suppress(OSError):
             while data := connection.recv(CHUNK):
-                _send(SENT, number, data)
-        _send(SENT, number)
+                send(SENT, number, data)
+        send(SENT, number)
         delivering.join()
     del _inboxes[number]
 
@@ -144,7 +153,7 @@ def _frames() -> Iterator[tuple[int, int, bytes]]:
             yield kind, number, sys.stdin.buffer.read(size)
 
 
-def _send(kind: int, number: int = 0, data: bytes = b"") -> None:
+def send(kind: int, number: int = 0, data: bytes = b"") -> None:
     with _sending, suppress(OSError):
         sys.stdout.buffer.write(frame(kind, number, data))
         sys.stdout.buffer.flush()
@@ -154,7 +163,3 @@ def _in_thread(work: Callable[..., None], *arguments: object) -> threading.Threa
     thread = threading.Thread(target=work, args=arguments, daemon=True)
     thread.start()
     return thread
-
-
-if __name__ == "__main__":
-    main()

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agentlab.contracts.agents import Agent
-from agentlab.contracts.settings import PACKAGE, load_settings
+from agentlab.contracts.settings import PACKAGE
 from agentlab.sandbox.cells import check_not_hidden
 from agentlab.sandbox.choice import find_sandbox
+from agentlab.sandbox.hiding import private_files
 
 _CLIENT = (
     "agents/process/host.py",
@@ -26,8 +27,7 @@ def client_library() -> dict[str, bytes]:
 
 def kept_from_agents(hidden: Sequence[Path]) -> list[Path]:
     """With the lab's secrets, wherever its settings put them."""
-    settings = load_settings()
-    return [*hidden, settings.home, Path(".env"), *filter(None, [settings.signing_key_file])]
+    return [*hidden, *private_files()]
 
 
 def check_isolable(agent: Agent, guarded: Sequence[Path]) -> None:

@@ -1,0 +1,47 @@
+"""What a workspace may hold, judged alike on its way in and, inside, on its way out."""
+
+import os
+import stat
+from collections.abc import Collection, Iterator
+from pathlib import Path, PurePosixPath
+
+BLOCK = 4096
+MOST_PATH_BYTES = 1024
+MOST_NAME_BYTES = 255
+
+
+def is_usable(name: str) -> bool:
+    """A plain relative path, safe to store, to show and to write out again."""
+    return (
+        name.isprintable()
+        and "\\" not in name
+        and len(name.encode()) <= MOST_PATH_BYTES
+        and all(
+            part not in ("", ".", "..") and len(part.encode()) <= MOST_NAME_BYTES
+            for part in name.split("/")
+        )
+    )
+
+
+def folders_of(names: Collection[str]) -> set[str]:
+    return {str(folder) for name in names for folder in PurePosixPath(name).parents[:-1]}
+
+
+def fits(sizes: Collection[int], others: int, disk_bytes: int, files: int) -> bool:
+    """By the sizes that files claim, since holes and hard links are filled in when they leave."""
+    blocks = sum(-(-size // BLOCK) for size in sizes)
+    return blocks * BLOCK <= disk_bytes and len(sizes) + others <= files
+
+
+def entries(root: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """All in it, made readable. It enters no link, and no folder with an unusable name."""
+    folders = [root]
+    while folders:
+        (folder := folders.pop()).chmod(0o700)
+        for path in folder.iterdir():
+            name, found = str(path.relative_to(root)), path.lstat()
+            if stat.S_ISREG(found.st_mode):
+                path.chmod(0o600)
+            elif stat.S_ISDIR(found.st_mode) and is_usable(name):
+                folders.append(path)
+            yield name, found
