@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from agentlab.cli.options import AsJson, Concurrency, MaxCost, Repeats, Seed, Suite, group, the_lab
+from agentlab.cli.history import history
+from agentlab.cli.options import (
+    AsJson,
+    Concurrency,
+    Export,
+    MaxCost,
+    Repeats,
+    Seed,
+    Suite,
+    group,
+    the_lab,
+)
 from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, status
 from agentlab.contracts.errors import BadInput, Exit
 
@@ -30,7 +41,6 @@ Margin = Annotated[
 Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit report.")]
 Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown report.")]
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained page.")]
-Export = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a bundle for `import`.")]
 Queue = Annotated[bool, typer.Option("--queue", help="Leave the jobs to running workers.")]
 
 
@@ -100,6 +110,9 @@ def list_all(as_json: AsJson = False) -> None:
     header = heading("EXPERIMENT", "STATUS", "JUDGED", "CASES", "STARTED", "AGENTS")
     empty: Line = f"No experiments yet. Try: {command('compare hasty reference --suite quick')}"
     present(as_json, {"experiments": found}, columns([header, *rows]) if rows else [empty])
+
+
+app.command()(history)
 
 
 @app.command()

@@ -56,6 +56,7 @@ MaxCost = Annotated[
     float | None,
     typer.Option(min=0, metavar="USD", callback=_finite, help="Stop once this much is spent."),
 ]
+Export = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a bundle for `import`.")]
 Suite = Annotated[
     str | None,
     typer.Option(metavar="S", callback=not_blank, help="Such as quick, or operator/development."),

@@ -11,6 +11,7 @@ from agentlab.cli.options import (
     CaptureOption,
     CaseName,
     Concurrency,
+    Export,
     MaxCost,
     ModelOption,
     Repeats,
@@ -50,6 +51,7 @@ def run(
     repeats: Repeats = None,
     concurrency: Concurrency = 8,
     max_cost: MaxCost = None,
+    export: Export = None,
     as_json: AsJson = False,
 ) -> int:
     """Let an agent attempt a case or a recording, then check and seal the run.
@@ -69,6 +71,8 @@ def run(
     check_runnable(found, max_cost)
     source, lab = suite or case or capture or "", the_lab()
     if not suite and (repeats or 1) == 1:
+        if export:
+            raise BadInput("usage", "--export is for a suite.", "Use `agentlab export latest`.")
         return _run_once(lab, cases[0], source, found, seed, max_cost, as_json)
 
     from agentlab.cli.conclusion import Wanted
@@ -76,11 +80,13 @@ def run(
     from agentlab.experiments.lifecycle import start_experiment
     from agentlab.experiments.plan import draft_plan
 
+    wanted = Wanted(as_json, export=export)
+    wanted.check_beside([found.ref])
     draft = draft_plan([(agent or "", found)], cases, source=source, repeats=repeats, seed=seed)
     return carry_out(
         lab,
         lambda worker: start_experiment(lab, draft, max_cost_usd=max_cost, worker=worker),
-        Wanted(as_json),
+        wanted,
         concurrency=concurrency,
     )
 

@@ -23,6 +23,7 @@ from agentlab.experiments.plan import DEFAULT_REPEATS
 from agentlab.experiments.progress import progress_of
 from agentlab.experiments.report import ExperimentReport, list_experiments, load_experiment
 from agentlab.experiments.saved import find_experiment
+from agentlab.experiments.stability import histories
 from agentlab.runs.disclosure import disclosed_error
 from agentlab.runs.lab import Lab
 from agentlab.runs.launch import agent_choices
@@ -36,6 +37,7 @@ from agentlab.web.replies import json_reply, public_message
 from agentlab.web.workbench import Bench
 
 REGIONS = ("finding", "plot", "grid", "groups")
+_LATEST_HISTORIES = 4
 _USUAL = {"baseline": "hasty", "candidate": "reference", "suite": "quick"}
 
 router = APIRouter()
@@ -50,7 +52,20 @@ def list_page(bench: Bench) -> Response:
     with bench.lab.database.reading() as connection:
         found = list_experiments(connection)
     return page(
-        "experiment/list.html", experiments=found, can_launch=bench.lab.settings.local_execution
+        "experiment/list.html",
+        experiments=found,
+        histories=histories(bench.lab, limit=_LATEST_HISTORIES),
+        can_launch=bench.lab.settings.local_execution,
+    )
+
+
+@router.get("/experiments/history")
+def history_page(bench: Bench, suite: str = "", agent: str = "") -> Response:
+    return page(
+        "experiment/history.html",
+        suite=suite,
+        histories=histories(bench.lab, suite=suite or None, agent=agent or None),
+        can_launch=bench.lab.settings.local_execution,
     )
 
 
@@ -93,6 +108,11 @@ def one_page(bench: Bench, name: str) -> Response:
 def list_data(bench: Bench) -> Response:
     with bench.lab.database.reading() as connection:
         return json_reply({"experiments": list_experiments(connection)})
+
+
+@router.get("/api/experiments/history")
+def history_data(bench: Bench, suite: str = "", agent: str = "") -> Response:
+    return json_reply({"histories": histories(bench.lab, suite=suite or None, agent=agent or None)})
 
 
 @router.get("/api/experiments/{name}")
