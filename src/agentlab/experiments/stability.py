@@ -117,7 +117,7 @@ def _entry(connection: Connection, lab: Lab, saved: SavedExperiment, agent: Plan
         .where(runs.c.agent_sha256 == agent.sha256)
     )
     by_verdict = its_runs.with_only_columns(runs.c.verdict, func.count(attempts.c.slot.distinct()))
-    counts = {verdict: n for verdict, n in connection.execute(by_verdict.group_by(runs.c.verdict))}
+    counts = dict(connection.execute(by_verdict.group_by(runs.c.verdict)).all())
     result: Result = "not_assessed"
     if "tampered" in counts or "fail" in counts:
         result = "tampered" if "tampered" in counts else "fail"
