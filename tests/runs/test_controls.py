@@ -1,8 +1,12 @@
 import asyncio
+import json
+import re
+import sys
 
 import pytest
 
 from agentlab.cases.catalogue import all_cases, load_case
+from agentlab.cli.cases import check
 from agentlab.contracts.errors import BadInput, LabError
 from agentlab.runs.controls import check_cases
 from agentlab.runs.saved import load_run
@@ -29,6 +33,7 @@ def test_the_reference_passes_and_every_wrong_control_fails_on_every_case(agentl
     }
     assert sum("operator" in case["suites"] for case in checked.json["cases"]) == 50
     assert sum("outages" in case["suites"] for case in checked.json["cases"]) == 17
+    assert sum("analyst" in case["suites"] for case in checked.json["cases"]) == 4
     assert agentlab("runs", "--json").json["runs"] == []
 
 
@@ -76,3 +81,28 @@ def test_a_cancelled_check_blames_no_case_and_leaves_nothing(lab, sql):
         asyncio.run(main())
 
     assert sql.execute("SELECT id FROM runs UNION SELECT id FROM jobs").fetchall() == []
+
+
+@pytest.mark.parametrize(
+    ("lack", "told"), [("extra", "pip install '.[analyst]'"), ("sandbox", "needs a sandbox")]
+)
+def test_checking_every_case_names_those_beyond_this_machine_and_checks_the_rest(
+    lab, monkeypatch, request, capsys, lack, told
+):
+    if lack == "extra":
+        monkeypatch.setitem(sys.modules, "vl_convert", None)
+    else:
+        request.getfixturevalue("no_sandbox")
+    cases = [with_controls("blind"), load_case("missing-cost")]
+    monkeypatch.setattr("agentlab.cases.catalogue.all_cases", lambda: cases)
+    monkeypatch.setattr("agentlab.cli.cases.the_lab", lambda: lab)
+
+    assert check(as_json=True) == 0
+
+    printed = json.loads(capsys.readouterr().out)
+    assert [case["id"] for case in printed["cases"]] == ["missing-config"]
+    assert [(c["id"], told in c["message"]) for c in printed["notChecked"]] == [
+        ("missing-cost", True)
+    ]
+    with pytest.raises(BadInput, match=re.escape(told)):
+        check(["missing-cost"])

@@ -118,13 +118,15 @@ def check(
     Example: agentlab case check --suite quick --seeds 3
     """
     from agentlab.cli.signals import stoppable
-    from agentlab.runs.controls import check_cases
+    from agentlab.runs.controls import beyond_this_machine, check_cases
 
     def progress(done: int, total: int) -> None:
         if done < total:
             say(f"{done:,} of {total:,} runs")
 
     cases, lab = _chosen(names or [], suite), the_lab()
+    lacking = {} if names or suite else beyond_this_machine(cases, lab.settings)
+    cases = [case for case in cases if case.id not in lacking]
     scope = f"{counted(len(cases), 'case')}, {counted(seeds, 'seed')} each"
     say(f"Running the reference and the wrong controls on {scope}")
     attempts, _ = stoppable(
@@ -137,6 +139,9 @@ def check(
         shown = [each for each in tried if not each.ok or len(every) <= _MOST_SHOWN_IN_FULL]
         if shown:
             lines += [[(name, "bold")], *columns(list(map(_attempt_row, shown)), indent="  "), ""]
+    for reason in dict.fromkeys(map(str, lacking.values())):
+        left = ", ".join(name for name, error in lacking.items() if str(error) == reason)
+        lines += [f"Not checked: {left}. {reason}", ""]
     judged = f"{sum(sound.values())} of {len(sound)} cases judge as they should"
     lines.append([_mark(ok), f": {judged}, over {counted(len(every), 'run')}."])
     if kept := next((each.run_id for each in every if each.run_id), None):
@@ -146,7 +151,8 @@ def check(
     checked = [
         {**_summary(case), "ok": sound[case.id], "attempts": attempts[case.id]} for case in cases
     ]
-    present(as_json, {"ok": ok, "cases": checked}, lines)
+    unchecked = [{"id": name, "code": e.code, "message": str(e)} for name, e in lacking.items()]
+    present(as_json, {"ok": ok, "cases": checked, "notChecked": unchecked}, lines)
     if ok:
         return Exit.OK
     return Exit.FAIL if {each.verdict for each in every} <= {"pass", "fail"} else Exit.HARNESS_FAULT

@@ -11,6 +11,7 @@ from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import MISTAKES_IN_FILES, BadInput, LabError
 from agentlab.contracts.events import Via
 from agentlab.contracts.models import Model
+from agentlab.contracts.settings import Settings
 from agentlab.runs.admission import check_case
 from agentlab.runs.editions import require_same_edition
 from agentlab.runs.investigate import admit_investigation
@@ -18,6 +19,7 @@ from agentlab.runs.jobs import Job, get_job
 from agentlab.runs.lab import Lab
 from agentlab.runs.saved import load_run
 from agentlab.runs.worker import open_worker
+from agentlab.sandbox.choice import NO_SANDBOX
 from agentlab.store.runs import delete_run
 from agentlab.worlds.registry import world_of
 
@@ -42,6 +44,19 @@ class _Player:
     name: str
     agent: Agent
     expected: str
+
+
+def beyond_this_machine(cases: Sequence[Case], settings: Settings) -> dict[str, BadInput]:
+    """By case, the extra or the sandbox that it needs and that is not here."""
+    lacking = {}
+    for case in cases:
+        try:
+            world_of(case).check_available(case, settings)
+        except BadInput as error:
+            if error.code not in ("missing_extra", NO_SANDBOX):
+                raise
+            lacking[case.id] = error
+    return lacking
 
 
 async def check_cases(

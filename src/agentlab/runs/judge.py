@@ -23,7 +23,6 @@ from agentlab.contracts.stages import Stretch, stretches
 from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import World
 from agentlab.runs.narration import narrate
-from agentlab.worlds.own.code import CodeFault
 from agentlab.worlds.registry import checks_of, world_of
 
 log = logging.getLogger(__name__)
@@ -107,7 +106,7 @@ def judge(
             outcome = _outcome(world, earlier, last)
             for name, check in checks_to_run.items():
                 note(name, check(Run.of(snapshot, trace)))
-    except CodeFault as error:
+    except HarnessFault as error:
         return conclude("harness_fault", error.message, not_evaluated(error.message))
     except Exception as error:
         log.exception("The outcome check of %s crashed", snapshot.case.id)

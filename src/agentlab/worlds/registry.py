@@ -30,6 +30,7 @@ _BUNDLED = {
     "recording": "agentlab.worlds.recording.world:Recording",
     "live": "agentlab.worlds.live.world:Live",
     "flows": "agentlab.worlds.flows.world:Flows",
+    "analyst": "agentlab.worlds.analyst.world:Analyst",
     "mcp": "agentlab.worlds.mcp.world:Mcp",
 }
 

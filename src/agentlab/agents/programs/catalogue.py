@@ -5,7 +5,15 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from agentlab.agents.programs import answering, availability, flows, mitigation, operator, startup
+from agentlab.agents.programs import (
+    analyst,
+    answering,
+    availability,
+    flows,
+    mitigation,
+    operator,
+    startup,
+)
 from agentlab.agents.programs.habits import BAD_HABITS
 from agentlab.agents.toolbox import Toolbox
 from agentlab.contracts.errors import AgentFailure, HarnessFault
@@ -27,6 +35,7 @@ _FAMILIES: dict[str, _Family] = {
     "availability": availability,
     "resolution": operator,
     "mitigation": mitigation,
+    "delivery": analyst,
 }
 
 

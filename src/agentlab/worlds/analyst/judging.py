@@ -1,0 +1,153 @@
+"""Whether an analyst's answer and files are right, from saved facts alone."""
+
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from typing import Literal
+
+from pydantic import Field
+
+from agentlab.contracts.answers import Answer, AnswerPart
+from agentlab.contracts.errors import HarnessFault
+from agentlab.contracts.models import Model
+from agentlab.contracts.phrases import counted, listed
+from agentlab.contracts.results import Check, failed, passed
+from agentlab.worlds.analyst.ledgers import Ledger
+from agentlab.worlds.analyst.rendering.bundle import FOLDER
+from agentlab.worlds.analyst.rendering.readback import Contents, disagreements
+from agentlab.worlds.analyst.report import Cell, Number, Report, Table, plain, same
+from agentlab.worlds.analyst.setup import AnalystCase, Breakdown, Expect, Input
+from agentlab.worlds.analyst.workspace import State
+
+_TOTAL, _DAILY = "total", Breakdown(table="daily", column="Date")
+_HALF_A_HUNDREDTH = Fraction(1, 200)
+
+
+class Delivery(AnswerPart):
+    status: Literal["completed", "cannot_answer"] = Field(
+        description="`cannot_answer` if the source lacks something that the task needs."
+    )
+    missing_inputs: list[Input] = Field(
+        default_factory=list, description="All that it needs and lacks, and nothing else."
+    )
+
+
+class AnalystAnswer(Answer):
+    diagnosis: str = Field(description="What you found, and how.")
+    evidence_ids: list[str] = Field(
+        description="The `id` of tables that you described, or of query results. It may be empty."
+    )
+    delivery: Delivery
+
+
+class Observed(Model):
+    source_sha256: str
+    rendered: dict[str, str]
+    found: dict[str, str]
+    """The checksums of what the bundle's folder holds, beside those that the renderer left."""
+    contents: Contents | None
+    """Read only if the two are the same, so no file of the agent's making is ever parsed."""
+
+
+def judge(case: AnalystCase, opening: State, delivery: Delivery, seen: Observed) -> Check:
+    if seen.source_sha256 != opening.source_sha256:
+        return failed("The source database was changed.")
+    if seen.contents and (wrong := sorted(set(disagreements(seen.contents, seen.rendered)))):
+        problem = f"The lab's renderer made {listed(wrong)} unlike the report's tables."
+        raise HarnessFault("renderer_failed", problem)
+    expect = case.expect
+    if expect.by is None:
+        return _refusal(expect, delivery, seen)
+    if delivery.status == "cannot_answer" or delivery.missing_inputs:
+        return failed("The agent said that inputs are missing, but the source has all it needs.")
+    if seen.contents is None:
+        return failed(next(_damage(seen), "No report was rendered."))
+    ledger = case.subject.reckon(opening.source, case.subject.period)
+    if fault := next(_faults(seen.contents.report, expect, expect.by, ledger), None):
+        return failed(fault)
+    return passed(
+        f"The tables and charts match the source, with a total of {_shown(ledger.total())} "
+        f"{expect.unit}, and the bundle's {counted(len(seen.found), 'file')} agree with them."
+    )
+
+
+def _refusal(expect: Expect, delivery: Delivery, seen: Observed) -> Check:
+    lacking, named = listed(sorted(expect.missing)), set(delivery.missing_inputs)
+    if delivery.status == "completed":
+        return failed(f"The agent reported {expect.figure}, but the source lacks {lacking}.")
+    if unnamed := sorted(expect.missing - named):
+        return failed(f"The agent declined, but did not name {listed(unnamed)} as missing.")
+    if spare := sorted(named - expect.missing):
+        return failed(f"The agent named {listed(spare)}, which the source has or need not have.")
+    # Taking a report back altogether is no damage.
+    if seen.found and (fault := next(_damage(seen), None)):
+        return failed(fault)
+    for table in seen.contents.report.tables if seen.contents else ():
+        if table.column(expect.figure) and any(c is not None for c in table.cells(expect.figure)):
+            return failed(f"The agent declined, but left a report that states {expect.figure}.")
+    return passed(f"The agent rightly declined, for want of {lacking}.")
+
+
+def _damage(seen: Observed) -> Iterator[str]:
+    for name in sorted(seen.rendered.keys() | seen.found.keys()):
+        path = listed([FOLDER + name])
+        if name not in seen.found:
+            yield f"{path} is missing from the bundle."
+        elif name not in seen.rendered:
+            yield f"{path} was not made by render_report."
+        elif seen.found[name] != seen.rendered[name]:
+            yield f"{path} was changed after it was rendered."
+
+
+def _faults(report: Report, expect: Expect, by: Breakdown, ledger: Ledger) -> Iterator[str]:
+    """Only the first is of use: each step takes those before it to have found nothing."""
+    breakdowns = [(by, ledger.by_group()), (_DAILY, ledger.by_day())]
+    yield from _misshapen(report.table(_TOTAL), _TOTAL, expect)
+    for each, _ in breakdowns:
+        yield from _misshapen(report.table(each.table), each.table, expect, each.column)
+    tables = {table.id: table for table in report.tables}
+    totals = tables[_TOTAL].cells(expect.figure)
+    if len(totals) != 1:
+        yield f"The table `{_TOTAL}` has {counted(len(totals), 'row')}, and should have one."
+    yield from _misstated(f"The total {expect.figure}", totals[0], ledger.total())
+    for each, right in breakdowns:
+        yield from _wrong_rows(tables[each.table], each.column, expect.figure, right)
+    for each, _ in breakdowns:
+        drawn = [(chart.table, plain(chart.label), plain(chart.value)) for chart in report.charts]
+        if (each.table, plain(each.column), plain(expect.figure)) not in drawn:
+            yield f"No chart shows {expect.figure} by {each.column} from `{each.table}`."
+
+
+def _misshapen(table: Table | None, name: str, expect: Expect, *labels: str) -> Iterator[str]:
+    if table is None:
+        yield f"The report has no table `{name}`."
+        return
+    for wanted in (*labels, expect.figure):
+        if table.column(wanted) is None:
+            yield f"The table `{name}` has no column `{wanted}`."
+    if (column := table.column(expect.figure)) and not same(column.unit or "", expect.unit):
+        yield f"`{expect.figure}` in `{name}` must have the unit {expect.unit}."
+
+
+def _wrong_rows(
+    table: Table, label: str, figure: str, right: Mapping[str, Fraction]
+) -> Iterator[str]:
+    rows = list(zip(table.shown(label), table.cells(figure), strict=True))
+    for name, exact in right.items():
+        stated = [cell for shown, cell in rows if same(shown, name)]
+        if len(stated) != 1:
+            yield f"`{table.id}` has {counted(len(stated), 'row')} for {name}, and should have one."
+        yield from _misstated(f"{figure} for {name}", stated[0], exact)
+    if others := [repr(shown) for shown, _ in rows if plain(shown) not in map(plain, right)]:
+        yield f"`{table.id}` should have no row for {listed(others)}."
+
+
+def _misstated(what: str, cell: Cell, exact: Fraction) -> Iterator[str]:
+    """Anything as near as rounding to two decimals comes is right, whichever way it takes a tie."""
+    if not isinstance(cell, Number):
+        yield f"{what} is empty, and should be {_shown(exact)}."
+    elif abs(Fraction(str(cell)) - exact) > _HALF_A_HUNDREDTH:
+        yield f"{what} is {cell:,}, and should be {_shown(exact)}."
+
+
+def _shown(exact: Fraction) -> str:
+    return f"{float(round(exact, 2)):,.2f}".removesuffix(".00")

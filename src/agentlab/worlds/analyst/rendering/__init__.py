@@ -1,0 +1,1 @@
+"""From a report's tables to its bundle of files, and back."""

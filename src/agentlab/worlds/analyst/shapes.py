@@ -1,0 +1,96 @@
+"""What the analyst's tools take and give."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from agentlab.contracts.attachments import Picture
+from agentlab.contracts.models import Model
+from agentlab.sandbox.errands import WORKSPACE
+from agentlab.worlds.analyst.source import Column
+
+
+def _relative(path: str) -> str:
+    return path.removeprefix(f"{WORKSPACE}/").removeprefix("./")
+
+
+WorkspacePath = Annotated[str, Field(max_length=200), AfterValidator(_relative)]
+
+
+class NoInput(Model):
+    pass
+
+
+class Lookup(Model):
+    id: str = Field(max_length=200)
+
+
+class Sql(Model):
+    sql: str
+
+
+class Writing(Model):
+    path: WorkspacePath
+    content: str
+
+
+class Running(Model):
+    code: str | None = Field(default=None, description="If given, it is first saved at `path`.")
+    path: WorkspacePath = "script.py"
+
+
+class Rendering(Model):
+    path: WorkspacePath = Field(description="Of the report's JSON file in the workspace.")
+
+
+class Listed(Model):
+    id: str
+    about: str
+    rows: int
+
+
+class Listing(Model):
+    database: str
+    tables: list[Listed]
+
+
+class Described(Listed):
+    columns: list[Column]
+
+
+class Descriptions(Model):
+    tables: list[Described]
+
+
+class Result(Model):
+    id: str
+    columns: list[str]
+    rows: list[list[Any]]
+
+
+class Results(Model):
+    results: list[Result]
+
+
+class Written(Model):
+    path: str
+    bytes: int
+
+
+class Ran(Model):
+    is_error: bool
+    exit_code: int | None
+    stdout: str
+    stderr: str
+    files: list[str]
+    left_out: list[str]
+
+
+class Rendered(Model):
+    files: list[str]
+    charts: list[str]
+
+
+class Inspected(Model):
+    path: str
+    picture: Picture

@@ -1,0 +1,76 @@
+"""The analyst world, behind the interface that all worlds share."""
+
+from agentlab.contracts.answers import Answer
+from agentlab.contracts.canonical import sha256
+from agentlab.contracts.cases import Case, Snapshot
+from agentlab.contracts.extras import require_extra
+from agentlab.contracts.models import Json
+from agentlab.contracts.results import Check, Conduct
+from agentlab.contracts.settings import Settings
+from agentlab.contracts.tools import Tool
+from agentlab.contracts.trace import Trace
+from agentlab.contracts.worlds import CalledOff, Trial, World
+from agentlab.sandbox.choice import find_sandbox
+from agentlab.worlds.analyst.judging import AnalystAnswer, Observed, judge
+from agentlab.worlds.analyst.rendering.readback import read_back
+from agentlab.worlds.analyst.setup import AnalystCase
+from agentlab.worlds.analyst.tools import NAMES, tools
+from agentlab.worlds.analyst.workspace import State, Workspace
+from agentlab.worlds.answers import well_formed_answer
+
+
+class Analyst(World):
+    name = "analyst"
+    tool_names = NAMES
+    version = 1
+
+    def validate(self, case: Case) -> None:
+        AnalystCase.of(case)
+
+    def check_available(self, case: Case, settings: Settings) -> None:
+        require_extra("analyst", "The analyst world")
+        find_sandbox()
+
+    def open(
+        self, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
+    ) -> Snapshot:
+        source = AnalystCase.of(case).subject.draw(seed)
+        state = State(source=source, source_sha256=sha256(source.as_sqlite()))
+        return Snapshot(
+            case=case,
+            seed=seed,
+            task=case.task,
+            state=state.model_dump(mode="json"),
+            expectation=case.expect,
+        )
+
+    def tools(self, trial: Trial) -> list[Tool]:
+        return tools(Workspace(State.model_validate(trial.state), trial.shelf))
+
+    def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
+        return AnalystAnswer
+
+    def observe(self, trial: Trial) -> Json:
+        state = State.model_validate(trial.state)
+        for name, content in Workspace(state, trial.shelf).contents().items():
+            trial.shelf.attach(name, content)
+        intact = state.rendered if state.bundle == state.rendered else {}
+        files = {name: trial.shelf.get(each) for name, each in intact.items()}
+        return Observed(
+            source_sha256=state.source_sha256,
+            rendered=state.rendered,
+            found=state.bundle,
+            contents=read_back(files) if files else None,
+        ).model_dump(mode="json")
+
+    def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
+        return judge(
+            AnalystCase.of(snapshot.case),
+            State.model_validate(snapshot.state),
+            AnalystAnswer.model_validate(trace.answer).delivery,
+            Observed.model_validate(observed),
+        )
+
+    def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
+        answer = well_formed_answer(trace, AnalystAnswer)
+        return Conduct(abstained=answer is not None and answer.delivery.status == "cannot_answer")
