@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -20,34 +19,17 @@ from agentlab.runs.admission import check_runnable
 from agentlab.sandbox.choice import find_sandbox
 from agentlab.sandbox.relay import MAX_CONNECTIONS
 from tests.support.commands import eventually
-from tests.support.images import docker, python_image
+from tests.support.images import docker
 from tests.support.model_server import ModelServer, reply
-from tests.support.programs import missing
 from tests.support.runs import run, run_and_cancel
-from tests.support.sandboxes import exit_of, scripted_program
-
-only_bubblewrap = pytest.mark.parametrize("sandbox", ["bubblewrap"], indirect=True)
-only_docker = pytest.mark.parametrize("sandbox", ["docker"], indirect=True)
-
-
-@pytest.fixture(scope="session")
-def image():
-    if not shutil.which("docker") or docker("version", check=False).returncode:
-        missing("Docker is not running.")
-    with python_image() as name:
-        yield name
-
-
-@pytest.fixture(params=["bubblewrap", "docker"])
-def sandbox(request, monkeypatch):
-    monkeypatch.setenv("AGENTLAB_SANDBOX", request.param)
-    if request.param == "docker":
-        monkeypatch.setenv("AGENTLAB_SANDBOX_IMAGE", request.getfixturevalue("image"))
-    try:
-        find_sandbox()
-    except BadInput as error:
-        missing(error.next_step)
-    return request.param
+from tests.support.sandboxes import (
+    exit_of,
+    first_on_path,
+    only_bubblewrap,
+    only_docker,
+    script,
+    scripted_program,
+)
 
 
 def isolated(code, keys="", **options):
@@ -58,18 +40,6 @@ def printed(saved):
     exited = exit_of(saved)
     assert exited.status == 0, exited.stderr.text
     return json.loads(exited.stdout.text)
-
-
-def script(path, text):
-    path = Path(path).absolute()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    path.chmod(0o755)
-    return path
-
-
-def first_on_path(monkeypatch, program):
-    monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")
 
 
 def environment_with(module):

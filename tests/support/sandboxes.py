@@ -1,12 +1,18 @@
 """Scripted programs to run in a sandbox or under the guard, and an image for Docker's sandbox."""
 
 import json
+import os
 import textwrap
 from pathlib import Path
+
+import pytest
 
 from agentlab.agents.catalogue import find_agent
 from agentlab.contracts.events import Exited
 from tests.support.investigators import right_answer
+
+only_bubblewrap = pytest.mark.parametrize("sandbox", ["bubblewrap"], indirect=True)
+only_docker = pytest.mark.parametrize("sandbox", ["docker"], indirect=True)
 
 _PRELUDE = f"""\
 import json, os, sys, time
@@ -29,6 +35,18 @@ def scripted_program(code, keys="", *, command=("{python}", "agent.py"), folder=
     start = f"command = {json.dumps(command)}" if command else ""
     Path(folder, "agent.toml").write_text(f'name = "scripted"\n{start}\n{keys}')
     return find_agent(f"{folder}/agent.toml")
+
+
+def script(path, text):
+    path = Path(path).absolute()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+    return path
+
+
+def first_on_path(monkeypatch, program):
+    monkeypatch.setenv("PATH", f"{program.parent}{os.pathsep}{os.environ['PATH']}")
 
 
 def exit_of(saved):

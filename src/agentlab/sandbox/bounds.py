@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field
 WORKSPACE = "/sandbox/work"
 DATA = "/data"
 SCRATCH = ("/tmp", "/dev/shm")
+TO_HAND_OVER = ("CHOWN", "SETGID", "SETUID")
+"""The capabilities with which a warden that is root starts the code as another user."""
 
 _MIB = 1024 * 1024
 _FOR_THE_WARDEN = 128 * _MIB

@@ -14,16 +14,23 @@ from pathlib import Path
 from typing import IO
 
 from agentlab.contracts.errors import HarnessFault
-from agentlab.sandbox.bounds import DATA, Room
+from agentlab.sandbox import usermap
+from agentlab.sandbox.bounds import DATA, TO_HAND_OVER, Room
 from agentlab.sandbox.cells import SANDBOX_FAILED, WRITABLE, Cell, Entry, Unusable, check_not_hidden
 from agentlab.sandbox.installed import interpreter_of, locate, needs_of, start_of
 from agentlab.sandbox.probing import output_of
 from agentlab.sandbox.surroundings import search_path
 
 _APART = (
-    *("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--hostname", "sandbox"),
+    *("--unshare-ipc", "--unshare-net", "--unshare-pid", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--cap-drop", "ALL", "--hostname", "sandbox"),
     *("--as-pid-1", "--new-session", "--die-with-parent", "--proc", "/proc", "--dev", "/dev"),
     *("--clearenv", "--setenv", "PATH", os.defpath, "--chdir", "/"),
+)
+_AS_ONESELF = ("bwrap", "--unshare-user", *_APART)
+_AS_TWO_USERS = (
+    *(sys.executable, "-I", "-S", usermap.__file__, "bwrap", *_APART),
+    *(word for each in TO_HAND_OVER for word in ("--cap-add", f"CAP_{each}")),
 )
 _UNBOUNDED = [word for folder in WRITABLE for word in ("--tmpfs", folder)]
 _PROGRAMS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share")
@@ -42,7 +49,7 @@ class Bubblewrap:
         if shutil.which("bwrap") is None:
             raise Unusable("bubblewrap is not installed: install the package `bubblewrap`.")
         output_of(
-            [*_python_among([], [], _UNBOUNDED), "-I", "-S", "-c", "import ctypes"],
+            [*_AS_ONESELF, *_UNBOUNDED, *_python_among([], []), "-I", "-S", "-c", "import ctypes"],
             "bubblewrap does not work ({}): it needs unprivileged user namespaces.",
         )
         return output_of(["bwrap", "--version"], "bubblewrap does not work ({}).")
@@ -61,8 +68,11 @@ class Bubblewrap:
         room = cell.room
         data = {name: _unnamed(each) for name, each in room.read_only.items()} if room else {}
         private = list(_bounded(room, data)) if room else _UNBOUNDED
+        user = usermap.NOBODY if room and usermap.is_needed() else None
+        bwrap = _AS_TWO_USERS if user else _AS_ONESELF
         return Entry(
-            opening=[*_python_among(programs, cell.hidden, private), *cell.warden],
+            opening=[*bwrap, *private, *_python_among(programs, cell.hidden), *cell.warden],
+            user=user,
             command=command,
             variables=variables,
             interpreter=named,
@@ -109,15 +119,16 @@ def _counts_by_namespace() -> bool:
     return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14)
 
 
-def _python_among(
-    programs: Sequence[Path], hidden: Sequence[Path], private: Sequence[str]
-) -> list[str]:
-    """The command for the lab's own Python, in a sandbox that also holds these programs."""
+def _python_among(programs: Sequence[Path], hidden: Sequence[Path]) -> list[str]:
+    """The words that end in the lab's own Python, in a sandbox that also holds these programs."""
     needs = chain.from_iterable(map(needs_of, [Path(sys.executable), *programs]))
     shown = _outermost(path for path in (*_SYSTEM, *needs) if path.exists())
     secrets = {Path(os.path.realpath(each)) for each in hidden}
     mounts = [word for path in shown for word in _mount(path, secrets)]
-    return ["bwrap", *_APART, *private, *mounts, "--remount-ro", "/", "--", sys.executable]
+    # Left to itself, bubblewrap makes these for their owner alone.
+    above = sorted({str(folder) for path in shown for folder in path.parents[:-1]})
+    folders = [word for folder in above for word in ("--dir", folder)]
+    return [*folders, *mounts, "--remount-ro", "/", "--", sys.executable]
 
 
 def _outermost(paths: Iterable[Path]) -> list[Path]:

@@ -109,6 +109,8 @@ class Entry:
     """What a script's first line names. If `env` missed it, the agent would seem to have failed."""
     removal: Sequence[str] = ()
     """Clears away what killing `opening` would leave."""
+    autopsy: Sequence[str] = ()
+    """Prints something if the sandbox had run out of memory."""
     inherited: Sequence[IO[bytes]] = ()
     """Open files that `opening` names by their descriptors."""
     contents: Mapping[Path, bytes] = field(default_factory=dict, repr=False)

@@ -5,7 +5,7 @@ import json
 import os
 import socket
 import subprocess
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -96,6 +96,10 @@ async def confined(cell: Cell, stdout: Kept, stderr: Kept) -> AsyncIterator[Conf
         raise HarnessFault(SANDBOX_FAILED, "The sandbox had not started yet.") from None
 
 
+class OutOfMemory(Exception):
+    """The code filled its container so fast that the kernel ended the warden too."""
+
+
 class _Lost(Exception):
     """The sandbox is gone. Why is known only once its own program has exited."""
 
@@ -142,6 +146,8 @@ async def _opened(
     finally:
         await whatever_happens(end())
     if lost:
+        if await asyncio.to_thread(_output, entry.autopsy if program.started.done() else ()):
+            raise OutOfMemory
         raise _failed(str(lost), reason_in(bytes(said)))
 
 
@@ -182,10 +188,19 @@ def _reap(process: subprocess.Popen[bytes], entry: Entry) -> bytes:
         except subprocess.TimeoutExpired as error:
             process.kill()
             said = error.stderr or b""
-    if process.returncode and entry.removal:
-        with suppress(OSError, subprocess.TimeoutExpired):
-            subprocess.run(entry.removal, capture_output=True, timeout=_END_SECONDS, check=False)
+    if process.returncode:
+        _output(entry.removal)
     return said
+
+
+def _output(command: Sequence[str]) -> bytes:
+    """Nothing if there is no command, or if it fails."""
+    if not command:
+        return b""
+    try:
+        return subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=_END_SECONDS)
+    except (OSError, subprocess.SubprocessError):
+        return b""
 
 
 def _unstartable(cell: Cell, reason: str) -> LabError:

@@ -6,10 +6,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentlab.sandbox.bounds import DATA, Room
+from agentlab.sandbox.bounds import DATA, TO_HAND_OVER, Room
 from agentlab.sandbox.cells import WRITABLE, Cell, Entry, Unusable
 from agentlab.sandbox.installed import interpreter_of
 from agentlab.sandbox.probing import output_of
+from agentlab.sandbox.usermap import NOBODY
 
 LABEL = "agentlab.sandbox"
 
@@ -20,12 +21,11 @@ _APART = (
     *("--rm", "--interactive", "--pull=never", "--log-driver=none", f"--label={LABEL}"),
     f"--entrypoint={_PYTHON}",
 )
-_NOBODY = 65534
+_OUT_OF_MEMORY = ("docker", "events", "--since=1", "--until=0s", "--filter=event=oom")
 _UNBOUNDED = (
-    *(f"--user={_NOBODY}:{_NOBODY}", "--pids-limit=1024"),
+    *(f"--user={NOBODY}:{NOBODY}", "--pids-limit=1024"),
     *(f"--tmpfs={folder}:exec,mode=1777" for folder in WRITABLE),
 )
-_TO_HAND_OVER = ("CHOWN", "SETGID", "SETUID")
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,16 @@ class Docker:
             variables=cell.told,
             interpreter=interpreter_of(cell.own_program or ""),
             removal=["docker", "rm", "--force", "--volumes", name],
+            autopsy=[*_OUT_OF_MEMORY, f"--filter=container={name}"] if room else (),
             contents={Path(DATA, file): content for file, content in data.items()},
-            user=_NOBODY if room else None,
+            user=NOBODY if room else None,
         )
 
 
 def _bounded(room: Room) -> tuple[str, ...]:
     """With no mounts, the read-only files and their folder are root's, and the code is nobody."""
     return (
-        *("--user=0:0", *(f"--cap-add={each}" for each in _TO_HAND_OVER)),
+        *("--user=0:0", *(f"--cap-add={each}" for each in TO_HAND_OVER)),
         *(f"--memory={room.most_memory}", f"--memory-swap={room.most_memory}"),
         *(f"--pids-limit={room.most_processes}", f"--tmpfs={DATA}:mode=755"),
         *(f"--tmpfs={folder}:exec,mode=1777,size={size}" for folder, size in room.folders.items()),

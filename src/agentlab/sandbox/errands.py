@@ -19,7 +19,7 @@ from agentlab.contracts.events import Output
 from agentlab.contracts.redaction import Redactor
 from agentlab.sandbox.bounds import DATA, WORKSPACE, Bounds, Room
 from agentlab.sandbox.cells import SANDBOX_FAILED, Cell
-from agentlab.sandbox.confinement import confined
+from agentlab.sandbox.confinement import OutOfMemory, confined
 from agentlab.sandbox.hiding import all_of_the_lab
 from agentlab.sandbox.output import Kept
 from agentlab.sandbox.workspaces import MOST_PATH_BYTES, fits, folders_of, is_usable
@@ -27,6 +27,8 @@ from agentlab.sandbox.workspaces import MOST_PATH_BYTES, fits, folders_of, is_us
 __all__ = ["BAD_ERRAND", "DATA", "WORKSPACE", "Bounds", "Done", "Errand", "is_usable", "run_errand"]
 
 BAD_ERRAND = "bad_errand"
+
+Bound = Literal["time", "memory", "processes", "disk", "output"]
 
 _REPORT_SECONDS = 60
 _VARIABLES = {
@@ -59,7 +61,7 @@ class Done:
     """Negative for a signal, and None if the script had to be ended."""
     stdout: Output
     stderr: Output
-    stopped_by: Literal["time", "memory", "processes", "disk", "output"] | None
+    stopped_by: Bound | None
     """The bound that it passed. One that ends quickly may have a status as well."""
     workspace: dict[str, bytes] = field(repr=False)
     """Its regular files afterwards."""
@@ -68,18 +70,43 @@ class Done:
     read_only_sha256: dict[str, str]
     """As found inside after the code ended."""
     whole: bool = True
-    """False if the workspace passed the disk bound. `workspace` is then the one passed in."""
+    """False if a bound kept the workspace from coming back. It is then the one passed in."""
 
 
 def run_errand(errand: Errand) -> Done:
     """Whatever the code does gives a `Done`. A sandbox that fails is a harness fault."""
     _check(errand)
     bounds, sizes = errand.bounds, list(map(len, errand.workspace.values()))
-    if fits(sizes, len(folders_of(errand.workspace)), bounds.disk_bytes, bounds.files):
-        return asyncio.run(_run(errand))
-    nothing = Output(text="", bytes=0)
+    even = bounds.output_bytes + bounds.output_bytes % 2
+    stdout, stderr = Kept(even), Kept(even)
+    if not fits(sizes, len(folders_of(errand.workspace)), bounds.disk_bytes, bounds.files):
+        return _undone(errand, "disk", stdout, stderr)
+    try:
+        returned = io.BytesIO(asyncio.run(_run(errand, stdout, stderr)))
+    except OutOfMemory:
+        return _undone(errand, "memory", stdout, stderr)
+    report = json.loads(returned.readline())
+    kept = report.pop("sizes")
+    files = {name: returned.read(size) for name, size in (kept or {}).items()}
+    return Done(
+        stdout=_text(stdout),
+        stderr=_text(stderr),
+        workspace=dict(errand.workspace) if kept is None else files,
+        whole=kept is not None,
+        **report,
+    )
+
+
+def _undone(errand: Errand, bound: Bound, stdout: Kept, stderr: Kept) -> Done:
+    """No warden reported, so all is as it was passed in."""
     hashes = {name: sha256(content) for name, content in errand.read_only.items()}
-    return Done(None, nothing, nothing, "disk", dict(errand.workspace), [], hashes, whole=False)
+    workspace = dict(errand.workspace)
+    return Done(None, _text(stdout), _text(stderr), bound, workspace, [], hashes, whole=False)
+
+
+def _text(kept: Kept) -> Output:
+    """The code is told no secret, so there is none to take out."""
+    return kept.saved(Redactor(patterns={}))
 
 
 def _check(errand: Errand) -> None:
@@ -99,7 +126,7 @@ def _check(errand: Errand) -> None:
         raise BadInput(BAD_ERRAND, problem, "Write the script first.")
 
 
-async def _run(errand: Errand) -> Done:
+async def _run(errand: Errand, stdout: Kept, stderr: Kept) -> bytearray:
     cell = Cell(
         command=[sys.executable, f"{WORKSPACE}/{errand.script}"],
         original=Path(WORKSPACE),
@@ -109,21 +136,9 @@ async def _run(errand: Errand) -> Done:
         hidden=[*errand.hidden, *all_of_the_lab()],
         room=Room(errand.bounds, errand.workspace, errand.read_only),
     )
-    even = errand.bounds.output_bytes + errand.bounds.output_bytes % 2
-    stdout, stderr = Kept(even), Kept(even)
     async with confined(cell, stdout, stderr) as program:
         with suppress(TimeoutError):
             await asyncio.wait_for(program.exited.wait(), errand.bounds.seconds + _REPORT_SECONDS)
     if program.status is None:
         raise HarnessFault(SANDBOX_FAILED, "The sandbox gave no report.", "Run `agentlab doctor`.")
-    returned, verbatim = io.BytesIO(program.returned), Redactor(patterns={})
-    report = json.loads(returned.readline())
-    sizes = report.pop("sizes")
-    files = {name: returned.read(size) for name, size in (sizes or {}).items()}
-    return Done(
-        stdout=stdout.saved(verbatim),
-        stderr=stderr.saved(verbatim),
-        workspace=dict(errand.workspace) if sizes is None else files,
-        whole=sizes is not None,
-        **report,
-    )
+    return program.returned

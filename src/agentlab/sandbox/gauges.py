@@ -10,7 +10,8 @@ _PROC = Path("/proc")
 _FIGURE = re.compile(rb"^(\w+):?[ \t]+(\w+)", re.MULTILINE)
 _HELD = (b"RssAnon", b"RssShmem", b"VmSwap")
 _OWN_SHARE = (b"Pss_Anon", b"Pss_Shmem", b"SwapPss")
-_CGROUP = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+_V1, _V2 = Path("/sys/fs/cgroup/memory"), Path("/sys/fs/cgroup")
+_CACHED = (b"active_file", b"inactive_file")
 
 _Figures = dict[bytes, bytes]
 
@@ -31,7 +32,17 @@ def holds_more_than(limit: int) -> bool:
 
 def kills_for_memory() -> int:
     """By the kernel, in a container's cgroup."""
-    return sum(int(_figures(Path(path)).get(b"oom_kill", 0)) for path in _CGROUP)
+    events = _figures(_V1 / "memory.oom_control") | _figures(_V2 / "memory.events")
+    return int(events.get(b"oom_kill", 0))
+
+
+def charged() -> int:
+    """To a container's cgroup, less its cache. It includes memory that no process shows."""
+    for usage in (_V1 / "memory.usage_in_bytes", _V2 / "memory.current"):
+        with suppress(OSError):
+            used, parts = int(usage.read_bytes()), _figures(usage.with_name("memory.stat"))
+            return used - sum(int(parts.get(name, 0)) for name in _CACHED)
+    return 0
 
 
 def stored(folders: Iterable[str]) -> tuple[int, int]:
@@ -47,7 +58,7 @@ def _memory(exactly: bool) -> int:
         # Any thread speaks for the process, but the first may have ended before the others.
         living = {each: found for each in own if b"VmSize" in (found := _figures(each / "status"))}
         for thread, status in list(living.items())[:1]:
-            space = status[b"VmSize"], status[b"RssAnon"]
+            space = status[b"VmSize"], status.get(b"RssAnon")
             if any(each[b"State"] == b"D" for each in living.values()):
                 lent.add((pid, space))
             # Between vfork and exec a child shows the memory of its parent, which waits for it.

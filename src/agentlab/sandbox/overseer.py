@@ -19,7 +19,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
 
-from agentlab.sandbox.gauges import holds_more_than, kills_for_memory, stored, threads
+from agentlab.sandbox.gauges import charged, holds_more_than, kills_for_memory, stored, threads
 from agentlab.sandbox.syscalls import restrict
 from agentlab.sandbox.warden import (
     CHUNK,
@@ -36,6 +36,8 @@ from agentlab.sandbox.workspaces import entries, fits, is_usable
 _TICK_SECONDS = 0.01
 _MOST_OPEN_FILES = 256
 _LINE = 0
+_SLACK = 16 * 1024 * 1024
+"""A cgroup's figures lag, and include the kernel's own records."""
 
 
 class _Watch:
@@ -46,11 +48,14 @@ class _Watch:
         # Mount points are there already, and so is the workspace's own folder.
         self._given_files = stored(order["scratch"])[1] + 1
         self._kills = kills_for_memory()
+        self._given_memory = charged() - stored(self._folders)[0]
         self._program = _start(order)
         self._deadline = time.monotonic() + self._bounds["seconds"]
         assert self._program.stdout
         assert self._program.stderr
         self._pipes = {self._program.stdout.fileno(): 1, self._program.stderr.fileno(): 2}
+        for pipe in self._pipes:
+            os.set_blocking(pipe, False)  # The code can open its pipes too, and read first.
         self._printed = {1: 0, 2: 0}
         self.status: int | None = None
 
@@ -75,11 +80,12 @@ class _Watch:
         if _LINE in ready:
             os._exit(0)  # The lab says nothing after its order, so it has gone.
         for pipe in ready:
-            if data := os.read(pipe, CHUNK):
-                self._printed[self._pipes[pipe]] += len(data)
-                send(PRINTED, self._pipes[pipe], data)
-            else:
-                del self._pipes[pipe]
+            with suppress(BlockingIOError):
+                if data := os.read(pipe, CHUNK):
+                    self._printed[self._pipes[pipe]] += len(data)
+                    send(PRINTED, self._pipes[pipe], data)
+                else:
+                    del self._pipes[pipe]
         return bool(ready)
 
     def _reap(self) -> None:
@@ -98,11 +104,18 @@ class _Watch:
             return "processes"
         if size > bounds["disk_bytes"] or files - self._given_files > bounds["files"]:
             return "disk"
-        if kills_for_memory() > self._kills or holds_more_than(bounds["memory_bytes"]):
+        if self._passed_memory(bounds["memory_bytes"]):
             return "memory"
         if max(self._printed.values()) > bounds["output_bytes"]:
             return "output"
         return "time" if self.status is None and time.monotonic() > self._deadline else None
+
+    def _passed_memory(self, limit: int) -> bool:
+        if holds_more_than(limit) or kills_for_memory() > self._kills:
+            return True
+        # Files may come and go while the cgroup is read, so they are measured on both sides.
+        before, used, after = stored(self._folders)[0], charged(), stored(self._folders)[0]
+        return bool(used) and used - max(before, after) - self._given_memory > limit + _SLACK
 
 
 def main() -> NoReturn:
@@ -149,7 +162,7 @@ def _start(order: dict[str, Any]) -> "subprocess.Popen[bytes]":
             os.fchown(pipe, user, user)  # Or /dev/stdout could not be opened.
         _become(user)
 
-    for path in [*workspace.rglob("*"), workspace] if user else ():
+    for path in [*workspace.rglob("*"), workspace, *order["scratch"]] if user else ():
         os.chown(path, user, user)
     program = subprocess.Popen(
         order["command"],

@@ -27,8 +27,9 @@ _ALWAYS = {
     "add_key": (248, 217),
     "request_key": (249, 218),
     "keyctl": (250, 219),
-    # It can name the warden by its user.
+    # One can name the warden by its user, and the other can make it a tracer.
     "setpriority": (141, 140),
+    "ptrace": (101, 117),
     # Their arguments are out of a filter's sight. The C library falls back to `clone`.
     "io_uring_setup": (425, 425),
     "clone3": (435, 435),
