@@ -1,6 +1,7 @@
 """Finding and ending all that a program started, wherever it has gone since."""
 
 import os
+import signal
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -19,8 +20,12 @@ class Family:
     mark: str
     value: str
 
-    def find(self) -> set[psutil.Process]:
-        found: set[psutil.Process] = set()
+    def find(self, known: Iterable[psutil.Process] = ()) -> set[psutil.Process]:
+        """With those that are `known` to belong, and their descendants."""
+        found = set(known)
+        for process in list(found):
+            with suppress(psutil.Error):
+                found.update(process.children(recursive=True))
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
@@ -32,16 +37,20 @@ class Family:
         """It looks again after killing, since one may have forked in between."""
         killed: set[psutil.Process] = set()
         for _ in range(_MOST_SWEEPS):
-            if not (living := {*known, *self.find()} - killed):
+            if not (living := self.find(known) - killed):
                 return
-            for process in living:
-                with suppress(psutil.Error):  # It refuses an ID that has passed to another process.
-                    process.kill()
+            send(living, signal.SIGKILL)
             killed |= living
 
     def _holds(self, process: psutil.Process) -> bool:
         in_session = process.pid > 0 and os.getsid(process.pid) == self.leader
         return in_session or process.environ().get(self.mark) == self.value
+
+
+def send(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with suppress(psutil.Error):  # It refuses an ID that has passed to another process.
+            process.send_signal(number)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from agentlab.contracts.canonical import compact
 from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.files import replace_file
 from agentlab.contracts.models import Model
+from agentlab.sandbox import strays
 
 GRACE_SECONDS = 10
 
@@ -98,12 +99,12 @@ class Custody:
         leaders = self._leaders(service)
         family = self._family(service, leaders)
         for leader, owned in leaders.items():
-            _send([leader], signal.Signals[owned.stop_signal])
+            strays.send([leader], signal.Signals[owned.stop_signal])
         # A frozen process hears nothing until it runs again.
-        _send(family, signal.SIGCONT)
+        strays.send(family, signal.SIGCONT)
         _survivors(leaders, GRACE_SECONDS)
         family |= self._family(service, family)
-        _send(family, signal.SIGKILL)
+        strays.send(family, signal.SIGKILL)
         if left := _survivors(family, GRACE_SECONDS):
             pids = ", ".join(str(process.pid) for process in left)
             raise HarnessFault(
@@ -117,7 +118,7 @@ class Custody:
         """Signal a service and all that it started, even what it starts meanwhile."""
         reached: set[psutil.Process] = set()
         while fresh := self._family(service, self._leaders(service)) - reached:
-            _send(fresh, number)
+            strays.send(fresh, number)
             reached |= fresh
             if number == signal.SIGCONT:
                 return
@@ -125,7 +126,7 @@ class Custody:
     def kill_alone(self, service: str) -> None:
         """Kill a service's own process, and not what it started."""
         leaders = self._leaders(service)
-        _send(leaders, signal.SIGKILL)
+        strays.send(leaders, signal.SIGKILL)
         _survivors(leaders, GRACE_SECONDS)
 
     def release(self, removed: Callable[[str], None] = lambda _: None) -> dict[str, list[int]]:
@@ -186,16 +187,7 @@ class Custody:
 
     def _family(self, service: str, known: Iterable[psutil.Process]) -> set[psutil.Process]:
         """These, their descendants, and orphans that still carry the service's random tag."""
-        tag = self._tag(service)
-        family = set(known)
-        for process in map(_process, psutil.pids()):
-            with contextlib.suppress(psutil.Error, OSError):
-                if process and process.environ().get(_TAG) == tag:
-                    family.add(process)
-        for process in list(family):
-            with contextlib.suppress(psutil.Error):
-                family.update(process.children(recursive=True))
-        return set(filter(_alive, family))
+        return set(filter(_alive, strays.Family(None, _TAG, self._tag(service)).find(known)))
 
 
 def clean_up_after(remedy: str) -> str:
@@ -208,17 +200,9 @@ def _born(process: psutil.Process) -> float:
     return round(process.create_time() - origin, 2)
 
 
-def _process(pid: int) -> psutil.Process | None:
-    try:
-        return psutil.Process(pid)
-    except psutil.NoSuchProcess:
-        return None
-
-
 def _find(owned: Owned) -> psutil.Process | None:
-    process = _process(owned.pid)
     with contextlib.suppress(psutil.Error):
-        if process and _born(process) == owned.born:
+        if _born(process := psutil.Process(owned.pid)) == owned.born:
             return process
     return None
 
@@ -228,13 +212,6 @@ def _alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
-
-
-def _send(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
-    for process in processes:
-        # psutil refuses to signal an ID that has passed to another process.
-        with contextlib.suppress(psutil.Error):
-            process.send_signal(number)
 
 
 def _survivors(processes: Iterable[psutil.Process], seconds: float) -> list[psutil.Process]:
