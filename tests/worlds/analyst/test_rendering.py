@@ -78,6 +78,13 @@ def test_the_length_of_a_bar_is_its_value(files):
     assert [end / value for value, end in ends.items()] == pytest.approx([ends[75] / 75] * 3)
 
 
+@pytest.mark.parametrize("text", ["constructor", "a" + "😀" * 40])
+def test_no_text_makes_the_renderer_crash_and_so_spares_its_author_a_verdict(text):
+    report = one_table(["A", text], [[text, 0]], chart("one", "A", text, title=text))
+
+    assert wrong_files(render(parsed(report))) == set()
+
+
 def test_a_file_that_was_made_from_other_tables_is_noticed(files):
     other = render(parsed(revenue_report([["Home", 76]], [["2026-11-01", 76]], 76)))
 

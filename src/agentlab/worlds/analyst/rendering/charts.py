@@ -1,5 +1,7 @@
 """A chart as SVG and PNG, drawn by Vega-Lite. An author's text enters only as data."""
 
+import textwrap
+
 from agentlab.contracts.models import Json
 from agentlab.worlds.analyst.report import Chart, Number, Table
 
@@ -8,11 +10,12 @@ PNG_SCALE = 2
 _WIDTH = 560
 _INK, _MUTED, _GRID, _ACCENT = "#1c1e24", "#5b6070", "#e8eaee", "#4a52cc"
 _MOST_LABELLED_POINTS = 10
+_LONGEST_LABEL = 30
 _STYLE = {
     "font": "Liberation Sans, Arial, Helvetica, sans-serif",
     "padding": 20,
     "view": {"stroke": None},
-    "title": {"anchor": "start", "color": _INK, "fontSize": 17, "offset": 18, "limit": _WIDTH},
+    "title": {"anchor": "start", "color": _INK, "fontSize": 17, "offset": 18},
     "axis": {
         "domain": False,
         "ticks": False,
@@ -23,7 +26,6 @@ _STYLE = {
         "titleColor": _MUTED,
         "titleFontSize": 13,
         "titleFontWeight": "normal",
-        "titleLimit": _WIDTH,
         "titlePadding": 12,
     },
     "mark": {"color": _ACCENT},
@@ -55,20 +57,20 @@ def _specification(chart: Chart, table: Table) -> Json:
     ]
     heading = next(each.heading for each in table.columns if each is table.column(chart.value))
     # Marks are placed by row, so that rows with one label stay apart and in the table's order.
-    labels = {"title": None, "labelExpr": "labels[datum.value]", "labelLimit": 200}
+    labels = {"title": None, "labelExpr": "labels[datum.value]", "labelLimit": 0}
     position = {"field": "row", "type": "ordinal", "axis": labels}
     amount = {
         "field": "value",
         "type": "quantitative",
-        "axis": {"title": _one_line(heading), "tickCount": 5},
+        "axis": {"title": _lines(heading, 40), "tickCount": 5},
     }
     layout = _along_a_line if chart.kind == "line" else _in_rows
     return {
-        "title": _one_line(chart.title),
+        "title": _lines(chart.title, 60),
         "width": _WIDTH,
         "config": _STYLE,
         "data": {"values": rows},
-        "params": [{"name": "labels", "value": list(map(_one_line, table.shown(chart.label)))}],
+        "params": [{"name": "labels", "value": list(map(_shortened, table.shown(chart.label)))}],
         **layout(chart, values, position, amount),
     }
 
@@ -120,3 +122,14 @@ def _figures(placing: Json) -> Json:
 
 def _one_line(text: str) -> str:
     return " ".join(text.split())
+
+
+def _lines(text: str, width: int) -> list[str]:
+    """Always a list, since Vega takes a bare `constructor` for the name of something of its own."""
+    return textwrap.wrap(_one_line(text), width)
+
+
+def _shortened(label: str) -> str:
+    """Vega's own way is slow, and fails when it cuts an emoji in half. The tables have it whole."""
+    label = _one_line(label)
+    return label if len(label) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
