@@ -125,8 +125,8 @@ def _one_line(text: str) -> str:
 
 
 def _lines(text: str, width: int) -> list[str]:
-    """Always a list, since Vega takes a bare `constructor` for the name of something of its own."""
-    return textwrap.wrap(_one_line(text), width)
+    """The space is never drawn. Without it, Vega takes `constructor` for a name of its own."""
+    return [f"{line} " for line in textwrap.wrap(_one_line(text), width)]
 
 
 def _shortened(label: str) -> str:
