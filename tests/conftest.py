@@ -34,7 +34,7 @@ def _apart_from_the_users_own_lab(monkeypatch, tmp_path):
 
 
 def _set_apart(monkeypatch, folder):
-    kept = ("AGENTLAB_POSTGRES_BIN", "AGENTLAB_DEBUG")
+    kept = ("AGENTLAB_POSTGRES_BIN", "AGENTLAB_DEBUG", "AGENTLAB_CHROMIUM")
     for name in list(os.environ):
         ours = name.startswith("AGENTLAB_") and name not in kept
         if ours or name.endswith(("_API_KEY", "_BASE_URL", "_OIDC_TOKEN")):

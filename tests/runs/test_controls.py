@@ -17,8 +17,8 @@ def with_controls(*names):
 
 
 def test_the_reference_passes_and_every_wrong_control_fails_on_every_case(agentlab):
-    """But for the live ones, which take minutes between them."""
-    names = [case.id for case in all_cases() if case.world != "live"]
+    """But for the live ones, which take minutes, and the browser's, which has its own test."""
+    names = [case.id for case in all_cases() if case.world not in ("live", "workspace")]
 
     checked = agentlab("case", "check", *names, "--json")
 

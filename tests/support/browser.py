@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import tempfile
 from contextlib import chdir, closing, contextmanager
 from pathlib import Path
@@ -11,6 +10,8 @@ import httpx
 from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import sync_playwright
 
+from agentlab.agents.browser.chromium import find_chromium
+from agentlab.contracts.errors import BadInput
 from agentlab.contracts.settings import Settings
 from agentlab.runs.recovery import open_lab
 from agentlab.store.postgres import embedded
@@ -23,14 +24,6 @@ from tests.support.programs import missing
 WIDE = {"width": 1280, "height": 800}
 PHONE = {"width": 390, "height": 844}
 
-_PROGRAMS = (
-    "chromium-headless-shell",  # The same engine without the rest, at far less cost.
-    "chromium",
-    "chromium-browser",
-    "google-chrome",
-    "google-chrome-stable",
-    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
-)
 _GRAVE_FINDINGS = """async (options) => {
     const { violations } = await axe.run({ ...options, resultTypes: ["violations"] });
     return violations
@@ -46,16 +39,23 @@ _OVERFLOWING = """() => [...document.querySelectorAll("html, aside, dialog, .dia
     .map((box) => box.cloneNode().outerHTML)"""
 
 
+def chromium_program():
+    try:
+        return find_chromium()
+    except BadInput as error:
+        return missing(str(error))
+
+
 @contextmanager
 def chromium(*flags):
-    """Playwright's own build, or else the machine's. This thread runs an event loop meanwhile."""
-    with steady_network(), sync_playwright() as playwright:
-        own = Path(playwright.chromium.executable_path).exists()
-        program = None if own else next(filter(None, map(shutil.which, _PROGRAMS)), None)
-        if not (own or program):
-            missing("no Chromium was found; `playwright install chromium` downloads one")
-        with playwright.chromium.launch(executable_path=program, args=flags) as browser:
-            yield browser
+    """This thread runs an event loop meanwhile."""
+    program = chromium_program()
+    with (
+        steady_network(),
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=program, args=flags) as browser,
+    ):
+        yield browser
 
 
 def serve(commands, settings, *, port=0, **variables):

@@ -19,14 +19,18 @@ from agentlab.contracts.errors import BadInput
 from agentlab.contracts.files import read_text, read_toml
 from agentlab.contracts.models import Json, Model, explain
 from agentlab.contracts.scripts import Script
+from agentlab.contracts.settings import bundled
 from agentlab.sandbox.starting import is_script
 from agentlab.sandbox.trees import DISK, Commit, Tree
 
 INVESTIGATOR = "investigator"
 PERSON = Agent(definition=AgentDefinition(name="person", description="Whoever holds the token."))
+SAMPLE_APP = "rule-based-chat"
+SAMPLE_FOLDER = (bundled("fixtures") / "chat").resolve()
+_SAMPLES = {path.stem: path for path in SAMPLE_FOLDER.glob(f"{SAMPLE_APP}*.toml")}
 
 USER_AGENTS = Path("agents")
-RESERVED_NAMES = (*PROGRAMS, INVESTIGATOR, PERSON.definition.name)
+RESERVED_NAMES = (*PROGRAMS, *_SAMPLES, INVESTIGATOR, PERSON.definition.name)
 
 _HERE = Path(__file__).parent
 
@@ -56,7 +60,7 @@ def find_agent(name: str | None, *, model: str | None = None, base_url: str | No
         return program(name)
     if name == INVESTIGATOR:
         return _investigator(overrides)
-    if path := _as_path(name):
+    if path := _SAMPLES.get(name) or _as_path(name):
         return with_revision(_from_file(path, overrides))
     if ":" in name:
         return _investigator({"model": name, **overrides})
@@ -88,6 +92,7 @@ def list_agents() -> list[Listed]:
         )
     ]
     listed += [_listed(program(name), True) for name, each in PROGRAMS.items() if not each.control]
+    listed.append(_listed(_from_file(_SAMPLES[SAMPLE_APP], {}), True))
     for path in _user_files():
         try:
             listed.append(_listed(_from_file(path, {}), False))
@@ -97,6 +102,11 @@ def list_agents() -> list[Listed]:
                 Listed(name=name, kind=None, description="", bundled=False, problem=problem)
             )
     return listed
+
+
+def is_bundled(agent: Agent) -> bool:
+    """Whether it is the sample app, or one of its controls."""
+    return agent.origin is not None and Path(agent.origin.folder) == SAMPLE_FOLDER
 
 
 @functools.cache
@@ -123,13 +133,13 @@ def _as_path(name: str) -> Path | None:
     return next(filter(os.path.isfile, candidates), None)
 
 
-def _listed(agent: Agent, bundled: bool) -> Listed:
+def _listed(agent: Agent, ours: bool) -> Listed:
     definition = agent.definition
     return Listed(
         name=definition.name,
         kind=definition.kind,
         description=definition.description or definition.model or "",
-        bundled=bundled,
+        bundled=ours,
         agent=agent,
     )
 
@@ -162,7 +172,7 @@ def _from_file(path: Path, overrides: Json, tree: Tree = DISK) -> Agent:
             f"{path} names no model, command or Python function.",
             'Add model = "provider:model" or command = ["python3", "agent.py"] to it.',
         )
-    if definition.name in RESERVED_NAMES:
+    if definition.name in RESERVED_NAMES and path.resolve().parent != SAMPLE_FOLDER:
         raise BadInput(
             "invalid_agent", f"{path}: {definition.name} is a bundled name.", "Choose another."
         )
@@ -239,7 +249,9 @@ def _user_file(name: str) -> Path:
             raise BadInput(
                 "invalid_agent", f"Both {first} and {second} are {name}.", "Give a path instead."
             )
-    close = difflib.get_close_matches(name.lower(), [INVESTIGATOR, *PROGRAMS, *by_name], n=1)
+    close = difflib.get_close_matches(
+        name.lower(), [INVESTIGATOR, SAMPLE_APP, *PROGRAMS, *by_name], n=1
+    )
     hint = f"Did you mean {close[0]}? " if close else ""
     raise BadInput(
         "unknown_agent",

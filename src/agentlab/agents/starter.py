@@ -7,7 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from agentlab.agents.catalogue import RESERVED_NAMES, USER_AGENTS, find_agent, list_agents
+from agentlab.agents.catalogue import (
+    RESERVED_NAMES,
+    SAMPLE_FOLDER,
+    USER_AGENTS,
+    find_agent,
+    list_agents,
+)
 from agentlab.agents.model.providers import check_model
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.files import read_text, write_output
@@ -22,6 +28,28 @@ description = "A rule-based starter."
 # [tap]                       # to meter its model calls
 # upstream = "https://api.openai.com/v1"
 # variable = "OPENAI_BASE_URL"
+"""
+_APP_FILES = ("adapter.py", "app.py", "assistants.py", "index.html")
+_APP = """\
+name = "{name}"
+description = "{description}"
+browser = "adapter:Chat"
+files = ["app.py", "assistants.py", "index.html"]
+"""
+_LIVE = """\
+env = ["OPENAI_API_KEY"]
+
+[app]
+live = true
+model = "gpt-6.1-terra"
+# check_seconds = 180
+
+[tap]
+upstream = "https://api.openai.com/v1"
+variable = "OPENAI_BASE_URL"
+
+# [limits]
+# tokens = 250_000
 """
 
 
@@ -44,6 +72,18 @@ def write_program(name: str, kind: Literal["command", "python"]) -> list[Path]:
     contents = {
         "agent.toml": f'name = "{name}"\n{kind} = {_RUNS[kind]}\n{_OPTIONS}',
         "agent.py": read_text(Path(__file__).with_name("starters") / f"{kind}.py"),
+    }
+    return _write(name, USER_AGENTS / name, contents)
+
+
+def write_app(name: str) -> list[Path]:
+    """A copy of the sample app and its adapter, with one agent file for each of its modes."""
+    _check_name(name)
+    live = _APP.format(name=f"{name}-live", description="A chat app, on a real model.")
+    contents = {
+        "agent.toml": _APP.format(name=name, description="A chat app, rule-based: no model."),
+        **{file: read_text(SAMPLE_FOLDER / file) for file in _APP_FILES},
+        "live.toml": live + _LIVE,
     }
     return _write(name, USER_AGENTS / name, contents)
 

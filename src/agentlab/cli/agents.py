@@ -7,6 +7,7 @@ import typer
 from agentlab.cli.options import AsJson, BaseUrl, ModelOption, group
 from agentlab.cli.terminal import columns, command, heading, present, status
 from agentlab.contracts.errors import BadInput
+from agentlab.contracts.phrases import listed
 
 app = group("List agents, and start your own.", "agentlab agent list")
 
@@ -39,18 +40,18 @@ def list_all(as_json: AsJson = False) -> None:
 def new(
     name: Annotated[str, typer.Argument(metavar="NAME")],
     kind: Annotated[
-        Literal["model", "command", "python"] | None,
+        Literal["model", "command", "python", "browser"] | None,
         typer.Option(help="Default: model with --model, and otherwise command."),
     ] = None,
     model: ModelOption = None,
     base_url: BaseUrl = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a working agent into ./agents: a model with instructions to edit, or a program.
+    """Write a working agent into ./agents: a model with instructions to edit, a program or an app.
 
     Example: agentlab agent new careful --model ollama:qwen3
     """
-    from agentlab.agents.starter import write_program, write_starter
+    from agentlab.agents.starter import write_app, write_program, write_starter
 
     kind = kind or ("model" if model or base_url else "command")
     if kind == "model":
@@ -59,11 +60,13 @@ def new(
         paths, case, suite = write_starter(name, model, base_url), "stale-rollback", "quick"
     elif model or base_url:
         raise BadInput("usage", f"A {kind} agent brings its own model.", "Leave --model out.")
+    elif kind == "browser":
+        paths, case, suite = write_app(name), "orders-summary", "workspace"
     else:
         paths, case, suite = write_program(name, kind), "missing-config", "startup"
     files = list(map(str, paths))
     lines = [
-        f"Wrote {' and '.join(files)}.",
+        f"Wrote {listed(files, most=len(files))}.",
         f"Run it once: {command(f'run {case} --agent {name}')}",
         f"Edit {files[1]}, then: {command(f'compare {name}@previous {name} --suite {suite}')}",
     ]

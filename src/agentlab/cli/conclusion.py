@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agentlab.cli.findings import analysis_lines, progress_line
 from agentlab.cli.terminal import Line, command, present, say, status
-from agentlab.contracts.agents import AgentRef
+from agentlab.contracts.agents import CODE_KINDS, AgentRef
 from agentlab.contracts.errors import BadInput, Exit, Tampered
 from agentlab.contracts.files import check_output, write_output
 from agentlab.contracts.results import Integrity
@@ -41,7 +41,7 @@ class Wanted:
 
     def check_beside(self, agents: Iterable[AgentRef]) -> None:
         """Call it before the runs and again before writing, since code may have made a link."""
-        if any(agent.kind in ("command", "python") for agent in agents):
+        if any(agent.kind in CODE_KINDS for agent in agents):
             for path in self.files:
                 check_output_outside(path)
 

@@ -4,23 +4,26 @@ import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.files import as_bytes
 from agentlab.contracts.models import Json, Model, Table
 from agentlab.contracts.programs import Command, Globs, VariableName, VariableNames
 
-AgentKind = Literal["model", "command", "python", "rule-based", "person"]
+AgentKind = Literal["model", "command", "python", "browser", "rule-based", "person"]
+CODE_KINDS = ("command", "python", "browser")
 
 _KINDS: dict[str, AgentKind] = {
     "model": "model",
     "command": "command",
     "python": "python",
+    "browser": "browser",
     "program": "rule-based",
 }
 _FOR_MODELS = ("base_url", "api_key_env", "instructions", "settings")
 _FOR_CODE = ("files", "env", "answer", "isolate", "tap", "extract")
+_NOT_FOR_APPS = ("answer", "extract")
 
 
 def _holds_no_credential(url: str) -> str:
@@ -107,6 +110,28 @@ class Extract(Table):
     price: Price | None = None
 
 
+class AppSettings(Table):
+    """Of the app that a `browser` agent drives."""
+
+    live: bool = Field(default=False, strict=True)
+    """It must call a real model through the tap, with the key that `key` names."""
+    key: KeyName = "OPENAI_API_KEY"
+    model: str | None = None
+    """For the adapter to pass on. Written here, it is part of the agent's version."""
+    home: str | None = Field(default=None, pattern=r"^[^\x00]+$")
+    """Where each run's fresh home is made. By default, among the temporary files."""
+    start_seconds: float = Field(default=60, gt=0, le=600, strict=True)
+    # Four of them and the start must fit in the hour that a grant lasts.
+    check_seconds: float = Field(default=180, gt=0, le=720, strict=True)
+
+    def limits(self, given: Limits) -> Limits:
+        """An app's budgets are its checks' time and its tokens, so other defaults give way."""
+        tokens = given.tokens or 250_000
+        usual: Json = dict.fromkeys(("tokens", "input_tokens", "output_tokens"), tokens)
+        usual |= {"model_calls": 200, "seconds": self.start_seconds + 4 * self.check_seconds + 120}
+        return Limits(**usual | given.model_dump(exclude_unset=True))
+
+
 class AgentDefinition(Table):
     """The keys of an agent file."""
 
@@ -117,7 +142,9 @@ class AgentDefinition(Table):
     api_key_env: KeyName | None = None
     instructions: str | None = None
     settings: Json = Field(default_factory=dict)
-    limits: Limits = Field(default_factory=Limits)
+    browser: str | None = None
+    app: AppSettings = Field(default_factory=AppSettings)
+    limits: Limits = Field(default_factory=Limits, validate_default=True)
     price: Price | None = None
     program: str | None = None
     command: Command | None = None
@@ -129,12 +156,20 @@ class AgentDefinition(Table):
     tap: TapSettings | None = None
     extract: Extract | None = None
 
-    @field_validator("python")
+    @field_validator("python", "browser")
     @classmethod
-    def _names_a_function(cls, target: str | None) -> str | None:
+    def _names_code(cls, target: str | None, info: ValidationInfo) -> str | None:
         if target is not None and not re.fullmatch(r"\w+(\.(?!py:)\w+)*:\w+", target):
+            if info.field_name == "browser":
+                raise ValueError('must be "module:Adapter", such as "adapter:Chat" for adapter.py')
             raise ValueError('must be "module:function", such as "agent:run" for agent.py')
         return target
+
+    @field_validator("limits")
+    @classmethod
+    def _of_an_app(cls, limits: Limits, info: ValidationInfo) -> Limits:
+        app: AppSettings | None = info.data.get("app")
+        return app.limits(limits) if app and info.data.get("browser") else limits
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -151,6 +186,19 @@ class AgentDefinition(Table):
             raise ValueError('[extract] needs answer = "stdout"')
         return self
 
+    @model_validator(mode="after")
+    def _suits_an_app(self) -> Self:
+        given = set(self.model_dump(exclude_defaults=True))
+        if "app" in given and not self.browser:
+            raise ValueError("[app] is only for an agent with `browser`")
+        for key in given.intersection(_NOT_FOR_APPS) if self.browser else ():
+            raise ValueError(f"`{key}` is not for a `browser` agent, whose app gives no answer")
+        if self.app.live and not self.tap:
+            raise ValueError("a live app needs a [tap], through which the lab sees its model")
+        if self.app.live and self.app.key not in self.env:
+            raise ValueError(f"a live app needs its key, so add {self.app.key} to `env`")
+        return self
+
     @property
     def kind(self) -> AgentKind:
         given = (kind for key, kind in _KINDS.items() if getattr(self, key) is not None)
@@ -158,7 +206,12 @@ class AgentDefinition(Table):
 
     @property
     def runs_code(self) -> bool:
-        return self.kind in ("command", "python")
+        return self.kind in CODE_KINDS
+
+    @property
+    def target(self) -> str | None:
+        """The `module:name` that one of the lab's hosts loads."""
+        return self.python or self.browser
 
     @property
     def extractor(self) -> "AgentDefinition | None":
@@ -195,9 +248,12 @@ class Agent(Model):
     @property
     def manifest(self) -> bytes:
         """The document whose hash is the version. Defaults are left out, so new keys keep it."""
+        definition = self.definition.model_dump(exclude_defaults=True)
+        if self.definition.browser:  # Its defaults are its own, so one left out would be misread.
+            definition["limits"] = self.definition.limits.model_dump(exclude_none=True)
         return canonical(
             {
-                "definition": self.definition.model_dump(exclude_defaults=True),
+                "definition": definition,
                 "files": {name: sha256(as_bytes(text)) for name, text in self.files.items()},
             }
         )

@@ -40,7 +40,7 @@ def not_evaluated(reason: str) -> Check:
 
 
 class NamedCheck(Check):
-    """The result of one of a case's extra `checks`."""
+    """The result of one of a case's extra `checks`, or of one part of its world's outcome."""
 
     name: str
     version: int

@@ -33,6 +33,7 @@ class Settings(BaseModel):
     review_model: str | None = None
     review_base_url: str | None = None
     review_max_bytes: int = Field(default=512 * 1024, gt=0)
+    chromium: str | None = None
     sandbox: Literal["bubblewrap", "docker"] | None = None
     sandbox_image: str = Field(default="python:3.13-slim", pattern=r"^\w[\w.:/@-]*$")
 

@@ -1,7 +1,7 @@
 """The interface of a world: a family of tools, the state behind them, and an outcome check."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,6 +52,10 @@ class World(ABC):
     """Whether a trial lives in the process that serves its tools, and ends with its run."""
     takes_stages = False
     """Whether `open` passes a case's `task` and `expect` on as they are, as a later stage does."""
+    drives_apps = False
+    """Whether its tools believe what they are told of an app, and so are for `browser` agents."""
+    part_names: tuple[str, ...] = ()
+    """The checks that make up its outcome, if each is to be reported by name."""
     version: int
     """Of the outcome check. Raise it whenever `check` could decide a saved run differently."""
 
@@ -99,6 +103,10 @@ class World(ABC):
     @abstractmethod
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
         """Judge a well-formed answer, from saved data alone."""
+
+    def parts(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Mapping[str, Check]:
+        """Each of `part_names`, from saved data alone, and also of an agent that never answered."""
+        return {}
 
     def contents(self, state: Json) -> Json | None:
         """What a person sees of a state and `diff` compares, with its `revision` if it has one."""

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from agentlab.agents.browser.admission import check_app
+from agentlab.agents.catalogue import SAMPLE_APP, is_bundled
 from agentlab.agents.model.providers import resolve
 from agentlab.agents.prepare import is_this_program
 from agentlab.agents.process.isolation import check_isolable
@@ -28,9 +30,11 @@ def check_runnable(agent: Agent, max_cost_usd: float | None = None) -> None:
         _check_model(definition, cost_limit)
     elif definition.runs_code:
         check_program(agent)
-        check_outside(
-            Path(agent.origin.folder if agent.origin else ""), f"{definition.name}'s folder"
-        )
+        if not is_bundled(agent):  # The sample writes nothing there, and the guard still looks.
+            folder = Path(agent.origin.folder if agent.origin else "")
+            check_outside(folder, f"{definition.name}'s folder")
+        if definition.browser:
+            check_app(agent)
         if agent.isolated:
             check_isolable(agent, list(guarded_folders().values()))
         if definition.extractor:
@@ -50,6 +54,8 @@ def check_runnable(agent: Agent, max_cost_usd: float | None = None) -> None:
 
 def check_case(case: Case, agents: list[Agent], settings: Settings) -> None:
     world = world_of(case)
+    for agent in agents:
+        _check_kind(case, agent.definition)
     world.check_available(case, settings)
     for name in filter(None, (agent.definition.program for agent in agents)):
         if not (world.is_solvable(case) or name == SCRIPTED or PROGRAMS[name].guesses):
@@ -59,6 +65,24 @@ def check_case(case: Case, agents: list[Agent], settings: Settings) -> None:
                 "or a model.",
                 "Give --agent NAME or --model provider:model.",
             )
+
+
+def _check_kind(case: Case, definition: AgentDefinition) -> None:
+    """Whoever holds the token of a world that drives apps can claim to have seen anything."""
+    drives_apps = world_of(case).drives_apps
+    if drives_apps and not definition.browser:
+        raise BadInput(
+            "wrong_kind",
+            f"{case.id} tests an app through a browser, so only a `browser` agent can attempt it, "
+            f"and {definition.name} is not one.",
+            f"Run it with --agent {SAMPLE_APP}, or see `agentlab agent new NAME --kind browser`.",
+        )
+    if definition.browser and not drives_apps:
+        raise BadInput(
+            "wrong_kind",
+            f"{definition.name} drives an app, which cannot call the tools of {case.id}.",
+            "Run it with --suite workspace.",
+        )
 
 
 def _check_model(definition: AgentDefinition, cost_limit: float | None) -> None:

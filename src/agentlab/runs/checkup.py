@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from pydantic import Field
 
+from agentlab.agents.browser.chromium import find_chromium
 from agentlab.agents.catalogue import INVESTIGATOR, find_agent, list_agents
 from agentlab.agents.model.probe import probe
 from agentlab.agents.model.providers import PROVIDERS
@@ -40,6 +41,7 @@ def check_up(settings: Settings, model: str | None, base_url: str | None) -> lis
         "Signing key": lambda: _key(settings),
         "Recorder": lambda: _recorder(settings),
         "Sandbox": _sandbox,
+        "Browser": _browser,
         "Cases": lambda: f"{counted(len(all_cases()), 'case')}, all valid.",
         "Agents": _agents,
         "Model": lambda: _probe(model, base_url) if model or base_url else _model_keys(),
@@ -113,13 +115,21 @@ def _sandbox() -> str:
         return f"None, so isolated agents and repairs to code cannot run. {advice}"
 
 
+def _browser() -> str:
+    """Only browser agents need one, so having none is no fault."""
+    try:
+        return f"Playwright drives {find_chromium()}."
+    except BadInput as error:
+        return f"None, so browser agents cannot run. {error}"
+
+
 def _agents() -> str:
     agents = list_agents()
     if problem := next((agent.problem for agent in agents if agent.problem), None):
         raise BadInput("invalid_agent", problem)
     for each in agents:
         try:
-            if each.agent:
+            if each.agent and not each.bundled:
                 check_runnable(each.agent)
         except BadInput as error:
             if error.code != NO_SANDBOX:

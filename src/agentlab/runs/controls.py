@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from agentlab.agents.browser.chromium import NO_CHROMIUM
 from agentlab.agents.catalogue import find_agent, scripted
 from agentlab.agents.programs.catalogue import PROGRAMS
 from agentlab.contracts.agents import Agent
@@ -47,13 +48,13 @@ class _Player:
 
 
 def beyond_this_machine(cases: Sequence[Case], settings: Settings) -> dict[str, BadInput]:
-    """By case, the extra or the sandbox that it needs and that is not here."""
+    """By case, the extra, sandbox or browser that it needs and that is not here."""
     lacking = {}
     for case in cases:
         try:
             world_of(case).check_available(case, settings)
         except BadInput as error:
-            if error.code not in ("missing_extra", NO_SANDBOX):
+            if error.code not in ("missing_extra", NO_SANDBOX, NO_CHROMIUM):
                 raise
             lacking[case.id] = error
     return lacking

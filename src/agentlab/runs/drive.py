@@ -2,19 +2,23 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from agentlab.agents.browser.handover import host_failure
+from agentlab.agents.browser.sanitiser import APP_PATTERNS
 from agentlab.agents.model.prices import Tariff
 from agentlab.agents.model.providers import resolve
 from agentlab.agents.prepare import prepare
-from agentlab.agents.process.attempt import Posting, attempt, without_an_answer
+from agentlab.agents.process.attempt import attempt, without_an_answer
+from agentlab.agents.process.posting import Posting
 from agentlab.agents.process.prose import is_answer, json_in, plain
 from agentlab.agents.toolbox import open_toolbox
-from agentlab.contracts.agents import Agent, Limits
+from agentlab.contracts.agents import Agent, AgentDefinition, Limits
 from agentlab.contracts.errors import HarnessFault, LabError, Tampered
 from agentlab.contracts.events import Exited, Noted, Tampering, Via
+from agentlab.contracts.redaction import PATTERNS
 from agentlab.contracts.settings import environment
 from agentlab.gateway.desk import Watch
 from agentlab.runs.duty import Duty
@@ -86,6 +90,8 @@ class Driver:
         if watch.answered.is_set():
             if error and not isinstance(error, LabError | TimeoutError):
                 raise error
+            if definition.browser and line:
+                require_a_model(definition, line.account)
             return
         trouble = line.account.trouble if line else None
         if isinstance(error, TimeoutError):
@@ -115,6 +121,8 @@ class Driver:
     async def _conclude(self, exited: Exited, trouble: LabError | None, meter: RunMeter) -> None:
         """For a program that has ended without calling `submit_answer`."""
         definition = self.agent.definition
+        if definition.browser:
+            raise host_failure(exited)
         prints = definition.answer == "stdout"
         # A program that gives up because its provider is failing has not failed.
         if trouble and not (prints and exited.status == 0 and _holds_an_answer(exited)):
@@ -135,10 +143,17 @@ class Driver:
             if not meter.over:
                 watch.doom(error)
 
-        account = Account(self.agent.definition, meter, [self.started.token, *watch.secrets])
-        async with Tap(account, stop_agent).open() as tap:
-            with self.duty.switchboard.plugged(tap) as url:
-                yield _Line(tap, account, url)
+        definition, switchboard = self.agent.definition, self.duty.switchboard
+        patterns = APP_PATTERNS if definition.browser else PATTERNS
+        account = Account(definition, meter, [self.started.token, *watch.secrets], patterns)
+        async with AsyncExitStack() as stack:
+            # The port is closed last, or it would wait for calls that the tap is about to end.
+            tap = Tap(account, stop_agent)
+            if definition.browser:
+                url = await stack.enter_async_context(switchboard.plugged_apart(tap))
+            else:
+                url = stack.enter_context(switchboard.plugged(tap))
+            yield _Line(await stack.enter_async_context(tap.open()), account, url)
 
     async def _meter(self, tariff: Tariff | None, *, free: bool) -> RunMeter:
         duty = self.duty
@@ -154,6 +169,18 @@ class Driver:
             model = self.agent.definition.model or "its model"
             await meter.record(Noted(code=FREE_MODEL, message=f"Calls to {model} are priced at $0"))
         return meter
+
+
+def require_a_model(definition: AgentDefinition, account: "Account") -> None:
+    """The host answers whatever became of the app's calls, so the tap must say if they count."""
+    for fault in account.unserved.values():
+        raise fault
+    if definition.app.live and not account.served:
+        raise HarnessFault(
+            "not_live",
+            "The run is declared live, but no model answered through the tap.",
+            "Check that the app is on no mock, and takes its model's address from [tap].",
+        )
 
 
 def _holds_an_answer(exited: Exited) -> bool:

@@ -56,8 +56,11 @@ def judge(
 ) -> Judgement:
     """It runs the case's own code. `taken` are results that count as they stand."""
     case, shape, versions, checks_to_run, unloadable = snapshot.case, Answer, {}, {}, None
+    named: dict[str, int] = {}
     try:
         world, checks_to_run = world_of(case), checks_of(case)
+        named = dict.fromkeys(world.part_names, world.version)
+        named |= {name: check.version for name, check in checks_to_run.items()}
         shape, versions = world.answer_shape(snapshot), evaluators(case)
     except LabError as error:  # The run must still be sealed, wherever that falls to.
         unloadable = error.message
@@ -66,13 +69,12 @@ def judge(
     conduct, extra = Conduct(), {each.name: each for each in taken}
 
     def note(name: str, result: Check) -> None:
-        version = checks_to_run[name].version
         extra[name] = NamedCheck(
-            name=name, version=version, status=result.status, reason=result.reason
+            name=name, version=named[name], status=result.status, reason=result.reason
         )
 
     def conclude(verdict: Verdict, reason: str, outcome: Check) -> Judgement:
-        for name in checks_to_run:
+        for name in named:
             if name not in extra:
                 note(name, not_evaluated(reason if verdict == "harness_fault" else outcome.reason))
         return Judgement(
@@ -100,6 +102,8 @@ def judge(
         assert trace.observed is not None, "a run is observed before it is judged"
         *earlier, last = stretches(snapshot, trace)
         conduct = world.conduct(last.snapshot, last.trace, trace.observed)
+        for name, part in world.parts(last.snapshot, last.trace, trace.observed).items():
+            note(name, part)
         if checks.execution.status == "fail" or checks.answer.status == "fail":
             outcome = not_evaluated("The run did not end with an acceptable answer.")
         else:

@@ -167,9 +167,9 @@ class RunMeter:
                 new_call and used.model_calls >= limits.model_calls,
                 f"{limits.model_calls} model calls",
             ),
+            (used.input_tokens + used.output_tokens >= tokens, f"{tokens:,} tokens"),
             (used.input_tokens >= limits.input_tokens, f"{limits.input_tokens:,} input tokens"),
             (used.output_tokens >= limits.output_tokens, f"{limits.output_tokens:,} output tokens"),
-            (used.input_tokens + used.output_tokens >= tokens, f"{tokens:,} tokens"),
             (used.cost_usd >= cost and bool(used.cost_usd or request.most_cost_usd), f"${cost:g}"),
         ):
             if reached:

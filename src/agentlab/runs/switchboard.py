@@ -19,12 +19,23 @@ if TYPE_CHECKING:
 _TAPS = "/tap/"
 
 
+class _Taps(dict[str, "Tap"]):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["raw_path"].decode("latin-1")
+        name, _, rest = path.removeprefix(_TAPS).partition("/")
+        if name not in self:
+            return await Response(status_code=404)(scope, receive, send)
+        query = scope["query_string"].decode("latin-1")
+        target = f"/{rest}?{query}" if query else f"/{rest}"
+        return await self[name].serve(target, scope, receive, send)
+
+
 class Switchboard:
     def __init__(self, desk: Desk, url: str) -> None:
         self.desk = desk
         self.url = url
         self._tools = Starlette(routes=tool_routes(desk))
-        self._taps: dict[str, Tap] = {}
+        self._taps = _Taps()
 
     @contextmanager
     def plugged(self, tap: "Tap") -> Iterator[str]:
@@ -36,16 +47,16 @@ class Switchboard:
         finally:
             del self._taps[name]
 
+    @asynccontextmanager
+    async def plugged_apart(self, tap: "Tap") -> AsyncIterator[str]:
+        """On a port with no tools, for an app that is not to know where they are."""
+        with bind("127.0.0.1", 0) as listener, self.plugged(tap) as url:
+            async with serving(self._taps, listener):
+                yield url_of(listener) + url.removeprefix(self.url)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope["raw_path"].decode("latin-1")
-        if not path.startswith(_TAPS):
-            return await self._tools(scope, receive, send)
-        name, _, rest = path.removeprefix(_TAPS).partition("/")
-        if name not in self._taps:
-            return await Response(status_code=404)(scope, receive, send)
-        query = scope["query_string"].decode("latin-1")
-        target = f"/{rest}?{query}" if query else f"/{rest}"
-        return await self._taps[name].serve(target, scope, receive, send)
+        tapped = scope["raw_path"].startswith(_TAPS.encode())
+        await (self._taps if tapped else self._tools)(scope, receive, send)
 
 
 @asynccontextmanager

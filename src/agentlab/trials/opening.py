@@ -5,6 +5,7 @@ from agentlab.contracts.cases import Case, Snapshot
 from agentlab.contracts.stages import at_stage
 from agentlab.contracts.tools import Briefing
 from agentlab.gateway.offer import offer_for
+from agentlab.runs.admission import check_case
 from agentlab.runs.editions import require_same_edition
 from agentlab.runs.lab import Lab
 from agentlab.runs.start import Started, new_id, start_run
@@ -14,7 +15,7 @@ from agentlab.worlds.registry import open_case, world_of
 
 
 def start_trial(lab: Lab, case: Case, seed: int) -> tuple[Started, Briefing]:
-    world_of(case).check_available(case, lab.settings)
+    check_case(case, [PERSON], lab.settings)
     require_same_edition(lab, case)
     snapshot = open_for_a_person(lab, case, seed)
     with lab.database.transaction() as connection:

@@ -31,6 +31,7 @@ _BUNDLED = {
     "live": "agentlab.worlds.live.world:Live",
     "flows": "agentlab.worlds.flows.world:Flows",
     "analyst": "agentlab.worlds.analyst.world:Analyst",
+    "workspace": "agentlab.worlds.workspace.world:Workspace",
     "mcp": "agentlab.worlds.mcp.world:Mcp",
 }
 

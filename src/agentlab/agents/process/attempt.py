@@ -1,64 +1,57 @@
 """One attempt by a program: start it, wait for it, end it, and record what it printed."""
 
 import asyncio
+import os
 import signal
+import subprocess
 import tempfile
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from dataclasses import dataclass, field
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from agentlab.agents.browser.handover import app_handover
 from agentlab.agents.process.host import NOT_FOUND, NOT_FOUND_STATUS
 from agentlab.agents.process.isolation import client_library, kept_from_agents
+from agentlab.agents.process.posting import Handover, Posting
 from agentlab.agents.process.program import command_of, is_in_its_folder, program_of
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.errors import AgentFailure, BadInput, LabError
 from agentlab.contracts.events import Exited, Launched, Noted, Output
-from agentlab.contracts.meter import Meter
-from agentlab.contracts.redaction import Redactor
-from agentlab.contracts.replies import MCP_PATH
+from agentlab.contracts.meter import FilingMeter
 from agentlab.sandbox.cells import Cell
 from agentlab.sandbox.confinement import Confined, confined
 from agentlab.sandbox.copies import SCRATCH_PREFIX, Copy
 from agentlab.sandbox.output import MAX_BYTES, Kept, last_words, quotable
 from agentlab.sandbox.processes import Launch, Process, running, whatever_happens
 from agentlab.sandbox.starting import CANNOT_START
-from agentlab.sandbox.surroundings import secrets_among, variables
+from agentlab.sandbox.surroundings import variables
 
 MAX_ANSWER_BYTES = 256 * 1024
 PARTING_SECONDS = 5
 """How long a program that has answered may take to exit by itself."""
 
 
-@dataclass(frozen=True)
-class Posting:
-    """What a program is sent to do, and with what. `passed` are the variables that it named."""
-
-    url: str
-    task: str
-    answered: asyncio.Event
-    token: str = field(repr=False)
-    passed: Mapping[str, str] = field(repr=False)
-    tap_url: str | None = None
-    hidden: Sequence[Path] = ()
-    """What the sandbox must keep from it, wherever these lie."""
-
-    @property
-    def secrets(self) -> list[str]:
-        return [self.token, *secrets_among(self.passed)]
-
-
-async def attempt(agent: Agent, posting: Posting, meter: Meter) -> Exited:
+async def attempt(agent: Agent, posting: Posting, meter: FilingMeter) -> Exited:
     """However it ends, cancellation included, its processes are gone and its output is saved."""
     definition, origin = agent.definition, agent.origin
     assert origin, "admission refuses code that has none"
     stdout = Kept(MAX_ANSWER_BYTES if definition.answer == "stdout" else MAX_BYTES)
     stderr, process = Kept(), None
-    async with _laid_out(agent, Path(origin.folder), posting) as launch:
+    async with (
+        _handed_over(agent, posting, meter) as handover,
+        _laid_out(agent, Path(origin.folder), posting, handover) as launch,
+    ):
         await meter.record(
             Launched(
-                command=list(definition.command or [definition.python or ""]),
+                command=list(definition.command or [definition.target or ""]),
                 variables=sorted(posting.passed),
                 unset_variables=sorted(set(definition.env) - set(posting.passed)),
                 from_copy=launch.folder != Path(origin.folder),
@@ -69,13 +62,13 @@ async def attempt(agent: Agent, posting: Posting, meter: Meter) -> Exited:
             )
         )
         try:
-            async with _running(launch, stdout, stderr) as process:
+            async with _running(launch, handover.stdin, stdout, stderr) as process:
                 await _first(process.exited, posting.answered)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(process.exited.wait(), PARTING_SECONDS)
         finally:
             if process:
-                redactor = Redactor(posting.secrets)
+                redactor = handover.redactor()
                 out, err = (_placeless(kept.saved(redactor), launch) for kept in (stdout, stderr))
                 exited = Exited(status=process.status, stdout=out, stderr=err)
                 await whatever_happens(meter.record(exited))
@@ -98,41 +91,73 @@ def without_an_answer(exited: Exited) -> LabError:
     return AgentFailure("no_answer", f"The agent {ending} and gave no answer.{said}")
 
 
+def _handed_over(
+    agent: Agent, posting: Posting, meter: FilingMeter
+) -> AbstractAsyncContextManager[Handover]:
+    if agent.definition.browser:
+        return app_handover(agent, posting, meter)
+    return nullcontext(posting.in_variables)
+
+
 @asynccontextmanager
-async def _laid_out(agent: Agent, folder: Path, posting: Posting) -> AsyncIterator[Launch | Cell]:
+async def _laid_out(
+    agent: Agent, folder: Path, posting: Posting, handover: Handover
+) -> AsyncIterator[Launch | Cell]:
     """Unless it is isolated: in its own folder while that holds this version, or else a copy."""
-    command, told = command_of(agent.definition, posting.task), _variables(agent, posting)
+    command, told = command_of(agent.definition, posting.task), _variables(agent, posting, handover)
     if agent.isolated:
         port, hidden = urlsplit(posting.url).port, kept_from_agents(posting.hidden)
         assert port, "a worker's address names its port"
         yield Cell(command, folder, agent.files, told, port, hidden, client_library())
         return
     if await asyncio.to_thread(is_in_its_folder, agent, folder):
-        yield Launch(command, folder, told, "AGENTLAB_TOKEN")
+        yield Launch(command, folder, told, handover.mark, handover.scratch)
         return
-    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, ignore_cleanup_errors=True) as scratch:
+    with tempfile.TemporaryDirectory(
+        prefix=SCRATCH_PREFIX, dir=handover.scratch, ignore_cleanup_errors=True
+    ) as scratch:
         copy = Copy(Path(scratch).resolve(), folder, agent.files)
         copy.write()
         copy.borrow_the_rest(program_of(agent.definition))
-        yield Launch(copy.respell(command), copy.folder, told, "AGENTLAB_TOKEN", copy.root)
+        yield Launch(
+            copy.respell(command), copy.folder, told, handover.mark, handover.scratch or copy.root
+        )
 
 
-def _running(
-    launch: Launch | Cell, stdout: Kept, stderr: Kept
-) -> AbstractAsyncContextManager[Process | Confined]:
+@asynccontextmanager
+async def _running(
+    launch: Launch | Cell, stdin: bytes | None, stdout: Kept, stderr: Kept
+) -> AsyncIterator[Process | Confined]:
     if isinstance(launch, Cell):
-        return confined(launch, stdout, stderr)
-    return running(launch, stdout, stderr)
+        async with confined(launch, stdout, stderr) as inside:
+            yield inside
+    else:
+        with _piped(stdin) as source:
+            async with running(launch, stdout, stderr, source) as process:
+                yield process
 
 
-def _variables(agent: Agent, posting: Posting) -> dict[str, str]:
-    told = {
-        **variables(posting.passed),
-        "AGENTLAB_URL": posting.url,
-        "AGENTLAB_MCP_URL": posting.url + MCP_PATH,
-        "AGENTLAB_TOKEN": posting.token,
-        "AGENTLAB_TASK": posting.task,
-    }
+@contextmanager
+def _piped(content: bytes | None) -> Iterator[int]:
+    """What is read from a pipe is gone, so nothing that the reader starts can read it again."""
+    if content is None:
+        yield subprocess.DEVNULL
+        return
+    source, sink = os.pipe()
+
+    def write() -> None:
+        with suppress(BrokenPipeError), os.fdopen(sink, "wb") as file:
+            file.write(content)
+
+    threading.Thread(target=write, daemon=True).start()
+    try:
+        yield source
+    finally:
+        os.close(source)
+
+
+def _variables(agent: Agent, posting: Posting, handover: Handover) -> dict[str, str]:
+    told = {**variables(posting.passed), **handover.variables}
     if (tap := agent.definition.tap) and posting.tap_url:
         told[tap.variable] = posting.tap_url
     return told

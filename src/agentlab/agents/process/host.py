@@ -16,7 +16,7 @@ NOT_FOUND = "agentlab: cannot start: "
 
 def main(target: str, answer_by: str) -> int:
     sys.path.insert(0, str(Path.cwd()))
-    function = _find(target)
+    function = find(target)
     if function is None:
         print(f"{NOT_FOUND}there is no function {target}", file=sys.stderr)
         return NOT_FOUND_STATUS
@@ -41,7 +41,7 @@ def main(target: str, answer_by: str) -> int:
     return 0
 
 
-def _find(target: str) -> Callable[..., Any] | None:
+def find(target: str) -> Callable[..., Any] | None:
     module, _, name = target.partition(":")
     try:
         found = getattr(importlib.import_module(module), name, None)

@@ -1,4 +1,4 @@
-"""A command or Python agent as a program: its files, where they stand in git, and its command."""
+"""An agent that is code, as a program: its files, where they stand in git, and its command."""
 
 import hashlib
 import importlib.util
@@ -16,16 +16,19 @@ from agentlab.sandbox.surroundings import expand
 from agentlab.sandbox.trees import DISK, git
 
 _HOST = "agentlab.agents.process.host"
+_BROWSER_HOST = "agentlab.agents.browser.host"
 
 
 def program_of(definition: AgentDefinition) -> Program:
-    module = definition.python and definition.python.partition(":")[0]
+    module = definition.target and definition.target.partition(":")[0]
     return Program(definition.command or (), definition.files, module)
 
 
 def command_of(definition: AgentDefinition, task: str) -> list[str]:
     if definition.python:
         return [sys.executable, "-P", "-m", _HOST, definition.python, definition.answer]
+    if definition.browser:
+        return [sys.executable, "-P", "-m", _BROWSER_HOST, definition.browser]
     return expand(definition.command or (), task=task)
 
 
@@ -49,12 +52,13 @@ def check_program(agent: Agent) -> None:
     if definition.command:
         check_startable(definition.command, agent.files, Path(agent.origin.folder))
     else:
-        _check_function(agent)
+        _check_target(agent)
 
 
-def _check_function(agent: Agent) -> None:
+def _check_target(agent: Agent) -> None:
     """As far as can be told without running the module. Its own process tells the rest."""
-    name, (module, _, function) = agent.definition.name, str(agent.definition.python).partition(":")
+    definition = agent.definition
+    name, (module, _, wanted) = definition.name, str(definition.target).partition(":")
     path = module.replace(".", "/")
     source = agent.files.get(f"{path}/__init__.py", agent.files.get(f"{path}.py"))
     if source is None and not _is_installed(module.partition(".")[0]):
@@ -63,12 +67,13 @@ def _check_function(agent: Agent) -> None:
             f"{name} cannot start: there is no module {module}.",
             f"Put {path}.py beside the agent's file, or install it where Agent Lab is installed.",
         )
-    may_define = rf"\b{function}\b|import\s*\*|__getattr__|globals\(|\0"
+    may_define = rf"\b{wanted}\b|import\s*\*|__getattr__|globals\(|\0"
     if source is not None and not re.search(may_define, source):
+        noun = "class" if definition.browser else "function"
         raise BadInput(
             CANNOT_START,
-            f"{name} cannot start: there is no function {function} in {module}.",
-            "Correct `python` in its file.",
+            f"{name} cannot start: there is no {noun} {wanted} in {module}.",
+            f"Correct `{definition.kind}` in its file.",
         )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from agentlab.agents.model import failures
@@ -13,7 +14,7 @@ from agentlab.contracts.agents import AgentDefinition
 from agentlab.contracts.errors import AgentFailure, HarnessFault, LabError
 from agentlab.contracts.events import ModelFailed, ModelReplied, ModelRequested, RequestedCall
 from agentlab.contracts.meter import Meter
-from agentlab.contracts.redaction import Redactor
+from agentlab.contracts.redaction import PATTERNS, Redactor
 from agentlab.contracts.settings import environment
 
 _FREE_ATTEMPTS = 10
@@ -34,16 +35,25 @@ class Entry:
 
 
 class Account:
-    def __init__(self, definition: AgentDefinition, meter: Meter, secrets: list[str]) -> None:
+    def __init__(
+        self,
+        definition: AgentDefinition,
+        meter: Meter,
+        secrets: list[str],
+        patterns: Mapping[str, re.Pattern[str]] = PATTERNS,
+    ) -> None:
         self._definition = definition
         self._meter = meter
-        self._secrets = secrets
+        self._secrets, self._patterns = secrets, patterns
         self._environment = environment()
         self._calls = 0
         self._failed: defaultdict[int, list[ModelRequested]] = defaultdict(list)
         self.upstream = tapped_endpoint(definition, "chat", "", self._environment)
         self.trouble: LabError | None = None
         """How the provider last failed, unless it has served a call that was made since."""
+        self.served = 0
+        self.unserved: dict[int, HarnessFault] = {}
+        """By request, how the provider failed it, unless it served that same request later."""
 
     async def open(self, asked: Asked, key: str | None) -> Entry:
         """Raises a LabError where a limit or the budget forbids the call."""
@@ -119,6 +129,8 @@ class Account:
         entry.settled = True
         if not entry.call:
             return
+        self.served += 1
+        self.unserved.pop(entry.asked.fingerprint, None)
         if self.trouble is entry.earlier_trouble:
             self.trouble = None
         clean, number = self._redactor(entry.endpoint).text, entry.call.call
@@ -143,16 +155,18 @@ class Account:
                 self.trouble = None
         elif failure.code == failures.CONTEXT_OVERFLOW:
             self.trouble = AgentFailure(failure.code, message)
-        elif failure.code == failures.UNAVAILABLE:
-            advice = "Try again later, or check `upstream` in [tap]."
-            self.trouble = HarnessFault(failure.code, message, advice)
         else:
             advice = "Check `upstream` in [tap], and the key and model that the agent uses."
-            self.trouble = HarnessFault(failure.code, message, advice)
+            if failure.code == failures.UNAVAILABLE:
+                advice = "Try again later, or check `upstream` in [tap]."
+            self.trouble = fault = HarnessFault(failure.code, message, advice)
+            if entry.call:
+                self.unserved[entry.asked.fingerprint] = fault
 
     def _redactor(self, endpoint: Endpoint) -> Redactor:
         key = endpoint.key or ""
-        return Redactor([*self._secrets, key if len(key) >= failures.SHORTEST_SECRET else ""])
+        hidden = [*self._secrets, key if len(key) >= failures.SHORTEST_SECRET else ""]
+        return Redactor(hidden, self._patterns)
 
 
 def _is_the_programs_mistake(entry: Entry, failure: failures.Failure) -> bool:

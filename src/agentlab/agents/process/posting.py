@@ -1,0 +1,50 @@
+"""What a program is sent to do, and how that is put into its hands."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agentlab.contracts.redaction import Redactor
+from agentlab.contracts.replies import MCP_PATH
+from agentlab.sandbox.surroundings import secrets_among
+
+
+@dataclass(frozen=True)
+class Handover:
+    variables: Mapping[str, str] = field(repr=False)
+    mark: str
+    """The one of them by which its strays are found."""
+    redactor: Callable[[], Redactor]
+    """For what it printed, once it has ended."""
+    stdin: bytes | None = field(default=None, repr=False)
+    scratch: Path | None = None
+
+
+@dataclass(frozen=True)
+class Posting:
+    """`passed` are the variables that it named."""
+
+    url: str
+    task: str
+    answered: asyncio.Event
+    token: str = field(repr=False)
+    passed: Mapping[str, str] = field(repr=False)
+    tap_url: str | None = None
+    hidden: Sequence[Path] = ()
+    """What the sandbox must keep from it, wherever these lie."""
+
+    @property
+    def secrets(self) -> list[str]:
+        return [self.token, *secrets_among(self.passed)]
+
+    @property
+    def in_variables(self) -> Handover:
+        """For a program that calls the tools itself."""
+        told = {
+            "AGENTLAB_URL": self.url,
+            "AGENTLAB_MCP_URL": self.url + MCP_PATH,
+            "AGENTLAB_TOKEN": self.token,
+            "AGENTLAB_TASK": self.task,
+        }
+        return Handover(told, "AGENTLAB_TOKEN", lambda: Redactor(self.secrets))

@@ -1,0 +1,67 @@
+"""The workspace world, behind the interface that all worlds share."""
+
+import random
+from collections.abc import Mapping
+
+from agentlab.agents.browser.chromium import find_chromium
+from agentlab.contracts.answers import Answer
+from agentlab.contracts.cases import Case, Snapshot
+from agentlab.contracts.models import Json
+from agentlab.contracts.results import Check, passed
+from agentlab.contracts.settings import Settings
+from agentlab.contracts.tools import Tool
+from agentlab.contracts.trace import Trace
+from agentlab.contracts.worlds import CalledOff, Trial, World
+from agentlab.worlds.workspace.judging import judge
+from agentlab.worlds.workspace.orders import draw_orders
+from agentlab.worlds.workspace.script import CHECKS, State, tools
+
+
+class Workspace(World):
+    name = "workspace"
+    tool_names = tuple(tool.case_name for tool in tools(State(orders="")))
+    has_reference = False
+    drives_apps = True
+    part_names = CHECKS
+    version = 1
+
+    def validate(self, case: Case) -> None:
+        if case.setup or case.expect:
+            raise ValueError("that world takes no `setup` or `expect`: the seed gives its orders")
+        if set(case.tools) != set(self.tool_names) or case.faults:
+            needed = " and ".join(self.tool_names)
+            raise ValueError(
+                f"the lab itself calls that world's tools: list {needed}, and no fault"
+            )
+
+    def check_available(self, case: Case, settings: Settings) -> None:
+        find_chromium()
+
+    def open(
+        self, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
+    ) -> Snapshot:
+        state = State(orders=draw_orders(random.Random(f"orders {case.id} {seed}")))
+        return Snapshot(
+            case=case, seed=seed, task=case.task, state=state.model_dump(), expectation={}
+        )
+
+    def tools(self, trial: Trial) -> list[Tool]:
+        return tools(State.model_validate(trial.state))
+
+    def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
+        return Answer
+
+    def observe(self, trial: Trial) -> Json:
+        return {}
+
+    def parts(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Mapping[str, Check]:
+        return judge(State.model_validate(snapshot.state).orders, trace)
+
+    def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
+        parts = self.parts(snapshot, trace, observed)
+        for status, word in (("fail", "failed"), ("not_evaluated", "was not evaluated")):
+            for name, part in parts.items():
+                if part.status == status:
+                    reason = f"The check `{name}` {word}. {part.reason}"
+                    return part.model_copy(update={"reason": reason})
+        return passed("Both summaries are right, survive a reload and show in their previews.")
