@@ -77,8 +77,8 @@ class Workbench(ExitStack):
     def empty(self):
         self.sql.execute(f"UPDATE jobs SET cancel_requested = true WHERE {_ACTIVE}")
         eventually(lambda: not self._delete_idle_jobs())
-        self.sql.execute("DELETE FROM trials")
         self.sql.execute("DELETE FROM experiments")
+        self.sql.execute("DELETE FROM trials")
         for folder in (self.folder / "agents", self.lab.settings.captures):
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -73,7 +73,9 @@ def test_nothing_of_a_finished_run_can_be_changed(lab, sql):
         "TRUNCATE assessments": "only with their runs",
         "INSERT INTO events SELECT id, 99, 'note', '' FROM runs": "only a running run",
         "UPDATE files SET content = ''": "never change",
-        "DELETE FROM files": "never change",
+        "DELETE FROM files": "still referenced",
+        "DELETE FROM files WHERE sha256 IN (SELECT hashes_in(spec) FROM jobs) "
+        "AND sha256 NOT IN (SELECT agent_sha256 FROM runs)": "still needed",
         "INSERT INTO assessments SELECT 'a', id, 'other', 'review', '', now(), '', '', '', '', '' "
         "FROM runs": "fingerprint of a sealed run",
     }

@@ -17,10 +17,12 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    column,
+    table,
     text,
 )
 
-REVISION = "0007"
+REVISION = "0008"
 VERSION_TABLE = "agentlab_schema"
 
 metadata = MetaData()
@@ -40,8 +42,8 @@ def _seal(*, nullable: bool) -> list[Column[str]]:
     return [Column(name, Text, nullable=nullable) for name in names]
 
 
-def _owned_by(column: str, name: str) -> ForeignKey:
-    return ForeignKey(column, name=name, ondelete="CASCADE")
+def _owned_by(key: str, name: str) -> ForeignKey:
+    return ForeignKey(key, name=name, ondelete="CASCADE")
 
 
 files = Table(
@@ -163,8 +165,8 @@ experiments = Table(
 )
 
 
-def _experiment_id(table: str, *, nullable: bool = False) -> Column[str]:
-    key = _owned_by("experiments.id", f"{table}_experiment")
+def _experiment_id(owner: str, *, nullable: bool = False) -> Column[str]:
+    key = _owned_by("experiments.id", f"{owner}_experiment")
     return Column("experiment_id", _ID, key, index=True, nullable=nullable)
 
 
@@ -262,3 +264,9 @@ reviewers = Table(
     _required("body", LargeBinary),
     *_seal(nullable=False),
 )
+
+# Views, which only a delete reads: the IDs that each repair's history names, the files that any row
+# names, and those together with the files of every stored version of an agent.
+repair_grounds = table("repair_grounds", column("repair_id"), column("id"))
+named_files = table("named_files", column("sha256"))
+needed_files = table("needed_files", column("sha256"))

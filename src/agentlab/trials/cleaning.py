@@ -1,13 +1,13 @@
 """Removing a person's trial, with its runs and its token, once nothing is using it."""
 
-from sqlalchemy import Connection, Text, delete, exists, func, select
+from sqlalchemy import Connection, delete, exists, select
 
 from agentlab.contracts.errors import Refused
 from agentlab.contracts.models import Model
 from agentlab.gateway.grants import is_granted
 from agentlab.runs.jobs import ACTIVE
 from agentlab.runs.lab import Lab
-from agentlab.store.tables import jobs, repair_entries, runs, trials
+from agentlab.store.tables import jobs, repair_grounds, runs, trials
 from agentlab.trials.finding import Held, hold_own_trial
 
 
@@ -39,9 +39,8 @@ def _require_unused(connection: Connection, held: Held, run_ids: list[str], aban
         )
     if connection.scalar(select(exists().where(ACTIVE, jobs.c.run_id.in_(run_ids)))):
         raise Refused("conflict", "This trial is in use: a job is reading its run.", "Let it end.")
-    for run_id in run_ids:
-        naming = func.encode(repair_entries.c.payload, "escape", type_=Text).contains(run_id)
-        if repair := connection.scalar(select(repair_entries.c.repair_id).where(naming).limit(1)):
-            raise Refused(
-                "conflict", f"Repair {repair[:8]} rests on run {run_id[:8]} of this trial."
-            )
+    resting = select(repair_grounds).where(repair_grounds.c.id.in_(run_ids))
+    if found := connection.execute(resting).first():
+        raise Refused(
+            "conflict", f"Repair {found.repair_id[:8]} rests on run {found.id[:8]} of this trial."
+        )
