@@ -14,6 +14,7 @@ function of the request. `billed` holds the usage of every `reply` that was serv
 
 import gzip
 import json
+import sys
 import threading
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -328,7 +329,8 @@ class Request:
 class ModelServer:
     """`url` ends in /v1 and serves as `base_url` for every protocol."""
 
-    def __init__(self, *script):
+    def __init__(self, *script, port=0):
+        self._port = port
         self.requests = []
         self.billed = []
         self._script = script
@@ -336,7 +338,7 @@ class ModelServer:
         self._lock = threading.Lock()
 
     def __enter__(self):
-        self._http = _Server(("127.0.0.1", 0), _Handler)
+        self._http = _Server(("127.0.0.1", self._port), _Handler)
         self._http.respond = self._respond
         self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
@@ -380,6 +382,10 @@ def _spelt(reply, request):
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 512
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # As when a client is killed.
+            super().handle_error(request, client_address)
 
 
 class _Handler(BaseHTTPRequestHandler):

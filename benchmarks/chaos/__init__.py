@@ -1,0 +1,1 @@
+"""SIGKILL the lab's processes during an experiment, and hold what it saved against witnesses."""
