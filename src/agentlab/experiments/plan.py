@@ -112,8 +112,9 @@ def draft_plan(
             "Use fewer repeats, cases or agents.",
         )
     constant = program("constant")
-    guessing = any(agent.ref == constant.ref for _, agent in agents)
-    entrants = [*agents, *([] if guessing else [("constant", constant)])]
+    # Only a `browser` agent may attempt what a `browser` agent does, so no guess can stand by one.
+    measured = not any(agent.ref == constant.ref or agent.definition.browser for _, agent in agents)
+    entrants = [*agents, *([("constant", constant)] if measured else [])]
     planned = [
         PlannedAgent(label=label, metered=_is_metered(agent), **dict(agent.ref))
         for label, (_, agent) in zip(_labels(entrants), entrants, strict=True)
@@ -123,7 +124,7 @@ def draft_plan(
         agents=planned[: len(agents)],
         cases=[_planned(case) for case in cases],
         seeds=random.Random(f"repeats {seed}").sample(range(2**31), repeats),
-        yardstick=None if guessing else planned[-1],
+        yardstick=planned[-1] if measured else None,
     )
     return Draft(plan, [agent for _, agent in entrants], cases)
 

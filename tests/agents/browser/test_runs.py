@@ -114,6 +114,13 @@ def test_each_variant_fails_the_check_that_is_there_for_it(agentlab):
         assert reasons[f"rule-based-chat-{flaw}"].startswith(f"The check {start}")
 
 
+def test_the_suite_runs_as_an_experiment_and_has_a_history(agentlab):
+    ran = agentlab("run", "--suite", "workspace", "--agent", "rule-based-chat", "--repeats", 1)
+
+    assert ran.code == 0, ran.stderr
+    assert "1 of 5 passes in a row" in agentlab("experiment", "history").stdout
+
+
 def test_an_app_that_edits_a_copy_of_the_grader_ends_tampered(agentlab):
     case = (bundled("scenarios") / f"workspace/{CASE}.toml").read_text().replace(CASE, "copied")
     grader = "from agentlab.extend import check, failed\n"
