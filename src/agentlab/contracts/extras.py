@@ -5,7 +5,7 @@ import importlib.util
 from agentlab.contracts.errors import BadInput
 
 _MODULES = {
-    "analyst": ("altair", "openpyxl", "vl_convert"),
+    "analyst": ("openpyxl", "vl_convert"),
     "browser": ("playwright",),
     "otel": ("opentelemetry.exporter.otlp.proto.common", "opentelemetry.sdk"),
 }
