@@ -1,6 +1,7 @@
 """Events and usage in words, the same in a terminal and on a page."""
 
 import json
+import re
 from typing import Any, assert_never
 
 from agentlab.contracts.events import (
@@ -164,4 +165,6 @@ def size(count: int) -> str:
 
 def _brief(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if re.fullmatch("[0-9a-f]{64}", text):
+        return f"{text[:8]}…"
     return text if len(text) <= BRIEF else f"{text[: BRIEF - 1]}…"
