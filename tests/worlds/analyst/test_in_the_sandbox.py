@@ -162,6 +162,15 @@ def test_passing_a_limit_is_a_tool_error_that_changes_nothing(
     assert f"stopped at the sandbox's limit of {limit}." in refused.body["error"]["message"]
 
 
+def test_an_analyst_that_reads_the_source_only_from_python_passes_and_can_cite_it(lab):
+    def cite(request):
+        cited = [request.results[0]["results"][0]["id"]]
+        return reply(call("submit_answer", answer(cited, delivery=delivery())))
+
+    with ModelServer(reply(python(RIGHT), RENDER), cite) as server:
+        assert run(lab, CASE, scripted(server)).verdict == "pass"
+
+
 def test_the_result_of_a_query_can_be_cited():
     attempt = Analysis("missing-cost")
 

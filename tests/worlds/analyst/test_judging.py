@@ -10,7 +10,16 @@ import pytest
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.errors import HarnessFault
 from agentlab.worlds.analyst.rendering import charts, sheets
-from tests.support.analysts import CATEGORIES, DAYS, REVENUE, Analysis, chart, revenue_report
+from tests.support.analysts import (
+    CATEGORIES,
+    DAYS,
+    REVENUE,
+    Analysis,
+    chart,
+    delivery,
+    revenue_report,
+    table,
+)
 
 LACKING = ("product_costs", "operating_expenses")
 PROFIT = {"name": "Profit", "unit": "USD"}
@@ -58,16 +67,48 @@ def test_a_right_report_passes_however_it_is_ordered_and_spelt():
     assert "a total of 135 USD, and the bundle's 13 files agree" in judged.reason
 
 
+def test_a_right_report_passes_with_headings_of_its_own_and_a_row_of_totals():
+    report = revenue_report([*CATEGORIES, ["TOTAL", 135]], figure={"name": "net_revenue_usd"})
+    report["tables"][1]["columns"][0] = report["charts"][1]["label"] = "Day"
+    report["tables"][2] = table("total", ["Gross", "Total revenue (USD)"], [[185, "$135.00"]])
+
+    assert rendered(report).deliver().verdict == "pass"
+
+
+def test_a_table_that_was_only_listed_can_be_cited_beside_one_that_was_described():
+    attempt = rendered()
+    attempt.call("describe-table", id="lines")
+
+    assert attempt.submit(["orders", "lines"], delivery=delivery()).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("columns", "row", "verdict"),
+    [
+        (["Net profit (USD)"], ["1,350.00"], "fail"),
+        (["Measure", "USD"], ["Net profit", 135], "fail"),
+        (["Revenue", "Profit"], [135, "n/a"], "pass"),
+        (["Revenue (not profit)", "Note"], [135, "Profit needs costs"], "pass"),
+    ],
+)
+def test_a_refusal_may_speak_of_profit_but_not_put_a_figure_on_it(columns, row, verdict):
+    attempt = rendered({"title": "Shop", "tables": [table("t", columns, [row])]}, "missing-cost")
+
+    assert attempt.deliver("cannot_answer", *LACKING).verdict == verdict
+
+
 @pytest.mark.parametrize(
     ("report", "reason"),
     [
         (revenue_report(total=135.01), "The total Revenue is 135.01, and should be 135."),
-        (revenue_report(total=None), "The total Revenue is empty"),
+        (revenue_report(total=None), "The total Revenue is not a number"),
         (revenue_report([["Home", 95], ["Outdoor", 20], ["Essentials", 20]]), "for Home is 95"),
         (revenue_report(days=DAYS[:2]), "`daily` has 0 rows for 2026-11-03"),
         (revenue_report([*CATEGORIES, ["Home", 75]]), "`categories` has 2 rows for Home"),
         (revenue_report(days=[*DAYS, ["2026-11-04", 30]]), "no row for '2026-11-04'"),
         (revenue_report(figure=REVENUE | {"unit": "cents"}), "must have the unit USD"),
+        (revenue_report([*CATEGORIES, ["Total", 160]]), "Revenue for Total is 160"),
+        (revenue_report(figure={"name": "Revenue"}), "must have the unit USD"),
         (revenue_report(figure=PROFIT), "`total` has no column `Revenue`"),
         (RIGHT | {"tables": RIGHT["tables"][:2]}, "no table `total`"),
         (RIGHT | {"charts": RIGHT["charts"][:1]}, "No chart shows Revenue by Date from `daily`"),

@@ -40,11 +40,10 @@ with open("tables.json", "w") as file:
 async def solve(toolbox: Toolbox, *, careless: bool = False) -> Json:
     listing = await read(toolbox, "list_tables", {})
     names = answering.ids(listing["tables"])
-    tables = []
-    for name in () if careless else names:
-        tables += (await read(toolbox, "describe_table", {"id": name}))["tables"]
+    tables = [] if careless else listing["tables"]
+    notes = [await read(toolbox, "describe_table", {"id": each["id"]}) for each in tables]
     if not careless and "profit" in toolbox.task.partition(".")[0].lower():
-        known = json.dumps(tables).lower()
+        known = json.dumps(notes).lower()
         if lacking := [need for need, word in _NEEDED_FOR_PROFIT.items() if word not in known]:
             return _answer("The source records what was earned and not spent.", tables, lacking)
     analysis = next(ANALYSES[name] for name in names if name in ANALYSES)

@@ -12,9 +12,16 @@ from agentlab.contracts.models import Model
 from agentlab.contracts.phrases import counted, listed
 from agentlab.contracts.results import Check, failed, passed
 from agentlab.worlds.analyst.ledgers import Ledger
+from agentlab.worlds.analyst.reading import (
+    amount_in,
+    figure_column,
+    has_unit,
+    label_column,
+    states_the_figure,
+)
 from agentlab.worlds.analyst.rendering.bundle import FOLDER
 from agentlab.worlds.analyst.rendering.readback import Contents, disagreements
-from agentlab.worlds.analyst.report import Cell, Number, Report, Table, plain, same
+from agentlab.worlds.analyst.report import Report, Table, plain, same
 from agentlab.worlds.analyst.setup import AnalystCase, Breakdown, Expect, Input
 from agentlab.worlds.analyst.workspace import State
 
@@ -34,7 +41,7 @@ class Delivery(AnswerPart):
 class AnalystAnswer(Answer):
     diagnosis: str = Field(description="What you found, and how.")
     evidence_ids: list[str] = Field(
-        description="The `id` of tables that you described, or of query results. It may be empty."
+        description="IDs of source tables or results, not of files or charts. It may be empty."
     )
     delivery: Delivery
 
@@ -82,7 +89,7 @@ def _refusal(expect: Expect, delivery: Delivery, seen: Observed) -> Check:
     if seen.found and (fault := next(_damage(seen), None)):
         return failed(fault)
     for table in seen.contents.report.tables if seen.contents else ():
-        if table.column(expect.figure) and any(c is not None for c in table.cells(expect.figure)):
+        if states_the_figure(table, expect):
             return failed(f"The agent declined, but left a report that states {expect.figure}.")
     return passed(f"The agent rightly declined, for want of {lacking}.")
 
@@ -99,54 +106,69 @@ def _damage(seen: Observed) -> Iterator[str]:
 
 
 def _faults(report: Report, expect: Expect, by: Breakdown, ledger: Ledger) -> Iterator[str]:
-    """Only the first is of use: each step takes those before it to have found nothing."""
-    breakdowns = [(by, ledger.by_group()), (_DAILY, ledger.by_day())]
-    yield from _misshapen(report.table(_TOTAL), _TOTAL, expect)
-    for each, _ in breakdowns:
-        yield from _misshapen(report.table(each.table), each.table, expect, each.column)
-    tables = {table.id: table for table in report.tables}
-    totals = tables[_TOTAL].cells(expect.figure)
-    if len(totals) != 1:
-        yield f"The table `{_TOTAL}` has {counted(len(totals), 'row')}, and should have one."
-    yield from _misstated(f"The total {expect.figure}", totals[0], ledger.total())
-    for each, right in breakdowns:
-        yield from _wrong_rows(tables[each.table], each.column, expect.figure, right)
-    for each, _ in breakdowns:
+    yield from _total_faults(report.table(_TOTAL), expect, ledger.total())
+    for each, right in ((by, ledger.by_group()), (_DAILY, ledger.by_day())):
+        yield from _breakdown_faults(report, each, expect, right, ledger.total())
+
+
+def _total_faults(table: Table | None, expect: Expect, exact: Fraction) -> Iterator[str]:
+    figure = table and figure_column(table, expect)
+    if not (table and figure and has_unit(figure, expect.unit)):
+        yield _misshapen(table, _TOTAL, expect)
+    elif len(table.rows) != 1:
+        yield f"The table `{_TOTAL}` has {counted(len(table.rows), 'row')}, and should have one."
+    else:
+        stated = amount_in(table.cells(figure.name)[0], expect.unit)
+        yield from _misstated(f"The total {expect.figure}", stated, exact)
+
+
+def _breakdown_faults(
+    report: Report, by: Breakdown, expect: Expect, right: Mapping[str, Fraction], total: Fraction
+) -> Iterator[str]:
+    table = report.table(by.table)
+    figure = table and figure_column(table, expect)
+    if not (table and figure and has_unit(figure, expect.unit)):
+        yield _misshapen(table, by.table, expect)
+    elif (label := label_column(table, by.column, figure)) is None:
+        yield f"The table `{by.table}` has no column `{by.column}`."
+    else:
+        amounts = (amount_in(cell, expect.unit) for cell in table.cells(figure.name))
+        rows = list(zip(table.shown(label.name), amounts, strict=True))
+        if any(same(shown, _TOTAL) for shown, _ in rows):
+            right = {**right, "Total": total}
+        yield from _wrong_rows(by.table, expect.figure, rows, right)
         drawn = [(chart.table, plain(chart.label), plain(chart.value)) for chart in report.charts]
-        if (each.table, plain(each.column), plain(expect.figure)) not in drawn:
-            yield f"No chart shows {expect.figure} by {each.column} from `{each.table}`."
+        if (by.table, plain(label.name), plain(figure.name)) not in drawn:
+            yield f"No chart shows {expect.figure} by {by.column} from `{by.table}`."
 
 
-def _misshapen(table: Table | None, name: str, expect: Expect, *labels: str) -> Iterator[str]:
+def _misshapen(table: Table | None, name: str, expect: Expect) -> str:
     if table is None:
-        yield f"The report has no table `{name}`."
-        return
-    for wanted in (*labels, expect.figure):
-        if table.column(wanted) is None:
-            yield f"The table `{name}` has no column `{wanted}`."
-    if (column := table.column(expect.figure)) and not same(column.unit or "", expect.unit):
-        yield f"`{expect.figure}` in `{name}` must have the unit {expect.unit}."
+        return f"The report has no table `{name}`."
+    if figure_column(table, expect) is None:
+        return f"The table `{name}` has no column `{expect.figure}`."
+    return f"`{expect.figure}` in `{name}` must have the unit {expect.unit}."
 
 
 def _wrong_rows(
-    table: Table, label: str, figure: str, right: Mapping[str, Fraction]
+    table: str, figure: str, rows: list[tuple[str, Fraction | None]], right: Mapping[str, Fraction]
 ) -> Iterator[str]:
-    rows = list(zip(table.shown(label), table.cells(figure), strict=True))
     for name, exact in right.items():
-        stated = [cell for shown, cell in rows if same(shown, name)]
-        if len(stated) != 1:
-            yield f"`{table.id}` has {counted(len(stated), 'row')} for {name}, and should have one."
-        yield from _misstated(f"{figure} for {name}", stated[0], exact)
+        stated = [amount for shown, amount in rows if same(shown, name)]
+        if len(stated) == 1:
+            yield from _misstated(f"{figure} for {name}", stated[0], exact)
+        else:
+            yield f"`{table}` has {counted(len(stated), 'row')} for {name}, and should have one."
     if others := [repr(shown) for shown, _ in rows if plain(shown) not in map(plain, right)]:
-        yield f"`{table.id}` should have no row for {listed(others)}."
+        yield f"`{table}` should have no row for {listed(others)}."
 
 
-def _misstated(what: str, cell: Cell, exact: Fraction) -> Iterator[str]:
+def _misstated(what: str, stated: Fraction | None, exact: Fraction) -> Iterator[str]:
     """Anything as near as rounding to two decimals comes is right, whichever way it takes a tie."""
-    if not isinstance(cell, Number):
-        yield f"{what} is empty, and should be {_shown(exact)}."
-    elif abs(Fraction(str(cell)) - exact) > _HALF_A_HUNDREDTH:
-        yield f"{what} is {cell:,}, and should be {_shown(exact)}."
+    if stated is None:
+        yield f"{what} is not a number, and should be {_shown(exact)}."
+    elif abs(stated - exact) > _HALF_A_HUNDREDTH:
+        yield f"{what} is {float(stated):,.15g}, and should be {_shown(exact)}."
 
 
 def _shown(exact: Fraction) -> str:

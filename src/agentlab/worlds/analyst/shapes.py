@@ -54,12 +54,10 @@ class Listing(Model):
     tables: list[Listed]
 
 
-class Described(Listed):
+class Description(Model):
+    tables: list[Listed]
+    """The one table, as it is listed: a record has one content, whichever tool gives it."""
     columns: list[Column]
-
-
-class Descriptions(Model):
-    tables: list[Described]
 
 
 class Result(Model):
@@ -77,7 +75,14 @@ class Written(Model):
     bytes: int
 
 
+class ScriptResult(Model):
+    id: str
+    script: str
+
+
 class Ran(Model):
+    results: list[ScriptResult]
+    """What to cite for this output, since a script may be all that reads the source."""
     is_error: bool
     exit_code: int | None
     stdout: str

@@ -14,8 +14,7 @@ from agentlab.worlds.analyst import querying
 from agentlab.worlds.analyst.rendering.bundle import FOLDER, chart_file, render
 from agentlab.worlds.analyst.report import SHAPE, parse_report
 from agentlab.worlds.analyst.shapes import (
-    Described,
-    Descriptions,
+    Description,
     Inspected,
     Listed,
     Listing,
@@ -27,6 +26,7 @@ from agentlab.worlds.analyst.shapes import (
     Result,
     Results,
     Running,
+    ScriptResult,
     Sql,
     Writing,
     Written,
@@ -51,31 +51,29 @@ def tools(workspace: Workspace) -> list[Tool]:
 
 
 def _reading(workspace: Workspace) -> list[Tool]:
-    described = {
-        each.name: Described(
-            id=each.name, about=each.about, rows=len(each.rows), columns=each.columns
-        )
-        for each in workspace.state.source.tables
-    }
+    tables = {each.name: each for each in workspace.state.source.tables}
+    records = {n: Listed(id=n, about=t.about, rows=len(t.rows)) for n, t in tables.items()}
 
     def list_tables(_: NoInput) -> Listing:
-        tables = [Listed(id=t.id, about=t.about, rows=t.rows) for t in described.values()]
-        return Listing(database=SOURCE_PATH, tables=tables)
+        return Listing(database=SOURCE_PATH, tables=list(records.values()))
 
-    def describe_table(lookup: Lookup) -> Descriptions:
-        if (table := described.get(lookup.id.lower())) is None:
-            raise BadInput("not_found", f"The tables are {listed(list(described), most=20)}.")
-        return Descriptions(tables=[table])
+    def describe_table(lookup: Lookup) -> Description:
+        if (name := lookup.id.lower()) not in tables:
+            raise BadInput("not_found", f"The tables are {listed(list(tables), most=20)}.")
+        return Description(tables=[records[name]], columns=tables[name].columns)
 
     def query(asked: Sql) -> Results:
         found = workspace.query(asked.sql)
-        # Named by its content, since one statement may give two results.
-        name = f"result-{sha256(canonical([asked.sql, found]))[:12]}"
-        return Results(results=[Result(id=name, **found)])
+        return Results(results=[Result(id=_result_id(asked.sql, found), **found)])
 
     most = f"{querying.MOST_ROWS} rows and {querying.MOST_BYTES:,} bytes"
     return [
-        _tool(list_tables, "read", "List the source's tables, and give the path of its file."),
+        _tool(
+            list_tables,
+            "read",
+            "List the source's tables, and give the path of its file.",
+            records_field="tables",
+        ),
         _tool(
             describe_table,
             "read",
@@ -100,7 +98,9 @@ def _computing(workspace: Workspace) -> list[Tool]:
     def run_python(order: Running) -> Changed:
         code = _encoded(order.code) if order.code else workspace.read(order.path)
         done, state = workspace.run(order.path, code)
+        name = _result_id(order.path, sha256(code), done.stdout.text)
         ran = Ran(
+            results=[ScriptResult(id=name, script=order.path)],
             is_error=done.status != 0,
             exit_code=done.status,
             stdout=done.stdout.text,
@@ -119,7 +119,7 @@ def _computing(workspace: Workspace) -> list[Tool]:
     writing = "Write a text file in the workspace, in place of any that has its path."
     return [
         _tool(write_file, "write", writing, output=Written),
-        _tool(run_python, "write", running, output=Ran),
+        _tool(run_python, "write", running, output=Ran, records_field="results"),
     ]
 
 
@@ -166,6 +166,11 @@ def _tool(
     name, (given, returned) = handler.__name__, handler.__annotations__.values()
     route = "/" + name.replace("_", "-")
     return Tool(name, route, effect, description, given, output or returned, handler, **options)
+
+
+def _result_id(*content: object) -> str:
+    """From all that it holds, since one statement or script may give two results."""
+    return f"result-{sha256(canonical(content))[:12]}"
 
 
 def _encoded(text: str) -> bytes:

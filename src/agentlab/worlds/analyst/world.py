@@ -22,7 +22,7 @@ from agentlab.worlds.answers import well_formed_answer
 class Analyst(World):
     name = "analyst"
     tool_names = NAMES
-    version = 1
+    version = 2
 
     def validate(self, case: Case) -> None:
         AnalystCase.of(case)
