@@ -77,6 +77,9 @@ class Workbench(ExitStack):
     def empty(self):
         self.sql.execute(f"UPDATE jobs SET cancel_requested = true WHERE {_ACTIVE}")
         eventually(lambda: not self._delete_idle_jobs())
+        with self.sql.transaction():
+            self.sql.execute("SET LOCAL session_replication_role = replica")
+            self.sql.execute("DELETE FROM repair_entries; DELETE FROM repairs")
         self.sql.execute("DELETE FROM experiments")
         self.sql.execute("DELETE FROM trials")
         for folder in (self.folder / "agents", self.lab.settings.captures):
