@@ -61,3 +61,18 @@ def migrate(as_json: AsJson = False) -> None:
     changed = migrations.migrate(connect(load_settings(), say).database)
     line = f"The schema is {'now' if changed else 'already'} at revision {REVISION}."
     present(as_json, {"revision": REVISION, "changed": changed}, [line])
+
+
+@app.command()
+def compact(as_json: AsJson = False) -> None:
+    """Give the room of deleted rows back to the disk. `prune` also does.
+
+    Example: agentlab db compact
+    """
+    from agentlab.cli.pruning import reclaim
+    from agentlab.store.locks import exclusively
+    from agentlab.upkeep.space import space_of
+
+    lab = the_lab()
+    with exclusively(lab.database, "upkeep", wait=True):
+        present(as_json, *reclaim(lab, space_of(lab)))

@@ -13,6 +13,7 @@ from agentlab.cli import (
     evaluation,
     experiments,
     keys,
+    pruning,
     review,
     reviewers,
     runs,
@@ -45,6 +46,7 @@ for command in (
     review.review,
     seals.export,
     seals.verify,
+    pruning.prune,
 ):
     app.command()(command)
 app.command("import")(seals.load)

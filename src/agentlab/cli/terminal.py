@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TextIO
 
+from agentlab.contracts.errors import BadInput, Refused
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -65,6 +67,17 @@ def respelt(advice: str) -> str:
 def say(line: Line) -> None:
     """Progress and warnings, which go to stderr."""
     _write([line], stderr=True)
+
+
+def confirm(question: str, *, verb: str, done: str) -> None:
+    say(question)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not answer:
+        raise BadInput(
+            "usage", f"Nobody answered, so nothing was {done}.", f"To {verb}, add --yes."
+        )
+    if answer.strip().lower() not in ("y", "yes"):
+        raise Refused("declined", f"Nothing was {done}.")
 
 
 def present(as_json: bool, document: Any, lines: Iterable[Line]) -> None:

@@ -97,7 +97,9 @@ def lock_experiment(connection: Connection, experiment_id: str) -> None:
 
 
 def read_experiment(connection: Connection, experiment_id: str) -> SavedExperiment:
-    row = connection.execute(select(experiments).where(experiments.c.id == experiment_id)).one()
+    row = connection.execute(select(experiments).where(experiments.c.id == experiment_id)).first()
+    if row is None:
+        raise BadInput("not_found", f"Experiment {experiment_id[:8]} has been deleted.")
     mine = attempts.c.experiment_id == experiment_id
     started = select(runs).join(attempts, attempts.c.run_id == runs.c.id).where(mine)
     by_id = {each.id: stored_run(each) for each in connection.execute(started)}

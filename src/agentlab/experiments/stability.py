@@ -1,14 +1,16 @@
 """A suite's history for one configuration, which is stable after five passes in a row."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import takewhile
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import computed_field
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, Row, func, select
 
 from agentlab.contracts.canonical import canonical, sha256
+from agentlab.contracts.errors import Tampered
 from agentlab.contracts.models import Model
 from agentlab.experiments.plan import Plan, PlannedAgent
 from agentlab.experiments.saved import IN_SIGHT, NEWEST_FIRST, SavedExperiment, experiment_of
@@ -23,6 +25,7 @@ SHOWN = 10
 _SEARCHED = 500
 
 Result = Literal["pass", "fail", "tampered", "not_assessed"]
+_Tries = list[tuple[SavedExperiment, PlannedAgent]]
 
 
 class Entry(Model):
@@ -68,12 +71,10 @@ def histories(
 ) -> list[History]:
     """The most recently run first. `agent` is a name, a label or the start of a version."""
     with lab.database.reading() as connection:
-        found: dict[str, list[tuple[SavedExperiment, PlannedAgent]]] = defaultdict(list)
-        newest = select(experiments).where(IN_SIGHT).order_by(*NEWEST_FIRST).limit(_SEARCHED)
-        for saved in map(experiment_of, connection.execute(newest).all()):
-            for each in {each.sha256: each for each in reversed(saved.plan.agents)}.values():
-                if suite in (None, saved.plan.source) and _is_named(each, agent):
-                    found[_configuration(saved.plan, each)].append((saved, each))
+        found: dict[str, _Tries] = defaultdict(list)
+        for saved, each in _entrants(map(experiment_of, _newest(connection, _SEARCHED))):
+            if suite in (None, saved.plan.source) and _is_named(each, agent):
+                found[_configuration(saved.plan, each)].append((saved, each))
         return [
             History(
                 suite=tries[0][0].plan.source,
@@ -83,6 +84,48 @@ def histories(
             )
             for configuration, tries in list(found.items())[:limit]
         ]
+
+
+def streak_enders(connection: Connection, lab: Lab, going: set[str]) -> set[str]:
+    """Those experiments among `going` that must stay, or earlier passes would join a streak."""
+    found: dict[str, _Tries] = defaultdict(list)
+    for row in _newest(connection, None) if going else ():
+        with suppress(Tampered):  # It is in no history, and must not stop a prune.
+            for saved, each in _entrants([experiment_of(row)]):
+                found[_configuration(saved.plan, each)].append((saved, each))
+    enders: set[str] = set()
+    # One that is kept for one agent's sake also stays in the other agents' histories.
+    while True:
+        more = {_ender(connection, lab, tries, going - enders) for tries in found.values()} - {""}
+        if not more:
+            return enders
+        enders |= more
+
+
+def _ender(connection: Connection, lab: Lab, tries: _Tries, going: set[str]) -> str:
+    stays = [saved.id not in going for saved, _ in tries]
+    ender = ""
+    if stays != sorted(stays, reverse=True):  # Dropping only the oldest can lengthen nothing.
+        for saved, agent in tries:
+            result = _entry(connection, lab, saved, agent).result
+            if result in ("fail", "tampered"):
+                if saved.id not in going:
+                    break
+                ender = ender or saved.id
+            elif result == "pass" and ender and saved.id not in going:
+                return ender
+    return ""
+
+
+def _newest(connection: Connection, limit: int | None) -> Sequence[Row[Any]]:
+    newest = select(experiments).where(IN_SIGHT).order_by(*NEWEST_FIRST).limit(limit)
+    return connection.execute(newest).all()
+
+
+def _entrants(found: Iterable[SavedExperiment]) -> Iterator[tuple[SavedExperiment, PlannedAgent]]:
+    for saved in found:
+        for each in {each.sha256: each for each in reversed(saved.plan.agents)}.values():
+            yield saved, each
 
 
 def _is_named(agent: PlannedAgent, name: str | None) -> bool:
@@ -95,9 +138,7 @@ def _configuration(plan: Plan, agent: PlannedAgent) -> str:
     return sha256(canonical([plan.source, agent.sha256, cases]))
 
 
-def _entries(
-    connection: Connection, lab: Lab, tries: list[tuple[SavedExperiment, PlannedAgent]]
-) -> Iterator[Entry]:
+def _entries(connection: Connection, lab: Lab, tries: _Tries) -> Iterator[Entry]:
     judged = 0
     for saved, agent in tries:
         yield (entry := _entry(connection, lab, saved, agent))

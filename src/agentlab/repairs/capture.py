@@ -19,6 +19,7 @@ from agentlab.runs.lab import Lab
 from agentlab.runs.saved import SavedRun, load_run
 from agentlab.runs.start import new_id
 from agentlab.store.files import recall_agent
+from agentlab.store.runs import lock_run
 from agentlab.store.tables import repairs
 
 MAX_TEXT = 4_000
@@ -65,6 +66,9 @@ def capture(
         }
     )
     with lab.database.transaction() as connection:
+        # Under this lock a prune either came first, or will find that a repair rests on the run.
+        if failed and lock_run(connection, failed.header.id) is None:
+            raise BadInput("not_found", f"Run {failed.header.id[:8]} has just been deleted.")
         return _fold(connection, lab, fingerprint(found, entry.signal, entry.key), entry)
 
 

@@ -160,6 +160,8 @@ def duration(seconds: float | None) -> str:
 def size(count: int) -> str:
     if count < 1000:
         return counted(count, "byte")
+    if count >= 1e9:
+        return f"{count / 1e9:.1f} GB"
     return f"{count / 1e3:.1f} KB" if count < 1e6 else f"{count / 1e6:.1f} MB"
 
 

@@ -11,7 +11,7 @@ import typer
 
 from agentlab.cli.options import AsJson, not_blank, the_lab
 from agentlab.cli.repairs.lines import Name, change_lines, evidence_lines, tell
-from agentlab.cli.terminal import Line, Styled, columns, command, say, status
+from agentlab.cli.terminal import Line, Styled, columns, command, confirm, say, status
 from agentlab.contracts.errors import BadInput, Refused
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def accept(
     for line in shown if as_json or not yes else ():
         say(line)
     if not yes:
-        _confirm(f"Sign for this change as {reviewer.name}? [y/N]")
+        confirm(f"Sign for this change as {reviewer.name}? [y/N]", verb="sign", done="signed")
     signed = approval.accept(lab, evidence, key)
     tell(signed, as_json, [*(shown if yes else ()), f"Signed by {reviewer.name}."])
 
@@ -156,15 +156,6 @@ def _hand_over(repair: "Repair", output: Path | None, as_json: bool) -> None:
         f"Anyone can check its receipt: {command(f'verify {shlex.quote(str(path))}')}",
     ]
     tell(repair, as_json, lines, receiptFile=str(path))
-
-
-def _confirm(question: str) -> None:
-    say(question)
-    answer = sys.stdin.readline()
-    if not answer:
-        raise BadInput("usage", "Nobody answered, so nothing was signed.", "To sign, add --yes.")
-    if answer.strip().lower() not in ("y", "yes"):
-        raise Refused("declined", "Nothing was signed.")
 
 
 def _passphrase() -> str:

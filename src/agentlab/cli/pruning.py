@@ -1,0 +1,121 @@
+"""`agentlab prune`, and the lines that say what room came back."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from agentlab.cli.options import AsJson, the_lab
+from agentlab.cli.terminal import Line, command, confirm, present, respelt, say
+from agentlab.contracts.errors import BadInput, Exit
+from agentlab.contracts.phrases import counted, listed
+
+if TYPE_CHECKING:
+    from agentlab.runs.lab import Lab
+    from agentlab.upkeep.lots import Lot
+    from agentlab.upkeep.pruning import Sorted
+    from agentlab.upkeep.space import Space
+
+
+def prune(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[ID]...", help="Runs, experiments, trials or captures."),
+    ] = None,
+    older_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="All that is older than 12h, 30d, 8w, ...")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    as_json: AsJson = False,
+) -> int:
+    """Delete runs, experiments and captures, and give the space back. What is needed stays.
+
+    Example: agentlab prune --older-than 30d
+    """
+    from agentlab.store.locks import exclusively
+    from agentlab.upkeep import choosing, pruning
+    from agentlab.upkeep.space import space_of
+
+    if bool(names) == (older_than is not None):
+        raise BadInput("usage", "Give either IDs or --older-than.", "See `agentlab prune --help`.")
+    before = None if older_than is None else choosing.cutoff(older_than)
+    lab = the_lab()
+    plan = pruning.plan_prune(lab, names or [], before)
+    room: dict[str, Any] = {"files": 0, "freedBytes": 0}
+    if dry_run or not plan.going:
+        lines = list(_account(plan, "Would delete"))
+    else:
+        if not yes:
+            for line in _account(plan, "This deletes"):
+                say(line)
+            confirm("Delete them for good? [y/N]", verb="delete", done="deleted")
+        with exclusively(lab.database, "upkeep", wait=True):
+            was = space_of(lab)
+            say(f"Deleting {_amount(plan.going)}")
+            plan = pruning.prune(lab, plan, before)
+            room, told = reclaim(lab, was)
+        lines = [*_account(plan, "Deleted"), *told]
+    document = {
+        "dryRun": dry_run,
+        "deleted": [_described(lot) for lot in plan.going],
+        "kept": [_described(lot) | {"reason": reason} for lot, reason in plan.kept],
+    }
+    present(as_json, document | room, lines)
+    return Exit.FAIL if names and plan.kept else Exit.OK
+
+
+def reclaim(lab: "Lab", was: "Space") -> tuple[dict[str, Any], list[Line]]:
+    from agentlab.runs.narration import size
+    from agentlab.upkeep.space import compact, space_of
+    from agentlab.upkeep.sweeping import sweep_files
+
+    say("Giving the space back")
+    swept, why, now = sweep_files(lab.database), compact(lab), space_of(lab)
+    freed = max(was.total - now.total, 0)
+    lines: list[Line] = [
+        f"Freed {size(freed)}. The database now takes {size(now.database_bytes)}, and the "
+        f"captures {size(now.capture_bytes)}."
+    ]
+    if why:
+        later = f"New runs will use that room, or `{command('db compact')}` frees it later."
+        lines.append(f"{why} {later}")
+    return {"files": swept, "freedBytes": freed, "space": now, "notCompacted": why}, lines
+
+
+def _account(plan: "Sorted", verb: str) -> Iterator[Line]:
+    yield f"{verb} {_amount(plan.going)}." if plan.going else "There is nothing to delete."
+    yield from _by_kind(plan.going)
+    by_reason = defaultdict(list)
+    for lot, reason in plan.kept:
+        by_reason[reason].append(lot)
+    for reason, lots in by_reason.items():
+        yield [("Kept: ", "yellow"), respelt(reason)]
+        yield from _by_kind(lots)
+
+
+def _amount(lots: Sequence["Lot"]) -> str:
+    counts = {"run": sum(len(lot.run_ids) for lot in lots)}
+    counts |= {kind: sum(lot.kind == kind for lot in lots) for kind in ("experiment", "capture")}
+    return listed([counted(number, noun) for noun, number in counts.items() if number])
+
+
+def _by_kind(lots: Sequence["Lot"]) -> Iterator[Line]:
+    names = defaultdict(list)
+    for lot in lots:
+        if lot.kind == "capture":
+            names["capture"].append(lot.id)
+        elif lot.kind == "trial" and len(lot.run_ids) == 1:
+            names["run"].append(lot.run_ids[0][:8])
+        else:
+            names[lot.kind].append(f"{lot.id[:8]} ({counted(len(lot.run_ids), 'run')})")
+    for noun, each in names.items():
+        yield f"  {noun}{'s' * (len(each) > 1)} {listed(each, most=6)}"
+
+
+def _described(lot: "Lot") -> dict[str, Any]:
+    from agentlab.contracts.instants import from_datetime
+
+    used = from_datetime(lot.last_used)
+    return {"kind": lot.kind, "id": lot.id, "lastUsedAt": used, "runIds": lot.run_ids}

@@ -1,0 +1,110 @@
+"""Planning a prune, and carrying it out in a lab that may have moved on since the plan."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from sqlalchemy import Connection, delete, select, text
+
+from agentlab.captures.library import Library
+from agentlab.runs.lab import Lab
+from agentlab.store.tables import experiments, jobs, runs, trials
+from agentlab.upkeep import choosing
+from agentlab.upkeep.holds import among, held_captures, held_rows
+from agentlab.upkeep.lots import Lot, experiment_lots, spent_jobs, trial_lots
+
+_USED_SINCE = "It was used again after the plan was made."
+_BIN = ".pruned-"
+
+
+@dataclass(frozen=True)
+class Sorted:
+    """`kept` is what was asked for and stays, each with the reason."""
+
+    going: list[Lot]
+    kept: list[tuple[Lot, str]]
+
+
+def plan_prune(lab: Lab, names: Sequence[str], before: datetime | None) -> Sorted:
+    """What is named, or else what was last used before that time. It changes nothing."""
+    library = Library(lab.settings.captures)
+    with lab.database.reading() as connection:
+        if before is None:
+            lots = choosing.named(connection, library, names)
+        else:
+            lots = choosing.older_than(connection, library, before)
+        rows = [lot for lot in lots if lot.kind != "capture"]
+        held = held_rows(connection, lab, rows)
+        held |= held_captures(connection, lab.settings, _sorted(rows, held).going)
+    return _sorted(lots, held)
+
+
+def prune(lab: Lab, plan: Sorted, before: datetime | None = None) -> Sorted:
+    """Nothing goes that is not in the plan, and each lot is looked at again under its locks."""
+    rows = [lot for lot in plan.going if lot.kind != "capture"]
+    with lab.database.transaction() as connection:
+        held = _delete_rows(connection, lab, rows)
+        if before:
+            connection.execute(delete(jobs).where(spent_jobs(before)))
+    held |= _delete_captures(lab, [lot.id for lot in plan.going if lot.kind == "capture"])
+    done = _sorted(plan.going, held)
+    return Sorted(done.going, [*plan.kept, *done.kept])
+
+
+def _sorted(lots: Sequence[Lot], held: dict[str, str]) -> Sorted:
+    return Sorted(
+        [lot for lot in lots if lot.id not in held],
+        [(lot, held[lot.id]) for lot in lots if lot.id in held],
+    )
+
+
+def _delete_rows(connection: Connection, lab: Lab, lots: Sequence[Lot]) -> dict[str, str]:
+    # Whoever continues a trial, resumes an experiment or captures a repair needs one of these
+    # locks. Runs come before experiments, as for every writer.
+    ids = [lot.id for lot in lots]
+    for key, wanted in ((runs.c.id, _runs_of(lots)), (experiments.c.id, ids)):
+        connection.execute(select(key).where(among(key, wanted)).order_by(key).with_for_update())
+    now = [
+        *experiment_lots(connection, among(experiments.c.id, ids)),
+        *trial_lots(connection, among(runs.c.trial_id, ids)),
+    ]
+    held = {lot.id: _USED_SINCE for lot in set(now) - set(lots)}
+    held |= held_rows(connection, lab, _sorted(now, held).going)
+    going = _sorted(now, held).going
+    run_ids = _runs_of(going)
+    connection.execute(delete(experiments).where(among(experiments.c.id, [g.id for g in going])))
+    connection.execute(delete(jobs).where(among(jobs.c.run_id, run_ids)))
+    theirs = select(runs.c.trial_id).where(among(runs.c.id, run_ids))
+    connection.execute(delete(trials).where(trials.c.id.in_(theirs)))
+    return held
+
+
+def _runs_of(lots: Sequence[Lot]) -> list[str]:
+    return [run_id for lot in lots for run_id in lot.run_ids]
+
+
+def _delete_captures(lab: Lab, names: Sequence[str]) -> dict[str, str]:
+    """Each is first moved out of sight, so that a crash leaves it whole or gone."""
+    library, held = Library(lab.settings.captures), {}
+    if names:
+        with lab.database.transaction() as connection:
+            # Whatever admits, starts or imports a run stores a file, so none is under way.
+            connection.execute(text("LOCK TABLE files IN SHARE ROW EXCLUSIVE MODE"))
+            held = held_captures(connection, lab.settings)
+            for name in set(names) - held.keys():
+                for path in (library.home / name, *library.indexes.glob(f"{name}.*")):
+                    if os.path.lexists(path):
+                        path.rename(library.home / f"{_BIN}{os.getpid()}-{path.name}")
+    for path in library.home.glob(f"{_BIN}*"):
+        _remove(path)
+    return held
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

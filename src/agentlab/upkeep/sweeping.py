@@ -1,0 +1,48 @@
+"""Deleting the files by hash, and the versions of agents, that nothing needs any more."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from sqlalchemy import Connection, delete, except_, func, select, text
+
+from agentlab.store.database import Database
+from agentlab.store.tables import agent_versions, files, named_files, needed_files
+
+_VERSIONS_KEPT = 2
+"""`NAME@previous` is the last that was run from disk, or the one before if the file is that one."""
+_POINTING_AT_FILES = ("snapshot_sha256", "agent_sha256")
+
+
+def sweep_files(database: Database) -> int:
+    """How many went. Admissions and starts wait meanwhile, and store again what they lack."""
+    with _indexed(database), database.transaction() as connection:
+        connection.execute(text("LOCK TABLE files IN SHARE ROW EXCLUSIVE MODE"))
+        _forget_versions(connection)
+        unneeded = except_(select(files.c.sha256), select(needed_files))
+        return connection.execute(delete(files).where(files.c.sha256.in_(unneeded))).rowcount
+
+
+def _forget_versions(connection: Connection) -> None:
+    stored = agent_versions.c
+    place = func.row_number().over(partition_by=stored.name, order_by=stored.on_disk_at.desc())
+    ranked = select(stored.sha256, place.label("place")).where(stored.on_disk_at.is_not(None))
+    by_age = ranked.subquery()
+    recent = select(by_age.c.sha256).where(by_age.c.place <= _VERSIONS_KEPT)
+    unneeded = except_(select(stored.sha256), recent, select(named_files))
+    connection.execute(delete(agent_versions).where(stored.sha256.in_(unneeded)))
+
+
+@contextmanager
+def _indexed(database: Database) -> Iterator[None]:
+    """Each deleted file is looked for in `runs`. Lasting indexes for that would slow every run."""
+
+    def for_each(statement: str) -> None:
+        with closing(database.session()) as session, database.explained():
+            for column in _POINTING_AT_FILES:
+                session.execute(text(statement.format(column)))
+
+    drop = "DROP INDEX CONCURRENTLY IF EXISTS sweeping_{0}"
+    for_each(drop)  # One that a killed prune left may be half built.
+    for_each("CREATE INDEX CONCURRENTLY sweeping_{0} ON runs ({0})")
+    yield
+    for_each(drop)
