@@ -1,7 +1,13 @@
 """`agentlab db`."""
 
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
 from agentlab.cli.options import AsJson, group, the_lab
 from agentlab.cli.terminal import present, say
+from agentlab.contracts.phrases import counted
 
 app = group("Look after the lab's PostgreSQL.", "agentlab db url")
 
@@ -71,8 +77,47 @@ def compact(as_json: AsJson = False) -> None:
     """
     from agentlab.cli.pruning import reclaim
     from agentlab.store.locks import exclusively
+    from agentlab.upkeep import LOCK
     from agentlab.upkeep.space import space_of
 
     lab = the_lab()
-    with exclusively(lab.database, "upkeep", wait=True):
+    with exclusively(lab.database, LOCK, wait=True):
         present(as_json, *reclaim(lab, space_of(lab)))
+
+
+@app.command()
+def backup(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new folder.")],
+    as_json: AsJson = False,
+) -> None:
+    """Copy the database, keys, captures and receipts to a folder, while the lab goes on working.
+
+    Example: agentlab db backup ~/backups/lab-monday
+    """
+    from agentlab.contracts.settings import load_settings
+    from agentlab.runs.lab import connect
+    from agentlab.upkeep.backups import back_up
+
+    made = back_up(connect(load_settings(), say), folder, say)
+    lines = [f"Backed up the database and {counted(made.captures, 'capture')} to {made.folder}."]
+    if made.signing_key:
+        lines.append("It holds the lab's private signing key, so keep it from others.")
+    present(as_json, made, lines)
+
+
+@app.command()
+def restore(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Made by `db backup`.")],
+    as_json: AsJson = False,
+) -> None:
+    """Load a backup of your own into a lab that has no runs yet.
+
+    Example: agentlab db restore ~/backups/lab-monday
+    """
+    from agentlab.contracts.settings import load_settings
+    from agentlab.runs.lab import connect
+    from agentlab.upkeep import backups
+
+    done = backups.restore(connect(load_settings(), say), folder, say)
+    counts = f"{counted(done.runs, 'run')} and {counted(done.captures, 'capture')}"
+    present(as_json, done, [f"Restored {counts}."])

@@ -35,7 +35,7 @@ def prune(
     Example: agentlab prune --older-than 30d
     """
     from agentlab.store.locks import exclusively
-    from agentlab.upkeep import choosing, pruning
+    from agentlab.upkeep import LOCK, choosing, pruning
     from agentlab.upkeep.space import space_of
 
     if bool(names) == (older_than is not None):
@@ -51,7 +51,7 @@ def prune(
             for line in _account(plan, "This deletes"):
                 say(line)
             confirm("Delete them for good? [y/N]", verb="delete", done="deleted")
-        with exclusively(lab.database, "upkeep", wait=True):
+        with exclusively(lab.database, LOCK, wait=True):
             was = space_of(lab)
             say(f"Deleting {_amount(plan.going)}")
             plan = pruning.prune(lab, plan, before)

@@ -44,7 +44,7 @@ class _AnyTime(Loader):
 class Database:
     def __init__(self, url: str, *, advice: str) -> None:
         """`advice` is the next step to give when the server does not answer."""
-        self._parameters = {**_CLIENT_DEFAULTS, **_parse(url)}
+        self._parameters = {**_CLIENT_DEFAULTS, **parse_url(url)}
         self._advice = advice
         self._engine = create_engine(
             "postgresql+psycopg://",
@@ -105,7 +105,7 @@ class Database:
         return connection
 
 
-def _parse(url: str) -> dict[str, str | int | None]:
+def parse_url(url: str) -> dict[str, str | int | None]:
     scheme, separator, rest = url.strip().partition("://")
     try:
         if separator and scheme.lower() in _SCHEMES:
