@@ -37,8 +37,8 @@ jobs:
           AGENT: agents/app.toml
         run: |
           mkdir -p history
-          if [ "$GITHUB_EVENT_NAME" = schedule ] && grep -qsx "$GITHUB_SHA" history/judged; then
-            echo "Nothing changed since the last verdict, so nothing was run."
+          if [ "$GITHUB_EVENT_NAME" = schedule ] && grep -qsx "$GITHUB_SHA" history/tried; then
+            echo "Nothing changed since the last run, so nothing was run."
             exit 0
           fi
           # Only nights that this key signed count as passes.
@@ -51,8 +51,8 @@ jobs:
           status=0
           agentlab run --suite "$SUITE" --agent "$AGENT" --repeats 1 --max-cost 2 \
             --export "history/$(date -u +%Y%m%dT%H%M%S).json" || status=$?
-          # A night that the lab could not judge is tried again.
-          [ "$status" -gt 1 ] || echo "$GITHUB_SHA" > history/judged
+          # Only a run that was refused is tried again: any other may have spent money.
+          [ "$status" -eq 4 ] || echo "$GITHUB_SHA" > history/tried
           agentlab experiment history --suite "$SUITE" | sed 's/^/    /' | tee -a "$GITHUB_STEP_SUMMARY"
           exit "$status"
 

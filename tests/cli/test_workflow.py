@@ -96,6 +96,6 @@ def test_a_night_with_no_new_commit_spends_nothing_and_the_history_outlives_the_
     with ModelServer(solver()) as server:
         write_agent(server)
         assert night("a")[1] == 2
-        assert night("a") == ("Nothing changed since the last verdict, so nothing was run.\n", 2)
+        assert night("a") == ("Nothing changed since the last run, so nothing was run.\n", 2)
         assert night("b")[1] == 4
     assert "Not stable. 2 of 5 passes in a row." in Path("step.md").read_text()
