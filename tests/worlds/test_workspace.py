@@ -130,3 +130,8 @@ def test_a_summary_is_judged_by_its_values(text, wrong):
 )
 def test_a_preview_may_be_source_a_tree_or_a_table(preview, lacking):
     assert not_shown(EAST, preview) == lacking
+
+
+def test_a_preview_may_set_thousands_apart():
+    assert not_shown('{"a": 1234567, "b": [100, 200]}', "a 1,234,567 b [100,200]") == []
+    assert not_shown('{"a": 12345}', "a 1,234,5") == ["a: 12345"]

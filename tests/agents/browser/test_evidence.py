@@ -25,6 +25,9 @@ PLACES = [
     "{{'set-cookie': ['sid={}; Path=/']}}",
     json.dumps('{{"cookie": "sid={}"}}'),
     "Authorization: Bearer {}",
+    "X-Api-Key: 0123456789{}",
+    "APP_SECRET=0123456789{}",
+    json.dumps('{{"accessToken": "0123456789{}"}}'),
 ]
 
 
@@ -55,7 +58,13 @@ def test_a_secret_is_cleared_wherever_it_stands_and_once_is_enough(place, secret
 
 
 @pytest.mark.parametrize(
-    "text", ['{"cookies": 12, "key": "a"}', "A cookie: oats and honey", "/a?page=2&zipcode=5"]
+    "text",
+    [
+        "token: expired",
+        '{"cookies": 12, "key": "a"}',
+        "A cookie: oats and honey",
+        "/a?page=2&zipcode=5",
+    ],
 )
 def test_ordinary_text_is_left_alone(text):
     assert sanitiser([]).text(text) == text

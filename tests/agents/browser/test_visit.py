@@ -90,6 +90,8 @@ def test_a_file_past_the_limit_is_not_shortened():
     [
         "Serving HTTP (http://127.0.0.1:81/a) ...",
         "Open http://127.0.0.1:81/a.",
+        "Running on http://0.0.0.0:81/a",
+        "Local: \\x1b[36mhttp://localhost:\\x1b[1m81\\x1b[22m/a\\x1b[39m",
         "Model at http://127.0.0.1:9/tap/v1, and \\x1b[1mhttp://127.0.0.1:81/a\\x1b[0m",
     ],
 )
@@ -100,7 +102,14 @@ def test_an_apps_address_is_found_in_what_it_prints(line):
         await server.process.wait()
         return server.url
 
-    assert asyncio.run(main()) == "http://127.0.0.1:81/a"
+    assert asyncio.run(main()) in ("http://127.0.0.1:81/a", "http://localhost:81/a")
+
+
+def test_an_app_that_prints_no_address_is_told_that_it_must():
+    adapter = SimpleNamespace(start=lambda _: asyncio.sleep(600))
+
+    with pytest.raises(Exception, match=r"not ready within 0.01 s .* `serve` waits for"):
+        asyncio.run(host._start(adapter, session(), 0.01))
 
 
 def test_an_adapter_must_have_every_method(monkeypatch):

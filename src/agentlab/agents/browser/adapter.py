@@ -15,6 +15,8 @@ from playwright.async_api import Page
 
 from agentlab.sandbox.output import last_words
 
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_EVERY_INTERFACE = re.compile(r"(?<=://)(?:0\.0\.0\.0|\[::\])(?=:)")
 _ADDRESS = re.compile(
     r"""https?://(?:127\.0\.0\.1|localhost|\[::1\]):\d+\S*?(?=[.,]?[\s\x1b)>"'])"""
 )
@@ -72,6 +74,7 @@ class Session:
     def _address_in(self, printed: str) -> str | None:
         """An app may well print its model's address before its own."""
         tap = urlsplit(self.model_url or "").netloc
+        printed = _EVERY_INTERFACE.sub("localhost", _COLOUR.sub("", printed))
         return next((url for url in _ADDRESS.findall(printed) if urlsplit(url).netloc != tap), None)
 
 

@@ -98,7 +98,9 @@ async def _start(adapter: Adapter, session: Session, seconds: float) -> None:
         async with within(seconds):
             await adapter.start(session)
     except OutOfTime:
-        raise _GaveUp(f"The app was not ready within {seconds:g} s (`start_seconds`)") from None
+        late = f"The app was not ready within {seconds:g} s (`start_seconds`)."
+        hint = " `serve` waits for it to print an address, such as http://localhost:3000"
+        raise _GaveUp(late if session.servers else late + hint) from None
 
 
 async def load(target: str) -> Adapter:

@@ -15,10 +15,16 @@ _COOKIES = re.compile(
     r"""([^\s=;"'\\]{1,200}=(?:(?<==)"[^"\r\n,]*"|[^\r\n"'\\])*)""",
     re.IGNORECASE,
 )
+# As a header, a variable or a field. The length spares prose and counts, as in `token: 12`.
+_NAMED = re.compile(
+    r"""(?:token|secret|password|api[_-]?key)\\?["']?[ \t]*[:=][ \t]*\\?["']?([\w.~+/=-]{12,})""",
+    re.IGNORECASE,
+)
 APP_PATTERNS: Mapping[str, re.Pattern[str]] = {
     **PATTERNS,
     "urlToken": _IN_AN_ADDRESS,
     "cookie": _COOKIES,
+    "namedSecret": _NAMED,
 }
 
 # A shorter value, as in theme=dark, would blot out ordinary words wherever they stood.

@@ -10,6 +10,7 @@ from agentlab.contracts.canonical import parse_json
 from agentlab.contracts.models import Json
 
 _WORD = re.compile(r"(-?\d{1,30}(?:\.\d{1,30})?)(?!\w)|\w+")
+_THOUSANDS = re.compile(r"(?<=\d)[,\u00a0\u202f](?=\d{3}(?!\d))")
 
 
 def mistakes(text: str, right: Json) -> list[str]:
@@ -29,8 +30,9 @@ def not_shown(text: str, preview: str) -> list[str]:
         parts = list(_leaves(_parsed(text)))
     except ValueError:
         parts = text.splitlines()
-    shown = _words(preview)
-    return [part for part in parts if part.strip() and _words(part) not in shown]
+    # A comma between digits may set thousands apart, or the items of a list.
+    readings = _words(preview), _words(_THOUSANDS.sub("", preview))
+    return [part for part in parts if not any(_words(part) in shown for shown in readings)]
 
 
 def _parsed(text: str) -> Any:

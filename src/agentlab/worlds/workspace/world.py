@@ -23,7 +23,7 @@ class Workspace(World):
     has_reference = False
     drives_apps = True
     part_names = CHECKS
-    version = 1
+    version = 2
 
     def validate(self, case: Case) -> None:
         if case.setup or case.expect:
