@@ -10,6 +10,7 @@ import pytest
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.errors import HarnessFault
 from agentlab.worlds.analyst.rendering import charts, sheets
+from agentlab.worlds.analyst.world import Analyst
 from tests.support.analysts import (
     CATEGORIES,
     DAYS,
@@ -135,6 +136,19 @@ def test_a_corrupt_file_in_the_bundle_is_the_agents_failure(name):
         "fail",
         f"report/{name} was changed after it was rendered.",
     )
+
+
+def test_asking_for_a_chart_by_its_path_gives_the_ids():
+    refused = rendered().send("inspect-chart", {"id": "report/charts/daily.png"})
+
+    assert refused.body["error"]["message"].endswith("IDs are categories and daily.")
+
+
+def test_a_trials_contents_are_its_files():
+    attempt = Analysis()
+    attempt.call("write-file", path="notes", content="")
+
+    assert Analyst().contents(attempt.state) == {"files": {"notes": "sha256 e3b0c44298fc"}}
 
 
 def test_a_stray_file_in_the_bundle_fails_until_it_is_rendered_again():

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from pathlib import PurePosixPath
 from typing import Any, Literal
 
 from agentlab.contracts.attachments import Picture
@@ -137,7 +138,9 @@ def _reporting(workspace: Workspace) -> list[Tool]:
     def inspect_chart(lookup: Lookup) -> Inspected:
         name, state = chart_file(lookup.id, "png"), workspace.state
         if name not in state.rendered:
-            raise BadInput("not_found", "No chart with that ID is rendered. Use render_report.")
+            drawn = [PurePosixPath(each).stem for each in state.rendered if each.endswith(".png")]
+            known = f"The IDs are {listed(drawn, most=8)}." if drawn else "None is rendered."
+            raise BadInput("not_found", f"There is no such chart. {known}")
         # A model's provider refuses a broken image, which would pass for a fault of the lab.
         if state.bundle.get(name) != state.rendered[name]:
             raise BadInput("invalid_target", f"{FOLDER}{name} was changed. Render it again.")

@@ -71,6 +71,9 @@ class Analyst(World):
             Observed.model_validate(observed),
         )
 
+    def contents(self, state: Json) -> Json:
+        return {"files": {name: f"sha256 {each[:12]}" for name, each in state["files"].items()}}
+
     def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
         answer = well_formed_answer(trace, AnalystAnswer)
         return Conduct(abstained=answer is not None and answer.delivery.status == "cannot_answer")
