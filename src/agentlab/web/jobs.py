@@ -32,7 +32,7 @@ def form(bench: Bench, case: str = "", capture: str = "", agent: str = "") -> Re
     found = read_catalogue().survey()
     cases, agents = shown_cases(found), agent_choices()
     unsolvable = {
-        name
+        name: world_of(each)
         for name, each in found.items()
         if isinstance(each, Case) and not world_of(each).is_solvable(each)
     }
