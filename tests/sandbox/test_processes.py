@@ -1,5 +1,6 @@
 import asyncio
 import os
+import subprocess
 import sys
 import uuid
 
@@ -69,3 +70,29 @@ def test_a_program_that_the_system_will_not_run_is_bad_input(tmp_path):
 
     with pytest.raises(BadInput, match="cannot start: Exec format error"):
         asyncio.run(main())
+
+
+_A_BUSY_LAB = """
+import asyncio, os, sys, time, uuid
+from agentlab.sandbox.output import Kept
+from agentlab.sandbox.processes import Launch, running
+
+async def main():
+    told = {"PATH": os.environ["PATH"], "MARK": uuid.uuid4().hex}
+    asyncio.get_running_loop().call_soon(time.sleep, 600)
+    async with running(Launch(["sh", "-c", sys.argv[1]], ".", told, "MARK"), Kept(), Kept()):
+        pass
+
+asyncio.run(main())
+"""
+
+
+def test_a_lab_that_is_killed_just_as_it_starts_a_program_leaves_no_process(tmp_path):
+    script = "sleep 120 & echo $$ $! > pids; wait"
+    with subprocess.Popen([sys.executable, "-c", _A_BUSY_LAB, script]) as lab:
+        try:
+            started = brood(tmp_path, size=2)
+        finally:
+            lab.kill()
+
+    assert_ended(started)

@@ -6,8 +6,8 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,14 @@ from agentlab.sandbox.strays import Family
 
 GRACE_SECONDS = 2
 
-# Its input closes when the lab dies, however that happens. A line first means all is cleaned up.
+# Its input closes when the lab dies, however that happens. The first line is the program's ID, if
+# the lab lived to tell it, and a second means that all is cleaned up.
 _WATCHDOG = """
+read -r leader
 read -r _ && exit
-"$1" -P -m agentlab.sandbox.strays "$2" "$3"
-kill -s KILL -- "-$2"
-[ -z "$4" ] || rm -rf -- "$4"
+"$1" -P -m agentlab.sandbox.strays "$2" $leader
+[ -z "$leader" ] || kill -s KILL -- "-$leader"
+[ -z "$3" ] || rm -rf -- "$3"
 """
 _MACHINE_IS_FULL = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
@@ -67,36 +69,28 @@ async def running(
     launch: Launch, stdout: Kept, stderr: Kept, stdin: int = subprocess.DEVNULL
 ) -> AsyncIterator[Process]:
     """In a session of its own, where a terminal's Ctrl+C does not reach."""
-    try:
-        transport, process = await asyncio.get_running_loop().subprocess_exec(
-            lambda: Process(stdout, stderr),
-            *launch.command,
-            cwd=launch.folder,
-            env=launch.variables,
-            stdin=stdin,
-            start_new_session=True,
-        )
-    except (OSError, ValueError) as error:
-        raise _not_started(error) from None
-    leader, watchdog = transport.get_pid(), None
-
-    async def end() -> None:
+    async with _watched(launch) as name_leader:
         try:
-            await _end(leader, launch, process)
-        finally:
-            transport.close()
-            if watchdog:
-                await asyncio.to_thread(watchdog.communicate, b"\n")
+            transport, process = await asyncio.get_running_loop().subprocess_exec(
+                lambda: Process(stdout, stderr),
+                *launch.command,
+                cwd=launch.folder,
+                env=launch.variables,
+                stdin=stdin,
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            raise _not_started(error) from None
+        with closing(transport):
+            try:
+                name_leader(transport.get_pid())
+                yield process
+            finally:
+                process.status = transport.get_returncode()
+                await whatever_happens(_end(transport.get_pid(), launch, process))
 
-    try:
-        watchdog = _post_watchdog(leader, launch)
-        yield process
-    finally:
-        process.status = transport.get_returncode()
-        await whatever_happens(end())
 
-
-async def whatever_happens(work: Coroutine[Any, Any, None]) -> None:
+async def whatever_happens(work: Coroutine[Any, Any, object]) -> None:
     """Finish clean-up even if the caller is cancelled meanwhile, and only then pass that on."""
     task, cancelled = asyncio.ensure_future(work), None
     while not task.done():
@@ -120,17 +114,31 @@ def _not_started(error: OSError | ValueError) -> LabError:
     )
 
 
-def _post_watchdog(leader: int, launch: Launch) -> subprocess.Popen[bytes]:
-    """The mark's value may be a secret, so it is kept off the command line."""
-    arguments = [sys.executable, str(leader), launch.mark, str(launch.scratch or "")]
-    return subprocess.Popen(
-        ["/bin/sh", "-c", _WATCHDOG, "watchdog", *arguments],
-        env={"PATH": os.defpath, "MARKED": launch.variables[launch.mark]},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
+@asynccontextmanager
+async def _watched(launch: Launch) -> AsyncIterator[Callable[[int], None]]:
+    """The watchdog is posted first, so that the program is never without one."""
+    arguments = [sys.executable, launch.mark, str(launch.scratch or "")]
+    try:
+        watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG, "watchdog", *arguments],
+            # The mark's value may be a secret, so it is kept off the command line.
+            env={"PATH": os.defpath, "MARKED": launch.variables[launch.mark]},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise _not_started(error) from None
+
+    def name_leader(leader: int) -> None:
+        assert watchdog.stdin
+        os.write(watchdog.stdin.fileno(), b"%d\n" % leader)
+
+    try:
+        yield name_leader
+    finally:
+        await whatever_happens(asyncio.to_thread(watchdog.communicate, b"\n\n"))
 
 
 async def _end(leader: int, launch: Launch, process: Process) -> None:

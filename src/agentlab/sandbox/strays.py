@@ -54,4 +54,4 @@ def send(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
 
 
 if __name__ == "__main__":
-    Family(int(sys.argv[1]), sys.argv[2], os.environ["MARKED"]).kill()
+    Family(next(map(int, sys.argv[2:]), None), sys.argv[1], os.environ["MARKED"]).kill()
