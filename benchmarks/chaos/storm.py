@@ -58,7 +58,7 @@ class Weather:
 
 
 @contextmanager
-def weathered(weather, folder, say=lambda _: None):
+def weathered(weather, folder, say):
     """The storm once it has passed, with its workers and database still up to be examined."""
     (project := folder / "project").mkdir()
     settings, mark = Settings(home=folder / "home"), f"chaos-{uuid.uuid4().hex}"
@@ -181,7 +181,8 @@ class Storm:
                 return
             self._say(
                 f"{self.kills.total()}/{self._weather.kills} kills, "
-                f"{self._judged:,}/{self._weather.runs:,} judged, {self.resumes} resumes"
+                f"{self._judged:,}/{self._weather.runs:,} judged, {self.resumes} resumes",
+                often=True,
             )
             if self._judged > judged:
                 judged, since = self._judged, time.monotonic()

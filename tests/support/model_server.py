@@ -393,7 +393,9 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        content = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
+        if len(content) < length:
+            raise ConnectionError("The client left before it had sent its request.")
         headers = {name.lower(): value for name, value in self.headers.items()}
         plain = gzip.decompress(content) if headers.get("content-encoding") == "gzip" else content
         raw = self.server.respond(Request(self.path, headers, json.loads(plain or "{}"), content))
