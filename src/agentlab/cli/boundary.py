@@ -13,7 +13,14 @@ from typing import NoReturn
 import typer
 
 from agentlab.cli.terminal import document_printed, present, respelt, say
-from agentlab.contracts.errors import BadInput, HarnessFault, LabError, error_body
+from agentlab.contracts.errors import (
+    BadInput,
+    HarnessFault,
+    LabError,
+    disk_full,
+    error_body,
+    is_out_of_room,
+)
 
 _DEBUG_HINT = "Run it again with AGENTLAB_DEBUG=1 for a traceback to report."
 _EXPECTED = (LabError, typer.TyperException)
@@ -46,6 +53,7 @@ def execute(app: typer.Typer, name: str) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     logging.basicConfig(level=logging.WARNING, handlers=[_Diagnostics()])
+    logging.getLogger("psycopg").setLevel(logging.ERROR)  # It warns of errors that it also raises.
     warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
     try:
         code = app(prog_name=name, standalone_mode=False) or 0
@@ -69,6 +77,8 @@ def _as_lab_error(error: Exception, name: str) -> LabError:
     if isinstance(error, typer.TyperException):
         path = getattr(getattr(error, "ctx", None), "command_path", name)
         return BadInput("usage", _discreet(error.format_message()), f"See `{path} --help`.")
+    if is_out_of_room(error):
+        return disk_full()
     if isinstance(error, OSError):
         where = f" ({error.filename})" if error.filename else ""
         return HarnessFault(

@@ -75,12 +75,12 @@ def compact(as_json: AsJson = False) -> None:
 
     Example: agentlab db compact
     """
-    from agentlab.cli.pruning import reclaim
+    from agentlab.cli.pruning import lab_with_room, reclaim
     from agentlab.store.locks import exclusively
     from agentlab.upkeep import LOCK
     from agentlab.upkeep.space import space_of
 
-    lab = the_lab()
+    lab = lab_with_room()
     with exclusively(lab.database, LOCK, wait=True):
         present(as_json, *reclaim(lab, space_of(lab)))
 

@@ -41,7 +41,7 @@ def prune(
     if bool(names) == (older_than is not None):
         raise BadInput("usage", "Give either IDs or --older-than.", "See `agentlab prune --help`.")
     before = None if older_than is None else choosing.cutoff(older_than)
-    lab = the_lab()
+    lab = lab_with_room()
     plan = pruning.plan_prune(lab, names or [], before)
     room: dict[str, Any] = {"files": 0, "freedBytes": 0}
     if dry_run or not plan.going:
@@ -66,13 +66,23 @@ def prune(
     return Exit.FAIL if names and plan.kept else Exit.OK
 
 
+def lab_with_room() -> "Lab":
+    from agentlab.contracts.settings import load_settings
+    from agentlab.store.postgres import reserve
+
+    reserve.release(load_settings().home)
+    return the_lab()
+
+
 def reclaim(lab: "Lab", was: "Space") -> tuple[dict[str, Any], list[Line]]:
     from agentlab.runs.narration import size
+    from agentlab.store.postgres import reserve
     from agentlab.upkeep.space import compact, space_of
     from agentlab.upkeep.sweeping import sweep_files
 
     say("Giving the space back")
     swept, why, now = sweep_files(lab.database), compact(lab), space_of(lab)
+    reserve.set_aside(lab.settings.home)
     freed = max(was.total - now.total, 0)
     lines: list[Line] = [
         f"Freed {size(freed)}. The database now takes {size(now.database_bytes)}, and the "

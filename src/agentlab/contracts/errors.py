@@ -1,5 +1,6 @@
 """The one error family. Each member has a stable code, a cause and a next step."""
 
+import errno
 from enum import IntEnum
 
 
@@ -81,8 +82,27 @@ _HTTP_STATUS = {
     "rate_limited": 429,
     "unavailable": 503,
     "database_unavailable": 503,
+    "database_full": 503,
+    "disk_full": 503,
     "timeout": 504,
 }
+
+
+MAKE_ROOM = "Make room on it. If it holds the lab, `agentlab prune --older-than 30d` may do."
+
+
+def database_full() -> HarnessFault:
+    return HarnessFault(
+        "database_full", "The database's disk is full. What was saved is intact.", MAKE_ROOM
+    )
+
+
+def is_out_of_room(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def disk_full() -> HarnessFault:
+    return HarnessFault("disk_full", "A file could not be written: its disk is full.", MAKE_ROOM)
 
 
 def http_status(error: LabError) -> int:

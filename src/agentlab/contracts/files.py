@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from agentlab.contracts.errors import BadInput
+from agentlab.contracts.errors import BadInput, HarnessFault, is_out_of_room
 from agentlab.contracts.models import explain
 
 MAX_TEXT_BYTES = 1 << 20
@@ -97,6 +97,12 @@ def write_output(path: Path, content: bytes) -> None:
         else:
             replace_file(path.resolve(), content)
     except OSError as error:
+        if is_out_of_room(error):
+            raise HarnessFault(
+                "disk_full",
+                f"Cannot write {path}: its disk is full.",
+                "Make room on it, or choose another path.",
+            ) from None
         raise _unwritable(path, error.strerror) from None
 
 

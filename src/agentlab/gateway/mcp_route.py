@@ -17,6 +17,9 @@ from agentlab.gateway.calls import Call
 from agentlab.gateway.desk import MAX_BODY_BYTES, Desk, too_large
 from agentlab.gateway.mcp_server import tool_server
 
+MAX_MESSAGE_BYTES = 8 * MAX_BODY_BYTES
+"""Room for the largest arguments with every character escaped."""
+
 
 async def serve_mcp(
     desk: Desk, token: str, briefing: Briefing, scope: Scope, receive: Receive, send: Send
@@ -51,7 +54,9 @@ async def serve_mcp(
         await send(message)
 
     server = tool_server(briefing, call)
-    manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
+    manager = StreamableHTTPSessionManager(
+        server, json_response=True, stateless=True, max_request_body_size=MAX_MESSAGE_BYTES
+    )
     async with manager.run():
         await manager.handle_request(scope, listen, speak)
 

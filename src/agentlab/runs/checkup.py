@@ -3,6 +3,7 @@
 import asyncio
 import os
 import platform
+import shutil
 from collections.abc import Callable
 
 from pydantic import Field
@@ -13,16 +14,17 @@ from agentlab.agents.model.probe import probe
 from agentlab.agents.model.providers import PROVIDERS
 from agentlab.captures.recording.marker import markers_left
 from agentlab.cases.catalogue import all_cases
-from agentlab.contracts.errors import BadInput, HarnessFault, LabError
+from agentlab.contracts.errors import MAKE_ROOM, BadInput, HarnessFault, LabError
 from agentlab.contracts.models import Model
 from agentlab.contracts.phrases import counted, listed
 from agentlab.contracts.settings import Settings, environment
 from agentlab.runs.admission import check_runnable
 from agentlab.runs.lab import connect
+from agentlab.runs.narration import size
 from agentlab.sandbox.cells import Unusable
 from agentlab.sandbox.choice import NO_SANDBOX, find_sandbox
 from agentlab.store.keys import Keyring, key_id
-from agentlab.store.postgres import embedded, programs
+from agentlab.store.postgres import embedded, programs, reserve
 
 
 class Finding(Model):
@@ -68,6 +70,8 @@ def _home(settings: Settings) -> str:
             f"{nearest} is not a folder that you can write to.",
             "Set AGENTLAB_HOME to one that is.",
         )
+    if (free := shutil.disk_usage(nearest).free) < reserve.BYTES // 2:
+        raise HarnessFault("disk_full", f"The disk of {nearest} has {size(free)} free.", MAKE_ROOM)
     return str(settings.home)
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from sqlalchemy import Connection, select
 from sqlalchemy.exc import IntegrityError
 
-from agentlab.contracts.errors import LabError, Tampered
+from agentlab.contracts.errors import HarnessFault, LabError, Tampered
 from agentlab.contracts.results import Ending
 from agentlab.contracts.settings import Settings
 from agentlab.runs.jobs import ACTIVE, Job, get_job, settle, settle_job
@@ -29,7 +29,14 @@ _EVERY_SECONDS = 1.0
 def open_lab(settings: Settings, progress: Callable[[str], None] = lambda _: None) -> Lab:
     lab = connect(settings, progress)
     migrate(lab.database)
-    for job in recover(lab):
+    try:
+        orphans = recover(lab)
+    except HarnessFault as error:
+        if error.code != "database_full":
+            raise
+        progress(f"{error.message} Dead workers' jobs show as running until there is room.")
+        return lab
+    for job in orphans:
         what = f"the {job.kind} job of run {job.run_id[:8]}" if job.run_id else "a recording"
         progress(f"Marked {what} interrupted: its worker is gone")
     return lab

@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import Connection, create_engine
 from sqlalchemy.exc import DBAPIError, TimeoutError
 
-from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.contracts.errors import BadInput, HarnessFault, database_full
 
 _SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
 # Without keepalives, a peer that is cut off holds its locks, or waits for a reply, for hours.
@@ -86,6 +86,8 @@ class Database:
             ) from error
         except DBAPIError as error:
             detail = " ".join(str(error.orig).partition("\n")[0].split()).rstrip(".")
+            if isinstance(error.orig, psycopg.errors.DiskFull):
+                raise database_full() from error
             if isinstance(error.orig, psycopg.OperationalError | psycopg.InterfaceError):
                 raise HarnessFault(
                     "database_unavailable",

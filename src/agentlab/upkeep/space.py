@@ -56,7 +56,7 @@ def compact(lab: Lab) -> str | None:
         refusals.append(_BUSY if busy else _rewrite(database, session, jobs.name))
         why = next(filter(None, refusals), None)
         if why:
-            with database.explained():
+            with suppress(HarnessFault), database.explained():  # Autovacuum does it too, later.
                 session.execute(text(f"VACUUM (SKIP_LOCKED) {', '.join(metadata.tables)}"))
         if not (lab.settings.database_url or busy):
             with suppress(HarnessFault), database.explained():

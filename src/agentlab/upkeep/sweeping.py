@@ -1,10 +1,11 @@
 """Deleting the files by hash, and the versions of agents, that nothing needs any more."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 from sqlalchemy import Connection, delete, except_, func, select, text
 
+from agentlab.contracts.errors import HarnessFault
 from agentlab.store.database import Database
 from agentlab.store.tables import agent_versions, files, named_files, needed_files
 
@@ -43,6 +44,7 @@ def _indexed(database: Database) -> Iterator[None]:
 
     drop = "DROP INDEX CONCURRENTLY IF EXISTS sweeping_{0}"
     for_each(drop)  # One that a killed prune left may be half built.
-    for_each("CREATE INDEX CONCURRENTLY sweeping_{0} ON runs ({0})")
+    with suppress(HarnessFault):  # Such as for lack of room. It only saves time.
+        for_each("CREATE INDEX CONCURRENTLY sweeping_{0} ON runs ({0})")
     yield
     for_each(drop)

@@ -11,7 +11,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
-from agentlab.contracts.errors import BadInput, HarnessFault, LabError, http_status
+from agentlab.contracts.errors import (
+    BadInput,
+    HarnessFault,
+    LabError,
+    disk_full,
+    http_status,
+    is_out_of_room,
+)
 from agentlab.contracts.settings import bundled
 from agentlab.gateway.routes import tool_routes
 from agentlab.runs.finish import gateway_of
@@ -74,4 +81,6 @@ def _as_lab_error(error: Exception) -> LabError:
         case RequestValidationError():
             wrong = error.errors()[0]
             return BadInput("invalid_input", f"`{wrong['loc'][-1]}`: {wrong['msg']}.")
+    if is_out_of_room(error):
+        return disk_full()
     return HarnessFault("internal", "The lab crashed. The terminal that runs it shows why.")

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from agentlab.contracts.errors import HarnessFault
-from agentlab.store.postgres import address, postmaster
+from agentlab.contracts.errors import HarnessFault, database_full, is_out_of_room
+from agentlab.store.postgres import address, postmaster, reserve
 from agentlab.store.postgres.account import unprivileged
 from agentlab.store.postgres.locks import exclusive
 from agentlab.store.postgres.programs import Programs, Progress, clean_environment, obtain, silent
@@ -22,6 +22,7 @@ def start(home: Path, progress: Progress = silent) -> str:
             with exclusive(data.parent, lambda: progress("Waiting for the database")) as lock:
                 if not postmaster.settle(data):
                     _bring_up(home, data, lock, progress)
+                    reserve.set_aside(home)
         return address.url(data)
 
 
@@ -46,7 +47,14 @@ def _data_folder(home: Path) -> Iterator[Path]:
     """Name the data folder, and explain any refusal by the file system while it is in use."""
     try:
         yield home.resolve() / "postgres" / "data"
+    except HarnessFault as error:
+        # On a full disk the server cannot even log why it did not start.
+        if reserve.is_short(home) or "No space left" in str(error):
+            raise database_full() from error
+        raise
     except OSError as error:
+        if is_out_of_room(error):
+            raise database_full() from error
         raise HarnessFault(
             "database_unavailable",
             f"The lab's database cannot use {error.filename or home}: {error.strerror}.",
