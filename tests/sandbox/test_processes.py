@@ -10,7 +10,7 @@ from agentlab.contracts.errors import BadInput
 from agentlab.sandbox import processes
 from agentlab.sandbox.output import Kept
 from agentlab.sandbox.processes import Launch, running
-from tests.support.commands import eventually
+from tests.support.commands import PATIENCE, eventually
 from tests.support.own_agents import BROOD, assert_ended, brood
 
 
@@ -79,7 +79,8 @@ from agentlab.sandbox.processes import Launch, running
 
 async def main():
     told = {"PATH": os.environ["PATH"], "MARK": uuid.uuid4().hex}
-    asyncio.get_running_loop().call_soon(time.sleep, 600)
+    loop = asyncio.get_running_loop()
+    loop.call_soon(loop.call_soon, time.sleep, 600)
     async with running(Launch(["sh", "-c", sys.argv[1]], ".", told, "MARK"), Kept(), Kept()):
         pass
 
@@ -95,4 +96,26 @@ def test_a_lab_that_is_killed_just_as_it_starts_a_program_leaves_no_process(tmp_
         finally:
             lab.kill()
 
+    assert_ended(started)
+
+
+def test_a_run_that_is_cancelled_just_as_it_starts_a_program_leaves_no_process(tmp_path):
+    launch = shell("sleep 120 & echo $$ $! > pids; wait", tmp_path)
+
+    async def run():
+        async with running(launch, Kept(), Kept()):
+            pytest.fail("it was to be cancelled before this")
+
+    async def main():
+        task = asyncio.create_task(run())
+        for _ in range(2):  # Turns of the loop: enough to spawn it, and not to connect its pipes.
+            await asyncio.sleep(0)
+        started = brood(tmp_path, size=2)
+        task.cancel()
+        await asyncio.wait([task], timeout=PATIENCE)
+        return started, task.cancelled()
+
+    started, cancelled = asyncio.run(main())
+
+    assert cancelled
     assert_ended(started)

@@ -69,25 +69,33 @@ async def running(
     launch: Launch, stdout: Kept, stderr: Kept, stdin: int = subprocess.DEVNULL
 ) -> AsyncIterator[Process]:
     """In a session of its own, where a terminal's Ctrl+C does not reach."""
+    process, transport = Process(stdout, stderr), None
+
+    async def start() -> None:
+        nonlocal transport
+        transport, _ = await asyncio.get_running_loop().subprocess_exec(
+            lambda: process,
+            *launch.command,
+            cwd=launch.folder,
+            env=launch.variables,
+            stdin=stdin,
+            start_new_session=True,
+        )
+        name_leader(transport.get_pid())
+
     async with _watched(launch) as name_leader:
         try:
-            transport, process = await asyncio.get_running_loop().subprocess_exec(
-                lambda: Process(stdout, stderr),
-                *launch.command,
-                cwd=launch.folder,
-                env=launch.variables,
-                stdin=stdin,
-                start_new_session=True,
-            )
-        except (OSError, ValueError) as error:
-            raise _not_started(error) from None
-        with closing(transport):
             try:
-                name_leader(transport.get_pid())
-                yield process
-            finally:
+                # Cancelled here, asyncio would kill the program alone, and wait for its children.
+                await whatever_happens(start())
+            except (OSError, ValueError) as error:
+                raise _not_started(error) from None
+            yield process
+        finally:
+            if transport:
                 process.status = transport.get_returncode()
-                await whatever_happens(_end(transport.get_pid(), launch, process))
+                with closing(transport):
+                    await whatever_happens(_end(transport.get_pid(), launch, process))
 
 
 async def whatever_happens(work: Coroutine[Any, Any, object]) -> None:
