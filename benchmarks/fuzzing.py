@@ -10,6 +10,7 @@ Each case's reference solution is also replayed, with one value of a call spoilt
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -17,6 +18,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import uuid
 from collections import Counter
 from pathlib import Path
 from urllib.parse import quote, urlencode
@@ -25,6 +27,7 @@ import httpx
 from fastapi.openapi.utils import get_openapi
 
 from agentlab.cases.catalogue import load_case
+from agentlab.cases.starter import EXAMPLE_CAPTURE
 from agentlab.contracts.agents import CaseLimits
 from agentlab.contracts.settings import Settings
 from agentlab.experiments.launch import ExperimentOrder, Wish
@@ -33,6 +36,7 @@ from agentlab.runs.recovery import open_lab
 from agentlab.store.postgres import embedded
 from agentlab.trials.opening import start_trial
 from agentlab.web.app import create_app
+from agentlab.web.guards import UPLOAD_PATH
 from tests.support import repairs
 from tests.support.model_server import ModelServer
 from tests.support.runs import run
@@ -58,6 +62,27 @@ READ_BY_HAND = {
         *("path", "status", "since", "until", "service", "level", "messageContains"),
     ),
 }
+JSON = {"Content-Type": "application/json"}
+ORDERS = [
+    *(
+        ("/api/jobs", {"requestId": "FRESH", **order})
+        for order in (
+            {"kind": "investigate", "caseId": "no-logs", "agent": "hasty"},
+            {"kind": "investigate", "captureId": EXAMPLE_CAPTURE},
+            {"kind": "coverage", "runId": "latest"},
+            {"kind": "review", "runId": "latest", "agent": "oncall"},
+            {"kind": "record", "stack": "", "stackSha256": "", "fault": "database-stopped"},
+        )
+    ),
+    (
+        "/api/experiments",
+        {"requestId": "FRESH", "baseline": "hasty", "candidate": "oncall", "suite": "tiny"}
+        | {"repeats": 1, "maxCostUsd": 1},
+    ),
+    ("/api/repairs", {"runId": "latest"}),
+]
+UPLOAD = {"files": [{"name": "a.log", "size": 9}], "name": "app", "service": "api"}
+UPLOAD |= {"timezone": "UTC", "year": 2026}
 ODD = ("\0", "\ud800", "%", "..", "/", " ", "é" * 300, "-1", "9" * 5000, "1e999", "latest")
 ODD_VALUES = (*ODD, "", None, True, -1, 0.5, 2**63, 10**400, 1e308, [], {}, [[]], {"": {}}, [None])
 
@@ -91,7 +116,7 @@ def fill(lab):
 
 
 def or_real(schema, values):
-    real = {"enum": [*(values or ()), *ODD[:2]]}
+    real = {"enum": list(values or ())}
     if schema.get("type") == "array":
         return schema | {"items": or_real(schema["items"], values)}
     return {"anyOf": [real, schema]} if values else schema
@@ -123,7 +148,7 @@ def workbench_schema(lab, real):
                 for name, each in body["properties"].items():
                     body["properties"][name] = or_real(each, real.get(name))
     upload = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
-    document["paths"]["/api/captures/import"]["post"]["requestBody"]["content"] = upload
+    document["paths"][UPLOAD_PATH]["post"]["requestBody"]["content"] = upload
     return document
 
 
@@ -174,18 +199,44 @@ def fuzz(options, url, document, settings=""):
 
 
 def fuzz_workbench(options, lab, url, real):
+    """Then what Schemathesis cannot send or take: lone surrogates, and streams that never end."""
     document = workbench_schema(lab, real)
-    statuses = fuzz(options, url, document)
-    # A stream never ends, so Schemathesis cannot take it. Its status comes first.
-    for path in (each for each in document["paths"] if each.endswith("/stream")):
-        names = [each["name"] for each in document["paths"][path]["get"]["parameters"]]
-        for odd in (quote(each, safe="", errors="surrogatepass") for each in ODD):
-            query = "&".join(f"{name}={odd}" for name in names)
-            for name in (odd, "latest"):
-                address = f"{url}{path.format(name=name, job_id=name)}?{query}"
-                with httpx.stream("GET", address, trust_env=False, timeout=60) as reply:
-                    statuses[reply.status_code] += 1
+    statuses = fuzz(options, url, document) if options.examples else Counter()
+    with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
+        for path, methods in document["paths"].items():
+            for address in spoilt_addresses(path, methods.get("get", {}).get("parameters", [])):
+                send(client, statuses, "GET", address)
+        resuming = f"/api/experiments/{real['experiments'][0]}/resume"
+        for path, order in [*ORDERS, (resuming, {"maxCostUsd": 1})]:
+            for each in spoilt(order):
+                fresh = str(uuid.uuid4())
+                send(client, statuses, "POST", path, json.dumps(each).replace("FRESH", fresh))
+        for each in spoilt(UPLOAD):
+            content, kind = f"{json.dumps(each)}\nIt broke.", "application/octet-stream"
+            send(client, statuses, "POST", UPLOAD_PATH, content, {"Content-Type": kind})
     return statuses
+
+
+def spoilt_addresses(path, parameters):
+    usual = {
+        each["name"]: each["schema"].get("anyOf", [{}])[0].get("enum", ["x"])[0]
+        for each in parameters
+        if each["in"] == "path"
+    }
+    for each, odd in itertools.product(parameters, ODD):
+        spelt = quote(odd, safe="", errors="surrogatepass")
+        if each["in"] == "path":
+            yield path.format(**usual | {each["name"]: spelt})
+        else:
+            yield f"{path.format(**usual)}?{each['name']}={spelt}"
+
+
+def send(client, statuses, method, address, content=None, headers=JSON):
+    with client.stream(method, address, content=content, headers=headers) as reply:
+        statuses[reply.status_code] += 1
+        if reply.is_server_error:
+            print(f"{method} {address[:300]} {str(content)[:600]}\n  {reply.read()[:200]}")
+        return reply.is_success
 
 
 def fuzz_tools(options, lab, url, name):
@@ -226,13 +277,9 @@ def replay_spoilt(options, lab, url, case, tools):
     statuses, draw = Counter(), random.Random(options.seed)
     by_name, started = {tool.name: tool for tool in tools}, start_trial(lab, case, 0)[0]
 
-    def send(method, address, content=None):
+    def ask(method, address, content=None):
         headers = {"Authorization": f"Bearer {started.token}"}
-        reply = client.request(method, address, content=content, headers=headers)
-        statuses[reply.status_code] += 1
-        if reply.is_server_error:
-            print(f"{method} {address[:300]} {str(content)[:600]}\n  {reply.text[:200]}")
-        return reply.is_success
+        return send(client, statuses, method, address, content, headers)
 
     with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
         for name, given in [*calls, ("submit_answer", solved.answer)]:
@@ -241,10 +288,10 @@ def replay_spoilt(options, lab, url, case, tools):
             most = min(len(copies), 150, 800 // (len(calls) + 1))
             for each in [*draw.sample(copies, most), given] if tool else ():
                 if tool.method == "GET":
-                    send("GET", f"{tool.path}?{urlencode(each, errors='surrogatepass')}")
-                elif send("POST", tool.path, json.dumps(each)) and name == "submit_answer":
+                    ask("GET", f"{tool.path}?{urlencode(each, errors='surrogatepass')}")
+                elif ask("POST", tool.path, json.dumps(each)) and name == "submit_answer":
                     for page in ("/runs", "/api/runs", "/trials", "/api/trials"):
-                        send("GET", f"{page}/{started.run.id}")
+                        ask("GET", f"{page}/{started.run.id}")
                     if case.world == "live":
                         break
                     started = start_trial(lab, case, 0)[0]

@@ -26,7 +26,8 @@ def test_a_backup_restores_migrates_and_tells_what_it_told_then(cli, sql, saved,
     assert told(lambda *arguments: cli(*arguments, "--json").json) == then
     assert {run["integrity"] for run in then["runs"]} == {"verified"}
     checks = [line.split()[:2] for line in cli("repair", "verify", "latest").stdout.splitlines()]
-    assert [name for name, word in checks if word == "fail"] == ["Target"]  # It is not in a backup.
+    # Those two are of the user's project, which is no part of a backup.
+    assert [name for name, word in checks if word == "fail"] == ["Target", "Controls"]
     assert cli("capture", "verify", then["captures"][0]["captureId"]).code == 0
     assert len(cli("prune", "--older-than", "0s", "--dry-run", "--json").json["kept"]) == 3
 
