@@ -23,13 +23,20 @@ from agentlab.store.postgres import programs
 _NOT_NEEDED = re.compile(r"site-packages|test|idlelib|tkinter|ensurepip|config-.*|.*\.opt-\d\.pyc")
 _DAILY_NEEDS = ("httpx", "psycopg", "psycopg-binary", "psycopg-pool", "starlette", "uvicorn")
 _PACKAGES = "packages"
-# What Daily relies on in the public image's own entry point.
+_PIP_WHEELS = sysconfig.get_config_var("WHEEL_PKG_DIR")
+_FOR_WHEELS = (
+    *("libdl.so.2", "libgcc_s.so.1", "libpthread.so.0", "libresolv.so.2", "librt.so.1"),
+    *("libstdc++.so.6", "libutil.so.1"),
+)
+# What Daily and compose.yaml rely on in the public image's own entry point.
 _POSTGRES_ENTRY = """\
 if [ ! -e "$PGDATA/PG_VERSION" ]; then
     echo "$POSTGRES_PASSWORD" >/tmp/password
     initdb --username="$POSTGRES_USER" --pwfile=/tmp/password --auth=scram-sha-256 \\
         --encoding=UTF8 --locale=C --no-sync
     echo "host all all all scram-sha-256" >>"$PGDATA/pg_hba.conf"
+    [ "$POSTGRES_DB" = postgres ] ||
+        echo "CREATE DATABASE $POSTGRES_DB" | postgres --single postgres
 fi
 exec "$@" -c listen_addresses='*' -c unix_socket_directories=
 """
@@ -37,6 +44,13 @@ exec "$@" -c listen_addresses='*' -c unix_socket_directories=
 
 def docker(*arguments, check=True):
     return subprocess.run(["docker", *arguments], capture_output=True, text=True, check=check)
+
+
+def compose_program():
+    """The plugin, or else the program of its own. None if neither is installed."""
+    if shutil.which("docker") and docker("compose", "version", check=False).returncode == 0:
+        return ["docker", "compose"]
+    return shutil.which("docker-compose") and ["docker-compose"]
 
 
 def left_of(project):
@@ -79,13 +93,18 @@ def daily_python_image():
     return _imported("daily", [_add_python, _add_packages], settings)
 
 
+def lab_python_image():
+    """With what the lab's own Dockerfile uses of the usual image: a shell, and `venv` with pip."""
+    return _imported("base", [_add_python, _add_build_tools], "ENV PATH=/usr/bin:/bin")
+
+
 def postgres_image():
     found = programs.locate(Settings().home)
     assert found, "PostgreSQL's server programs are not installed"
     return _imported(
         "postgres",
         [lambda archive: _add_postgres(archive, found.bin)],
-        f"ENV PATH={found.bin}:/bin",
+        f"ENV PATH={found.bin}:/bin PGDATA=/var/lib/postgresql/data",
         "USER postgres",
         'ENTRYPOINT ["sh", "-e", "/entry"]',
     )
@@ -132,10 +151,25 @@ def _add_packages(archive):
     for path in linked - {f"/{name}" for name in archive.getnames()}:
         if not path.startswith(sys.prefix):
             archive.add(path)
-    wheels = sysconfig.get_config_var("WHEEL_PKG_DIR") or Path(ensurepip.__file__).parent
+    wheels = _PIP_WHEELS or Path(ensurepip.__file__).parent
     with zipfile.ZipFile(next(Path(wheels).rglob("pip-*.whl"))) as pip:
         for name in pip.namelist():
             _add(archive, f"{_PACKAGES}/{name}", pip.read(name))
+    _add(archive, "tmp", type=tarfile.DIRTYPE, mode=0o1777)
+
+
+def _add_build_tools(archive):
+    tools = {name: shutil.which(name) for name in ("sh", "mkdir", "chown")}
+    for name, path in tools.items():
+        archive.add(path, f"bin/{name}")
+    # Wheels for Linux may count on these, though Python itself does not.
+    folder = next(Path(each).parent for each in _linked(tools["sh"]) if "libc." in each)
+    libraries = {str(folder / name) for name in _FOR_WHEELS} | _linked(*tools.values())
+    for path in libraries - {f"/{name}" for name in archive.getnames()}:
+        archive.add(path)
+    for path in filter(None, [Path(ensurepip.__file__).parent, _PIP_WHEELS]):
+        archive.add(path)
+    _add(archive, "etc/passwd", b"root:x:0:0::/:/bin/sh\n")
     _add(archive, "tmp", type=tarfile.DIRTYPE, mode=0o1777)
 
 
