@@ -96,13 +96,14 @@ def fill(lab):
         repairs.validate(lab, repair)
     experiment = carry_out(lab, draft("hasty", "reference")).id
     recorded = run(lab, "daily-recovery").header
-    made = [failed, recorded.id, drawn(lab, {"a.txt": "text"}).header.id]
-    made += [start_trial(lab, load_case(name), 0)[0].run.id for name in CASES[1:5:3]]
+    made = [recorded.id, failed, drawn(lab, {"a.txt": "text"}).header.id]
+    opened = [start_trial(lab, load_case(name), 0)[0].run for name in CASES[1:5:3]]
     with lab.database.reading() as connection:
         jobs = connection.exec_driver_sql("SELECT id FROM jobs LIMIT 2").scalars().all()
     agents, captures = ["reference", "hasty", "oncall"], [recorded.capture_id]
     return {
-        **dict.fromkeys(("runs", "trials", "runId", "left", "right", "trial_id"), made),
+        **dict.fromkeys(("runs", "runId", "left", "right"), [*made, opened[0].id]),
+        **dict.fromkeys(("trials", "trial_id"), [each.trial_id for each in (*opened, recorded)]),
         **dict.fromkeys(("agent", "baseline", "candidate"), agents),
         **dict.fromkeys(("capture", "captureId", "capture_id"), captures),
         **dict.fromkeys(("case", "caseId"), CASES[:2]),
@@ -291,7 +292,8 @@ def replay_spoilt(options, lab, url, case, tools):
                     ask("GET", f"{tool.path}?{urlencode(each, errors='surrogatepass')}")
                 elif ask("POST", tool.path, json.dumps(each)) and name == "submit_answer":
                     for page in ("/runs", "/api/runs", "/trials", "/api/trials"):
-                        ask("GET", f"{page}/{started.run.id}")
+                        its = started.run.trial_id if "trials" in page else started.run.id
+                        ask("GET", f"{page}/{its}")
                     if case.world == "live":
                         break
                     started = start_trial(lab, case, 0)[0]

@@ -121,3 +121,12 @@ def test_a_body_cannot_inflate_without_bound(monkeypatch):
 
     with pytest.raises(Unreadable, match="over 1 MiB"):
         Inflater("gzip").feed(gzip.compress(bytes(2 << 20)))
+
+
+def test_what_is_too_deep_to_parse_is_still_a_billed_call_and_its_usage_is_unknown():
+    deep = b'{"model": "cheap", "usage": ' + b"[" * 100_000 + b"]" * 100_000 + b"}"
+
+    asked = read_request("POST", "/chat/completions", deep)
+
+    assert (asked.billed, asked.model) == (True, "an unnamed model")
+    assert read("openai-chat", deep, streamed=False).tokens is None
