@@ -101,9 +101,10 @@ def fill(lab):
     with lab.database.reading() as connection:
         jobs = connection.exec_driver_sql("SELECT id FROM jobs LIMIT 2").scalars().all()
     agents, captures = ["reference", "hasty", "oncall"], [recorded.capture_id]
+    trials = [each.trial_id for each in (*opened, recorded)]
     return {
-        **dict.fromkeys(("runs", "runId", "left", "right"), [*made, opened[0].id]),
-        **dict.fromkeys(("trials", "trial_id"), [each.trial_id for each in (*opened, recorded)]),
+        **dict.fromkeys(("runs", "runId", "left", "right"), (*made, opened[0].id)),
+        **dict.fromkeys(("trials", "trial_id"), trials),
         **dict.fromkeys(("agent", "baseline", "candidate"), agents),
         **dict.fromkeys(("capture", "captureId", "capture_id"), captures),
         **dict.fromkeys(("case", "caseId"), CASES[:2]),

@@ -1,6 +1,9 @@
 import io
 import os
+from contextlib import closing
 
+from agentlab.runs.presence import announce
+from agentlab.store.files import put_files
 from tests.support.captures import write_capture
 from tests.support.runs import run
 from tests.support.studio import drawn
@@ -50,7 +53,17 @@ def test_what_cannot_be_pruned_says_why(cli, lab):
 def test_compacting_gives_way_to_whoever_is_at_work(cli, lab, sql):
     saved = run(lab).header
     with lab.database.transaction() as connection:
+        put_files(connection, [b"unneeded"])
+    with closing(lab.database.session()) as session:
+        worker = announce(session, shared=False)
+        sql.execute("UPDATE jobs SET status = 'running', worker = %s", [worker])
+        busy = cli("db", "compact", "--json").json
+        sql.execute("UPDATE jobs SET status = 'completed'")
+    with lab.database.transaction() as connection:
         connection.exec_driver_sql("LOCK TABLE grants IN ACCESS SHARE MODE")
-        assert "`grants` could not be rewritten" in cli("db", "compact").stdout
-    assert cli("db", "compact", "--json").json["notCompacted"] is None
+        read = cli("db", "compact", "--json").json
+
+    assert (busy["files"], read["files"]) == (0, 1)
+    assert "Jobs are running" in busy["notCompacted"]
+    assert "`grants` could not be rewritten" in read["notCompacted"]
     assert cli("show", saved.id, "--json").json["integrity"]["status"] == "verified"

@@ -77,11 +77,12 @@ def lab_with_room() -> "Lab":
 def reclaim(lab: "Lab", was: "Space") -> tuple[dict[str, Any], list[Line]]:
     from agentlab.runs.narration import size
     from agentlab.store.postgres import reserve
-    from agentlab.upkeep.space import compact, space_of
+    from agentlab.upkeep.space import BUSY, compact, space_of
     from agentlab.upkeep.sweeping import sweep_files
 
     say("Giving the space back")
     swept, why, now = sweep_files(lab.database), compact(lab), space_of(lab)
+    why = BUSY if swept is None else why
     reserve.set_aside(lab.settings.home)
     freed = max(was.total - now.total, 0)
     lines: list[Line] = [
@@ -89,9 +90,9 @@ def reclaim(lab: "Lab", was: "Space") -> tuple[dict[str, Any], list[Line]]:
         f"captures {size(now.capture_bytes)}."
     ]
     if why:
-        later = f"New runs will use that room, or `{command('db compact')}` frees it later."
+        later = f"To free the rest later: {command('db compact')}"
         lines.append(f"{why} {later}")
-    return {"files": swept, "freedBytes": freed, "space": now, "notCompacted": why}, lines
+    return {"files": swept or 0, "freedBytes": freed, "space": now, "notCompacted": why}, lines
 
 
 def _account(plan: "Sorted", verb: str) -> Iterator[Line]:

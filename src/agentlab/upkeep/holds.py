@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import ARRAY, Connection, Text, any_, func, literal, select, union
+from sqlalchemy import ARRAY, Connection, Text, any_, exists, func, literal, select, union
 
 from agentlab.captures.recording.marker import markers_left
 from agentlab.cases.catalogue import USER_CASES
@@ -27,6 +27,10 @@ _ENDS_A_STREAK = (
 def among(column: Any, ids: Sequence[str]) -> Any:
     """One parameter however many there are, since a statement may have only 65,535."""
     return column == any_(literal(list(ids), ARRAY(Text)))
+
+
+def any_job_running(connection: Connection) -> bool:
+    return bool(connection.scalar(select(exists().where(jobs.c.status == "running"))))
 
 
 def held_rows(connection: Connection, lab: Lab, lots: Sequence[Lot]) -> dict[str, str]:

@@ -4,15 +4,16 @@ import os
 from contextlib import closing, suppress
 from pathlib import Path
 
-from sqlalchemy import Connection, exists, func, select, text
+from sqlalchemy import Connection, func, select, text
 
 from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.models import Model
 from agentlab.runs.lab import Lab
 from agentlab.store.database import Database
 from agentlab.store.tables import jobs, metadata
+from agentlab.upkeep.holds import any_job_running
 
-_BUSY = "Jobs are running, and rewriting the tables would hold them up."
+BUSY = "Jobs are running, and freeing the space would hold them up."
 _SMALLEST_FIRST = text(
     "SELECT name FROM unnest(CAST(:names AS text[])) name ORDER BY pg_total_relation_size(name)"
 )
@@ -49,11 +50,11 @@ def compact(lab: Lab) -> str | None:
         with database.transaction() as gate:
             # No job starts meanwhile, or its wait would count against its agent's time.
             gate.execute(text("LOCK TABLE jobs IN EXCLUSIVE MODE"))
-            busy = gate.scalar(select(exists().where(jobs.c.status == "running")))
+            busy = any_job_running(gate)
             others = {"names": [name for name in metadata.tables if name != jobs.name]}
             tables = [] if busy else gate.scalars(_SMALLEST_FIRST, others).all()
             refusals = [_rewrite(database, session, table) for table in tables]
-        refusals.append(_BUSY if busy else _rewrite(database, session, jobs.name))
+        refusals.append(BUSY if busy else _rewrite(database, session, jobs.name))
         why = next(filter(None, refusals), None)
         if why:
             with suppress(HarnessFault), database.explained():  # Autovacuum does it too, later.

@@ -8,16 +8,22 @@ from sqlalchemy import Connection, delete, except_, func, select, text
 from agentlab.contracts.errors import HarnessFault
 from agentlab.store.database import Database
 from agentlab.store.tables import agent_versions, files, named_files, needed_files
+from agentlab.upkeep.holds import any_job_running
 
 _VERSIONS_KEPT = 2
 """`NAME@previous` is the last that was run from disk, or the one before if the file is that one."""
 _POINTING_AT_FILES = ("snapshot_sha256", "agent_sha256")
 
 
-def sweep_files(database: Database) -> int:
-    """How many went. Admissions and starts wait meanwhile, and store again what they lack."""
+def sweep_files(database: Database) -> int | None:
+    """How many went. Admissions and starts wait meanwhile, and store again what they lack.
+
+    None if a job is running, since its wait to store a file would count against its agent's time.
+    """
     with _indexed(database), database.transaction() as connection:
         connection.execute(text("LOCK TABLE files IN SHARE ROW EXCLUSIVE MODE"))
+        if any_job_running(connection):
+            return None
         _forget_versions(connection)
         unneeded = except_(select(files.c.sha256), select(needed_files))
         return connection.execute(delete(files).where(files.c.sha256.in_(unneeded))).rowcount
