@@ -1,6 +1,7 @@
 """A trial's tools as the lab's own agents use them, whichever way they are reached."""
 
 import asyncio
+import functools
 import importlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -31,7 +32,8 @@ class Toolbox:
 @asynccontextmanager
 async def open_toolbox(url: str, token: str, via: Via = "http") -> AsyncIterator[Toolbox]:
     # MCP's SDK takes a second to load, which other runs should not have to wait for.
-    way = await asyncio.to_thread(importlib.import_module, f"agentlab.agents.via.{via}")
+    load = functools.partial(importlib.import_module, f"agentlab.agents.via.{via}")
+    way = await asyncio.to_thread(load) if via == "mcp" else load()
     async with way.connect(url, token) as toolbox:
         yield toolbox
 

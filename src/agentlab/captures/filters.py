@@ -55,9 +55,11 @@ def path_among(patterns: Collection[str]) -> Callable[[bytes], bool] | None:
 def passes(wanted: Filter[Any], record: Json) -> bool:
     """Whether the index would select this record, by a filter made here for its kind."""
     if record["kind"] == "log":
+        if wanted.text not in (text := message_text(record["message"])):
+            return False
         at = nanoseconds(record["timestamp"]) if record["timestamp"] else None
         source = LogGroup(record["service"], level_named(record.get("level")))
-        return wanted.admits(source, message_text(record["message"]), at)
+        return wanted.admits(source, text, at)
     group = RequestGroup((record.get("response") or {}).get("status"), "other")
     return wanted.admits(group, path_text(record["path"]), nanoseconds(record["startedAt"]))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from io import BufferedReader
+from io import BufferedReader, FileIO
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -17,7 +17,7 @@ from agentlab.captures.filters import LogGroup, RequestGroup
 from agentlab.captures.index import Entry, Filter, G, Index, short_hash
 from agentlab.captures.manifest import CONTROLLER, EVIDENCE, MANIFEST, VERSION, Artifact, Manifest
 from agentlab.captures.scan import scan_controller
-from agentlab.contracts.canonical import parse_json, sha256
+from agentlab.contracts.canonical import parse_json, parse_known, sha256
 from agentlab.contracts.captures import Pins
 from agentlab.contracts.causes import Cause
 from agentlab.contracts.errors import BadInput
@@ -62,12 +62,12 @@ class Capture:
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Json]:
         """The records as they were verified, even where a file's times are too coarse to tell."""
-        with _open(self.folder, EVIDENCE) as file:
+        with _handle(self.folder, EVIDENCE) as (handle, _):
             for entry in entries:
-                line = os.pread(file.fileno(), entry.length, entry.offset)
+                line = os.pread(handle, entry.length, entry.offset)
                 if short_hash(line) != entry.line_hash:
                     raise changed(self.id)
-                yield parse_json(line)
+                yield parse_known(line)
 
 
 def verify_folder(folder: Path, indexes: Path | None = None) -> Capture:
@@ -137,8 +137,8 @@ def stamp_of(folder: Path) -> Stamp:
         raise missing(folder.name) from None
     stamps = []
     for name in (MANIFEST, EVIDENCE, CONTROLLER):
-        with _open(folder, name) as file:
-            stamps.append(_identity(os.fstat(file.fileno())))
+        with _handle(folder, name) as (_, status):
+            stamps.append(_identity(status))
     return tuple(stamps)
 
 
@@ -178,19 +178,26 @@ def _identity(status: os.stat_result) -> tuple[int, ...]:
 
 @contextmanager
 def _open(folder: Path, name: str) -> Iterator[BufferedReader]:
+    with _handle(folder, name) as (handle, _):
+        yield BufferedReader(FileIO(handle, closefd=False))
+
+
+@contextmanager
+def _handle(folder: Path, name: str) -> Iterator[tuple[int, os.stat_result]]:
     try:
-        handle = os.open(folder / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        handle = os.open(f"{folder}/{name}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except FileNotFoundError:
         raise BadInput(
             "capture_missing", f"Capture {folder.name} has no {name}.", _RECORD_AGAIN
         ) from None
     except OSError:
         raise _invalid(folder.name, f"{name} is a link or cannot be read") from None
-    if not stat.S_ISREG(os.fstat(handle).st_mode):
+    try:
+        if not stat.S_ISREG((status := os.fstat(handle)).st_mode):
+            raise _invalid(folder.name, f"{name} is not a plain file")
+        yield handle, status
+    finally:
         os.close(handle)
-        raise _invalid(folder.name, f"{name} is not a plain file")
-    with os.fdopen(handle, "rb") as file:
-        yield file
 
 
 def _parse_manifest(capture_id: str, content: bytes) -> Manifest:

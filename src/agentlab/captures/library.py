@@ -21,6 +21,7 @@ from agentlab.contracts.captures import CAPTURE_ID, Pins
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Model
 from agentlab.contracts.settings import bundled
+from agentlab.store.strands import aside
 
 Shelf = Literal["home", "bundled"]
 
@@ -113,7 +114,7 @@ class Library:
 
 @functools.lru_cache(maxsize=16)
 def _verified(folder: Path, _stamp: Stamp, indexes: Path) -> Capture:
-    return verify_folder(folder, indexes)
+    return aside(lambda: verify_folder(folder, indexes))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,5 +1,6 @@
 """The lab's settings, from the environment and then from `.env`, and where its own files are."""
 
+import functools
 import io
 import os
 import re
@@ -79,6 +80,7 @@ def load_settings() -> Settings:
         ) from None
 
 
+@functools.cache
 def bundled(folder: str) -> Path:
     """A folder that ships with the lab: inside the package in a wheel, at a checkout's root."""
     packaged = PACKAGE / "_bundled"

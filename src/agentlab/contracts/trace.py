@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from agentlab.contracts.answers import cited_ids
 from agentlab.contracts.events import (
@@ -17,8 +18,7 @@ from agentlab.contracts.events import (
 from agentlab.contracts.models import Json
 
 
-@dataclass(frozen=True)
-class Delivery:
+class Delivery(NamedTuple):
     """A record, and the number of the event whose receipt holds it."""
 
     record: Json
@@ -73,7 +73,7 @@ class Trace:
         for seq, receipt in self.receipts.items():
             for record in receipt.records:
                 versions = found.setdefault(record["id"], [])
-                if all(record != version.record for version in versions):
+                if not versions or all(record != version.record for version in versions):
                     versions.append(Delivery(record, seq))
         return found
 

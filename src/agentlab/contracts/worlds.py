@@ -50,6 +50,8 @@ class World(ABC):
     """What another actor can do here, for a case's `stale_observation` faults."""
     held = False
     """Whether a trial lives in the process that serves its tools, and ends with its run."""
+    brief = False
+    """Whether, once it is open, it only computes: it never waits, and so needs no thread."""
     takes_stages = False
     """Whether `open` passes a case's `task` and `expect` on as they are, as a later stage does."""
     drives_apps = False

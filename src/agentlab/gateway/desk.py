@@ -1,9 +1,8 @@
-"""The gateway as an event loop meets it: calls in threads, errors as replies, and who is told."""
+"""The gateway as an event loop meets it: calls in strands, errors as replies, and who is told."""
 
 import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -13,14 +12,15 @@ from agentlab.contracts.results import Traffic
 from agentlab.gateway.calls import Call
 from agentlab.gateway.dispatch import Gateway
 from agentlab.gateway.offer import SUBMIT_ROUTE
+from agentlab.store.strands import Lane
 
 MAX_BODY_BYTES = 256 * 1024
 
 log = logging.getLogger(__name__)
 
-# A call holds a database connection for as long as its tool takes. With threads of their own, and
-# fewer than there are connections, slow tools leave room for claiming, cancelling and sealing.
-_THREADS = ThreadPoolExecutor(10, thread_name_prefix="gateway")
+# A call holds a database connection for as long as its tool takes. In a lane of their own, slow
+# tools leave room for claiming, cancelling and sealing.
+_CALLS = Lane(10)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Desk:
 
     async def _serve(self, token: str, work: Callable[[], Reply]) -> Reply:
         try:
-            reply = await asyncio.get_running_loop().run_in_executor(_THREADS, work)
+            reply = await _CALLS.run(work)
         except LabError as error:
             reply = Reply.refusing(error)
         except Exception:

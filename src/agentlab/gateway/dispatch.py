@@ -22,20 +22,24 @@ from agentlab.gateway.calls import Call, no_such_tool, perform, tools_closed
 from agentlab.gateway.faults import Schedule
 from agentlab.gateway.grants import lock_granted_run
 from agentlab.gateway.offer import offer_for
+from agentlab.gateway.pace import at_its_pace
 from agentlab.store.database import Database
 from agentlab.store.files import get_file
 from agentlab.store.records import Header
 from agentlab.store.runs import append_event
+from agentlab.store.statements import Statement
 from agentlab.store.tables import events
 from agentlab.store.trials import add_traffic, load_trial
 from agentlab.worlds.registry import observe
 
 log = logging.getLogger(__name__)
 
-_RECEIPTS_AND_ANSWERS = select(
-    func.count().filter(events.c.kind == "receipt"),
-    func.count().filter(events.c.kind == "answer"),
-).where(events.c.run_id == bindparam("run"))
+_RECEIPTS_AND_ANSWERS = Statement(
+    select(
+        func.count().filter(events.c.kind == "receipt"),
+        func.count().filter(events.c.kind == "answer"),
+    ).where(events.c.run_id == bindparam("run"))
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,8 @@ class Gateway:
         """`sent` says that it is the reply to a request of its own, which counts as traffic."""
         with self.database.transaction() as connection:
             run = lock_granted_run(connection, token)
-            briefing = offer_for(load_trial(connection, run, self.settings)).briefing
+            trial = load_trial(connection, run, self.settings)
+            briefing = at_its_pace(run, trial, lambda: offer_for(trial).briefing)
             if sent:
                 listing = Traffic(round_trips=1, response_bytes=len(compact(briefing)))
                 add_traffic(connection, run, listing)
@@ -64,14 +69,19 @@ class Gateway:
         with self.database.transaction() as connection:
             run = lock_granted_run(connection, token)
             call = call.without([token, *secrets])
-            made, answers = connection.execute(_RECEIPTS_AND_ANSWERS, {"run": run.id}).one()
+            counted = _RECEIPTS_AND_ANSWERS(connection, run=run.id)
+            trial = load_trial(connection, run, self.settings)
+            [(made, answers)] = counted
             afterwards = run.agent_kind == "person" and run.verdict == "pass"
             if (answers or run.status != "running") and not afterwards:
                 raise tools_closed()
-            trial = load_trial(connection, run, self.settings)
-            if afterwards:
-                return call_afterwards(connection, run, trial, call, answered=bool(answers))
-            return self._serve(connection, run, trial, call, made)
+
+            def serve() -> Reply:
+                if afterwards:
+                    return call_afterwards(connection, run, trial, call, answered=bool(answers))
+                return self._serve(connection, run, trial, call, made)
+
+            return at_its_pace(run, trial, serve)
 
     def _serve(
         self, connection: Connection, run: Header, trial: Trial, call: Call, made: int

@@ -52,6 +52,7 @@ async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
     server = _Server(
         uvicorn.Config(
             app,
+            interface="asgi3",
             lifespan="off",
             ws="none",
             log_config=None,

@@ -32,12 +32,11 @@ class Duty:
     async def commit(self, write: Callable[[Connection], T]) -> T:
         """Write in one transaction that carries the job's claim."""
 
-        def transact() -> T:
-            with self.lab.database.transaction() as connection:
-                hold(connection, self.job)
-                return write(connection)
+        def claimed(connection: Connection) -> T:
+            hold(connection, self.job)
+            return write(connection)
 
-        return await asyncio.to_thread(transact)
+        return await self.lab.database.write(claimed)
 
     async def attempt(self, work: Coroutine[Any, Any, object]) -> Ending:
         """Run `work` until it ends or the job is stopped, and say how that went."""

@@ -1,20 +1,21 @@
 """Finishing a run: observe, judge and seal it in the caller's one transaction."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
-from agentlab.contracts.canonical import canonical
+from agentlab.contracts.canonical import canonical, parse_known
 from agentlab.contracts.errors import HarnessFault, LabError, Stopped
 from agentlab.contracts.events import Observed, parse_event
 from agentlab.contracts.models import Json
 from agentlab.contracts.results import Ending, Result
 from agentlab.contracts.trace import Trace
+from agentlab.contracts.worlds import Trial
 from agentlab.gateway.desk import Desk
 from agentlab.gateway.dispatch import Gateway
 from agentlab.gateway.grants import revoke_grants
+from agentlab.gateway.pace import at_its_pace
 from agentlab.runs.jobs import enqueue
 from agentlab.runs.judge import judge, settle_ending
 from agentlab.runs.lab import Lab
@@ -42,6 +43,19 @@ def finish_run(
         return None
     header = run.header
     trial = load_trial(connection, header, lab.settings)
+    return at_its_pace(
+        header, trial, lambda: _finish(connection, lab, header, trial, ending, observed)
+    )
+
+
+def _finish(
+    connection: Connection,
+    lab: Lab,
+    header: Header,
+    trial: Trial,
+    ending: Ending,
+    observed: Json | None,
+) -> Finished:
     try:
         facts = observe(trial) if observed is None else observed
     except LabError as error:
@@ -49,13 +63,13 @@ def finish_run(
             fault = HarnessFault(error.code, error.message)
             ending = Ending.failing(error if isinstance(error, Stopped) else fault)
     else:
-        append_event(connection, run_id, Observed(facts=facts))
+        append_event(connection, header.id, Observed(facts=facts))
     if header.agent_kind == "person":  # A job closes the world that it opened.
         with suppress(LabError):  # A world that cannot be loaded is already the run's fault.
             world_of(trial.snapshot.case).close(trial.snapshot)
 
-    stored = load_events(connection, run_id)
-    trace = Trace([parse_event(json.loads(event.payload)) for event in stored])
+    stored = load_events(connection, header.id)
+    trace = Trace([parse_event(parse_known(event.payload)) for event in stored])
     ending = settle_ending(ending, trace)
     by_person = header.agent_kind == "person"
     staged = bool(trial.snapshot.case.stages)

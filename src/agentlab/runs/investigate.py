@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import json
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -11,7 +12,7 @@ from sqlalchemy import Connection
 from agentlab.agents.prepare import prepare
 from agentlab.contracts.agents import Agent, AgentRef, Origin
 from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.cases import Case
+from agentlab.contracts.cases import Case, Snapshot
 from agentlab.contracts.errors import HarnessFault, Stopped
 from agentlab.contracts.events import Via
 from agentlab.contracts.models import Model
@@ -29,7 +30,7 @@ from agentlab.runs.ledger import close_account
 from agentlab.runs.presence import is_private
 from agentlab.runs.start import new_id, start_run
 from agentlab.store.files import get_agent, get_file, put_agents
-from agentlab.worlds.registry import open_case, world_of
+from agentlab.worlds.registry import is_brief, open_case, world_of
 
 # A world may take seconds to open, settle or close. In the loop's few threads, that would hold up
 # other runs' events and the worker's own polling.
@@ -106,6 +107,10 @@ async def investigate(duty: Duty) -> None:
     elif extractor := agent.definition.extractor:
         await duty.attempt(prepare(Agent(definition=extractor)))
     aside = functools.partial(asyncio.get_running_loop().run_in_executor, _WORLD_THREADS)
+
+    async def tend(step: Callable[[Snapshot], None]) -> None:
+        return step(snapshot) if is_brief(case) else await aside(step, snapshot)
+
     called_off = CalledOff()
     duty.stop.add_done_callback(lambda _: called_off.set_result(None))
     try:
@@ -122,10 +127,10 @@ async def investigate(duty: Duty) -> None:
         driver = Driver(duty, agent, started, limits, spec.via)
         ending = await duty.attempt(driver.drive())
         with suppress(Exception):  # Observing meets it again, and records it.
-            await aside(world.settle, snapshot)
+            await tend(world.settle)
         await duty.commit(lambda connection: conclude(connection, lab, duty.job, ending))
     finally:
-        await aside(world.close, snapshot)
+        await tend(world.close)
 
 
 def conclude(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, select, update
+from sqlalchemy import Boolean, Connection, Row, any_, bindparam, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from agentlab.contracts.canonical import canonical
@@ -13,6 +13,7 @@ from agentlab.contracts.instants import from_datetime
 from agentlab.contracts.models import Json, Model
 from agentlab.contracts.results import Ending, FinalStatus, RunError
 from agentlab.runs.start import new_id
+from agentlab.store.statements import Statement, given
 from agentlab.store.tables import jobs
 
 JobKind = Literal["investigate", "coverage", "review", "record"]
@@ -22,6 +23,40 @@ CANCELLED = Ending.stopped("cancelled", "Cancelled on request.")
 ONE_RECORDING = (
     "Another recording is under way or being cleared away, and only one runs at a time. "
     "Wait for it, or cancel it."
+)
+
+_THIS = jobs.c.id == bindparam("job")
+_MINE = jobs.c.worker == bindparam("worker")
+_ENQUEUE = Statement(
+    insert(jobs)
+    .values(
+        status="queued",
+        **given("id", "kind", "run_id", "spec", "worker", "request_id", "request_sha256"),
+    )
+    .on_conflict_do_nothing()
+    .returning(jobs)
+)
+_HOLD = Statement(select(jobs.c.id).where(_THIS, ACTIVE, _MINE).with_for_update())
+_SETTLE = Statement(update(jobs).where(_THIS, ACTIVE).values(given("status", "error")))
+_WAITING = (
+    select(jobs.c.id)
+    .where(
+        jobs.c.status == "queued",
+        _MINE | (jobs.c.worker.is_(None) & bindparam("shared", type_=Boolean)),
+    )
+    .order_by(jobs.c.experiment_id.is_not(None), jobs.c.created_at)
+    .limit(bindparam("most"))
+    .with_for_update(skip_locked=True)
+    .cte()
+)
+_TO_CANCEL = Statement(
+    select(jobs.c.id).where(jobs.c.status == "running", _MINE, jobs.c.cancel_requested)
+)
+_CLAIM = Statement(
+    update(jobs)
+    .where(jobs.c.id == any_(func.array(select(_WAITING.c.id).scalar_subquery())))
+    .values(status="running", **given("worker"))
+    .returning(jobs)
 )
 
 
@@ -61,20 +96,15 @@ def enqueue(
     request: Request | None = None,
 ) -> Job:
     """With `worker`, only that one may claim the job."""
-    row = connection.execute(
-        insert(jobs)
-        .values(
-            id=new_id(),
-            kind=kind,
-            run_id=run_id,
-            spec=canonical(spec or {}),
-            status="queued",
-            worker=worker,
-            request_id=request and request.id,
-            request_sha256=request and request.sha256,
-        )
-        .on_conflict_do_nothing()
-        .returning(jobs)
+    row = _ENQUEUE(
+        connection,
+        id=new_id(),
+        kind=kind,
+        run_id=run_id,
+        spec=canonical(spec or {}),
+        worker=worker,
+        request_id=request and request.id,
+        request_sha256=request and request.sha256,
     ).first()
     if row:
         return _job(row)
@@ -123,24 +153,12 @@ def select_jobs(connection: Connection, *conditions: Any, limit: int | None = No
 
 def claim(connection: Connection, worker: int, *, most: int, shared: bool) -> list[Job]:
     """The worker's own jobs, and if it is `shared`, anybody's. Experiments wait for the rest."""
-    mine = (
-        (jobs.c.worker == worker) | jobs.c.worker.is_(None) if shared else jobs.c.worker == worker
-    )
-    waiting = (
-        select(jobs.c.id)
-        .where(jobs.c.status == "queued", mine)
-        .order_by(jobs.c.experiment_id.is_not(None), jobs.c.created_at)
-        .limit(most)
-        .with_for_update(skip_locked=True)
-        .cte()
-    )
-    rows = connection.execute(
-        update(jobs)
-        .where(jobs.c.id.in_(select(waiting.c.id)))
-        .values(status="running", worker=worker)
-        .returning(jobs)
-    )
+    rows = _CLAIM(connection, worker=worker, shared=shared, most=most)
     return sorted(map(_job, rows), key=lambda job: job.created_at)
+
+
+def asked_to_cancel(connection: Connection, worker: int) -> set[str]:
+    return {row.id for row in _TO_CANCEL(connection, worker=worker)}
 
 
 def take_over(connection: Connection, run_id: str, kind: JobKind, worker: int) -> Job | None:
@@ -152,20 +170,16 @@ def take_over(connection: Connection, run_id: str, kind: JobKind, worker: int) -
 
 def hold(connection: Connection, job: Job) -> None:
     """Lock the job until the commit, or refuse the whole transaction if its claim is lost."""
-    claimed = select(jobs.c.id).where(jobs.c.id == job.id, ACTIVE, jobs.c.worker == job.worker)
-    if connection.scalar(claimed.with_for_update()) is None:
+    if _HOLD(connection, job=job.id, worker=job.worker).first() is None:
         raise HarnessFault("claim_lost", "The job was given up for lost while it was running.")
 
 
 def settle(connection: Connection, condition: Any, ending: Ending) -> None:
-    error = canonical(ending.error) if ending.error else None
-    connection.execute(
-        update(jobs).where(condition, ACTIVE).values(status=ending.status, error=error)
-    )
+    connection.execute(update(jobs).where(condition, ACTIVE).values(_ended(ending)))
 
 
 def settle_job(connection: Connection, job: Job, ending: Ending) -> None:
-    settle(connection, jobs.c.id == job.id, ending)
+    _SETTLE(connection, job=job.id, **_ended(ending))
 
 
 def cancel(connection: Connection, job_id: str) -> Job:
@@ -174,6 +188,10 @@ def cancel(connection: Connection, job_id: str) -> Job:
     connection.execute(update(jobs).where(this, ACTIVE).values(cancel_requested=True))
     settle(connection, this & (jobs.c.status == "queued"), CANCELLED)
     return get_job(connection, job_id)
+
+
+def _ended(ending: Ending) -> Json:
+    return {"status": ending.status, "error": canonical(ending.error) if ending.error else None}
 
 
 def _job(row: Row[Any]) -> Job:

@@ -1,12 +1,13 @@
 """One budget for an experiment across all workers: reserve before a model call, settle after it.
 
-A transaction that needs both locks takes the run's before the experiment's.
+Calls queue for the experiment's lock only where there is a budget to keep. A transaction that
+needs both locks takes the run's before the experiment's.
 """
 
 import json
 from typing import Any
 
-from sqlalchemy import Connection, exists, func, insert, select, update
+from sqlalchemy import Boolean, Connection, bindparam, func, insert, literal, select, update
 
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.errors import MISTAKES_IN_FILES
@@ -14,6 +15,8 @@ from agentlab.contracts.events import ModelRequested
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Ending, RunError
 from agentlab.runs.jobs import settle
+from agentlab.store.runs import lock_run
+from agentlab.store.statements import Statement, given
 from agentlab.store.tables import charges, experiments, jobs
 
 _RESERVED = charges.c.state == "reserved"
@@ -22,6 +25,33 @@ _UNKNOWN_CHARGE = RunError(
     code="cost_unknown",
     message="The cost of a model call is unknown, so the budget cannot be kept.",
     blame="lab",
+)
+
+_THIS = experiments.c.id == bindparam("experiment")
+_LOCK = Statement(
+    select(experiments.c.max_cost_usd, experiments.c.halted)
+    .where(_THIS)
+    .with_for_update(key_share=True)
+)
+_CHARGED = [charges.c.run_id, charges.c.call, charges.c.attempt, charges.c.usd]
+_RESERVE = Statement(
+    insert(charges).from_select(
+        [*_CHARGED, "experiment_id", "state"],
+        select(
+            *(bindparam(c.name, type_=c.type) for c in _CHARGED),
+            experiments.c.id,
+            literal("reserved"),
+        )
+        .where(_THIS, experiments.c.halted.is_(None))
+        .where(experiments.c.max_cost_usd.is_(None) | bindparam("affordable", type_=Boolean)),
+    )
+)
+_OPEN = (charges.c.run_id == bindparam("run")) & _RESERVED
+_ANY_OPEN = Statement(select(charges.c.call).where(_OPEN))
+_SETTLE = Statement(
+    update(charges)
+    .where(_OPEN, charges.c.call == bindparam("number"))
+    .values(state="settled", **given("usd"))
 )
 
 
@@ -59,10 +89,15 @@ def reserve_charge(
     connection: Connection, experiment_id: str, run_id: str, request: ModelRequested
 ) -> bool | RunError:
     """True to go ahead, False to ask again once other calls have settled, or why it is halted."""
+    most = request.most_cost_usd
+    charge = {"run_id": run_id, "call": request.call, "attempt": request.attempt, "usd": most}
+    # A call that no budget bears on waits for no other.
+    if _RESERVE(connection, experiment=experiment_id, affordable=most == 0, **charge).changed:
+        return True
+    lock_run(connection, run_id)
     budget, halted = _lock(connection, experiment_id)
     if halted:
         return halted
-    most = request.most_cost_usd
     if budget is not None and most != 0:
         if most is None:
             return halt(connection, experiment_id, _UNKNOWN_CHARGE)
@@ -76,16 +111,7 @@ def reserve_charge(
             )
             spent = RunError(code="budget_reached", message=message, blame="nobody")
             return halt(connection, experiment_id, spent)
-    connection.execute(
-        insert(charges).values(
-            experiment_id=experiment_id,
-            run_id=run_id,
-            call=request.call,
-            attempt=request.attempt,
-            state="reserved",
-            usd=most,
-        )
-    )
+    _RESERVE(connection, experiment=experiment_id, affordable=True, **charge)
     return True
 
 
@@ -96,15 +122,15 @@ def settle_charge(
     usd: float | None,
     call: int | None = None,
 ) -> None:
-    """Settle one call's open reservation, or all of the run's. An unknown cost keeps it held."""
+    """Settle one call's reservation. An unknown cost keeps it held, or with no `call`, them all."""
+    if usd is not None:
+        _SETTLE(connection, run=run_id, number=call, usd=usd)
+        return
     # Before the charge's own row, or this would deadlock with a run that is being finished.
     budget, _ = _lock(connection, experiment_id)
     still_open = update(charges).where(charges.c.run_id == run_id, _RESERVED)
     if call is not None:
         still_open = still_open.where(charges.c.call == call)
-    if usd is not None:
-        connection.execute(still_open.values(state="settled", usd=usd))
-        return
     connection.execute(still_open.where(charges.c.usd == 0).values(state="settled"))
     if connection.execute(still_open.values(state="unknown")).rowcount and budget is not None:
         halt(connection, experiment_id, _UNKNOWN_CHARGE)
@@ -115,7 +141,7 @@ def close_account(connection: Connection, experiment_id: str, run_id: str, endin
     if ending.error and ending.error.code in _FATAL_FOR_ALL:
         halt(connection, experiment_id, ending.error)
     # The run's lock keeps this answer true, and most runs then need no lock on the experiment.
-    if connection.scalar(select(exists().where(charges.c.run_id == run_id, _RESERVED))):
+    if _ANY_OPEN(connection, run=run_id).first():
         settle_charge(connection, experiment_id, run_id, None)
 
 
@@ -145,7 +171,5 @@ def halt(connection: Connection, experiment_id: str, why: RunError) -> RunError:
 
 
 def _lock(connection: Connection, experiment_id: str) -> tuple[float | None, RunError | None]:
-    query = select(experiments.c.max_cost_usd, experiments.c.halted)
-    query = query.where(experiments.c.id == experiment_id).with_for_update(key_share=True)
-    budget, halted = connection.execute(query).one()
+    [(budget, halted)] = _LOCK(connection, experiment=experiment_id)
     return budget, RunError.model_validate(json.loads(halted)) if halted else None

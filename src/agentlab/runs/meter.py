@@ -1,9 +1,12 @@
 """The meter of one run: it checks the limits before each model call, and records every step."""
 
 import asyncio
+import functools
 import math
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+
+from sqlalchemy import Connection
 
 from agentlab.agents.model.prices import Tariff, Tokens
 from agentlab.contracts.agents import Limits
@@ -14,7 +17,7 @@ from agentlab.contracts.results import RunError
 from agentlab.runs.ledger import reserve_charge, settle_charge
 from agentlab.runs.usage import Tally
 from agentlab.store.database import Database
-from agentlab.store.runs import append_event, lock_run
+from agentlab.store.runs import append_event
 from agentlab.store.shelf import RunShelf
 
 DEFAULT_COST_USD = 1.0
@@ -89,11 +92,9 @@ class RunMeter:
         await self._save(note)
 
     async def attach(self, name: str, content: bytes) -> None:
-        def commit() -> None:
-            with self._database.transaction() as connection:
-                RunShelf(connection, self._run_id).attach(name, content)
-
-        await asyncio.to_thread(commit)
+        await self._database.write(
+            lambda connection: RunShelf(connection, self._run_id).attach(name, content)
+        )
 
     def out_of_time(self) -> LabError:
         """Time that runs out while the provider is failing is not the agent's to answer for."""
@@ -126,7 +127,7 @@ class RunMeter:
             return None
         if self._sets_caps:
             request = self._within_what_is_left(request)
-        granted = await asyncio.to_thread(self._try_to_reserve, request)
+        granted = await self._database.write(functools.partial(self._try_to_reserve, request))
         if isinstance(granted, RunError):
             raise Stopped(granted.code, granted.message)
         return request if granted else None
@@ -185,15 +186,13 @@ class RunMeter:
             most = self._tariff.usage(Tokens(request.estimated_input_tokens, cap)).cost_usd
         return request.model_copy(update={"max_output_tokens": cap, "most_cost_usd": most})
 
-    def _try_to_reserve(self, request: ModelRequested) -> bool | RunError:
-        with self._database.transaction() as connection:
-            granted: bool | RunError = True
-            if self._experiment_id:
-                lock_run(connection, self._run_id)
-                granted = reserve_charge(connection, self._experiment_id, self._run_id, request)
-            if granted is True:
-                append_event(connection, self._run_id, request)
-            return granted
+    def _try_to_reserve(self, request: ModelRequested, connection: Connection) -> bool | RunError:
+        granted: bool | RunError = True
+        if self._experiment_id:
+            granted = reserve_charge(connection, self._experiment_id, self._run_id, request)
+        if granted is True:
+            append_event(connection, self._run_id, request)
+        return granted
 
     @contextmanager
     def _clock_stopped(self) -> Iterator[None]:
@@ -211,15 +210,14 @@ class RunMeter:
                 clock.reschedule(now() + left)
 
     async def _save(self, event: Event) -> None:
-        def commit() -> None:
-            with self._database.transaction() as connection:
-                append_event(connection, self._run_id, event)
-                if self._experiment_id and isinstance(event, ModelReplied | ModelFailed):
-                    settle_charge(
-                        connection, self._experiment_id, self._run_id, _cost(event), event.call
-                    )
+        def save(connection: Connection) -> None:
+            append_event(connection, self._run_id, event)
+            if self._experiment_id and isinstance(event, ModelReplied | ModelFailed):
+                settle_charge(
+                    connection, self._experiment_id, self._run_id, _cost(event), event.call
+                )
 
-        await asyncio.to_thread(commit)
+        await self._database.write(save)
         self._used.add(event)
 
 

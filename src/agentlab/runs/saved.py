@@ -1,13 +1,14 @@
 """A saved run with its integrity checked and its parts parsed, as far as damage allows."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
-from agentlab.contracts.canonical import MAX_DEPTH, parse_json, sha256
+from agentlab.contracts.canonical import MAX_DEPTH, parse_json, parse_known, sha256
 from agentlab.contracts.cases import Snapshot
 from agentlab.contracts.coverage import Coverage
 from agentlab.contracts.errors import BadInput, Exit, Tampered
@@ -53,6 +54,11 @@ class SavedRun:
 
     @cached_property
     def trace(self) -> Trace:
+        if self.integrity.status == "verified":
+            with suppress(ValueError):  # A later release may have events that this one has not.
+                return Trace(
+                    [parse_event(parse_known(each.payload)) for each in self.record.events]
+                )
         return Trace([read_event(event) for event in self.record.events])
 
     @cached_property

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing, suppress
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, update
 
 from agentlab.contracts.errors import LabError
 from agentlab.contracts.results import Ending
@@ -13,15 +13,17 @@ from agentlab.runs.coverage import cover
 from agentlab.runs.duty import Duty, ending_for
 from agentlab.runs.finish import gateway_of
 from agentlab.runs.investigate import investigate
-from agentlab.runs.jobs import CANCELLED, Job, JobKind, claim, settle
+from agentlab.runs.jobs import CANCELLED, Job, JobKind, asked_to_cancel, claim, settle
 from agentlab.runs.lab import Lab
 from agentlab.runs.presence import announce, is_private
 from agentlab.runs.recording.clearing import clearing
 from agentlab.runs.recovery import abandon, recover
 from agentlab.runs.review.job import review
 from agentlab.runs.switchboard import Switchboard, open_switchboard
+from agentlab.store.strands import Lane, aside
 from agentlab.store.tables import jobs
 
+_POLLS = Lane(4)
 _POLL_SECONDS = 0.1
 _RECOVER_SECONDS = 2.0
 _CUT_OFF = Ending.stopped("interrupted", "The worker lost its database before it had finished.")
@@ -57,7 +59,7 @@ class Worker:
         """Until `stop`, which cancels what is running. A private worker also ends when idle."""
         try:
             while not stop.is_set():
-                claimed, to_cancel = await asyncio.to_thread(self._poll, concurrency)
+                claimed, to_cancel = await _POLLS.run(lambda: self._poll(concurrency))
                 if stop.is_set():
                     self._give_back(claimed)
                     break
@@ -81,13 +83,10 @@ class Worker:
         shared = not is_private(self.number)
         if shared and time.monotonic() - self._recovered_at > _RECOVER_SECONDS:
             self._recovered_at = time.monotonic()
-            recover(self._lab)
+            aside(lambda: recover(self._lab))
         room = concurrency - len(self._duties)
-        asked = select(jobs.c.id).where(
-            jobs.c.status == "running", jobs.c.worker == self.number, jobs.c.cancel_requested
-        )
         with self._lab.database.explained():
-            to_cancel = set(self._session.scalars(asked)) if self._duties else set()
+            to_cancel = asked_to_cancel(self._session, self.number) if self._duties else set()
             claimed = claim(self._session, self.number, most=room, shared=shared) if room else []
         return claimed, to_cancel
 

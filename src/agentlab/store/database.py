@@ -1,18 +1,24 @@
 """Connections and transactions, with PostgreSQL's failures turned into the lab's errors."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import Connection, create_engine
-from sqlalchemy.exc import DBAPIError, TimeoutError
+from sqlalchemy import Connection, create_engine, event
+from sqlalchemy.exc import DBAPIError, DisconnectionError, TimeoutError
 
 from agentlab.contracts.errors import BadInput, HarnessFault, database_full
+from agentlab.store.pipeline import PipelinedConnection
+from agentlab.store.strands import Lane, aside, in_a_strand
 
+T = TypeVar("T")
+
+_WRITERS = Lane(6)
 _SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
 # Without keepalives, a peer that is cut off holds its locks, or waits for a reply, for hours.
 _CLIENT_DEFAULTS = {
@@ -25,7 +31,9 @@ _CLIENT_DEFAULTS = {
 }
 _SERVER_SETTINGS = """
     SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 2;
-    SET tcp_user_timeout = 15000; SET TimeZone = 'UTC'; SET DateStyle = 'ISO'
+    SET tcp_user_timeout = 15000; SET TimeZone = 'UTC'; SET DateStyle = 'ISO';
+    SELECT set_config(name, 'lz4', false) FROM pg_settings
+    WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)
 """
 NO_TIME = datetime.min.replace(tzinfo=UTC)
 """Stands for a stored time that Python cannot hold, such as `infinity`. No seal matches it."""
@@ -51,15 +59,27 @@ class Database:
             creator=self._connect,
             isolation_level="READ COMMITTED",
             pool_size=8,
-            max_overflow=8,
-            pool_pre_ping=True,
+            max_overflow=0,
+            pool_use_lifo=True,
             hide_parameters=True,
         )
+        event.listen(self._engine, "checkout", _refuse_if_ended)
+        self._of_strands: list[Connection] = []
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
-        with self.explained(), self._engine.begin() as connection:
+        borrowing = self._for_a_strand if in_a_strand() else self._engine.connect
+        with self.explained(), borrowing() as connection, connection.begin():
             yield connection
+
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        """One transaction from the event loop. It runs in a strand, whose rules `work` keeps."""
+
+        def transact() -> T:
+            with self.transaction() as connection:
+                return work(connection)
+
+        return await _WRITERS.run(transact)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -72,9 +92,7 @@ class Database:
     def session(self) -> Connection:
         """A connection outside the pool, whose locks last exactly as long as it does."""
         with self.explained():
-            connection = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
-            connection.detach()
-            return connection
+            return self._detached(isolation_level="AUTOCOMMIT")
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -97,14 +115,46 @@ class Database:
             raise HarnessFault("database_refused", f"The database refused: {detail}.") from error
 
     def close(self) -> None:
+        while self._of_strands:
+            self._of_strands.pop().close()
         self._engine.dispose()
 
-    def _connect(self) -> psycopg.Connection[tuple[object, ...]]:
-        connection = psycopg.connect(**self._parameters)  # type: ignore[arg-type]
+    def _detached(self, **options: Any) -> Connection:
+        connection = self._engine.connect().execution_options(**options)
+        connection.detach()
+        return connection
+
+    @contextmanager
+    def _for_a_strand(self) -> Iterator[Connection]:
+        """Waiting for the pool would stop the loop, so strands keep their own. Lanes bound them."""
+        connection = self._spare() or aside(self._detached)
+        try:
+            yield connection
+        finally:
+            self._of_strands.append(connection)
+
+    def _spare(self) -> Connection | None:
+        with suppress(IndexError):
+            while True:
+                connection = self._of_strands.pop()
+                if not (connection.invalidated or connection.connection.ended):
+                    return connection
+                connection.invalidate()
+        return None
+
+    def _connect(self) -> PipelinedConnection:
+        connection = PipelinedConnection.connect(**self._parameters)  # type: ignore[arg-type]
+        # Once it has prepared a statement itself, psycopg drops them all at every rollback.
+        connection.prepare_threshold = None
         connection.adapters.register_loader("timestamptz", _AnyTime)
         connection.execute(_SERVER_SETTINGS)
         connection.commit()
         return connection
+
+
+def _refuse_if_ended(connection: PipelinedConnection, *_: object) -> None:
+    if connection.ended:
+        raise DisconnectionError
 
 
 def parse_url(url: str) -> dict[str, str | int | None]:

@@ -3,16 +3,18 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from agentlab.contracts.agents import Agent, AgentDefinition, Origin
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.errors import Tampered
 from agentlab.contracts.files import as_bytes, as_text
+from agentlab.store.statements import Statement, any_of, given
 from agentlab.store.tables import agent_versions, files
 
-_BY_HASH = select(files).where(files.c.sha256.in_(bindparam("digests", expanding=True)))
+_PUT = Statement(insert(files).values(given("sha256", "content")).on_conflict_do_nothing())
+_BY_HASH = Statement(select(files).where(files.c.sha256 == any_of("digests")))
 _MOST_REMEMBERED = 512
 _LARGEST_REMEMBERED = 64 * 1024
 _checked: dict[str, bytes] = {}
@@ -20,17 +22,13 @@ _checked: dict[str, bytes] = {}
 
 def put_files(connection: Connection, contents: Iterable[bytes]) -> None:
     """Writers cannot deadlock if each gives all its new files at once, since they are sorted."""
-    rows = sorted({sha256(content): content for content in contents}.items())
-    if rows:
-        connection.execute(
-            insert(files).on_conflict_do_nothing(),
-            [{"sha256": digest, "content": content} for digest, content in rows],
-        )
+    for digest, content in sorted({sha256(content): content for content in contents}.items()):
+        _PUT(connection, sha256=digest, content=content)
 
 
 def fetch_files(connection: Connection, digests: Iterable[str]) -> dict[str, bytes]:
     """Whatever is stored under these hashes, unchecked."""
-    found = connection.execute(_BY_HASH, {"digests": list(digests)})
+    found = _BY_HASH(connection, digests=wanted) if (wanted := list(digests)) else ()
     return {row.sha256: row.content or b"" for row in found}
 
 

@@ -1,11 +1,24 @@
 """Reading and writing runs, their events and their assessments."""
 
 import re
+import sys
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, DateTime, Row, Table, delete, exists, insert, select, update
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    DateTime,
+    Row,
+    Table,
+    bindparam,
+    delete,
+    exists,
+    insert,
+    select,
+    update,
+)
 
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.errors import BadInput
@@ -26,6 +39,7 @@ from agentlab.store.records import (
     agent_file_digests,
     attached_digests,
 )
+from agentlab.store.statements import Statement, any_of, given
 from agentlab.store.tables import assessments, attempts, events, jobs, runs, trials
 
 M = TypeVar("M", bound=Model)
@@ -34,7 +48,29 @@ NEWEST_FIRST = (runs.c.started_at.desc(), runs.c.id.desc())
 ASKED_FOR = ~exists().where(attempts.c.run_id == runs.c.id, attempts.c.yardstick)
 """Not one of the fixed guesses that an experiment adds for scale, which would bury the rest."""
 IN_SIGHT = runs.c.id.not_in(BLIND_RUNS)
-_APPEND = insert(events)
+
+_THIS = runs.c.id == bindparam("id")
+_ENDING = [name for name, field in Header.model_fields.items() if not field.is_required()]
+_CREATE = Statement(insert(runs).values(given(*Header.model_fields)))
+_READ = Statement(select(runs).where(_THIS))
+_LOCK = Statement(select(runs).where(_THIS).with_for_update(key_share=True))
+_FINISH = Statement(update(runs).where(_THIS).values(given(*_ENDING, "result", *Seal.model_fields)))
+# A trigger numbers the event, under the run's lock.
+_APPEND = Statement(insert(events).values(seq=0, **given("run_id", "kind", "payload")))
+_EVENTS = Statement(
+    select(events.c.seq, events.c.kind, events.c.payload)
+    .where(events.c.run_id == bindparam("run"), events.c.seq > bindparam("after", type_=BigInteger))
+    .order_by(events.c.seq)
+)
+_EVENTS_OF_MANY = Statement(
+    select(events).where(events.c.run_id == any_of("runs")).order_by(events.c.run_id, events.c.seq)
+)
+_ASSESS = Statement(insert(assessments).values(given(*assessments.c.keys())))
+_ASSESSMENTS_OF_MANY = Statement(
+    select(assessments)
+    .where(assessments.c.run_id == any_of("runs"))
+    .order_by(assessments.c.created_at, assessments.c.id)
+)
 
 
 def find_run(connection: Connection, name: str) -> str:
@@ -68,20 +104,18 @@ def run_exists(connection: Connection, run_id: str) -> bool:
 
 
 def create_run(connection: Connection, header: Header) -> None:
-    connection.execute(insert(runs), _columns(header))
+    _CREATE(connection, **_columns(header))
 
 
 def lock_run(connection: Connection, run_id: str) -> StoredRun | None:
     """Hold back other writers of the run, its events and its trial until the commit."""
-    query = select(runs).where(runs.c.id == run_id).with_for_update(key_share=True)
-    row = connection.execute(query).first()
+    row = _LOCK(connection, id=run_id).first()
     return stored_run(row) if row else None
 
 
 def save_finished(connection: Connection, run: StoredRun) -> None:
     assert run.seal, "a run finishes only with its seal"
-    values = {**_columns(run.header), "result": run.result, **_columns(run.seal)}
-    connection.execute(update(runs).where(runs.c.id == values.pop("id")), values)
+    _FINISH(connection, **_columns(run.header), result=run.result, **_columns(run.seal))
 
 
 def delete_run(connection: Connection, run_id: str) -> None:
@@ -92,28 +126,23 @@ def delete_run(connection: Connection, run_id: str) -> None:
 
 
 def append_event(connection: Connection, run_id: str, event: Event) -> None:
-    # A trigger numbers the event, under the run's lock.
-    row = {"run_id": run_id, "seq": 0, "kind": event.kind, "payload": canonical(event)}
-    connection.execute(_APPEND, row)
+    _APPEND(connection, run_id=run_id, kind=event.kind, payload=canonical(event))
 
 
 def load_events(
     connection: Connection, run_id: str, *, after: int | None = None
 ) -> list[StoredEvent]:
-    query = select(events.c.seq, events.c.kind, events.c.payload).where(events.c.run_id == run_id)
-    if after is not None:
-        query = query.where(events.c.seq > after)
-    rows = connection.execute(query.order_by(events.c.seq))
+    rows = _EVENTS(connection, run=run_id, after=-sys.maxsize if after is None else after)
     return list(map(_stored_event, rows))
 
 
 def save_assessment(connection: Connection, assessment: StoredAssessment) -> None:
     row = {**_columns(assessment.header), "body": assessment.body, **_columns(assessment.seal)}
-    connection.execute(insert(assessments), row)
+    _ASSESS(connection, **row)
 
 
 def load_record(connection: Connection, run_id: str) -> Record:
-    row = connection.execute(select(runs).where(runs.c.id == run_id)).first()
+    row = _READ(connection, id=run_id).first()
     if row is None:
         raise BadInput("not_found", "There is no such run.", "`agentlab runs` lists them.")
     return load_records(connection, [stored_run(row)])[0]
@@ -127,15 +156,13 @@ def load_records(connection: Connection, stored: Sequence[StoredRun]) -> list[Re
         connection, {d for h in headers for d in (h.snapshot_sha256, h.agent_sha256)}
     )
     traces: dict[str, list[StoredEvent]] = {run_id: [] for run_id in ids}
-    query = select(events).where(events.c.run_id.in_(ids)).order_by(events.c.run_id, events.c.seq)
-    for row in connection.execute(query):
+    for row in _EVENTS_OF_MANY(connection, runs=ids):
         traces[row.run_id].append(_stored_event(row))
     of_agents = {h.agent_sha256: agent_file_digests(h, files) for h in headers}
     named = {h.id: [*of_agents[h.agent_sha256], *attached_digests(traces[h.id])] for h in headers}
     files |= fetch_files(connection, {digest for each in named.values() for digest in each})
     assessed: dict[str, list[StoredAssessment]] = {run_id: [] for run_id in ids}
-    query = select(assessments).where(assessments.c.run_id.in_(ids))
-    for row in connection.execute(query.order_by(assessments.c.created_at, assessments.c.id)):
+    for row in _ASSESSMENTS_OF_MANY(connection, runs=ids):
         header, seal = _model(AssessmentHeader, assessments, row), _model(Seal, assessments, row)
         assessed[row.run_id].append(StoredAssessment(header, row.body or b"", seal))
 

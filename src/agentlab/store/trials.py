@@ -1,9 +1,8 @@
 """A trial's state. Whoever changes it holds the lock of the trial's run."""
 
 import json
-from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, func, insert, select, update
+from sqlalchemy import Connection, bindparam, func, insert, select, update
 from sqlalchemy.dialects import postgresql
 
 from agentlab.contracts.canonical import canonical, sha256
@@ -18,12 +17,19 @@ from agentlab.store.files import get_file
 from agentlab.store.records import Header
 from agentlab.store.runs import append_event, stored_run
 from agentlab.store.shelf import RunShelf
+from agentlab.store.statements import Statement, given
 from agentlab.store.tables import events, later_calls, trials
 
 _THIS = trials.c.id == bindparam("trial")
-_STATE = select(trials.c.state, trials.c.state_sha256).where(_THIS)
+_SAVED = given("state", "state_sha256")
+_CREATE = Statement(
+    postgresql.insert(trials).values(**given("id"), **_SAVED).on_conflict_do_nothing()
+)
+_STATE = Statement(select(trials.c.state, trials.c.state_sha256).where(_THIS))
+_SAVE_STATE = Statement(update(trials).where(_THIS).values(_SAVED))
 _TRAFFIC = [trials.c[name] for name in Traffic.model_fields]
-_ADD_TRAFFIC = (
+_TRAFFIC_SO_FAR = Statement(select(*_TRAFFIC).where(_THIS))
+_ADD_TRAFFIC = Statement(
     update(trials).where(_THIS).values({c: c + bindparam(f"more_{c.name}") for c in _TRAFFIC})
 )
 _OUTSIDE = "The world was changed by something other than the lab's tools."
@@ -31,14 +37,13 @@ _OUTSIDE = "The world was changed by something other than the lab's tools."
 
 def create_trial(connection: Connection, trial_id: str, state: Json) -> None:
     """Unless it exists, as when a second run of it is imported."""
-    creating = postgresql.insert(trials).on_conflict_do_nothing()
-    connection.execute(creating, {"id": trial_id, **_saved(state)})
+    _CREATE(connection, id=trial_id, **_saved(state))
 
 
-def lock_newest(connection: Connection, newest: Select[Any], given: Json) -> Header | None:
+def lock_newest(connection: Connection, newest: Statement, **naming: str) -> Header | None:
     """The run that a locking query finds, even if another replaced it while that one waited."""
     found = None
-    while row := connection.execute(newest, given).first():
+    while row := newest(connection, **naming).first():
         run = stored_run(row).header
         if run.status == "running" or run == found:
             return run
@@ -48,7 +53,7 @@ def lock_newest(connection: Connection, newest: Select[Any], given: Json) -> Hea
 
 def load_trial(connection: Connection, run: Header, settings: Settings) -> Trial:
     """For the holder of the run's lock. A change that the lab did not make is recorded."""
-    state, digest = connection.execute(_STATE, {"trial": run.trial_id}).one()
+    [(state, digest)] = _STATE(connection, trial=run.trial_id)
     if run.status == "running" and digest not in (None, sha256(state)):
         append_event(connection, run.id, Intervention(summary=_OUTSIDE, detail={}))
         save_state(connection, run.trial_id, json.loads(state))
@@ -57,7 +62,8 @@ def load_trial(connection: Connection, run: Header, settings: Settings) -> Trial
 
 
 def read_state(connection: Connection, trial_id: str) -> Json:
-    state: Json = json.loads(connection.execute(_STATE, {"trial": trial_id}).scalar_one())
+    [row] = _STATE(connection, trial=trial_id)
+    state: Json = json.loads(row.state)
     return state
 
 
@@ -66,7 +72,7 @@ def load_snapshot(connection: Connection, run: Header) -> Snapshot:
 
 
 def save_state(connection: Connection, trial_id: str, state: Model | Json) -> None:
-    connection.execute(update(trials).where(trials.c.id == trial_id).values(_saved(state)))
+    _SAVE_STATE(connection, trial=trial_id, **_saved(state))
 
 
 def keep_passed_state(connection: Connection, trial_id: str) -> None:
@@ -100,12 +106,12 @@ def count_towards_faults(connection: Connection, trial_id: str, aimed: list[int]
 def add_traffic(connection: Connection, run: Header, traffic: Traffic) -> None:
     if run.status == "running":
         more = {f"more_{name}": amount for name, amount in traffic}
-        connection.execute(_ADD_TRAFFIC, {"trial": run.trial_id, **more})
+        _ADD_TRAFFIC(connection, trial=run.trial_id, **more)
 
 
 def traffic_of(connection: Connection, trial_id: str) -> Traffic:
     """Of the trial's open run, in the requests whose size no receipt holds."""
-    row = connection.execute(select(*_TRAFFIC).where(_THIS), {"trial": trial_id}).one()
+    [row] = _TRAFFIC_SO_FAR(connection, trial=trial_id)
     return Traffic.model_validate(row._asdict())
 
 

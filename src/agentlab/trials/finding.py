@@ -10,12 +10,13 @@ from agentlab.runs.lab import Lab
 from agentlab.store.blind import in_sight
 from agentlab.store.records import Header
 from agentlab.store.runs import NEWEST_FIRST, find_id
+from agentlab.store.statements import Statement
 from agentlab.store.tables import grants, runs, trials
 from agentlab.store.trials import load_trial, lock_newest
 from agentlab.worlds.registry import world_of
 
 _HINT = "`agentlab trial start CASE` makes one and prints its ID."
-_NEWEST = (
+_NEWEST = Statement(
     select(runs)
     .where(runs.c.trial_id == bindparam("trial"))
     .order_by(*NEWEST_FIRST)
@@ -61,7 +62,7 @@ def was_opened_here(connection: Connection, trial_id: str) -> bool:
 
 
 def hold_trial(connection: Connection, lab: Lab, name: str) -> Held:
-    run = lock_newest(connection, _NEWEST, {"trial": find_trial(connection, name)})
+    run = lock_newest(connection, _NEWEST, trial=find_trial(connection, name))
     if run is None:
         raise BadInput("not_found", "There is no such trial.", _HINT)
     return Held(run, load_trial(connection, run, lab.settings))

@@ -30,6 +30,7 @@ _FOR_ALERTS = ("get-alerts", "get-incidents", "open-incident")
 
 class Deployments(World):
     name = "deployments"
+    brief = True
     tool_names = (
         "get-logs",
         "get-deployment-state",

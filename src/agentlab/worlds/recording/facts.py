@@ -1,5 +1,7 @@
 """The facts that a user's case rests on: which records meet each, and whether an answer did."""
 
+from collections.abc import Callable
+
 from agentlab.captures.filters import LogGroup, RequestGroup, lines_with, passes, requests_with
 from agentlab.captures.index import Filter
 from agentlab.contracts.coverage import Fact, Found, Requirement
@@ -36,9 +38,19 @@ def request_filter(rule: FactRule) -> Filter[RequestGroup] | None:
     return requests_with(path=rule.path, statuses=_each(rule.status), **_period(rule))
 
 
+def _criterion(rule: FactRule) -> Callable[[Json], bool]:
+    """Whether a record meets the rule."""
+    lines, requests = line_filter(rule), request_filter(rule)
+
+    def met_by(record: Json) -> bool:
+        wanted = lines if record["kind"] == "log" else requests
+        return record["id"] in rule.ids or (wanted is not None and passes(wanted, record))
+
+    return met_by
+
+
 def meets(rule: FactRule, record: Json) -> bool:
-    wanted = line_filter(rule) if record["kind"] == "log" else request_filter(rule)
-    return record["id"] in rule.ids or (wanted is not None and passes(wanted, record))
+    return _criterion(rule)(record)
 
 
 def check_question(question: Question, trace: Trace) -> Check:
@@ -66,7 +78,7 @@ def check_question(question: Question, trace: Trace) -> Check:
 
 def question_facts(question: Question) -> list[Fact]:
     def needs(rule: FactRule, found: Found) -> Requirement:
-        return Requirement("record that shows it", lambda record: meets(rule, record), found)
+        return Requirement("record that shows it", _criterion(rule), found)
 
     pairs = enumerate(zip(question.facts, question.found, strict=True), start=1)
     return [Fact(f"fact_{n}", rule.title, (needs(rule, found),)) for n, (rule, found) in pairs]

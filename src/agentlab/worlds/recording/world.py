@@ -61,6 +61,7 @@ class _Observed(Availability):
 class Recording(World):
     name = "recording"
     tool_names = ("get-logs", "get-http-observations", "get-summary")
+    brief = True
     version = 2
 
     def validate(self, case: Case) -> None:
