@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from agentlab.contracts.canonical import MAX_DEPTH, canonical, parse_json
+from agentlab.contracts.canonical import MAX_DEPTH, canonical, compact, parse_json, parse_known
 
 texts = st.text(st.sampled_from('a"\\\0\n\u2028\uffff😀\ud83d\ude00'), max_size=3)
 values = st.recursive(
@@ -22,6 +22,13 @@ def test_what_is_read_back_is_spelt_the_same(value):
 
     assert spelt.isascii()
     assert canonical(parse_json(json.dumps(parse_json(spelt), indent=2))) == spelt
+
+
+@given(values | st.floats(allow_nan=False, allow_infinity=False) | st.integers(10**18, 10**40))
+def test_the_quick_parser_reads_what_the_strict_one_does(value):
+    spelt = canonical(value)
+
+    assert compact(parse_known(spelt)) == compact(parse_json(spelt))
 
 
 def test_the_spelling_that_seals_depend_on():

@@ -16,8 +16,8 @@ def by_name(choices):
     return {each.name: each for each in choices}
 
 
-def investigate(lab, agent):
-    return launch(lab, Order(request_id=agent, kind="investigate", case_id="no-logs", agent=agent))
+def investigate(lab, agent, case="no-logs"):
+    return launch(lab, Order(request_id=agent, kind="investigate", case_id=case, agent=agent))
 
 
 def test_each_choice_says_whether_it_spends_money():
@@ -48,7 +48,8 @@ def test_an_agent_is_offered_exactly_when_it_can_be_launched(lab):
                 investigate(lab, name)
             assert each.problem in refused.value.message
         else:
-            assert investigate(lab, name).spec["agent"]["name"] == name
+            case = "orders-summary" if each.kind == "browser" else "no-logs"
+            assert investigate(lab, name, case).spec["agent"]["name"] == name
 
 
 def test_an_agents_own_limits_do_not_rule_it_out_as_a_reviewer():

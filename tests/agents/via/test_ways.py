@@ -1,10 +1,14 @@
 """HTTP, the command and MCP are three ways to one gateway, so they must not differ."""
 
 import asyncio
+import json
 import re
+
+import pytest
 
 from agentlab.agents.toolbox import open_toolbox
 from agentlab.cases.catalogue import load_case
+from agentlab.contracts.errors import HarnessFault
 from agentlab.runs.saved import load_run
 from agentlab.trials.opening import start_trial
 from agentlab.web.app import create_app
@@ -58,3 +62,39 @@ def test_a_lone_surrogate_and_a_tools_own_error_reach_an_mcp_client(lab):
 
     assert cut.body["replies"][0]["text"] == "cut \ud83d"
     assert (failed.status, failed.is_error) == (200, True)
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [b"", b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{", b"not HTTP\r\n\r\n"],
+    ids=["nothing", "half a reply", "nonsense"],
+)
+def test_a_gateway_that_breaks_off_is_the_labs_fault_and_the_next_call_connects_again(sent):
+    listing = {
+        "name": "look",
+        "method": "GET",
+        "path": "/look",
+        "description": "",
+        "inputSchema": {},
+    }
+    body = json.dumps({"task": "", "tools": [{**listing, "effect": "read"}]}).encode()
+    whole = b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s" % (
+        len(body),
+        body,
+    )
+    replies = iter([whole, sent, whole])
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(next(replies))
+        writer.close()
+
+    async def main():
+        async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+            async with open_toolbox(url, "token") as toolbox:
+                with pytest.raises(HarnessFault, match="did not answer"):
+                    await toolbox.call("look", {})
+                return await toolbox.call("look", {})
+
+    assert asyncio.run(main()).ok
