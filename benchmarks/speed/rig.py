@@ -121,7 +121,9 @@ class Rig:
         try:
             worker.stderr.readline()
             options = ("--case", "episode", "--repeats", count // 2, "--queue", "--json")
-            report = json.loads(self.agentlab("compare", "scripted", "twin", *options).output)
+            self.agentlab("compare", "scripted", "twin", *options)
+            waited = self.agentlab("experiment", "show", "latest", "--wait", "--json")
+            report = json.loads(waited.output)
             assert sum(agent["passed"] for agent in report["agents"]) == count
         finally:
             worker.terminate()

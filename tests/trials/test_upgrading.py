@@ -8,7 +8,7 @@ from tests.support.runs import as_person
 BACK_TO_0006 = f"""
 DROP TABLE later_calls;
 DROP INDEX runs_one_open;
-ALTER TABLE trials DROP state_sha256, DROP passed_state,
+ALTER TABLE trials DROP state_sha256, DROP passed_state CASCADE,
     DROP round_trips, DROP request_bytes, DROP response_bytes;
 UPDATE {VERSION_TABLE} SET version_num = '0006';
 SET LOCAL session_replication_role = replica;

@@ -200,6 +200,7 @@ def test_a_file_that_an_admission_is_storing_again_is_waited_for_and_kept(lab, s
 
     with ThreadPoolExecutor(1) as pool, lab.database.transaction() as admission:
         files.put_files(admission, [content])
+        assert files.fetch_files(admission, [files.sha256(content)])
         sweeping = pool.submit(sweep_files, lab.database)
         eventually(lambda: sql.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone())
         enqueue(admission, "investigate", "run", Spec(case_sha256=files.sha256(content)))

@@ -61,6 +61,14 @@ class _Block:
     earliest: int = _LATEST
     latest: int = UNTIMED
 
+    def holding(self, text: bytes, fits: Callable[[bytes], bool] | None) -> Sequence[int]:
+        """Only the records from the first that holds the text to the last are taken apart."""
+        begin = self.text.rfind(_BETWEEN, 0, self.text.find(text)) + 1
+        end = self.text.find(_BETWEEN, self.text.rfind(text, 0, -1))
+        lines = bytes(self.text[begin:end]).split(_BETWEEN)
+        among = zip(self.positions[self.text.count(_BETWEEN, 0, begin) :], lines, strict=False)
+        return [at for at, line in among if text in line and (fits is None or fits(line))]
+
 
 class Index(Sequence[Entry], Generic[G]):
     """A record's position is its place among those of its kind, in recorded order."""
@@ -104,7 +112,7 @@ class Index(Sequence[Entry], Generic[G]):
     @overload
     def __getitem__(self, at: slice) -> list[Entry]: ...
     def __getitem__(self, at: int | slice) -> Entry | list[Entry]:
-        chosen = range(len(self))[at]
+        chosen = range(len(self.times))[at]
         if isinstance(chosen, range):
             return [self[position] for position in chosen]
         name = self._ids[self._id_ends[chosen] : self._id_ends[chosen + 1]].decode()
@@ -155,14 +163,9 @@ class Index(Sequence[Entry], Generic[G]):
         for block in blocks[bisect_left(blocks, start, key=lambda each: each.positions[-1]) :]:
             if block.latest < low or block.earliest > high or text not in block.text:
                 continue
-            found: Sequence[int] = block.positions
+            found = block.holding(text, fits) if text or fits else block.positions
             if block.earliest < low or block.latest > high:
                 found = [position for position in found if low <= times[position] <= high]
-            if (text or fits) and found:
-                lines = dict(zip(block.positions, bytes(block.text).split(_BETWEEN), strict=False))
-                found = [position for position in found if text in lines[position]]
-                if fits:
-                    found = [position for position in found if fits(lines[position])]
             yield from found[bisect_left(found, start) :]
 
 

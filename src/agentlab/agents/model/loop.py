@@ -3,6 +3,8 @@
 import json
 from collections.abc import Sequence
 
+from pydantic_core import to_json
+
 from agentlab.agents.model.mending import read_arguments
 from agentlab.agents.model.messages import Message, Prompt, ToolResult
 from agentlab.agents.model.providers import Endpoint
@@ -117,4 +119,7 @@ def _was_cut(reply: ModelReplied) -> bool:
 
 def _spell(body: Json) -> str:
     """Escaping every letter outside ASCII would multiply the tokens of a log in another script."""
-    return json.dumps(body, ensure_ascii=False, separators=(",", ":"))
+    try:
+        return to_json(body).decode()
+    except ValueError:  # The quick way refuses a lone surrogate.
+        return json.dumps(body, ensure_ascii=False, separators=(",", ":"))
