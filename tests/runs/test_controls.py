@@ -16,24 +16,26 @@ def with_controls(*names):
     return load_case("missing-config").model_copy(update={"controls": names})
 
 
-def test_the_reference_passes_and_every_wrong_control_fails_on_every_case(agentlab):
-    """But for the live ones, which take minutes, and the browser's, which has its own test."""
-    names = [case.id for case in all_cases() if case.world not in ("live", "workspace")]
+# Live cases take minutes, and the browser's has a test of its own.
+@pytest.mark.parametrize(
+    ("world", "suite", "size"),
+    [
+        ("deployments", "operator", 50),
+        ("recording", "outages", 17),
+        ("flows", "flows", 8),
+        ("analyst", "analyst", 4),
+    ],
+)
+def test_the_reference_passes_and_every_wrong_control_fails_on_every_case(
+    agentlab, world, suite, size
+):
+    names = {case.id for case in all_cases() if case.world == world}
 
     checked = agentlab("case", "check", *names, "--json")
 
     assert checked.code == 0
-    assert {case["id"] for case in checked.json["cases"] if case["ok"]} >= {
-        "missing-config",
-        "healthy-startup",
-        "recovered-startup",
-        "no-logs",
-        "plain-rollback",
-        "daily-recovery",
-    }
-    assert sum("operator" in case["suites"] for case in checked.json["cases"]) == 50
-    assert sum("outages" in case["suites"] for case in checked.json["cases"]) == 17
-    assert sum("analyst" in case["suites"] for case in checked.json["cases"]) == 4
+    assert {case["id"] for case in checked.json["cases"] if case["ok"]} == names
+    assert sum(suite in case["suites"] for case in checked.json["cases"]) == size
     assert agentlab("runs", "--json").json["runs"] == []
 
 

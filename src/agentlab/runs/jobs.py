@@ -25,7 +25,8 @@ ONE_RECORDING = (
     "Wait for it, or cancel it."
 )
 
-_THIS = jobs.c.id == bindparam("job")
+# Spelt so that no index of active jobs applies. One looks empty until a long queue is analysed.
+_THIS_IF_ACTIVE = (jobs.c.id == bindparam("job")) & func.coalesce(ACTIVE, False)
 _MINE = jobs.c.worker == bindparam("worker")
 _ENQUEUE = Statement(
     insert(jobs)
@@ -36,8 +37,8 @@ _ENQUEUE = Statement(
     .on_conflict_do_nothing()
     .returning(jobs)
 )
-_HOLD = Statement(select(jobs.c.id).where(_THIS, ACTIVE, _MINE).with_for_update())
-_SETTLE = Statement(update(jobs).where(_THIS, ACTIVE).values(given("status", "error")))
+_HOLD = Statement(select(jobs.c.id).where(_THIS_IF_ACTIVE, _MINE).with_for_update())
+_SETTLE = Statement(update(jobs).where(_THIS_IF_ACTIVE).values(given("status", "error")))
 _WAITING = (
     select(jobs.c.id)
     .where(

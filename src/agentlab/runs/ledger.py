@@ -5,7 +5,6 @@ needs both locks takes the run's before the experiment's.
 """
 
 import json
-from typing import Any
 
 from sqlalchemy import Boolean, Connection, bindparam, func, insert, literal, select, update
 
@@ -53,6 +52,14 @@ _SETTLE = Statement(
     .where(_OPEN, charges.c.call == bindparam("number"))
     .values(state="settled", **given("usd"))
 )
+_SPENDING = Statement(
+    select(
+        func.coalesce(func.sum(charges.c.usd).filter(charges.c.state == "settled"), 0),
+        func.coalesce(func.sum(charges.c.usd).filter(charges.c.state != "settled"), 0),
+        func.count().filter(_RESERVED),
+        func.count().filter(charges.c.state == "unknown"),
+    ).where(charges.c.experiment_id == bindparam("experiment"))
+)
 
 
 class Spending(Model):
@@ -65,18 +72,7 @@ class Spending(Model):
 
 
 def spending(connection: Connection, experiment_id: str) -> Spending:
-    def usd(condition: Any) -> Any:
-        return func.coalesce(func.sum(charges.c.usd).filter(condition), 0)
-
-    state = charges.c.state
-    settled, held, in_flight, unknown = connection.execute(
-        select(
-            usd(state == "settled"),
-            usd(state != "settled"),
-            func.count().filter(_RESERVED),
-            func.count().filter(state == "unknown"),
-        ).where(charges.c.experiment_id == experiment_id)
-    ).one()
+    [(settled, held, in_flight, unknown)] = _SPENDING(connection, experiment=experiment_id)
     return Spending(
         settled_usd=round(settled, 10),
         held_usd=round(held, 10),

@@ -24,6 +24,8 @@ from agentlab.store.strands import Lane, aside
 from agentlab.store.tables import jobs
 
 _POLLS = Lane(4)
+_AT_A_TIME = 4
+"""Jobs that start together take each step together, and each then waits for all the others."""
 _POLL_SECONDS = 0.1
 _RECOVER_SECONDS = 2.0
 _CUT_OFF = Ending.stopped("interrupted", "The worker lost its database before it had finished.")
@@ -69,7 +71,7 @@ class Worker:
                 if is_private(self.number) and not self._duties:
                     return
                 self._ask_to_stop(CANCELLED, only=to_cancel)
-                await self._rest()
+                await self._rest(0 if len(claimed) == _AT_A_TIME else _POLL_SECONDS)
         except BaseException:
             await self._wind_down(_CUT_OFF)
             raise
@@ -84,7 +86,7 @@ class Worker:
         if shared and time.monotonic() - self._recovered_at > _RECOVER_SECONDS:
             self._recovered_at = time.monotonic()
             aside(lambda: recover(self._lab))
-        room = concurrency - len(self._duties)
+        room = min(concurrency - len(self._duties), _AT_A_TIME)
         with self._lab.database.explained():
             to_cancel = asked_to_cancel(self._session, self.number) if self._duties else set()
             claimed = claim(self._session, self.number, most=room, shared=shared) if room else []
@@ -97,12 +99,12 @@ class Worker:
         with self._lab.database.explained():
             self._session.execute(update(jobs).where(these).values(status="queued", worker=keeper))
 
-    async def _rest(self) -> None:
+    async def _rest(self, seconds: float) -> None:
         if not self._duties:
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(seconds)
             return
         done, _ = await asyncio.wait(
-            self._duties, timeout=_POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED
+            self._duties, timeout=seconds, return_when=asyncio.FIRST_COMPLETED
         )
         for task in done:
             del self._duties[task]

@@ -22,7 +22,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0008"
+REVISION = "0009"
 VERSION_TABLE = "agentlab_schema"
 
 metadata = MetaData()
@@ -222,7 +222,13 @@ jobs = Table(
         postgresql_where=text(f"kind = 'record' AND {_ACTIVE}"),
     ),
     Index("jobs_one_active", "run_id", unique=True, postgresql_where=_ACTIVE),
-    Index("jobs_queue", "created_at", postgresql_where=_ACTIVE),
+    Index(
+        "jobs_in_turn",
+        "status",
+        text("(experiment_id IS NOT NULL)"),
+        "created_at",
+        postgresql_where=_ACTIVE,
+    ),
 )
 
 # The last three columns follow from the history, and only its trigger writes them.
