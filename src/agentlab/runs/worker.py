@@ -1,9 +1,11 @@
 """The worker: it claims jobs, serves their tools on loopback, and runs many at once."""
 
 import asyncio
+import functools
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing, suppress
+from typing import TypeVar
 
 from sqlalchemy import Connection, update
 
@@ -23,7 +25,9 @@ from agentlab.runs.switchboard import Switchboard, open_switchboard
 from agentlab.store.strands import Lane, aside
 from agentlab.store.tables import jobs
 
-_POLLS = Lane(4)
+T = TypeVar("T")
+
+_SESSIONS = Lane(4)
 _AT_A_TIME = 4
 """Jobs that start together take each step together, and each then waits for all the others."""
 _POLL_SECONDS = 0.1
@@ -61,9 +65,9 @@ class Worker:
         """Until `stop`, which cancels what is running. A private worker also ends when idle."""
         try:
             while not stop.is_set():
-                claimed, to_cancel = await _POLLS.run(lambda: self._poll(concurrency))
+                claimed, to_cancel = await self._in_session(lambda: self._poll(concurrency))
                 if stop.is_set():
-                    self._give_back(claimed)
+                    await self._in_session(functools.partial(self._give_back, claimed))
                     break
                 for job in claimed:
                     duty = Duty(self._lab, job, self.switchboard, asyncio.Future())
@@ -77,8 +81,11 @@ class Worker:
             raise
         await self._wind_down(CANCELLED)
         unstarted = (jobs.c.worker == self.number) & (jobs.c.status == "queued")
+        await self._in_session(lambda: settle(self._session, unstarted, CANCELLED))
+
+    async def _in_session(self, work: Callable[[], T]) -> T:
         with self._lab.database.explained():
-            settle(self._session, unstarted, CANCELLED)
+            return await _SESSIONS.run(work)
 
     def _poll(self, concurrency: int) -> tuple[list[Job], set[str]]:
         """On the connection that holds the lock, so that a worker which lost it claims nothing."""
@@ -87,17 +94,15 @@ class Worker:
             self._recovered_at = time.monotonic()
             aside(lambda: recover(self._lab))
         room = min(concurrency - len(self._duties), _AT_A_TIME)
-        with self._lab.database.explained():
-            to_cancel = asked_to_cancel(self._session, self.number) if self._duties else set()
-            claimed = claim(self._session, self.number, most=room, shared=shared) if room else []
+        to_cancel = asked_to_cancel(self._session, self.number) if self._duties else set()
+        claimed = claim(self._session, self.number, most=room, shared=shared) if room else []
         return claimed, to_cancel
 
     def _give_back(self, claimed: list[Job]) -> None:
         """Jobs that were claimed while the worker was being told to stop have not begun."""
         keeper = self.number if is_private(self.number) else None
         these = jobs.c.id.in_([job.id for job in claimed]) & (jobs.c.status == "running")
-        with self._lab.database.explained():
-            self._session.execute(update(jobs).where(these).values(status="queued", worker=keeper))
+        self._session.execute(update(jobs).where(these).values(status="queued", worker=keeper))
 
     async def _rest(self, seconds: float) -> None:
         if not self._duties:
