@@ -208,6 +208,28 @@ def test_one_that_cannot_be_read_is_still_on_the_board(sql, browser, held):
     assert browser.get(f"/repairs/{held.id}").status_code == 409
 
 
+def test_a_full_column_counts_every_repair_and_leads_to_pages_of_them(
+    lab, browser, held, monkeypatch
+):
+    monkeypatch.setattr("agentlab.web.repair.board.IN_A_COLUMN", 1)
+    monkeypatch.setattr("agentlab.web.repair.board.ON_A_PAGE", 2)
+    newest_first = [repairs.captured(lab, key=f"key-{n}").id for n in range(4)][::-1]
+
+    def cards(page):
+        return re.findall(r'<article id="repair-([^"]*)"', page)
+
+    page = browser.get("/repairs").text
+    assert cards(page) == [newest_first[0], held.id]
+    assert "Captured 4" in words(browser, "/repairs")
+    pages = []
+    while onwards := re.search(r'href="([^"]*)">(Show all 4|Older)', page):
+        page = browser.get(html.unescape(onwards[1])).text
+        pages.append(cards(page))
+    assert pages == [newest_first[:2], newest_first[2:]]
+    assert "No repairs match" in words(browser, "/repairs?state=lost")
+    assert browser.get("/repairs?state=captured&after=lost").status_code == 404
+
+
 def test_a_changed_holdout_run_raises_the_alert_too(sql, browser, held):
     query = "SELECT run_id FROM attempts WHERE experiment_id = %s"
     [run_id] = sql.execute(query, [held.tries[0].frozen.holdout_id]).fetchone()

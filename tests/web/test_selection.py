@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from agentlab.contracts.events import Receipt
 from agentlab.contracts.trace import Trace
-from agentlab.web.run.selection import Selection
+from agentlab.web.run.selection import STEPS_AT_A_TIME, Selection
 
 NUMBER = st.integers(0, 999_999_999)
 
@@ -30,9 +30,9 @@ def shown_at(query):
     return followed(f"/runs/1?{query}").revealing(TRACE)
 
 
-@given(st.text(), NUMBER, st.booleans(), st.booleans(), st.dictionaries(NUMBER, NUMBER))
-def test_any_selection_is_read_back_from_its_address(record, step, full, panel, shown):
-    selection = Selection("/runs/1", record, step, full, panel, shown)
+@given(st.text(), NUMBER, st.booleans(), st.booleans(), st.dictionaries(NUMBER, NUMBER), NUMBER)
+def test_any_selection_is_read_back_from_its_address(record, step, full, panel, shown, start):
+    selection = Selection("/runs/1", record, step, full, panel, shown, start)
 
     assert followed(selection.href) == selection
 
@@ -74,3 +74,23 @@ def test_closing_the_selected_records_call_keeps_it_closed():
 def test_closing_the_dialog_keeps_only_a_record_that_the_panel_can_show():
     assert followed(shown_at("record=log-1&full=1").without_dialog()).record == "log-1"
     assert shown_at("record=unknown").without_dialog() == "/runs/1"
+
+
+@given(st.integers(0, 1_000))
+def test_going_to_later_steps_or_earlier_ones_reaches_every_step(steps):
+    for start, onwards in ((1, "Later"), (0, "Earlier")):
+        selection = Selection("/runs/1", start=start)
+        seen = set(selection.stretch(steps))
+        while href := selection.elsewhere(steps).get(onwards):
+            selection = followed(href)
+            assert len(selection.stretch(steps)) <= STEPS_AT_A_TIME
+            seen |= set(selection.stretch(steps))
+        assert seen == set(range(steps))
+
+
+@given(st.integers(0, 499), st.integers(0, 600))
+def test_the_selected_records_call_is_always_among_the_steps_listed(position, start):
+    seqs = range(3, 1501, 3)
+    selection = Selection("/runs/1", step=seqs[position], start=start).listing(seqs)
+
+    assert position in followed(selection.href).stretch(len(seqs))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, insert, select
+from sqlalchemy import Connection, Row, func, insert, select, tuple_
 
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.errors import BadInput, Tampered
@@ -47,9 +47,25 @@ def lock_repair(connection: Connection, lab: Lab, name: str) -> Repair:
     return read_repairs(connection, lab, this)[0]
 
 
-def read_repairs(connection: Connection, lab: Lab, *conditions: Any) -> list[Repair]:
+def older_than(connection: Connection, name: str) -> Any:
+    """A condition for `read_repairs`, to go on from the last repair of a page."""
+    key = (repairs.c.created_at, repairs.c.id)
+    last = connection.execute(select(*key).where(repairs.c.id == find_repair(connection, name)))
+    return tuple_(*key) < tuple(last.one())
+
+
+def count_repairs(connection: Connection) -> dict[str, int]:
+    """By state."""
+    counts = select(repairs.c.state, func.count()).group_by(repairs.c.state)
+    return dict(connection.execute(counts).all())
+
+
+def read_repairs(
+    connection: Connection, lab: Lab, *conditions: Any, limit: int | None = None
+) -> list[Repair]:
     """Newest first."""
-    rows = connection.execute(select(repairs).where(*conditions).order_by(*_NEWEST_FIRST)).all()
+    newest = select(repairs).where(*conditions).order_by(*_NEWEST_FIRST)
+    rows = connection.execute(newest.limit(limit)).all()
     theirs = select(repair_entries).where(repair_entries.c.repair_id.in_([row.id for row in rows]))
     stored = defaultdict(list)
     for entry in connection.execute(theirs.order_by(repair_entries.c.seq)):

@@ -35,6 +35,9 @@ class _Everything(Selection):
         shown = {seq: len(receipt.records) for seq, receipt in trace.receipts.items()}
         return type(self)(self.path, shown=shown, places=places)
 
+    def stretch(self, steps: int) -> range:
+        return range(steps)
+
     def to_record(self, record_id: str, *, step: int = 0, full: bool = False) -> str:
         return "" if full else self.places.get(record_id, "")
 

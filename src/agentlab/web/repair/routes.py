@@ -4,7 +4,7 @@ import asyncio
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from agentlab.contracts.errors import BadInput, Tampered
 from agentlab.contracts.models import Model
@@ -19,11 +19,12 @@ from agentlab.store.tables import repairs
 from agentlab.web.live import Frame, stream
 from agentlab.web.orders import read_order
 from agentlab.web.rendering import page, render
-from agentlab.web.repair.activity import activity_of, being_validated
+from agentlab.web.repair.activity import activity_of
+from agentlab.web.repair.board import board_pulse, board_values
 from agentlab.web.repair.offer import repairable_file
-from agentlab.web.repair.view import board_values, repair_values
+from agentlab.web.repair.view import repair_values
 from agentlab.web.replies import json_reply
-from agentlab.web.workbench import Bench
+from agentlab.web.workbench import Bench, Word
 
 REGIONS = ("standing", "failure", "candidates", "tries", "signatures", "history")
 
@@ -35,8 +36,8 @@ class _Sighting(Model):
 
 
 @router.get("/repairs")
-def board_page(bench: Bench) -> Response:
-    return page("repair/list.html", **board_values(bench.lab))
+def board_page(bench: Bench, state: Word = "", after: Word = "") -> Response:
+    return page("repair/list.html", **board_values(bench.lab, state, after))
 
 
 @router.get("/repairs/{name}")
@@ -52,19 +53,12 @@ def list_data(bench: Bench) -> Response:
 
 
 @router.get("/api/repairs/stream")
-async def board_stream(bench: Bench) -> Response:
-    def pulse(connection: Connection) -> object:
-        rows = connection.execute(select(repairs.c.id, repairs.c.state, repairs.c.entries)).all()
-        return {
-            (*row, row.state == "validating" and being_validated(connection, row.id))
-            for row in rows
-        }
-
+async def board_stream(bench: Bench, state: Word = "", after: Word = "") -> Response:
     def frame() -> Frame:
-        board = render("repair/board.html", **board_values(bench.lab))
+        board = render("repair/board.html", **board_values(bench.lab, state, after))
         return Frame({}, {"board": board}, settled=False)
 
-    return stream(bench.lab, bench.closing, pulse=pulse, frame=frame, every=1.0)
+    return stream(bench.lab, bench.closing, pulse=board_pulse, frame=frame, every=1.0)
 
 
 @router.get("/api/repairs/{name}")

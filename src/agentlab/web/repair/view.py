@@ -1,7 +1,4 @@
-"""What the board and a repair's page show."""
-
-from collections import defaultdict
-from dataclasses import dataclass
+"""What a repair's page shows."""
 
 from sqlalchemy import Connection
 
@@ -10,17 +7,15 @@ from agentlab.contracts.models import Json
 from agentlab.experiments import wording
 from agentlab.experiments.saved import experiment_exists
 from agentlab.repairs.drift import inspect
-from agentlab.repairs.entries import Captured
-from agentlab.repairs.history import read_repairs
 from agentlab.repairs.repair import Repair
-from agentlab.repairs.report import RepairReport, pathless, report
+from agentlab.repairs.report import pathless, report
 from agentlab.repairs.target import text_of
 from agentlab.runs.lab import Lab
 from agentlab.store.blind import UNDECIDED
 from agentlab.store.files import fetch_files, get_file
 from agentlab.web.experiment.diff import PartDiff, part_diff
 from agentlab.web.repair.activity import activity_of
-from agentlab.web.repair.standing import OUT_OF_DATE, TAMPERED, Standing, standing_of
+from agentlab.web.repair.standing import OUT_OF_DATE, TAMPERED, standing_of
 
 # Cases move on after a promotion, and so does the target once a repair is closed.
 _DRIFT_MATTERS = {
@@ -29,29 +24,6 @@ _DRIFT_MATTERS = {
 }
 # Signing or promoting would be refused, so the page must not suggest either.
 _AFTER_DRIFT = {"validating": "validate", "accepted": "reject"}
-
-
-@dataclass(frozen=True)
-class Card:
-    repair: RepairReport
-    standing: Standing
-
-
-def board_values(lab: Lab) -> Json:
-    columns, unreadable = defaultdict(list), []
-    with lab.database.reading() as connection:
-        for repair in read_repairs(connection, lab):
-            if repair.every(Captured):
-                shown = report(repair)
-                card = Card(shown, standing_of(shown, activity_of(connection, repair)))
-                columns[repair.state].append(card)
-            else:
-                unreadable.append(repair.id)
-    return {
-        "columns": dict(columns),
-        "unreadable": unreadable,
-        "can_launch": lab.settings.local_execution,
-    }
 
 
 def repair_values(lab: Lab, repair: Repair) -> Json:

@@ -67,12 +67,12 @@ class Step:
         }
 
 
-def steps_of(trace: Trace, *, running: bool) -> list[Step]:
+def step_numbers(trace: Trace, *, running: bool) -> list[int]:
     """An agent driven by hand can reach this page, so what it must not know waits for the end."""
     events = trace.events
     withheld = (Observed, Attached, Faulted, Intervention) if running else (Observed, Attached)
     return [
-        _step(seq, event)
+        seq
         for seq, event in enumerate(events, start=1)
         if not isinstance(event, withheld) and not _has_its_reply(event, events[seq : seq + 1])
     ]
@@ -90,7 +90,8 @@ def _has_its_reply(event: Event, following: object) -> bool:
     return False
 
 
-def _step(seq: int, event: Event) -> Step:
+def step_of(trace: Trace, seq: int) -> Step:
+    event = trace.events[seq - 1]
     if isinstance(event, Receipt):
         return Step(seq, event.kind, event.tool, arguments_of(event), delivery_of(event), event)
     if isinstance(event, Exited):

@@ -10,6 +10,7 @@ from agentlab.runs.saved import load_run
 from agentlab.web.live import Frame, stream
 from agentlab.web.rendering import page, render
 from agentlab.web.replies import json_reply
+from agentlab.web.run.activity import step_of
 from agentlab.web.run.files import file_reply
 from agentlab.web.run.selection import Selection
 from agentlab.web.run.view import RunView, resolve_run, view_run
@@ -49,7 +50,7 @@ def run_data(bench: Bench, name: str) -> Response:
             "detail": each.detail,
             "result": each.result,
         }
-        for each in view.steps
+        for each in (step_of(view.trace, seq) for seq in view.step_numbers)
     ]
     return json_reply({**_data(view), "steps": steps})
 

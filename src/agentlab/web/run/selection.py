@@ -1,7 +1,8 @@
 """What a reader has picked on a run's page. It lives in the address, so any view can be shared."""
 
 import re
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -9,11 +10,15 @@ from agentlab.contracts.trace import Trace
 from agentlab.web.rendering import address
 
 RECORDS_AT_A_TIME = 20
+STEPS_AT_A_TIME = 200
 
 
 @dataclass(frozen=True)
 class Selection:
-    """`shown` has, for each open step, how many of its records are shown."""
+    """`shown` has, for each open step, how many of its records are shown.
+
+    `start` counts from 1 to the first step that the panel lists. With none, it lists the latest.
+    """
 
     path: str
     record: str = ""
@@ -21,19 +26,20 @@ class Selection:
     full: bool = False
     panel: bool = True
     shown: Mapping[int, int] = field(default_factory=dict)
+    start: int = 0
 
     @classmethod
     def read(cls, path: str, query: Mapping[str, str]) -> Self:
         """Leniently: a mangled address still shows the run."""
         opened = re.findall(r"([0-9]{1,9})-([0-9]{1,9})", query.get("open", ""))
-        step = re.fullmatch(r"[0-9]{1,9}", query.get("step", ""))
         return cls(
             path=path,
             record=query.get("record", ""),
-            step=int(step[0]) if step else 0,
+            step=_number(query.get("step", "")),
             full="full" in query,
             panel=query.get("activity") != "closed",
             shown={int(seq): int(count) for seq, count in opened},
+            start=_number(query.get("from", "")),
         )
 
     def revealing(self, trace: Trace) -> Self:
@@ -49,6 +55,28 @@ class Selection:
         shown = {**self.shown, seq: max(self.shown.get(seq, 0), needed)}
         return replace(self, step=seq, shown=shown)
 
+    def listing(self, seqs: Sequence[int]) -> Self:
+        """Move the panel's stretch of these steps, if it leaves out the selected record's call."""
+        position = bisect_left(seqs, self.step)
+        if not self.step or position in self.stretch(len(seqs)):
+            return self
+        return replace(self, start=position - position % STEPS_AT_A_TIME + 1)
+
+    def stretch(self, steps: int) -> range:
+        """The positions that the panel lists, of so many steps."""
+        first = self.start - 1 if 0 < self.start <= steps else max(0, steps - STEPS_AT_A_TIME)
+        return range(first, min(first + STEPS_AT_A_TIME, steps))
+
+    def elsewhere(self, steps: int) -> dict[str, str]:
+        """By label, the addresses of the stretches around this one. They keep nothing open."""
+        listed = self.stretch(steps)
+        starts: dict[str, int] = {}
+        if listed.start:
+            starts |= {"First": 1, "Earlier": max(1, listed.start - STEPS_AT_A_TIME + 1)}
+        if listed.stop < steps:
+            starts |= {"Later": listed.stop + 1, "Latest": 0}
+        return {label: Selection(self.path, start=start).href for label, start in starts.items()}
+
     @property
     def href(self) -> str:
         return address(
@@ -58,6 +86,7 @@ class Selection:
             full=int(self.full),
             activity="" if self.panel else "closed",
             open=".".join(f"{seq}-{count}" for seq, count in sorted(self.shown.items())),
+            **{"from": self.start},
         )
 
     def to_record(self, record_id: str, *, step: int = 0, full: bool = False) -> str:
@@ -80,3 +109,7 @@ class Selection:
     def without_dialog(self) -> str:
         """A record that no call delivered is shown only in the dialog, so it goes with it."""
         return replace(self, full=False, record=self.record if self.step else "").href
+
+
+def _number(text: str) -> int:
+    return int(text) if re.fullmatch(r"[0-9]{1,9}", text) else 0

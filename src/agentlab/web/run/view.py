@@ -22,7 +22,7 @@ from agentlab.store.blind import in_sight
 from agentlab.store.runs import find_run, run_exists
 from agentlab.web.repair.offer import repairable_file
 from agentlab.web.replies import public_message
-from agentlab.web.run.activity import Step, steps_of
+from agentlab.web.run.activity import Step, step_numbers, step_of
 from agentlab.web.run.files import ListedFile, list_files
 from agentlab.web.run.quotes import Named, mentions, stretches
 from agentlab.web.run.selection import Selection
@@ -78,11 +78,17 @@ class RunView:
 
     @cached_property
     def selection(self) -> Selection:
-        return self.asked.revealing(self.trace)
+        return self.asked.revealing(self.trace).listing(self.step_numbers)
+
+    @cached_property
+    def step_numbers(self) -> list[int]:
+        return step_numbers(self.trace, running=bool(self.run and self.run.status == "running"))
 
     @cached_property
     def steps(self) -> list[Step]:
-        return steps_of(self.trace, running=bool(self.run and self.run.status == "running"))
+        """Those that the panel lists."""
+        listed = self.selection.stretch(len(self.step_numbers))
+        return [step_of(self.trace, self.step_numbers[position]) for position in listed]
 
     @cached_property
     def files(self) -> list[ListedFile]:
