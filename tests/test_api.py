@@ -32,7 +32,7 @@ def test_the_example_tests_pass(project):
 
 def test_the_manual_shows_the_files_that_are_tested():
     files = [path.read_text() for path in EXAMPLE.rglob("*") if path.suffix in (".py", ".toml")]
-    manual = (ROOT / "docs/extending.md").read_text()
+    manual = (ROOT / "docs/reference/extending.md").read_text().partition("## A world")[2]
     shown = re.findall(r"```(?:python|toml)\n(?!\[project)(.*?)```", manual, re.DOTALL)
 
     assert len(shown) == 4

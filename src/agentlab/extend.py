@@ -1,4 +1,4 @@
-"""All that a user's own world or check needs. `docs/extending.md` explains it."""
+"""All that a user's own world or check needs. `docs/reference/extending.md` explains it."""
 
 from agentlab.checks.extra import Run, check
 from agentlab.contracts.answers import Answer

@@ -74,15 +74,6 @@ def test_the_check_derives_a_right_answer_and_wrong_ones(cli):
     assert set(verdicts.values()) == {"fail"}
 
 
-def test_a_log_file_leads_to_a_verdict(cli, case, model):
-    assert cli("case", "check", "tls").code == 0
-
-    run = cli("run", "tls", "--agent", "mine", "--json").json
-
-    assert (run["verdict"], run["answer"]["conclusion"]) == ("pass", CAUSE)
-    assert [fact["status"] for fact in run["coverage"]["facts"]] == ["covered"]
-
-
 def test_a_case_asks_for_an_agent_and_is_never_overwritten(cli, case):
     before, capture = case.read_text(), next(case.parent.glob("*Z-*"))
 

@@ -1,4 +1,4 @@
-"""The limits in docs/tools.md, at their edges, on a trial that a person drives."""
+"""The limits in docs/reference/tools.md, at their edges, on a trial that a person drives."""
 
 import json
 from urllib.parse import urljoin

@@ -12,6 +12,8 @@ from tests.support.programs import missing
 
 EXAMPLE = Path(__file__).parents[2] / "examples/repair"
 SUITE = "small"
+MENDED = ["lost-rollback", "overtaken", "beaten-to-it"]
+"""The templates that only the example's guarded candidate gets right."""
 
 
 def need_a_sandbox():

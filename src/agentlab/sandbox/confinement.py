@@ -207,7 +207,7 @@ def _unstartable(cell: Cell, reason: str) -> LabError:
     return BadInput(
         CANNOT_START,
         f"{Path(cell.command[0]).name[:80]} cannot start in the sandbox: {reason}.",
-        "It and its interpreter must be inside: see docs/isolation.md.",
+        "It and its interpreter must be inside: see docs/reference/isolation.md.",
     )
 
 

@@ -285,7 +285,7 @@ def load_stack(file: Path) -> Stack:
         raise BadInput(
             "invalid_stack",
             f"{file} is YAML, and a stack file is TOML.",
-            "Write a stack.toml that names it as `docker.compose`. See docs/stacks.md.",
+            "Write a stack.toml that names it as `docker.compose`. See docs/reference/stacks.md.",
         )
     stack = Stack(file.resolve(), read_toml(file, Spec, code="invalid_stack"))
     for source in stack.spec.sources:

@@ -1,55 +1,12 @@
+"""What the guide's repair rests on. tests/test_docs.py follows the guide itself."""
+
 from pathlib import Path
 
 from agentlab.cases.catalogue import load_case
 from agentlab.repairs.findings import Thresholds
 from agentlab.repairs.material import load_material
-from tests.support.repairing_code import (
-    SUITE,
-    copy_example,
-    need_a_sandbox,
-    write_generated_suite,
-)
-from tests.support.repairs import write_key
+from tests.support.repairing_code import MENDED, copy_example
 from tests.support.trying import carry_out, draft
-
-MENDED = ["lost-rollback", "overtaken", "beaten-to-it"]
-
-
-def test_the_example_goes_from_a_failed_run_to_promotion_and_back(cli):
-    need_a_sandbox()
-    agent, target, key = copy_example(), Path("repair/oncall.py"), write_key()
-    # Of 8 holdout cases, 6 are then sure to improve.
-    write_generated_suite(validation=["bad-release", "overtaken"], holdout=MENDED)
-    candidates = [Path(f"repair/candidates/{name}.py") for name in ("refuse", "retry", "guarded")]
-    before = target.read_bytes()
-
-    def repair(*words):
-        done = cli("repair", *words, "--json")
-        assert done.code == 0, done.stdout
-        return done.json
-
-    assert cli("run", "lost-rollback-1", "--agent", agent).code == 1
-    repair("capture", "--run", "latest")
-    repair("triage", "latest")
-    repair("propose", "latest", "--file", *candidates)
-    tried = repair("validate", "latest", "--suite", SUITE, "--repeats", 1, "--holdout-cases", 8)
-
-    refuse, retry, guarded = tried["candidates"]
-    assert (refuse["verdict"], retry["verdict"]) == ("rejected", "rejected")
-    assert "it passed 0 of 2 runs, against 1" in refuse["reasons"][0]
-    assert "it passed 1 of 2 runs, against 1" in retry["reasons"][0]
-    assert guarded["verdict"] == "hold_for_review"
-    assert "6 better and 0 worse" in guarded["reasons"][1]
-    assert "It cost $0.00 against $0.00" in guarded["reasons"][-1]
-    assert target.read_bytes() == before
-
-    assert cli("reviewer", "add", f"{key}.pub", "--name", "Reviewer").code == 0
-    assert repair("accept", "latest", "--reviewer-key", key, "--yes")["state"] == "accepted"
-    assert repair("promote", "latest", "--output", "receipt.json")["state"] == "promoted"
-    assert target.read_bytes() == candidates[2].read_bytes()
-    assert cli("verify", "receipt.json").code == 0
-    repair("rollback", "latest")
-    assert target.read_bytes() == before
 
 
 def test_the_examples_baseline_fails_every_fault_that_three_templates_can_draw(lab):

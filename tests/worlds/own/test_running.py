@@ -251,7 +251,7 @@ def test_a_world_may_implement_the_whole_interface(edit, lab, mistake, verdict, 
 
 
 def test_a_world_and_a_check_load_from_a_packages_entry_points(edit, cli, lab, monkeypatch):
-    manual = (ROOT / "docs/extending.md").read_text()
+    manual = (ROOT / "docs/reference/extending.md").read_text()
     declared = re.findall(r'entry-points."(.*)"\]\n(.*) = "(.*)"', manual)
     metadata = Path("site/acme_lab-1.dist-info")
     metadata.mkdir(parents=True)

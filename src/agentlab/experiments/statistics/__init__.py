@@ -1,1 +1,1 @@
-"""Tests and intervals over counts of passes. docs/statistics.md gives the methods."""
+"""Tests and intervals over counts of passes. docs/reference/statistics.md gives the methods."""
