@@ -26,16 +26,19 @@ def require_same_edition(lab: Lab, case: Case) -> None:
     if case.folder is None:
         return
     rehearsed = exists().where(jobs.c.run_id == runs.c.id, jobs.c.spec.contains(_REHEARSED))
-    newest_first = (
+    judged = (
         select(runs.c.snapshot_sha256)
         .where(runs.c.case_id == case.id, runs.c.verdict.in_(("pass", "fail")), ~rehearsed)
         .where(exists().where(grants.c.trial_id == runs.c.trial_id))
-        .group_by(runs.c.snapshot_sha256)
-        .order_by(func.max(runs.c.started_at).desc())
+    )
+    # The newest run nearly always settles it, and then the others are not read.
+    queries = (
+        judged.order_by(runs.c.started_at.desc()).limit(1),
+        judged.group_by(runs.c.snapshot_sha256).order_by(func.max(runs.c.started_at).desc()),
     )
     used = set()
     with lab.database.reading() as connection:
-        for digest in connection.scalars(newest_first).all():
+        for digest in (each for query in queries for each in connection.scalars(query).all()):
             earlier = _case_in(fetch_files(connection, [digest]).get(digest, b""))
             used.add(earlier.version if earlier else 0)
             if earlier and earlier.version == case.version:

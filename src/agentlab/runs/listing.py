@@ -1,10 +1,12 @@
 """Runs, newest first, a page at a time. A page costs the same however deep it lies."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection, select, tuple_
 
+from agentlab.contracts.captures import CAPTURE_ID
 from agentlab.runs.lab import Lab
 from agentlab.runs.report import RunSummary, summarise
 from agentlab.store.integrity import check_row
@@ -64,8 +66,10 @@ def _conditions(only: RunFilter) -> list[Any]:
         conditions.append(runs.c.case_id.is_not(None))
     elif only.source == "capture":
         conditions.append(runs.c.capture_id.is_not(None))
+    elif re.fullmatch(CAPTURE_ID, only.source):
+        conditions.append(runs.c.capture_id == only.source)
     elif only.source:
-        conditions.append((runs.c.case_id == only.source) | (runs.c.capture_id == only.source))
+        conditions.append(runs.c.case_id == only.source)
     if only.verdict == "not_assessed":
         conditions.append((runs.c.verdict == only.verdict) | runs.c.verdict.is_(None))
     elif only.verdict:

@@ -22,7 +22,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0009"
+REVISION = "0010"
 VERSION_TABLE = "agentlab_schema"
 
 metadata = MetaData()
@@ -111,6 +111,16 @@ runs = Table(
     *_seal(nullable=True),
     Index("runs_newest", "started_at", "id"),
     Index("runs_of_agent", "agent_name", "started_at", "id"),
+    Index("runs_of_case", "case_id", "started_at", "id"),
+    Index(
+        "runs_of_capture",
+        "capture_id",
+        "started_at",
+        "id",
+        postgresql_where=text("capture_id IS NOT NULL"),
+    ),
+    Index("runs_of_verdict", "verdict", "started_at", "id"),
+    Index("runs_alike", "agent_name", "verdict", "case_id"),
     Index("runs_one_open", "trial_id", unique=True, postgresql_where=text("status = 'running'")),
 )
 
@@ -162,6 +172,7 @@ experiments = Table(
     Column("max_cost_usd", Double),
     Column("halted", LargeBinary),
     Column("holdout_of", _ID, ForeignKey("repairs.id", name="experiments_repair")),
+    Index("experiments_newest", "created_at", "id"),
 )
 
 
@@ -221,6 +232,7 @@ jobs = Table(
         unique=True,
         postgresql_where=text(f"kind = 'record' AND {_ACTIVE}"),
     ),
+    Index("jobs_recordings", "created_at", postgresql_where=text("kind = 'record'")),
     Index("jobs_one_active", "run_id", unique=True, postgresql_where=_ACTIVE),
     Index(
         "jobs_in_turn",

@@ -40,7 +40,7 @@ def find_trial(connection: Connection, name: str) -> str:
     """`name` is `latest`, or the start of a trial's ID or of one of its runs'."""
     newest = select(runs.c.id, runs.c.trial_id).order_by(*NEWEST_FIRST).limit(1)
     if name.strip().lower() == "latest":
-        newest = newest.where(runs.c.agent_kind == "person")
+        newest = newest.where(runs.c.agent_name == "person", runs.c.agent_kind == "person")
     else:
         try:
             trial_id = find_id(connection, trials.c.id, name, noun="trial", listing=_HINT)
