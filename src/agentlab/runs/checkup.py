@@ -80,7 +80,7 @@ def _programs(settings: Settings) -> str:
         return f"Version {found.major}, in {found.bin}."
     return (
         "Not installed. The first command that needs it downloads conda-forge's build (about "
-        "40 MB). To work offline, install PostgreSQL 15 or newer."
+        "70 MB). To work offline, install PostgreSQL 15 or newer."
     )
 
 

@@ -136,7 +136,7 @@ def _installs(home: Path) -> Path:
 
 def _install(installs: Path, major: int | None, lock: int, progress: Progress) -> Programs:
     """Install in place, as the programs remember their path; only the last step makes it count."""
-    progress("Downloading PostgreSQL from conda-forge (about 40 MB, once)")
+    progress("Downloading PostgreSQL from conda-forge (about 70 MB with its installer, once)")
     versions = f"{major}.*" if major else f">={OLDEST_MAJOR}"
     download = subprocess.run(
         [sys.executable, "-P", Path(__file__).with_name("download.py"), versions, installs],
