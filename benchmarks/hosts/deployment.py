@@ -61,6 +61,14 @@ class Deployment:
         found = self.client.containers.list(filters={"label": labels}, ignore_removed=True)
         return sorted(found, key=lambda each: each.name)
 
+    def remove(self):
+        """The images go by name, since some versions of Compose miss them in `down --rmi`."""
+        self.compose("down", "--volumes", "--timeout=1")
+        for image in self.client.images.list(f"{self.name}*"):
+            for tag in image.tags:
+                if tag.startswith(self.name):
+                    self.client.images.remove(tag)
+
     @property
     def network(self):
         return self.client.networks.get(f"{self.name}_default")
@@ -79,7 +87,7 @@ def deployed(folder):
             wanted = ("--dest", "wheels", "--requirement", "requirements/run.txt", "hatchling")
             _output(sys._base_executable, "-m", "pip", "download", *wanted, cwd=deployment.folder)
             deployment.set(AGENTLAB_BUILD_OFFLINE=1, AGENTLAB_BUILD_NETWORK="none")
-        held.callback(deployment.compose, "down", "--volumes", "--rmi=local", "--timeout=1")
+        held.callback(deployment.remove)
         yield deployment
 
 
