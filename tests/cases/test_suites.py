@@ -11,6 +11,7 @@ from agentlab.contracts.faults import FaultKind
 from agentlab.contracts.settings import bundled
 
 BUNDLED = {
+    "analyst": 4,
     "flows": 8,
     "live": 9,
     "outages": 17,
@@ -20,6 +21,7 @@ BUNDLED = {
     "operator/validation": 10,
     "quick": 8,
     "startup": 4,
+    "workspace": 1,
 }
 
 
@@ -67,7 +69,7 @@ def test_a_users_own_suite_generates_cases_like_any_other(mine):
         ("operater", "Did you mean operator?"),
         ("operator/dev", "Did you mean operator"),
         ("QUICK", "Did you mean quick?"),
-        ("", "There are flows, live, operator, operator/development"),
+        ("", "There are analyst, flows, live, operator, operator/development"),
     ],
 )
 def test_an_unknown_suite_gets_a_suggestion(name, hint):
