@@ -8,7 +8,7 @@ import hashlib
 import heapq
 from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar, overload
 
@@ -125,6 +125,18 @@ class Index(Sequence[Entry], Generic[G]):
             return None
         position = positions[hashes.index(key)]
         return position if self[position].id == record_id else None
+
+    def positions_of(self, record_ids: Iterable[str]) -> dict[str, int]:
+        """Of those that are here. One that follows the last, as on a page, needs no search."""
+        found, ids, ends, following = {}, self._ids, self._id_ends, 0
+        for name in record_ids:
+            spelt = name.encode(errors="surrogatepass")
+            follows = (
+                following < len(ends) - 1 and ids[ends[following] : ends[following + 1]] == spelt
+            )
+            if (position := following if follows else self.position_of(name)) is not None:
+                found[name], following = position, position + 1
+        return found
 
     def repeats_an_id(self, other: "Index[Any]") -> bool:
         """Whether any two records here or in `other` have one ID, or its 64-bit hash."""

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
+from agentlab.contracts.answers import cited_ids
 from agentlab.contracts.canonical import MAX_DEPTH, parse_json, parse_known, sha256
 from agentlab.contracts.cases import Snapshot
 from agentlab.contracts.coverage import Coverage
 from agentlab.contracts.errors import BadInput, Exit, Tampered
-from agentlab.contracts.events import Event, Noted, parse_event
+from agentlab.contracts.events import Answered, Event, Noted, parse_event
 from agentlab.contracts.results import VERDICT_EXITS, Integrity, Judgement, Result
 from agentlab.contracts.reviews import ReviewAttempt, SavedReview
 from agentlab.contracts.trace import Trace
@@ -139,6 +140,6 @@ def readable(content: bytes | None, parse: Callable[[Any], T]) -> T | None:
 def _whole_event(payload: Any) -> Event:
     """Also try what readers of a trace will ask of it, so that none of them trips later."""
     event = parse_event(payload)
-    alone = Trace([event])
-    "".join([*alone.received, *alone.oversized, *alone.cited])
+    if isinstance(event, Answered):
+        "".join(cited_ids(event.answer))
     return event

@@ -24,6 +24,8 @@ _LEAST_SHARE = 0.25
 
 Lane = RequestResult | Literal["logs"]
 Seen = Literal["cited", "received", "unseen", "recorded"]
+_ByColumn = defaultdict[int, dict[int, Seen]]
+"""Records by their position in an index, under the column that their time falls in."""
 
 _LANES: dict[Lane, str] = {
     "ready": "Ready",
@@ -84,7 +86,8 @@ class _Grid:
     """When the first ready request after the last failure began."""
 
     def column(self, moment: int) -> int:
-        return max(0, min(COLUMNS - 1, (moment - self.start) * COLUMNS // self.span))
+        column = (moment - self.start) * COLUMNS // self.span
+        return column if 0 <= column < COLUMNS else 0 if column < 0 else COLUMNS - 1
 
 
 def timeline(
@@ -99,13 +102,13 @@ def timeline(
     if grid is None:
         return None
     lines, requests = (
-        _read(index, received or (), cited) for index in (capture.logs, capture.observations)
+        _read(grid, index, received or (), cited) for index in (capture.logs, capture.observations)
     )
     rest: Seen = "recorded" if received is None else "unseen"
     rows = []
     for lane, label in _LANES.items():
         index, read = (capture.logs, lines) if lane == "logs" else (capture.observations, requests)
-        cells, seen = grid.cells[lane], _in_cells(grid, lane, index, read)
+        cells, seen = grid.cells[lane], _in_cells(grid, lane, read)
         most = max(map(len, cells.values()), default=0)
         marks = [
             mark
@@ -119,7 +122,7 @@ def timeline(
     last_read = max((mark.left for mark in known), default=None)
     stopped = last_read is not None and any(mark.left > last_read for mark in counted)
     recovery, times = grid.recovered_at, capture.observations.times
-    ready = _in_cells(grid, "ready", capture.observations, requests).values()
+    ready = _in_cells(grid, "ready", requests).values()
     return Timeline(
         path=results.watch.where if capture.observations else None,
         seconds=grid.span / SECOND,
@@ -154,21 +157,26 @@ def _grid(capture: Capture, results: Watched) -> _Grid | None:
     return grid
 
 
-def _read(index: Index[Any], received: Collection[str], cited: Collection[str]) -> dict[int, Seen]:
-    found = ((index.position_of(name), name) for name in received)
-    return {at: "cited" if name in cited else "received" for at, name in found if at is not None}
+def _read(
+    grid: _Grid, index: Index[Any], received: Collection[str], cited: Collection[str]
+) -> _ByColumn:
+    found: _ByColumn = defaultdict(dict)
+    for name, at in index.positions_of(received).items():
+        found[grid.column(index.times[at])][at] = "cited" if name in cited else "received"
+    return found
 
 
-def _in_cells(
-    grid: _Grid, lane: Lane, index: Index[Any], read: dict[int, Seen]
-) -> defaultdict[int, dict[int, Seen]]:
-    """By column, those of the records read that lie in this lane."""
-    found: defaultdict[int, dict[int, Seen]] = defaultdict(dict)
-    for position, state in sorted(read.items()):
-        column = grid.column(index.times[position])
-        cell = grid.cells[lane].get(column, ())
-        if bisect_left(cell, position) < bisect_right(cell, position):
-            found[column][position] = state
+def _in_cells(grid: _Grid, lane: Lane, read: _ByColumn) -> _ByColumn:
+    """Those of the records read that lie in this lane, in order."""
+    found: _ByColumn = defaultdict(dict)
+    for column, cell in grid.cells[lane].items():
+        states = read[column]
+        # Go through the shorter of the two: either can hold many thousands.
+        if len(cell) < 8 * len(states):
+            found[column] = {at: states[at] for at in cell if at in states}
+        else:
+            inside = (at for at in sorted(states) if bisect_left(cell, at) < bisect_right(cell, at))
+            found[column] = {at: states[at] for at in inside}
     return found
 
 

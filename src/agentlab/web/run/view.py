@@ -139,7 +139,7 @@ class RunView:
     def review_offer(self) -> ReviewOffer:
         assert self.saved
         try:
-            packet = packet_for(self.saved, self.lab.settings.review_max_bytes)
+            packet = packet_for(self.saved, self.lab.settings.review_max_bytes, measured=False)
             return ReviewOffer(None, packet.size, tuple(reviewer_choices(self.lab.settings)))
         except LabError as error:
             return ReviewOffer(public_message(error))
