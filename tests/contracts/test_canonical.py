@@ -1,7 +1,9 @@
 import json
+import math
+from datetime import date
 
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from agentlab.contracts.canonical import MAX_DEPTH, canonical, compact, parse_json, parse_known
@@ -29,6 +31,34 @@ def test_the_quick_parser_reads_what_the_strict_one_does(value):
     spelt = canonical(value)
 
     assert compact(parse_known(spelt)) == compact(parse_json(spelt))
+
+
+numbers = st.floats(allow_nan=False, allow_infinity=False) | st.builds(
+    lambda digits, power: digits * 10.0**power, st.integers(-999, 999), st.integers(-12, 22)
+)
+plain = st.recursive(
+    st.none() | st.integers() | numbers | st.text(st.characters(max_codepoint=128), max_size=4),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("aB_1~"), inner),
+    max_leaves=3,
+)
+
+
+@settings(max_examples=1500)
+@given(plain | values)
+@example([0.00001, 0.0001, 1e15, 1e16, "\x7f"])
+def test_the_quick_writer_spells_what_the_standard_one_does(value):
+    spelt = json.dumps(value, separators=(",", ":"))
+    plainest = json.loads(spelt, parse_float=lambda n: int(f) if (f := float(n)) % 1 == 0 else f)
+
+    assert compact(value) == spelt.encode()
+    assert canonical(value) == json.dumps(plainest, separators=(",", ":"), sort_keys=True).encode()
+
+
+@pytest.mark.parametrize("spell", [canonical, compact])
+@pytest.mark.parametrize("odd", [math.nan, math.inf, date(2026, 1, 2), b"bytes"])
+def test_what_json_cannot_hold_is_refused_and_never_written_as_something_else(spell, odd):
+    with pytest.raises((ValueError, TypeError)):
+        spell({"a": None, "b": [odd]})
 
 
 def test_the_spelling_that_seals_depend_on():

@@ -3,11 +3,12 @@
 import functools
 import itertools
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic
 
 from agentlab.captures.folder import Capture
-from agentlab.captures.index import Filter, G, Index
+from agentlab.captures.index import Entry, Filter, G, Index
 from agentlab.contracts.canonical import canonical, compact, sha256
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Json, Model
@@ -42,10 +43,20 @@ class Selection(Generic[G]):
     def page(self, cursor: str | None, limit: int) -> Page:
         start = 0 if cursor is None else self._position(cursor)
         positions = list(itertools.islice(self.index.select(self.wanted, start), limit + 1))
+        records, oversized = self._as_many_as_fit([self.index[at] for at in positions[:limit]])
+        left = positions[len(records) + len(oversized) :]
+        return Page(records, oversized, self._cursor(left[0]) if left else None)
+
+    def _as_many_as_fit(self, entries: list[Entry]) -> tuple[list[Json], list[Oversized]]:
+        found: Iterable[Json] = self.capture.read(entries)
+        # Most pages fit whole, and measuring them in one piece is five times as fast.
+        likely = sum(entry.length for entry in entries) < _CAPACITY
+        if likely and len(compact(found := list(found))) <= _CAPACITY:
+            return found, []
         records: list[Json] = []
         oversized: list[Oversized] = []
         room = _CAPACITY
-        for record in self.capture.read(self.index[at] for at in positions[:limit]):
+        for record in found:
             size = len(compact(record))
             stub = Oversized(id=record["id"], bytes=size) if size >= _CAPACITY else None
             room -= (len(compact(stub)) if stub else size) + len(",")
@@ -55,8 +66,7 @@ class Selection(Generic[G]):
                 oversized.append(stub)
             else:
                 records.append(record)
-        left = positions[len(records) + len(oversized) :]
-        return Page(records, oversized, self._cursor(left[0]) if left else None)
+        return records, oversized
 
     def _cursor(self, position: int) -> str:
         bound = canonical([self.capture.id, self.capture.pins.evidence, self.binding, position])

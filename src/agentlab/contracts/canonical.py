@@ -1,7 +1,7 @@
 """JSON as the lab hashes and reads it.
 
-The standard library does the work because it alone round-trips NUL and lone surrogates, which
-models and logs really produce.
+The spelling is the standard library's, because it alone round-trips NUL and lone surrogates, which
+models and logs really produce. orjson writes whatever it is sure to spell the same.
 """
 
 import hashlib
@@ -10,15 +10,22 @@ import math
 import re
 from typing import Any
 
+import orjson
 from pydantic import BaseModel
 from pydantic_core import from_json
 
 MAX_DEPTH = 100
 
 # Each is searched for by itself, which is ten times as fast as one pattern for the three.
-_MAY_READ_BACK_OTHERWISE = [
-    re.compile(each) for each in (rb"\\ud", rb"\.0(?![0-9])", rb"\+(?<=e\+)")
+_WHOLE_HUGE_OR_TINY = [
+    re.compile(number + rb"(?![^,\]}])")
+    for number in (rb"\.0(?:000[0-9]+)?", rb"\+(?<=e\+)[0-9]+", rb"-(?<=e-)[0-9]+")
 ]
+_NOTHING_BUT_JSON = (
+    orjson.OPT_PASSTHROUGH_DATACLASS
+    | orjson.OPT_PASSTHROUGH_DATETIME
+    | orjson.OPT_PASSTHROUGH_SUBCLASS
+)
 
 
 def canonical(value: Any) -> bytes:
@@ -27,15 +34,17 @@ def canonical(value: Any) -> bytes:
     It survives any JSON reader. Most spell 1.0 as 1, and all join the halves of a surrogate pair,
     which can move a key in the order. So both are done here first.
     """
+    if text := _quickly(value, orjson.OPT_SORT_KEYS):
+        return text
     text = _SORTED.encode(value).encode("ascii")
-    if any(sign.search(text) for sign in _MAY_READ_BACK_OTHERWISE):
+    if b"\\ud" in text or _may_hold_an_odd_number(text):
         return _SORTED.encode(json.loads(text, parse_float=_plainest)).encode("ascii")
     return text
 
 
 def compact(value: Any) -> bytes:
     """ASCII with keys in their declared order, for replies and capture files."""
-    return _AS_DECLARED.encode(value).encode("ascii")
+    return _quickly(value) or _AS_DECLARED.encode(value).encode("ascii")
 
 
 def sha256(content: bytes) -> str:
@@ -61,6 +70,22 @@ def parse_known(content: bytes) -> Any:
         return from_json(content, cache_strings="keys")
     except ValueError:
         return json.loads(content)
+
+
+def _quickly(value: Any, options: int = 0) -> bytes | None:
+    value = value.model_dump() if isinstance(value, BaseModel) else value
+    try:
+        text = orjson.dumps(value, _plain, options | _NOTHING_BUT_JSON)
+    except TypeError:
+        return None
+    if not text.isascii() or b"\x7f" in text or _may_hold_an_odd_number(text):
+        return None
+    # orjson writes NaN as null, where the standard library refuses it.
+    return None if b"null" in text and orjson.loads(text) != value else text
+
+
+def _may_hold_an_odd_number(text: bytes) -> bool:
+    return any(sign.search(text) for sign in _WHOLE_HUGE_OR_TINY)
 
 
 def _plain(value: object) -> Any:

@@ -54,6 +54,7 @@ async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
             app,
             interface="asgi3",
             lifespan="off",
+            http="h11",
             ws="none",
             log_config=None,
             access_log=False,

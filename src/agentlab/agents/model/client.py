@@ -2,20 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
-import httpx2
-from pydantic_ai.direct import model_request
 from pydantic_ai.messages import ModelResponse
-from pydantic_ai.models import Model, ModelRequestParameters
-from pydantic_ai.tools import ToolDefinition
 
 from agentlab.agents.model import failures
+from agentlab.agents.model.dialogue import Dialogue
 from agentlab.agents.model.history import History
 from agentlab.agents.model.messages import Message
 from agentlab.agents.model.prices import Tokens
 from agentlab.agents.model.providers import Endpoint
-from agentlab.agents.model.sdk import build_model, model_settings
 from agentlab.agents.model.transport import MendingTransport, Received
 from agentlab.contracts.canonical import compact
 from agentlab.contracts.events import ModelFailed, ModelReplied, ModelRequested, RequestedCall
@@ -29,29 +25,14 @@ class ModelClient:
         endpoint: Endpoint,
         meter: Meter,
         tools: Sequence[ToolDescription],
-        model: Model,
         transport: MendingTransport,
     ) -> None:
         self._endpoint = endpoint
         self._meter = meter
-        self._model = model
+        self._dialogue = Dialogue(endpoint, tools, transport)
         self._transport = transport
         self._history = History(len(compact(list(tools))))
         self._call = 0
-        self._parameters = ModelRequestParameters(
-            function_tools=[
-                ToolDefinition(
-                    name=tool.name,
-                    description=tool.description,
-                    parameters_json_schema=tool.input_schema,
-                    # Strict mode would rewrite the schema and make optional inputs required.
-                    strict=False,
-                )
-                for tool in tools
-            ],
-            # Asked for this way, a model that cannot be forced to call a tool is left to choose.
-            allow_text_output=not tools or endpoint.tuning.tool_choice == "auto",
-        )
 
     async def ask(self, messages: Sequence[Message], *, retry: bool = True) -> ModelReplied:
         """Make one call. `messages` are the new ones, with a result for each open tool call.
@@ -93,13 +74,7 @@ class ModelClient:
     async def _send(self, cap: int) -> ModelReplied | failures.Failure:
         self._transport.outcome = None
         try:
-            response = await model_request(
-                self._model,
-                self._history.messages,
-                model_settings=model_settings(self._endpoint, cap),
-                model_request_parameters=self._parameters,
-                instrument=False,
-            )
+            response = await self._dialogue.send(self._history.take_unsent(), cap)
             reply = self._replied(response)
             self._history.add_reply(response, reply)
         # The SDKs raise anything at all on a shape that they do not expect.
@@ -147,6 +122,5 @@ class ModelClient:
 async def open_client(
     endpoint: Endpoint, meter: Meter, tools: Sequence[ToolDescription] = ()
 ) -> AsyncIterator[ModelClient]:
-    transport = MendingTransport(endpoint)
-    async with httpx2.AsyncClient(transport=transport, trust_env=False) as http:
-        yield ModelClient(endpoint, meter, tools, build_model(endpoint, http), transport)
+    async with aclosing(MendingTransport(endpoint)) as transport:
+        yield ModelClient(endpoint, meter, tools, transport)

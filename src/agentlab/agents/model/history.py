@@ -1,4 +1,4 @@
-"""A conversation as pydantic-ai sends it, with a running estimate of its size."""
+"""A conversation's messages as pydantic-ai takes them, with a running estimate of its size."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -26,9 +26,13 @@ TOKENS_PER_PICTURE = 1_600
 
 class History:
     def __init__(self, tools_characters: int) -> None:
-        self.messages: list[ModelMessage] = []
+        self._unsent: list[ModelMessage] = []
         self.estimated_tokens = tools_characters // CHARACTERS_PER_TOKEN
         self._open_calls: dict[str, ToolCallPart] = {}
+
+    def take_unsent(self) -> list[ModelMessage]:
+        unsent, self._unsent = self._unsent, []
+        return unsent
 
     def add_request(self, new: Sequence[Message]) -> None:
         # Some chat templates pair results with calls by position, so they go in the calls' order.
@@ -41,7 +45,7 @@ class History:
             if isinstance(item, Prompt):
                 kind = SystemPromptPart if item.role == "system" else UserPromptPart
                 parts.append(kind(sendable(item.content)))
-        self.messages.append(ModelRequest(parts))
+        self._unsent.append(ModelRequest(parts))
         self.estimated_tokens += sum(len(item.content) for item in new) // CHARACTERS_PER_TOKEN
         self.estimated_tokens += sum(TOKENS_PER_PICTURE for r in results.values() if r.picture)
 
@@ -56,7 +60,7 @@ class History:
             )
             for part in response.parts
         ]
-        self.messages.append(dataclasses.replace(response, parts=parts))
+        self._unsent.append(dataclasses.replace(response, parts=parts))
         ids = [call.id for call in reply.tool_calls]
         self._open_calls = dict(zip(ids, response.tool_calls, strict=True))
         if reply.usage:

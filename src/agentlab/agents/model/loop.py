@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from pydantic_core import to_json
+import orjson
 
 from agentlab.agents.model.mending import read_arguments
 from agentlab.agents.model.messages import Message, Prompt, ToolResult
@@ -120,6 +120,6 @@ def _was_cut(reply: ModelReplied) -> bool:
 def _spell(body: Json) -> str:
     """Escaping every letter outside ASCII would multiply the tokens of a log in another script."""
     try:
-        return to_json(body).decode()
-    except ValueError:  # The quick way refuses a lone surrogate.
+        return orjson.dumps(body).decode()
+    except TypeError:  # The quick way refuses a lone surrogate.
         return json.dumps(body, ensure_ascii=False, separators=(",", ":"))

@@ -38,13 +38,11 @@ def mend(wire: Wire, body: Any, model: str, used_ids: set[str]) -> list[Written]
     return _MENDERS[wire](body, used_ids)
 
 
-def mend_request(wire: Wire, content: bytes) -> bytes:
+def mend_request(wire: Wire, body: Json) -> Json:
     """OpenAI takes a Responses message without its `type`, and llama.cpp does not."""
     if wire != "responses":
-        return content
-    body = json.loads(content)
-    body["input"] = [{"type": "message", **item} for item in body["input"]]
-    return json.dumps(body).encode()
+        return body
+    return {**body, "input": [{"type": "message", **item} for item in body["input"]]}
 
 
 def read_arguments(text: str) -> Json:

@@ -1,26 +1,28 @@
 """The one place where a model's bytes cross the network: add the key, bound and mend the reply."""
 
 import asyncio
-import functools
 import json
-import ssl
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-import httpx2
+import aiohttp
 
 from agentlab.agents.model import failures
-from agentlab.agents.model.mending import NoReply, Written, map_text, mend, mend_request
+from agentlab.agents.model.mending import NoReply, Written, map_text, mend
+from agentlab.agents.model.network import CONNECT_SECONDS, tls
 from agentlab.agents.model.prices import Tokens
 from agentlab.agents.model.providers import Endpoint
 from agentlab.agents.model.usage import read_usage
+from agentlab.contracts.models import Json
 
 MAX_REPLY_BYTES = 4 * 2**20
-CONNECT_SECONDS = 10
 
 # The SDKs add headers from the process's own variables, and those may hold other credentials.
 _SENT_HEADERS = ("accept", "content-type", "user-agent", "anthropic-version", "anthropic-beta")
-NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+# Many servers hang up after five idle seconds, and a request that meets that has an unknown cost.
+_IDLE_SECONDS = 4
+_LONGEST_HEADER = 64 * 1024
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
 
 
 @dataclass(frozen=True)
@@ -31,68 +33,75 @@ class Received:
     tokens: Tokens | None
 
 
-class MendingTransport(httpx2.AsyncBaseTransport):
+class MendingTransport:
     """Carries one conversation. The SDK above never sees the key, nor an error to retry."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._network = httpx2.AsyncHTTPTransport(verify=tls(), proxy=endpoint.proxy)
+        secure = endpoint.url.lower().startswith("https:")
+        self._network = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                ssl=tls() if secure else True, keepalive_timeout=_IDLE_SECONDS
+            ),
+            proxy=endpoint.proxy,
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=["accept-encoding"],
+            max_field_size=_LONGEST_HEADER,
+        )
         self._call_ids: set[str] = set()
         self.outcome: Received | failures.Failure | None = None
         """How the last request ended."""
 
-    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+    async def post(self, path: str, headers: Mapping[str, str], content: bytes) -> Json:
+        """The reply, mended. `headers` are in lower case."""
         try:
-            body, self.outcome = self._read(*await self._exchange(request))
+            body, self.outcome = self._read(*await self._exchange(path, headers, content))
         except failures.Failure as failure:
             self.outcome = failure
             raise
-        headers = {"content-type": "application/json"}
-        return httpx2.Response(200, headers=headers, content=json.dumps(body).encode())
+        return body
 
     async def aclose(self) -> None:
-        await self._network.aclose()
+        await self._network.close()
 
-    async def _exchange(self, request: httpx2.Request) -> tuple[httpx2.Response, bytes]:
+    async def _exchange(
+        self, path: str, headers: Mapping[str, str], content: bytes
+    ) -> tuple[aiohttp.ClientResponse, bytes]:
         endpoint = self._endpoint
-        outgoing = httpx2.Request(
-            request.method,
-            request.url,
-            headers=self._headers(request),
-            content=mend_request(endpoint.provider.wire, await request.aread()),
-            extensions={"timeout": {"connect": CONNECT_SECONDS}},
+        request = self._network.post(
+            endpoint.url + path, headers=self._headers(headers), data=content, allow_redirects=False
         )
         try:
-            async with asyncio.timeout(endpoint.tuning.timeout):
-                response = await self._network.handle_async_request(outgoing)
-                try:
-                    return response, await self._content(response)
-                finally:
-                    await response.aclose()
-        except NEVER_SENT as error:
+            async with asyncio.timeout(endpoint.tuning.timeout), request as response:
+                return response, await self._content(response)
+        except _NEVER_SENT as error:
             raise failures.unreachable(endpoint, error) from None
-        except (httpx2.HTTPError, OSError) as error:
+        except aiohttp.ClientHttpProxyError as error:  # Its own text holds the proxy's password.
+            refused = ConnectionError(f"it answered {error.status}")
+            raise failures.unreachable(endpoint, refused) from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise failures.lost(endpoint, error) from None
 
-    def _headers(self, request: httpx2.Request) -> dict[str, str]:
-        headers = {name: request.headers[name] for name in _SENT_HEADERS if name in request.headers}
+    def _headers(self, offered: Mapping[str, str]) -> dict[str, str]:
+        headers = {name: offered[name] for name in _SENT_HEADERS if name in offered}
         if (key := self._endpoint.key) is None:
             return headers
         if self._endpoint.provider.wire == "anthropic":
             return {**headers, "x-api-key": key}
         return {**headers, "authorization": f"Bearer {key}"}
 
-    async def _content(self, response: httpx2.Response) -> bytes:
+    async def _content(self, response: aiohttp.ClientResponse) -> bytes:
         content = bytearray()
-        async for chunk in response.aiter_bytes():
+        while chunk := await response.content.readany():
             content += chunk
             if len(content) > MAX_REPLY_BYTES:
                 problem = f"it is larger than {MAX_REPLY_BYTES // 2**20} MiB"
                 raise failures.unreadable(self._endpoint, problem)
         return bytes(content)
 
-    def _read(self, response: httpx2.Response, content: bytes) -> tuple[Any, Received]:
-        endpoint, status = self._endpoint, response.status_code
+    def _read(self, response: aiohttp.ClientResponse, content: bytes) -> tuple[Json, Received]:
+        endpoint, status = self._endpoint, response.status
         text = content.decode("utf-8-sig", errors="replace")
         try:
             body = map_text(json.loads(text), self._without_key)
@@ -112,9 +121,3 @@ class MendingTransport(httpx2.AsyncBaseTransport):
         return (
             text.replace(key, failures.REDACTED) if len(key) >= failures.SHORTEST_SECRET else text
         )
-
-
-@functools.cache
-def tls() -> ssl.SSLContext:
-    """Loading the trust store costs more than many calls, so every conversation shares one."""
-    return httpx2.create_ssl_context()

@@ -20,5 +20,5 @@ def _load(endpoint: Endpoint) -> None:
     with _loading:
         if endpoint.model not in _loaded:
             importlib.import_module("agentlab.agents.model.client")
-            importlib.import_module("agentlab.agents.model.sdk").load(endpoint)
+            importlib.import_module("agentlab.agents.model.dialogue").load(endpoint)
             _loaded.add(endpoint.model)

@@ -13,8 +13,8 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from agentlab.agents.model import failures
+from agentlab.agents.model.network import CONNECT_SECONDS, tls
 from agentlab.agents.model.providers import Endpoint
-from agentlab.agents.model.transport import CONNECT_SECONDS, NEVER_SENT, tls
 from agentlab.agents.tap.account import Account, Entry
 from agentlab.agents.tap.framing import Inflater, Unreadable, readable_codings
 from agentlab.agents.tap.traffic import Reading, read_request
@@ -199,7 +199,7 @@ def _explain(endpoint: Endpoint, error: Exception) -> failures.Failure:
         return error
     if isinstance(error, Unreadable):
         return failures.unreadable(endpoint, str(error))
-    if isinstance(error, NEVER_SENT):
+    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
         return failures.unreachable(endpoint, error)
     silent = isinstance(error, httpx2.TimeoutException)
     return failures.lost(endpoint, TimeoutError() if silent else error)

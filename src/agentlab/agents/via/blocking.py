@@ -2,6 +2,7 @@
 
 import functools
 import http.client
+import json
 import os
 from contextlib import closing
 from typing import Any, Self
@@ -73,7 +74,7 @@ class Tools:
             with closing(connect(address.netloc, timeout=DEADLINE_SECONDS)) as connection:
                 connection.request(method, address.path + target, body, self._headers)
                 response = connection.getresponse()
-                return reply_from(response.status, response.getheader, response.read())
+                return reply_from(response.status, response.getheader, json.loads(response.read()))
         except (OSError, ValueError, http.client.HTTPException) as error:
             advice = "Check AGENTLAB_URL, and that `agentlab serve` is running."
             raise unreachable(error, advice) from None

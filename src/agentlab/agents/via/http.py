@@ -14,6 +14,7 @@ import h11
 
 from agentlab.agents.toolbox import Toolbox, raise_if_final
 from agentlab.agents.via.wire import DEADLINE_SECONDS, reply_from, request_for, unreachable
+from agentlab.contracts.canonical import parse_known
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Json
 from agentlab.contracts.replies import TOOLS_PREFIX, Reply
@@ -43,7 +44,9 @@ class _Line:
                 protocol.receive_data(await self.reader.read(_CHUNK_BYTES))
         if protocol.their_state is h11.DONE:
             protocol.start_next_cycle()
-        return reply_from(status, lambda name: headers.get(name.lower()), bytes(content))
+        return reply_from(
+            status, lambda name: headers.get(name.lower()), parse_known(bytes(content))
+        )
 
     @property
     def idle(self) -> bool:

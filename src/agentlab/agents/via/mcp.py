@@ -9,7 +9,7 @@ from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import ImageContent, TextContent
 
-from agentlab.agents.model.transport import tls
+from agentlab.agents.model.network import tls
 from agentlab.agents.toolbox import Toolbox
 from agentlab.agents.via.wire import DEADLINE_SECONDS, unreachable
 from agentlab.contracts.errors import first_cause

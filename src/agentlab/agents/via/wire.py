@@ -28,9 +28,8 @@ def as_query(arguments: dict[str, Any]) -> dict[str, str]:
     return {name: _as_text(value) for name, value in arguments.items() if value is not None}
 
 
-def reply_from(status: int, header: Callable[[str], str | None], content: bytes) -> Reply:
+def reply_from(status: int, header: Callable[[str], str | None], body: Any) -> Reply:
     """Raises ValueError for what the lab's gateway cannot have sent."""
-    body = json.loads(content)
     match status, body:
         case (200, dict()) | (_, {"error": {"code": str(), "message": str()}}):
             ours, wait = header(LAB_FAULT_HEADER) is not None, header("Retry-After")

@@ -16,8 +16,8 @@ from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 
+from agentlab.agents.model.network import tls
 from agentlab.agents.model.providers import proxy_for
-from agentlab.agents.model.transport import tls
 from agentlab.contracts.errors import HarnessFault, LabError, Stopped, first_cause
 from agentlab.contracts.models import Json
 from agentlab.contracts.redaction import Redactor
