@@ -4,7 +4,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from io import BufferedReader, FileIO
@@ -135,11 +135,15 @@ def stamp_of(folder: Path) -> Stamp:
             raise _invalid(folder.name, "it is a link or a file, not a folder")
     except (FileNotFoundError, NotADirectoryError):
         raise missing(folder.name) from None
-    stamps = []
-    for name in (MANIFEST, EVIDENCE, CONTROLLER):
-        with _handle(folder, name) as (_, status):
-            stamps.append(_identity(status))
-    return tuple(stamps)
+    return tuple(_identity(_status(folder, name)) for name in (MANIFEST, EVIDENCE, CONTROLLER))
+
+
+def _status(folder: Path, name: str) -> os.stat_result:
+    with suppress(OSError):
+        if stat.S_ISREG((status := os.lstat(f"{folder}/{name}")).st_mode):
+            return status
+    with _handle(folder, name) as (_, status):  # It says what is wrong.
+        return status
 
 
 def hash_files(folder: Path) -> Pins:

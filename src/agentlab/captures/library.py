@@ -58,8 +58,8 @@ class Library:
         raise missing(capture_id)
 
     def verify(self, capture_id: str, shelf: Shelf | None = None) -> Capture:
-        folder = self._roots[shelf or self.shelf_of(capture_id)] / capture_id
-        return _verified(folder, stamp_of(folder), self.indexes)
+        folder, indexes = _places(self, shelf or self.shelf_of(capture_id), capture_id)
+        return _verified(folder, stamp_of(folder), indexes)
 
     def open(self, capture_id: str, shelf: Shelf | None = None) -> Capture:
         """A capture that agents may read: verified, completed and whole."""
@@ -110,6 +110,12 @@ class Library:
     @property
     def _roots(self) -> dict[Shelf, Path]:
         return {"home": self.home, "bundled": bundled("fixtures") / "captures"}
+
+
+@functools.lru_cache(maxsize=16)
+def _places(library: Library, shelf: Shelf, capture_id: str) -> tuple[Path, Path]:
+    """Every tool call needs them, and joining paths costs more than looking at the files."""
+    return library._roots[shelf] / capture_id, library.indexes
 
 
 @functools.lru_cache(maxsize=16)

@@ -51,8 +51,10 @@ class Selection(Generic[G]):
         found: Iterable[Json] = self.capture.read(entries)
         # Most pages fit whole, and measuring them in one piece is five times as fast.
         likely = sum(entry.length for entry in entries) < _CAPACITY
-        if likely and len(compact(found := list(found))) <= _CAPACITY:
-            return found, []
+        if likely:
+            found = whole = list(found)
+            if len(compact(whole)) <= _CAPACITY:
+                return whole, []
         records: list[Json] = []
         oversized: list[Oversized] = []
         room = _CAPACITY

@@ -81,7 +81,14 @@ def _quickly(value: Any, options: int = 0) -> bytes | None:
     if not text.isascii() or b"\x7f" in text or _may_hold_an_odd_number(text):
         return None
     # orjson writes NaN as null, where the standard library refuses it.
-    return None if b"null" in text and orjson.loads(text) != value else text
+    sure = text.count(b"null") == _nones_outside_lists(value) or orjson.loads(text) == value
+    return text if sure else None
+
+
+def _nones_outside_lists(value: Any) -> int:
+    if isinstance(value, dict):
+        return sum(map(_nones_outside_lists, value.values()))
+    return value is None
 
 
 def _may_hold_an_odd_number(text: bytes) -> bool:

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection
 
 from agentlab.contracts.agents import Limits
 from agentlab.contracts.canonical import compact
@@ -20,26 +20,17 @@ from agentlab.contracts.worlds import Trial
 from agentlab.gateway.afterwards import call_afterwards
 from agentlab.gateway.calls import Call, no_such_tool, perform, tools_closed
 from agentlab.gateway.faults import Schedule
-from agentlab.gateway.grants import lock_granted_run
+from agentlab.gateway.grants import lock_granted
 from agentlab.gateway.offer import offer_for
 from agentlab.gateway.pace import at_its_pace
 from agentlab.store.database import Database
 from agentlab.store.files import get_file
 from agentlab.store.records import Header
 from agentlab.store.runs import append_event
-from agentlab.store.statements import Statement
-from agentlab.store.tables import events
-from agentlab.store.trials import add_traffic, load_trial
+from agentlab.store.trials import add_traffic
 from agentlab.worlds.registry import observe
 
 log = logging.getLogger(__name__)
-
-_RECEIPTS_AND_ANSWERS = Statement(
-    select(
-        func.count().filter(events.c.kind == "receipt"),
-        func.count().filter(events.c.kind == "answer"),
-    ).where(events.c.run_id == bindparam("run"))
-)
 
 
 @dataclass(frozen=True)
@@ -52,8 +43,7 @@ class Gateway:
     def briefing(self, token: str, *, sent: bool = False) -> Briefing:
         """`sent` says that it is the reply to a request of its own, which counts as traffic."""
         with self.database.transaction() as connection:
-            run = lock_granted_run(connection, token)
-            trial = load_trial(connection, run, self.settings)
+            run, trial, *_ = lock_granted(connection, token, self.settings)
             briefing = at_its_pace(run, trial, lambda: offer_for(trial).briefing)
             if sent:
                 listing = Traffic(round_trips=1, response_bytes=len(compact(briefing)))
@@ -63,22 +53,19 @@ class Gateway:
     def count(self, token: str, traffic: Traffic) -> None:
         """Count a request whose size no receipt holds."""
         with self.database.transaction() as connection:
-            add_traffic(connection, lock_granted_run(connection, token), traffic)
+            add_traffic(connection, lock_granted(connection, token, self.settings).run, traffic)
 
     def call(self, token: str, call: Call, secrets: Sequence[str] = ()) -> Reply:
         with self.database.transaction() as connection:
-            run = lock_granted_run(connection, token)
+            run, trial, made, answered = lock_granted(connection, token, self.settings)
             call = call.without([token, *secrets])
-            counted = _RECEIPTS_AND_ANSWERS(connection, run=run.id)
-            trial = load_trial(connection, run, self.settings)
-            [(made, answers)] = counted
             afterwards = run.agent_kind == "person" and run.verdict == "pass"
-            if (answers or run.status != "running") and not afterwards:
+            if (answered or run.status != "running") and not afterwards:
                 raise tools_closed()
 
             def serve() -> Reply:
                 if afterwards:
-                    return call_afterwards(connection, run, trial, call, answered=bool(answers))
+                    return call_afterwards(connection, run, trial, call, answered=answered)
                 return self._serve(connection, run, trial, call, made)
 
             return at_its_pace(run, trial, serve)
@@ -126,9 +113,16 @@ class Gateway:
 
 
 def _call_limit(connection: Connection, run: Header, trial: Trial) -> int:
-    definition = json.loads(get_file(connection, run.agent_sha256))["definition"]
-    own = Limits.model_validate(definition.get("limits", {}))
-    return own.within(trial.snapshot.case.limits).tool_calls
+    return (
+        _own_limits(get_file(connection, run.agent_sha256))
+        .within(trial.snapshot.case.limits)
+        .tool_calls
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _own_limits(manifest: bytes) -> Limits:
+    return Limits.model_validate(json.loads(manifest)["definition"].get("limits", {}))
 
 
 def _over(limit: int) -> BadInput:

@@ -3,11 +3,14 @@
 from sqlalchemy import Connection
 
 from agentlab.checks.coverage import VERSION, check_coverage, unassessed
+from agentlab.contracts.cases import Snapshot
 from agentlab.contracts.coverage import Coverage
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.results import Ending
+from agentlab.contracts.results import Ending, Result
+from agentlab.contracts.trace import Trace
 from agentlab.runs.assess import assess
 from agentlab.runs.duty import Duty
+from agentlab.runs.finish import Finished
 from agentlab.runs.jobs import Job, Request, enqueue, settle_job, take_over
 from agentlab.runs.lab import Lab
 from agentlab.runs.saved import SavedRun, read_run
@@ -17,32 +20,31 @@ from agentlab.worlds.registry import world_named
 _PURPOSE = "checked for coverage"
 
 
-def coverage_of(run: SavedRun) -> Coverage:
-    snapshot, result = run.require_sealed(_PURPOSE)
-    if run.trace.observed is None:
+def coverage_of(snapshot: Snapshot, result: Result, trace: Trace) -> Coverage:
+    if trace.observed is None:
         return unassessed("The recording could not be read when the run finished.")
     if file_of(snapshot.case.world):
         return unassessed("A world in a case's own file is not run again on a saved run.")
-    facts = world_named(snapshot.case.world).facts(snapshot, run.trace.observed)
+    facts = world_named(snapshot.case.world).facts(snapshot, trace.observed)
     if result.ending.status != "completed":
         return unassessed("The investigation did not complete.", facts)
     if result.judgement.evidence.checks.tool_trace.status != "pass":
         return unassessed("The trace cannot be relied on.", facts)
-    received = [versions[0].record for versions in run.trace.received.values()]
-    return check_coverage(facts, received, run.trace.oversized)
+    received = [versions[0].record for versions in trace.received.values()]
+    return check_coverage(facts, received, trace.oversized)
 
 
-def evaluator_of(run: SavedRun) -> str:
+def evaluator_of(snapshot: Snapshot) -> str:
     """The facts come from the run's world, so that world's version is part of it."""
-    name = run.require_sealed(_PURPOSE)[0].case.world
-    if file_of(name):
+    if file_of(name := snapshot.case.world):
         return f"coverage-v{VERSION}"
     world = world_named(name)
     return f"coverage-v{VERSION}/{world.name}-v{world.version}"
 
 
 def is_assessed(run: SavedRun) -> bool:
-    return evaluator_of(run) in [each.header.evaluator for each in run.record.assessments]
+    evaluator = evaluator_of(run.require_sealed(_PURPOSE)[0])
+    return evaluator in [each.header.evaluator for each in run.record.assessments]
 
 
 def admit_coverage(
@@ -66,12 +68,17 @@ async def cover(duty: Duty) -> None:
     lab, job = duty.lab, duty.job
 
     def save(connection: Connection) -> None:
-        run = read_run(connection, lab, job.run_id)
-        coverage = coverage_of(run)
-        if not is_assessed(run):
-            assess(
-                connection, lab, job, run.integrity.fingerprint or "", evaluator_of(run), coverage
-            )
+        if run := duty.at_hand.pop(job.id, None) or _unassessed(connection, lab, job.run_id):
+            coverage = coverage_of(run.snapshot, run.result, run.trace)
+            assess(connection, lab, job, run.fingerprint, evaluator_of(run.snapshot), coverage)
         settle_job(connection, job, Ending(status="completed"))
 
     await duty.commit(save)
+
+
+def _unassessed(connection: Connection, lab: Lab, run_id: str) -> Finished | None:
+    run = read_run(connection, lab, run_id)
+    if is_assessed(run):
+        return None
+    fingerprint = run.integrity.fingerprint or ""
+    return Finished(run.header, fingerprint, *run.require_sealed(_PURPOSE), run.trace)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection
 
 from agentlab.contracts.canonical import canonical, parse_known
+from agentlab.contracts.cases import Snapshot
 from agentlab.contracts.errors import HarnessFault, LabError, Stopped
 from agentlab.contracts.events import Observed, parse_event
 from agentlab.contracts.models import Json
@@ -30,8 +31,13 @@ from agentlab.worlds.registry import observe, world_of
 
 @dataclass(frozen=True)
 class Finished:
+    """What was sealed."""
+
     run: Header
-    ending: Ending
+    fingerprint: str
+    snapshot: Snapshot
+    result: Result
+    trace: Trace
 
 
 def finish_run(
@@ -72,14 +78,12 @@ def _finish(
     trace = Trace([parse_event(parse_known(event.payload)) for event in stored])
     ending = settle_ending(ending, trace)
     by_person = header.agent_kind == "person"
-    staged = bool(trial.snapshot.case.stages)
+    snapshot = load_snapshot(connection, header) if trial.snapshot.case.stages else trial.snapshot
     result = Result(
         ending=ending,
         answer=trace.answer,
         usage=usage_of(trace.events, metered=not by_person),
-        judgement=judge(
-            load_snapshot(connection, header) if staged else trial.snapshot, trace, ending
-        ),
+        judgement=judge(snapshot, trace, ending),
         extraction=extraction_of(trace.events),
         traffic=traffic_of(connection, header.trial_id),
         mixed=trace.mixed,
@@ -93,12 +97,13 @@ def _finish(
         "seal_version": SEAL_VERSION,
     }
     unsealed = StoredRun(header.model_copy(update=finished), canonical(result), None)
-    save_finished(connection, replace(unsealed, seal=lab.keyring.seal(unsealed.document)))
+    seal = lab.keyring.seal(unsealed.document)
+    save_finished(connection, replace(unsealed, seal=seal))
     if not by_person:
         revoke_grants(connection, header.trial_id)
     elif result.judgement.verdict == "pass":
         keep_passed_state(connection, header.trial_id)
-    return Finished(unsealed.header, ending)
+    return Finished(unsealed.header, seal.fingerprint, snapshot, result, trace)
 
 
 def gateway_of(lab: Lab) -> Desk:

@@ -22,7 +22,7 @@ from agentlab.runs.admission import check_case, check_runnable, limits_of
 from agentlab.runs.drive import Driver
 from agentlab.runs.duty import Duty
 from agentlab.runs.editions import require_same_edition
-from agentlab.runs.finish import finish_run
+from agentlab.runs.finish import Finished, finish_run
 from agentlab.runs.jobs import Job, Request, enqueue, settle_job
 from agentlab.runs.judge import evaluators
 from agentlab.runs.lab import Lab
@@ -92,7 +92,7 @@ async def investigate(duty: Duty) -> None:
         agent = get_agent(connection, spec.agent.sha256)
         return case, agent.model_copy(update={"origin": spec.origin})
 
-    case, agent = await duty.commit(load)
+    case, agent = await lab.database.write(load)
     world = world_of(case)
     if spec.evaluators not in (None, evaluators(case)):
         raise HarnessFault(
@@ -128,19 +128,23 @@ async def investigate(duty: Duty) -> None:
         ending = await duty.attempt(driver.drive())
         with suppress(Exception):  # Observing meets it again, and records it.
             await tend(world.settle)
-        await duty.commit(lambda connection: conclude(connection, lab, duty.job, ending))
+        duty.hand_on(await duty.commit(lambda to: conclude(to, lab, duty.job, ending)))
     finally:
         await tend(world.close)
 
 
-def conclude(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None:
-    """Finish the run, if it began, and queue its coverage in the same transaction."""
+def conclude(connection: Connection, lab: Lab, job: Job, ending: Ending) -> dict[str, Finished]:
+    """Finish the run, if it began, and queue its coverage in the same transaction.
+
+    It gives what was sealed under the ID of that job, if there is one.
+    """
     finished = finish_run(connection, lab, job.run_id, ending)
-    ending = finished.ending if finished else ending
+    ending = finished.result.ending if finished else ending
     settle_job(connection, job, ending)
     if job.experiment_id:
         close_account(connection, job.experiment_id, job.run_id, ending)
-    if finished and finished.run.capture_id and finished.ending.blame != "nobody":
+    if finished and finished.run.capture_id and ending.blame != "nobody":
         # A private worker's caller is waiting for it; otherwise any worker will do.
         keeper = job.worker if is_private(job.worker) else None
-        enqueue(connection, "coverage", job.run_id, worker=keeper)
+        return {enqueue(connection, "coverage", job.run_id, worker=keeper).id: finished}
+    return {}

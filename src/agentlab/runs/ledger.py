@@ -4,6 +4,7 @@ Calls queue for the experiment's lock only where there is a budget to keep. A tr
 needs both locks takes the run's before the experiment's.
 """
 
+import functools
 import json
 
 from sqlalchemy import Boolean, Connection, bindparam, func, insert, literal, select, update
@@ -14,7 +15,8 @@ from agentlab.contracts.events import ModelRequested
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Ending, RunError
 from agentlab.runs.jobs import settle
-from agentlab.store.runs import lock_run
+from agentlab.store.database import Database
+from agentlab.store.runs import appending_to, as_row, lock_run
 from agentlab.store.statements import Statement, given
 from agentlab.store.tables import charges, experiments, jobs
 
@@ -33,8 +35,9 @@ _LOCK = Statement(
     .with_for_update(key_share=True)
 )
 _CHARGED = [charges.c.run_id, charges.c.call, charges.c.attempt, charges.c.usd]
-_RESERVE = Statement(
-    insert(charges).from_select(
+_CHARGE = (
+    insert(charges)
+    .from_select(
         [*_CHARGED, "experiment_id", "state"],
         select(
             *(bindparam(c.name, type_=c.type) for c in _CHARGED),
@@ -44,7 +47,10 @@ _RESERVE = Statement(
         .where(_THIS, experiments.c.halted.is_(None))
         .where(experiments.c.max_cost_usd.is_(None) | bindparam("affordable", type_=Boolean)),
     )
+    .returning(charges.c.run_id)
+    .cte()
 )
+_RESERVE = appending_to(_CHARGE.c.run_id)
 _OPEN = (charges.c.run_id == bindparam("run")) & _RESERVED
 _ANY_OPEN = Statement(select(charges.c.call).where(_OPEN))
 _SETTLE = Statement(
@@ -81,15 +87,30 @@ def spending(connection: Connection, experiment_id: str) -> Spending:
     )
 
 
-def reserve_charge(
-    connection: Connection, experiment_id: str, run_id: str, request: ModelRequested
+async def reserve_charge(
+    database: Database, experiment_id: str, run_id: str, request: ModelRequested
 ) -> bool | RunError:
-    """True to go ahead, False to ask again once other calls have settled, or why it is halted."""
+    """True to go ahead, False to ask again once other calls have settled, or why it is halted.
+
+    The request is saved as an event together with its reservation.
+    """
     most = request.most_cost_usd
     charge = {"run_id": run_id, "call": request.call, "attempt": request.attempt, "usd": most}
+    reserve = functools.partial(_RESERVE, experiment=experiment_id, **charge, **as_row(request))
+
+    def in_turn(connection: Connection) -> bool | RunError:
+        if (granted := _allow(connection, experiment_id, run_id, most)) is True:
+            reserve(connection, affordable=True)
+        return granted
+
     # A call that no budget bears on waits for no other.
-    if _RESERVE(connection, experiment=experiment_id, affordable=most == 0, **charge).changed:
-        return True
+    at_once = await database.write(functools.partial(reserve, affordable=most == 0))
+    return bool(at_once.changed) or await database.write(in_turn)
+
+
+def _allow(
+    connection: Connection, experiment_id: str, run_id: str, most: float | None
+) -> bool | RunError:
     lock_run(connection, run_id)
     budget, halted = _lock(connection, experiment_id)
     if halted:
@@ -107,7 +128,6 @@ def reserve_charge(
             )
             spent = RunError(code="budget_reached", message=message, blame="nobody")
             return halt(connection, experiment_id, spent)
-    _RESERVE(connection, experiment=experiment_id, affordable=True, **charge)
     return True
 
 

@@ -1,7 +1,6 @@
 """The meter of one run: it checks the limits before each model call, and records every step."""
 
 import asyncio
-import functools
 import math
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -127,7 +126,7 @@ class RunMeter:
             return None
         if self._sets_caps:
             request = self._within_what_is_left(request)
-        granted = await self._database.write(functools.partial(self._try_to_reserve, request))
+        granted = await self._try_to_reserve(request)
         if isinstance(granted, RunError):
             raise Stopped(granted.code, granted.message)
         return request if granted else None
@@ -186,13 +185,11 @@ class RunMeter:
             most = self._tariff.usage(Tokens(request.estimated_input_tokens, cap)).cost_usd
         return request.model_copy(update={"max_output_tokens": cap, "most_cost_usd": most})
 
-    def _try_to_reserve(self, request: ModelRequested, connection: Connection) -> bool | RunError:
-        granted: bool | RunError = True
+    async def _try_to_reserve(self, request: ModelRequested) -> bool | RunError:
         if self._experiment_id:
-            granted = reserve_charge(connection, self._experiment_id, self._run_id, request)
-        if granted is True:
-            append_event(connection, self._run_id, request)
-        return granted
+            return await reserve_charge(self._database, self._experiment_id, self._run_id, request)
+        await self._database.write(lambda to: append_event(to, self._run_id, request))
+        return True
 
     @contextmanager
     def _clock_stopped(self) -> Iterator[None]:

@@ -13,7 +13,7 @@ from agentlab.contracts.errors import LabError
 from agentlab.contracts.results import Ending
 from agentlab.runs.coverage import cover
 from agentlab.runs.duty import Duty, ending_for
-from agentlab.runs.finish import gateway_of
+from agentlab.runs.finish import Finished, gateway_of
 from agentlab.runs.investigate import investigate
 from agentlab.runs.jobs import CANCELLED, Job, JobKind, asked_to_cancel, claim, settle
 from agentlab.runs.lab import Lab
@@ -59,6 +59,7 @@ class Worker:
         self._session = session
         self.switchboard = switchboard
         self._duties: dict[asyncio.Task[None], Duty] = {}
+        self._at_hand: dict[str, Finished] = {}
         self._recovered_at = 0.0
 
     async def work(self, *, concurrency: int, stop: asyncio.Event) -> None:
@@ -70,7 +71,7 @@ class Worker:
                     await self._in_session(functools.partial(self._give_back, claimed))
                     break
                 for job in claimed:
-                    duty = Duty(self._lab, job, self.switchboard, asyncio.Future())
+                    duty = Duty(self._lab, job, self.switchboard, asyncio.Future(), self._at_hand)
                     self._duties[asyncio.create_task(_perform(duty))] = duty
                 if is_private(self.number) and not self._duties:
                     return

@@ -7,7 +7,7 @@ import ssl
 import time
 from contextlib import suppress
 
-import httpx
+import httpx2
 
 from agentlab.contracts.canonical import parse_json
 from agentlab.contracts.captures import HttpError, HttpObservation, HttpResponse
@@ -31,7 +31,7 @@ def observe(
         response = _response(reply, body, redactor)
     except TimeoutError:
         error = HttpError(name="TimeoutError", message=f"No complete response in {seconds:g} s.")
-    except httpx.TransportError as failure:
+    except httpx2.TransportError as failure:
         error = _network_error(failure)
     elapsed = time.monotonic_ns() - clock
     timed_out = error is not None and error.name == "TimeoutError"
@@ -55,14 +55,14 @@ def summary(seen: HttpObservation) -> str:
     return f"{seen.method} {seen.path} {result} in {seen.elapsed_ms:.0f} ms"
 
 
-async def _get(url: str, bearer: str | None) -> tuple[httpx.Response, bytes]:
+async def _get(url: str, bearer: str | None) -> tuple[httpx2.Response, bytes]:
     headers = {"Accept-Encoding": "identity", "Connection": "close"}
     if bearer is not None:
         headers["Authorization"] = f"Bearer {bearer}"
     # The stack speaks plain HTTP, and loading certificates would count as the request's time.
     no_roots = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     async with (
-        httpx.AsyncClient(trust_env=False, timeout=None, verify=no_roots) as client,
+        httpx2.AsyncClient(trust_env=False, timeout=None, verify=no_roots) as client,
         client.stream("GET", url, headers=headers) as reply,
     ):
         body = b""
@@ -73,7 +73,7 @@ async def _get(url: str, bearer: str | None) -> tuple[httpx.Response, bytes]:
         return reply, body
 
 
-def _response(reply: httpx.Response, raw: bytes, redactor: Redactor) -> HttpResponse:
+def _response(reply: httpx2.Response, raw: bytes, redactor: Redactor) -> HttpResponse:
     cut = len(raw) > MAX_BODY_BYTES
     kept = raw[:MAX_BODY_BYTES]
     # A character split by the cut is dropped, or it would hide a secret's start from the redactor.
@@ -92,7 +92,7 @@ def _response(reply: httpx.Response, raw: bytes, redactor: Redactor) -> HttpResp
     )
 
 
-def _network_error(failure: httpx.TransportError) -> HttpError:
+def _network_error(failure: httpx2.TransportError) -> HttpError:
     cause: BaseException | None = failure
     while cause and not (isinstance(cause, OSError) and cause.errno):
         cause = cause.__cause__ or cause.__context__

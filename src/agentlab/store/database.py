@@ -1,7 +1,7 @@
 """Connections and transactions, with PostgreSQL's failures turned into the lab's errors."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from sqlalchemy.exc import DBAPIError, DisconnectionError, TimeoutError
 
 from agentlab.contracts.errors import BadInput, HarnessFault, database_full
 from agentlab.store.pipeline import PipelinedConnection
+from agentlab.store.statements import commit, link_of, roll_back
 from agentlab.store.strands import Lane, aside, in_a_strand
 
 T = TypeVar("T")
@@ -32,6 +33,7 @@ _CLIENT_DEFAULTS = {
 _SERVER_SETTINGS = """
     SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 2;
     SET tcp_user_timeout = 15000; SET TimeZone = 'UTC'; SET DateStyle = 'ISO';
+    SET default_transaction_isolation = 'read committed';
     SELECT set_config(name, 'lz4', false) FROM pg_settings
     WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)
 """
@@ -66,11 +68,8 @@ class Database:
         event.listen(self._engine, "checkout", _refuse_if_ended)
         self._of_strands: list[Connection] = []
 
-    @contextmanager
-    def transaction(self) -> Iterator[Connection]:
-        borrowing = self._for_a_strand if in_a_strand() else self._engine.connect
-        with self.explained(), borrowing() as connection, connection.begin():
-            yield connection
+    def transaction(self) -> AbstractContextManager[Connection]:
+        return self._for_a_strand() if in_a_strand() else self._from_the_pool()
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         """One transaction from the event loop. It runs in a strand, whose rules `work` keeps."""
@@ -125,19 +124,29 @@ class Database:
         return connection
 
     @contextmanager
+    def _from_the_pool(self) -> Iterator[Connection]:
+        with self.explained(), self._engine.begin() as connection:
+            yield connection
+
+    @contextmanager
     def _for_a_strand(self) -> Iterator[Connection]:
         """Waiting for the pool would stop the loop, so strands keep their own. Lanes bound them."""
-        connection = self._spare() or aside(self._detached)
-        try:
-            yield connection
-        finally:
-            self._of_strands.append(connection)
+        with self.explained():
+            connection = self._spare() or aside(self._detached)
+            try:
+                yield connection
+                commit(connection)
+            except BaseException:
+                roll_back(connection)
+                raise
+            finally:
+                self._of_strands.append(connection)
 
     def _spare(self) -> Connection | None:
         with suppress(IndexError):
             while True:
                 connection = self._of_strands.pop()
-                if not (connection.invalidated or connection.connection.ended):
+                if not (connection.invalidated or link_of(connection).ended):
                     return connection
                 connection.invalidate()
         return None

@@ -7,7 +7,7 @@ whatever comes next, be it a read, a cursor or the commit, and a failure is rais
 import select
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import psycopg
@@ -22,6 +22,8 @@ from agentlab.store.strands import converse, in_a_strand
 
 T = TypeVar("T")
 
+_FORMATS = (PyFormat.TEXT, PyFormat.BINARY)
+
 
 @dataclass(slots=True)
 class Sent:
@@ -32,18 +34,20 @@ class Sent:
     result: PGresult | None = None
 
 
+@cache
+def _begin(level: psycopg.IsolationLevel | None, read_only: bool) -> bytes:
+    named = (level or psycopg.IsolationLevel.READ_COMMITTED).name.replace("_", " ")
+    return f"BEGIN ISOLATION LEVEL {named} READ {'ONLY' if read_only else 'WRITE'}".encode()
+
+
 class PipelinedConnection(psycopg.Connection[Any]):
     def send(self, text: bytes, values: Sequence[object], result_format: Format) -> Sent:
-        formats = [PyFormat.BINARY if isinstance(v, bytes) else PyFormat.TEXT for v in values]
-        dumped = self._adapter.dump_sequence(values, formats)
+        binary = [isinstance(each, bytes) for each in values]
+        dumped = self._adapter.dump_sequence(values, [_FORMATS[each] for each in binary])
         idle = self.pgconn.transaction_status == TransactionStatus.IDLE
         if idle and not (self._held or self.autocommit):
-            level = self.isolation_level or psycopg.IsolationLevel.READ_COMMITTED
-            mode = "READ ONLY" if self.read_only else "READ WRITE"
-            self._held.append(
-                Sent(f"BEGIN ISOLATION LEVEL {level.name.replace('_', ' ')} {mode}".encode())
-            )
-        sent = Sent(text, dumped, [each is PyFormat.BINARY for each in formats], result_format)
+            self._held.append(Sent(_begin(self.isolation_level, bool(self.read_only))))
+        sent = Sent(text, dumped, binary, result_format)
         self._held.append(sent)
         return sent
 
@@ -71,7 +75,10 @@ class PipelinedConnection(psycopg.Connection[Any]):
     def commit(self) -> None:
         if not self._held:
             return super().commit()
-        self._held.append(Sent(b"COMMIT"))
+        if self._held[0].text == _begin(None, False):
+            del self._held[0]  # Statements that are sent at once are a transaction already.
+        else:
+            self._held.append(Sent(b"COMMIT"))
         try:
             return self.flush()
         except psycopg.Error:
@@ -111,17 +118,16 @@ class PipelinedConnection(psycopg.Connection[Any]):
         return Transformer(self)
 
     def _exchange(self, held: list[Sent]) -> PQGen[list[PGresult]]:
-        link, names = self.pgconn, dict(self._names)
+        link, new = self.pgconn, dict[bytes, bytes]()
         awaited: list[tuple[Sent, bool]] = []
         link.enter_pipeline_mode()
         for each in held:
-            if each.text not in names:
-                names[each.text] = f"lab{len(names)}".encode()
-                link.send_prepare(names[each.text], each.text)
+            name = self._names.get(each.text) or new.get(each.text)
+            if name is None:
+                name = new[each.text] = b"lab%d" % (len(self._names) + len(new))
+                link.send_prepare(name, each.text)
                 awaited.append((each, True))
-            link.send_query_prepared(
-                names[each.text], each.values, each.formats, each.result_format
-            )
+            link.send_query_prepared(name, each.values, each.formats, each.result_format)
             awaited.append((each, False))
         link.pipeline_sync()
         while link.flush():
@@ -133,10 +139,11 @@ class PipelinedConnection(psycopg.Connection[Any]):
             if result.status not in (ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK):
                 failures.append(result)
             elif preparing:
-                self._names[each.text] = names[each.text]
+                self._names[each.text] = new[each.text]
             else:
                 each.result = result
-        yield from self._result()
+        while (last := (yield from self._result())).status != ExecStatus.PIPELINE_SYNC:
+            failures.append(last)  # Such a transaction could not commit.
         link.exit_pipeline_mode()
         return failures
 

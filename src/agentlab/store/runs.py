@@ -1,5 +1,6 @@
 """Reading and writing runs, their events and their assessments."""
 
+import functools
 import re
 import sys
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import (
     BigInteger,
+    ColumnElement,
     Connection,
     DateTime,
     Row,
@@ -16,6 +18,7 @@ from sqlalchemy import (
     delete,
     exists,
     insert,
+    literal,
     select,
     update,
 )
@@ -51,10 +54,12 @@ IN_SIGHT = runs.c.id.not_in(BLIND_RUNS)
 
 _THIS = runs.c.id == bindparam("id")
 _ENDING = [name for name, field in Header.model_fields.items() if not field.is_required()]
+_SEAL = list(Seal.model_fields)
 _CREATE = Statement(insert(runs).values(given(*Header.model_fields)))
 _READ = Statement(select(runs).where(_THIS))
 _LOCK = Statement(select(runs).where(_THIS).with_for_update(key_share=True))
-_FINISH = Statement(update(runs).where(_THIS).values(given(*_ENDING, "result", *Seal.model_fields)))
+_FINISH = Statement(update(runs).where(_THIS).values(given(*_ENDING, "result", *_SEAL)))
+_CONTENT = (events.c.kind, events.c.payload)
 # A trigger numbers the event, under the run's lock.
 _APPEND = Statement(insert(events).values(seq=0, **given("run_id", "kind", "payload")))
 _EVENTS = Statement(
@@ -126,7 +131,18 @@ def delete_run(connection: Connection, run_id: str) -> None:
 
 
 def append_event(connection: Connection, run_id: str, event: Event) -> None:
-    _APPEND(connection, run_id=run_id, kind=event.kind, payload=canonical(event))
+    _APPEND(connection, run_id=run_id, **as_row(event))
+
+
+def appending_to(run_id: ColumnElement[str]) -> Statement:
+    """Appends the event that it is given by `as_row`, if the query of `run_id` finds a run."""
+    parts = (bindparam(column.name, type_=column.type) for column in _CONTENT)
+    found = select(run_id, literal(0), *parts)
+    return Statement(insert(events).from_select([events.c.run_id, events.c.seq, *_CONTENT], found))
+
+
+def as_row(event: Event) -> Json:
+    return {"kind": event.kind, "payload": canonical(event)}
 
 
 def load_events(
@@ -181,22 +197,31 @@ def _stored_event(row: Any) -> StoredEvent:
 
 
 def stored_run(row: Row[Any]) -> StoredRun:
-    parts = {name: getattr(row, name) for name in Seal.model_fields}
+    parts = {name: getattr(row, name) for name in _SEAL}
     sealed = any(part is not None for part in parts.values())
     seal = Seal(**{name: part or "" for name, part in parts.items()}) if sealed else None
     return StoredRun(_model(Header, runs, row), row.result, seal)
 
 
 def _model(model: type[M], table: Table, row: Row[Any]) -> M:
+    fields = {}
+    for name, blank in _blanks(model, table):
+        value = blank if (value := getattr(row, name)) is None else value
+        fields[name] = from_datetime(value) if isinstance(value, datetime) else value
+    return model.model_validate(fields)
+
+
+@functools.cache
+def _blanks(model: type[Model], table: Table) -> list[tuple[str, object]]:
     """A NULL where the schema allows none is read as a blank, for the seal to report."""
-
-    def read(name: str) -> Any:
-        value, column = getattr(row, name), table.c[name]
-        if value is None and not column.nullable:
-            value = NO_TIME if isinstance(column.type, DateTime) else ""
-        return from_datetime(value) if isinstance(value, datetime) else value
-
-    return model.model_validate({name: read(name) for name in model.model_fields})
+    columns = [table.c[name] for name in model.model_fields]
+    return [
+        (
+            str(each.name),
+            None if each.nullable else NO_TIME if isinstance(each.type, DateTime) else "",
+        )
+        for each in columns
+    ]
 
 
 def _columns(model: Model) -> Json:

@@ -56,13 +56,11 @@ class Statement:
     def __init__(self, query: ReturnsRows) -> None:
         self._query = query
 
-    def __call__(self, connection: Connection, **given: object) -> "Outcome":
+    def __call__(self, connection: Connection, /, **given: object) -> "Outcome":
         """It is sent once its outcome is read, or else with whatever the transaction does next."""
-        compiled, link = self._compiled, _link(connection)
+        compiled, link = self._compiled, link_of(connection)
         values = [given[name] for name in compiled.keywords]
-        sent = _sending(
-            connection, lambda: link.send(compiled.text, values, compiled.result_format)
-        )
+        sent = _sending(connection, link.send, compiled.text, values, compiled.result_format)
         # A failure must come while its savepoint can still be rolled back.
         if link.autocommit or connection.in_nested_transaction():
             _sending(connection, link.flush)
@@ -85,7 +83,7 @@ class Outcome:
     _row: Callable[[Sequence[Any]], Any]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(_link(self._connection).rows(self._result(), self._row))
+        return iter(link_of(self._connection).rows(self._result(), self._row))
 
     def first(self) -> Any:
         return next(iter(self), None)
@@ -96,7 +94,7 @@ class Outcome:
 
     def _result(self) -> PGresult:
         if self._sent.result is None:
-            _sending(self._connection, _link(self._connection).flush)
+            _sending(self._connection, link_of(self._connection).flush)
         assert self._sent.result is not None, "an outcome is read within its transaction"
         return self._sent.result
 
@@ -111,16 +109,31 @@ def any_of(name: str) -> ColumnElement[Any]:
     return any_(cast(bindparam(name), ARRAY(Text)))
 
 
-def _link(connection: Connection) -> PipelinedConnection:
+def commit(connection: Connection) -> None:
+    """SQLAlchemy knows of a transaction only if it has executed some of it."""
+    if connection.in_transaction():
+        connection.commit()
+    else:
+        _sending(connection, link_of(connection).commit)
+
+
+def roll_back(connection: Connection) -> None:
+    if connection.in_transaction():
+        connection.rollback()
+    if not connection.invalidated:
+        _sending(connection, link_of(connection).rollback)
+
+
+def link_of(connection: Connection) -> PipelinedConnection:
     link: Any = connection.connection.dbapi_connection
     return link  # type: ignore[no-any-return]
 
 
-def _sending(connection: Connection, step: Callable[[], T]) -> T:
+def _sending(connection: Connection, step: Callable[..., T], *arguments: object) -> T:
     """Fail as SQLAlchemy's own execution does."""
     try:
-        return step()
+        return step(*arguments)
     except psycopg.Error as error:
-        if _link(connection).closed:
+        if link_of(connection).closed:
             connection.invalidate()
         raise DBAPIError.instance(None, None, error, psycopg.Error) from error

@@ -7,7 +7,7 @@ is a greenlet instead. It must block on nothing but the database: anything else 
 import asyncio
 import contextvars
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from anyio.lowlevel import RunVar
@@ -21,6 +21,22 @@ _THREADS = ThreadPoolExecutor(64, thread_name_prefix="aside")
 
 
 class _Strand(greenlet):
+    def __init__(self, work: Callable[[], object]) -> None:
+        super().__init__()
+        self.gr_context = contextvars.copy_context()
+        self._work = work
+        self.result: Any = None
+        self.failure: BaseException | None = None
+        self.awaited: asyncio.Future[None] | None = None
+
+    def run(self) -> None:
+        try:
+            self.result = self._work()
+        except BaseException as error:
+            self.failure = error
+        if self.awaited and not self.awaited.done():
+            self.awaited.set_result(None)
+
     def pause(self) -> Any:
         """Until a callback of the loop switches back."""
         assert self.parent is not None
@@ -38,28 +54,19 @@ class Lane:
         """Once begun it runs to its end, so that cancelling never cuts a transaction in half."""
         if (room := self._room.get(None)) is None:
             self._room.set(room := asyncio.Semaphore(self._width))
-        outcome: Future[T] = Future()
-        ended = asyncio.Event()
-
-        def carry_out() -> None:
-            try:
-                outcome.set_result(work())
-            except BaseException as error:
-                outcome.set_exception(error)
-            ended.set()
-
         async with room:
-            strand, cancelled = _Strand(carry_out), None
-            strand.gr_context = contextvars.copy_context()
+            strand, cancelled = _Strand(work), None
             strand.switch()
-            while not ended.is_set():
+            while not strand.dead:
+                strand.awaited = asyncio.Future()
                 try:
-                    await ended.wait()
+                    await strand.awaited
                 except asyncio.CancelledError as error:
                     cancelled = error
-        if cancelled:
-            raise cancelled
-        return outcome.result()
+        if problem := cancelled or strand.failure:
+            raise problem
+        result: T = strand.result
+        return result
 
 
 def in_a_strand() -> bool:

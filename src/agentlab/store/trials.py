@@ -1,11 +1,12 @@
 """A trial's state. Whoever changes it holds the lock of the trial's run."""
 
 import json
+from collections.abc import Callable
 
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 from sqlalchemy.dialects import postgresql
 
-from agentlab.contracts.canonical import canonical, sha256
+from agentlab.contracts.canonical import canonical, parse_known, sha256
 from agentlab.contracts.cases import Snapshot
 from agentlab.contracts.events import Intervention, Receipt, StageEnded
 from agentlab.contracts.models import Json, Model
@@ -17,7 +18,7 @@ from agentlab.store.files import get_file
 from agentlab.store.records import Header
 from agentlab.store.runs import append_event, stored_run
 from agentlab.store.shelf import RunShelf
-from agentlab.store.statements import Statement, given
+from agentlab.store.statements import Outcome, Statement, given
 from agentlab.store.tables import events, later_calls, trials
 
 _THIS = trials.c.id == bindparam("trial")
@@ -40,10 +41,10 @@ def create_trial(connection: Connection, trial_id: str, state: Json) -> None:
     _CREATE(connection, id=trial_id, **_saved(state))
 
 
-def lock_newest(connection: Connection, newest: Statement, **naming: str) -> Header | None:
+def lock_newest(lock: Callable[[], Outcome]) -> Header | None:
     """The run that a locking query finds, even if another replaced it while that one waited."""
     found = None
-    while row := newest(connection, **naming).first():
+    while row := lock().first():
         run = stored_run(row).header
         if run.status == "running" or run == found:
             return run
@@ -54,6 +55,13 @@ def lock_newest(connection: Connection, newest: Statement, **naming: str) -> Hea
 def load_trial(connection: Connection, run: Header, settings: Settings) -> Trial:
     """For the holder of the run's lock. A change that the lab did not make is recorded."""
     [(state, digest)] = _STATE(connection, trial=run.trial_id)
+    return as_trial(connection, run, settings, state, digest)
+
+
+def as_trial(
+    connection: Connection, run: Header, settings: Settings, state: bytes, digest: str | None
+) -> Trial:
+    """As `load_trial`, for one who has read the state and its hash already."""
     if run.status == "running" and digest not in (None, sha256(state)):
         append_event(connection, run.id, Intervention(summary=_OUTSIDE, detail={}))
         save_state(connection, run.trial_id, json.loads(state))
@@ -68,7 +76,7 @@ def read_state(connection: Connection, trial_id: str) -> Json:
 
 
 def load_snapshot(connection: Connection, run: Header) -> Snapshot:
-    return Snapshot.model_validate(json.loads(get_file(connection, run.snapshot_sha256)))
+    return Snapshot.model_validate(parse_known(get_file(connection, run.snapshot_sha256)))
 
 
 def save_state(connection: Connection, trial_id: str, state: Model | Json) -> None:

@@ -62,7 +62,8 @@ def was_opened_here(connection: Connection, trial_id: str) -> bool:
 
 
 def hold_trial(connection: Connection, lab: Lab, name: str) -> Held:
-    run = lock_newest(connection, _NEWEST, trial=find_trial(connection, name))
+    trial_id = find_trial(connection, name)
+    run = lock_newest(lambda: _NEWEST(connection, trial=trial_id))
     if run is None:
         raise BadInput("not_found", "There is no such trial.", _HINT)
     return Held(run, load_trial(connection, run, lab.settings))

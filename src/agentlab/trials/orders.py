@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-import httpx
+import httpx2
 
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError, Refused, Tampered
 from agentlab.contracts.models import Model
@@ -38,7 +38,7 @@ def carry_out(lab: Lab, order: Order, name: str, workbench: str | None) -> Model
         return here(lab, name)
     token = (lab.settings.operator_token or "").strip()
     try:
-        reply = httpx.post(
+        reply = httpx2.post(
             f"{workbench}/api/trials/{trial_id}/{order}",
             json={},
             headers={"Authorization": f"Bearer {token}"} if token else {},
@@ -48,7 +48,7 @@ def carry_out(lab: Lab, order: Order, name: str, workbench: str | None) -> Model
         if reply.status_code == 200:
             return result.model_validate(reply.json())
         refusal = reply.json()["error"]
-    except (httpx.HTTPError, ValueError, KeyError) as error:
+    except (httpx2.HTTPError, ValueError, KeyError) as error:
         raise HarnessFault(
             "unavailable",
             f"The workbench that holds this trial did not answer ({type(error).__name__}).",

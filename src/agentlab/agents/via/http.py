@@ -1,16 +1,15 @@
 """Tools over their HTTP routes.
 
-This speaks through h11 on one kept connection. For calls over loopback, the pool, redirects and
-cookies of a general client cost four times as much as the exchange itself.
+This keeps one connection, and httptools reads it. For calls over loopback, the pool, redirects and
+cookies of a general client cost more than the exchange itself.
 """
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
-from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-import h11
+from httptools import HttpParserError, HttpResponseParser
 
 from agentlab.agents.toolbox import Toolbox, raise_if_final
 from agentlab.agents.via.wire import DEADLINE_SECONDS, reply_from, request_for, unreachable
@@ -23,52 +22,67 @@ from agentlab.contracts.tools import Briefing
 _CHUNK_BYTES = 1 << 18
 
 
-@dataclass(frozen=True)
-class _Line:
-    reader: asyncio.StreamReader
-    writer: asyncio.StreamWriter
-    protocol: h11.Connection = field(default_factory=lambda: h11.Connection(h11.CLIENT))
+class _Response:
+    """The parser calls its `on_` methods."""
 
-    async def exchange(self, request: h11.Request, body: bytes) -> Reply:
-        protocol = self.protocol
-        sent = (protocol.send(part) for part in (request, h11.Data(body), h11.EndOfMessage()))
-        self.writer.write(b"".join(filter(None, sent)))
-        status, headers, content = 0, dict[str, str](), bytearray()
-        while not isinstance(event := protocol.next_event(), h11.EndOfMessage):
-            if isinstance(event, h11.Response):
-                status = event.status_code
-                headers = {name.decode(): value.decode() for name, value in event.headers}
-            elif isinstance(event, h11.Data):
-                content += event.data
-            else:  # It raises by itself if the server hangs up before the end.
-                protocol.receive_data(await self.reader.read(_CHUNK_BYTES))
-        if protocol.their_state is h11.DONE:
-            protocol.start_next_cycle()
-        return reply_from(
-            status, lambda name: headers.get(name.lower()), parse_known(bytes(content))
-        )
+    def __init__(self) -> None:
+        self.headers: dict[bytes, bytes] = {}
+        self.pieces: list[bytes] = []
+        self.whole = False
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.lower()] = value
+
+    def on_body(self, piece: bytes) -> None:
+        self.pieces.append(piece)
+
+    def on_message_complete(self) -> None:
+        self.whole = True
+
+    def header(self, name: str) -> str | None:
+        value = self.headers.get(name.lower().encode())
+        return None if value is None else value.decode()
+
+
+class _Line:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+        self._spent = False
+
+    async def exchange(self, request: bytes) -> Reply:
+        self._spent = True
+        self._writer.write(request)
+        parser = HttpResponseParser(response := _Response())
+        # A body that a hang-up cuts short is no JSON.
+        while not response.whole and (received := await self._reader.read(_CHUNK_BYTES)):
+            parser.feed_data(received)
+        self._spent = not response.whole or response.header("Connection") == "close"
+        body = parse_known(b"".join(response.pieces))
+        return reply_from(parser.get_status_code(), response.header, body)
 
     @property
     def idle(self) -> bool:
-        closed = self.reader.at_eof() or self.writer.is_closing()
-        return self.protocol.our_state is h11.IDLE and not closed
+        return not (self._spent or self._reader.at_eof() or self._writer.is_closing())
+
+    def close(self) -> None:
+        self._writer.close()
 
 
 class _Client:
     def __init__(self, url: str, token: str) -> None:
         self._address = urlsplit(url)
-        self._headers = [
-            ("Host", self._address.netloc),
-            ("Authorization", f"Bearer {token}"),
-            ("Content-Type", "application/json"),
-        ]
+        self._headers = (
+            f"Host: {self._address.netloc}\r\nAuthorization: Bearer {token}\r\n"
+            "Content-Type: application/json\r\n"
+        )
         self._turn = asyncio.Lock()
         self._line: _Line | None = None
 
     async def send(self, method: str, target: str, body: bytes | None = None) -> Reply:
-        length = [] if body is None else [("Content-Length", str(len(body)))]
+        """The token and the target are the lab's own, or percent-encoded."""
+        length = "" if body is None else f"Content-Length: {len(body)}\r\n"
+        head = f"{method} {target} HTTP/1.1\r\n{self._headers}{length}\r\n"
         try:
-            request = h11.Request(method=method, target=target, headers=self._headers + length)
             async with self._turn, asyncio.timeout(DEADLINE_SECONDS):
                 if self._line is None or not self._line.idle:
                     self.close()
@@ -76,13 +90,13 @@ class _Client:
                         self._address.hostname, self._address.port, limit=_CHUNK_BYTES
                     )
                     self._line = _Line(*opened)
-                return await self._line.exchange(request, body or b"")
-        except (OSError, h11.ProtocolError, ValueError) as error:
+                return await self._line.exchange(head.encode("ascii") + (body or b""))
+        except (OSError, HttpParserError, ValueError) as error:
             raise unreachable(error) from None
 
     def close(self) -> None:
         if self._line:
-            self._line.writer.close()
+            self._line.close()
 
 
 @asynccontextmanager

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from agentlab.contracts.errors import BadInput, HarnessFault
 from agentlab.contracts.replies import LAB_FAULT_HEADER, Reply
@@ -15,6 +15,7 @@ MAX_QUERY_BYTES = 16_000
 
 def request_for(method: str, path: str, arguments: dict[str, Any]) -> tuple[str, bytes | None]:
     """The target and the body. Raises BadInput for a read that no server would take."""
+    path = quote(path)
     if method == "POST":
         return path, json.dumps(arguments, separators=(",", ":")).encode()
     query = urlencode(as_query(arguments), errors="replace")

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-import httpx
+import httpx2
 
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.contracts.phrases import counted
@@ -14,7 +14,7 @@ from agentlab.contracts.settings import environment
 
 HEADERS = "OTEL_EXPORTER_OTLP_HEADERS"
 PROTOBUF = "application/x-protobuf"
-TIMEOUT = httpx.Timeout(15, connect=4)
+TIMEOUT = httpx2.Timeout(15, connect=4)
 _PATH = "/v1/traces"
 _MAX_REPLY_BYTES = 64 << 10
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)\s*=\s*([ -~]*)", re.ASCII)
@@ -26,12 +26,12 @@ class Receiver:
     url: str
     headers: dict[str, str] = field(repr=False)
 
-    def client(self) -> httpx.Client:
+    def client(self) -> httpx2.Client:
         """A proxy in the environment is for other machines, and could not reach this one."""
-        local = httpx.URL(self.url).host in ("localhost", "127.0.0.1", "::1")
-        return httpx.Client(headers=self.headers, timeout=TIMEOUT, trust_env=not local)
+        local = httpx2.URL(self.url).host in ("localhost", "127.0.0.1", "::1")
+        return httpx2.Client(headers=self.headers, timeout=TIMEOUT, trust_env=not local)
 
-    def post(self, client: httpx.Client, request: bytes) -> str:
+    def post(self, client: httpx2.Client, request: bytes) -> str:
         """Raises unless every span was accepted. Gives the receiver's warning, if it had one."""
         body = b""
         try:
@@ -41,8 +41,8 @@ class Receiver:
                 for piece in reply.iter_bytes():
                     if len(body := body + piece) > _MAX_REPLY_BYTES:
                         break
-        except httpx.HTTPError as error:
-            why = "it timed out" if isinstance(error, httpx.TimeoutException) else str(error)
+        except httpx2.HTTPError as error:
+            why = "it timed out" if isinstance(error, httpx2.TimeoutException) else str(error)
             raise HarnessFault(
                 "otlp_unreachable",
                 f"{self.url} gave no reply: {self._quoted(why)}.",
@@ -87,10 +87,10 @@ class Receiver:
 def receiver_at(address: str) -> Receiver:
     """The address is never quoted until it is known to hold no key."""
     try:
-        url = httpx.URL(address.strip())
+        url = httpx2.URL(address.strip())
         url.host.encode("idna")
-    except (httpx.InvalidURL, ValueError):
-        url = httpx.URL()
+    except (httpx2.InvalidURL, ValueError):
+        url = httpx2.URL()
     if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 80) < 65_536:
         raise BadInput("otlp_address", "--otlp is not an http or https address.", _CHECK_ADDRESS)
     if url.userinfo or url.query:

@@ -1,8 +1,11 @@
 """The tools that read a capture's evidence. None can reach its controller records."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 from agentlab.captures.folder import Capture
+from agentlab.captures.index import Index
 from agentlab.captures.overview import Overview, overview_of
 from agentlab.captures.paging import Oversized, Page, Selection
 from agentlab.contracts.models import Json, Model
@@ -43,15 +46,11 @@ class Summary(Overview, _Evidence):
 
 def tools(app: str, open_capture: Callable[[], Capture]) -> list[Tool]:
     def get_logs(query: LogsQuery) -> LogsPage:
-        capture = open_capture()
-        selection = Selection(capture, capture.logs, query.filter, query.binding)
-        page = selection.page(query.cursor, query.limit)
+        page = _page(capture := open_capture(), query)
         return LogsPage(logs=page.records, **_envelope(capture, page))
 
     def get_observations(query: ObservationsQuery) -> ObservationsPage:
-        capture = open_capture()
-        selection = Selection(capture, capture.observations, query.filter, query.binding)
-        page = selection.page(query.cursor, query.limit)
+        page = _page(capture := open_capture(), query)
         return ObservationsPage(observations=page.records, **_envelope(capture, page))
 
     def get_summary(_: NoQuery) -> Summary:
@@ -91,6 +90,15 @@ def tools(app: str, open_capture: Callable[[], Capture]) -> list[Tool]:
             handler=get_summary,
         ),
     ]
+
+
+@functools.lru_cache(maxsize=16)
+def _page(capture: Capture, query: LogsQuery | ObservationsQuery) -> Page:
+    """An experiment's runs ask for the same pages. A capture whose files change is another."""
+    index: Index[Any] = capture.logs if isinstance(query, LogsQuery) else capture.observations
+    return Selection[Any](capture, index, query.filter, query.binding).page(
+        query.cursor, query.limit
+    )
 
 
 def _source(capture: Capture) -> Json:
