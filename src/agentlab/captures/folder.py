@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from agentlab.captures.filing import FORMAT, WORTH_KEEPING_BYTES, Filed, file_evidence, keep, kept
 from agentlab.captures.filters import LogGroup, RequestGroup
-from agentlab.captures.index import Entry, Filter, G, Index, short_hash
+from agentlab.captures.index import Entry, Index, short_hash
 from agentlab.captures.manifest import CONTROLLER, EVIDENCE, MANIFEST, VERSION, Artifact, Manifest
 from agentlab.captures.scan import scan_controller
 from agentlab.contracts.canonical import parse_json, parse_known, sha256
@@ -56,9 +56,6 @@ class Capture:
             if (position := index.position_of(record_id)) is not None:
                 return next(self.read([index[position]]))
         return None
-
-    def matching(self, index: Index[G], wanted: Filter[G]) -> Iterator[Json]:
-        return self.read(index[position] for position in index.select(wanted))
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Json]:
         """The records as they were verified, even where a file's times are too coarse to tell."""
