@@ -28,14 +28,15 @@ def records(page):
     rng = random.Random(page)
     for line in range(LINES):
         number = page * LINES + line + 1
-        words = " ".join(f"{rng.choice(_WORDS)}={rng.getrandbits(20)}" for _ in range(13))
+        words = " ".join(f"{rng.choice(_WORDS)}={rng.getrandbits(20)}" for _ in range(11))
         said = "certificate expired" if number == 1 else "request served"
+        time = f"2026-01-02T03:{page:02}:{line:02}Z"
         yield {
             "kind": "log",
             "id": f"log-shop-{number:04}",
             "service": "shop",
-            "stream": "stdout",
-            "timestamp": f"2026-01-02T03:{page:02}:{line:02}Z",
+            "stream": None,
+            "timestamp": time,
             "level": "info",
-            "message": f"{mark(page)} {said} {words}",
+            "message": f"{time} INFO {mark(page)} {said} {words}",
         }

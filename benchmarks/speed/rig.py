@@ -81,11 +81,13 @@ class Rig:
         self.variables.pop("PYTHONDONTWRITEBYTECODE", None)
 
     def prepare(self):
-        lines = (json.dumps(each) for page in range(PAGES) for each in records(page))
-        (self.folder / "shop.log").write_text("\n".join(lines))
+        wanted = [each for page in range(PAGES) for each in records(page)]
+        (self.folder / "shop.log").write_text("\n".join(each["message"] for each in wanted))
         made = self.agentlab("capture", "import", "shop.log", "--name", "shop", "--json")
         capture = json.loads(made.output)["captureId"]
         manifest = json.loads((self.home / "captures" / capture / "manifest.json").read_text())
+        evidence = (self.home / "captures" / capture / "evidence.jsonl").read_text()
+        assert list(map(json.loads, evidence.splitlines())) == wanted, "both get the same pages"
         for name in ("scenarios", "agents"):
             (self.folder / name).mkdir()
         digest = manifest["artifacts"]["evidence.jsonl"]["sha256"]

@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import psycopg
 import pytest
 
@@ -6,9 +8,10 @@ from agentlab.contracts.errors import BadInput, Tampered
 from agentlab.contracts.results import Ending
 from agentlab.runs.coverage import admit_coverage
 from agentlab.runs.investigate import admit_investigation, conclude
-from agentlab.runs.jobs import claim
+from agentlab.runs.jobs import claim, enqueue, snatch
+from agentlab.runs.presence import announce
 from agentlab.runs.saved import load_run
-from agentlab.runs.start import start_run
+from agentlab.runs.start import new_id, start_run
 from agentlab.worlds.recording.world import case_for_capture
 from agentlab.worlds.registry import world_named
 from tests.support.captures import write_capture
@@ -43,6 +46,25 @@ def test_it_is_queued_once_in_the_transaction_that_finishes_the_run(lab, sql, ca
         with lab.database.transaction() as connection:
             conclude(connection, lab, job, done)
     assert jobs(sql) == [("investigate", "failed"), ("coverage", "queued")]
+
+
+@pytest.mark.parametrize(("alive", "status"), [(True, "completed"), (False, "queued")])
+def test_only_a_live_worker_covers_its_run_at_once_and_as_a_later_one_would(
+    lab, sql, case, alive, status, monkeypatch
+):
+    later = run(lab, case).coverage
+    sql.execute("DELETE FROM jobs")
+    with lab.database.transaction() as connection:
+        job = enqueue(connection, "coverage", new_id())
+
+    with closing(lab.database.session()) as session:
+        worker = announce(session, shared=True) + (not alive)
+        with lab.database.transaction() as connection:
+            taken = [snatch(connection, job, worker) for _ in range(2)]
+
+    assert (taken, jobs(sql)) == ([alive, False], [("coverage", status)])
+    monkeypatch.setattr("agentlab.runs.coverage.snatch", lambda *_: False)
+    assert run(lab, case).coverage == later
 
 
 def test_asking_again_saves_no_second_assessment(lab, sql, case):

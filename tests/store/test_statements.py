@@ -1,5 +1,6 @@
 """Statements are held back and sent together, which must change nothing but their cost."""
 
+import asyncio
 from contextlib import suppress
 
 import pytest
@@ -49,6 +50,36 @@ def test_a_refusal_undoes_its_transaction_and_leaves_the_connection_usable(lab, 
             NEXT_STEPS[step](connection)
         with lab.database.transaction() as connection:
             put_files(connection, [b"kept"])
+
+    assert stored(sql) == {b"kept"}
+
+
+def test_a_refusal_at_the_very_end_is_raised_too(lab, sql):
+    sql.execute(
+        "CREATE CONSTRAINT TRIGGER late AFTER INSERT ON files INITIALLY DEFERRED"
+        " FOR EACH ROW EXECUTE FUNCTION refuse_change()"
+    )
+    try:
+        with pytest.raises(HarnessFault, match="never change"):
+            asyncio.run(lab.database.write(lambda to: put_files(to, [b"undone"])))
+    finally:
+        sql.execute("DROP TRIGGER late ON files")
+    asyncio.run(lab.database.write(lambda to: put_files(to, [b"kept"])))
+
+    assert stored(sql) == {b"kept"}
+
+
+@pytest.mark.parametrize("step", NEXT_STEPS)
+def test_a_strand_that_fails_leaves_nothing_for_the_next(lab, sql, step):
+    def failing(connection):
+        put_files(connection, [b"undone"])
+        NEXT_STEPS[step](connection)
+        put_files(connection, [b"held back"])
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        asyncio.run(lab.database.write(failing))
+    asyncio.run(lab.database.write(lambda to: put_files(to, [b"kept"])))
 
     assert stored(sql) == {b"kept"}
 

@@ -8,6 +8,7 @@ import hashlib
 import json
 import math
 import re
+from operator import countOf
 from typing import Any
 
 import orjson
@@ -81,13 +82,16 @@ def _quickly(value: Any, options: int = 0) -> bytes | None:
     if not text.isascii() or b"\x7f" in text or _may_hold_an_odd_number(text):
         return None
     # orjson writes NaN as null, where the standard library refuses it.
-    sure = text.count(b"null") == _nones_outside_lists(value) or orjson.loads(text) == value
+    sure = text.count(b"null") == _nones_in_sight(value) or orjson.loads(text) == value
     return text if sure else None
 
 
-def _nones_outside_lists(value: Any) -> int:
+def _nones_in_sight(value: Any) -> int:
+    """No deeper than the fields of a listed record, which is quick to count."""
     if isinstance(value, dict):
-        return sum(map(_nones_outside_lists, value.values()))
+        return sum(map(_nones_in_sight, value.values()))
+    if isinstance(value, list):
+        return sum([countOf(item.values(), None) for item in value if isinstance(item, dict)])
     return value is None
 
 

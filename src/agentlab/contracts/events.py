@@ -24,7 +24,7 @@ class Wire(Model):
     """How a call came, and how long the gateway had it. `/mcp` counts its own requests' bytes."""
 
     via: Via
-    ms: float
+    ms: int | float
     request_bytes: int | None
 
 

@@ -65,6 +65,7 @@ class Call:
 
     def receipt(self, tool: Tool | None, reply: Reply) -> Receipt:
         ms = round((time.perf_counter() - self.arrived) * 1000, 1)
+        ms = int(ms) if ms.is_integer() else ms  # As it is stored, and far quicker to spell.
         return Receipt(
             tool=tool.name if tool else self.route,
             effect=tool.effect if tool else "read" if self.method == "GET" else "write",

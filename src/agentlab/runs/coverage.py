@@ -1,5 +1,7 @@
 """The job that assesses a sealed run's coverage. It reads saved data and calls no model."""
 
+from contextlib import suppress
+
 from sqlalchemy import Connection
 
 from agentlab.checks.coverage import VERSION, check_coverage, unassessed
@@ -11,7 +13,7 @@ from agentlab.contracts.trace import Trace
 from agentlab.runs.assess import assess
 from agentlab.runs.duty import Duty
 from agentlab.runs.finish import Finished
-from agentlab.runs.jobs import Job, Request, enqueue, settle_job, take_over
+from agentlab.runs.jobs import Job, Request, enqueue, settle_job, snatch, take_over
 from agentlab.runs.lab import Lab
 from agentlab.runs.saved import SavedRun, read_run
 from agentlab.worlds.own.code import file_of
@@ -68,12 +70,27 @@ async def cover(duty: Duty) -> None:
     lab, job = duty.lab, duty.job
 
     def save(connection: Connection) -> None:
-        if run := duty.at_hand.pop(job.id, None) or _unassessed(connection, lab, job.run_id):
-            coverage = coverage_of(run.snapshot, run.result, run.trace)
-            assess(connection, lab, job, run.fingerprint, evaluator_of(run.snapshot), coverage)
+        if run := _unassessed(connection, lab, job.run_id):
+            _assess(connection, lab, job, run)
         settle_job(connection, job, Ending(status="completed"))
 
     await duty.commit(save)
+
+
+async def cover_at_once(duty: Duty, job: Job, run: Finished) -> None:
+    """The worker that has just sealed a run need not read it back, unless another got the job."""
+
+    def save(connection: Connection) -> None:
+        if snatch(connection, job, duty.job.worker):
+            _assess(connection, duty.lab, job, run)
+
+    with suppress(Exception):  # The job is then still queued, and whoever takes it reports why.
+        await duty.lab.database.write(save)
+
+
+def _assess(connection: Connection, lab: Lab, job: Job, run: Finished) -> None:
+    coverage = coverage_of(run.snapshot, run.result, run.trace)
+    assess(connection, lab, job, run.fingerprint, evaluator_of(run.snapshot), coverage)
 
 
 def _unassessed(connection: Connection, lab: Lab, run_id: str) -> Finished | None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection
@@ -11,7 +11,6 @@ from sqlalchemy import Connection
 from agentlab.contracts.errors import HarnessFault, LabError
 from agentlab.contracts.results import Ending
 from agentlab.runs.disclosure import disclosed_error
-from agentlab.runs.finish import Finished
 from agentlab.runs.jobs import Job, hold
 from agentlab.runs.lab import Lab
 from agentlab.runs.switchboard import Switchboard
@@ -19,8 +18,6 @@ from agentlab.runs.switchboard import Switchboard
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-_MOST_AT_HAND = 16
 
 
 @dataclass(frozen=True)
@@ -31,13 +28,6 @@ class Duty:
     job: Job
     switchboard: Switchboard
     stop: asyncio.Future[Ending]
-    at_hand: dict[str, Finished] = field(default_factory=dict, repr=False)
-    """Runs that this worker has just sealed, by the job that would otherwise read each back."""
-
-    def hand_on(self, sealed: dict[str, Finished]) -> None:
-        self.at_hand.update(sealed)
-        while len(self.at_hand) > _MOST_AT_HAND:  # Other workers may take those jobs.
-            del self.at_hand[next(iter(self.at_hand))]
 
     async def commit(self, write: Callable[[Connection], T]) -> T:
         """Write in one transaction that carries the job's claim."""

@@ -19,6 +19,7 @@ from agentlab.contracts.models import Model
 from agentlab.contracts.results import Ending
 from agentlab.contracts.worlds import CalledOff
 from agentlab.runs.admission import check_case, check_runnable, limits_of
+from agentlab.runs.coverage import cover_at_once
 from agentlab.runs.drive import Driver
 from agentlab.runs.duty import Duty
 from agentlab.runs.editions import require_same_edition
@@ -128,15 +129,19 @@ async def investigate(duty: Duty) -> None:
         ending = await duty.attempt(driver.drive())
         with suppress(Exception):  # Observing meets it again, and records it.
             await tend(world.settle)
-        duty.hand_on(await duty.commit(lambda to: conclude(to, lab, duty.job, ending)))
+        queued = await duty.commit(lambda connection: conclude(connection, lab, duty.job, ending))
     finally:
         await tend(world.close)
+    if queued:
+        await cover_at_once(duty, *queued)
 
 
-def conclude(connection: Connection, lab: Lab, job: Job, ending: Ending) -> dict[str, Finished]:
+def conclude(
+    connection: Connection, lab: Lab, job: Job, ending: Ending
+) -> tuple[Job, Finished] | None:
     """Finish the run, if it began, and queue its coverage in the same transaction.
 
-    It gives what was sealed under the ID of that job, if there is one.
+    It gives that job, if there is one, and what was sealed.
     """
     finished = finish_run(connection, lab, job.run_id, ending)
     ending = finished.result.ending if finished else ending
@@ -146,5 +151,5 @@ def conclude(connection: Connection, lab: Lab, job: Job, ending: Ending) -> dict
     if finished and finished.run.capture_id and ending.blame != "nobody":
         # A private worker's caller is waiting for it; otherwise any worker will do.
         keeper = job.worker if is_private(job.worker) else None
-        return {enqueue(connection, "coverage", job.run_id, worker=keeper).id: finished}
-    return {}
+        return enqueue(connection, "coverage", job.run_id, worker=keeper), finished
+    return None

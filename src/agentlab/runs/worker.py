@@ -13,7 +13,7 @@ from agentlab.contracts.errors import LabError
 from agentlab.contracts.results import Ending
 from agentlab.runs.coverage import cover
 from agentlab.runs.duty import Duty, ending_for
-from agentlab.runs.finish import Finished, gateway_of
+from agentlab.runs.finish import gateway_of
 from agentlab.runs.investigate import investigate
 from agentlab.runs.jobs import CANCELLED, Job, JobKind, asked_to_cancel, claim, settle
 from agentlab.runs.lab import Lab
@@ -59,7 +59,7 @@ class Worker:
         self._session = session
         self.switchboard = switchboard
         self._duties: dict[asyncio.Task[None], Duty] = {}
-        self._at_hand: dict[str, Finished] = {}
+        self._one_ended = asyncio.Event()
         self._recovered_at = 0.0
 
     async def work(self, *, concurrency: int, stop: asyncio.Event) -> None:
@@ -71,11 +71,13 @@ class Worker:
                     await self._in_session(functools.partial(self._give_back, claimed))
                     break
                 for job in claimed:
-                    duty = Duty(self._lab, job, self.switchboard, asyncio.Future(), self._at_hand)
-                    self._duties[asyncio.create_task(_perform(duty))] = duty
+                    duty = Duty(self._lab, job, self.switchboard, asyncio.Future())
+                    self._duties[task := asyncio.create_task(_perform(duty))] = duty
+                    task.add_done_callback(lambda _: self._one_ended.set())
                 if is_private(self.number) and not self._duties:
                     return
-                self._ask_to_stop(CANCELLED, only=to_cancel)
+                if to_cancel:
+                    self._ask_to_stop(CANCELLED, only=to_cancel)
                 await self._rest(0 if len(claimed) == _AT_A_TIME else _POLL_SECONDS)
         except BaseException:
             await self._wind_down(_CUT_OFF)
@@ -106,13 +108,12 @@ class Worker:
         self._session.execute(update(jobs).where(these).values(status="queued", worker=keeper))
 
     async def _rest(self, seconds: float) -> None:
-        if not self._duties:
-            await asyncio.sleep(seconds)
-            return
-        done, _ = await asyncio.wait(
-            self._duties, timeout=seconds, return_when=asyncio.FIRST_COMPLETED
-        )
-        for task in done:
+        """Until a job ends, at the longest."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._one_ended.wait()
+        self._one_ended.clear()
+        for task in [each for each in self._duties if each.done()]:
             del self._duties[task]
             # A job that could not even save its failure ends the worker, and recovery takes over.
             task.result()
