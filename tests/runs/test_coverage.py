@@ -1,17 +1,15 @@
-from contextlib import closing
-
 import psycopg
 import pytest
 
 from agentlab.agents.catalogue import program
 from agentlab.contracts.errors import BadInput, Tampered
 from agentlab.contracts.results import Ending
+from agentlab.runs import coverage
 from agentlab.runs.coverage import admit_coverage
 from agentlab.runs.investigate import admit_investigation, conclude
-from agentlab.runs.jobs import claim, enqueue, snatch
-from agentlab.runs.presence import announce
+from agentlab.runs.jobs import claim
 from agentlab.runs.saved import load_run
-from agentlab.runs.start import new_id, start_run
+from agentlab.runs.start import start_run
 from agentlab.worlds.recording.world import case_for_capture
 from agentlab.worlds.registry import world_named
 from tests.support.captures import write_capture
@@ -48,23 +46,23 @@ def test_it_is_queued_once_in_the_transaction_that_finishes_the_run(lab, sql, ca
     assert jobs(sql) == [("investigate", "failed"), ("coverage", "queued")]
 
 
-@pytest.mark.parametrize(("alive", "status"), [(True, "completed"), (False, "queued")])
-def test_only_a_live_worker_covers_its_run_at_once_and_as_a_later_one_would(
-    lab, sql, case, alive, status, monkeypatch
+def test_coverage_that_fails_at_the_finish_is_left_to_its_job_and_comes_out_the_same(
+    lab, sql, case, monkeypatch
 ):
-    later = run(lab, case).coverage
-    sql.execute("DELETE FROM jobs")
-    with lab.database.transaction() as connection:
-        job = enqueue(connection, "coverage", new_id())
+    at_once = run(lab, case)
+    mishaps, real = [KeyError()], coverage.check_coverage
 
-    with closing(lab.database.session()) as session:
-        worker = announce(session, shared=True) + (not alive)
-        with lab.database.transaction() as connection:
-            taken = [snatch(connection, job, worker) for _ in range(2)]
+    def failing_once(*arguments):
+        if mishaps:
+            raise mishaps.pop()
+        return real(*arguments)
 
-    assert (taken, jobs(sql)) == ([alive, False], [("coverage", status)])
-    monkeypatch.setattr("agentlab.runs.coverage.snatch", lambda *_: False)
-    assert run(lab, case).coverage == later
+    monkeypatch.setattr(coverage, "check_coverage", failing_once)
+    later = run(lab, case)
+
+    assert not mishaps
+    assert (later.verdict, later.coverage) == ("pass", at_once.coverage)
+    assert jobs(sql) == [("investigate", "completed"), ("coverage", "completed")] * 2
 
 
 def test_asking_again_saves_no_second_assessment(lab, sql, case):

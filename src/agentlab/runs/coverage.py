@@ -1,6 +1,5 @@
 """The job that assesses a sealed run's coverage. It reads saved data and calls no model."""
 
-from contextlib import suppress
 
 from sqlalchemy import Connection
 
@@ -13,13 +12,14 @@ from agentlab.contracts.trace import Trace
 from agentlab.runs.assess import assess
 from agentlab.runs.duty import Duty
 from agentlab.runs.finish import Finished
-from agentlab.runs.jobs import Job, Request, enqueue, settle_job, snatch, take_over
+from agentlab.runs.jobs import Job, Request, enqueue, settle_job, take_over
 from agentlab.runs.lab import Lab
 from agentlab.runs.saved import SavedRun, read_run
 from agentlab.worlds.own.code import file_of
 from agentlab.worlds.registry import world_named
 
 _PURPOSE = "checked for coverage"
+_DONE = Ending(status="completed")
 
 
 def coverage_of(snapshot: Snapshot, result: Result, trace: Trace) -> Coverage:
@@ -70,32 +70,21 @@ async def cover(duty: Duty) -> None:
     lab, job = duty.lab, duty.job
 
     def save(connection: Connection) -> None:
-        if run := _unassessed(connection, lab, job.run_id):
-            _assess(connection, lab, job, run)
-        settle_job(connection, job, Ending(status="completed"))
+        run = read_run(connection, lab, job.run_id)
+        snapshot, result = run.require_sealed(_PURPOSE)
+        if not is_assessed(run):
+            found, fingerprint = coverage_of(snapshot, result, run.trace), run.integrity.fingerprint
+            assess(connection, lab, job, fingerprint or "", evaluator_of(snapshot), found)
+        settle_job(connection, job, _DONE)
 
     await duty.commit(save)
 
 
-async def cover_at_once(duty: Duty, job: Job, run: Finished) -> None:
-    """The worker that has just sealed a run need not read it back, unless another got the job."""
-
-    def save(connection: Connection) -> None:
-        if snatch(connection, job, duty.job.worker):
-            _assess(connection, duty.lab, job, run)
-
-    with suppress(Exception):  # The job is then still queued, and whoever takes it reports why.
-        await duty.lab.database.write(save)
-
-
-def _assess(connection: Connection, lab: Lab, job: Job, run: Finished) -> None:
-    coverage = coverage_of(run.snapshot, run.result, run.trace)
-    assess(connection, lab, job, run.fingerprint, evaluator_of(run.snapshot), coverage)
-
-
-def _unassessed(connection: Connection, lab: Lab, run_id: str) -> Finished | None:
-    run = read_run(connection, lab, run_id)
-    if is_assessed(run):
-        return None
-    fingerprint = run.integrity.fingerprint or ""
-    return Finished(run.header, fingerprint, *run.require_sealed(_PURPOSE), run.trace)
+def cover_at_once(connection: Connection, lab: Lab, job: Job, run: Finished) -> None:
+    """Do the job in the transaction that queued it, which spares reading the run back."""
+    try:
+        found = coverage_of(run.snapshot, run.result, run.trace)
+    except Exception:  # The run is still sealed, and whoever takes the job reports why it fails.
+        return
+    assess(connection, lab, job, run.fingerprint, evaluator_of(run.snapshot), found)
+    settle_job(connection, job, _DONE)

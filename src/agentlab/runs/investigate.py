@@ -129,11 +129,14 @@ async def investigate(duty: Duty) -> None:
         ending = await duty.attempt(driver.drive())
         with suppress(Exception):  # Observing meets it again, and records it.
             await tend(world.settle)
-        queued = await duty.commit(lambda connection: conclude(connection, lab, duty.job, ending))
+        await duty.commit(functools.partial(_conclude_and_cover, duty, ending))
     finally:
         await tend(world.close)
-    if queued:
-        await cover_at_once(duty, *queued)
+
+
+def _conclude_and_cover(duty: Duty, ending: Ending, connection: Connection) -> None:
+    if queued := conclude(connection, duty.lab, duty.job, ending):
+        cover_at_once(connection, duty.lab, *queued)
 
 
 def conclude(

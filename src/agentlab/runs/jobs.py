@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from sqlalchemy import Boolean, Connection, Integer, Row, any_, bindparam, func, select, update
+from sqlalchemy import Boolean, Connection, Row, any_, bindparam, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from agentlab.contracts.canonical import canonical
@@ -12,7 +12,6 @@ from agentlab.contracts.errors import BadInput, HarnessFault
 from agentlab.contracts.instants import from_datetime
 from agentlab.contracts.models import Json, Model
 from agentlab.contracts.results import Ending, FinalStatus, RunError
-from agentlab.runs.presence import gone
 from agentlab.runs.start import new_id
 from agentlab.store.statements import Statement, given
 from agentlab.store.tables import jobs
@@ -59,13 +58,6 @@ _CLAIM = Statement(
     .where(jobs.c.id == any_(func.array(select(_WAITING.c.id).scalar_subquery())))
     .values(status="running", **given("worker"))
     .returning(jobs)
-)
-
-_SNATCH = Statement(
-    update(jobs)
-    .where(jobs.c.id == bindparam("job"), func.coalesce(jobs.c.status == "queued", False))
-    .where(~gone(bindparam("taker", type_=Integer)))
-    .values(status="completed", worker=bindparam("taker"))
 )
 
 
@@ -164,11 +156,6 @@ def claim(connection: Connection, worker: int, *, most: int, shared: bool) -> li
     """The worker's own jobs, and if it is `shared`, anybody's. Experiments wait for the rest."""
     rows = _CLAIM(connection, worker=worker, shared=shared, most=most)
     return sorted(map(_job, rows), key=lambda job: job.created_at)
-
-
-def snatch(connection: Connection, job: Job, worker: int | None) -> bool:
-    """Claim a waiting job and complete it, for a live worker that does it in this transaction."""
-    return bool(_SNATCH(connection, job=job.id, taker=worker).changed)
 
 
 def asked_to_cancel(connection: Connection, worker: int) -> set[str]:

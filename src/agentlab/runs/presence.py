@@ -1,6 +1,6 @@
 """Which workers are alive. Each holds one advisory lock, which dies with its connection."""
 
-from sqlalchemy import Boolean, ColumnElement, Connection, func, select, text
+from sqlalchemy import Connection, func, select, text
 
 from agentlab.store.tables import worker_ids
 
@@ -22,12 +22,8 @@ def is_private(worker: int | None) -> bool:
 
 
 def is_gone(connection: Connection, worker: int) -> bool:
-    return bool(connection.scalar(select(gone(worker))))
-
-
-def gone(worker: int | ColumnElement[int]) -> ColumnElement[bool]:
     """Of two transactions that ask at once, only one is told yes."""
-    return func.pg_try_advisory_xact_lock(_WORKERS, worker, type_=Boolean)
+    return bool(connection.scalar(select(func.pg_try_advisory_xact_lock(_WORKERS, worker))))
 
 
 def shared_workers(connection: Connection) -> int:
