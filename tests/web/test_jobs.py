@@ -140,7 +140,8 @@ def test_the_page_says_that_a_review_is_too_large_before_it_is_asked_for(lab, sq
     assert (server.requests, job_count(sql)) == ([], 1)
 
 
-def test_an_interrupted_coverage_job_offers_a_retry_that_works(lab, sql, browser):
+def test_an_interrupted_coverage_job_offers_a_retry_that_works(lab, sql, browser, monkeypatch):
+    monkeypatch.setattr("agentlab.runs.investigate.cover_at_once", lambda *_: None)
     # The job goes to worker 1000, which holds no lock and so counts as dead.
     sql.execute(
         """

@@ -1,6 +1,5 @@
 """The job that assesses a sealed run's coverage. It reads saved data and calls no model."""
 
-
 from sqlalchemy import Connection
 
 from agentlab.checks.coverage import VERSION, check_coverage, unassessed

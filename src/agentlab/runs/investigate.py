@@ -136,7 +136,8 @@ async def investigate(duty: Duty) -> None:
 
 def _conclude_and_cover(duty: Duty, ending: Ending, connection: Connection) -> None:
     if queued := conclude(connection, duty.lab, duty.job, ending):
-        cover_at_once(connection, duty.lab, *queued)
+        job, run = queued
+        cover_at_once(connection, duty.lab, job.model_copy(update={"worker": duty.job.worker}), run)
 
 
 def conclude(

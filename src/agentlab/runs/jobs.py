@@ -38,7 +38,7 @@ _ENQUEUE = Statement(
     .returning(jobs)
 )
 _HOLD = Statement(select(jobs.c.id).where(_THIS_IF_ACTIVE, _MINE).with_for_update())
-_SETTLE = Statement(update(jobs).where(_THIS_IF_ACTIVE).values(given("status", "error")))
+_SETTLE = Statement(update(jobs).where(_THIS_IF_ACTIVE).values(given("status", "error", "worker")))
 _WAITING = (
     select(jobs.c.id)
     .where(
@@ -180,7 +180,7 @@ def settle(connection: Connection, condition: Any, ending: Ending) -> None:
 
 
 def settle_job(connection: Connection, job: Job, ending: Ending) -> None:
-    _SETTLE(connection, job=job.id, **_ended(ending))
+    _SETTLE(connection, job=job.id, worker=job.worker, **_ended(ending))
 
 
 def cancel(connection: Connection, job_id: str) -> Job:
