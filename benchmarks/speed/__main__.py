@@ -15,7 +15,7 @@ from statistics import median
 from benchmarks.speed.episode import CALLS_BY_STEP
 from benchmarks.speed.rig import provider, rig
 
-EPISODES, CONCURRENCY, ROUNDS = 300, 32, 3
+EPISODES, CONCURRENCY, ROUNDS = 300, 32, 5
 CROWD, DELAY = 200, 2.0
 
 
@@ -43,6 +43,8 @@ def cpu(lab, inspect):
         )
     whole, further = (ours / theirs for theirs, ours in zip(*figures, strict=True))
     say("Agent Lab / Inspect AI", f"{whole:.2f}, or {further:.2f} without start-up")
+    each = sorted(ours.total / theirs.total for (_, theirs), (_, ours) in rounds)
+    say("Round by round", ", ".join(f"{ratio:.2f}" for ratio in each))
 
 
 def waiting(lab, _inspect):

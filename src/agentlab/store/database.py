@@ -37,6 +37,8 @@ _SERVER_SETTINGS = """
     SELECT set_config(name, 'lz4', false) FROM pg_settings
     WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)
 """
+# A strand finds rows by their keys. One plan serves, if it never bets on a table staying small.
+_PLAN_ONCE = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off"
 NO_TIME = datetime.min.replace(tzinfo=UTC)
 """Stands for a stored time that Python cannot hold, such as `infinity`. No seal matches it."""
 
@@ -132,7 +134,7 @@ class Database:
     def _for_a_strand(self) -> Iterator[Connection]:
         """Waiting for the pool would stop the loop, so strands keep their own. Lanes bound them."""
         with self.explained():
-            connection = self._spare() or aside(self._detached)
+            connection = self._spare() or aside(self._for_lookups)
             try:
                 yield connection
                 commit(connection)
@@ -141,6 +143,12 @@ class Database:
                 raise
             finally:
                 self._of_strands.append(connection)
+
+    def _for_lookups(self) -> Connection:
+        connection = self._detached()
+        connection.exec_driver_sql(_PLAN_ONCE)
+        connection.commit()
+        return connection
 
     def _spare(self) -> Connection | None:
         with suppress(IndexError):
