@@ -75,7 +75,7 @@ def fetch(browser, path):
 
 def command(commands, words):
     finished = commands(*words)
-    assert finished.stdout and not finished.stderr, finished
+    assert finished.stdout and finished.code < 2, finished
 
 
 def listings(ids):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -29,6 +29,8 @@ T = TypeVar("T")
 class SavedRun:
     record: Record
     integrity: Integrity
+    parsed: Trace | None = field(default=None, repr=False, compare=False)
+    """The trace, if an earlier reading under the same verified seal has parsed it."""
 
     @property
     def header(self) -> Header:
@@ -55,6 +57,8 @@ class SavedRun:
 
     @cached_property
     def trace(self) -> Trace:
+        if self.parsed:
+            return self.parsed
         if self.integrity.status == "verified":
             with suppress(ValueError):  # A later release may have events that this one has not.
                 return Trace(

@@ -1,7 +1,7 @@
 """Everything that a run's page shows, gathered at one moment."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 
 from pydantic import ValidationError
 
@@ -54,6 +54,20 @@ class ReviewOffer:
     reviewers: tuple[Choice, ...] = ()
 
 
+@dataclass
+class _Derived:
+    """What takes longest to work out of a long run, and follows from its seal alone."""
+
+    trace: Trace | None = None
+    timeline: Timeline | None = None
+
+
+@lru_cache(maxsize=2)
+def _derived_from(_fingerprint: str) -> _Derived:
+    """Every click on a run's page is a request, and each still reads and verifies the whole run."""
+    return _Derived()
+
+
 @dataclass(frozen=True)
 class RunView:
     """`saved` is None for a job whose run has not started, or never did."""
@@ -63,6 +77,7 @@ class RunView:
     saved: SavedRun | None
     queue: Queue
     asked: Selection
+    derived: _Derived = field(default_factory=_Derived)
 
     @property
     def settled(self) -> bool:
@@ -127,10 +142,10 @@ class RunView:
         attempts = self.run.reviews if self.run else []
         return next((attempt for attempt in reversed(attempts) if attempt.review), None)
 
-    def prose(self, field: str) -> list[tuple[str, str | None]]:
+    def prose(self, name: str) -> list[tuple[str, str | None]]:
         claims = self.review.review.claims if self.review and self.review.review else []
-        text = str(self._answer.get(field, ""))
-        return stretches(text, [claim for claim in claims if claim.field == field])
+        text = str(self._answer.get(name, ""))
+        return stretches(text, [claim for claim in claims if claim.field == name])
 
     def sentence(self, text: str) -> list[tuple[str, Named]]:
         return mentions(text, self._mentionable)
@@ -154,8 +169,10 @@ class RunView:
         if not isinstance(capture, Capture):
             return None
         assert self.saved and self.saved.snapshot
-        watch = named_watch(self.saved.snapshot.case)
-        return timeline(capture, self.trace.received, set(self.trace.cited), watch)
+        if self.derived.timeline is None:
+            watch, trace = named_watch(self.saved.snapshot.case), self.trace
+            self.derived.timeline = timeline(capture, trace.received, set(trace.cited), watch)
+        return self.derived.timeline
 
     @property
     def capture_problem(self) -> str | None:
@@ -217,4 +234,8 @@ def view_run(lab: Lab, run_id: str, asked: Selection) -> RunView:
         queue = queue_of_run(connection, run_id)
         waiting = queue.jobs and not run_exists(connection, run_id)
         saved = None if waiting else read_run(connection, lab, run_id)
-    return RunView(lab, run_id, saved, queue, asked)
+    if saved is None or saved.integrity.status != "verified":
+        return RunView(lab, run_id, saved, queue, asked)
+    derived = _derived_from(saved.integrity.fingerprint)
+    derived.trace = derived.trace or saved.trace
+    return RunView(lab, run_id, replace(saved, parsed=derived.trace), queue, asked, derived)
