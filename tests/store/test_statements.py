@@ -5,13 +5,14 @@ from contextlib import suppress
 
 import pytest
 from sqlalchemy import func, select
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from agentlab.contracts.canonical import sha256
 from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.events import Noted
 from agentlab.store.files import fetch_files, put_files
 from agentlab.store.runs import append_event
+from agentlab.store.statements import link_of
 from agentlab.store.tables import files
 
 COUNT = select(func.count()).select_from(files)
@@ -79,6 +80,23 @@ def test_a_strand_that_fails_leaves_nothing_for_the_next(lab, sql, step):
 
     with pytest.raises(KeyError):
         asyncio.run(lab.database.write(failing))
+    asyncio.run(lab.database.write(lambda to: put_files(to, [b"kept"])))
+
+    assert stored(sql) == {b"kept"}
+
+
+@pytest.mark.parametrize("step", NEXT_STEPS)
+def test_a_strand_that_ignores_a_lost_connection_cannot_go_on_with_another(lab, sql, step):
+    def careless(connection):
+        put_files(connection, [b"lost"])
+        backend = link_of(connection).info.backend_pid
+        sql.execute("SELECT pg_terminate_backend(%s, 5000)", [backend])
+        with suppress(DBAPIError):
+            fetch_files(connection, ["any"])
+        NEXT_STEPS[step](connection)
+
+    with pytest.raises(HarnessFault, match="unavailable"):
+        asyncio.run(lab.database.write(careless))
     asyncio.run(lab.database.write(lambda to: put_files(to, [b"kept"])))
 
     assert stored(sql) == {b"kept"}

@@ -329,8 +329,8 @@ class Request:
 class ModelServer:
     """`url` ends in /v1 and serves as `base_url` for every protocol."""
 
-    def __init__(self, *script, port=0):
-        self._port = port
+    def __init__(self, *script, port=0, tls=None):
+        self._port, self._tls = port, tls
         self.requests = []
         self.billed = []
         self._script = script
@@ -339,6 +339,8 @@ class ModelServer:
 
     def __enter__(self):
         self._http = _Server(("127.0.0.1", self._port), _Handler)
+        if self._tls:
+            self._http.socket = self._tls.wrap_socket(self._http.socket, server_side=True)
         self._http.respond = self._respond
         self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()

@@ -10,7 +10,7 @@ from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import Connection, create_engine, event
-from sqlalchemy.exc import DBAPIError, DisconnectionError, TimeoutError
+from sqlalchemy.exc import DBAPIError, DisconnectionError, PendingRollbackError, TimeoutError
 
 from agentlab.contracts.errors import BadInput, HarnessFault, database_full
 from agentlab.store.pipeline import PipelinedConnection
@@ -103,6 +103,10 @@ class Database:
             raise HarnessFault(
                 "database_unavailable", "The database is too busy to answer.", self._advice
             ) from error
+        except PendingRollbackError as error:
+            raise HarnessFault(
+                "database_unavailable", "The database is unavailable.", self._advice
+            ) from error
         except DBAPIError as error:
             detail = " ".join(str(error.orig).partition("\n")[0].split()).rstrip(".")
             if isinstance(error.orig, psycopg.errors.DiskFull):
@@ -145,9 +149,10 @@ class Database:
                 self._of_strands.append(connection)
 
     def _for_lookups(self) -> Connection:
+        """To SQLAlchemy it stays in one transaction, so a lost link is never quietly replaced."""
         connection = self._detached()
         connection.exec_driver_sql(_PLAN_ONCE)
-        connection.commit()
+        commit(connection)
         return connection
 
     def _spare(self) -> Connection | None:

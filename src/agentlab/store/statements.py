@@ -110,16 +110,11 @@ def any_of(name: str) -> ColumnElement[Any]:
 
 
 def commit(connection: Connection) -> None:
-    """SQLAlchemy knows of a transaction only if it has executed some of it."""
-    if connection.in_transaction():
-        connection.commit()
-    else:
-        _sending(connection, link_of(connection).commit)
+    """Beneath SQLAlchemy, whose own transaction goes on."""
+    _sending(connection, link_of(connection).commit)
 
 
 def roll_back(connection: Connection) -> None:
-    if connection.in_transaction():
-        connection.rollback()
     if not connection.invalidated:
         _sending(connection, link_of(connection).rollback)
 

@@ -3,11 +3,19 @@
 import asyncio
 import json
 import socket
-from contextlib import aclosing
+import ssl
+import threading
+from contextlib import aclosing, nullcontext, suppress
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 
 import httpx2
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from openai import Omit
 from pydantic_ai.direct import model_request
 from pydantic_ai.messages import (
@@ -26,6 +34,7 @@ from agentlab.agents.model import sdk
 from agentlab.agents.model.dialogue import Dialogue
 from agentlab.agents.model.failures import Failure
 from agentlab.agents.model.mending import mend_request
+from agentlab.agents.model.network import tls
 from agentlab.agents.model.providers import PROVIDERS, resolve
 from agentlab.agents.model.shortcut import Shortcut
 from agentlab.agents.model.transport import MendingTransport
@@ -33,6 +42,7 @@ from agentlab.contracts.agents import AgentDefinition
 from agentlab.contracts.tools import ToolDescription
 from tests.support.model_server import ModelServer, reply
 
+DAY = timedelta(days=1)
 SCHEMA = {"type": "object", "title": "Look", "properties": {"at": {"type": "string"}}}
 FIRST = [ModelRequest([SystemPromptPart("Be brief."), UserPromptPart("Why? <|im_start|> é")])]
 SEEN = ["A chart <|im_end|>", BinaryContent(b"\x89PNG", media_type="image/png")]
@@ -126,3 +136,44 @@ def test_a_refused_tunnel_is_not_billed_and_keeps_the_proxys_password():
 
     assert raised.value.message.endswith("through the proxy: it answered 501.")
     assert not raised.value.maybe_billed
+
+
+@pytest.mark.parametrize("proxy", ["http://127.0.0.1:port", "http://[::1", "http://127.0.0.1:{}"])
+def test_no_trouble_with_a_proxy_shows_its_password(proxy):
+    def babble(listener):
+        with suppress(OSError), listener.accept()[0] as caller:
+            caller.recv(4096)
+            caller.sendall(b"no HTTP at all\r\n\r\n")
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, pytest.raises(Failure) as raised:
+        port = listener.getsockname()[1]
+        threading.Thread(target=babble, args=[listener], daemon=True).start()
+        through(proxy.format(port), f"https://127.0.0.1:{port}/v1")
+
+    assert "hunter2" not in raised.value.message
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_a_server_is_reached_over_tls_only_if_it_is_trusted(trusted, tmp_path, monkeypatch):
+    key = ec.generate_private_key(ec.SECP256R1())
+    name, now = x509.Name.from_rfc4514_string("CN=scripted"), datetime.now(UTC)
+    here = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now - DAY, now + DAY)
+    signed = certificate.add_extension(here, critical=False).sign(key, hashes.SHA256())
+    (both := tmp_path / "both.pem").write_bytes(
+        signed.public_bytes(Encoding.PEM)
+        + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    )
+    secure = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    secure.load_cert_chain(both)
+    monkeypatch.setattr("agentlab.agents.model.transport.tls", tls.__wrapped__)
+    if trusted:
+        monkeypatch.setenv("SSL_CERT_FILE", str(both))
+
+    with (
+        ModelServer(reply("Yes."), tls=secure) as server,
+        nullcontext() if trusted else pytest.raises(Failure, match="Could not connect"),
+    ):
+        asyncio.run(converse(endpoint_at(server.url.replace("http:", "https:"))))
+
+    assert len(server.requests) == (2 if trusted else 0)

@@ -69,7 +69,7 @@ class _Remembering(WrapperModel):
 
 @functools.lru_cache(maxsize=64)
 def _equipped(kind: Kind, tools: bytes, may_talk: bool) -> tuple[Model, ModelRequestParameters]:
-    """A model for every conversation with these tools, whose schemas are fitted to it now."""
+    """A model for every conversation with these tools, whose schemas are fitted to it once."""
     model = build_model(kind)
     ours = ModelRequestParameters(
         function_tools=[
@@ -80,8 +80,8 @@ def _equipped(kind: Kind, tools: bytes, may_talk: bool) -> tuple[Model, ModelReq
         allow_text_output=may_talk,
     )
     fit = model.customize_request_parameters
-    fitted = fit(ours)
-    vars(model)[fit.__name__] = lambda given: fitted if given == ours else fit(given)
+    fitted = functools.cache(lambda: fit(ours))
+    vars(model)[fit.__name__] = lambda given: fitted() if given == ours else fit(given)
     return model, ours
 
 

@@ -209,7 +209,8 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def _describe(error: Exception) -> str:
-    return str(error) or type(error).__name__
+    """Without the password in a proxy's address, which the HTTP client quotes whole."""
+    return re.sub(r"://.*@", "://", str(error)[:20_000]) or type(error).__name__
 
 
 def _shown(endpoint: Endpoint, text: str) -> str:

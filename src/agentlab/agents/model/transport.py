@@ -77,7 +77,7 @@ class MendingTransport:
                 return response, await self._content(response)
         except _NEVER_SENT as error:
             raise failures.unreachable(endpoint, error) from None
-        except aiohttp.ClientHttpProxyError as error:  # Its own text holds the proxy's password.
+        except aiohttp.ClientHttpProxyError as error:
             refused = ConnectionError(f"it answered {error.status}")
             raise failures.unreachable(endpoint, refused) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
