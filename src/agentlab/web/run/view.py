@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from agentlab.captures.folder import Capture
 from agentlab.contracts.errors import BadInput, LabError
+from agentlab.contracts.events import Extracting
 from agentlab.contracts.models import Json
 from agentlab.contracts.results import Check
 from agentlab.contracts.reviews import ReviewAttempt
@@ -104,6 +105,11 @@ class RunView:
         """Those that the panel lists."""
         listed = self.selection.stretch(len(self.step_numbers))
         return [step_of(self.trace, self.step_numbers[position]) for position in listed]
+
+    @cached_property
+    def read_by_a_model(self) -> bool:
+        """Known before the seal, since a live page leaves a fold as it first drew it."""
+        return any(isinstance(event, Extracting) for event in self.trace.events)
 
     @cached_property
     def files(self) -> list[ListedFile]:
