@@ -19,6 +19,7 @@ values = st.recursive(
 @given(values)
 @example({"\ud83d\ude00": 1, "\uffff": 2})
 @example({"\ud83d\ude00": 1, "😀": 2})
+@example({2: "a", 10: "b"})
 def test_what_is_read_back_is_spelt_the_same(value):
     spelt = canonical(value)
 

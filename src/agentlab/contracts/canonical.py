@@ -22,6 +22,7 @@ _WHOLE_HUGE_OR_TINY = [
     re.compile(number + rb"(?![^,\]}])")
     for number in (rb"\.0(?:000[0-9]+)?", rb"\+(?<=e\+)[0-9]+", rb"-(?<=e-)[0-9]+")
 ]
+_NUMBER_AS_KEY = re.compile(rb'":(?<=[0-9]":)')
 _NOTHING_BUT_JSON = (
     orjson.OPT_PASSTHROUGH_DATACLASS
     | orjson.OPT_PASSTHROUGH_DATETIME
@@ -33,12 +34,12 @@ def canonical(value: Any) -> bytes:
     """The one spelling of a value that is stored and hashed: ASCII, with sorted keys.
 
     It survives any JSON reader. Most spell 1.0 as 1, and all join the halves of a surrogate pair,
-    which can move a key in the order. So both are done here first.
+    which can move a key in the order, as can making text of a number. All that is done here first.
     """
     if text := _quickly(value, orjson.OPT_SORT_KEYS):
         return text
     text = _SORTED.encode(value).encode("ascii")
-    if b"\\ud" in text or _may_hold_an_odd_number(text):
+    if b"\\ud" in text or _NUMBER_AS_KEY.search(text) or _may_hold_an_odd_number(text):
         return _SORTED.encode(json.loads(text, parse_float=_plainest)).encode("ascii")
     return text
 

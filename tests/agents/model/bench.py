@@ -61,6 +61,10 @@ class Run:
     error: BaseException | None
 
 
+def endpoint_at(url, provider="openai-chat", **keys):
+    return resolve(AgentDefinition(name="a", model=f"{provider}:a/b", base_url=url, **keys), {})
+
+
 def run(protocol, *script, meter=None, environment=None, name="scripted", until=None, **keys):
     """Investigate to the end, or cancel once `until(meter)` is true. `keys` are the agent's."""
     meter, error = meter or RecordingMeter(), None

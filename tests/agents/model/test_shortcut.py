@@ -1,21 +1,11 @@
-"""What goes out by the shortcut is what each SDK would have sent, by whichever way it goes."""
+"""What goes out by the shortcut is what each SDK would have sent."""
 
 import asyncio
 import json
-import socket
-import ssl
-import threading
-from contextlib import aclosing, nullcontext, suppress
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
+from contextlib import aclosing
 
 import httpx2
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from openai import Omit
 from pydantic_ai.direct import model_request
 from pydantic_ai.messages import (
@@ -32,17 +22,14 @@ from pydantic_ai.tools import ToolDefinition
 
 from agentlab.agents.model import sdk
 from agentlab.agents.model.dialogue import Dialogue
-from agentlab.agents.model.failures import Failure
 from agentlab.agents.model.mending import mend_request
-from agentlab.agents.model.network import tls
-from agentlab.agents.model.providers import PROVIDERS, resolve
+from agentlab.agents.model.providers import PROVIDERS
 from agentlab.agents.model.shortcut import Shortcut
 from agentlab.agents.model.transport import MendingTransport
-from agentlab.contracts.agents import AgentDefinition
 from agentlab.contracts.tools import ToolDescription
+from tests.agents.model.bench import endpoint_at
 from tests.support.model_server import ModelServer, reply
 
-DAY = timedelta(days=1)
 SCHEMA = {"type": "object", "title": "Look", "properties": {"at": {"type": "string"}}}
 FIRST = [ModelRequest([SystemPromptPart("Be brief."), UserPromptPart("Why? <|im_start|> é")])]
 SEEN = ["A chart <|im_end|>", BinaryContent(b"\x89PNG", media_type="image/png")]
@@ -51,10 +38,6 @@ SECOND = [
     ModelRequest([ToolReturnPart("look", SEEN, "call00001")]),
 ]
 SETTINGS = {"temperature": 0.5, "thinking": False, "cache": True, "extra_body": {"k": 2**70}}
-
-
-def endpoint_at(url, provider="openai-chat", **keys):
-    return resolve(AgentDefinition(name="a", model=f"{provider}:a/b", base_url=url, **keys), {})
 
 
 async def converse(endpoint):
@@ -107,73 +90,3 @@ def test_what_is_left_out_deep_in_a_body_is_not_sent():
     shortcut = Shortcut("chat", "/", ToolDescription, {}, (Omit,))
 
     assert json.loads(shortcut._encode({"a": iter([{"b": Omit(), "c": 1}])})) == {"a": [{"c": 1}]}
-
-
-def through(proxy, url):
-    asyncio.run(converse(replace(endpoint_at(url), proxy=proxy.replace("//", "//me:hunter2@"))))
-
-
-def test_a_proxy_is_asked_in_place_of_the_server():
-    with (
-        ModelServer(reply("Yes.")) as server,
-        ModelServer(reply("No.")) as proxy,
-        pytest.raises(Failure, match="answered 404"),
-    ):
-        through(proxy.url.removesuffix("/v1"), server.url)
-
-    [request] = proxy.requests
-    assert (request.path, server.requests) == (f"{server.url}/chat/completions", [])
-    assert "Basic bWU6aHVudGVyMg==" in request.headers.values()
-
-
-def test_a_refused_tunnel_is_not_billed_and_keeps_the_proxys_password():
-    with (
-        socket.create_server(("127.0.0.1", 0)) as server,
-        ModelServer(reply("Yes.")) as proxy,
-        pytest.raises(Failure) as raised,
-    ):
-        through(proxy.url.removesuffix("/v1"), f"https://127.0.0.1:{server.getsockname()[1]}/v1")
-
-    assert raised.value.message.endswith("through the proxy: it answered 501.")
-    assert not raised.value.maybe_billed
-
-
-@pytest.mark.parametrize("proxy", ["http://127.0.0.1:port", "http://[::1", "http://127.0.0.1:{}"])
-def test_no_trouble_with_a_proxy_shows_its_password(proxy):
-    def babble(listener):
-        with suppress(OSError), listener.accept()[0] as caller:
-            caller.recv(4096)
-            caller.sendall(b"no HTTP at all\r\n\r\n")
-
-    with socket.create_server(("127.0.0.1", 0)) as listener, pytest.raises(Failure) as raised:
-        port = listener.getsockname()[1]
-        threading.Thread(target=babble, args=[listener], daemon=True).start()
-        through(proxy.format(port), f"https://127.0.0.1:{port}/v1")
-
-    assert "hunter2" not in raised.value.message
-
-
-@pytest.mark.parametrize("trusted", [True, False])
-def test_a_server_is_reached_over_tls_only_if_it_is_trusted(trusted, tmp_path, monkeypatch):
-    key = ec.generate_private_key(ec.SECP256R1())
-    name, now = x509.Name.from_rfc4514_string("CN=scripted"), datetime.now(UTC)
-    here = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
-    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now - DAY, now + DAY)
-    signed = certificate.add_extension(here, critical=False).sign(key, hashes.SHA256())
-    (both := tmp_path / "both.pem").write_bytes(
-        signed.public_bytes(Encoding.PEM)
-        + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    )
-    secure = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    secure.load_cert_chain(both)
-    monkeypatch.setattr("agentlab.agents.model.transport.tls", tls.__wrapped__)
-    if trusted:
-        monkeypatch.setenv("SSL_CERT_FILE", str(both))
-
-    with (
-        ModelServer(reply("Yes."), tls=secure) as server,
-        nullcontext() if trusted else pytest.raises(Failure, match="Could not connect"),
-    ):
-        asyncio.run(converse(endpoint_at(server.url.replace("http:", "https:"))))
-
-    assert len(server.requests) == (2 if trusted else 0)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import aiohttp
@@ -21,7 +22,8 @@ MAX_REPLY_BYTES = 4 * 2**20
 _SENT_HEADERS = ("accept", "content-type", "user-agent", "anthropic-version", "anthropic-beta")
 # Many servers hang up after five idle seconds, and a request that meets that has an unknown cost.
 _IDLE_SECONDS = 4
-_LONGEST_HEADER = 64 * 1024
+_LONGEST_HEADER, _MOST_HEADERS = 64 * 1024, 1024
+_LOOK_SECONDS = 0.2
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
 
 
@@ -48,6 +50,7 @@ class MendingTransport:
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=["accept-encoding"],
             max_field_size=_LONGEST_HEADER,
+            max_headers=_MOST_HEADERS,
         )
         self._call_ids: set[str] = set()
         self.outcome: Received | failures.Failure | None = None
@@ -80,6 +83,8 @@ class MendingTransport:
         except aiohttp.ClientHttpProxyError as error:
             refused = ConnectionError(f"it answered {error.status}")
             raise failures.unreachable(endpoint, refused) from None
+        except aiohttp.ClientResponseError as error:
+            raise failures.unreadable(endpoint, f"it is not HTTP: {error.message}") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise failures.lost(endpoint, error) from None
 
@@ -93,7 +98,7 @@ class MendingTransport:
 
     async def _content(self, response: aiohttp.ClientResponse) -> bytes:
         content = bytearray()
-        while chunk := await response.content.readany():
+        while chunk := await _next_chunk(response):
             content += chunk
             if len(content) > MAX_REPLY_BYTES:
                 problem = f"it is larger than {MAX_REPLY_BYTES // 2**20} MiB"
@@ -121,3 +126,15 @@ class MendingTransport:
         return (
             text.replace(key, failures.REDACTED) if len(key) >= failures.SHORTEST_SECRET else text
         )
+
+
+async def _next_chunk(response: aiohttp.ClientResponse) -> bytes:
+    """When a body's framing breaks, aiohttp hangs up and leaves its reader waiting for ever."""
+    body = response.content
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if body.is_eof() else _LOOK_SECONDS) as look:
+                return await body.readany()
+        open_still = response.connection and not response.connection.closed
+        if not look.expired() or not (open_still or body.is_eof()):
+            raise aiohttp.ClientPayloadError("the reply stops short")
