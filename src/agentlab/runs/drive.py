@@ -16,6 +16,7 @@ from agentlab.agents.process.posting import Posting
 from agentlab.agents.process.prose import is_answer, json_in, plain
 from agentlab.agents.toolbox import open_toolbox
 from agentlab.contracts.agents import Agent, AgentDefinition, Limits
+from agentlab.contracts.cancelling import whatever_happens
 from agentlab.contracts.errors import HarnessFault, LabError, Tampered
 from agentlab.contracts.events import Exited, Noted, Tampering, Via
 from agentlab.contracts.redaction import PATTERNS
@@ -27,7 +28,6 @@ from agentlab.runs.meter import RunMeter
 from agentlab.runs.printed import submit_printed
 from agentlab.runs.start import Started
 from agentlab.runs.usage import FREE_MODEL
-from agentlab.sandbox.processes import whatever_happens
 from agentlab.sandbox.surroundings import passed_on, secrets_among
 
 if TYPE_CHECKING:

@@ -16,6 +16,7 @@ from agentlab.contracts.models import Model
 from agentlab.contracts.results import Ending, RunError
 from agentlab.runs.jobs import settle
 from agentlab.store.database import Database
+from agentlab.store.grouping import write_in_group
 from agentlab.store.runs import appending_to, as_row, lock_run
 from agentlab.store.statements import Statement, given
 from agentlab.store.tables import charges, experiments, jobs
@@ -104,7 +105,7 @@ async def reserve_charge(
         return granted
 
     # A call that no budget bears on waits for no other.
-    at_once = await database.write(functools.partial(reserve, affordable=most == 0))
+    at_once = await write_in_group(database, functools.partial(reserve, affordable=most == 0))
     return bool(at_once.changed) or await database.write(in_turn)
 
 

@@ -16,6 +16,7 @@ from agentlab.contracts.results import RunError
 from agentlab.runs.ledger import reserve_charge, settle_charge
 from agentlab.runs.usage import Tally
 from agentlab.store.database import Database
+from agentlab.store.grouping import write_in_group
 from agentlab.store.runs import append_event
 from agentlab.store.shelf import RunShelf
 
@@ -188,7 +189,7 @@ class RunMeter:
     async def _try_to_reserve(self, request: ModelRequested) -> bool | RunError:
         if self._experiment_id:
             return await reserve_charge(self._database, self._experiment_id, self._run_id, request)
-        await self._database.write(lambda to: append_event(to, self._run_id, request))
+        await write_in_group(self._database, lambda to: append_event(to, self._run_id, request))
         return True
 
     @contextmanager
@@ -214,7 +215,7 @@ class RunMeter:
                     connection, self._experiment_id, self._run_id, _cost(event), event.call
                 )
 
-        await self._database.write(save)
+        await write_in_group(self._database, save)
         self._used.add(event)
 
 

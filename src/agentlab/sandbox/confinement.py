@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from agentlab.contracts.cancelling import whatever_happens
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.sandbox import warden
 from agentlab.sandbox.bounds import DATA, SCRATCH
@@ -17,7 +18,6 @@ from agentlab.sandbox.cells import SANDBOX_FAILED, Cell, Entry, check_not_hidden
 from agentlab.sandbox.choice import find_sandbox
 from agentlab.sandbox.output import Kept
 from agentlab.sandbox.probing import reason_in
-from agentlab.sandbox.processes import whatever_happens
 from agentlab.sandbox.relay import Relay
 from agentlab.sandbox.starting import CANNOT_START
 

@@ -6,12 +6,12 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from agentlab.contracts.cancelling import whatever_happens
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.sandbox.output import Kept
 from agentlab.sandbox.starting import CANNOT_START
@@ -96,19 +96,6 @@ async def running(
                 process.status = transport.get_returncode()
                 with closing(transport):
                     await whatever_happens(_end(transport.get_pid(), launch, process))
-
-
-async def whatever_happens(work: Coroutine[Any, Any, object]) -> None:
-    """Finish clean-up even if the caller is cancelled meanwhile, and only then pass that on."""
-    task, cancelled = asyncio.ensure_future(work), None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    task.result()
-    if cancelled:
-        raise cancelled
 
 
 def _not_started(error: OSError | ValueError) -> LabError:

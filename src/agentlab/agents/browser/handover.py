@@ -15,13 +15,13 @@ from agentlab.agents.browser.sanitiser import sanitiser
 from agentlab.agents.process.host import NOT_FOUND_STATUS
 from agentlab.agents.process.posting import Handover, Posting
 from agentlab.contracts.agents import Agent
+from agentlab.contracts.cancelling import whatever_happens
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError
 from agentlab.contracts.events import Exited
 from agentlab.contracts.meter import FilingMeter
 from agentlab.contracts.redaction import Redactor
 from agentlab.sandbox.copies import SCRATCH_PREFIX
 from agentlab.sandbox.output import last_words, quotable
-from agentlab.sandbox.processes import whatever_happens
 from agentlab.sandbox.starting import CANNOT_START
 
 # The app inherits it in place of the token, so that its strays are still found.

@@ -23,6 +23,7 @@ from agentlab.agents.process.isolation import client_library, kept_from_agents
 from agentlab.agents.process.posting import Handover, Posting
 from agentlab.agents.process.program import command_of, is_in_its_folder, program_of
 from agentlab.contracts.agents import Agent
+from agentlab.contracts.cancelling import whatever_happens
 from agentlab.contracts.errors import AgentFailure, BadInput, LabError
 from agentlab.contracts.events import Exited, Launched, Noted, Output
 from agentlab.contracts.meter import FilingMeter
@@ -30,7 +31,7 @@ from agentlab.sandbox.cells import Cell
 from agentlab.sandbox.confinement import Confined, confined
 from agentlab.sandbox.copies import SCRATCH_PREFIX, Copy
 from agentlab.sandbox.output import MAX_BYTES, Kept, last_words, quotable
-from agentlab.sandbox.processes import Launch, Process, running, whatever_happens
+from agentlab.sandbox.processes import Launch, Process, running
 from agentlab.sandbox.starting import CANNOT_START
 from agentlab.sandbox.surroundings import variables
 
