@@ -15,8 +15,6 @@ from agentlab.runs.lab import Lab
 from agentlab.runs.recovery import recover
 from agentlab.runs.worker import open_worker
 
-_POLL_SECONDS = 1.0
-
 
 async def conduct(
     lab: Lab, admit: Callable[[int], Admitted], *, concurrency: int, stop: asyncio.Event
@@ -27,7 +25,7 @@ async def conduct(
         announce(admitted)
         wind_down = asyncio.Event()
         working = asyncio.create_task(worker.work(concurrency=concurrency, stop=wind_down))
-        watching = asyncio.create_task(watch(lab, admitted.id, stop))
+        watching = asyncio.create_task(watch(lab, admitted.id, stop, every=_pause()))
         stopping = asyncio.create_task(stop.wait())
         try:
             await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -58,8 +56,8 @@ def announce(admitted: Admitted) -> None:
     say([(f"Experiment {admitted.id[:8]}", "bold"), f": {admitted.forecast.sentence}"])
 
 
-async def watch(lab: Lab, experiment_id: str, stop: asyncio.Event) -> None:
-    """Until it has no active job. A log gets fewer lines than a person does."""
+async def watch(lab: Lab, experiment_id: str, stop: asyncio.Event, *, every: float = 1.0) -> None:
+    """Until it has no active job, looking `every` so many seconds."""
     with lab.database.reading() as connection:
         plan = read_experiment(connection, experiment_id).plan
 
@@ -68,11 +66,16 @@ async def watch(lab: Lab, experiment_id: str, stop: asyncio.Event) -> None:
         with lab.database.reading() as connection:
             return progress_of(connection, experiment_id, plan)
 
-    pause, said_at, said = 2 if sys.stderr.isatty() else 5, time.monotonic(), ""
+    pause, said_at, said = _pause(), time.monotonic(), ""
     while not stop.is_set() and (progress := await asyncio.to_thread(look)).active:
         line = progress_line(progress)
         if line != said and time.monotonic() - said_at > pause:
             say(f"  {line}")
             said_at, said = time.monotonic(), line
         with suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), _POLL_SECONDS)
+            await asyncio.wait_for(stop.wait(), every)
+
+
+def _pause() -> float:
+    """Between lines of progress. A log gets fewer than a person does."""
+    return 2 if sys.stderr.isatty() else 5
