@@ -13,8 +13,8 @@ from agentlab.experiments.lifecycle import cancel_experiment, resume_experiment,
 from agentlab.experiments.report import list_experiments, load_experiment
 from agentlab.runs.investigate import admit_investigation
 from agentlab.runs.saved import load_run
-from agentlab.runs.start import new_id
 from agentlab.runs.worker import open_worker
+from agentlab.store.records import new_id
 from agentlab.worlds.registry import WORLDS
 from tests.support.investigators import scripted
 from tests.support.model_server import ModelServer, error

@@ -11,7 +11,7 @@ from agentlab.experiments.lifecycle import start_experiment
 from agentlab.experiments.plan import draft_plan
 from agentlab.runs.listing import RunFilter, list_runs, recent_names
 from agentlab.runs.saved import load_run
-from agentlab.runs.start import new_id
+from agentlab.store.records import new_id
 from agentlab.store.runs import create_run
 from agentlab.store.trials import create_trial
 from agentlab.trials.opening import start_trial

@@ -46,7 +46,7 @@ class _Diagnostics(logging.Handler):
 
 def execute(app: typer.Typer, name: str) -> NoReturn:
     # Imports make mostly objects that last, and searching them for cycles is a fifth of `show`.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, raise_signalled)

@@ -23,8 +23,8 @@ from agentlab.runs.jobs import ACTIVE, enqueue_investigations
 from agentlab.runs.judge import evaluators
 from agentlab.runs.lab import Lab
 from agentlab.runs.ledger import halt, reopen
-from agentlab.runs.start import new_id
 from agentlab.store.files import get_agent, get_file, put_agents
+from agentlab.store.records import new_id
 from agentlab.store.tables import attempts, experiments, jobs
 from agentlab.worlds.registry import world_of
 

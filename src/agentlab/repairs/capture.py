@@ -17,8 +17,8 @@ from agentlab.repairs.secrets import refuse_secrets, secret_in
 from agentlab.repairs.target import Target
 from agentlab.runs.lab import Lab
 from agentlab.runs.saved import SavedRun, load_run
-from agentlab.runs.start import new_id
 from agentlab.store.files import recall_agent
+from agentlab.store.records import new_id
 from agentlab.store.runs import lock_run
 from agentlab.store.tables import repairs
 

@@ -25,10 +25,10 @@ from agentlab.repairs.repair import Repair
 from agentlab.repairs.trespass import trespass
 from agentlab.runs.lab import Lab
 from agentlab.runs.ledger import spending
-from agentlab.runs.start import new_id
 from agentlab.sandbox.choice import find_sandbox
 from agentlab.store.files import get_file, put_files
 from agentlab.store.locks import exclusively
+from agentlab.store.records import new_id
 
 Conductor = Callable[[Callable[[int | None], Admitted]], object]
 """Runs an experiment to its end. It admits it with its own worker's number, or with None."""

@@ -8,8 +8,7 @@ from agentlab.contracts.canonical import canonical
 from agentlab.contracts.models import Model
 from agentlab.runs.jobs import Job
 from agentlab.runs.lab import Lab
-from agentlab.runs.start import row_time
-from agentlab.store.records import AssessmentHeader, StoredAssessment, assessment_document
+from agentlab.store.records import AssessmentHeader, StoredAssessment, assessment_document, row_time
 from agentlab.store.runs import save_assessment
 
 

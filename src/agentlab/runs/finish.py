@@ -21,9 +21,8 @@ from agentlab.runs.jobs import enqueue
 from agentlab.runs.judge import judge, settle_ending
 from agentlab.runs.lab import Lab
 from agentlab.runs.presence import shared_workers
-from agentlab.runs.start import row_time
 from agentlab.runs.usage import extraction_of, usage_of
-from agentlab.store.records import SEAL_VERSION, Header, StoredRun, trace_digest
+from agentlab.store.records import SEAL_VERSION, Header, StoredRun, row_time, trace_digest
 from agentlab.store.runs import append_event, load_events, lock_run, save_finished
 from agentlab.store.trials import keep_passed_state, load_snapshot, load_trial, traffic_of
 from agentlab.worlds.registry import observe, world_of

@@ -29,8 +29,9 @@ from agentlab.runs.judge import evaluators
 from agentlab.runs.lab import Lab
 from agentlab.runs.ledger import close_account
 from agentlab.runs.presence import is_private
-from agentlab.runs.start import new_id, start_run
+from agentlab.runs.start import start_run
 from agentlab.store.files import get_agent, get_file, put_agents
+from agentlab.store.records import new_id
 from agentlab.worlds.registry import is_brief, open_case, world_of
 
 # A world may take seconds to open, settle or close. In the loop's few threads, that would hold up

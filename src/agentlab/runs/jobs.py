@@ -12,7 +12,7 @@ from agentlab.contracts.errors import BadInput, HarnessFault
 from agentlab.contracts.instants import from_datetime
 from agentlab.contracts.models import Json, Model
 from agentlab.contracts.results import Ending, FinalStatus, RunError
-from agentlab.runs.start import new_id
+from agentlab.store.records import new_id
 from agentlab.store.statements import Statement, given
 from agentlab.store.tables import jobs
 

@@ -8,7 +8,7 @@ from agentlab.runs.assess import Occasion, assess
 from agentlab.runs.judge import evaluators, judge
 from agentlab.runs.lab import Lab
 from agentlab.runs.saved import SavedRun
-from agentlab.runs.start import new_id
+from agentlab.store.records import new_id
 
 
 def regrade(lab: Lab, run: SavedRun) -> Judgement:

@@ -1,18 +1,15 @@
 """Starting a run: a fresh trial, its snapshot, and the grant that opens its tools."""
 
-import uuid
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 from sqlalchemy import Connection
 
 from agentlab.contracts.agents import AgentRef
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.cases import Snapshot
-from agentlab.contracts.instants import from_datetime
 from agentlab.gateway.grants import issue_grant
 from agentlab.store.files import put_files
-from agentlab.store.records import Header
+from agentlab.store.records import Header, new_id, row_time
 from agentlab.store.runs import create_run
 from agentlab.store.trials import create_trial
 from agentlab.worlds.recording.world import ANY_RECORDING
@@ -23,15 +20,6 @@ class Started:
     run: Header
     snapshot: Snapshot = field(repr=False)
     token: str = field(repr=False)
-
-
-def new_id() -> str:
-    return str(uuid.uuid4())
-
-
-def row_time() -> str:
-    """Now, to the microsecond that PostgreSQL keeps, so that a sealed time reads back the same."""
-    return from_datetime(datetime.now(UTC))
 
 
 def start_run(connection: Connection, run_id: str, snapshot: Snapshot, agent: AgentRef) -> Started:

@@ -4,13 +4,15 @@ Nothing here parses a payload, so a record can be loaded and judged however it w
 """
 
 import json
+import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.instants import Instant
+from agentlab.contracts.instants import Instant, from_datetime
 from agentlab.contracts.models import Model
 from agentlab.store.keys import Seal
 
@@ -117,3 +119,12 @@ def agent_file_digests(header: Header, files: dict[str, bytes]) -> list[str]:
         return [str(digest) for digest in json.loads(manifest)["files"].values()]
     except (ValueError, LookupError, TypeError, AttributeError):
         return []
+
+
+def new_id() -> str:
+    return str(uuid.uuid4())
+
+
+def row_time() -> str:
+    """Now, to the microsecond that PostgreSQL keeps, so that a sealed time reads back the same."""
+    return from_datetime(datetime.now(UTC))

@@ -14,8 +14,9 @@ from agentlab.gateway.grants import renew_grants
 from agentlab.runs.finish import finish_run
 from agentlab.runs.lab import Lab
 from agentlab.runs.saved import read_run
-from agentlab.runs.start import add_run, new_id
+from agentlab.runs.start import add_run
 from agentlab.store.files import put_agent
+from agentlab.store.records import new_id
 from agentlab.store.runs import stored_run
 from agentlab.store.tables import runs
 from agentlab.store.trials import begin_again, load_snapshot, passed_state

@@ -8,8 +8,9 @@ from agentlab.gateway.offer import offer_for
 from agentlab.runs.admission import check_case
 from agentlab.runs.editions import require_same_edition
 from agentlab.runs.lab import Lab
-from agentlab.runs.start import Started, new_id, start_run
+from agentlab.runs.start import Started, start_run
 from agentlab.store.files import put_agent
+from agentlab.store.records import new_id
 from agentlab.store.trials import load_trial
 from agentlab.worlds.registry import open_case, world_of
 

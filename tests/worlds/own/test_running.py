@@ -17,8 +17,9 @@ from agentlab.gateway.dispatch import Call, Gateway
 from agentlab.runs.finish import finish_run
 from agentlab.runs.investigate import admit_investigation
 from agentlab.runs.saved import load_run
-from agentlab.runs.start import new_id, start_run
+from agentlab.runs.start import start_run
 from agentlab.store.files import put_agent
+from agentlab.store.records import new_id
 from agentlab.trials.opening import start_trial
 from agentlab.web.offline import run_html
 from agentlab.worlds import registry
