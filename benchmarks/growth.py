@@ -5,6 +5,7 @@
 
 import itertools
 import os
+import re
 import statistics
 import sys
 import tempfile
@@ -149,7 +150,7 @@ def in_the_loop(lab, case, steps):
         return run(lab, case, scripted(server, limits=LIMITS))
 
 
-def through_the_tap(lab, case, steps, remembered=None):
+def through_the_tap(lab, case, steps, remembered=None, before_answering=lambda _: None):
     """A command agent whose every request repeats its history, or the last `remembered` pages."""
     limits = "".join(f"{name} = {value}\n" for name, value in LIMITS.items())
     step = reply(THOUGHT, call("get_daily_http_observations", {"limit": PAGE}))
@@ -163,19 +164,30 @@ def through_the_tap(lab, case, steps, remembered=None):
             page = agent.tool("daily/get-http-observations", limit=PAGE, **cursor)
             history.append({"role": "user", "content": page.raise_for_status().text})
             cursor = {"cursor": page.json()["nextCursor"]}
+        before_answering(agent)
         agent.tool("submit-answer", ANSWER).raise_for_status()
         agent.exit()
         return agent.saved
 
 
 def long_run(lab):
-    steps = EVENTS // 3
-    return through_the_tap(lab, long_incident(lab, steps + 1), steps, remembered=1)
+    """Also the times of its page near its end, with one more event before each view."""
+    steps, times = EVENTS // 3, []
+
+    def watch(agent):
+        with workbench(lab) as (browser, _):
+            path = fetch(browser, "/runs?verdict=not_assessed").text
+            path = re.search(r"/runs/[0-9a-f-]{36}", path)[0]
+            for _ in range(12):
+                agent.tool("daily/get-http-observations", limit=1).raise_for_status()
+                times.append(milliseconds(fetch, browser, path))
+
+    return through_the_tap(lab, long_incident(lab, steps + 1), steps, 1, watch), times
 
 
 def page():
     with new_lab("long") as lab:
-        saved = long_run(lab)
+        saved, (first, *later) = long_run(lab)
         events, records = saved.record.events, saved.trace.received
         megabytes = sum(len(event.payload) for event in events) / 1e6
         print(f"{len(events):,} events, {len(records):,} records, {megabytes:.1f} MB\n")
@@ -188,6 +200,7 @@ def page():
         }
         with workbench(lab) as (browser, _):
             print("| View | First request | Median of 11 more |\n|---|---|---|")
+            print(f"| While it runs | {first:.0f} ms | {statistics.median(later):.0f} ms |")
             for name, address in views.items():
                 first, *later = (milliseconds(fetch, browser, address) for _ in range(12))
                 assert "seal verified" in fetch(browser, address).text

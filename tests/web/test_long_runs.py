@@ -5,10 +5,12 @@ import re
 
 import pytest
 
+from agentlab.runs import saved
 from agentlab.web.offline import run_html
 from agentlab.worlds.recording.world import case_for_capture
 from tests.support.browser import Person
 from tests.support.captures import failing, ready, write_capture
+from tests.support.runs import as_person
 from tests.support.workbench import rewrite_an_event, workbench
 
 
@@ -53,3 +55,17 @@ def test_every_step_of_a_long_run_is_reached_from_its_page(lab, sql, long):
 
     changed = browser.get(address).text
     assert 1 not in listed(changed) and "Seal mismatch" in changed
+
+
+def test_a_running_run_is_parsed_only_where_it_differs_from_its_last_view(lab, sql, monkeypatch):
+    parsed, read = [], saved.read_event
+    monkeypatch.setattr(saved, "read_event", lambda each: parsed.append(each.seq) or read(each))
+    with workbench(lab) as browser, as_person(lab) as (started, tools):
+        for steps in ([1], [1, 2], [1, 2, 3]):
+            tools.get("/get-deployment-state").raise_for_status()
+            assert listed(browser.get(f"/runs/{started.id}").text) == steps == parsed
+
+        rewrite_an_event(sql, started.id)
+        browser.get(f"/runs/{started.id}").raise_for_status()
+
+    assert parsed == [1, 2, 3, 1, 2, 3]

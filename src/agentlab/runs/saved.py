@@ -1,8 +1,8 @@
 """A saved run with its integrity checked and its parts parsed, as far as damage allows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -30,7 +30,13 @@ class SavedRun:
     record: Record
     integrity: Integrity
     parsed: Trace | None = field(default=None, repr=False, compare=False)
-    """The trace, if an earlier reading under the same verified seal has parsed it."""
+    """Its first events, where an earlier reading has parsed the same bytes."""
+
+    def after(self, earlier: "SavedRun") -> "SavedRun":
+        """The same, but with only what was appended since `earlier` left to parse."""
+        seen = earlier.record.events
+        grew = self.record.events[: len(seen)] == seen
+        return replace(self, parsed=earlier.trace) if grew else self
 
     @property
     def header(self) -> Header:
@@ -57,14 +63,15 @@ class SavedRun:
 
     @cached_property
     def trace(self) -> Trace:
-        if self.parsed:
-            return self.parsed
+        known = self.parsed or Trace([])
+        rest = self.record.events[len(known.events) :]
+        return Trace([*known.events, *self._parse(rest)]) if rest else known
+
+    def _parse(self, stored: Sequence[StoredEvent]) -> list[Event]:
         if self.integrity.status == "verified":
             with suppress(ValueError):  # A later release may have events that this one has not.
-                return Trace(
-                    [parse_event(parse_known(each.payload)) for each in self.record.events]
-                )
-        return Trace([read_event(event) for event in self.record.events])
+                return [parse_event(parse_known(each.payload)) for each in stored]
+        return [read_event(each) for each in stored]
 
     @cached_property
     def files(self) -> dict[str, bytes]:

@@ -1,6 +1,6 @@
 """Everything that a run's page shows, gathered at one moment."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from pydantic import ValidationError
@@ -56,17 +56,18 @@ class ReviewOffer:
 
 
 @dataclass
-class _Derived:
-    """What takes longest to work out of a long run, and follows from its seal alone."""
+class _Memory:
+    """What takes longest to work out of a long run, kept from one view of it for the next."""
 
-    trace: Trace | None = None
-    timeline: Timeline | None = None
+    saved: SavedRun | None = None
+    timelines: dict[str, Timeline | None] = field(default_factory=dict)
+    """By the fingerprint of a verified seal."""
 
 
 @lru_cache(maxsize=2)
-def _derived_from(_fingerprint: str) -> _Derived:
-    """Every click on a run's page is a request, and each still reads and verifies the whole run."""
-    return _Derived()
+def _memory_of(_run_id: str) -> _Memory:
+    """Every click and every new event is a view, and each still reads and verifies the run."""
+    return _Memory()
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class RunView:
     saved: SavedRun | None
     queue: Queue
     asked: Selection
-    derived: _Derived = field(default_factory=_Derived)
+    memory: _Memory = field(default_factory=_Memory)
 
     @property
     def settled(self) -> bool:
@@ -175,10 +176,12 @@ class RunView:
         if not isinstance(capture, Capture):
             return None
         assert self.saved and self.saved.snapshot
-        if self.derived.timeline is None:
+        seal, key = self.saved.integrity, str(self.saved.integrity.fingerprint)
+        kept = self.memory.timelines if seal.status == "verified" else {}
+        if key not in kept:
             watch, trace = named_watch(self.saved.snapshot.case), self.trace
-            self.derived.timeline = timeline(capture, trace.received, set(trace.cited), watch)
-        return self.derived.timeline
+            kept[key] = timeline(capture, trace.received, set(trace.cited), watch)
+        return kept[key]
 
     @property
     def capture_problem(self) -> str | None:
@@ -240,8 +243,7 @@ def view_run(lab: Lab, run_id: str, asked: Selection) -> RunView:
         queue = queue_of_run(connection, run_id)
         waiting = queue.jobs and not run_exists(connection, run_id)
         saved = None if waiting else read_run(connection, lab, run_id)
-    if saved is None or saved.integrity.status != "verified":
-        return RunView(lab, run_id, saved, queue, asked)
-    derived = _derived_from(saved.integrity.fingerprint)
-    derived.trace = derived.trace or saved.trace
-    return RunView(lab, run_id, replace(saved, parsed=derived.trace), queue, asked, derived)
+    memory = _memory_of(run_id)
+    if saved:
+        saved = memory.saved = saved.after(memory.saved) if memory.saved else saved
+    return RunView(lab, run_id, saved, queue, asked, memory)
