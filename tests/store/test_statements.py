@@ -131,3 +131,8 @@ def test_a_reading_begun_by_a_statement_stays_at_one_moment_and_cannot_write(lab
         assert not fetch_files(reading, [sha256(b"later")])
         put_files(reading, [b"refused"])
         reading.execute(COUNT)
+
+
+def test_no_query_is_compiled_which_would_add_seconds_to_a_prune(lab):
+    with lab.database.reading() as connection:
+        assert connection.exec_driver_sql("SHOW jit").scalar() == "off"

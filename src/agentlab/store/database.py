@@ -33,12 +33,12 @@ _CLIENT_DEFAULTS = {
 _SERVER_SETTINGS = """
     SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 2;
     SET tcp_user_timeout = 15000; SET TimeZone = 'UTC'; SET DateStyle = 'ISO';
-    SET default_transaction_isolation = 'read committed';
+    SET default_transaction_isolation = 'read committed'; SET jit = off;
     SELECT set_config(name, 'lz4', false) FROM pg_settings
     WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)
 """
 # A strand finds rows by their keys. One plan serves, if it never bets on a table staying small.
-_PLAN_ONCE = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET jit = off"
+_PLAN_ONCE = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off"
 NO_TIME = datetime.min.replace(tzinfo=UTC)
 """Stands for a stored time that Python cannot hold, such as `infinity`. No seal matches it."""
 
