@@ -1,5 +1,6 @@
 """One real PostgreSQL server for each test process, and a fresh database for each test."""
 
+import gc
 import os
 import shutil
 import uuid
@@ -19,6 +20,12 @@ from tests.support.model_server import ModelServer
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
+
+gc.set_threshold(50_000)  # At the default, searching for cycles is a tenth of a test process.
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
