@@ -1,7 +1,15 @@
 """Limits stop a model that would read for ever, before the call that they forbid is sent."""
 
+import asyncio
+
 import pytest
 
+from agentlab.cases.catalogue import load_case
+from agentlab.contracts.agents import Limits
+from agentlab.contracts.events import ModelReplied
+from agentlab.runs.meter import RunMeter
+from agentlab.trials.opening import start_trial
+from tests.support.commands import PATIENCE
 from tests.support.investigators import LOOK, scripted, solving
 from tests.support.model_server import ModelServer, Usage, error, reply
 from tests.support.runs import run
@@ -53,3 +61,27 @@ def test_retrying_the_last_allowed_call_is_not_another_call(lab):
 
     assert (saved.verdict, saved.result.usage.model_calls, len(server.requests)) == ("pass", 2, 3)
     assert saved.result.usage.input_tokens == 200
+
+
+def test_replies_that_wait_for_their_runs_lock_hold_up_no_other_run_and_survive_a_cancel(lab, sql):
+    busy, free = (start_trial(lab, load_case("plain-rollback"), 0)[0].run.id for _ in range(2))
+    blank = dict.fromkeys(("model", "finish_reason", "usage"))
+    replies = [ModelReplied(call=n, text="", tool_calls=[], **blank) for n in range(1, 11)]
+
+    async def main():
+        held_up, other = (RunMeter(lab.database, each, Limits()) for each in (busy, free))
+        with sql.transaction():
+            sql.execute("SELECT FROM runs WHERE id = %s FOR NO KEY UPDATE", [busy])
+            waiting = [asyncio.create_task(held_up.settle(each)) for each in replies]
+            beside_them = asyncio.create_task(other.settle(replies[0]))
+            await asyncio.sleep(0)
+            for each in waiting:
+                each.cancel()
+            done, _ = await asyncio.wait([beside_them], timeout=PATIENCE)
+        await asyncio.wait(waiting)
+        assert done and all(each.cancelled() for each in waiting)
+
+    asyncio.run(main())
+
+    saved = "SELECT run_id, count(*) FROM events WHERE kind = 'model_reply' GROUP BY 1"
+    assert dict(sql.execute(saved).fetchall()) == {busy: 10, free: 1}

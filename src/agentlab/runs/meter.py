@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from agentlab.agents.model.prices import Tariff, Tokens
 from agentlab.contracts.agents import Limits
+from agentlab.contracts.cancelling import whatever_happens
 from agentlab.contracts.errors import AgentFailure, HarnessFault, LabError, Stopped
 from agentlab.contracts.events import Event, ModelFailed, ModelReplied, ModelRequested
 from agentlab.contracts.meter import Remark
@@ -40,7 +41,7 @@ class RunMeter:
         A program writes its own requests, so their output caps are not the meter's to lower.
         """
         self._sets_caps = sets_caps
-        self._turn = asyncio.Lock()
+        self._turn, self._saving = asyncio.Lock(), asyncio.Lock()
         self._in_flight: dict[int, ModelRequested] = {}
         self._calls_before = self._last_call = 0
         self._experiment_id = experiment_id
@@ -79,7 +80,7 @@ class RunMeter:
     async def settle(self, result: ModelReplied | ModelFailed) -> None:
         result = result.model_copy(update={"call": self._calls_before + result.call})
         self._provider_failure = result if isinstance(result, ModelFailed) else None
-        await self._save(result)
+        await whatever_happens(self._save(result))  # It may have been paid for.
         self._in_flight.pop(result.call, None)
 
     def apart(self, limits: Limits) -> "RunMeter":
@@ -89,7 +90,7 @@ class RunMeter:
         return meter
 
     async def record(self, note: Remark) -> None:
-        await self._save(note)
+        await whatever_happens(self._save(note))
 
     async def attach(self, name: str, content: bytes) -> None:
         await self._database.write(
@@ -208,14 +209,22 @@ class RunMeter:
                 clock.reschedule(now() + left)
 
     async def _save(self, event: Event) -> None:
+        result = event if isinstance(event, ModelReplied | ModelFailed) else None
+
         def save(connection: Connection) -> None:
             append_event(connection, self._run_id, event)
-            if self._experiment_id and isinstance(event, ModelReplied | ModelFailed):
+            if self._experiment_id and result:
                 settle_charge(
-                    connection, self._experiment_id, self._run_id, _cost(event), event.call
+                    connection, self._experiment_id, self._run_id, _cost(result), result.call
                 )
 
-        await write_in_group(self._database, save)
+        # Only one waits for the run's lock, so that a slow tool ties up no more connections.
+        async with self._saving:
+            if self._experiment_id and result and _cost(result) is None:
+                # It locks the experiment, after which no other run may be locked.
+                await self._database.write(save)
+            else:
+                await write_in_group(self._database, save)
         self._used.add(event)
 
 

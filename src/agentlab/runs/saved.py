@@ -36,7 +36,8 @@ class SavedRun:
         """The same, but with only what was appended since `earlier` left to parse."""
         seen = earlier.record.events
         grew = self.record.events[: len(seen)] == seen
-        return replace(self, parsed=earlier.trace) if grew else self
+        read_alike = self.integrity.status == earlier.integrity.status
+        return replace(self, parsed=earlier.trace) if grew and read_alike else self
 
     @property
     def header(self) -> Header:

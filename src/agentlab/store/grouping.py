@@ -28,7 +28,7 @@ async def write_in_group(database: Database, work: Callable[[Connection], T]) ->
     """As `Database.write`. If the group is refused, `work` is called again, to commit alone."""
     if (gathering := _GATHERING.get(None)) is None:
         _GATHERING.set(gathering := {})
-    if (group := gathering.get(database)) is None:
+    if (group := gathering.get(database)) is None or group.results.done():
         group = gathering[database] = _Group(database, lambda: gathering.pop(database))
     place = len(group.works)
     group.works.append(work)
