@@ -23,7 +23,6 @@ from agentlab.agents.process.isolation import client_library, kept_from_agents
 from agentlab.agents.process.posting import Handover, Posting
 from agentlab.agents.process.program import command_of, is_in_its_folder, program_of
 from agentlab.contracts.agents import Agent
-from agentlab.contracts.cancelling import whatever_happens
 from agentlab.contracts.errors import AgentFailure, BadInput, LabError
 from agentlab.contracts.events import Exited, Launched, Noted, Output
 from agentlab.contracts.meter import FilingMeter
@@ -72,7 +71,7 @@ async def attempt(agent: Agent, posting: Posting, meter: FilingMeter) -> Exited:
                 redactor = handover.redactor()
                 out, err = (_placeless(kept.saved(redactor), launch) for kept in (stdout, stderr))
                 exited = Exited(status=process.status, stdout=out, stderr=err)
-                await whatever_happens(meter.record(exited))
+                await meter.record(exited)  # It is saved even if the run is cancelled meanwhile.
     in_place = launch.folder == Path(origin.folder)
     if in_place and not await asyncio.to_thread(is_in_its_folder, agent, launch.folder):
         changed = "The agent's files changed while it ran, so it may have read another version's."
