@@ -108,7 +108,7 @@ def run(
             candidate += (luck if shared_seed and rng.random() < 0.7 else rng.random()) < after
         tallies["baseline"][str(case)] = Tally(baseline, repeats)
         tallies["candidate"][str(case)] = Tally(candidate, repeats)
-    [comparison] = compare(list(tallies), list(tallies["baseline"]), tallies)
+    [comparison] = compare(list(tallies), dict.fromkeys(tallies["baseline"]), tallies)
     return comparison, list(tallies["candidate"].values())
 
 

@@ -49,18 +49,18 @@ def save_with_a_new_checksum(document, path):
 
 
 def test_a_bundle_gives_the_same_figures_elsewhere_and_is_verified_once_trusted(cli, there):
-    options = ("--case", "stale-rollback", "--repeats", 2, "--export", "bundle.json", "--json")
+    options = ("--case", "stale-rollback", "--repeats", 4, "--export", "bundle.json", "--json")
     made = cli("compare", "hasty", "reference", *options)
 
     assert (cli("verify", "bundle.json").code, there("verify", "bundle.json").code) == (0, 2)
     loaded = there("import", "bundle.json", "--json").json
-    assert (len(loaded["runs"]), loaded["integrity"]["status"]) == (5, "unknown_signer")
+    assert (len(loaded["runs"]), loaded["integrity"]["status"]) == (9, "unknown_signer")
     doubted = there("experiment", "show", "latest", "--fail-on", "worse", "--json")
     assert (doubted.code, doubted.json["gate"]["passed"]) == (2, False)
 
     trust(there, cli)
     again = there("import", "bundle.json", "--json").json
-    assert (again["runs"], again["alreadyHere"]) == ([], 5)
+    assert (again["runs"], again["alreadyHere"]) == ([], 9)
     shown = there("experiment", "show", "latest", "--fail-on", "worse", "--json")
     assert (shown.code, shown.json["integrity"]["status"]) == (0, "verified")
     assert figures(shown) == figures(made)

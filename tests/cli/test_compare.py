@@ -70,7 +70,7 @@ def test_run_with_a_suite_or_repeats_exits_with_the_agents_own_verdict(cli):
 def test_a_harness_fault_is_unjudged_passes_no_gate_and_still_leaves_reports(cli):
     with ModelServer(error(400, "no such thing")) as server:
         agent = write_agent(server)
-        ended = cli("compare", "silent", agent, *ONCE, "--fail-on", "worse", *REPORTS, "--json")
+        ended = cli("compare", "silent", agent, *ONCE, "--margin", 0.5, *REPORTS, "--json")
 
     assert (ended.code, ended.json["complete"], ended.json["gate"]["passed"]) == (3, False, False)
     assert scores(ended.json)["careful"] == (0, 0, 1)
@@ -172,3 +172,13 @@ def test_a_new_agent_has_the_bundled_instructions_and_overwrites_nothing(offline
     assert offline("agent", "new", "second", "--kind", "model").code == 4
     assert offline("agent", "new", "second", "--model", "nobody:makes-this").code == 4
     assert (len(list(Path("agents").iterdir())), find_agent("careful").instructions) == (3, "Mine.")
+
+
+def test_a_gate_that_no_outcome_could_fail_is_refused_before_anything_runs(cli, sql):
+    pair = ("compare", "reference", "hasty", "--case", "recovered-startup", "--fail-on", "worse")
+
+    refused = cli(*pair, "--repeats", 3)
+
+    assert (refused.code, "--repeats 4" in refused.stderr) == (4, True)
+    assert sql.execute("SELECT FROM jobs").rowcount == 0
+    assert cli(*pair, "--repeats", 4).code == 1

@@ -22,7 +22,7 @@ def test_a_signal_keeps_finished_runs_and_resume_runs_only_the_rest(
     with ModelServer(solve, solve, solve, held, solve) as server:
         process = agentlab.start(
             *("compare", write_agent(server), "silent", *CASE, "--repeats", 3, "--concurrency", 1),
-            *("--max-cost", 5, "--fail-on", "worse", "--export", "bundle.json"),
+            *("--max-cost", 5, "--margin", 0.5, "--export", "bundle.json"),
         )
         eventually(held.reached.is_set)
         process.send_signal(number)

@@ -35,7 +35,7 @@ def test_a_tampered_run_exits_5_and_its_export_is_judged_the_same(cli):
 def test_an_experiment_with_a_tampered_run_passes_no_gate(cli):
     scripted_program(TAMPERS)
 
-    finished = cli(*COMPARE, "--fail-on", "worse", "--json")
+    finished = cli(*COMPARE, "--margin", 0.5, "--json")
 
     assert (finished.code, finished.json["gate"]["passed"]) == (5, False)
 
@@ -44,7 +44,7 @@ def test_resuming_does_not_clear_a_tampered_run(cli):
     scripted_program(TAMPERS)
     cli(*COMPARE)
 
-    resumed = cli("experiment", "resume", "latest", "--fail-on", "worse", "--json")
+    resumed = cli("experiment", "resume", "latest", "--margin", 0.5, "--json")
 
     assert (resumed.code, resumed.json["gate"]["passed"]) == (5, False)
 

@@ -2,6 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentlab.experiments import wording
+from agentlab.experiments.analysis import analyse
+from agentlab.experiments.results import Attempt
 from agentlab.experiments.statistics.significance import holm
 from tests.support.attempts import analysed
 
@@ -87,3 +90,36 @@ def test_intervals_hold_the_estimate_and_mirror_when_the_agents_swap(cases):
         assert answer.p_value <= 0.05 or low <= 0 <= high
         assert mirror.p_value == pytest.approx(answer.p_value)
         assert mirror.interval == pytest.approx((-high, -low), abs=1e-6)
+
+
+def of_templates(*templates):
+    """The candidate passes, and the baseline fails, all but the cases of the template `lost`."""
+    runs = [
+        Attempt(
+            agent=agent,
+            case=f"case-{number}",
+            repeat=1,
+            passed=(agent == "new") != (template == "lost"),
+            template=template,
+        )
+        for number, template in enumerate(templates)
+        for agent in ("old", "new")
+    ]
+    return analyse(["old", "new"], runs).comparisons[0]
+
+
+def test_cases_of_one_template_are_one_piece_of_evidence():
+    related, unrelated = of_templates(*"aaaaaaaa"), of_templates(*"abcdefgh")
+
+    assert (related.verdict, unrelated.verdict) == ("better", "better")
+    assert (related.across_cases.verdict, related.across_cases.p_value) == ("inconclusive", 1)
+    assert related.across_cases.interval[0] < 0
+    assert "8 cases come from 1 template" in wording.across_cases(related)
+    assert unrelated.across_cases.p_value == pytest.approx(2 / 2**8)
+
+
+def test_a_template_weighs_the_same_however_many_cases_it_has():
+    found = of_templates(*"abcdefghij", *["lost"] * 30)
+
+    assert (found.verdict, found.across_cases.verdict) == ("worse", "better")
+    assert found.across_cases.difference == pytest.approx(9 / 11)

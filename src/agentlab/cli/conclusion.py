@@ -11,9 +11,10 @@ from agentlab.contracts.errors import BadInput, Exit, Tampered
 from agentlab.contracts.files import check_output, write_output
 from agentlab.contracts.results import Integrity
 from agentlab.experiments import wording
-from agentlab.experiments.gate import FailOn, Gate, check_gate, check_margin
+from agentlab.experiments.gate import FailOn, Gate, check_gate, check_gate_can_fail, check_margin
 from agentlab.experiments.junit import junit
 from agentlab.experiments.markdown import markdown
+from agentlab.experiments.plan import Plan
 from agentlab.experiments.report import ExperimentReport
 from agentlab.experiments.results import Analysis
 from agentlab.runs.guard import check_output_outside
@@ -44,6 +45,16 @@ class Wanted:
         if any(agent.kind in CODE_KINDS for agent in agents):
             for path in self.files:
                 check_output_outside(path)
+
+    def check_plan(self, plan: Plan) -> None:
+        if candidates := len(plan.agents) - 1:
+            check_gate_can_fail(
+                self.fail_on,
+                self.margin,
+                cases=len(plan.cases),
+                repeats=len(plan.seeds),
+                candidates=candidates,
+            )
 
     @property
     def files(self) -> list[Path]:

@@ -77,6 +77,7 @@ def compare(
     entrants = [(name, agent_named(name, the_lab)) for name in names]
     wanted.check_beside(agent.ref for _, agent in entrants)
     draft = draft_plan(entrants, cases, source=source, repeats=repeats, seed=seed)
+    wanted.check_plan(draft.plan)
     lab = the_lab()
     return carry_out(
         lab,
@@ -163,12 +164,14 @@ def resume(
     """
     from agentlab.cli.conclusion import Wanted
     from agentlab.experiments.lifecycle import resume_experiment
-    from agentlab.experiments.report import load_experiment
+    from agentlab.experiments.saved import read_experiment
 
     wanted, lab = Wanted(as_json, fail_on, margin, junit, markdown, html, export), the_lab()
     experiment_id = _find(lab, name)
-    if wanted.files:
-        wanted.check_beside(load_experiment(lab, experiment_id).versions)
+    with lab.database.reading() as connection:
+        plan = read_experiment(connection, experiment_id).plan
+    wanted.check_beside(plan.agents)
+    wanted.check_plan(plan)
     return carry_out(
         lab,
         lambda worker: resume_experiment(lab, experiment_id, max_cost_usd=max_cost, worker=worker),

@@ -26,16 +26,21 @@ def analyse(agents: Sequence[str], attempts: Sequence[Attempt]) -> Analysis:
         by_agent[attempt.agent].append(attempt)
         by_case[attempt.case].append(attempt)
     cases = [_case_result(case, agents, its) for case, its in by_case.items()]
-    tallies = {agent: _tallies(cases, column) for column, agent in enumerate(agents)}
+    tallies = tallies_of(agents, cases)
     scores = [score for case in cases for score in case.agents]
     return Analysis(
         complete=bool(scores) and all(0 < score.judged == score.planned for score in scores),
         agents=[_summary(name, by_agent[name], list(tallies[name].values())) for name in agents],
-        comparisons=compare(agents, list(by_case), tallies),
+        comparisons=compare(agents, {case.case: case.template for case in cases}, tallies),
         cases=cases,
         by_fault_class=_groups(cases, lambda case: case.fault_classes),
         by_template=_groups(cases, lambda case: [case.template] if case.template else []),
     )
+
+
+def tallies_of(agents: Sequence[str], cases: Sequence[CaseResult]) -> dict[str, dict[str, Tally]]:
+    """What has been judged, by agent and then by case."""
+    return {agent: _tallies(cases, column) for column, agent in enumerate(agents)}
 
 
 def _case_result(case: str, agents: Sequence[str], attempts: Sequence[Attempt]) -> CaseResult:

@@ -1,6 +1,9 @@
 """Each candidate against the baseline, with one error rate kept over all of them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from statistics import mean
 from typing import NamedTuple
 
 from agentlab.experiments.results import AcrossCases, Comparison, Direction
@@ -32,20 +35,30 @@ class _Test(NamedTuple):
 
 
 def compare(
-    agents: Sequence[str], cases: Sequence[str], tallies: Mapping[str, Mapping[str, Tally]]
+    agents: Sequence[str],
+    templates: Mapping[str, str | None],
+    tallies: Mapping[str, Mapping[str, Tally]],
 ) -> list[Comparison]:
-    """`tallies` holds whatever has been judged, by agent and then by case."""
+    """`templates` gives each case's. `tallies` holds what is judged, by agent and then by case."""
     shared = [_shared(tallies[agents[0]], tallies[candidate]) for candidate in agents[1:]]
     here = _corrected([stratified_test(list(pairs.values())) for pairs in shared])
-    across = _corrected([sign_flip_test([p.difference for p in s.values()]) for s in shared])
+    across = _corrected([sign_flip_test(_by_template(pairs, templates)) for pairs in shared])
     return [
-        _comparison(agents[0], candidate, cases, shared[index], here[index], across[index])
+        _comparison(agents[0], candidate, templates, shared[index], here[index], across[index])
         for index, candidate in enumerate(agents[1:])
     ]
 
 
 def _shared(baseline: Mapping[str, Tally], candidate: Mapping[str, Tally]) -> dict[str, Pair]:
     return {case: Pair(baseline[case], candidate[case]) for case in baseline if case in candidate}
+
+
+def _by_template(shared: Mapping[str, Pair], templates: Mapping[str, str | None]) -> list[Fraction]:
+    """Each template's mean difference. Its cases move together, so they count once."""
+    differences: dict[str, list[Fraction]] = defaultdict(list)
+    for case, pair in shared.items():
+        differences[templates[case] or case].append(pair.difference)
+    return [mean(each) for each in differences.values()]
 
 
 def _corrected(family: Sequence[Tails]) -> list[_Test]:
@@ -56,12 +69,12 @@ def _corrected(family: Sequence[Tails]) -> list[_Test]:
 def _comparison(
     baseline: str,
     candidate: str,
-    cases: Sequence[str],
+    templates: Mapping[str, str | None],
     shared: Mapping[str, Pair],
     here: _Test,
     across: _Test,
 ) -> Comparison:
-    left_out = [case for case in cases if case not in shared]
+    left_out = [case for case in templates if case not in shared]
     if not shared:
         return Comparison(
             baseline=baseline, candidate=candidate, cases_compared=0, left_out=left_out
@@ -85,17 +98,19 @@ def _comparison(
         p_value=here.adjusted,
         raw_p_value=here.tails.p_value,
         more_repeats=more_repeats(pairs, candidates=here.candidates) if unsettled else None,
-        across_cases=_across_cases(pairs, across),
+        across_cases=_across_cases(_by_template(shared, templates), across),
         regressions=[case for case in largest_first if change[case] < 0],
         improvements=[case for case in largest_first if change[case] > 0],
     )
 
 
-def _across_cases(pairs: Sequence[Pair], test: _Test) -> AcrossCases:
-    differences = [pair.difference for pair in pairs]
-    verdict = test.verdict(mean_difference(pairs))
+def _across_cases(differences: Sequence[Fraction], test: _Test) -> AcrossCases:
+    difference = float(mean(differences))
+    verdict = test.verdict(difference)
     unsettled = verdict == "inconclusive"
     return AcrossCases(
+        templates=len(differences),
+        difference=difference,
         verdict=verdict,
         p_value=test.adjusted,
         raw_p_value=test.tails.p_value,

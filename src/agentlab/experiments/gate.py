@@ -1,11 +1,16 @@
 """Whether an analysis is good enough to let a change through."""
 
+from collections.abc import Sequence
+from itertools import count
 from typing import Literal
 
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.models import Model
+from agentlab.contracts.phrases import counted
 from agentlab.experiments import wording
 from agentlab.experiments.results import Analysis, Comparison
+from agentlab.experiments.statistics.significance import ALPHA
+from agentlab.experiments.statistics.stratified import smallest_p_value
 
 FailOn = Literal["worse", "not-better"]
 
@@ -25,6 +30,21 @@ def check_margin(margin: float | None) -> None:
         )
 
 
+def check_gate_can_fail(
+    fail_on: FailOn | None, margin: float | None, *, cases: int, repeats: int, candidates: int
+) -> None:
+    """Refuse, before any run starts, a gate that would pass a fall from 100% to 0%."""
+    if not _rests_on_worse(fail_on, margin) or _can_fail([(repeats, repeats)] * cases, candidates):
+        return
+    raise BadInput(
+        "gate_cannot_fail",
+        f"With {counted(cases, 'case')} and {counted(repeats, 'repeat')}, --fail-on worse could "
+        "not fail, even on a fall from 100% to 0%.",
+        f"Start a comparison with --repeats {_repeats_needed(cases, candidates)} or more, or "
+        "with more cases.",
+    )
+
+
 def check_gate(analysis: Analysis, fail_on: FailOn | None, margin: float | None) -> Gate:
     """Every condition given must hold for every candidate, in a complete experiment."""
     check_margin(margin)
@@ -35,13 +55,56 @@ def check_gate(analysis: Analysis, fail_on: FailOn | None, margin: float | None)
     if not analysis.comparisons:
         return Gate(passed=False, reason="There is no candidate to compare with the baseline.")
     findings = []
-    for comparison in analysis.comparisons:
+    for column, comparison in enumerate(analysis.comparisons, start=1):
+        its = []
         if fail_on is not None:
-            findings.append(_by_verdict(comparison, fail_on))
+            its.append(_by_verdict(comparison, fail_on))
         if margin is not None:
-            findings.append(_by_margin(comparison, margin))
+            its.append(_by_margin(comparison, margin))
+        if all(finding.passed for finding in its):
+            its += _too_few_runs(analysis, column) if _rests_on_worse(fail_on, margin) else []
+            its += _never_passed(comparison)
+        findings += its
     refusals = [finding for finding in findings if not finding.passed]
     return Gate(passed=not refusals, reason=" ".join(f.reason for f in refusals or findings))
+
+
+def _rests_on_worse(fail_on: FailOn | None, margin: float | None) -> bool:
+    """Every other condition fails for lack of evidence. This one passes for lack of it."""
+    return fail_on == "worse" and margin is None
+
+
+def _can_fail(runs: Sequence[tuple[int, int]], candidates: int) -> bool:
+    """Holm's correction costs most when only one of the candidates is worse."""
+    return smallest_p_value(runs) * candidates <= ALPHA
+
+
+def _repeats_needed(cases: int, candidates: int) -> int:
+    return next(n for n in count(1) if _can_fail([(n, n)] * cases, candidates))
+
+
+def _too_few_runs(analysis: Analysis, column: int) -> list[Gate]:
+    runs = [(case.agents[0].judged, case.agents[column].judged) for case in analysis.cases]
+    candidates = len(analysis.comparisons)
+    if _can_fail(runs, candidates):
+        return []
+    reason = (
+        f"These runs are too few to show that {analysis.agents[column].name} is worse, even on a "
+        f"fall from 100% to 0%. That takes {_repeats_needed(len(runs), candidates)} repeats."
+    )
+    return [Gate(passed=False, reason=reason)]
+
+
+def _never_passed(comparison: Comparison) -> list[Gate]:
+    """A candidate that did as badly as it could is never let through for lack of a difference."""
+    if comparison.candidate_rate:
+        return []
+    reason = (
+        f"{comparison.candidate} passed no run, and {comparison.baseline} passed some."
+        if comparison.baseline_rate
+        else f"Neither {comparison.baseline} nor {comparison.candidate} passed a single run."
+    )
+    return [Gate(passed=False, reason=reason)]
 
 
 def _by_verdict(comparison: Comparison, fail_on: FailOn) -> Gate:

@@ -59,6 +59,10 @@ class AgentSummary(Model):
 class AcrossCases(Model):
     """The answer for cases like these, from the sign-flip test."""
 
+    templates: int = 0
+    """How many pieces of evidence there are: the cases of one template count as one."""
+    difference: float | None = None
+    """The mean over templates, which is not the mean over cases if some have more of them."""
     verdict: Direction = "inconclusive"
     p_value: float | None = None
     raw_p_value: float | None = None
@@ -67,6 +71,7 @@ class AcrossCases(Model):
     interval: Interval | None = None
     method: Literal["exact", "sampled"] | None = None
     more_cases: int | None = None
+    """Each from a template of its own."""
 
 
 class Comparison(Model):

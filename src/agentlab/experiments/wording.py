@@ -84,7 +84,13 @@ def across_cases(comparison: Comparison) -> str | None:
     )
     evidence = _evidence(across.interval, across.p_value, across.raw_p_value)
     sampled = ", by sampling" if across.method == "sampled" else ""
-    return f"On cases like these, {finding} ({evidence}{sampled})."
+    sentence = f"On cases like these, {finding} ({evidence}{sampled})."
+    if across.templates == comparison.cases_compared:
+        return sentence
+    return (
+        f"{sentence} The {comparison.cases_compared:,} cases come from "
+        f"{counted(across.templates, 'template')}, and those of one template count once."
+    )
 
 
 def what_would_settle_it(comparison: Comparison) -> str | None:
@@ -97,7 +103,9 @@ def what_would_settle_it(comparison: Comparison) -> str | None:
     if repeats:
         ways.append(f"{_roughly(repeats, 'more repeat')} would settle it for these cases")
     if cases:
-        ways.append(f"{_roughly(cases, 'more case')} would settle it for cases like these")
+        related = comparison.across_cases.templates < comparison.cases_compared
+        more = _roughly(cases, "more template" if related else "more case")
+        ways.append(f"{more} would settle it for cases like these")
     return f"If a difference this size is real, {', and '.join(ways)}." if ways else None
 
 

@@ -14,7 +14,7 @@ from agentlab.experiments.results import Attempt
 from agentlab.experiments.saved import SavedExperiment, experiment_exists, read_experiment
 from agentlab.repairs.entries import Frozen
 from agentlab.repairs.findings import Entrant, Evaluation, Holdout, Ruling, Stage, Standing
-from agentlab.repairs.gate import choose, gate, template_scores
+from agentlab.repairs.gate import choose, gate, on_fresh_cases, template_scores
 from agentlab.repairs.material import Material
 from agentlab.runs.lab import Lab
 from agentlab.sandbox.starting import CANNOT_START
@@ -201,12 +201,13 @@ def _outcome(lab: Lab, experiment_id: str, draft: Draft | None) -> _Outcome:
 
 def _summary(outcome: _Outcome, candidate: Entrant, protocol: Protocol) -> Holdout:
     [comparison] = outcome.report.comparisons
+    fresh = on_fresh_cases(outcome.report)
     return Holdout(
         **dict(outcome.stage),
         candidate_sha256=candidate.sha256,
         difference=comparison.difference,
-        interval=comparison.across_cases.interval,
-        p_value=comparison.across_cases.gain_p_value,
+        interval=fresh.interval,
+        p_value=fresh.gain_p_value,
         templates=template_scores(outcome.report),
         conditions=gate(outcome.report, protocol.frozen.manifest.thresholds),
     )

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from agentlab.contracts.phrases import counted, listed
-from agentlab.experiments.results import AgentSummary, Analysis
+from agentlab.experiments.analysis import tallies_of
+from agentlab.experiments.comparisons import compare
+from agentlab.experiments.results import AcrossCases, AgentSummary, Analysis
 from agentlab.experiments.wording import percent
 from agentlab.repairs.findings import Condition, TemplateScore, Thresholds
 from agentlab.runs.narration import dollars
@@ -68,6 +70,17 @@ def template_scores(holdout: Analysis) -> list[TemplateScore]:
     ]
 
 
+def on_fresh_cases(holdout: Analysis) -> AcrossCases:
+    """The answer for further cases of the suite's own templates, and for no other template.
+
+    A holdout draws each case anew from those templates, so there each case is evidence by itself.
+    """
+    agents = [agent.name for agent in holdout.agents]
+    unrelated = dict.fromkeys(case.case for case in holdout.cases)
+    [found] = compare(agents, unrelated, tallies_of(agents, holdout.cases))
+    return found.across_cases
+
+
 def _complete(holdout: Analysis) -> Condition:
     unjudged = sum(agent.unjudged for agent in holdout.agents)
     detail = (
@@ -78,7 +91,7 @@ def _complete(holdout: Analysis) -> Condition:
 
 def _gain(holdout: Analysis, alpha: float) -> Condition:
     [found] = holdout.comparisons
-    p = found.across_cases.gain_p_value
+    p = on_fresh_cases(holdout).gain_p_value
     met = p is not None and p <= alpha
     shown = "no p-value" if p is None else f"one-sided p = {p:.3g}"
     detail = (

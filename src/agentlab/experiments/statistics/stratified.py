@@ -50,6 +50,11 @@ def stratified_test(pairs: Sequence[Pair]) -> Tails:
     return tails_of_sum(terms, sum(pair.candidate.passed for pair in pairs))
 
 
+def smallest_p_value(runs: Sequence[tuple[int, int]]) -> float:
+    """The p-value if one agent passed every run and the other none, given each case's runs."""
+    return min(1.0, 2 * math.prod(1 / math.comb(one + other, one) for one, other in runs))
+
+
 def difference_interval(pairs: Sequence[Pair], tails: Tails) -> Interval:
     """Tango's interval, on the shares of run pairings that only one of the agents passes.
 
