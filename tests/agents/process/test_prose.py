@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentlab.agents.process.prose import citing_only, json_in, plain
@@ -40,6 +40,42 @@ def test_anything_else_is_prose(printed):
 @given(st.text('{}[]":,\n `diagnosis\\'), st.text(st.characters(exclude_characters="{")))
 def test_an_answer_is_found_whatever_surrounds_it(before, after):
     assert json_in(f"{before}\n{SPREAD}\n{after}") == ANSWER
+
+
+_NOISE = st.lists(
+    st.sampled_from(
+        [
+            *("\r", "\n", "\r\n", "\x07", "\x00", ".", "......", "…", "⠋", "✔ ", "███░░ 60%"),
+            *("|\r/\r-\r\\\r", "|\b/\b-\b \b", "\rThinking 3 s\r", "\nThinking...", "\n[==> ] 2/3"),
+            *("\x1b]0;agent: {busy}\x07", '\x1b]2;{"diagnosis": "A title."}\x1b\\', "\x1b(B"),
+            *("\x1b[?25l", "\x1b[1;32m", "\x1b[0m", "\x1b[K", "\x1b7", "\x1b8", "\x1b=", "\x1bc"),
+            *("\x1b]8;;http://a.example\x1b\\", "\x1bP+q544e\x1b\\", "\x1b]133;C\x07"),
+            *("\x1b[1Gstep two \x1b[2K", "\r100%|██| 3/3 [00:01<00:00, 2.9it/s]"),
+        ]
+    ),
+    max_size=8,
+).map("".join)
+
+
+@settings(max_examples=1_000)
+@given(_NOISE, st.sampled_from([LINE, SPREAD, f"\rFinal answer: {LINE}"]), _NOISE)
+def test_no_terminal_noise_before_or_after_an_answer_hides_it(before, answer, after):
+    assert json_in(plain(before + answer + after)) == ANSWER
+
+
+def test_control_codes_inside_an_answer_are_left_out():
+    assert json_in(plain("\x1b[?25l\x1b[32m\x1b[K".join(LINE))) == ANSWER
+
+
+def test_an_answer_is_found_before_any_number_of_json_log_lines():
+    assert json_in(LINE + '\n{"event": "flushed"}' * 1_000) == ANSWER
+
+
+@pytest.mark.parametrize("quote", ["[DEBUG] {}", "draft={}", "I first thought: {}", '{{"a": {}}}'])
+def test_an_answer_that_is_only_quoted_does_not_replace_the_one_given(quote):
+    draft = quote.format('{"diagnosis": "A draft."}')
+
+    assert json_in(f"....{LINE}\n{draft}") == ANSWER
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from agentlab.contracts.canonical import parse_json
@@ -21,9 +23,21 @@ Reply with one JSON object that fits this schema, and nothing else. If the text 
 conclusion, reply with null.
 
 """
-_COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-_OPENING = re.compile(r"^[ \t]*(?:(?:final )?(?:answer|result): *)?(?=\{)", re.MULTILINE | re.I)
+_ESCAPE = re.compile(
+    r"\x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # A title, a link or another control string.
+    r"|\x1b\[[0-?]*[ -/]*[@-~]"
+    r"|\x1b[ -/]*[0-z]"
+    r"|\r+\n?|[\x00-\x08\x0b\x0c\x0e-\x1f]"
+)
+# What moves the cursor, wipes the line or sets the title parts one piece of output from the next.
+_PARTING = re.compile(r"[\r\x08\x0b\x0c]|\x1b(?:\][012];|\[[\d;]*[A-HJfu]|\[[12]K|[8DEMc])")
+_LETTER = re.compile(r"[^\W\d_]")
+_LABEL = re.compile(r"(?:^|[^\w\s])\s*(?:final )?(?:answer|result):\s*$", re.IGNORECASE)
+_INSIDE_JSON = re.compile(r'(?:[\[,]|"\s*:)\s*$')
+_LEADS_A_QUOTE = re.compile(r"""(?:[^\W\d_]\s|[:=("'`]|\[[A-Za-z]+\])\s*$""")
+_PROGRESS = re.compile(r"\.\.|[|/\\]|\[[#=>. -]|\d+%|[\u2026\u2190-\u2bff\U0001f300-\U0001faff]")
 _MOST_TRIED = 200
+_CONTEXT_CHARACTERS = 200
 
 
 def instructions_for(schema: Json) -> str:
@@ -31,21 +45,46 @@ def instructions_for(schema: Json) -> str:
 
 
 def plain(printed: str) -> str:
-    return _COLOURS.sub("", printed).replace("\r\n", "\n").lstrip("\ufeff").strip()
+    """The text without terminal control codes. Output that was drawn over gets its own line."""
+    text = _ESCAPE.sub(lambda found: "\n" if _PARTING.match(found[0]) else "", printed)
+    return text.lstrip("\ufeff").strip()
 
 
 def json_in(text: str) -> Json | None:
-    """The whole text if it is an object. Else the last answer that has lines to itself."""
-    if (whole := _object(text)) is not None:
+    """The whole text if it is an object. Else the last answer that is not part of a sentence."""
+    first, last = text.find("{"), text.rfind("}") + 1
+    before, after = text[:first], text[last:]
+    alone = not _LETTER.search(before + after) and _may_precede(before) and _may_follow(after)
+    if alone and (whole := _object(text[first:last])) is not None:
         return whole
-    starts = [found.end() for found in _OPENING.finditer(text)]
-    for start in reversed(starts[-_MOST_TRIED:]):
+    for start in islice(_openings_from_the_end(text), _MOST_TRIED):
         with suppress(ValueError, RecursionError):
             _, end = json.JSONDecoder().raw_decode(text, start)
             found, rest_of_line = _object(text[start:end]), text[end:].partition("\n")[0]
-            if is_answer(found) and not rest_of_line.strip():
+            if is_answer(found) and _may_follow(rest_of_line):
                 return found
     return None
+
+
+def _openings_from_the_end(text: str) -> Iterator[int]:
+    start = max(text.rfind('"diagnosis"'), 0)
+    while (start := text.rfind("{", 0, start)) >= 0:
+        if _may_precede(text[max(0, start - _CONTEXT_CHARACTERS) : start].rpartition("\n")[2]):
+            yield start
+
+
+def _may_precede(text: str) -> bool:
+    """Whether an answer may follow this on its line: a label or progress, and no sentence."""
+    if _INSIDE_JSON.search(text):
+        return False
+    return bool(_LABEL.search(text) or not (_LETTER.search(text) and _LEADS_A_QUOTE.search(text)))
+
+
+def _may_follow(text: str) -> bool:
+    """Whether this may follow an answer on its line: progress, and no sentence."""
+    if text.lstrip().startswith((",", "]", "}")):
+        return False
+    return bool(_LETTER.match(text) or _PROGRESS.match(text.lstrip()) or not _LETTER.search(text))
 
 
 def is_answer(printed: Json | None) -> bool:
