@@ -3,12 +3,12 @@
 import functools
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 from agentlab.captures.folder import Capture, Stamp, hash_files, stamp_of, verify_folder
 from agentlab.captures.library import Library
 from agentlab.captures.manifest import CONTROLLER, EVIDENCE, MANIFEST
+from agentlab.captures.staging import staging_folder
 from agentlab.contracts.captures import Pins
 from agentlab.contracts.errors import BadInput
 
@@ -69,9 +69,8 @@ def _restore(folder: Path) -> str:
 def _copy(source: Path, target: Path, extras: dict[str, str]) -> None:
     """The folder appears whole or not at all. Another process may get there first."""
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as staging:
-            (made := Path(staging, target.name)).mkdir()
+        with staging_folder(target.parent) as staging:
+            (made := staging / target.name).mkdir()
             for name in (MANIFEST, EVIDENCE, CONTROLLER):
                 shutil.copyfile(source / name, made / name)
             for name, text in extras.items():

@@ -1,13 +1,11 @@
 """A capture as part of an export, and from there into another lab's captures folder."""
 
-import tempfile
-from pathlib import Path
-
 from pydantic import Field
 
 from agentlab.captures.folder import Capture, changed, verify_folder
 from agentlab.captures.library import Library
 from agentlab.captures.manifest import CONTROLLER, EVIDENCE, MANIFEST
+from agentlab.captures.staging import staging_folder
 from agentlab.contracts.canonical import sha256
 from agentlab.contracts.captures import CAPTURE_ID, Pins
 from agentlab.contracts.errors import BadInput
@@ -48,9 +46,8 @@ def unpack_capture(packed: PackedCapture, library: Library) -> bool:
     try:
         library.shelf_of(packed.id)
     except BadInput:
-        library.home.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=library.home, prefix=".") as staging:
-            folder = Path(staging, packed.id)
+        with staging_folder(library.home) as staging:
+            folder = staging / packed.id
             folder.mkdir()
             for part, name in _FILES.items():
                 (folder / name).write_bytes(packed.content(part))

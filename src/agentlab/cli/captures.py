@@ -127,20 +127,28 @@ def read(capture_id: CaptureId, as_json: AsJson = False) -> None:
 
 @app.command()
 def recover(as_json: AsJson = False) -> None:
-    """Clean up after a recording that was killed, and mark it interrupted.
+    """Clean up after a killed import or recording, and mark the recording interrupted.
 
     Example: agentlab capture recover
     """
     from agentlab.captures.recording import recovery
+    from agentlab.captures.staging import remove_abandoned
     from agentlab.contracts.settings import load_settings
 
-    marked = recovery.recover(load_settings(), say)
+    settings = load_settings()
+    removed = remove_abandoned(settings.captures)
+    marked = recovery.recover(settings, say)
     lines = [f"Capture {capture_id} is marked interrupted." for capture_id in marked]
+    if removed:
+        lines.append(f"Removed what {counted(removed, 'killed import')} had written.")
     present(as_json, {"interrupted": marked}, lines or ["There was nothing to recover."])
 
 
 def _library() -> "Library":
     from agentlab.captures.library import Library
+    from agentlab.captures.staging import remove_abandoned
     from agentlab.contracts.settings import load_settings
 
-    return Library(load_settings().captures)
+    home = load_settings().captures
+    remove_abandoned(home)
+    return Library(home)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from sqlalchemy import Connection, select
 from sqlalchemy.exc import IntegrityError
 
+from agentlab.captures.staging import remove_abandoned
 from agentlab.contracts.errors import HarnessFault, LabError, Tampered
 from agentlab.contracts.results import Ending
 from agentlab.contracts.settings import Settings
@@ -29,6 +30,7 @@ _EVERY_SECONDS = 1.0
 def open_lab(settings: Settings, progress: Callable[[str], None] = lambda _: None) -> Lab:
     lab = connect(settings, progress)
     migrate(lab.database)
+    remove_abandoned(settings.captures)
     try:
         orphans = recover(lab)
     except HarnessFault as error:

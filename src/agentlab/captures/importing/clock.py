@@ -4,7 +4,7 @@ import calendar
 import re
 from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
-from functools import cached_property
+from functools import cache, cached_property
 from typing import get_args
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -20,18 +20,33 @@ from agentlab.captures.importing.summary import DateOrder, Options
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.instants import SECOND, stamp
 
-_OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(1[0-4]|0?\d)(?::?([0-5]\d))?", re.IGNORECASE)
+_OFFSET = re.compile(
+    r"\(?(?:UTC|GMT)? ?([+\u2212-])(1[0-4]|0?\d)(?::?([0-5]\d)|(\.(?:0|5|75)))?\)?", re.IGNORECASE
+)
 
 
-def zone_named(name: str) -> tzinfo:
+def find_zone(name: str) -> tzinfo | None:
+    """The time zone that an offset, a region or an abbreviation names."""
     if offset := _OFFSET.fullmatch(name):
-        ahead = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        hours = int(offset[2]) + float(offset[4] or 0)
+        ahead = timedelta(hours=hours, minutes=int(offset[3] or 0))
         return timezone(ahead if offset[1] == "+" else -ahead)
     # CET and its like are also regions, whose summer time a user means too.
-    if region := {each.lower(): each for each in available_timezones()}.get(name.lower()):
+    if region := _regions().get(name.lower()):
         return ZoneInfo(region)
     if name.upper() in ZONE_HOURS:
         return timezone(timedelta(hours=ZONE_HOURS[name.upper()]))
+    return None
+
+
+@cache
+def _regions() -> dict[str, str]:
+    return {each.lower(): each for each in available_timezones()}
+
+
+def zone_named(name: str) -> tzinfo:
+    if zone := find_zone(name):
+        return zone
     raise BadInput(
         "invalid_input",
         f"{name[:60]!r} is not a time zone.",
@@ -82,6 +97,10 @@ class Clock:
         """One for finding where a time ends, when what it says will not be used."""
         return Clock(Options(date_order="dmy"), UTC, Years(2000), tuple, lambda _: None)
 
+    def use_zone(self, zone: tzinfo) -> None:
+        """Set the zone of times that name none, where the file itself says it."""
+        self._zone = zone
+
     def value(self, value: object) -> str | None:
         """The time in a field, as text or as a number since the epoch."""
         found = self.at(str(value).strip()) if value else None
@@ -124,7 +143,11 @@ class Clock:
     def _tz(self, parts: dict[str, str]) -> tzinfo:
         name = (parts["zone"] or "").upper()
         if parts["offset"]:
-            return zone_named(parts["offset"])
+            if not (zone := find_zone(parts["offset"])):
+                raise ValueError("no such offset")
+            return zone
+        if parts["region"] and (zone := find_zone(parts["region"])):
+            return zone
         if name in ZONE_HOURS:
             return timezone(timedelta(hours=ZONE_HOURS[name]))
         if self._zone is None:

@@ -37,6 +37,8 @@ class Exchange:
     headers: dict[str, str] | None = None
     body: str | None = None
     body_bytes: int | None = None
+    timed_at_end: bool = False
+    """Whether the source wrote its time once the request was over, so that it ended no later."""
 
 
 Found = Entry | Exchange

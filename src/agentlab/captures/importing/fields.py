@@ -98,7 +98,10 @@ MESSAGE = [
 
 PRIVATE = re.compile(
     r"(?:(?:http[._]?)?req(?:uest)?[._]?)?(?:headers(?:\..+)?|cookies?|authorization)"
-    r"|http[._]request[._]header[._].+",
+    r"|http[._]request[._]header[._].+"
+    # As web servers name them: cs(Cookie), csCookie, http_authorization, x-C(sid).
+    r"|[\w.@()-]{0,60}(?:cookies?|authorization)(?:[._ -]?headers?|_s)?\)?|x-[CS]\(.+\)"
+    r"|[a-z]{2}\([\w-]{0,60}(?:key|token|secret|auth|password|session|signature)[\w-]{0,60}\)",
     re.IGNORECASE,
 )
 """The names of fields that hold a request's headers or cookies."""

@@ -3,7 +3,6 @@
 import os
 import re
 import secrets
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -28,6 +27,7 @@ from agentlab.captures.manifest import (
     Window,
 )
 from agentlab.captures.recording.finishing import save_manifest
+from agentlab.captures.staging import staging_folder
 from agentlab.contracts.canonical import sha256
 from agentlab.contracts.captures import Watch
 from agentlab.contracts.errors import BadInput
@@ -49,9 +49,8 @@ def import_capture(
     job = _Import(options, progress)
     job.measure(sources)
     capture_id = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(3)}"
-    captures.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=captures, prefix=".import-") as staging:
-        (folder := Path(staging, capture_id)).mkdir()
+    with staging_folder(captures) as staging:
+        (folder := staging / capture_id).mkdir()
         with (folder / EVIDENCE).open("wb", buffering=1 << 20) as file:
             writer = Writer(file, job.scrubber)
             files = [summary for source in sources if (summary := job.read(source, writer))]
@@ -121,7 +120,12 @@ class _Import:
             text = Text(self._reporting(name, unpacked(file, self._allowance)), warn)
             clock = Clock(self._options, self._zone, years, lambda: text.around(_LOOK_AHEAD), warn)
             service = self._options.service or named or self.app
+            cut_before = writer.cut
             summary = writer.write(name, service, records_of(text, clock))
+            if cut := writer.cut - cut_before:
+                warn(
+                    f"{counted(cut, 'record')} over 1 MB cut to that size, and marked as truncated."
+                )
             if summary.untimed:
                 warn(f"{counted(summary.untimed, 'record')} kept with no time.")
             if summary.formats:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from agentlab.captures.importing.entries import Entry, Found
-from agentlab.captures.importing.limits import MAX_RECORD_BYTES, record_too_large
+from agentlab.captures.importing.limits import MAX_RECORD_BYTES
 
 _PATIENCE = 200
 """How many records of other services may come between two lines of one record."""
@@ -127,6 +127,8 @@ def _continues(record: _Open, line: Entry, body: str, sign: str | None) -> bool:
     first, trace = record.first, record.trace
     if not (sign or trace or body[0].isspace()):
         return False
+    if len(first.message) + record.size + len(line.message) >= MAX_RECORD_BYTES:
+        return False  # The rest of a huge trace becomes another record, so that none of it is cut.
     if sign in ("frame", "detail"):
         return True
     if line.dated and (line.timestamp or "")[:19] != (first.timestamp or "")[:19]:
@@ -163,8 +165,6 @@ def _add(record: _Open, line: Entry, body: str, sign: str | None) -> None:
     record.more = record.more or []
     record.more += [*[""] * len(record.blanks), line.message]
     record.size, record.blanks = record.size + len(line.message) + 1, ()
-    if record.size > MAX_RECORD_BYTES:
-        raise record_too_large()
     if record.trace == "python" and not body[:1].isspace():
         record.trace = "raised"
     elif record.trace == "key" and body.startswith("-----END"):

@@ -5,6 +5,8 @@ from agentlab.contracts.errors import BadInput
 MAX_UNPACKED_BYTES = 2 << 30
 MAX_DOCUMENT_BYTES = 200 << 20
 MAX_RECORD_BYTES = 1 << 20
+MAX_HELD_CHARACTERS = 8 << 20
+"""How much of a line is read for its time and level, before the record is cut to size."""
 
 
 class Unreadable(BadInput):
@@ -16,12 +18,6 @@ def too_much() -> BadInput:
         "too_large",
         "The input is over the limit of 2 GB unpacked.",
         "Import only the hours around the incident.",
-    )
-
-
-def record_too_large() -> Unreadable:
-    return Unreadable(
-        "too_large", "has a record over the limit of 1 MB", "Remove or split that record."
     )
 
 

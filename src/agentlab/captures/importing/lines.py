@@ -8,10 +8,11 @@ from agentlab.captures.importing.access import exchange_in
 from agentlab.captures.importing.clock import Clock
 from agentlab.captures.importing.entries import Entry, Found
 from agentlab.captures.importing.fields import first_text, json_object
-from agentlab.captures.importing.limits import MAX_RECORD_BYTES, record_too_large
+from agentlab.captures.importing.limits import MAX_HELD_CHARACTERS
 from agentlab.captures.importing.objects import records_in
 from agentlab.captures.importing.plain import plain_entry, times_are_yearless
 from agentlab.captures.importing.text import cleaned
+from agentlab.captures.importing.w3c import ExtendedLog
 from agentlab.contracts.levels import level_named
 
 _TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d"
@@ -40,18 +41,25 @@ class LineReader:
         starts = [_WRAPPER.match(line) for line in sample.splitlines() if line.strip()]
         self._composed = 2 * sum(1 for each in starts if each and each["compose"]) > len(starts)
         self._partial: dict[str | None, Entry] = {}
+        self._extended = ExtendedLog(clock, sample)
 
     def read(self, lines: Iterable[str]) -> Iterator[Found]:
-        clock = self._clock
+        clock, extended = self._clock, self._extended
         for line in lines:
             if not (start := line.lstrip()):
                 yield Entry("plain", "", body="")
+            elif start[0] == "#" and extended.read_directive(start):
+                continue
             elif (wrapper := _WRAPPER.match(line)) and (outer := self._unwrapped(wrapper)):
                 yield from self._completed(outer, wrapper["tag"] != "P")
             elif start[0] == "{" and (fields := json_object(start)):
                 yield from self._of_object(fields, line)
-            elif '] "' in line and (seen := exchange_in(line, clock)):
+            elif ' "' in line and (seen := exchange_in(line, clock)):
                 yield seen
+            elif extended.names:
+                yield extended.record(line) or extended.without_cookies(
+                    plain_entry(line, clock, self._yearless)
+                )
             else:
                 yield plain_entry(line, clock, self._yearless)
         unfinished, self._partial = self._partial, {}
@@ -98,10 +106,9 @@ class LineReader:
 
     def _completed(self, piece: Entry, ends_line: bool) -> Iterator[Entry]:
         """A runtime cuts a long line into pieces, between which the other stream may speak."""
-        if begun := self._partial.pop(piece.stream, None):
+        begun = self._partial.pop(piece.stream, None)
+        if begun and len(begun.message) < MAX_HELD_CHARACTERS:
             begun.message += piece.message
-            if len(begun.message) > MAX_RECORD_BYTES:
-                raise record_too_large()
         if ends_line:
             yield self.within(begun or piece)
         else:

@@ -17,7 +17,7 @@ _YEARLESS = re.compile(r"[A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d(?![\d.]* (?:[A-Z]+ 
 # What may come before a time: a level, a process, a client, or something in brackets.
 _BEFORE = re.compile(
     r"\[[^\]\d]{1,40}\][ \t]*|[\[(\"]|[A-Z], \[|\d+:[CMSX] |[A-Za-z]+(?=\[)"
-    r"|[\w.-]{1,60} +[-|] (?=\d)|- (?=1\d{9} )"
+    r"|[\w.-]{1,60} +[-|] (?=\d)|- (?=1\d{9} )|(?:https?|grpcs|wss?|tls \d\.\d) (?=\d{4}-)"
     r"|(?![A-Za-z]+:? )\S{1,100} (?=\d{4}-\d\d-\d\d[T ])"
     r"|(?P<word>[A-Za-z]+)(?::?[ \t|-]+|:)"
 )

@@ -9,7 +9,7 @@ from agentlab.contracts.errors import BadInput
 from agentlab.contracts.redaction import PATTERNS, Redactor
 
 _QUOTED = r"""\\"((?:[^"\\]|\\[^"])*+)|"((?:[^"\\\n]|\\.)*+)|'([^'\n]*)"""
-_IS = r"""\\?["']?[ \t]{0,3}(?:=>|[=:])[ \t]{0,3}(?:\[(?=\\?["']))?"""
+_IS = r"""\)?\\?["']?[ \t]{0,3}(?:=>|[=:])[ \t]{0,3}(?:\[(?=\\?["']))?"""
 _BARE = r"""(?!null\b|none\b|true\b|false\b|[{\[])([^\s"'&,;\\]+)"""
 _RANDOM = r"(?=[\w.+/-]{0,40}\d|[A-Za-z]{20})([\w.+/=~-]{8,})"
 _PASSWORD = r"password|passwd|passphrase|(?<![a-z])(?:pwd(?!=/)|pass(?==|\\?\": ?\\?\")|pw(?==))"
@@ -57,6 +57,20 @@ _KINDS: dict[str, tuple[str, re.Pattern[str] | str]] = {
         r"([^\s\"'\\]+)|(?=[\w.+/-]{0,40}\d)([\w.+/=-]{12,}))",
     ),
     "cookie": ("cookie", rf"(?i)cookie{_IS}\[?(?:{_QUOTED}|([^\s=\"]{{1,200}}=[^\n\"]*))"),
+    # Extended logs write a cookie header as one word, with its spaces as + or %20.
+    "cookieList": (
+        ";+ ;%2",
+        r"=([^\s;=\"][^\s;\"]{0,4096}+)(?=;(?:\+|%20|%2520)[\w.-]++=)"
+        r"|;(?:\+|%20|%2520)[\w.-]++=([^\s;\"]+)",
+    ),
+    "sessionCookie": (
+        "auth= .aspnet sid= session=",
+        r"(?i)(?:\.aspxauth|fedauth|\.aspnet[\w.-]{1,60}|connect\.sid|\w_session)=([^\s;&\"']{16,})",
+    ),
+    "encodedAuthorization": (
+        "bearer+ bearer%2 basic+ basic%2 negotiate+ ntlm+",
+        r"\b(?:Bearer|Basic|Negotiate|NTLM)(?:\+|%20|%2520)(?![A-Za-z][a-z]*\b)([\w.~+/=%-]{8,})",
+    ),
     "jwt": ("eyj", r"(?<![\w-])(eyJ[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*)"),
     "apiKey": (
         "akia asia aiza sk- k_live k_test ghp_ gho_ ghs_ ghu_ github_pat glpat- xox",

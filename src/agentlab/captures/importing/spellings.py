@@ -34,16 +34,30 @@ SHARED_ZONE_NAMES = ("CST", "IST", "AST")
 _ZONES = [*ZONE_HOURS, *SHARED_ZONE_NAMES, "z"]
 # Looking at the last letter first spares trying every name on each line's INFO.
 _NAMES = rf"(?=\w{{0,3}}[{''.join(sorted({name[-1] for name in _ZONES}))}]\b)(?:{'|'.join(_ZONES)})"
+_SIGN = r"[+\u2212-]"
+_OFFSET = (
+    # Whatever number touches the zone's name is an offset, even one that cannot be.
+    rf"\(?(?i:UTC|GMT){_SIGN}\d+(?:[:.]\d+)?\)?"
+    # After a space, a short number may instead begin the message.
+    rf"|(?i:UTC|GMT) {_SIGN}(?:\d\d?:\d\d|[01]\d(?:\d\d)?|\d(?=$|[])|,]| +\[| +[A-Z]{{4}}))"
+    rf"(?![\w.])"
+    rf"|(?:{_SIGN}(?:(?:0\d|1[0-4])(?::?[0-5]\d)?|\d:[0-5]\d)|(?<=\d)\+\d)(?![\w.])"
+)
+_REGION = (
+    r"(?:Africa|America|Asia|Atlantic|Australia|Canada|Etc|Europe|Indian|Pacific|US)"
+    r"(?:/[A-Z][\w+-]{1,30}){1,2}"
+)
 _ZONE = (
-    r"(?: ?(?:UTC|GMT)?(?P<offset>[+-](?:0\d|1[0-4])(?::?[0-5]\d)?)(?![\w.])"
-    r"(?: [A-Z]{3,4}T\b| UTC)?"
+    rf"(?: ?(?P<offset>{_OFFSET})(?: [A-Z]{{3,4}}T\b| UTC)?"
+    rf"| ?(?:\[(?={_REGION}\]))?(?P<region>{_REGION})"
     rf"| ?(?P<zone>{_NAMES})\b)?"
 )
-_CLOCK = (
+_BARE_CLOCK = (
     r"(?P<hour>\d\d?)[:.](?P<minute>\d\d)"
     r"(?:[:.](?P<second>[0-5]\d|60)(?:(?:[.,]|:(?=\d{3}\b))(?P<fraction>\d+))?|(?!:\d))"
-    r"(?!\d)(?P<exact>)(?:[ \u202f]?(?P<half>[AaPp][Mm])\b)?" + _ZONE
+    r"(?!\d)(?P<exact>)(?:[ \u202f]?(?P<half>[AaPp][Mm])\b)?"
 )
+_CLOCK = _BARE_CLOCK + _ZONE
 _WEEKDAY = r"(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
 _MONTH = rf"(?P<month>(?i:{'|'.join(MONTHS)}))[a-zA-Z]{{0,6}}\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
@@ -56,6 +70,7 @@ SPELLINGS = tuple(
         rf"(?P<year>\d{{4}})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_THEN}{_CLOCK}",
         rf"{_WEEKDAY}{_DAY}[-/ ]{_MONTH}[-/ ](?P<year>\d{{4}}|\d\d){_THEN}{_CLOCK}",
         rf"{_WEEKDAY}{_MONTH} +{_DAY},? (?P<year>\d{{4}}){_THEN}{_CLOCK}",
+        rf"{_WEEKDAY}{_MONTH} +{_DAY} {_BARE_CLOCK} (?P<year>(?:19|20)\d\d)\b{_ZONE}",
         rf"{_WEEKDAY}{_MONTH} +{_DAY} {_CLOCK}(?: (?P<year>(?:19|20)\d\d)\b)?",
         rf"{_NUMBERS}{_THEN}{_CLOCK}",
         rf"(?P<year>\d{{4}})[-/ ]{_MONTH}[-/ ]{_DAY}{_THEN}{_CLOCK}",

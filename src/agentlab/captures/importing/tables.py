@@ -4,18 +4,23 @@ import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
 from itertools import islice
 
 from agentlab.captures.importing import fields
-from agentlab.captures.importing.clock import Clock
+from agentlab.captures.importing.clock import Clock, find_zone
 from agentlab.captures.importing.entries import Entry
-from agentlab.captures.importing.limits import MAX_RECORD_BYTES, record_too_large
+from agentlab.captures.importing.limits import MAX_HELD_CHARACTERS, MAX_RECORD_BYTES, Unreadable
 from agentlab.captures.importing.lines import LineReader
 
 _TITLE_LINES = 6
 _COLUMN = re.compile(r"[^\d{\[=][^={\[\"]{0,80}|")
-_ZONE_NOTE = re.compile(r" *\(.*\)$| \[(?:UTC|Local Time)\]$")
+_ZONE_NOTE = re.compile(r"(?<!^[cs][cs]) *\(.*\)$| \[(?:UTC|Local Time)\]$")
 _CLOCK = re.compile(r"\d:\d\d:\d\d")
+_SERIAL_DATE = re.compile(r"([3-6][0-9]{4})(?:[.,]([0-9]+))?")
+"""Days since `_DAY_ZERO`, from 1982 to 2091."""
+_DAY_FRACTION = re.compile(r"0(?:[.,]([0-9]+))?")
+_DAY_ZERO = datetime(1899, 12, 30)
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,8 @@ class Header:
     line: int
     separator: str
     names: list[str]
+    zone: tzinfo | None
+    """The one that a time column's name gives, as in `Time (UTC+8)`."""
 
 
 def header_in(sample: str) -> Header | None:
@@ -30,12 +37,18 @@ def header_in(sample: str) -> Header | None:
         if _CLOCK.search(line[:30]):
             break
         for separator in ",;\t|":
-            names = [name.strip() for name in next(csv.reader([line], delimiter=separator), [])]
-            names = [_ZONE_NOTE.sub("", name) if len(name) < 100 else name for name in names]
+            titles = [name.strip() for name in next(csv.reader([line], delimiter=separator), [])]
+            names = [_ZONE_NOTE.sub("", name) if len(name) < 100 else name for name in titles]
             keys = set(map(fields.key_of, names))
             said = keys & {*fields.MESSAGE, *fields.LEVEL, *fields.SERVICE, "source", "document"}
             if said and keys & set(fields.TIME) and all(map(_COLUMN.fullmatch, names)):
-                return Header(number, separator, names)
+                notes = (
+                    title.removeprefix(name).strip(" ()[]")
+                    for title, name in zip(titles, names, strict=True)
+                    if title != name and fields.key_of(name) in fields.TIME
+                )
+                zone = next(filter(None, map(find_zone, notes)), None)
+                return Header(number, separator, names, zone)
     return None
 
 
@@ -45,14 +58,28 @@ def rows(lines: Iterator[str], header: Header, reader: LineReader, clock: Clock)
             clock.warn(f"This title above the header is not a record: {title}")
     keys = [fields.key_of(name) for name in header.names]
     said = next((keys.index(key) for key in fields.MESSAGE if key in keys), None)
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
-    table = csv.reader((f"{line}\n" for line in lines), delimiter=header.separator)
+    if header.zone:
+        clock.use_zone(header.zone)
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_HELD_CHARACTERS))
+    table = csv.reader(map(_ended, lines), delimiter=header.separator)
     try:
         for cells in table:
             if any(map(str.strip, cells)) and [cell.strip() for cell in cells] != header.names:
                 yield _entry(cells, header, said, reader, clock)
     except csv.Error:
-        raise record_too_large() from None
+        raise _open_quote() from None
+
+
+def _ended(line: str) -> str:
+    """A line that was cut inside its quotes must not take the next rows with it."""
+    cut_in_quotes = len(line) >= MAX_HELD_CHARACTERS and line.count('"') % 2
+    return f'{line}"\n' if cut_in_quotes else f"{line}\n"
+
+
+def _open_quote() -> Unreadable:
+    return Unreadable(
+        "too_large", "has a quote that never closes, with over 1 MB after it", "Close that quote."
+    )
 
 
 def _entry(
@@ -60,6 +87,8 @@ def _entry(
 ) -> Entry:
     last = len(header.names) - 1
     if len(cells) <= last and "\n" in cells[-1]:
+        if len(cells[-1]) > MAX_RECORD_BYTES:
+            raise _open_quote()
         clock.warn("A quote seems never to close, so the rows after it are in its record.")
     if len(cells) > last:
         cells[last:] = [header.separator.join(cells[last:]).rstrip(header.separator)]
@@ -72,10 +101,12 @@ def _entry(
             outer.level or labelled.level,
         )
     if said is None or said >= len(cells):
+        outer.timestamp = outer.timestamp or _serial_time(named, clock)
         outer.message = fields.with_pairs("", zip(header.names, cells, strict=False))
         return outer
     outer.message = cells[said]
     entry = reader.within(outer)
+    entry.timestamp = entry.timestamp or _serial_time(named, clock)
     # Splunk's other columns are only what it made of the raw line.
     if header.names[said] != "_raw":
         others = [
@@ -87,3 +118,26 @@ def _entry(
         entry.message = fields.with_pairs(entry.message, others)
     entry.body = None
     return entry
+
+
+def _serial_time(named: dict[str, str], clock: Clock) -> str | None:
+    """The time of a row whose dates a spreadsheet saved as numbers of days."""
+    cells = {fields.key_of(name): cell.strip() for name, cell in named.items()}
+    serials = ((key, _SERIAL_DATE.fullmatch(cells[key])) for key in fields.TIME if key in cells)
+    key, serial = next(((key, found) for key, found in serials if found), ("", None))
+    # A whole number under `date` has no time of day, and under `time` it may be a duration.
+    time_of_day = cells.get("time", "") if key == "date" else ""
+    if not serial or not (serial[2] or time_of_day or key not in ("date", "time", "t")):
+        return None
+    day, digits = _DAY_ZERO + timedelta(days=int(serial[1])), serial[2]
+    if not digits and (fraction := _DAY_FRACTION.fullmatch(time_of_day)):
+        digits = fraction[1] or "0"
+    if not digits and time_of_day:
+        written = f"{day.date()} {time_of_day}"
+    else:
+        # Nine decimals of a day are needed to tell milliseconds apart.
+        seconds = round(float(f"0.{digits or 0}") * 86_400, 3 if len(digits or "") > 8 else 0)
+        moment = day + timedelta(seconds=seconds)
+        written = moment.isoformat(timespec="milliseconds").removesuffix(".000")
+    clock.warn("Numbers in the time column were read as a spreadsheet's days since 1900.")
+    return clock.value(written)

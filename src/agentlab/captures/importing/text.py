@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import chain
 
-from agentlab.captures.importing.limits import MAX_RECORD_BYTES, Unreadable, record_too_large
+from agentlab.captures.importing.limits import MAX_HELD_CHARACTERS, Unreadable
 
 _ANSI = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z0-9])")
 _CONTROL = re.compile("[\x01-\x06\x0e-\x1a\x1c\x1d\x1f\x7f\ufffd]")
@@ -55,16 +55,17 @@ class Text:
             yield piece
 
     def lines(self) -> Iterator[str]:
+        """Of an endless line, only the first `MAX_HELD_CHARACTERS` or a little more."""
         rest = ""
         while piece := self.take():
+            if len(rest) >= MAX_HELD_CHARACTERS:
+                if (end := piece.find("\n")) < 0:
+                    continue
+                piece = piece[end:]
             *whole, rest = (rest + piece).split("\n")
             for line in whole:
                 self.line += 1
                 yield cleaned(line) if "\x1b" in line else line
-            # Twice the limit, since a wrapper's escapes are not part of its record.
-            if len(rest) > 2 * MAX_RECORD_BYTES:
-                self.line += 1
-                raise record_too_large()
         if rest:
             self.line += 1
             yield cleaned(rest)

@@ -9,16 +9,20 @@ from json.encoder import encode_basestring_ascii as quoted
 from typing import IO, Any
 
 from agentlab.captures.importing.entries import Entry, Exchange, Found
-from agentlab.captures.importing.limits import MAX_RECORD_BYTES, record_too_large, utf8_size
+from agentlab.captures.importing.limits import MAX_RECORD_BYTES, utf8_size
 from agentlab.captures.importing.scrubbing import Scrubber
 from agentlab.captures.importing.summary import FileSummary
 from agentlab.captures.manifest import Artifact
-from agentlab.captures.scan import MAX_LINE_BYTES
 from agentlab.contracts.canonical import MAX_DEPTH, compact, parse_json
 from agentlab.contracts.captures import HttpObservation, HttpResponse
 from agentlab.contracts.instants import nanoseconds, stamp
+from agentlab.stacks.runtime import TRUNCATED
 
 _BATCH_BYTES = 1 << 16
+_LONGEST_LABEL = 1 << 14
+"""Of a method, an error or a header, so that a request fits a line of evidence beside its path."""
+_OVERLAP = 1 << 16
+"""How far past a cut the redactor reads, to recognise a secret that the cut would split."""
 _TIMED_OUT = re.compile(r"timed?[ _]?out", re.IGNORECASE)
 _NOT_IN_A_NAME = re.compile(r"[^\w.@-]+")
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_.-]+")
@@ -30,6 +34,8 @@ class Writer:
         self._digest, self._bytes = hashlib.sha256(), 0
         self._serials: defaultdict[str, int] = defaultdict(int)
         self._names: dict[str, tuple[str, str]] = {}
+        self.cut = 0
+        """How many texts were cut to the limit of a record."""
 
     @property
     def artifact(self) -> Artifact:
@@ -43,8 +49,12 @@ class Writer:
         earliest, latest = "~", ""
         for batch in _batches(records):
             entries = [record for record in batch if isinstance(record, Entry)]
-            for position in self._redactor.suspects([entry.message for entry in entries]):
-                entries[position].message = self._redactor.text(entries[position].message)
+            unsafe = set(self._redactor.suspects([entry.message for entry in entries]))
+            # A record that is too long fills its batch, so it comes last.
+            if entries and _too_long(entries[-1].message):
+                unsafe.add(len(entries) - 1)
+            for position in unsafe:
+                entries[position].message = self._safe(entries[position].message)
             self._save(
                 [self._log(r, service) if isinstance(r, Entry) else self._request(r) for r in batch]
             )
@@ -66,8 +76,6 @@ class Writer:
         )
 
     def _save(self, lines: list[str]) -> None:
-        if max(map(len, lines)) >= MAX_LINE_BYTES:
-            raise record_too_large()
         content = "".join(lines).encode()
         self._file.write(content)
         self._digest.update(content)
@@ -93,20 +101,25 @@ class Writer:
         return self._names[name]
 
     def _safe(self, text: str) -> str:
-        _require_within_limit(text)
-        return self._redactor.text(text)
+        """Redacted, and then cut to the limit."""
+        if not _too_long(text):
+            return self._redactor.text(text)
+        self.cut += 1
+        start = self._redactor.text(text[: MAX_RECORD_BYTES + _OVERLAP], cut=True)
+        kept = start.encode(errors="replace")[: MAX_RECORD_BYTES - len(TRUNCATED)]
+        return kept.decode(errors="ignore") + TRUNCATED
 
     def _request(self, seen: Exchange) -> str:
         self._serials["http"] += 1
         ended = None
-        if seen.elapsed_ms is not None:
+        if seen.elapsed_ms is not None and not seen.timed_at_end:
             with suppress(OverflowError):
                 ended = stamp(nanoseconds(seen.timestamp) + round(seen.elapsed_ms * 1e6))
-        why = self._safe(seen.error.message) if seen.error else ""
+        why = self._safe(seen.error.message)[:_LONGEST_LABEL] if seen.error else ""
         failure = "timeout" if _TIMED_OUT.search(why) else "network_error"
         record = HttpObservation(
             id=f"http-{self._serials['http']:04d}",
-            method=self._safe(seen.method),
+            method=self._safe(seen.method)[:_LONGEST_LABEL],
             path=self._safe(seen.path),
             authenticated=seen.authenticated,
             started_at=seen.timestamp,
@@ -121,7 +134,10 @@ class Writer:
         return compact(record.model_dump(exclude=absent)).decode() + "\n"
 
     def _response(self, seen: Exchange, status: int) -> HttpResponse:
-        known: dict[str, Any] = {"headers": self._redactor.json(seen.headers)}
+        headers = seen.headers and {
+            name: self._safe(value)[:_LONGEST_LABEL] for name, value in seen.headers.items()
+        }
+        known: dict[str, Any] = {"headers": headers}
         if seen.body:
             text = self._safe(seen.body)
             try:
@@ -140,13 +156,11 @@ def _batches(records: Iterable[Found]) -> Iterator[list[Found]]:
         batch.append(record)
         text = record.message if isinstance(record, Entry) else record.body or record.path
         if (size := size + len(text) + 1) > _BATCH_BYTES:
-            _require_within_limit(text)
             yield batch
             batch, size = [], 0
     if batch:
         yield batch
 
 
-def _require_within_limit(text: str) -> None:
-    if len(text) > MAX_RECORD_BYTES // 4 and utf8_size(text) > MAX_RECORD_BYTES:
-        raise record_too_large()
+def _too_long(text: str) -> bool:
+    return len(text) > MAX_RECORD_BYTES // 4 and utf8_size(text) > MAX_RECORD_BYTES
