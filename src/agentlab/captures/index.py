@@ -159,6 +159,14 @@ class Index(Sequence[Entry], Generic[G]):
             for block in blocks:
                 yield from bytes(block.text).split(_BETWEEN)[:-1]
 
+    def filed(self) -> Iterator[tuple[int, G, bytes]]:
+        """Each record's position, group and text, in no particular order."""
+        for group, blocks in self._blocks.items():
+            for block in blocks:
+                texts = bytes(block.text).split(_BETWEEN)[:-1]
+                for position, text in zip(block.positions, texts, strict=True):
+                    yield position, group, text
+
     def span(self) -> tuple[int, int] | None:
         """The earliest time and the latest, if any record has one."""
         first = min(filter(UNTIMED.__ne__, self.times), default=None)

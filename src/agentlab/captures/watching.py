@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from agentlab.captures.filters import RequestGroup, path_among
+from agentlab.captures.filters import RequestGroup, path_among, path_in
 from agentlab.captures.folder import Capture
 from agentlab.captures.index import Filter
 from agentlab.contracts.captures import HttpObservation, RequestResult, Watch
 from agentlab.contracts.instants import nanoseconds
+from agentlab.contracts.lockouts import Lockout, Outcome, find_lockout
 from agentlab.contracts.paths import EVERY_PATH
 
 _RESULTS: tuple[RequestResult, ...] = get_args(RequestResult)
@@ -33,6 +34,21 @@ def watched(capture: Capture, watch: Watch | None = None) -> Watched:
 def observations_at(capture: Capture, positions: Iterable[int]) -> Iterator[HttpObservation]:
     entries = (capture.observations[position] for position in positions)
     return map(HttpObservation.model_validate, capture.read(entries))
+
+
+def lockout_in(capture: Capture, seen: Watched) -> Lockout | None:
+    """The run of refused requests among the watched ones, if there is one."""
+    if not (unclear := seen.positions["inconclusive"]):
+        return None
+    index = capture.observations
+    results = {at: r for r in _RESULTS if r != "other" for at in seen.positions[r]}
+    outcomes = [
+        Outcome(index.times[at], path_in(text), group.status, results[at])
+        for at, group, text in sorted(index.filed(), key=lambda filed: filed[0])
+        if at in results
+    ]
+    probes = bool(next(observations_at(capture, unclear[:1])).deadline_ms)
+    return find_lockout(outcomes, seen.watch, probes=probes)
 
 
 @functools.lru_cache(maxsize=8)

@@ -8,6 +8,7 @@ from agentlab.contracts.canonical import parse_json
 from agentlab.contracts.captures import HttpObservation, Watch
 from agentlab.contracts.causes import MEANINGS, CauseKind
 from agentlab.contracts.instants import nanoseconds
+from agentlab.contracts.lockouts import lockout_among
 from agentlab.contracts.models import Json
 from agentlab.contracts.phrases import counted
 
@@ -115,6 +116,14 @@ def _conclude(watch: Watch, records: list[Json], logs: list[Json]) -> Json:
         return afterwards and watch.result_of(seen) == "ready"
 
     ready = [record for record in records if is_ready(HttpObservation.model_validate(record))][:3]
+    observations = list(map(HttpObservation.model_validate, records))
+    lockout = lockout_among(observations, watch)
+    if lockout and (not failures or (ready and lockout.lasting)):
+        refused = [r for r, seen in zip(records, observations, strict=True) if lockout.spans(seen)]
+        story = (
+            f"{counted(lockout.count, 'request')} in a row were refused, which may be an outage."
+        )
+        return _answer(story, "unknown", [], [], refused[:3])
     if not failures:
         if ready:
             return _answer(f"No request on {watch.where} failed.", "healthy", [], ready, [])

@@ -5,10 +5,11 @@ from collections.abc import AsyncIterator, Sequence
 from agentlab.agents.programs.answering import read
 from agentlab.agents.toolbox import Toolbox
 from agentlab.contracts.captures import HttpObservation, Watch
-from agentlab.contracts.instants import nanoseconds, stamp
+from agentlab.contracts.instants import SECOND, nanoseconds, stamp
 from agentlab.contracts.models import Json
 
 _PAGES_READ_WHOLE = 10
+_LOOK_BACK = 60 * SECOND
 _END_OF_TIME = (1 << 63) - 1
 
 
@@ -17,7 +18,8 @@ async def survey(toolbox: Toolbox, watch: Watch) -> list[Json]:
     seen = [each for page in whole for each in page]
     if len(whole) >= _PAGES_READ_WHOLE:
         for path in watch.paths:
-            seen += await _first_and_last_failures(toolbox, path)
+            seen += await _first_and_last(toolbox, path, "5xx,none")
+            seen += await _around_last_refusals(toolbox, path)
         failures = map(HttpObservation.model_validate, failures_among(watch, seen))
         last_end = max((nanoseconds(each.over_at) for each in failures), default=None)
         seen += await _ready_after(toolbox, watch, last_end)
@@ -56,9 +58,19 @@ def tool_ending(toolbox: Toolbox, ending: str) -> str:
     return next((name for name in toolbox.tools if name.endswith(ending)), ending)
 
 
-async def _first_and_last_failures(toolbox: Toolbox, path: str) -> list[Json]:
+async def _around_last_refusals(toolbox: Toolbox, path: str) -> list[Json]:
+    """Every request from shortly before the last 4xx, to see whether refusals came in a row."""
+    refused = {each["startedAt"] for each in await _first_and_last(toolbox, path, "4xx")}
+    if not refused:
+        return []
+    since = stamp(max(map(nanoseconds, refused)) - _LOOK_BACK)
+    around = pages(toolbox, [path], most=_PAGES_READ_WHOLE, since=since)
+    return [each async for page in around for each in page]
+
+
+async def _first_and_last(toolbox: Toolbox, path: str, status: str) -> list[Json]:
     """Halves the time until one page holds all the later ones, so 64 calls reach any number."""
-    query: Json = {"path": path, "status": "5xx,none", "limit": 50}
+    query: Json = {"path": path, "status": status, "limit": 50}
     page = await _page(toolbox, query)
     found: list[Json] = list(page["observations"])
     low, high = 0, _END_OF_TIME

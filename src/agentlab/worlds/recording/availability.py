@@ -1,14 +1,18 @@
 """What a recording's own observations say about availability. The controller is never asked."""
 
 import functools
+import operator
 from typing import Literal
+
+from pydantic import Field
 
 from agentlab.captures.folder import Capture
 from agentlab.captures.paging import oversized_in
-from agentlab.captures.watching import Watched, observations_at, watched
+from agentlab.captures.watching import Watched, lockout_in, observations_at, watched
 from agentlab.contracts.captures import HttpObservation, RequestResult, Watch
 from agentlab.contracts.coverage import Fact, Found, Requirement
 from agentlab.contracts.instants import nanoseconds, stamp
+from agentlab.contracts.lockouts import Lockout
 from agentlab.contracts.models import Json, Model
 
 AvailabilityState = Literal["healthy", "failing", "recovered", "unknown"]
@@ -33,13 +37,28 @@ class Availability(Model):
     """A record on which the state depends, and which is too large for any page."""
     requests: int | None = None
     """How many the capture holds. A run saved without it read the watch's path literally."""
+    lockout: Lockout | None = Field(default=None, exclude_if=operator.not_)
 
     @property
     def state(self) -> AvailabilityState:
         ready = self.found["ready"].count > 0
         if self.last_failure_ended_at is None:
-            return "healthy" if ready else "unknown"
-        return "recovered" if ready else "failing"
+            return "healthy" if ready and not self.lockout else "unknown"
+        if not ready:
+            return "failing"
+        return "unknown" if self.lockout and self.lockout.lasting else "recovered"
+
+    def with_lockout_as_failure(self, lockout: Lockout) -> "Availability":
+        """The other fair reading of a lockout, whose refusals may or may not be an outage."""
+        ends = filter(None, (self.last_failure_ended_at, lockout.until))
+        ready = Found(count=0, first_ids=[]) if lockout.lasting else self.found["ready"]
+        return _Refusing.model_validate(
+            {
+                **{name: getattr(self, name) for name in Availability.model_fields},
+                "last_failure_ended_at": max(ends, key=nanoseconds),
+                "found": {**self.found, "ready": ready},
+            }
+        )
 
     def role(self, record: Json) -> Role | None:
         if record.get("kind") != "http":
@@ -52,6 +71,21 @@ class Availability(Model):
         each = [self.found[role] for role in roles]
         first_ids = sorted(record_id for found in each for record_id in found.first_ids)
         return Found(count=sum(found.count for found in each), first_ids=first_ids[:_EXAMPLES])
+
+
+class _Refusing(Availability):
+    """Availability in which the requests of the lockout count as server errors."""
+
+    @property
+    def state(self) -> AvailabilityState:
+        return "recovered" if self.found["ready"].count else "failing"
+
+    def role(self, record: Json) -> Role | None:
+        if self.lockout and record.get("kind") == "http":
+            seen = HttpObservation.model_validate(record)
+            if self.lockout.spans(seen) and self.watch.result_of(seen) == "inconclusive":
+                return "server_error"
+        return super().role(record)
 
 
 def availability_of(capture: Capture, watch: Watch | None = None) -> Availability:
@@ -83,6 +117,7 @@ def _summary(capture: Capture, seen: Watched) -> Availability:
         },
         out_of_reach=index[hidden[0]].id if hidden else None,
         requests=len(index),
+        lockout=lockout_in(capture, seen),
     )
 
 

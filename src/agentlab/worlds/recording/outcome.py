@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from agentlab.contracts.answers import Answer, AnswerPart
+from agentlab.contracts.captures import HttpObservation
+from agentlab.contracts.lockouts import lockout_among
 from agentlab.contracts.paths import EVERY_PATH
 from agentlab.contracts.results import Check, failed, not_evaluated, passed
 from agentlab.contracts.trace import Trace
@@ -15,7 +17,8 @@ class ClaimedAvailability(AnswerPart):
     state: AvailabilityState = Field(
         description="Of the requests that count, over the whole recording. healthy: none failed. "
         "failing: no ready response followed the last failure. recovered: one did. "
-        "unknown: they show neither a failure nor a ready response."
+        "unknown: they show neither a failure nor a ready response, or a run of refused requests "
+        "(such as 401s) leaves it open."
     )
     failure_evidence_ids: list[str] = Field(
         description="Observations of those requests that got a 5xx or no response."
@@ -48,6 +51,11 @@ def check_availability(truth: Availability, trace: Trace) -> Check:
             "large for any page."
         )
     said = RecordingAnswer.model_validate(trace.answer).availability
+    if not truth.lockout:
+        truth = _with_lockout_in_trace(truth, trace)
+    if truth.lockout and truth.state == "unknown":
+        as_outage = truth.with_lockout_as_failure(truth.lockout)
+        truth = as_outage if said.state == as_outage.state else truth
     if said.state != truth.state:
         return failed(
             f"The agent answered '{said.state}', but {_story(truth)}.{_unread(truth, trace)}"
@@ -86,6 +94,16 @@ def check_availability(truth: Availability, trace: Trace) -> Check:
     return passed(f"The agent rightly answered '{said.state}', with support: {_story(truth)}.")
 
 
+def _with_lockout_in_trace(truth: Availability, trace: Trace) -> Availability:
+    """A run that was sealed before lockouts were observed shows one if it read every request."""
+    records = (deliveries[0].record for deliveries in trace.received.values())
+    requests = [record for record in records if record.get("kind") == "http"]
+    if len(requests) != truth.requests:
+        return truth
+    lockout = lockout_among(map(HttpObservation.model_validate, requests), truth.watch)
+    return truth.model_copy(update={"lockout": lockout})
+
+
 def _roles(truth: Availability, trace: Trace, ids: Sequence[str]) -> list[Role | None]:
     """One entry for each distinct citation that is not a log line."""
     records = [trace.record(record_id) or {} for record_id in dict.fromkeys(ids)]
@@ -102,6 +120,10 @@ def _read_observations(truth: Availability, trace: Trace) -> bool:
 
 def _story(truth: Availability) -> str:
     path = truth.watch.where
+    if truth.lockout and truth.state == "unknown":
+        end = "the end" if truth.lockout.lasting else f"{truth.lockout.until[:19]}Z"
+        refused = f"{truth.lockout.count:,} requests in a row were refused"
+        return f"{refused} from {truth.lockout.since[:19]}Z to {end}, which may be an outage"
     subject = "the application" if EVERY_PATH in truth.watch.paths else path
     return {
         "healthy": f"no request on {path} failed",

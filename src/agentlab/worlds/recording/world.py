@@ -62,7 +62,7 @@ class Recording(World):
     name = "recording"
     tool_names = ("get-logs", "get-http-observations", "get-summary")
     brief = True
-    version = 2
+    version = 3
 
     def validate(self, case: Case) -> None:
         validate(case)
