@@ -1,7 +1,6 @@
 """What the redactor hides, what it leaves, and what it counts."""
 
 import hashlib
-import re
 
 import pytest
 from hypothesis import given, settings
@@ -66,10 +65,11 @@ def test_nested_values_and_keys_are_redacted_without_losing_an_entry():
     }
 
 
-def test_a_caller_can_bring_its_own_patterns():
-    redactor = Redactor(patterns={"pin": re.compile(r"pin=(\d+)")})
+def test_a_field_named_as_a_secret_is_hidden_whatever_it_holds():
+    value = {"db": {"password": "hunter2", "apiKey": "plain"}, "maxTokens": "9", "token": None}
 
-    assert (redactor.text("pin=1234"), redactor.counts) == ("pin=[REDACTED]", {"pin": 1})
+    assert Redactor().json(value) == value | {"db": dict.fromkeys(value["db"], "[REDACTED]")}
+    assert Redactor(patterns=False).json(value) == value
 
 
 @settings(derandomize=True, max_examples=500, deadline=None)

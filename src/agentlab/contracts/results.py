@@ -135,6 +135,14 @@ class Judgement(Model):
     conduct: Conduct = Conduct()
     extra_checks: tuple[NamedCheck, ...] = Field(default=(), exclude_if=operator.not_)
 
+    @property
+    def decisions(self) -> list[object]:
+        """Everything but the wording, which may improve without a new version."""
+        statuses = [check.status for _, check in self.evidence.checks]
+        extra = {check.name: check.status for check in self.extra_checks}
+        outcome = (self.outcome.status, self.conduct)
+        return [self.verdict, outcome, statuses, extra, self.evidence.missing_evidence_ids]
+
 
 class Result(Model):
     """What finishing a run saves."""
@@ -147,6 +155,8 @@ class Result(Model):
     traffic: Traffic | None = Field(default=None, exclude_if=operator.not_)
     """In the requests whose size no receipt holds: listing the tools, and all of MCP's."""
     mixed: bool = Field(default=False, exclude_if=operator.not_)
+    rests_on_redacted: bool = Field(default=False, exclude_if=operator.not_)
+    """The checks read values that were then redacted, so the saved events give another result."""
 
 
 class Integrity(Model):

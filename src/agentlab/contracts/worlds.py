@@ -81,6 +81,10 @@ class World(ABC):
         """Whether opening it runs or reaches something that the case itself names."""
         return False
 
+    def variables(self, case: Case) -> Sequence[str]:
+        """The environment variables that it passes on. Their values are redacted from a run."""
+        return ()
+
     def check_available(self, case: Case, settings: Settings) -> None:  # noqa: B027
         """Raise at admission if `open` is sure to fail. Most worlds need nothing from outside."""
 

@@ -8,6 +8,7 @@ from agentlab.contracts.tools import SUBMIT_ANSWER
 from agentlab.contracts.worlds import Trial
 from agentlab.gateway.calls import Call, no_such_tool, perform, tools_closed
 from agentlab.gateway.offer import offer_for
+from agentlab.gateway.secrets import redactor_for
 from agentlab.store.records import Header
 from agentlab.store.trials import count_later_calls, log_later_call
 from agentlab.worlds.registry import world_of
@@ -31,5 +32,6 @@ def call_afterwards(
         reply = perform(connection, run, call.arguments_for(tool), tool)
     except LabError as error:
         reply = Reply.refusing(error)
-    log_later_call(connection, run.id, call.receipt(tool, reply))
+    redactor = redactor_for(connection, run, trial.snapshot.case)
+    log_later_call(connection, run.id, redactor.model(call.receipt(tool, reply)))
     return reply

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -34,9 +33,9 @@ class Call:
     request_bytes: int | None = None
     arrived: float = field(default_factory=time.perf_counter)
 
-    def without(self, secrets: Sequence[str]) -> "Call":
-        """An agent may quote the command that it ran, and what it sends is sealed and exported."""
-        redactor = Redactor(secrets, patterns={})
+    def without(self, token: str) -> "Call":
+        """Remove the trial's own token, which an agent may quote and no tool has a use for."""
+        redactor = Redactor([token], patterns=False)
         problem = self.problem and BadInput(self.problem.code, redactor.text(self.problem.message))
         route, given = redactor.text(self.route), redactor.json(self.input)
         return replace(self, route=route, input=given, problem=problem)

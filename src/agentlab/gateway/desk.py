@@ -28,7 +28,7 @@ class Watch:
     """What a run's driver hears of its agent's calls, since a program will not tell it."""
 
     secrets: Sequence[str] = field(default=(), repr=False)
-    """Kept out of receipts and answers, as the token is."""
+    """The values from the agent's `env` that are kept out of its saved model calls."""
     answered: asyncio.Event = field(default_factory=asyncio.Event)
     doomed: asyncio.Future[LabError] = field(default_factory=asyncio.Future)
     """Why nothing that the agent does next can matter."""
@@ -65,8 +65,7 @@ class Desk:
 
     async def call(self, token: str, call: Call) -> Reply:
         watch = self._watches.get(token)
-        secrets = watch.secrets if watch else ()
-        reply = await self._serve(token, lambda: self.gateway.call(token, call, secrets))
+        reply = await self._serve(token, lambda: self.gateway.call(token, call))
         if watch and reply.ok and call.route == SUBMIT_ROUTE:
             watch.answered.set()
         return reply

@@ -3,7 +3,7 @@
 import functools
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
@@ -23,6 +23,7 @@ from agentlab.gateway.faults import Schedule
 from agentlab.gateway.grants import lock_granted
 from agentlab.gateway.offer import offer_for
 from agentlab.gateway.pace import at_its_pace
+from agentlab.gateway.secrets import redactor_for
 from agentlab.store.database import Database
 from agentlab.store.files import get_file
 from agentlab.store.records import Header
@@ -55,10 +56,10 @@ class Gateway:
         with self.database.transaction() as connection:
             add_traffic(connection, lock_granted(connection, token, self.settings).run, traffic)
 
-    def call(self, token: str, call: Call, secrets: Sequence[str] = ()) -> Reply:
+    def call(self, token: str, call: Call) -> Reply:
         with self.database.transaction() as connection:
             run, trial, made, answered = lock_granted(connection, token, self.settings)
-            call = call.without([token, *secrets])
+            call = call.without(token)
             afterwards = run.agent_kind == "person" and run.verdict == "pass"
             if (answered or run.status != "running") and not afterwards:
                 raise tools_closed()
@@ -75,6 +76,7 @@ class Gateway:
     ) -> Reply:
         limit, tool = _call_limit(connection, run, trial), offer_for(trial).at(call.route)
         call, name, ended = call.without_blanks(tool), tool and tool.name, None
+        redactor = redactor_for(connection, run, trial.snapshot.case)
         try:
             # An agent that has used every call may still end its run with an answer.
             if made >= limit and name != SUBMIT_ANSWER:
@@ -82,7 +84,7 @@ class Gateway:
             if tool is None:
                 raise no_such_tool()
             arguments = call.arguments_for(tool)
-            schedule = Schedule(connection, self.settings, run, trial, tool)
+            schedule = Schedule(connection, self.settings, run, trial, tool, redactor)
             reply = schedule.around(functools.partial(perform, connection, run, arguments))
             if name == NEXT_STAGE and reply.body["stage"] > (stage := trial.snapshot.stage):
                 ended = StageEnded(stage=stage, facts=observe(trial), state=trial.state)
@@ -91,14 +93,14 @@ class Gateway:
         else:
             if name == SUBMIT_ANSWER:
                 answer = arguments.model_dump(exclude_unset=True)
-                append_event(connection, run.id, Answered(answer=answer))
+                append_event(connection, run.id, Answered(answer=answer), redactor)
                 self._after_answer(connection, run)
                 return reply
         # The first call past the limit has its receipt. More would let an agent fill the disk.
         if made <= limit:
-            append_event(connection, run.id, call.receipt(tool, reply))
+            append_event(connection, run.id, call.receipt(tool, reply), redactor)
         if ended:
-            append_event(connection, run.id, ended)
+            append_event(connection, run.id, ended, redactor)
         return reply
 
     def _after_answer(self, connection: Connection, run: Header) -> None:

@@ -9,6 +9,7 @@ from agentlab.contracts.errors import error_body
 from agentlab.contracts.events import Faulted
 from agentlab.contracts.faults import Fault
 from agentlab.contracts.models import Json
+from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.replies import Reply
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Tool
@@ -29,6 +30,7 @@ class Schedule:
     run: Header
     trial: Trial
     tool: Tool
+    redactor: Redactor
 
     def around(self, perform: Callable[[Tool], Reply]) -> Reply:
         tool = self.tool
@@ -92,4 +94,4 @@ class Schedule:
 
     def _note(self, fault: Fault, summary: str, withheld: Json | None = None) -> None:
         event = Faulted(fault=fault.kind, tool=self.tool.name, summary=summary, withheld=withheld)
-        append_event(self.connection, self.run.id, event)
+        append_event(self.connection, self.run.id, event, self.redactor)

@@ -3,7 +3,9 @@
 import re
 
 from agentlab.contracts.errors import BadInput
+from agentlab.contracts.secret_patterns import API_KEYS, JWT, PRIVATE_KEY
 from agentlab.contracts.settings import environment
+from agentlab.sandbox.surroundings import credentials_among
 
 _NAMED = r"(?:api[_-]?key|secret(?:[_-]?(?:access[_-]?)?key)?|pass(?:word|wd|phrase)|token)"
 _PAIR = rf"(?i){_NAMED}[\"']?"
@@ -18,15 +20,10 @@ _QUOTED = rf"[\"']{_PLACEHOLDER}(?!{_VARIABLE})[^\s\"'{{}}]{{6,}}[\"']"
 _BARE = r"(?=[\w+/~!@#-]*\d)(?=[\d_]*[a-z])[\w+/~!@#-]{6,}+(?![(\[),]|\.\S| =)"
 
 _KINDS = {
-    "a private key": r"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----",
-    "an sk- key": r"(?<![\w-])[sr]k(-|_live_|_test_)(?=[\w-]*\d|\w{20})[\w-]{12,}",
-    "an AWS access key": r"\b(AKIA|ASIA)[0-9A-Z]{16}\b",
-    "a GitHub token": r"\b(gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,})",
-    "a Slack token": r"\bxox[abeprs]-[\w-]{10,}",
-    "a Google API key": r"\bAIza[\w-]{30,}",
-    "a model provider's key": r"\b(hf_|gsk_|xai-|vck_)[A-Za-z0-9]{30,}",
-    "a JSON web token": r"(?<![\w-])eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+",
-    "a trial's token": r"\blab_[0-9a-f]{48}\b",
+    "a private key": PRIVATE_KEY,
+    **{kind: rf"(?<![\w-])(?:{shape})" for kind, (_, shape) in API_KEYS.items()},
+    "a JSON web token": rf"(?<![\w-]){JWT}",
+    # Redaction hides whatever follows these words. Source code has names and placeholders there.
     "a bearer token": r"(?i)\bbearer[ \t]+(?=[\w.~+/=-]*\d|[\w~+/=-]{20})[\w.~+/=-]{8,}",
     "basic credentials": r"(?i)authorization\W{1,5}basic[ \t]+[a-z0-9+/]{12,}",
     "a password in an address": rf"(?i)://[^\s/:\"'@]{{0,200}}:{_PLACEHOLDER}[^\s/\"'@]{{1,200}}@",
@@ -34,8 +31,6 @@ _KINDS = {
 }
 # Outside code there are no variables, so any word after the sign is the value, unless it is a call.
 _IN_PROSE = rf"{_PAIR}[ \t]*=(?!=)[ \t]*{_PLACEHOLDER}(?![\w.]+[(\[])[^\s\"'`]{{4,}}"
-_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSPHRASE)$")
-_SHORTEST_VALUE = 12
 
 
 def secret_in(text: str, *, code: bool = False) -> str | None:
@@ -43,8 +38,7 @@ def secret_in(text: str, *, code: bool = False) -> str | None:
     kinds = [*_KINDS.items(), *([] if code else [("a key or password pair", _IN_PROSE)])]
     kinds += [
         (f"the value of {name}", re.escape(value))
-        for name, value in environment().items()
-        if _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_VALUE
+        for name, value in credentials_among(environment()).items()
     ]
     for kind, pattern in kinds:
         if found := re.search(pattern, text):

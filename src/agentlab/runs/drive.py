@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from agentlab.agents.browser.handover import host_failure
-from agentlab.agents.browser.sanitiser import APP_PATTERNS
 from agentlab.agents.model.prices import Tariff
 from agentlab.agents.model.providers import resolve
 from agentlab.agents.prepare import prepare
@@ -19,9 +18,9 @@ from agentlab.contracts.agents import Agent, AgentDefinition, Limits
 from agentlab.contracts.cancelling import whatever_happens
 from agentlab.contracts.errors import HarnessFault, LabError, Tampered
 from agentlab.contracts.events import Exited, Noted, Tampering, Via
-from agentlab.contracts.redaction import PATTERNS
 from agentlab.contracts.settings import environment
 from agentlab.gateway.desk import Watch
+from agentlab.gateway.secrets import redactor_of
 from agentlab.runs.duty import Duty
 from agentlab.runs.guard import Guard, post_guard
 from agentlab.runs.meter import RunMeter
@@ -144,8 +143,7 @@ class Driver:
                 watch.doom(error)
 
         definition, switchboard = self.agent.definition, self.duty.switchboard
-        patterns = APP_PATTERNS if definition.browser else PATTERNS
-        account = Account(definition, meter, [self.started.token, *watch.secrets], patterns)
+        account = Account(definition, meter, [self.started.token, *watch.secrets])
         async with AsyncExitStack() as stack:
             # The port is closed last, or it would wait for calls that the tap is about to end.
             tap = Tap(account, stop_agent)
@@ -164,6 +162,7 @@ class Driver:
             duty.job.experiment_id,
             tariff,
             sets_caps=not self.agent.definition.runs_code,
+            redactor=redactor_of(self.agent.definition.env, self.started.snapshot.case),
         )
         if free:
             model = self.agent.definition.model or "its model"

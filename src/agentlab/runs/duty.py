@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 
 from agentlab.contracts.errors import HarnessFault, LabError
+from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.results import Ending
 from agentlab.runs.disclosure import disclosed_error
 from agentlab.runs.jobs import Job, hold
@@ -57,4 +58,4 @@ def ending_for(error: BaseException) -> Ending:
         error = HarnessFault("internal", f"The lab crashed with {type(error).__name__}.")
     ending = Ending.failing(error)
     # An ending is sealed, shown and exported.
-    return ending.model_copy(update={"error": disclosed_error(ending.error)})
+    return Redactor().model(ending.model_copy(update={"error": disclosed_error(ending.error)}))

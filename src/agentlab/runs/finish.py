@@ -17,14 +17,35 @@ from agentlab.gateway.desk import Desk
 from agentlab.gateway.dispatch import Gateway
 from agentlab.gateway.grants import revoke_grants
 from agentlab.gateway.pace import at_its_pace
+from agentlab.gateway.secrets import redactor_for
 from agentlab.runs.jobs import enqueue
 from agentlab.runs.judge import judge, settle_ending
 from agentlab.runs.lab import Lab
 from agentlab.runs.presence import shared_workers
 from agentlab.runs.usage import extraction_of, usage_of
-from agentlab.store.records import SEAL_VERSION, Header, StoredRun, row_time, trace_digest
-from agentlab.store.runs import append_event, load_events, lock_run, save_finished
-from agentlab.store.trials import keep_passed_state, load_snapshot, load_trial, traffic_of
+from agentlab.store.records import (
+    SEAL_VERSION,
+    Header,
+    StoredEvent,
+    StoredRun,
+    row_time,
+    trace_digest,
+)
+from agentlab.store.runs import (
+    append_event,
+    delete_originals,
+    load_events,
+    lock_run,
+    save_finished,
+    unredacted,
+)
+from agentlab.store.trials import (
+    keep_passed_state,
+    load_snapshot,
+    load_trial,
+    save_state,
+    traffic_of,
+)
 from agentlab.worlds.registry import observe, world_of
 
 
@@ -61,6 +82,7 @@ def _finish(
     ending: Ending,
     observed: Json | None,
 ) -> Finished:
+    redactor = redactor_for(connection, header, trial.snapshot.case)
     try:
         facts = observe(trial) if observed is None else observed
     except LabError as error:
@@ -68,24 +90,29 @@ def _finish(
             fault = HarnessFault(error.code, error.message)
             ending = Ending.failing(error if isinstance(error, Stopped) else fault)
     else:
-        append_event(connection, header.id, Observed(facts=facts))
+        append_event(connection, header.id, Observed(facts=facts), redactor)
     if header.agent_kind == "person":  # A job closes the world that it opened.
         with suppress(LabError):  # A world that cannot be loaded is already the run's fault.
             world_of(trial.snapshot.case).close(trial.snapshot)
 
     stored = load_events(connection, header.id)
-    trace = Trace([parse_event(parse_known(event.payload)) for event in stored])
-    ending = settle_ending(ending, trace)
+    originals = unredacted(connection, header.id, stored)
+    trace = _trace_of(stored)
+    true_trace = trace if originals is stored else _trace_of(originals)
+    ending = redactor.model(settle_ending(ending, true_trace))
     by_person = header.agent_kind == "person"
     snapshot = load_snapshot(connection, header) if trial.snapshot.case.stages else trial.snapshot
+    judgement = redactor.model(judge(snapshot, true_trace, ending))
+    from_saved = judgement if true_trace is trace else judge(snapshot, trace, ending)
     result = Result(
         ending=ending,
         answer=trace.answer,
         usage=usage_of(trace.events, metered=not by_person),
-        judgement=judge(snapshot, trace, ending),
+        judgement=judgement,
         extraction=extraction_of(trace.events),
         traffic=traffic_of(connection, header.trial_id),
         mixed=trace.mixed,
+        rests_on_redacted=from_saved.decisions != judgement.decisions,
     )
     finished = {
         "status": ending.status,
@@ -98,11 +125,20 @@ def _finish(
     unsealed = StoredRun(header.model_copy(update=finished), canonical(result), None)
     seal = lab.keyring.seal(unsealed.document)
     save_finished(connection, replace(unsealed, seal=seal))
+    if originals is not stored:
+        delete_originals(connection, header.id)
     if not by_person:
+        # Only a person's trial goes on from its state.
+        if originals is not stored and (state := redactor.json(trial.state)) != trial.state:
+            save_state(connection, header.trial_id, state)
         revoke_grants(connection, header.trial_id)
     elif result.judgement.verdict == "pass":
         keep_passed_state(connection, header.trial_id)
     return Finished(unsealed.header, seal.fingerprint, snapshot, result, trace)
+
+
+def _trace_of(stored: list[StoredEvent]) -> Trace:
+    return Trace([parse_event(parse_known(event.payload)) for event in stored])
 
 
 def gateway_of(lab: Lab) -> Desk:

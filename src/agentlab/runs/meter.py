@@ -13,6 +13,7 @@ from agentlab.contracts.cancelling import whatever_happens
 from agentlab.contracts.errors import AgentFailure, HarnessFault, LabError, Stopped
 from agentlab.contracts.events import Event, ModelFailed, ModelReplied, ModelRequested
 from agentlab.contracts.meter import Remark
+from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.results import RunError
 from agentlab.runs.ledger import reserve_charge, settle_charge
 from agentlab.runs.usage import Tally
@@ -35,12 +36,14 @@ class RunMeter:
         tariff: Tariff | None = None,
         *,
         sets_caps: bool = True,
+        redactor: Redactor | None = None,
     ) -> None:
         """In an experiment, each call is also reserved in that experiment's ledger.
 
         A program writes its own requests, so their output caps are not the meter's to lower.
         """
         self._sets_caps = sets_caps
+        self.redactor = redactor or Redactor()
         self._turn, self._saving = asyncio.Lock(), asyncio.Lock()
         self._in_flight: dict[int, ModelRequested] = {}
         self._calls_before = self._last_call = 0
@@ -86,7 +89,7 @@ class RunMeter:
     def apart(self, limits: Limits) -> "RunMeter":
         """For the lab's own calls in this run: on the same budget, and on no limit of the agent."""
         meter = RunMeter(self._database, self._run_id, limits, self._experiment_id)
-        meter._calls_before = self._last_call
+        meter._calls_before, meter.redactor = self._last_call, self.redactor
         return meter
 
     async def record(self, note: Remark) -> None:
@@ -212,7 +215,7 @@ class RunMeter:
         result = event if isinstance(event, ModelReplied | ModelFailed) else None
 
         def save(connection: Connection) -> None:
-            append_event(connection, self._run_id, event)
+            append_event(connection, self._run_id, event, self.redactor)
             if self._experiment_id and result:
                 settle_charge(
                     connection, self._experiment_id, self._run_id, _cost(result), result.call

@@ -34,9 +34,9 @@ async def submit_printed(
     text = plain(exited.stdout.text)
     answer = json_in(text)
     if answer is None or (definition.extract and not is_answer(answer)):
-        extractor = _extractor_for(text, definition, exited)
+        extractor, prose = _extractor_for(text, definition, exited), meter.redactor.text(text)
         shape = world_of(started.snapshot.case).answer_shape(started.snapshot)
-        answer = await _extract(text, extractor, shape, meter.apart(extractor.limits))
+        answer = await _extract(prose, extractor, shape, meter.apart(extractor.limits))
     async with open_toolbox(duty.switchboard.url, started.token) as toolbox:
         reply = await toolbox.call(SUBMIT_ANSWER, answer)
     if not reply.ok:

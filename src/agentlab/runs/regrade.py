@@ -1,9 +1,9 @@
 """Grading a sealed run again with today's checks. It calls no model, and replaces nothing."""
 
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.cases import Snapshot
+from agentlab.contracts.cases import Case, Snapshot
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.results import Judgement
+from agentlab.contracts.results import Judgement, not_evaluated
 from agentlab.runs.assess import Occasion, assess
 from agentlab.runs.judge import evaluators, judge
 from agentlab.runs.lab import Lab
@@ -14,13 +14,26 @@ from agentlab.store.records import new_id
 def regrade(lab: Lab, run: SavedRun) -> Judgement:
     """Saved beside the sealed verdict, unless it repeats the last one that was."""
     snapshot, result = run.require_sealed("graded again")
-    today = judge(_with_todays_code(snapshot), run.trace, result.ending)
+    current = _with_todays_code(snapshot)
+    if result.rests_on_redacted:
+        today = _without_its_values(result.judgement, snapshot.case, current.case)
+    else:
+        today = judge(current, run.trace, result.ending)
     if today != run.regrade:
         evaluator = "/".join(f"{name}-v{version}" for name, version in today.evaluators.items())
         occasion = Occasion(new_id(), run.header.id, "regrade")
         with lab.database.transaction() as connection:
             assess(connection, lab, occasion, run.integrity.fingerprint or "", evaluator, today)
     return today
+
+
+def _without_its_values(sealed: Judgement, then: Case, now: Case) -> Judgement:
+    """The grade of a run whose checks read redacted values. It holds while they are unchanged."""
+    if (sealed.evaluators, then.code) == (evaluators(now), now.code):
+        return sealed
+    reason = "The checks have changed, and the values that they read were redacted. Run it again."
+    unknown = {"verdict": "not_assessed", "reason": reason, "outcome": not_evaluated(reason)}
+    return sealed.model_copy(update={**unknown, "evaluators": evaluators(now), "extra_checks": ()})
 
 
 def _with_todays_code(snapshot: Snapshot) -> Snapshot:

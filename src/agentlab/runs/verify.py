@@ -7,7 +7,7 @@ from typing import Literal
 from agentlab.contracts.errors import Exit, LabError, Tampered
 from agentlab.contracts.events import parse_event
 from agentlab.contracts.models import Model
-from agentlab.contracts.results import Integrity, Judgement
+from agentlab.contracts.results import Integrity
 from agentlab.runs.export import read_export
 from agentlab.runs.judge import evaluators, judge
 from agentlab.runs.report import RunReport, report
@@ -92,6 +92,8 @@ def _recheck(run: SavedRun) -> Recheck:
     snapshot, result = run.snapshot, run.result
     if snapshot is None or result is None or not _events_are_readable(run):
         return _too_new("it holds data that this release cannot read")
+    if result.rests_on_redacted:
+        return _not_run("its checks read values that were redacted before it was saved")
     case, here = snapshot.case, installed(CHECK_GROUP) if snapshot.case.checks else {}
     if file_of(case.world):
         return _not_run(f"its world, {case.world}, is code in the file, which is never run")
@@ -123,8 +125,8 @@ def _recheck(run: SavedRun) -> Recheck:
             f"the checks here give {again.verdict}.{aside}"
         )
         return Recheck(status="older_evaluator", reason=reason, verdict=again.verdict)
-    sealed = [run.header.verdict, result.answer, *_decisions(result.judgement)]
-    if sealed != [again.verdict, run.trace.answer, *_decisions(again)]:
+    sealed = [run.header.verdict, result.answer, *result.judgement.decisions]
+    if sealed != [again.verdict, run.trace.answer, *again.decisions]:
         reason = f"The same checks, run again, give other results (verdict: {again.verdict})."
         return Recheck(status="differs", reason=reason, verdict=again.verdict)
     if left:
@@ -150,15 +152,6 @@ def _too_new(how: str, remedy: str = "Upgrade") -> Recheck:
         reason=f"The file was judged by a newer evaluator ({how}). The sealed verdict stands. "
         f"{remedy} Agent Lab to run its checks again.",
     )
-
-
-def _decisions(judgement: Judgement) -> list[object]:
-    """Everything but the wording, which may improve without a new version."""
-    evidence = judgement.evidence
-    statuses = [check.status for _, check in evidence.checks]
-    outcome = (judgement.outcome.status, judgement.conduct)
-    extra = {check.name: check.status for check in judgement.extra_checks}
-    return [judgement.verdict, outcome, statuses, extra, evidence.missing_evidence_ids]
 
 
 def _spelt(versions: dict[str, int]) -> str:

@@ -106,7 +106,7 @@ def _undone(errand: Errand, bound: Bound, stdout: Kept, stderr: Kept) -> Done:
 
 def _text(kept: Kept) -> Output:
     """The code is told no secret, so there is none to take out."""
-    return kept.saved(Redactor(patterns={}))
+    return kept.saved(Redactor(patterns=False))
 
 
 def _check(errand: Errand) -> None:

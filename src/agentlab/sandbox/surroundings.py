@@ -17,6 +17,8 @@ _PYTHON = {
     "PYTHONDONTWRITEBYTECODE": "1",
 }
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|DSN", re.IGNORECASE)
+_CREDENTIAL_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSPHRASE)$")
+_SHORTEST_CREDENTIAL = 12
 _SHORTEST_SECRET = 6
 _SHORTEST_UNNAMED_SECRET = 16
 
@@ -53,6 +55,15 @@ def secrets_among(passed: Mapping[str, str]) -> list[str]:
         if len(value)
         >= (_SHORTEST_SECRET if _SECRET_NAME.search(name) else _SHORTEST_UNNAMED_SECRET)
     ]
+
+
+def credentials_among(passed: Mapping[str, str]) -> dict[str, str]:
+    """The variables that are plainly credentials, by both their name and their length."""
+    return {
+        name: value
+        for name, value in passed.items()
+        if _CREDENTIAL_NAME.search(name) and len(value) >= _SHORTEST_CREDENTIAL
+    }
 
 
 def expand(words: Sequence[str], **values: str) -> list[str]:

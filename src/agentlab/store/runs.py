@@ -22,12 +22,14 @@ from sqlalchemy import (
     select,
     update,
 )
+from sqlalchemy.dialects import postgresql
 
-from agentlab.contracts.canonical import canonical
+from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.events import Event
 from agentlab.contracts.instants import from_datetime
 from agentlab.contracts.models import Json, Model
+from agentlab.contracts.redaction import Redactor
 from agentlab.store.blind import BLIND_RUNS, in_sight
 from agentlab.store.database import NO_TIME
 from agentlab.store.files import fetch_files
@@ -43,7 +45,7 @@ from agentlab.store.records import (
     attached_digests,
 )
 from agentlab.store.statements import Statement, any_of, given
-from agentlab.store.tables import assessments, attempts, events, jobs, runs, trials
+from agentlab.store.tables import assessments, attempts, events, jobs, original_events, runs, trials
 
 M = TypeVar("M", bound=Model)
 
@@ -70,6 +72,14 @@ _EVENTS = Statement(
 _EVENTS_OF_MANY = Statement(
     select(events).where(events.c.run_id == any_of("runs")).order_by(events.c.run_id, events.c.seq)
 )
+_KEEP_ORIGINAL = Statement(
+    postgresql.insert(original_events)
+    .values(given("run_id", "saved_sha256", "payload"))
+    .on_conflict_do_nothing()
+)
+_OF_THIS_RUN = original_events.c.run_id == bindparam("run")
+_ORIGINALS = Statement(select(original_events).where(_OF_THIS_RUN))
+_DELETE_ORIGINALS = Statement(delete(original_events).where(_OF_THIS_RUN))
 _ASSESS = Statement(insert(assessments).values(given(*assessments.c.keys())))
 _ASSESSMENTS_OF_MANY = Statement(
     select(assessments)
@@ -130,8 +140,29 @@ def delete_run(connection: Connection, run_id: str) -> None:
     connection.execute(delete(jobs).where(jobs.c.run_id == run_id))
 
 
-def append_event(connection: Connection, run_id: str, event: Event) -> None:
-    _APPEND(connection, run_id=run_id, **as_row(event))
+def append_event(
+    connection: Connection, run_id: str, event: Event, redactor: Redactor | None = None
+) -> None:
+    """Save the event redacted. Its original is kept apart, for the checks, until the run ends."""
+    saved = (redactor or Redactor()).model(event)
+    payload = canonical(saved)
+    _APPEND(connection, run_id=run_id, kind=event.kind, payload=payload)
+    if saved is not event:
+        _KEEP_ORIGINAL(
+            connection, run_id=run_id, saved_sha256=sha256(payload), payload=canonical(event)
+        )
+
+
+def unredacted(connection: Connection, run_id: str, saved: list[StoredEvent]) -> list[StoredEvent]:
+    """An open run's events as they happened. It is the same list if none was redacted."""
+    kept = {row.saved_sha256: row.payload for row in _ORIGINALS(connection, run=run_id)}
+    if not kept:
+        return saved
+    return [StoredEvent(e.seq, e.kind, kept.get(sha256(e.payload), e.payload)) for e in saved]
+
+
+def delete_originals(connection: Connection, run_id: str) -> None:
+    _DELETE_ORIGINALS(connection, run=run_id)
 
 
 def appending_to(run_id: ColumnElement[str]) -> Statement:
@@ -142,7 +173,7 @@ def appending_to(run_id: ColumnElement[str]) -> Statement:
 
 
 def as_row(event: Event) -> Json:
-    return {"kind": event.kind, "payload": canonical(event)}
+    return {"kind": event.kind, "payload": canonical(Redactor().model(event))}
 
 
 def load_events(

@@ -22,7 +22,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0010"
+REVISION = "0011"
 VERSION_TABLE = "agentlab_schema"
 
 metadata = MetaData()
@@ -132,6 +132,15 @@ events = Table(
     _required("kind", Text),
     _required("payload", LargeBinary),
     Index("events_one_answer", "run_id", unique=True, postgresql_where=text("kind = 'answer'")),
+)
+
+# What redaction took out of an open run's events. It is deleted when the run is sealed.
+original_events = Table(
+    "original_events",
+    metadata,
+    _required("run_id", _ID, _owned_by("runs.id", "original_events_run"), primary_key=True),
+    _required("saved_sha256", Text, primary_key=True),
+    _required("payload", LargeBinary),
 )
 
 # Made after a run had passed, and so outside its seal.

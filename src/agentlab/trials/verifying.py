@@ -13,7 +13,7 @@ from agentlab.runs.finish import finish_run
 from agentlab.runs.judge import judge, settle_ending
 from agentlab.runs.lab import Lab
 from agentlab.runs.saved import read_event, read_run
-from agentlab.store.runs import append_event, load_events
+from agentlab.store.runs import append_event, load_events, unredacted
 from agentlab.trials.finding import Held, hold_own_trial
 from agentlab.worlds.registry import observe
 
@@ -56,7 +56,8 @@ def verify_trial(lab: Lab, name: str) -> Verification:
         hoped = Verified(
             at=began, revision=revision if type(revision) is int else None, passed=True
         )
-        events = [read_event(stored) for stored in load_events(connection, run.id)]
+        stored = unredacted(connection, run.id, load_events(connection, run.id))
+        events = list(map(read_event, stored))
         trace = Trace([*events, hoped, Observed(facts=_observed(held))])
         ending = settle_ending(_COMPLETED, trace)
         found = judge(trial.snapshot, trace, ending)

@@ -8,15 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentlab.agents.browser.evidence import MAX_BYTES, Evidence
-from agentlab.agents.browser.sanitiser import sanitiser, secrets_in
+from agentlab.agents.browser.sanitiser import secrets_in
 from agentlab.contracts.attachments import PNG_SIGNATURE
+from agentlab.contracts.redaction import Redactor
 
 PLACES = [
     "http://127.0.0.1:1/?token={}",
     "GET /a?x=1&access_token={}&y=2 HTTP/1.1",
     '<a href="/a?x=1&amp;API_KEY={}">',
     "/callback#id_token={}",
-    "/callback?code={}",
+    "/callback?code=0123456789{}",
     "Cookie: theme=dark; sid={}",
     'cookie: sid="{}"; theme=dark',
     "set-cookie: sid={}; HttpOnly",
@@ -44,17 +45,17 @@ class Kept:
 
 def attached(folder):
     kept, evidence = Kept(), Evidence(Path(folder))
-    asyncio.run(evidence.attach(kept, sanitiser(evidence.secrets())))
+    asyncio.run(evidence.attach(kept, Redactor(evidence.secrets())))
     return kept
 
 
 @given(st.sampled_from(PLACES), st.text("aZ09_.+/=-", max_size=40).map("Z9".__add__))
 def test_a_secret_is_cleared_wherever_it_stands_and_once_is_enough(place, secret):
-    cleaned = sanitiser([]).text(f"before\n{place.format(secret)}\nafter")
+    cleaned = Redactor([]).text(f"before\n{place.format(secret)}\nafter")
 
     assert "Z9" not in cleaned
     assert (cleaned[:7], cleaned[-6:]) == ("before\n", "\nafter")
-    assert sanitiser([]).text(cleaned) == cleaned
+    assert Redactor([]).text(cleaned) == cleaned
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_a_secret_is_cleared_wherever_it_stands_and_once_is_enough(place, secret
     ],
 )
 def test_ordinary_text_is_left_alone(text):
-    assert sanitiser([]).text(text) == text
+    assert Redactor([]).text(text) == text
 
 
 def test_only_values_too_long_to_be_words_are_learnt():

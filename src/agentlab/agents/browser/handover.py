@@ -11,7 +11,6 @@ from agentlab.agents.browser.admission import check_app, homes_folder
 from agentlab.agents.browser.chromium import find_chromium
 from agentlab.agents.browser.evidence import Evidence
 from agentlab.agents.browser.orders import GAVE_UP, Orders
-from agentlab.agents.browser.sanitiser import sanitiser
 from agentlab.agents.process.host import NOT_FOUND_STATUS
 from agentlab.agents.process.posting import Handover, Posting
 from agentlab.contracts.agents import Agent
@@ -49,7 +48,7 @@ async def app_handover(
         )
 
         def redactor() -> Redactor:
-            return sanitiser([*posting.secrets, *evidence.secrets()])
+            return Redactor([*posting.secrets, *evidence.secrets()])
 
         told = {_MARK: secrets.token_hex(16), "TMPDIR": str(scratch)}
         try:

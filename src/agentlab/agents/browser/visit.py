@@ -14,8 +14,9 @@ from playwright.async_api import TimeoutError as BrowserTimeout
 from agentlab.agents.browser.adapter import Adapter, Session
 from agentlab.agents.browser.evidence import Evidence
 from agentlab.agents.browser.orders import Orders
-from agentlab.agents.browser.sanitiser import sanitiser, secrets_in
+from agentlab.agents.browser.sanitiser import secrets_in
 from agentlab.contracts.canonical import sha256
+from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.steps import MAX_TEXT_BYTES, Seen, Step, Steps
 from agentlab.sandbox.output import quotable
 
@@ -129,7 +130,7 @@ class Visit:
             return seen
         text = seen.text
         if seen.ends_the_visit or len(text) <= MAX_TEXT_BYTES:
-            text = sanitiser(self._secrets).text(text)
+            text = Redactor(self._secrets).text(text)
         if seen.ends_the_visit:
             text = quotable(text)
         if (size := len(text.encode(errors="replace"))) > MAX_TEXT_BYTES:

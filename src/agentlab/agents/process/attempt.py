@@ -26,6 +26,7 @@ from agentlab.contracts.agents import Agent
 from agentlab.contracts.errors import AgentFailure, BadInput, LabError
 from agentlab.contracts.events import Exited, Launched, Noted, Output
 from agentlab.contracts.meter import FilingMeter
+from agentlab.contracts.redaction import Redactor
 from agentlab.sandbox.cells import Cell
 from agentlab.sandbox.confinement import Confined, confined
 from agentlab.sandbox.copies import SCRATCH_PREFIX, Copy
@@ -76,7 +77,9 @@ async def attempt(agent: Agent, posting: Posting, meter: FilingMeter) -> Exited:
     if in_place and not await asyncio.to_thread(is_in_its_folder, agent, launch.folder):
         changed = "The agent's files changed while it ran, so it may have read another version's."
         await meter.record(Noted(code="agent_changed", message=changed))
-    return exited
+    # A printed answer is submitted as it was printed, and redacted only when it is saved.
+    printed = stdout.saved(Redactor([posting.token], patterns=False))
+    return exited.model_copy(update={"stdout": _placeless(printed, launch)})
 
 
 def without_an_answer(exited: Exited) -> LabError:

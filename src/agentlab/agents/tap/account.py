@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from agentlab.agents.model import failures
@@ -14,7 +13,7 @@ from agentlab.contracts.agents import AgentDefinition
 from agentlab.contracts.errors import AgentFailure, HarnessFault, LabError
 from agentlab.contracts.events import ModelFailed, ModelReplied, ModelRequested, RequestedCall
 from agentlab.contracts.meter import Meter
-from agentlab.contracts.redaction import PATTERNS, Redactor
+from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.settings import environment
 
 _FREE_ATTEMPTS = 10
@@ -35,16 +34,10 @@ class Entry:
 
 
 class Account:
-    def __init__(
-        self,
-        definition: AgentDefinition,
-        meter: Meter,
-        secrets: list[str],
-        patterns: Mapping[str, re.Pattern[str]] = PATTERNS,
-    ) -> None:
+    def __init__(self, definition: AgentDefinition, meter: Meter, secrets: list[str]) -> None:
         self._definition = definition
         self._meter = meter
-        self._secrets, self._patterns = secrets, patterns
+        self._secrets = secrets
         self._environment = environment()
         self._calls = 0
         self._failed: defaultdict[int, list[ModelRequested]] = defaultdict(list)
@@ -166,7 +159,7 @@ class Account:
     def _redactor(self, endpoint: Endpoint) -> Redactor:
         key = endpoint.key or ""
         hidden = [*self._secrets, key if len(key) >= failures.SHORTEST_SECRET else ""]
-        return Redactor(hidden, self._patterns)
+        return Redactor(hidden)
 
 
 def _is_the_programs_mistake(entry: Entry, failure: failures.Failure) -> bool:

@@ -26,7 +26,13 @@ from agentlab.contracts.worlds import CalledOff
 from agentlab.sandbox.copies import SCRATCH_PREFIX, Copy
 from agentlab.sandbox.output import Kept, last_words, quotable
 from agentlab.sandbox.processes import Launch, running
-from agentlab.sandbox.surroundings import expand, passed_on, secrets_among, variables
+from agentlab.sandbox.surroundings import (
+    credentials_among,
+    expand,
+    passed_on,
+    secrets_among,
+    variables,
+)
 from agentlab.worlds.mcp.piped import MAX_LINE_BYTES, Piped
 from agentlab.worlds.mcp.setup import Setup, token_for
 
@@ -57,7 +63,13 @@ class Server:
     ) -> None:
         self._key, self._setup, self._sources = key, setup, sources
         self._passed, self._token = passed_on(setup.env), token_for(setup)
-        self.redactor = Redactor(secrets_among({**self._passed, "TOKEN": self._token}), patterns={})
+        token = secrets_among({"TOKEN": self._token})
+        self.redactor = Redactor([*token, *secrets_among(self._passed)])
+        """For what is saved."""
+        self.credentials = Redactor(
+            [*token, *credentials_among(self._passed).values()], patterns=False
+        )
+        """For what the agent is shown: only the credentials that the lab gave the server go."""
         self._called_off = called_off or futures.Future()
         self._client: futures.Future[Client] = futures.Future()
         self._closed: futures.Future[None] = futures.Future()

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 MAX_REPLY_BYTES = 1 << 20
 
 _servers: dict[str, "Server"] = {}
+_listings: dict[str, list["Offered"]] = {}
+"""By server, its tools as it listed them. The state holds a redacted copy."""
 
 
 class Offered(Model):
@@ -72,13 +74,15 @@ def open_server(
                 f"The case's MCP server has no tool {missing[0]}.",
                 f"It has {', '.join(sorted(listed)[:50]) or 'none'}.",
             )
-        return State(server=key, tools=[_offered(server, listed[name]) for name in names])
+        _listings[key] = [_offered(server, listed[name]) for name in names]
+        return State(server=key, tools=list(map(server.redactor.model, _listings[key])))
     except BaseException:
         close_server(key)
         raise
 
 
 def close_server(key: str) -> None:
+    _listings.pop(key, None)
     if server := _servers.pop(key, None):
         server.close()
 
@@ -102,7 +106,7 @@ def tools(trial: Trial) -> list[Tool]:
             records_field="replies",
             schema=tool.input_schema,
         )
-        for tool in state.tools
+        for tool in _listings.get(state.server, state.tools)
     ]
 
 
@@ -118,7 +122,7 @@ def _start(
 def _offered(server: "Server", tool: "types.Tool") -> Offered:
     return Offered(
         name=tool.name,
-        description=server.redactor.text(tool.description or ""),
+        description=server.credentials.text(tool.description or ""),
         input_schema=_fit_to_save(server, tool.input_schema, f"a schema for {tool.name}"),
         read_only=bool(tool.annotations and tool.annotations.read_only_hint),
     )
@@ -180,7 +184,7 @@ def _fit_to_save(server: "Server", sent: Json, what: str) -> Json:
     except (ValueError, RecursionError) as error:
         message = f"The case's MCP server sent {what} that cannot be saved: {error}."
         raise HarnessFault("server_failed", server.redactor.text(message)) from None
-    redacted: Json = server.redactor.json(sent)
+    redacted: Json = server.credentials.json(sent)
     return redacted
 
 

@@ -57,6 +57,9 @@ class Mcp(World):
     def runs_code(self, case: Case) -> bool:
         return True
 
+    def variables(self, case: Case) -> Sequence[str]:
+        return _parse(case).setup.env
+
     def check_available(self, case: Case, settings: Settings) -> None:
         setup = _parse(case).setup
         # The server's own program may be one that `prepare` makes.

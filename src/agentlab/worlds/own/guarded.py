@@ -46,6 +46,10 @@ class Guarded(World):
     def runs_code(self, case: Case) -> bool:
         return True
 
+    def variables(self, case: Case) -> Sequence[str]:
+        with self._code.blamed(at=self._world.variables):
+            return list(self._world.variables(case))
+
     def check_available(self, case: Case, settings: Settings) -> None:
         with self._code.blamed(LabError):
             self._world.check_available(case, settings)

@@ -1,0 +1,123 @@
+"""The one list of what secrets look like, for runs, captures, program output and repairs."""
+
+import functools
+import re
+
+_QUOTED = r"""\\"((?:[^"\\]|\\[^"])*+)|"((?:[^"\\\n]|\\.)*+)|'([^'\n]*)"""
+_IS = r"""\)?\\?["']?[ \t]{0,3}(?:=>|[=:])[ \t]{0,3}(?:\[(?=\\?["']))?"""
+_BARE = r"""(?!null\b|none\b|true\b|false\b|[{\[])([^\s"'&,;\\]+)"""
+_RANDOM = r"(?=[\w.+/-]{0,40}\d|[A-Za-z]{20})([\w.+/=~-]{8,})"
+_COOKIES = r"""([^\s="]{1,200}=(?:(?<==)"[^"\r\n,]*"|[^\n"])*)"""
+_PASSWORD = r"password|passwd|passphrase|(?<![a-z])(?:pwd(?!=/)|pass(?==|\\?\": ?\\?\")|pw(?==))"
+_NAME = (
+    r"secret|token|(?:api|access|secret|private|account|license|auth|encryption)[ _-]?key(?:_base)?"
+    r"|(?-i:[A-Z]_KEY)|signature|credentials?|sess(?:ion)?[_-]?id"
+)
+
+PRIVATE_KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----"
+JWT = r"eyJ[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*"
+API_KEYS = {
+    "an sk- key": (
+        "sk- k_live k_test",
+        r"sk-(?:[\w-]{20,}|(?=[\w-]{0,19}\d)[\w-]{12,})|[sr]k_(?:live|test)_\w{10,}",
+    ),
+    "an AWS access key": ("akia asia", r"(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
+    "a GitHub token": (
+        "ghp_ gho_ ghs_ ghu_ ghr_ github_pat",
+        r"(?:gh[posur]_|github_pat_)[\w-]{20,}",
+    ),
+    "a GitLab token": ("glpat-", r"glpat-[\w-]{20,}"),
+    "a Slack token": ("xox", r"xox[a-z]-[\w-]{10,}"),
+    "a Google API key": ("aiza", r"AIza[\w-]{30,}"),
+    "a model provider's key": ("hf_ gsk_ xai- vck_", r"(?:hf_|gsk_|xai-|vck_)[A-Za-z0-9]{30,}"),
+    "a trial's token": ("lab_", r"lab_[0-9a-f]{48}\b"),
+}
+"""Keys that their shape alone gives away. By description: their cues, and that shape."""
+
+# Each kind with its cues: the words, in lower case, without one of which it cannot match.
+_KINDS: dict[str, tuple[str, str]] = {
+    # The look-ahead spares prose ("bearer token is missing") and challenges ("Bearer realm=").
+    "bearerToken": (
+        "bearer",
+        r"(?i)\bbearer[ \t]+(?!tokens?(?![\w~+/=-]|\.\w)|realm=|error=)([\w.~+/=-]+)",
+    ),
+    "urlPassword": ("@", r'://[^\s/:"]*:([^\s/"]+)@'),
+    "password": ("pass pw", rf"(?i)(?:{_PASSWORD}){_IS}(?:{_QUOTED}|(?!(?:yes|no)\)){_BARE})"),
+    # "invalid token: expired" is prose, so a bare value after a colon must look random.
+    "namedSecret": (
+        "secret token key sig credential sess",
+        rf"(?i)(?:{_NAME})(?:={_BARE}|{_IS}(?:{_QUOTED}|{_RANDOM}))",
+    ),
+    "spelledOutSecret": (
+        "pass token secret api-key curl",
+        r"(?i)--(?:password|token|secret|api-key) +(?!-|is |must |or |and )([^\s\"']+)"
+        r"|(?-i:PASSWORD|with password) '([^'\n]+)'|<(?:password|token|secret)>([^<]+)</"
+        r"|\bcurl .{0,300}?(?:-u|--user) +[\"']?[^\s:]{1,100}:([^\s\"']+)"
+        r"|(?:password|token|secret)%3D((?:[\w.~-]|%(?!26))+)",
+    ),
+    "urlSecret": (
+        "@ /services/t",
+        r":([^\s\":@]{1,200})@(?:tcp|unix)\("
+        r"|:\\/\\/[^\s/:\"]{0,100}:([^\s\"@]{1,200})@"
+        r"|://[\w.%-]{0,100}:(?!\d*[/?#])([^\s\"@]{1,200})@|://([\w-]{20,200})@"
+        r"|hooks\.slack\.com/services/([\w/]+)",
+    ),
+    "requestHeaders": (
+        "headers",
+        r"(?i)(?<!resp.)(?<!response.)(?<!response)headers"
+        rf"{_IS}(?:\w{{1,30}}\()?\{{((?:[^{{}}]|\{{[^{{}}]*+\}})++)\}}",
+    ),
+    "querySecret": (
+        "key= sig= sid= code= auth= session= jwt=",
+        r"(?i)[?&#;](?:(?:[\w.-]{1,40}[_.-])?key|si[dg]|auth|jwt|session|code(?==[^\s&]{12}))"
+        r"=([^\s\"'&#<>\\]+)",
+    ),
+    "authorization": (
+        "auth",
+        rf"(?i)authorization{_IS}\[?\\?[\"']?(?:(?:basic|token|digest|negotiate|apikey) +"
+        r"([^\s\"'\\]+)|(?=[\w.+/-]{0,40}\d)([\w.+/=-]{12,}))",
+    ),
+    "cookie": ("cookie", rf"(?i)cookie{_IS}\[?(?:{_QUOTED}|{_COOKIES})"),
+    # Extended logs write a cookie header as one word, with its spaces as + or %20.
+    "cookieList": (
+        ";+ ;%2",
+        r"=([^\s;=\"][^\s;\"]{0,4096}+)(?=;(?:\+|%20|%2520)[\w.-]++=)"
+        r"|;(?:\+|%20|%2520)[\w.-]++=([^\s;\"]+)",
+    ),
+    "sessionCookie": (
+        "auth= .aspnet sid= session=",
+        r"(?i)(?:\.aspxauth|fedauth|\.aspnet[\w.-]{1,60}|connect\.sid|\w_session)=([^\s;&\"']{16,})",
+    ),
+    "encodedAuthorization": (
+        "bearer+ bearer%2 basic+ basic%2 negotiate+ ntlm+",
+        r"\b(?:Bearer|Basic|Negotiate|NTLM)(?:\+|%20|%2520)(?![A-Za-z][a-z]*\b)([\w.~+/=%-]{8,})",
+    ),
+    "jwt": ("eyj", rf"(?<![\w-])({JWT})"),
+    "apiKey": (
+        " ".join(cues for cues, _ in API_KEYS.values()),
+        rf"\b({'|'.join(shape for _, shape in API_KEYS.values())})",
+    ),
+    "privateKey": ("-----begin", rf"(?s){PRIVATE_KEY}(.+?)(?:-----END|\Z)"),
+}
+_CUES = {kind: cues.split() for kind, (cues, _) in _KINDS.items()}
+
+CUES = sorted({cue for cues in _CUES.values() for cue in cues})
+"""Text that holds none of these, in lower case, matches no pattern."""
+_ANY_CUE = re.compile("|".join(map(re.escape, CUES)))
+SECRET_FIELD = re.compile(rf"(?i)(?:{_PASSWORD}|{_NAME}|authorization|cookies?)\Z")
+"""The end of a JSON key whose text value is a secret, whatever that value looks like."""
+
+
+def patterns_for(text: str) -> dict[str, re.Pattern[str]]:
+    """The patterns that could match in this text, by kind. Their matching group is the secret."""
+    lowered = text.lower()
+    # One search is quicker on the short strings that make up most JSON, and slower on long ones.
+    if len(lowered) < 100 and not _ANY_CUE.search(lowered):
+        return {}
+    present = set(filter(lowered.__contains__, CUES))
+    return {kind: _compiled(kind) for kind, cues in _CUES.items() if not present.isdisjoint(cues)}
+
+
+@functools.cache
+def _compiled(kind: str) -> re.Pattern[str]:
+    return re.compile(_KINDS[kind][1])
