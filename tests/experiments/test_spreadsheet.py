@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agentlab.contracts.errors import BadInput
-from agentlab.experiments import spreadsheet
+from agentlab.experiments.external import reading
 
 HEADER = "case,agent,passed\n"
 CLEAN = HEADER + "café,old,1\ncafé,new,0\ncafé,new,\n"
@@ -14,7 +14,7 @@ CLEAN = HEADER + "café,old,1\ncafé,new,0\ncafé,new,\n"
 def read(content):
     path = Path("results.csv")
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    agents, attempts = spreadsheet.read_attempts(path)
+    agents, attempts = reading.read_attempts([path])
     return agents, [(a.case, a.agent, a.repeat, a.passed) for a in attempts]
 
 
@@ -60,7 +60,8 @@ def test_a_file_reads_the_same_however_it_was_saved(content):
         (HEADER + 'a,b,"1\na,c,1', "line 2 is not valid CSV"),
         ("case,agent,passed,Case Version\na,b,1,1\na,c,1,2", "case_version '1' on line 2 and '2'"),
         ("case,agent,passed,evaluator\na,b,1,x\na,c,1,", "evaluator 'x' on line 2 and ''"),
-        (b"PK\x03\x04\x00\x00", "Save it as CSV"),
+        (b"PK\x03\x04\x00\x00", "Save a spreadsheet as CSV"),
+        (b"a\0b", "Save it as CSV"),
         (HEADER + "".join(f"a,{n},1\n" for n in range(51)), "line 52 is past the limit"),
     ],
     ids=lambda value: ascii(value)[:30],
@@ -70,14 +71,15 @@ def test_what_is_wrong_or_ambiguous_is_named(content, message):
         read(content)
 
 
-def test_a_file_past_the_size_limit_is_refused():
-    with pytest.raises(BadInput, match="32 MiB"):
-        read(bytes(spreadsheet.MAX_BYTES + 1))
+def test_a_file_past_the_size_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(reading, "MAX_BYTES", 1 << 20)
+    with pytest.raises(BadInput, match="1 MiB"):
+        read(bytes(reading.MAX_BYTES + 1))
 
 
 def test_a_missing_file_is_named():
     with pytest.raises(BadInput, match=r"Cannot read absent\.csv"):
-        spreadsheet.read_attempts(Path("absent.csv"))
+        reading.read_attempts([Path("absent.csv")])
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -9,6 +9,7 @@ from agentlab.cli.terminal import Line, command, present, say, status
 from agentlab.contracts.agents import CODE_KINDS, AgentRef
 from agentlab.contracts.errors import BadInput, Exit, Tampered
 from agentlab.contracts.files import check_output, write_output
+from agentlab.contracts.phrases import listed
 from agentlab.contracts.results import Integrity
 from agentlab.experiments import wording
 from agentlab.experiments.gate import FailOn, Gate, check_gate, check_gate_can_fail, check_margin
@@ -88,8 +89,8 @@ def own_verdict(report: ExperimentReport, code: Exit) -> Exit:
     return Exit.FAIL if not (code or report.comparisons) and report.agents[0].failed else code
 
 
-def conclude_analysis(analysis: Analysis, source: Path, wanted: Wanted) -> Exit:
-    gate, title = _gate(analysis, wanted), f"Analysis of {source.name}"
+def conclude_analysis(analysis: Analysis, sources: list[Path], wanted: Wanted) -> Exit:
+    gate, title = _gate(analysis, wanted), f"Analysis of {listed([each.name for each in sources])}"
     notes = list(filter(None, [wording.incomplete(analysis)]))
     _write_reports(analysis, gate, wanted, title=title, notes=[])
     if wanted.html:

@@ -198,7 +198,13 @@ def cancel(name: Name, as_json: AsJson = False) -> None:
 
 @app.command()
 def analyze(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Columns: case, agent, passed.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="CSV with case, agent and passed, or exports."),
+    ],
+    scorer: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which of an Inspect log's scorers counts.")
+    ] = None,
     fail_on: FailOn = None,
     margin: Margin = None,
     junit: Junit = None,
@@ -206,18 +212,19 @@ def analyze(
     html: Html = None,
     as_json: AsJson = False,
 ) -> int:
-    """Give the same statistics for a CSV from any harness. It needs no database.
+    """Give the same statistics for a CSV, Inspect's logs or promptfoo's results.
 
     Example: agentlab experiment analyze results.csv --fail-on worse
     """
     from agentlab.cli.conclusion import Wanted, conclude_analysis
     from agentlab.experiments.analysis import analyse
-    from agentlab.experiments.spreadsheet import read_attempts
+    from agentlab.experiments.external.reading import read_attempts
 
     wanted = Wanted(as_json, fail_on, margin, junit, markdown, html)
-    if file.resolve() in [path.resolve() for path in wanted.files]:
-        raise BadInput("usage", f"A report would overwrite {file}.", "Choose another path.")
-    return conclude_analysis(analyse(*read_attempts(file)), file, wanted)
+    for file in files:
+        if file.resolve() in [path.resolve() for path in wanted.files]:
+            raise BadInput("usage", f"A report would overwrite {file}.", "Choose another path.")
+    return conclude_analysis(analyse(*read_attempts(files, scorer)), files, wanted)
 
 
 def carry_out(
