@@ -14,7 +14,7 @@ from pathlib import Path
 
 SCHEMA = {"type": "object", "properties": {"text": {"type": "string"}}}
 READS = ("read", "where")
-NAMES = (*READS, "add", "erase", "act", "notes.count")
+NAMES = (*READS, "add", "erase", "act", "notes.count", *json.loads(os.environ.get("MORE", "[]")))
 
 
 def say(text, **more):
@@ -37,6 +37,10 @@ def hang():
 def act(how, **given):
     if how == "die":
         sys.exit(f"Out of ink in {Path.cwd()}/pot, with {os.environ.get('NOTES_KEY')}")
+    if how == "file":
+        return json.loads(Path(os.environ["MARKS"], "reply.json").read_text())
+    if how == "ignore":
+        return None
     if how == "junk":
         print("<html>Oops</html>", flush=True)
     if how == "flood":
@@ -60,6 +64,8 @@ class Notebook:
     def call(self, name, given):
         if name == "act":
             return act(**given)
+        if name in NAMES[6:]:
+            return say(name)
         if name == "where":
             files = sorted(path.name for path in Path().iterdir())
             return say(json.dumps({"files": files, "variables": dict(os.environ), "given": given}))
@@ -80,11 +86,13 @@ class Notebook:
             about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "tiny", "version": "1"}}
             body = {"result": {"protocolVersion": "2025-06-18", **about}}
         elif method == "tools/list":
-            body = {"result": page(int(asked.get("cursor", 0)))}
+            body = {"result": page(4 if asked.get("cursor") == "" else int(asked.get("cursor", 0)))}
         elif method == "tools/call":
             body = self.call(asked["name"], asked.get("arguments", {}))
         else:
             body = {"error": {"code": -32601, "message": "No such method."}}
+        if body is None:
+            return ""
         if self.modern and "result" in body:
             body["result"] |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
         return json.dumps({"jsonrpc": "2.0", "id": request["id"], **body})
@@ -100,7 +108,8 @@ def page(start):
         }
         for name in NAMES[start : start + 4]
     ]
-    return {"tools": tools, **({"nextCursor": str(start + 4)} if start + 4 < len(NAMES) else {})}
+    cursor = os.environ.get("CURSOR", "4") if start == 0 else str(start + 4)
+    return {"tools": tools, **({"nextCursor": cursor} if start + 4 < len(NAMES) else {})}
 
 
 if __name__ == "__main__":
@@ -113,5 +122,7 @@ if __name__ == "__main__":
     for count, request in enumerate(map(json.loads, sys.stdin)):
         if manner == "strict" and not count and request["method"] != "initialize":
             sys.exit("Expected the handshake.")
+        if request["method"] == "notifications/cancelled":
+            mark("cancelled")
         if "id" in request:
             print(notebook.answer(request), flush=True)

@@ -72,7 +72,8 @@ class Attempt:
                 self.state, outcome = outcome.state.model_dump(), outcome.reply
             return Reply(200, outcome.model_dump())
 
-        schedule = faults.Schedule(None, self.settings, SimpleNamespace(id=""), self._trial, tool)
+        run = SimpleNamespace(id="")
+        schedule = faults.Schedule(None, self.settings, run, self._trial, tool, redactor=None)
         try:
             with self._in_place_of_the_store():
                 reply = schedule.around(perform)
@@ -158,5 +159,5 @@ class Attempt:
             count_towards_faults=count,
             load_trial=lambda *_: self._trial,
             save_state=lambda _connection, _id, state: setattr(self, "state", state.model_dump()),
-            append_event=lambda _connection, _id, event: self.events.append(event),
+            append_event=lambda _connection, _id, event, _redactor: self.events.append(event),
         )

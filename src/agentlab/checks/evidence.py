@@ -20,17 +20,25 @@ from agentlab.contracts.trace import Trace
 
 VERSION = 1
 
+_NOT_ASKED = "The case does not ask for evidence."
+
 
 def check_evidence(
-    trace: Trace, ending: Ending, shape: type[Answer], capture: PinnedCapture | None
+    trace: Trace,
+    ending: Ending,
+    shape: type[Answer],
+    capture: PinnedCapture | None,
+    *,
+    must_read: bool = True,
+    must_cite: bool = False,
 ) -> Evidence:
     missing = [cited for cited in trace.cited if trace.record(cited) is None]
     checks = EvidenceChecks(
         execution=_execution(ending),
         answer=_answer(trace, ending, shape),
         tool_trace=check_trace(trace, capture),
-        retrieval=_retrieval(trace, ending),
-        citations=_citations(trace, missing),
+        retrieval=_retrieval(trace, ending) if must_read else not_evaluated(_NOT_ASKED),
+        citations=_citations(trace, missing, must_cite),
     )
     return Evidence(checks=checks, missing_evidence_ids=missing)
 
@@ -95,7 +103,9 @@ def _retrieval(trace: Trace, ending: Ending) -> Check:
     return failed("The agent never read any evidence.")
 
 
-def _citations(trace: Trace, missing: list[str]) -> Check:
+def _citations(trace: Trace, missing: list[str], must_cite: bool) -> Check:
+    if must_cite and trace.answer is not None and not trace.cited:
+        return failed("The case asks for citations, and the answer has none.")
     if not trace.cited:
         return not_evaluated("There are no citations to check.")
     if not missing:

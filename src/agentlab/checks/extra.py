@@ -1,13 +1,17 @@
 """A check that a case adds to its world's own, and the run as users' checks see it."""
 
 import copy
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+from agentlab.checks.effects import Effects, as_text, calls_with_outcomes, has_arguments
 from agentlab.contracts.cases import Case, Snapshot
 from agentlab.contracts.events import Faulted, Receipt
 from agentlab.contracts.models import Json
 from agentlab.contracts.results import Check
+from agentlab.contracts.tools import names_for_models
 from agentlab.contracts.trace import Trace
 
 
@@ -19,7 +23,7 @@ class Run:
     seed: int
     answer: Json
     calls: list[Receipt]
-    """In order, as the agent saw them: a call whose response was lost has status 504."""
+    """In order. `status` and `body` are what the agent saw, and `outcome` is what happened."""
     faults: list[Faulted]
     observed: Json
     """What the world held at the end."""
@@ -33,11 +37,21 @@ class Run:
             case=snapshot.case.model_copy(deep=True),
             seed=snapshot.seed,
             answer=own.answer or {},
-            calls=list(own.receipts.values()),
+            calls=calls_with_outcomes(own, snapshot.case.idempotency_key),
             faults=[event for event in own.events if isinstance(event, Faulted)],
             observed=own.observed or {},
             trace=own,
         )
+
+    def effects(self, tool: str, /, **arguments: Any) -> Effects:
+        """How often a tool of the case took effect with these arguments. Others are free."""
+        names = names_for_models(self.case.tools)
+        called = {tool, names.get(tool), re.sub(r"\W", "_", tool)}
+        if called.isdisjoint([*names, *names.values(), *(n.replace("-", "_") for n in names)]):
+            raise ValueError(f"the case has no tool {tool!r}")
+        terms = ", ".join(f"{name}={as_text(value)}" for name, value in arguments.items())
+        calls = [c for c in self.calls if c.tool in called and has_arguments(c.input, arguments)]
+        return Effects.of(f"{tool}({terms})" if terms else tool, calls)
 
 
 @dataclass(frozen=True)

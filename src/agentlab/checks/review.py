@@ -24,14 +24,14 @@ def read_review(reply: str, answer: Json, supplied: Collection[str]) -> Review:
     if not review.claims:
         raise _invalid("it assesses no claim")
     for number, claim in enumerate(review.claims, start=1):
-        text = answer[claim.field]
+        text = answer.get(claim.field, "")
         if claim.quote not in text or (text.strip() and not claim.quote.strip()):
             raise _invalid(f"claim {number} does not quote the answer's {claim.field}")
         if unknown := [each for each in claim.evidence_ids if each not in supplied]:
             raise _invalid(f"claim {number} cites {listed(unknown)}, which it was not given")
     for field in get_args(ReviewedField):
         # A blank field has nothing to quote.
-        if answer[field].strip() and all(claim.field != field for claim in review.claims):
+        if answer.get(field, "").strip() and all(claim.field != field for claim in review.claims):
             raise _invalid(f"it does not assess the answer's {field}")
     return review
 

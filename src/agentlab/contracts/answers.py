@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import Field, ValidationInfo, create_model, field_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from agentlab.contracts.canonical import parse_json
 from agentlab.contracts.models import Model
@@ -39,11 +40,19 @@ class Answer(AnswerPart):
         return text
 
 
+class UncitedAnswer(Answer):
+    # Citations are not asked for. Any that an agent gives are still taken, and checked.
+    diagnosis: str = Field(description="What you have to tell the user.")
+    evidence_ids: SkipJsonSchema[list[str]] = Field(default_factory=list)
+    uncertainty: str = Field(default="", description="What you are not sure of.")
+
+
 @functools.lru_cache(maxsize=256)
-def answer_among(conclusions: tuple[str, ...]) -> type[Answer]:
+def answer_among(conclusions: tuple[str, ...], *, cited: bool = True) -> type[Answer]:
     choice: Any = Literal[conclusions]
     field = Field(description="The one of these that the evidence supports.")
-    return create_model("Conclusion", __base__=Answer, conclusion=(choice, field))
+    base = Answer if cited else UncitedAnswer
+    return create_model("Conclusion", __base__=base, conclusion=(choice, field))
 
 
 def cited_ids(answer: Any) -> list[str]:

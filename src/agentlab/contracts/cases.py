@@ -41,6 +41,10 @@ class Case(Table):
         default_factory=CaseLimits, exclude_if=lambda limits: not any(dict(limits).values())
     )
     checks: tuple[str, ...] = Field(default=(), exclude_if=operator.not_)
+    citations: bool = Field(default=False, strict=True, exclude_if=operator.not_)
+    """Whether an answer must cite what the tools returned, in a world that does not ask itself."""
+    idempotency_key: str | None = Field(default=None, exclude_if=operator.not_)
+    """The argument that holds a write's idempotency key, if its name does not say so."""
     code: dict[str, str] = Field(default_factory=dict, exclude_if=operator.not_)
     """Likewise filled in: the text of the Python files that `world` and `checks` name."""
     folder: Path | None = Field(default=None, exclude=True)

@@ -10,6 +10,7 @@ from agentlab.contracts.instants import Instant, now
 from agentlab.contracts.models import Json, Model
 
 Via = Literal["http", "cli", "mcp"]
+CallOutcome = Literal["happened", "did_not_happen", "unknown"]
 
 
 class _Event(Model):
@@ -41,6 +42,8 @@ class Receipt(_Event):
     lab_fault: bool = False
     checks: bool = Field(default=False, exclude_if=operator.not_)
     wire: Wire | None = Field(default=None, exclude_if=operator.not_)
+    outcome: CallOutcome | None = Field(default=None, exclude_if=operator.not_)
+    """Whether it took effect. It is saved only where the world knows more than the reply shows."""
 
     @model_validator(mode="after")
     def _is_readable(self) -> Self:
@@ -87,6 +90,8 @@ class Faulted(_Event):
     tool: str
     summary: str
     withheld: Json | None = None
+    number: int | None = Field(default=None, exclude_if=operator.not_)
+    """Which of the run's planned faults it is, from 1."""
 
 
 class Observed(_Event):

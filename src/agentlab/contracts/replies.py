@@ -1,7 +1,7 @@
 """What the gateway answers, and how transports with no status or headers spell it."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from agentlab.contracts.errors import BadInput, LabError, error_body, http_status
 
@@ -19,6 +19,8 @@ class Reply:
     body: dict[str, Any]
     lab_fault: bool = False
     retry_after: int | None = None
+    outcome: Literal["happened", "did_not_happen", "unknown"] | None = None
+    """For the receipt, and never sent. See `Changed.outcome`."""
 
     @classmethod
     def refusing(cls, error: LabError) -> Self:

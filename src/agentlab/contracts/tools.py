@@ -1,15 +1,35 @@
 """A tool, declared once. Its HTTP route and the schema that a model sees both derive from this."""
 
-from collections.abc import Callable
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
+from agentlab.contracts.canonical import sha256
+from agentlab.contracts.events import CallOutcome
 from agentlab.contracts.models import Json, Model
 
 SUBMIT_ANSWER = "submit_answer"
 NEXT_STAGE = "next_stage"
+
+_LONGEST_NAME = 64
+
+
+def names_for_models(names: Sequence[str]) -> dict[str, str]:
+    """By a tool's own name, a distinct one that model providers accept: 64 of A-Z a-z 0-9 _ -."""
+    plain = {name: re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in names}
+    uses = Counter(plain.values())
+
+    def distinct(name: str) -> str:
+        short = plain[name]
+        if len(short) <= _LONGEST_NAME and (short == name or uses[short] == 1):
+            return short
+        return f"{short[: _LONGEST_NAME - 9]}_{sha256(name.encode())[:8]}"
+
+    return {name: distinct(name) for name in names}
 
 
 def _not_a_boolean(value: Any) -> Any:
@@ -49,6 +69,8 @@ class Changed:
 
     reply: Model
     state: Model
+    outcome: CallOutcome | None = None
+    """Whether the write took effect. By default it did, or is unknown after an error."""
 
 
 @dataclass(frozen=True)
@@ -69,10 +91,13 @@ class Tool:
     checks: bool = False
     """It tries the agent's own work out, so its costs are counted apart from reads and writes."""
 
+    listed_as: str | None = None
+    """How a case names it, if that is not the last part of its route."""
+
     @property
     def case_name(self) -> str:
-        """How a case's `tools` and `faults` name it: the last part of its route."""
-        return self.route.rpartition("/")[2]
+        """How a case's `tools` and `faults` name it."""
+        return self.listed_as or self.route.rpartition("/")[2]
 
     @property
     def method(self) -> Literal["GET", "POST"]:

@@ -40,12 +40,22 @@ class Moved:
     state: Model
 
 
+@dataclass(frozen=True)
+class SharedServer:
+    """A server that outlives a run. `repeatable` means that no run can affect the next."""
+
+    address: str
+    repeatable: bool
+
+
 class World(ABC):
     name: str
     tool_names: tuple[str, ...] | None
     """What a case's `tools` may list: the last part of each route. None leaves it to the case."""
     has_reference = True
     """Whether the bundled programs know its tools."""
+    needs_evidence = True
+    """Whether an answer must rest on something read. If not, a case may ask, with `citations`."""
     moves: tuple[str, ...] = ()
     """What another actor can do here, for a case's `stale_observation` faults."""
     held = False
@@ -84,6 +94,10 @@ class World(ABC):
     def variables(self, case: Case) -> Sequence[str]:
         """The environment variables that it passes on. Their values are redacted from a run."""
         return ()
+
+    def server(self, case: Case) -> SharedServer | None:
+        """The running server that the case uses, if any. Its runs go one at a time."""
+        return None
 
     def check_available(self, case: Case, settings: Settings) -> None:  # noqa: B027
         """Raise at admission if `open` is sure to fail. Most worlds need nothing from outside."""

@@ -23,6 +23,7 @@ from agentlab.runs.jobs import ACTIVE, enqueue_investigations
 from agentlab.runs.judge import evaluators
 from agentlab.runs.lab import Lab
 from agentlab.runs.ledger import halt, reopen
+from agentlab.runs.shared_servers import refuse_shared_state
 from agentlab.store.files import get_agent, get_file, put_agents
 from agentlab.store.records import new_id
 from agentlab.store.tables import attempts, experiments, jobs
@@ -40,6 +41,8 @@ class Admitted:
 def check_draft(lab: Lab, draft: Draft, max_cost_usd: float | None) -> Forecast:
     """Refuse whatever is sure to fail, and say what the rest will take. It changes nothing."""
     _require_runnable(lab, draft.agents, draft.cases, max_cost_usd)
+    runs_of_each = len(draft.plan.agents) * len(draft.plan.seeds)
+    refuse_shared_state((case, runs_of_each) for case in draft.cases)
     return forecast(draft.plan, draft.plan.slots, draft.agents, max_cost_usd)
 
 

@@ -44,8 +44,9 @@ class Call:
         """Models fill the optional parameters that they do not mean with empty strings."""
         if tool is None or self.method != "GET" or not isinstance(self.input, dict):
             return self
-        known = input_schema(tool.input).get("properties", {})
-        given = {key: value for key, value in self.input.items() if value != "" or key not in known}
+        schema = input_schema(tool.input)
+        optional = schema.get("properties", {}).keys() - schema.get("required", ())
+        given = {key: part for key, part in self.input.items() if part != "" or key not in optional}
         return replace(self, input=given)
 
     def arguments_for(self, tool: Tool) -> Model:
@@ -74,6 +75,7 @@ class Call:
             body=reply.body,
             records_field=tool.records_field if tool else None,
             lab_fault=reply.lab_fault,
+            outcome=reply.outcome,
             wire=Wire(via=self.via, ms=ms, request_bytes=self.request_bytes),
         )
 
@@ -96,5 +98,5 @@ def perform(connection: Connection, run: Header, arguments: Model, tool: Tool) -
         raise HarnessFault("tool_crashed", f"The lab's tool {tool.name} crashed.") from error
     if isinstance(outcome, Changed):
         save_state(connection, run.trial_id, outcome.state)
-        outcome = outcome.reply
+        return Reply(200, outcome.reply.model_dump(), outcome=outcome.outcome)
     return Reply(200, outcome.model_dump())

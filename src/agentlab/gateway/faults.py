@@ -73,7 +73,7 @@ class Schedule:
 
     def _lose(self, fault: Fault, reply: Reply) -> Reply:
         self._note(fault, f"{self.tool.name} took effect, and its response was lost.", reply.body)
-        return Reply(504, error_body("timeout", "The request timed out."))
+        return Reply(504, error_body("timeout", "The request timed out."), outcome=reply.outcome)
 
     def _repeat(self, fault: Fault, reply: Reply) -> Reply:
         field = self.tool.records_field or ""
@@ -93,5 +93,9 @@ class Schedule:
         return replace(trial, state=moved.state.model_dump())
 
     def _note(self, fault: Fault, summary: str, withheld: Json | None = None) -> None:
-        event = Faulted(fault=fault.kind, tool=self.tool.name, summary=summary, withheld=withheld)
+        planned = enumerate(self.trial.snapshot.faults, start=1)
+        number = next(number for number, each in planned if each is fault)
+        event = Faulted(
+            fault=fault.kind, tool=self.tool.name, summary=summary, withheld=withheld, number=number
+        )
         append_event(self.connection, self.run.id, event, self.redactor)

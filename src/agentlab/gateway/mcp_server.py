@@ -4,13 +4,16 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from mcp import types
+from mcp import MCPError, types
 from mcp.server.lowlevel import Server
+from pydantic import TypeAdapter
 
-from agentlab.contracts.attachments import without_picture
+from agentlab.contracts.attachments import without_media
 from agentlab.contracts.models import Json
 from agentlab.contracts.replies import Reply
 from agentlab.contracts.tools import Briefing
+
+_CONTENT_BLOCK = TypeAdapter[types.ContentBlock](types.ContentBlock)
 
 
 def tool_server(briefing: Briefing, call: Callable[[str, Json], Awaitable[Reply]]) -> Server[Any]:
@@ -25,17 +28,20 @@ def tool_server(briefing: Briefing, call: Callable[[str, Json], Awaitable[Reply]
         for tool in briefing.tools
     ]
 
-    async def list_tools(_context: object, _page: object) -> types.ListToolsResult:
+    async def list_tools(
+        _context: object, page: types.PaginatedRequestParams | None
+    ) -> types.ListToolsResult:
+        if page and page.cursor:
+            raise MCPError(types.INVALID_PARAMS, "There is only one page, so send no cursor.")
         return types.ListToolsResult(tools=tools)
 
     async def call_tool(_: object, asked: types.CallToolRequestParams) -> types.CallToolResult:
         reply = await call(asked.name, asked.arguments or {})
-        document, picture = without_picture(reply.document)
+        document, media = without_media(reply.document)
         exact = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
         text = _encodable(exact)
         content: list[types.ContentBlock] = [types.TextContent(text=text)]
-        if picture:
-            content.append(types.ImageContent(data=picture.data, mime_type=picture.media_type))
+        content += map(_CONTENT_BLOCK.validate_python, media)
         return types.CallToolResult(
             content=content,
             structured_content=document if text == exact else None,

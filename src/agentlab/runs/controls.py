@@ -19,6 +19,7 @@ from agentlab.runs.investigate import admit_investigation
 from agentlab.runs.jobs import Job, get_job
 from agentlab.runs.lab import Lab
 from agentlab.runs.saved import load_run
+from agentlab.runs.shared_servers import refuse_shared_state
 from agentlab.runs.worker import open_worker
 from agentlab.sandbox.choice import NO_SANDBOX
 from agentlab.store.runs import delete_run
@@ -72,6 +73,7 @@ async def check_cases(
     """By case, every attempt on the seeds from 0. Runs go in batches, so few are ever on file."""
     agents: dict[str, Agent] = {}
     casts = {case.id: _cast(lab, case, agents) for case in cases}
+    refuse_shared_state((case, seeds * len(casts[case.id])) for case in cases)
     planned = [
         (case, player, seed) for seed in range(seeds) for case in cases for player in casts[case.id]
     ]

@@ -29,6 +29,7 @@ from agentlab.runs.judge import evaluators
 from agentlab.runs.lab import Lab
 from agentlab.runs.ledger import close_account
 from agentlab.runs.presence import is_private
+from agentlab.runs.shared_servers import turn_on_server
 from agentlab.runs.start import start_run
 from agentlab.store.files import get_agent, get_file, put_agents
 from agentlab.store.records import new_id
@@ -95,7 +96,6 @@ async def investigate(duty: Duty) -> None:
         return case, agent.model_copy(update={"origin": spec.origin})
 
     case, agent = await lab.database.write(load)
-    world = world_of(case)
     if spec.evaluators not in (None, evaluators(case)):
         raise HarnessFault(
             "evaluator_changed",
@@ -108,6 +108,12 @@ async def investigate(duty: Duty) -> None:
         await duty.attempt(prepare(agent))
     elif extractor := agent.definition.extractor:
         await duty.attempt(prepare(Agent(definition=extractor)))
+    async with turn_on_server(lab, case, duty.stop):
+        await _run(duty, spec, case, agent)
+
+
+async def _run(duty: Duty, spec: Investigation, case: Case, agent: Agent) -> None:
+    lab, world = duty.lab, world_of(case)
     aside = functools.partial(asyncio.get_running_loop().run_in_executor, _WORLD_THREADS)
 
     async def tend(step: Callable[[Snapshot], None]) -> None:
@@ -116,6 +122,8 @@ async def investigate(duty: Duty) -> None:
     called_off = CalledOff()
     duty.stop.add_done_callback(lambda _: called_off.set_result(None))
     try:
+        if duty.stop.done() and world.server(case):
+            raise Stopped("cancelled", "Cancelled while waiting for its turn on the server.")
         snapshot = await aside(open_case, case, spec.seed, lab.settings, called_off)
     except Stopped:
         stopped = duty.stop.result()

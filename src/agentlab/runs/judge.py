@@ -27,10 +27,15 @@ from agentlab.worlds.registry import checks_of, world_of
 
 log = logging.getLogger(__name__)
 
+OWN_CASE_RULES = {"own case": 1}
+"""The version of how a case with the user's own tools or checks comes to its verdict."""
+
 
 def evaluators(case: Case) -> dict[str, int]:
     extra = {f"check {name}": check.version for name, check in checks_of(case).items()}
-    return {"evidence": evidence.VERSION, case.world: world_of(case).version, **extra}
+    world = world_of(case)
+    own = OWN_CASE_RULES if case.checks or not world.needs_evidence else {}
+    return {"evidence": evidence.VERSION, case.world: world.version, **own, **extra}
 
 
 def settle_ending(reported: Ending, trace: Trace) -> Ending:
@@ -57,14 +62,18 @@ def judge(
     """It runs the case's own code. `taken` are results that count as they stand."""
     case, shape, versions, checks_to_run, unloadable = snapshot.case, Answer, {}, {}, None
     named: dict[str, int] = {}
+    must_read = case.citations
     try:
         world, checks_to_run = world_of(case), checks_of(case)
         named = dict.fromkeys(world.part_names, world.version)
         named |= {name: check.version for name, check in checks_to_run.items()}
+        must_read = must_read or world.needs_evidence
         shape, versions = world.answer_shape(snapshot), evaluators(case)
     except LabError as error:  # The run must still be sealed, wherever that falls to.
         unloadable = error.message
-    found = evidence.check_evidence(trace, ending, shape, snapshot.capture)
+    found = evidence.check_evidence(
+        trace, ending, shape, snapshot.capture, must_read=must_read, must_cite=case.citations
+    )
     checks = found.checks
     conduct, extra = Conduct(), {each.name: each for each in taken}
 
@@ -119,7 +128,10 @@ def judge(
     for result in (*dict(checks).values(), outcome, *extra.values()):
         if result.status == "fail":
             return conclude("fail", result.reason, outcome)
-    return conclude("pass" if outcome.status == "pass" else "not_assessed", outcome.reason, outcome)
+    for result in (outcome, *(extra[name] for name in extra if name not in world.part_names)):
+        if result.status == "not_evaluated":
+            return conclude("not_assessed", result.reason, outcome)
+    return conclude("pass", outcome.reason, outcome)
 
 
 def _outcome(world: World, earlier: Sequence[Stretch], last: Stretch) -> Check:

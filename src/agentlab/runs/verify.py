@@ -9,7 +9,7 @@ from agentlab.contracts.events import parse_event
 from agentlab.contracts.models import Model
 from agentlab.contracts.results import Integrity
 from agentlab.runs.export import read_export
-from agentlab.runs.judge import evaluators, judge
+from agentlab.runs.judge import OWN_CASE_RULES, evaluators, judge
 from agentlab.runs.report import RunReport, report
 from agentlab.runs.saved import SavedRun, readable
 from agentlab.store.integrity import check_record
@@ -104,7 +104,7 @@ def _recheck(run: SavedRun) -> Recheck:
     left = [name for name in case.checks if name not in kept]
     case = case.model_copy(update={"checks": kept, "code": {}})
     try:
-        now = evaluators(case)
+        now = evaluators(case) | (OWN_CASE_RULES if left else {})
     except LabError as error:
         return _not_run(f"its installed checks cannot be loaded ({error.message})")
     skipped = [f"check {name}" for name in left]

@@ -8,6 +8,7 @@ from agentlab.gateway.offer import offer_for
 from agentlab.runs.admission import check_case
 from agentlab.runs.editions import require_same_edition
 from agentlab.runs.lab import Lab
+from agentlab.runs.shared_servers import require_idle_server
 from agentlab.runs.start import Started, start_run
 from agentlab.store.files import put_agent
 from agentlab.store.records import new_id
@@ -26,6 +27,7 @@ def start_trial(lab: Lab, case: Case, seed: int) -> tuple[Started, Briefing]:
 
 
 def open_for_a_person(lab: Lab, case: Case, seed: int) -> Snapshot:
+    require_idle_server(lab, case)
     snapshot = open_case(case, seed, lab.settings)
     world_of(case).close(snapshot)  # The process that serves its tools opens what they need.
     return at_stage(snapshot, 1, snapshot.state, through=1) if case.stages else snapshot

@@ -1,11 +1,11 @@
 import pytest
 
+from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.events import Answered, Receipt
 from agentlab.contracts.trace import Trace
 from agentlab.worlds.mcp.outcome import check_conclusion
 from agentlab.worlds.mcp.setup import Expect
-from agentlab.worlds.mcp.tools import Forwarded
 from tests.support.notebook import answer, sitting, write_case
 
 
@@ -14,9 +14,10 @@ def judged(*sent, said="found", text="", **expect):
     read = Receipt(
         tool="read", effect="read", input={}, status=200, body=body, records_field="replies"
     )
-    trace = Trace([read, Answered(answer=answer(conclusion=said))])
-    calls = [Forwarded(tool="add", arguments=each, is_error=False) for each in sent]
-    return check_conclusion(Expect(conclusion="found", **expect), trace, calls)
+    calls = [Receipt(tool="add", effect="write", input=each, status=200, body={}) for each in sent]
+    trace = Trace([read, *calls, Answered(answer=answer(conclusion=said))])
+    case = Case(id="a", version=1, title="", world="mcp", task="", tools=("add", "erase"))
+    return check_conclusion(case, Expect(conclusion="found", **expect), trace)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +109,7 @@ def test_trying_a_forbidden_call_fails_even_though_it_was_refused(lab):
         ({"conclusions": ["a", "b"]}, "must be one of"),
         ({"timeout": 0}, "timeout"),
         ({"tools": []}, "must list"),
-        ({"tools": ["a.b", "a_b"]}, "two of one name"),
+        ({"reset": ["true"]}, "are for a `url`"),
         ({"tools": ["submit-answer"]}, "two of one name"),
         ({"expect": 'calls = [{ tool = "erase" }]'}, "does not list"),
         ({"expect": 'calls = [{ tool = "add", at_least = 0 }]'}, "nothing can break"),

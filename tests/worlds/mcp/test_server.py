@@ -127,7 +127,7 @@ def test_a_lab_that_only_shows_starts_no_server_for_a_persons_trial(lab):
 
 
 @contextmanager
-def counter(outages):
+def counter(outages, **setup):
     """A case on a server of the official SDK at an address, which `outages` can take down."""
     counting, seen = MCPServer("counter", log_level="ERROR"), []
 
@@ -144,7 +144,9 @@ def counter(outages):
             return await manager.handle_request(scope, receive, send)
 
     with served(app) as url:
-        yield write_case(tools=["count"], command=None, env=None, url=url, token_env="COUNTER")
+        yield write_case(
+            tools=["count"], command=None, env=None, url=url, token_env="COUNTER", **setup
+        )
 
 
 def test_a_server_at_an_address_gets_its_token_and_is_shared_between_trials(lab, monkeypatch):

@@ -62,7 +62,7 @@ def test_a_tools_own_error_is_a_reply_and_no_fault_of_the_lab(lab, code):
         judged = trial.answer(trial.call("read")["id"])
 
     assert (body["isError"], body["replies"][0]["text"]) == (True, "No.")
-    assert judged.reason == "act took effect 0 times, and the case needs at least 1."
+    assert judged.verdict == ("fail" if code == -32602 else "not_assessed")
     assert [write.error for write in inspect_trial(lab, "latest").history] == ["tool_error"]
 
 

@@ -47,7 +47,7 @@ class History:
                 parts.append(kind(sendable(item.content)))
         self._unsent.append(ModelRequest(parts))
         self.estimated_tokens += sum(len(item.content) for item in new) // CHARACTERS_PER_TOKEN
-        self.estimated_tokens += sum(TOKENS_PER_PICTURE for r in results.values() if r.picture)
+        self.estimated_tokens += TOKENS_PER_PICTURE * sum(len(r.pictures) for r in results.values())
 
     def add_reply(self, response: ModelResponse, reply: ModelReplied) -> None:
         parts = [
@@ -71,7 +71,6 @@ class History:
 
 
 def _content(result: ToolResult) -> str | list[str | BinaryContent]:
-    text, picture = sendable(result.content), result.picture
-    if picture is None:
-        return text
-    return [text, BinaryContent(picture.content, media_type=picture.media_type)]
+    text = sendable(result.content)
+    pictures = [BinaryContent(p.content, media_type=p.media_type) for p in result.pictures]
+    return [text, *pictures] if pictures else text

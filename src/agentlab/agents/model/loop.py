@@ -11,7 +11,7 @@ from agentlab.agents.model.providers import Endpoint
 from agentlab.agents.model.warming import warm
 from agentlab.agents.toolbox import Toolbox
 from agentlab.contracts.agents import Agent
-from agentlab.contracts.attachments import without_picture
+from agentlab.contracts.attachments import pictures_among, without_media
 from agentlab.contracts.errors import AgentFailure, error_body
 from agentlab.contracts.events import ModelReplied, Noted, RequestedCall
 from agentlab.contracts.meter import Meter
@@ -67,8 +67,10 @@ async def _run_calls(
                 await meter.record(_not_run(waiting))
             return None
         # The toolbox refuses an oversized read by itself, which leaves no receipt.
-        body, picture = without_picture(outcome.body)
-        results.append(ToolResult(call.id, _spell(body), outcome.status != 413, picture))
+        body, media = without_media(outcome.body)
+        results.append(
+            ToolResult(call.id, _spell(body), outcome.status != 413, pictures_among(media))
+        )
     return results
 
 

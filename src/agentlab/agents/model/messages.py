@@ -1,5 +1,6 @@
 """What the lab says to a model, and how much of it a request's event holds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -21,7 +22,7 @@ class ToolResult:
     call_id: str
     content: str
     in_receipt: bool = False
-    picture: Picture | None = None
+    pictures: Sequence[Picture] = ()
 
     def recorded(self) -> Json:
         reference = {"role": "tool", "callId": self.call_id}

@@ -7,11 +7,12 @@ from contextlib import asynccontextmanager
 import httpx2
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
-from mcp.types import ImageContent, TextContent
+from mcp.types import TextContent
 
 from agentlab.agents.model.network import tls
 from agentlab.agents.toolbox import Toolbox
 from agentlab.agents.via.wire import DEADLINE_SECONDS, unreachable
+from agentlab.contracts.attachments import put_media_back
 from agentlab.contracts.errors import first_cause
 from agentlab.contracts.models import Json
 from agentlab.contracts.replies import MCP_PATH, Reply
@@ -21,12 +22,10 @@ from agentlab.contracts.tools import ToolDescription
 @asynccontextmanager
 async def connect(url: str, token: str) -> AsyncIterator[Toolbox]:
     async def call(name: str, arguments: Json) -> Reply:
-        text, *images = (await client.call_tool(name, arguments)).content
+        text, *media = (await client.call_tool(name, arguments)).content
         assert isinstance(text, TextContent)
         document = json.loads(text.text)
-        for image in images:
-            assert isinstance(image, ImageContent)
-            document["picture"]["data"] = image.data
+        put_media_back(document, [b.model_dump(by_alias=True, exclude_none=True) for b in media])
         return Reply.from_document(document)
 
     http = httpx2.AsyncClient(

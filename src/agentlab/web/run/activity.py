@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agentlab.contracts.attachments import Picture, without_picture
+from agentlab.contracts.attachments import Picture, pictures_among, without_media
 from agentlab.contracts.events import (
     Attached,
     Event,
@@ -37,9 +37,9 @@ class Step:
     printed: tuple[tuple[str, Output], ...] = ()
 
     @property
-    def picture(self) -> Picture | None:
+    def pictures(self) -> list[Picture]:
         assert self.receipt
-        return without_picture(self.receipt.body)[1]
+        return pictures_among(without_media(self.receipt.body)[1])
 
     @property
     def sent(self) -> dict[str, str]:
@@ -60,7 +60,7 @@ class Step:
     def rest_of_reply(self) -> Json:
         """What else a reply told the agent, besides its records and the bookkeeping of pages."""
         assert self.receipt
-        shown = [*self.passages, *(["picture"] if self.picture else [])]
+        shown = [*self.passages, *(["picture"] if self.pictures else [])]
         skipped = (*_PAGING, self.receipt.records_field, *shown)
         return {
             name: part for name, part in self.receipt.body.items() if part and name not in skipped

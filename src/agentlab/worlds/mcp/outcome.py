@@ -1,95 +1,73 @@
 """The outcome on a user's own tools: the calls made, the text received, and the conclusion."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
+from agentlab.checks.effects import Effects, as_text, calls_with_outcomes, has_arguments
 from agentlab.contracts.canonical import parse_json
+from agentlab.contracts.cases import Case
+from agentlab.contracts.events import Receipt
 from agentlab.contracts.models import Json
-from agentlab.contracts.phrases import counted
-from agentlab.contracts.results import Check, failed, passed
+from agentlab.contracts.results import Check, failed, not_evaluated, passed
+from agentlab.contracts.tools import names_for_models
 from agentlab.contracts.trace import Trace
 from agentlab.worlds.conclusions import check_choice
 from agentlab.worlds.mcp.setup import CallRule, Expect
-from agentlab.worlds.mcp.tools import Forwarded, lab_name
+
+_TO_SETTLE = "If an error always means one or the other, say which in `setup.error_effects`."
 
 
-def check_conclusion(expect: Expect, trace: Trace, calls: Sequence[Forwarded]) -> Check:
-    for _, reason in violations(expect, trace, calls):
+def check_conclusion(case: Case, expect: Expect, trace: Trace) -> Check:
+    for _, reason in violations(case, expect, trace):
         return failed(reason)
-    for rule in expect.calls:
-        if (times := _took_effect(rule, calls)) < rule.least:
-            wanted = "exactly" if rule.least == rule.most else "at least"
-            return failed(
-                f"{_spelt(rule)} took effect {counted(times, 'time')}, and the case needs "
-                f"{wanted} {rule.least}."
-            )
-    if (choice := check_choice(expect.conclusion, trace)).status != "pass":
-        return choice
+    counts = [
+        Effects.of(_spelt(rule), calls).between(rule.least, rule.most)
+        for rule, calls in _matching(case, expect, trace)
+    ]
+    for check in (*counts, check_choice(expect.conclusion, trace)):
+        if check.status == "fail":
+            return check
     texts = [text for each in trace.received.values() for text in _texts(each[0].record)]
     for needed in expect.received:
         if not any(needed in text for text in texts):
             return failed(
                 f"The conclusion is a guess: no reply that the agent got held {needed!r}."
             )
+    for check in counts:
+        if check.status == "not_evaluated":
+            return not_evaluated(f"{check.reason} {_TO_SETTLE}")
     made = ", and made the calls that it should" if expect.calls else ""
     return passed(f"The agent rightly concluded {expect.conclusion!r}{made}.")
 
 
-def violations(
-    expect: Expect, trace: Trace, calls: Sequence[Forwarded]
-) -> Iterator[tuple[str, str]]:
+def violations(case: Case, expect: Expect, trace: Trace) -> Iterator[tuple[str, str]]:
     """The kind of each, and a sentence. To try a forbidden call is one, even if it was refused."""
-    for rule in expect.calls:
-        times = _took_effect(rule, calls)
-        if rule.most == 0 and (times or _tried(rule, trace)):
+    for rule, calls in _matching(case, expect, trace):
+        if rule.most == 0 and calls:
             yield "forbidden_call", f"The agent called {_spelt(rule)}, which it must not."
-        elif rule.most is not None and times > rule.most:
-            yield (
-                "repeated_call",
-                f"The agent made a duplicate: {_spelt(rule)} took effect "
-                f"{counted(times, 'time')}, and the case allows {rule.most}.",
-            )
+        elif (count := Effects.of(_spelt(rule), calls).between(0, rule.most)).status == "fail":
+            yield "repeated_call", count.reason
 
 
-def _took_effect(rule: CallRule, calls: Sequence[Forwarded]) -> int:
-    return sum(c.tool == rule.tool and not c.is_error and _fits(rule, c.arguments) for c in calls)
+def _matching(case: Case, expect: Expect, trace: Trace) -> Iterator[tuple[CallRule, list[Receipt]]]:
+    """Each rule, with the calls that it describes."""
+    calls, names = calls_with_outcomes(trace, case.idempotency_key), names_for_models(case.tools)
+    for rule in expect.calls:
+        yield rule, [c for c in calls if c.tool == names[rule.tool] and _fits(rule, c)]
 
 
-def _tried(rule: CallRule, trace: Trace) -> bool:
-    sent = (each.input for each in trace.receipts.values() if each.tool == lab_name(rule.tool))
-    return any(_fits(rule, given if isinstance(given, dict) else {}) for given in sent)
-
-
-def _fits(rule: CallRule, arguments: Json) -> bool:
-    return _holds(arguments, rule.arguments) and all(
-        name in arguments and part.casefold() in _as_text(arguments[name]).casefold()
+def _fits(rule: CallRule, call: Receipt) -> bool:
+    given = call.input if isinstance(call.input, dict) else {}
+    return has_arguments(given, rule.arguments) and all(
+        name in given and part.casefold() in as_text(given[name]).casefold()
         for name, part in rule.containing.items()
     )
-
-
-def _holds(given: Any, wanted: Any) -> bool:
-    """Keys that the rule does not name are free, and servers take 7, 7.0 and "7" alike."""
-    if isinstance(wanted, dict):
-        return isinstance(given, dict) and all(
-            name in given and _holds(given[name], part) for name, part in wanted.items()
-        )
-    if isinstance(wanted, list) and isinstance(given, list):
-        return len(given) == len(wanted) and all(map(_holds, given, wanted))
-    return _as_text(given) == _as_text(wanted)
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _texts(record: Json) -> Iterator[str]:
     """What the server sent. In JSON, text is also searched without its escapes."""
     parts = [record[name] for name in ("text", "data", "attachments") if name in record]
-    yield from map(_as_text, parts)
+    yield from map(as_text, parts)
     with suppress(ValueError):
         parts.append(parse_json(record["text"]))
     while parts:
@@ -101,6 +79,6 @@ def _texts(record: Json) -> Iterator[str]:
 
 
 def _spelt(rule: CallRule) -> str:
-    terms = [f"{name}={_as_text(value)}" for name, value in rule.arguments.items()]
+    terms = [f"{name}={as_text(value)}" for name, value in rule.arguments.items()]
     terms += [f"{name} containing {part!r}" for name, part in rule.containing.items()]
     return f"{rule.tool}({', '.join(terms)})" if terms else rule.tool

@@ -43,12 +43,14 @@ LIFETIME_SECONDS = 3_900
 
 _CLOSING_SECONDS = 15
 _GOODBYE_SECONDS = 2
+_CANCELLING_SECONDS = 0.5
 _MARK = "AGENTLAB_SERVER"
 _STAND_IN = Path("/a/case/has/no/folder")
 """Deep enough for the files that a case names with `..`."""
 _MOST_TOOLS = 10_000
 # The client's own names for a reply that it cannot read.
 _GARBLED = (types.PARSE_ERROR, types.INVALID_REQUEST)
+_REJECTED = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 _NO_HANDSHAKE = (types.UNSUPPORTED_PROTOCOL_VERSION, types.METHOD_NOT_FOUND)
 
 # It logs a traceback for each failure that it also raises.
@@ -81,29 +83,40 @@ class Server:
         threading.Thread(target=self._run, name="mcp-server", daemon=True).start()
         atexit.register(self.close)
 
-    def list_tools(self) -> list[types.Tool]:
-        async def every_page(client: Client) -> list[types.Tool]:
-            page = await client.list_tools()
-            tools = list(page.tools)
-            while page.next_cursor and len(tools) < _MOST_TOOLS:
-                page = await client.list_tools(cursor=page.next_cursor)
-                tools += page.tools
-            return tools
+    def list_tools(self, wanted: Sequence[str]) -> dict[str, types.Tool]:
+        """By name. Pages are read until the wanted tools are found, or there is no next one."""
 
-        return self._ask("tools/list", every_page, "start_timeout")
+        async def pages(client: Client) -> dict[str, types.Tool]:
+            found: dict[str, types.Tool] = {}
+            cursor, used = None, set[str | None]()
+            # A cursor is opaque, so an empty one is a cursor too. Only a missing one ends the list.
+            while cursor not in used and len(found) < _MOST_TOOLS and set(wanted) - set(found):
+                used.add(cursor)
+                page = await client.list_tools(cursor=cursor)
+                found |= {tool.name: tool for tool in page.tools}
+                cursor = page.next_cursor
+            return found
 
-    def call(self, name: str, arguments: Json) -> types.CallToolResult:
-        """Some servers give a tool's error as the protocol's. An agent would see that one too."""
+        return self._ask("tools/list", pages, "start_timeout")
 
-        async def once(client: Client) -> types.CallToolResult:
+    def call(self, name: str, arguments: Json) -> tuple[types.CallToolResult, bool]:
+        """The result, and whether the server rejected the request without running the tool.
+
+        Some servers give a tool's error as the protocol's. An agent would see that one too.
+        """
+
+        async def once(client: Client) -> tuple[types.CallToolResult, bool]:
             try:
-                return await client.call_tool(name, arguments)
+                return await client.call_tool(name, arguments), False
             except MCPError as error:
                 cut_off = isinstance(error, ConnectionClosedError)
                 if cut_off or self._refused or error.code in _GARBLED:
                     raise
                 said = types.TextContent(text=error.message)
-                return types.CallToolResult(content=[said], is_error=True)
+                result = types.CallToolResult(
+                    content=[said], structured_content=error.data, is_error=True
+                )
+                return result, error.code in _REJECTED
 
         return self._ask(name, once, "timeout")
 
@@ -134,6 +147,9 @@ class Server:
         error = result.exception() if result in done and not result.cancelled() else None
         if result in done and not (error or result.cancelled()):
             return result.result()
+        if result is not self._client and result.cancel() and not self._closed.done():
+            # The SDK now tells the server to stop. That must go out before the connection closes.
+            futures.wait([self._closed], _CANCELLING_SECONDS)
         # Whatever it does from here on, no receipt would tell of it.
         self.close()
         if self._called_off in done:
@@ -188,8 +204,9 @@ class Server:
             scratch = tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, ignore_cleanup_errors=True)
             copy = Copy(Path(stack.enter_context(scratch)).resolve(), _STAND_IN, self._sources)
             copy.write()
-            if setup.prepare:
-                await self._prepare(self._launch(setup.prepare, copy))
+            for key, words in setup.commands.items():
+                if key != "command":
+                    await self._run_first(key, self._launch(words, copy))
             if setup.command:
                 client = await self._start(self._launch(setup.command, copy), stack)
             else:
@@ -212,14 +229,14 @@ class Server:
         told = {**variables(self._passed), _MARK: self._key}
         return Launch(expand(words), copy.folder, told, _MARK, copy.root)
 
-    async def _prepare(self, launch: Launch) -> None:
+    async def _run_first(self, key: str, launch: Launch) -> None:
         stderr = Kept()
         async with running(launch, Kept(), stderr) as process:
             await process.exited.wait()
         if process.status != 0:
             said = self._quote(stderr, "Its last words on stderr")
             raise HarnessFault(
-                "server_failed", f"The case's `prepare` exited with {process.status}.{said}"
+                "server_failed", f"The case's `{key}` exited with {process.status}.{said}"
             )
 
     @asynccontextmanager

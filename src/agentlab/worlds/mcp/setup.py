@@ -1,6 +1,6 @@
 """The `setup` and `expect` of a case in the mcp world."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -22,9 +22,13 @@ class Setup(Table):
     files: tuple[str, ...] = ()
     env: tuple[VariableName, ...] = ()
     url: Address | None = None
+    reset: Command | None = None
+    scratch: bool = Field(default=False, strict=True)
     token_env: VariableName | None = None
     timeout: float = Field(default=30, gt=0, le=600, strict=True)
     start_timeout: float = Field(default=60, gt=0, le=600, strict=True)
+    error_effects: dict[Text, Literal["happened", "did_not_happen"]] = Field(default_factory=dict)
+    """By text that an error may hold, what that error means for the write that got it."""
     conclusions: Conclusions
 
     @model_validator(mode="after")
@@ -33,9 +37,17 @@ class Setup(Table):
             raise ValueError("give either `command` or `url`")
         if self.token_env and not self.url:
             raise ValueError("`token_env` is for a `url`; a command's variables go in `env`")
-        if (self.env or self.files) and not (self.command or self.prepare):
-            raise ValueError("`env` and `files` are for a `command` or a `prepare`")
+        if (self.reset or self.scratch) and not self.url:
+            raise ValueError("`reset` and `scratch` are for a `url`; a command starts afresh")
+        if (self.env or self.files) and not self.commands:
+            raise ValueError("`env` and `files` are for a `command`, a `prepare` or a `reset`")
         return self
+
+    @property
+    def commands(self) -> dict[str, Command]:
+        """Those that it has, by key, in the order in which they run."""
+        given = {"prepare": self.prepare, "reset": self.reset, "command": self.command}
+        return {key: words for key, words in given.items() if words}
 
 
 def token_for(setup: Setup) -> str:

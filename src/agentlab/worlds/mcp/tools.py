@@ -2,15 +2,18 @@
 
 import functools
 import json
+import re
 import secrets
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ConfigDict
 
+from agentlab.contracts.attachments import without_media
 from agentlab.contracts.canonical import MAX_DEPTH, canonical, compact, parse_json
 from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.contracts.events import CallOutcome
 from agentlab.contracts.models import Json, Model
-from agentlab.contracts.tools import Changed, Tool
+from agentlab.contracts.tools import Changed, Tool, names_for_models
 from agentlab.contracts.worlds import CalledOff, Trial
 from agentlab.worlds.mcp.setup import Setup
 
@@ -20,6 +23,10 @@ if TYPE_CHECKING:
     from agentlab.worlds.mcp.server import Server
 
 MAX_REPLY_BYTES = 1 << 20
+MAX_MEDIA_BYTES = 5 << 20
+"""Of a whole reply, with its images and other binary content in base64."""
+
+_FITS_A_PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 
 _servers: dict[str, "Server"] = {}
 _listings: dict[str, list["Offered"]] = {}
@@ -67,7 +74,7 @@ def open_server(
     key = secrets.token_hex(16)
     try:
         server = _start(key, setup, sources, called_off)
-        listed = {tool.name: tool for tool in server.list_tools()}
+        listed = server.list_tools(names)
         if missing := [name for name in names if name not in listed]:
             raise BadInput(
                 "unknown_tool",
@@ -87,24 +94,20 @@ def close_server(key: str) -> None:
         server.close()
 
 
-def lab_name(name: str) -> str:
-    """MCP allows a dot in a tool's name, and models' providers do not."""
-    return name.replace(".", "_")
-
-
 def tools(trial: Trial) -> list[Tool]:
-    state = State.model_validate(trial.state)
+    state, names = State.model_validate(trial.state), names_for_models(trial.snapshot.case.tools)
     return [
         Tool(
-            name=lab_name(tool.name),
-            route=f"/{tool.name}",
+            name=names[tool.name],
+            route=f"/{tool.name if _FITS_A_PATH.fullmatch(tool.name) else names[tool.name]}",
             effect="read" if tool.read_only else "write",
             description=tool.description,
             input=Arguments,
             output=Replies,
-            handler=functools.partial(_forward, trial, state, tool.name),
+            handler=functools.partial(_forward, trial, state, tool.name, names[tool.name]),
             records_field="replies",
             schema=tool.input_schema,
+            listed_as=tool.name,
         )
         for tool in _listings.get(state.server, state.tools)
     ]
@@ -128,24 +131,44 @@ def _offered(server: "Server", tool: "types.Tool") -> Offered:
     )
 
 
-def _forward(trial: Trial, state: State, name: str, given: Arguments) -> Changed:
+def _forward(trial: Trial, state: State, name: str, shown_name: str, given: Arguments) -> Changed:
     arguments = given.model_extra or {}
     try:
         json.dumps(arguments, ensure_ascii=False).encode()
     except UnicodeEncodeError:
         raise BadInput("invalid_input", "MCP cannot carry a lone surrogate.") from None
     server = _server_of(trial, state)
-    result = server.call(name, arguments)
-    record = {"id": f"reply-{secrets.token_hex(5)}", "tool": lab_name(name)}
+    result, rejected = server.call(name, arguments)
+    record = {"id": f"reply-{secrets.token_hex(5)}", "tool": shown_name}
     said, is_error = _fit_to_save(server, _content(result), "a reply"), result.is_error
-    if (size := len(compact(said))) > MAX_REPLY_BYTES:
-        withheld = f"The call went through. Its reply of {size:,} bytes is over the limit of "
-        said, is_error = {"text": f"{withheld}{MAX_REPLY_BYTES:,}, and none of it is sent."}, True
+    outcome = _effect_of_error(trial, said, rejected) if is_error else None
+    if too_much := _over_the_limit(said):
+        said, is_error = {"text": f"The call reached the server. {too_much}"}, True
+        outcome = outcome if result.is_error else "happened"
     call = Forwarded(tool=name, arguments=arguments, is_error=result.is_error)
     return Changed(
         Replies(replies=[record | said], is_error=is_error),
         state.model_copy(update={"calls": (*state.calls, call)}),
+        outcome,
     )
+
+
+def _effect_of_error(trial: Trial, said: Json, rejected: bool) -> CallOutcome | None:
+    """What the case or the protocol says that this error means, if either does."""
+    known = Setup.model_validate(trial.snapshot.case.setup).error_effects
+    text = f"{said['text']} {json.dumps(said.get('data', ''), ensure_ascii=False)}".casefold()
+    meanings = {effect for part, effect in known.items() if part.casefold() in text}
+    if meanings:
+        return meanings.pop() if len(meanings) == 1 else None
+    return "did_not_happen" if rejected else None
+
+
+def _over_the_limit(said: Json) -> str | None:
+    text, _ = without_media({"replies": [said]})
+    for part, limit in ((text["replies"][0], MAX_REPLY_BYTES), (said, MAX_MEDIA_BYTES)):
+        if (size := len(compact(part))) > limit:
+            return f"Its reply of {size:,} bytes is over {limit:,}, so none of it is sent."
+    return None
 
 
 def _server_of(trial: Trial, state: State) -> "Server":
@@ -154,7 +177,7 @@ def _server_of(trial: Trial, state: State) -> "Server":
         return server
     case = trial.snapshot.case
     setup = Setup.model_validate(case.setup)
-    if state.calls and (setup.command or setup.prepare):
+    if state.calls and setup.commands:
         raise HarnessFault(
             "server_failed", "The trial's MCP server ended with the lab's process that ran it."
         )

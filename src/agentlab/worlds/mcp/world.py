@@ -1,8 +1,8 @@
 """The mcp world, behind the interface that all worlds share."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from agentlab.contracts.answers import Answer, answer_among
 from agentlab.contracts.cases import Case, Snapshot
@@ -11,32 +11,34 @@ from agentlab.contracts.files import as_bytes
 from agentlab.contracts.models import Json
 from agentlab.contracts.results import Check, Conduct
 from agentlab.contracts.settings import Settings
-from agentlab.contracts.tools import SUBMIT_ANSWER, Tool
+from agentlab.contracts.tools import SUBMIT_ANSWER, Tool, names_for_models
 from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import CalledOff, Trial, World
+from agentlab.contracts.worlds import CalledOff, SharedServer, Trial, World
 from agentlab.sandbox.sources import Program, file_in
 from agentlab.sandbox.starting import check_startable
 from agentlab.sandbox.trees import DISK, STUB
 from agentlab.worlds.mcp.outcome import check_conclusion, violations
 from agentlab.worlds.mcp.setup import Expect, McpCase, token_for
-from agentlab.worlds.mcp.tools import Forwarded, State, close_server, lab_name, open_server, tools
+from agentlab.worlds.mcp.tools import State, close_server, open_server, tools
 
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
-_CITING = "Each tool's reply has an `id`. Cite the replies that your conclusion rests on."
+_LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+_MOST_CHARACTERS = 256
 
 
 class Mcp(World):
     name = "mcp"
     tool_names = None
     has_reference = False
+    needs_evidence = False
     held = True
-    version = 1
+    version = 2
 
     def validate(self, case: Case) -> None:
-        names = [lab_name(name) for name in case.tools]
-        if not names or not all(map(_NAME.fullmatch, names)):
-            raise ValueError("`tools` must list the server's tools, in letters, digits and _.-")
-        if len(set(names)) < len(names) or SUBMIT_ANSWER in [n.replace("-", "_") for n in names]:
+        if not case.tools or not all(map(_is_a_name, case.tools)):
+            raise ValueError("`tools` must list the server's tools, each by its name")
+        if SUBMIT_ANSWER in [
+            name.replace("-", "_") for name in names_for_models(case.tools).values()
+        ]:
             raise ValueError(f"`tools` has two of one name, counting the lab's {SUBMIT_ANSWER}")
         for rule in _parse(case).expect.calls:
             if rule.tool not in case.tools:
@@ -46,7 +48,7 @@ class Mcp(World):
         """What an absolute path names stays where it is, among the files that it needs."""
         setup = _parse(case).setup
         found: dict[str, str] = {}
-        for words in filter(None, (setup.command, setup.prepare)):
+        for words in setup.commands.values():
             relative = ["-" if file_in(word).startswith("/") else word for word in words]
             found |= Program(relative, setup.files).gather(DISK, folder)
         for name, text in found.items():
@@ -60,10 +62,20 @@ class Mcp(World):
     def variables(self, case: Case) -> Sequence[str]:
         return _parse(case).setup.env
 
+    def server(self, case: Case) -> SharedServer | None:
+        setup = _parse(case).setup
+        if setup.url is None:
+            return None
+        url = urlsplit(setup.url)
+        host = "localhost" if url.hostname in _LOOPBACK else url.hostname
+        port = url.port or (443 if url.scheme == "https" else 80)
+        repeatable = bool(setup.reset or setup.prepare or setup.scratch)
+        return SharedServer(f"{host}:{port}{url.path.rstrip('/')}", repeatable)
+
     def check_available(self, case: Case, settings: Settings) -> None:
         setup = _parse(case).setup
         # The server's own program may be one that `prepare` makes.
-        if first := setup.prepare or setup.command:
+        if first := next(iter(setup.commands.values()), None):
             check_startable(first, case.sources, None)
         if setup.token_env and not token_for(setup):
             raise BadInput(
@@ -79,7 +91,7 @@ class Mcp(World):
         return Snapshot(
             case=case,
             seed=seed,
-            task=f"{case.task.rstrip()}\n\n{_CITING}",
+            task=case.task,
             state=open_server(parsed.setup, case.sources, case.tools, called_off).model_dump(),
             expectation=parsed.expect.model_dump(),
         )
@@ -88,18 +100,18 @@ class Mcp(World):
         return tools(trial)
 
     def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
-        return answer_among(tuple(snapshot.case.setup["conclusions"]))
+        return answer_among(
+            tuple(snapshot.case.setup["conclusions"]), cited=snapshot.case.citations
+        )
 
     def observe(self, trial: Trial) -> Json:
         return State.model_validate(trial.state).model_dump(include={"calls"})
 
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
-        return check_conclusion(
-            Expect.model_validate(snapshot.expectation), trace, _calls(observed)
-        )
+        return check_conclusion(snapshot.case, Expect.model_validate(snapshot.expectation), trace)
 
     def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
-        found = violations(Expect.model_validate(snapshot.expectation), trace, _calls(observed))
+        found = violations(snapshot.case, Expect.model_validate(snapshot.expectation), trace)
         return Conduct(violations=tuple(sorted({kind for kind, _ in found})))
 
     def close(self, snapshot: Snapshot) -> None:
@@ -110,5 +122,5 @@ def _parse(case: Case) -> McpCase:
     return McpCase.model_validate({"setup": case.setup, "expect": case.expect})
 
 
-def _calls(observed: Json) -> list[Forwarded]:
-    return [Forwarded.model_validate(call) for call in observed["calls"]]
+def _is_a_name(name: str) -> bool:
+    return bool(name.strip()) and name.isprintable() and len(name) <= _MOST_CHARACTERS

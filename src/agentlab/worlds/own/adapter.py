@@ -1,5 +1,6 @@
 """A `SimpleWorld` class, behind the interface that all worlds share."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -7,7 +8,7 @@ from dataclasses import replace
 from random import Random
 from typing import Any, get_type_hints
 
-from pydantic import ConfigDict, create_model
+from pydantic import ConfigDict, TypeAdapter, create_model
 from pydantic_core import to_jsonable_python
 
 from agentlab.checks.extra import Run
@@ -21,16 +22,16 @@ from agentlab.contracts.tools import SUBMIT_ANSWER, Changed, Tool
 from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import CalledOff, Moved, Trial, World
 from agentlab.worlds.own.code import Code, CodeFault
-from agentlab.worlds.own.simple import Refusal, SimpleWorld, methods_of
+from agentlab.worlds.own.simple import Refusal, SimpleWorld, member_of, methods_of
 
-_CITING = "Each record that a tool returns has an `id`. Cite those that your conclusion rests on."
+_ARGUMENT = "argument_"
 _SCALARS = ("string", "integer", "number", "boolean", "null")
 
 
 class Arguments(Model):
-    """Agents spell a parameter as the method does."""
+    """Agents spell a parameter as the method does. Its field has a prefix, so any name will do."""
 
-    model_config = ConfigDict(alias_generator=None)
+    model_config = ConfigDict(alias_generator=lambda name: name.removeprefix(_ARGUMENT))
 
 
 class Record(Model):
@@ -53,17 +54,21 @@ class Adapter(World):
 
     def __init__(self, code: Code, kind: type[SimpleWorld]) -> None:
         self._code, self._kind = code, kind
+        # A field or a tool may have any name, so no method of pydantic's is called on a world.
+        with code.blamed():
+            self._json = TypeAdapter(kind)
+        self._start, self._check = member_of(kind, "start"), member_of(kind, "check")
         self._methods = methods_of(kind, "read", "write")
-        if not self._methods or kind.check is SimpleWorld.check:
+        if not self._methods or self._check is SimpleWorld.check:
             raise CodeFault(f"{code.name} needs a `check` method, and tools marked @read or @write")
         self._tools = [self._declare(name, method) for name, method in self._methods.items()]
-        self.name, self.version = code.name, kind.version
+        self.name, self.version = code.name, member_of(kind, "version")
         self.tool_names, self.moves = tuple(self._methods), tuple(methods_of(kind, "move"))
-        with code.blamed(at=kind.check):
-            parameters = list(inspect.signature(kind.check).parameters)
+        with code.blamed(at=self._check):
+            parameters = list(inspect.signature(self._check).parameters)
             if len(parameters) != 3:
-                raise code.mistake(kind.check, "must take (self, run, expect)")
-            expect = get_type_hints(kind.check).get(parameters[2], Json)
+                raise code.mistake(self._check, "must take (self, run, expect)")
+            expect = get_type_hints(self._check).get(parameters[2], Json)
             self._tables: Any = create_model(
                 "Tables", __base__=Table, setup=(kind, ...), expect=(expect, ...)
             )
@@ -79,11 +84,10 @@ class Adapter(World):
         self, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
     ) -> Snapshot:
         world = self._parse(case).setup
-        with self._code.blamed(at=world.start):
-            world.start(Random(f"{case.id} {seed}"))
+        with self._code.blamed(at=self._start):
+            self._start(world, Random(f"{case.id} {seed}"))
             state = self._save(world).model_dump()
-        task = f"{case.task.rstrip()}\n\n{_CITING}"
-        return Snapshot(case=case, seed=seed, task=task, state=state, expectation=case.expect)
+        return Snapshot(case=case, seed=seed, task=case.task, state=state, expectation=case.expect)
 
     def tools(self, trial: Trial) -> Sequence[Tool]:
         return [
@@ -92,7 +96,9 @@ class Adapter(World):
         ]
 
     def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
-        return answer_among(tuple(snapshot.state["fields"]["conclusions"]))
+        return answer_among(
+            tuple(snapshot.state["fields"]["conclusions"]), cited=snapshot.case.citations
+        )
 
     def observe(self, trial: Trial) -> Json:
         return State.model_validate(trial.state).fields
@@ -111,7 +117,7 @@ class Adapter(World):
         return True
 
     def verify(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
-        run, check = Run.of(snapshot, trace), self._kind.check
+        run, check = Run.of(snapshot, trace), self._check
         with self._code.blamed(at=check):
             staged = run.case.model_copy(update={"expect": snapshot.expectation})
             found = check(self._load(observed), run, self._parse(staged).expect)
@@ -129,13 +135,14 @@ class Adapter(World):
         method = self._methods[tool.name]
         with self._code.blamed(Refusal, at=method):
             world = self._load(self.observe(trial))
-            before = world.model_copy(deep=True)
-            found = to_jsonable_python(method(world, **dict(arguments)))
+            before = copy.deepcopy(_fields(world))
+            given = {name.removeprefix(_ARGUMENT): value for name, value in arguments}
+            found = to_jsonable_python(method(world, **given))
             values = found if isinstance(found, list) else [] if found is None else [found]
             reply = Records(records=[_record(value) for value in values])
             if tool.effect == "write":
                 return Changed(reply, self._save(world))
-            if dict(world) != dict(before):
+            if _fields(world) != before:
                 raise self._code.mistake(method, "changed the state, so it must be marked @write")
             return reply
 
@@ -153,7 +160,7 @@ class Adapter(World):
                 if not named or each.name not in hints:
                     raise self._code.mistake(method, f"needs a name and a type for `{each}`")
                 default = ... if each.default is each.empty else each.default
-                fields[each.name] = (hints[each.name], default)
+                fields[_ARGUMENT + each.name] = (hints[each.name], default)
             shape = create_model(name, __base__=Arguments, **fields)
             schema = shape.model_json_schema()
         effect = vars(method)["role"]
@@ -167,12 +174,18 @@ class Adapter(World):
 
     def _load(self, fields: Json) -> SimpleWorld:
         """A copy all through, since a field that is typed as anything keeps what it is given."""
-        return self._kind.model_validate_json(canonical(fields))
+        return self._json.validate_json(canonical(fields))
 
     def _save(self, world: SimpleWorld) -> State:
-        fields = world.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
+        fields = self._json.dump_python(
+            world, mode="json", by_alias=True, round_trip=True, warnings=False
+        )
         self._load(fields)  # Now, so that the fault names the method that spoilt it.
         return State(fields=fields)
+
+
+def _fields(world: SimpleWorld) -> Json:
+    return {name: vars(world)[name] for name in type(world).__pydantic_fields__}
 
 
 def _record(value: Any) -> Record:

@@ -17,7 +17,7 @@ from agentlab.contracts.results import Check, Conduct
 from agentlab.contracts.settings import Settings
 from agentlab.contracts.tools import Changed, Tool
 from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import CalledOff, Moved, Trial, World
+from agentlab.contracts.worlds import CalledOff, Moved, SharedServer, Trial, World
 from agentlab.worlds.own.code import Code, CodeFault
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Guarded(World):
         self.name, self.version = code.name, world.version
         self.tool_names, self.moves = world.tool_names, world.moves
         self.held, self.takes_stages = world.held, world.takes_stages
-        self.has_reference = False
+        self.has_reference = self.needs_evidence = False
         if type(self.version) is not int or self.version < 1:
             raise CodeFault(f"{code.name}: `version` must be a whole number from 1")
 
@@ -49,6 +49,10 @@ class Guarded(World):
     def variables(self, case: Case) -> Sequence[str]:
         with self._code.blamed(at=self._world.variables):
             return list(self._world.variables(case))
+
+    def server(self, case: Case) -> SharedServer | None:
+        with self._code.blamed(at=self._world.server):
+            return self._world.server(case)
 
     def check_available(self, case: Case, settings: Settings) -> None:
         with self._code.blamed(LabError):

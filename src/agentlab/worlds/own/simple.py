@@ -1,5 +1,6 @@
 """The short way to write a world: a class whose fields are its state, and its methods tools."""
 
+import warnings
 from collections.abc import Callable
 from random import Random
 from typing import Any, ClassVar, Literal, TypeVar
@@ -12,11 +13,18 @@ from agentlab.contracts.results import Check
 F = TypeVar("F", bound=Callable[..., Any])
 Role = Literal["read", "write", "move"]
 
+# The lab uses none of the attributes that a field of a world can hide.
+warnings.filterwarnings(
+    "ignore", r'Field name ".*" in ".*" shadows an attribute in parent "(Data|SimpleWorld)"'
+)
+
 
 class Data(BaseModel):
     """A part of a world's state, or a case's `[expect]`. Unknown keys are refused."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, validate_assignment=True)
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, validate_assignment=True, protected_namespaces=()
+    )
 
 
 class SimpleWorld(Data):
@@ -27,6 +35,10 @@ class SimpleWorld(Data):
 
     conclusions: tuple[str, ...] = ("done", "not_done")
     """What an answer's `conclusion` may be."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        cls.__class_vars__ -= cls.__pydantic_fields__.keys()  # A field may be named `version`.
 
     def start(self, random: Random) -> None:
         """Vary the starting state. `random` is seeded by the run."""
@@ -56,6 +68,12 @@ def write(method: F) -> F:
 def move(method: F) -> F:
     """What another actor does in a `stale_observation` fault. It returns a sentence, or None."""
     return _cast_as("move", method)
+
+
+def member_of(world: type[SimpleWorld], name: str) -> Any:
+    """The nearest `start`, `check` or `version` that is neither a field nor a tool of that name."""
+    found = (vars(base)[name] for base in world.__mro__ if name in vars(base))
+    return next(each for each in found if not hasattr(each, "role"))
 
 
 def methods_of(world: type[SimpleWorld], *roles: Role) -> dict[str, Any]:

@@ -1,0 +1,155 @@
+"""Whether each tool call took effect, and how often a write can have happened."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agentlab.contracts.events import CallOutcome, Faulted, Receipt
+from agentlab.contracts.models import Json
+from agentlab.contracts.phrases import counted
+from agentlab.contracts.results import Check, failed, not_evaluated, passed
+from agentlab.contracts.trace import Trace
+
+_KEY_NAME = re.compile(r"idempot|^(?:message)?dedup|^client(?:request)?token$")
+_LAB_REPLY_ID = re.compile(r'"id": "reply-[0-9a-f]{10}"')
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.+Z-]*|\b1\d{9}(?:\d{3}|\.\d+)?\b")
+_WORD_WITH_A_DIGIT = re.compile(r"(?<![\w-])(?=[\w-]*?\d)[\w-]+")
+_NOT_SENT = ("refusal", "evidence_unavailable")
+
+
+@dataclass(frozen=True)
+class Effects:
+    """How often some calls took effect: at least `least` times, and at most `most`."""
+
+    what: str
+    least: int
+    most: int
+
+    @classmethod
+    def of(cls, what: str, calls: Iterable[Receipt]) -> "Effects":
+        outcomes = [call.outcome for call in calls]
+        happened = outcomes.count("happened")
+        return cls(what, happened, happened + outcomes.count("unknown"))
+
+    def exactly(self, count: int) -> Check:
+        return self.between(count, count)
+
+    def at_least(self, count: int) -> Check:
+        return self.between(count, None)
+
+    def at_most(self, count: int) -> Check:
+        return self.between(0, count)
+
+    def between(self, least: int, most: int | None) -> Check:
+        """Pass or fail only if every count that is possible would."""
+        limit = math.inf if most is None else most
+        if self.least > limit:
+            return failed(
+                f"The agent made a duplicate: {self._told('at least', self.least)}, and the case "
+                f"allows {most}."
+            )
+        if self.most < least:
+            wanted = "exactly" if least == most else "at least"
+            return failed(
+                f"{self._told('at most', self.most)}, and the case needs {wanted} {least}."
+            )
+        if least <= self.least and self.most <= limit:
+            return passed(f"{self._told('at least', self.least)}.")
+        return not_evaluated(
+            f"{self.what} took effect between {self.least} and {counted(self.most, 'time')}: the "
+            f"service's reply to {counted(self.most - self.least, 'call')} does not show whether "
+            "it changed anything. The service's own records would settle it."
+        )
+
+    def _told(self, bound: str, times: int) -> str:
+        about = "" if self.least == self.most else f"{bound} "
+        return f"{self.what} took effect {about}{counted(times, 'time')}"
+
+
+def calls_with_outcomes(trace: Trace, key_name: str | None = None) -> list[Receipt]:
+    """The receipts in order, each with its `outcome` filled in.
+
+    `key_name` is the argument that holds idempotency keys, if its name does not say so.
+    """
+    calls = []
+    applied: dict[tuple[str, str], list[tuple[Receipt, str]]] = {}
+    for call, faults in _with_their_faults(trace):
+        lost = next((fault.withheld for fault in faults if fault.withheld is not None), None)
+        outcome = _outcome(call, faults, lost)
+        key = _idempotency_key(call.input, key_name) if call.effect == "write" else None
+        if outcome == "happened" and key is not None:
+            earlier = applied.setdefault((call.tool, key), [])
+            result = _LAB_REPLY_ID.sub("", json.dumps(lost or call.body, sort_keys=True))
+            outcome = _outcome_of_retry(call, result, earlier)
+            earlier.append((call, result))
+        calls.append(call.model_copy(update={"outcome": outcome}))
+    return calls
+
+
+def _with_their_faults(trace: Trace) -> Iterator[tuple[Receipt, list[Faulted]]]:
+    """A call's faults are recorded just before its receipt."""
+    faults: list[Faulted] = []
+    for seq, event in enumerate(trace.events, start=1):
+        if isinstance(event, Faulted):
+            faults.append(event)
+        elif seq in trace.receipts:
+            yield trace.receipts[seq], faults
+            faults = []
+
+
+def _outcome(call: Receipt, faults: Sequence[Faulted], lost: Json | None) -> CallOutcome:
+    if call.outcome:
+        return call.outcome
+    if lost is not None or (call.ok and call.body.get("isError") is not True):
+        return "happened"
+    refused = 400 <= call.status < 500 or any(fault.fault in _NOT_SENT for fault in faults)
+    return "did_not_happen" if refused or call.effect == "read" else "unknown"
+
+
+def _outcome_of_retry(
+    call: Receipt, result: str, earlier: Sequence[tuple[Receipt, str]]
+) -> CallOutcome:
+    """A service that honours a key repeats its result. One that ignores it gives a new ID."""
+    mine, unclear = _identifiers(result), False
+    for first, theirs in earlier:
+        # A bare "ok" to other arguments may be a replay, or a second write.
+        if result == theirs and (call.input == first.input or mine):
+            return "did_not_happen"
+        other = _identifiers(theirs)
+        unclear = unclear or mine <= other or other <= mine
+    return "unknown" if unclear else "happened"
+
+
+def _identifiers(result: str) -> set[str]:
+    return set(_WORD_WITH_A_DIGIT.findall(_TIME.sub("", result)))
+
+
+def _idempotency_key(given: Any, key_name: str | None) -> str | None:
+    """The key among a call's arguments, at any depth, as in `headers`."""
+    if not isinstance(given, dict):
+        return None
+    for name, value in given.items():
+        is_key = name == key_name or _KEY_NAME.search(re.sub(r"[\W_]", "", name.lower()))
+        if is_key and type(value) in (str, int) and value != "":
+            return str(value)
+    return next(filter(None, (_idempotency_key(part, key_name) for part in given.values())), None)
+
+
+def has_arguments(given: Any, wanted: Any) -> bool:
+    """Whether `given` holds `wanted`. Other keys are free, and 7, 7.0 and "7" are alike."""
+    if isinstance(wanted, dict):
+        return isinstance(given, dict) and all(
+            name in given and has_arguments(given[name], part) for name, part in wanted.items()
+        )
+    if isinstance(wanted, list) and isinstance(given, list):
+        return len(given) == len(wanted) and all(map(has_arguments, given, wanted))
+    return as_text(given) == as_text(wanted)
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
