@@ -87,10 +87,14 @@ def test_the_key_and_the_token_are_saved_and_shown_nowhere(cli, sql, monkeypatch
         return tokens[-1]
 
     monkeypatch.setattr("agentlab.runs.start.issue_grant", issue_and_note)
-    Path(".env").write_text(f"OPENAI_API_KEY={KEY}\nANTHROPIC_API_KEY={KEY}\n")
     echo = error(500, f"Trouble with the key {KEY}", headers={"Retry-After": "0"})
 
     with ModelServer(echo, *solving()) as server:
+        Path(".env").write_text(
+            "".join(
+                f"{n}_API_KEY={KEY}\n{n}_BASE_URL={server.url}\n" for n in ("OPENAI", "ANTHROPIC")
+            )
+        )
         said = [cli("run", "missing-config", *options(server, protocol))]
     said += [cli(*line.split()) for line in ("show latest --json", "export latest -o r", "doctor")]
 

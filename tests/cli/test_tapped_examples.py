@@ -79,7 +79,7 @@ def test_the_pydantic_agent_solves_a_case_over_mcp_at_its_models_list_price(cli)
 def test_without_a_tap_cost_is_unknown_and_a_cost_limit_is_refused(cli):
     with ModelServer(solver()) as server:
         agent = example("script", server) / "agent.toml"
-        agent.write_text(agent.read_text().partition("[tap]")[0])
+        agent.write_text(agent.read_text().partition("[tap]")[0] + "tap = false")
         edit(agent, "OPENAI_API_KEY", "OPENAI_BASE_URL")
         command = ("run", "missing-config", "--agent", agent, "--json")
         refused = cli(*command, "--max-cost", 1, OPENAI_BASE_URL=server.url)

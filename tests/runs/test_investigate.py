@@ -93,23 +93,15 @@ def test_a_provider_that_keeps_failing_is_a_harness_fault_with_each_attempt_reco
 
     assert ending(saved) == ("harness_fault", "model_unavailable")
     assert "overloaded" in saved.result.judgement.reason
-    assert kinds(saved).count("model_error") == len(server.requests) == 5
+    assert kinds(saved).count("model_error") == len(server.requests) == 9
     assert saved.result.usage.model_calls == 1
 
 
-@pytest.mark.parametrize(
-    ("step", "expected"),
-    [
-        (error(429, "slow down", headers={"Retry-After": "100"}), "harness_fault"),
-        (Held(), "fail"),
-    ],
-    ids=["waiting to retry", "thinking"],
-)
-def test_time_running_out_is_the_agents_failure_unless_the_provider_is_failing(lab, step, expected):
-    with ModelServer(step) as server:
+def test_time_running_out_while_the_model_thinks_is_the_agents_failure(lab):
+    with ModelServer(Held()) as server:
         saved = run(lab, agent=scripted(server, limits={"seconds": 3}))
 
-    assert (saved.verdict, len(server.requests)) == (expected, 1)
+    assert (saved.verdict, len(server.requests)) == ("fail", 1)
     assert "3 s" in saved.result.judgement.reason
 
 

@@ -69,6 +69,19 @@ def test_a_python_agent_is_isolated_when_its_origin_demands_it(lab, sandbox):
     assert (saved.verdict, printed(saved)) == ("pass", 1)
 
 
+def test_a_providers_address_in_env_opens_a_tap(lab, sandbox, monkeypatch):
+    code = """
+        from urllib.request import urlopen
+        urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", b"{}").read()
+        solve()
+    """
+    with ModelServer(reply("Fine.")) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        saved = run(lab, agent=isolated(code, 'env = ["OPENAI_BASE_URL"]\n'))
+
+    assert (saved.verdict, saved.result.usage.input_tokens) == ("pass", 100)
+
+
 def test_calls_through_the_tap_are_metered(lab, sandbox):
     code = """
         from urllib.request import Request, urlopen

@@ -24,7 +24,8 @@ EXAMPLES = Path(__file__).parents[2] / "examples" / "agents"
 
 # It tells the test what it was told, and exits when the test says so.
 _PUPPET = """
-echo "$OPENAI_BASE_URL $AGENTLAB_URL $AGENTLAB_TOKEN" > "$1/new" && mv "$1/new" "$1/told"
+echo "${OPENAI_BASE_URL:--} ${ANTHROPIC_BASE_URL:--} $AGENTLAB_URL $AGENTLAB_TOKEN" > "$1/new"
+mv "$1/new" "$1/told"
 read -r words < "$1/cue"
 echo "$words"
 """
@@ -34,7 +35,7 @@ class Puppet:
     """`saved` is its run, once that has ended."""
 
     def __init__(self, told, cue, running, http):
-        self.url, self._lab, self._token = told.split()
+        self.url, self.anthropic_url, self._lab, self._token = told.split()
         self.http = http
         self._cue, self._running = cue, running
 
@@ -56,6 +57,10 @@ class Puppet:
 
     def solve(self):
         self.tool("submit-answer", self.right_answer()).raise_for_status()
+
+    def answer_that_it_does_not_know(self):
+        answer = self.right_answer() | {"outcome": {"state": "unknown", "cause": "unknown"}}
+        self.tool("submit-answer", answer).raise_for_status()
 
     def exit(self, printing=""):
         os.write(self._cue, f"{printing}\n".encode())
@@ -79,12 +84,15 @@ class Puppet:
 
 @contextmanager
 def puppet(lab, upstream, keys="", **options):
-    """`keys` is more of its agent file. It exits at the end of the block, if it still runs."""
+    """`keys` is more of its agent file, which has a [tap] if there is an `upstream`.
+
+    It exits at the end of the block, if it still runs.
+    """
     folder, stage = (Path(tempfile.mkdtemp(dir=Path.cwd())) for _ in range(2))
     (folder / "puppet.sh").write_text(_PUPPET)
+    tap = f'[tap]\nupstream = "{upstream}"\nvariable = "OPENAI_BASE_URL"\n' if upstream else ""
     (folder / "agent.toml").write_text(
-        f'name = "puppet"\ncommand = ["sh", "puppet.sh", "{stage}"]\n{keys}\n'
-        f'[tap]\nupstream = "{upstream}"\nvariable = "OPENAI_BASE_URL"\n'
+        f'name = "puppet"\ncommand = ["sh", "puppet.sh", "{stage}"]\n{keys}\n{tap}'
     )
     os.mkfifo(stage / "cue")
     cue = os.open(stage / "cue", os.O_RDWR)

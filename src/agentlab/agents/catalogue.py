@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from agentlab.agents.model.providers import PROVIDERS
+from agentlab.agents.model.providers import PROVIDERS, same_server
 from agentlab.agents.process.program import in_git, program_of
 from agentlab.agents.programs.catalogue import PROGRAMS
 from agentlab.agents.programs.scripted import SCRIPT_FILE, SCRIPTED
@@ -165,7 +165,9 @@ def _from_file(path: Path, overrides: Json, tree: Tree = DISK) -> Agent:
             "invalid_agent",
             f"{written.name} is a program, so --model and --base-url do not apply to it.",
         )
-    definition = _define({**_kept(written, overrides.get("model")), **overrides})
+    definition = _define(
+        {**_kept(written, overrides.get("model"), overrides.get("base_url")), **overrides}
+    )
     if not (definition.model or definition.runs_code):
         raise BadInput(
             "invalid_agent",
@@ -191,9 +193,11 @@ def _from_file(path: Path, overrides: Json, tree: Tree = DISK) -> Agent:
     return agent.model_copy(update={"as_on_disk": as_written, "origin": origin})
 
 
-def _kept(written: AgentDefinition, model: str | None) -> Json:
+def _kept(written: AgentDefinition, model: str | None, base_url: str | None) -> Json:
     """A price belongs to the file's own model, and a key to the server that it was issued for."""
     dropped = set()
+    if base_url and written.base_url and not same_server(base_url, written.base_url):
+        dropped.add("api_key_env")
     if model and written.model and model != written.model:
         dropped.add("price")
         if written.base_url is None and _vendor(model) != _vendor(written.model):

@@ -25,9 +25,9 @@ description = "A rule-based starter."
 # env = ["OPENAI_API_KEY"]    # variables to pass on
 # answer = "stdout"           # if it prints its answer
 
-# [tap]                       # to meter its model calls
-# upstream = "https://api.openai.com/v1"
-# variable = "OPENAI_BASE_URL"
+# [tap]                       # to meter a model that `env` names no key or address for
+# upstream = "http://127.0.0.1:8080/v1"
+# variable = "MODEL_URL"
 """
 _APP_FILES = ("adapter.py", "app.py", "assistants.py", "index.html")
 _APP = """\

@@ -25,6 +25,8 @@ _FOR_MODELS = ("base_url", "api_key_env", "instructions", "settings")
 _FOR_CODE = ("files", "env", "answer", "isolate", "tap", "extract")
 _NOT_FOR_APPS = ("answer", "extract")
 
+_DEFAULT_LIMITS = {"input_tokens": 500_000, "output_tokens": 200_000, "model_calls": 30}
+
 
 def _holds_no_credential(url: str) -> str:
     parts = urlsplit(url)
@@ -49,17 +51,21 @@ KeyName = Annotated[str, AfterValidator(_names_a_variable)]
 
 
 class Limits(Table):
-    """What one run may use. With no `cost_usd`, the limit is $1 for as long as cost is known."""
+    """What one run may use. Where a limit on model calls is None, `with_defaults` gives it."""
 
-    input_tokens: int = Field(default=500_000, gt=0, strict=True)
-    output_tokens: int = Field(default=20_000, gt=0, strict=True)
+    input_tokens: int | None = Field(default=None, gt=0, strict=True)
+    output_tokens: int | None = Field(default=None, gt=0, strict=True)
     tokens: int | None = Field(default=None, gt=0, strict=True)
     """Input and output together."""
     cost_usd: float | None = Field(default=None, ge=0, strict=True)
-    model_calls: int = Field(default=30, gt=0, strict=True)
+    model_calls: int | None = Field(default=None, gt=0, strict=True)
     tool_calls: int = Field(default=1_000, gt=0, strict=True)
     # A grant lasts an hour, so a longer run would lose its tools.
     seconds: float = Field(default=300, gt=0, le=3_600, strict=True)
+
+    def with_defaults(self) -> Self:
+        """`cost_usd` stays None: its default holds only for as long as the cost is known."""
+        return self.model_copy(update=_DEFAULT_LIMITS | self.model_dump(exclude_none=True))
 
     def within(self, case: "CaseLimits") -> Self:
         """A case's limit takes the place of a default, and caps one that the agent set itself."""
@@ -80,10 +86,12 @@ class Price(Table):
     input: float = Field(ge=0, strict=True)
     output: float = Field(ge=0, strict=True)
     cached_input: float | None = Field(default=None, ge=0, strict=True)
+    cache_write: float | None = Field(default=None, ge=0, strict=True)
+    """Input that is written to the cache. By default 1.25 times `input`."""
 
     @property
     def free(self) -> bool:
-        return not (self.input or self.output or self.cached_input)
+        return not (self.input or self.output or self.cached_input or self.cache_write)
 
 
 class TapSettings(Table):
@@ -153,8 +161,18 @@ class AgentDefinition(Table):
     env: VariableNames = ()
     answer: Literal["tool", "stdout"] = "tool"
     isolate: bool = Field(default=False, strict=True)
-    tap: TapSettings | None = None
+    tap: TapSettings | Literal[False] | None = None
+    """With None, the providers whose keys or addresses are in `env` are tapped."""
     extract: Extract | None = None
+
+    @field_validator("tap", mode="before")
+    @classmethod
+    def _is_a_table_or_a_switch(cls, tap: object) -> object:
+        if isinstance(tap, bool) or tap is None:
+            return False if tap is False else None
+        if not isinstance(tap, dict | TapSettings):
+            raise ValueError("must be false, or a table with `upstream` and `variable`")
+        return TapSettings.model_validate(tap)
 
     @field_validator("python", "browser")
     @classmethod
@@ -180,7 +198,8 @@ class AgentDefinition(Table):
             if key in given:
                 owner = "a `model`" if self.runs_code else "a `command` or `python`"
                 raise ValueError(f"`{key}` is only for an agent with {owner}")
-        if self.runs_code and self.price and not self.tap:
+        may_be_tapped = self.tap or (self.tap is None and self.env and not self.browser)
+        if self.runs_code and self.price and not may_be_tapped:
             raise ValueError("[price] needs a [tap], through which the lab sees the tokens")
         if self.extract and self.answer != "stdout":
             raise ValueError('[extract] needs answer = "stdout"')

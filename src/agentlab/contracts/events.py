@@ -172,6 +172,8 @@ class ModelFailed(_Event):
     message: str
     maybe_billed: bool
     retry_in_seconds: float | None
+    usage: CallUsage | None = Field(default=None, exclude_if=operator.not_)
+    """What an aborted reply used, if the server said."""
 
 
 class Noted(_Event):

@@ -30,6 +30,13 @@ class Meter(Protocol):
         """Save a remark that costs nothing."""
 
 
+class TimingMeter(Meter, Protocol):
+    """The meter of a run, which also keeps the agent's clock."""
+
+    def allow_wait(self, seconds: float) -> None:
+        """Stop the clock for as long as a provider has told the agent to wait."""
+
+
 class FilingMeter(Meter, Protocol):
     """The meter of a run, which can also keep files."""
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from agentlab.agents.model.prices import Tokens
 from agentlab.agents.model.providers import resolve
+from agentlab.agents.tap.routes import routes_of
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.models import Model
 from agentlab.contracts.phrases import counted
@@ -57,7 +58,7 @@ def forecast(
 
 def _most_for_one_run(agent: Agent) -> float | None:
     """The lower of its two limits. The call that crosses one may go a little past it."""
-    definition, limits = agent.definition, agent.definition.limits
+    definition, limits = agent.definition, agent.definition.limits.with_defaults()
     by_cost = DEFAULT_COST_USD if limits.cost_usd is None else limits.cost_usd
     if definition.runs_code:
         extractor = definition.extractor
@@ -67,6 +68,7 @@ def _most_for_one_run(agent: Agent) -> float | None:
     if definition.model is None:
         return 0
     tariff = resolve(definition, environment()).tariff
+    assert limits.input_tokens and limits.output_tokens
     by_tokens = tariff.usage(Tokens(limits.input_tokens, limits.output_tokens)).cost_usd
     return None if by_tokens is None else min(by_tokens, by_cost)
 
@@ -74,8 +76,10 @@ def _most_for_one_run(agent: Agent) -> float | None:
 def _most_for_a_program(agent: Agent, cost_limit: float) -> float | None:
     """Which model it will call is not known beforehand, so neither is a listed price."""
     definition = agent.definition
-    if definition.tap is None:
+    if not routes_of(agent).tapped:
         return 0 if agent.isolated else None
-    if definition.price:
-        return 0 if definition.price.free else cost_limit
+    if definition.price and definition.price.free:
+        return 0
+    if definition.price and definition.tap:
+        return cost_limit
     return definition.limits.cost_usd

@@ -1,5 +1,6 @@
 """An experiment's plan, frozen before anything runs: which agent meets which case on which seed."""
 
+import operator
 import random
 from collections import Counter
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from functools import cached_property
 from pydantic import Field
 
 from agentlab.agents.catalogue import INVESTIGATOR, program
+from agentlab.agents.tap.routes import routes_of
 from agentlab.contracts.agents import Agent, AgentRef
 from agentlab.contracts.canonical import canonical, sha256
 from agentlab.contracts.cases import Case
@@ -27,6 +29,8 @@ class PlannedAgent(AgentRef):
     label: str
     metered: bool = True
     """False for a program that may call a model where the lab cannot see it."""
+    tapped: bool = Field(default=False, exclude_if=operator.not_)
+    """True for a program that is metered only in the runs in which it uses its tap."""
 
     @property
     def ref(self) -> AgentRef:
@@ -116,7 +120,12 @@ def draft_plan(
     measured = not any(agent.ref == constant.ref or agent.definition.browser for _, agent in agents)
     entrants = [*agents, *([("constant", constant)] if measured else [])]
     planned = [
-        PlannedAgent(label=label, metered=_is_metered(agent), **dict(agent.ref))
+        PlannedAgent(
+            label=label,
+            metered=_is_metered(agent),
+            tapped=_may_go_round_its_tap(agent),
+            **dict(agent.ref),
+        )
         for label, (_, agent) in zip(_labels(entrants), entrants, strict=True)
     ]
     plan = Plan(
@@ -130,7 +139,12 @@ def draft_plan(
 
 
 def _is_metered(agent: Agent) -> bool:
-    return not agent.definition.runs_code or agent.isolated or agent.definition.tap is not None
+    return not agent.definition.runs_code or agent.isolated or _may_go_round_its_tap(agent)
+
+
+def _may_go_round_its_tap(agent: Agent) -> bool:
+    routes = routes_of(agent)
+    return bool(routes.tapped) and not (routes.untapped or agent.isolated)
 
 
 def _planned(case: Case) -> PlannedCase:

@@ -9,7 +9,7 @@ from agentlab.experiments.saved import JUDGED
 from agentlab.runs.ledger import Spending, spending
 from agentlab.runs.narration import dollars
 from agentlab.runs.presence import shared_workers
-from agentlab.store.tables import attempts, jobs, runs
+from agentlab.store.tables import attempts, charges, jobs, runs
 
 
 class Progress(Model):
@@ -53,6 +53,20 @@ def all_judged(connection: Connection, experiment_id: str, slots: int) -> bool:
     return judged == slots
 
 
+def _saw_all_spending(connection: Connection, experiment_id: str, plan: Plan) -> bool:
+    if not all(agent.metered for agent in plan.agents):
+        return False
+    tapped = [agent.sha256 for agent in plan.agents if agent.tapped]
+    without_calls = (
+        select(runs.c.id)
+        .join(attempts, runs.c.id == attempts.c.run_id)
+        .where(attempts.c.experiment_id == experiment_id, runs.c.agent_sha256.in_(tapped))
+        .where(runs.c.finished_at.is_not(None))
+        .where(~select(charges.c.call).where(charges.c.run_id == runs.c.id).exists())
+    )
+    return not (tapped and connection.scalar(without_calls.limit(1)))
+
+
 def progress_of(connection: Connection, experiment_id: str, plan: Plan | None) -> Progress:
     """With no `plan`, it is good only for telling that something has changed."""
     status = jobs.c.status
@@ -80,7 +94,7 @@ def progress_of(connection: Connection, experiment_id: str, plan: Plan | None) -
     left = running + queued
     return Progress(
         planned=len(plan.slots) if plan else 0,
-        metered=all(agent.metered for agent in plan.agents) if plan else True,
+        metered=_saw_all_spending(connection, experiment_id, plan) if plan else True,
         judged=judged,
         running=running,
         queued=queued,

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
+from agentlab.agents.tap.routes import routes_of
 from agentlab.cases.catalogue import USER_CASES
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.canonical import sha256
@@ -196,7 +197,7 @@ def _outlook(lab: Lab, protocol: Protocol, budget: float | None) -> Iterator[str
     yield f"If a candidate earns it, a holdout follows: {forecast.sentence}"
     if written := len(protocol.material.written_holdout):
         yield f"It has {counted(written, 'written-out case')}, which every try meets again."
-    unknowable = forecast.most_cost_usd is None and not protocol.agents[0].definition.tap
+    unknowable = forecast.most_cost_usd is None and not routes_of(protocol.agents[0]).tapped
     if unknowable and not manifest.thresholds.waive_unknown_cost:
         yield "The cost will be unknown, so nothing can pass the gate without --waive-unknown-cost."
 

@@ -10,6 +10,7 @@ from agentlab.agents.process.isolation import check_isolable
 from agentlab.agents.process.program import check_program
 from agentlab.agents.programs.catalogue import PROGRAMS
 from agentlab.agents.programs.scripted import SCRIPTED
+from agentlab.agents.tap.routes import routes_of
 from agentlab.contracts.agents import Agent, AgentDefinition, Limits
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
@@ -39,7 +40,10 @@ def check_runnable(agent: Agent, max_cost_usd: float | None = None) -> None:
             check_isolable(agent, list(guarded_folders().values()))
         if definition.extractor:
             _check_model(definition.extractor, max_cost_usd)
-        if cost_limit is not None and not (definition.tap or agent.isolated):
+        routes = routes_of(agent)
+        if cost_limit is not None and not (
+            agent.isolated or (routes.tapped and not routes.untapped)
+        ):
             raise BadInput(
                 "price_unknown",
                 f"What {definition.name} spends is unknown, so a cost limit cannot be kept.",

@@ -13,11 +13,13 @@ from agentlab.agents.prepare import prepare
 from agentlab.agents.process.attempt import attempt, without_an_answer
 from agentlab.agents.process.posting import Posting
 from agentlab.agents.process.prose import is_answer, json_in, plain
+from agentlab.agents.tap.routes import Routes, routes_of
 from agentlab.agents.toolbox import open_toolbox
 from agentlab.contracts.agents import Agent, AgentDefinition, Limits
 from agentlab.contracts.cancelling import whatever_happens
-from agentlab.contracts.errors import HarnessFault, LabError, Tampered
+from agentlab.contracts.errors import AgentFailure, HarnessFault, LabError, Tampered
 from agentlab.contracts.events import Exited, Noted, Tampering, Via
+from agentlab.contracts.phrases import listed
 from agentlab.contracts.settings import environment
 from agentlab.gateway.desk import Watch
 from agentlab.gateway.secrets import redactor_of
@@ -25,8 +27,9 @@ from agentlab.runs.duty import Duty
 from agentlab.runs.guard import Guard, post_guard
 from agentlab.runs.meter import RunMeter
 from agentlab.runs.printed import submit_printed
+from agentlab.runs.provider_faults import note_of
 from agentlab.runs.start import Started
-from agentlab.runs.usage import FREE_MODEL
+from agentlab.runs.usage import FREE_MODEL, PARTLY_TAPPED
 from agentlab.sandbox.surroundings import passed_on, secrets_among
 
 if TYPE_CHECKING:
@@ -35,12 +38,12 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Line:
-    """A program's way to its model."""
+class _Taps:
+    """A program's taps, and their addresses by the variables that carry them."""
 
-    tap: "Tap"
+    taps: list["Tap"]
     account: "Account"
-    url: str
+    variables: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,11 @@ class Driver:
         watch = Watch(secrets_among(passed))
         meter = await self._meter(None, free=bool(definition.price and definition.price.free))
         guard = await asyncio.to_thread(post_guard)
-        async with self._tapped(watch, meter) as line:
+        routes = await asyncio.to_thread(routes_of, self.agent)
+        if routes.tapped and routes.untapped:
+            message = f"Calls made with {listed(routes.untapped)} do not go through the tap."
+            await meter.record(Noted(code=PARTLY_TAPPED, message=message))
+        async with self._tapped(routes, watch, meter) as line:
             with self.duty.switchboard.desk.watching(self.started.token, watch):
                 working = asyncio.create_task(self._attempt(passed, watch, meter, guard, line))
                 try:
@@ -83,19 +90,30 @@ class Driver:
             doom = watch.doomed.result() if watch.doomed.done() else None
             error = None if working.cancelled() else working.exception()
             if line and (watch.answered.is_set() or not isinstance(error, TimeoutError)):
-                await line.tap.drain()
+                await asyncio.gather(*(tap.drain() for tap in line.taps))
+        if doom and not isinstance(doom, AgentFailure):
+            raise doom
+        trouble = await _trouble(line.account, meter) if line else None
         if doom:
             raise doom
-        if watch.answered.is_set():
-            if error and not isinstance(error, LabError | TimeoutError):
-                raise error
-            if definition.browser and line:
-                require_a_model(definition, line.account)
-            return
-        trouble = line.account.trouble if line else None
-        if isinstance(error, TimeoutError):
-            raise meter.out_of_time() if isinstance(trouble, HarnessFault) else meter.over_time()
-        await self._conclude(working.result(), trouble, meter)
+        answered = watch.answered.is_set()
+        if answered and error and not isinstance(error, LabError | TimeoutError):
+            raise error
+        if not answered:
+            if isinstance(error, TimeoutError):
+                raise meter.out_of_time()
+            if (
+                definition.extract
+                and isinstance(trouble, HarnessFault)
+                and line
+                and line.account.served
+            ):
+                trouble = None  # Its prose may still be right, and the note excuses it if not.
+            await self._conclude(working.result(), trouble, meter)
+        if line and definition.browser:
+            require_a_model(definition, line.account)
+        elif line and not (definition.tap or self.agent.isolated):
+            await meter.require_seen_calls()
 
     async def _attempt(
         self,
@@ -103,7 +121,7 @@ class Driver:
         watch: Watch,
         meter: RunMeter,
         guard: Guard,
-        line: _Line | None,
+        line: _Taps | None,
     ) -> Exited:
         posting = Posting(
             url=self.duty.switchboard.url,
@@ -111,7 +129,7 @@ class Driver:
             answered=watch.answered,
             token=self.started.token,
             passed=passed,
-            tap_url=line.url if line else None,
+            tap_variables=line.variables if line else {},
             hidden=[self.duty.lab.settings.home, *guard.folders.values()],
         )
         async with meter.clock():
@@ -131,8 +149,10 @@ class Driver:
         await submit_printed(self.duty, self.started, definition, exited, meter)
 
     @asynccontextmanager
-    async def _tapped(self, watch: Watch, meter: RunMeter) -> AsyncIterator[_Line | None]:
-        if not self.agent.definition.tap:
+    async def _tapped(
+        self, routes: Routes, watch: Watch, meter: RunMeter
+    ) -> AsyncIterator[_Taps | None]:
+        if not routes.tapped:
             yield None
             return
         from agentlab.agents.tap.account import Account
@@ -143,25 +163,32 @@ class Driver:
                 watch.doom(error)
 
         definition, switchboard = self.agent.definition, self.duty.switchboard
-        account = Account(definition, meter, [self.started.token, *watch.secrets])
+        secrets = [self.started.token, *watch.secrets]
+        line = _Taps([], Account(definition, meter, secrets), {})
         async with AsyncExitStack() as stack:
-            # The port is closed last, or it would wait for calls that the tap is about to end.
-            tap = Tap(account, stop_agent)
-            if definition.browser:
-                url = await stack.enter_async_context(switchboard.plugged_apart(tap))
-            else:
-                url = stack.enter_context(switchboard.plugged(tap))
-            yield _Line(await stack.enter_async_context(tap.open()), account, url)
+            for route in routes.tapped:
+                confined = route.declared or self.agent.isolated
+                tap = Tap(line.account, route.upstream, stop_agent, confined=confined)
+                # The port is closed last, or it would wait for calls that the tap is about to end.
+                if definition.browser:
+                    url = await stack.enter_async_context(switchboard.plugged_apart(tap))
+                else:
+                    url = stack.enter_context(switchboard.plugged(tap))
+                line.variables[route.variable] = url
+                line.taps.append(await stack.enter_async_context(tap.open()))
+            yield line
 
     async def _meter(self, tariff: Tariff | None, *, free: bool) -> RunMeter:
-        duty = self.duty
+        duty, definition = self.duty, self.agent.definition
         meter = RunMeter(
             duty.lab.database,
             self.started.run.id,
             self.limits,
             duty.job.experiment_id,
             tariff,
-            sets_caps=not self.agent.definition.runs_code,
+            sets_caps=not definition.runs_code,
+            # A program that asked for no tap ran without these limits, and still does.
+            default_limits=not definition.runs_code or bool(definition.tap),
             redactor=redactor_of(self.agent.definition.env, self.started.snapshot.case),
         )
         if free:
@@ -170,9 +197,19 @@ class Driver:
         return meter
 
 
+async def _trouble(account: "Account", meter: RunMeter) -> LabError | None:
+    """The failed call that may explain how a program ended. A provider's is noted in the run."""
+    faults = account.faults
+    if faults.truncation:
+        raise faults.truncation
+    if fault := faults.harness_fault:
+        await meter.record(note_of(fault))
+    return fault or faults.agent_failure
+
+
 def require_a_model(definition: AgentDefinition, account: "Account") -> None:
     """The host answers whatever became of the app's calls, so the tap must say if they count."""
-    for fault in account.unserved.values():
+    if fault := account.faults.harness_fault:
         raise fault
     if definition.app.live and not account.served:
         raise HarnessFault(

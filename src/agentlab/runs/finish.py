@@ -22,6 +22,7 @@ from agentlab.runs.jobs import enqueue
 from agentlab.runs.judge import judge, settle_ending
 from agentlab.runs.lab import Lab
 from agentlab.runs.presence import shared_workers
+from agentlab.runs.provider_faults import ending_by_provider
 from agentlab.runs.usage import extraction_of, usage_of
 from agentlab.store.records import (
     SEAL_VERSION,
@@ -103,6 +104,8 @@ def _finish(
     by_person = header.agent_kind == "person"
     snapshot = load_snapshot(connection, header) if trial.snapshot.case.stages else trial.snapshot
     judgement = redactor.model(judge(snapshot, true_trace, ending))
+    if excused := ending_by_provider(trace, judgement):
+        ending, judgement = excused, redactor.model(judge(snapshot, true_trace, excused))
     from_saved = judgement if true_trace is trace else judge(snapshot, trace, ending)
     result = Result(
         ending=ending,

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from agentlab.agents.catalogue import Listed, list_agents, with_revision
 from agentlab.agents.model.providers import resolve
+from agentlab.agents.tap.routes import routes_of
 from agentlab.cases.catalogue import load_case
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.canonical import canonical, sha256
@@ -174,13 +175,14 @@ def _choice(name: str, description: str, agent: Agent) -> Choice:
 
 def _program_costs(agent: Agent) -> Json:
     definition, extractor = agent.definition, agent.definition.extractor
-    free = definition.price.free if definition.price else agent.isolated and not definition.tap
+    tapped = bool(routes_of(agent).tapped)
+    free = definition.price.free if definition.price else agent.isolated and not tapped
     paid = extractor.model if extractor and not resolve(extractor, environment()).free else None
     return {
         "spends": bool(paid) or not free,
         "program_spends": not free,
         "paid_extractor": paid,
-        "tapped": definition.tap is not None,
+        "tapped": tapped,
         "isolated": agent.isolated,
     }
 

@@ -187,6 +187,12 @@ def halt(connection: Connection, experiment_id: str, why: RunError) -> RunError:
     return why
 
 
+def halt_if_budgeted(connection: Connection, experiment_id: str, why: RunError) -> None:
+    budget, _ = _lock(connection, experiment_id)
+    if budget is not None:
+        halt(connection, experiment_id, why)
+
+
 def _lock(connection: Connection, experiment_id: str) -> tuple[float | None, RunError | None]:
     [(budget, halted)] = _LOCK(connection, experiment=experiment_id)
     return budget, RunError.model_validate(json.loads(halted)) if halted else None

@@ -15,7 +15,7 @@ from agentlab.contracts.events import Event, ModelFailed, ModelReplied, ModelReq
 from agentlab.contracts.meter import Remark
 from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.results import RunError
-from agentlab.runs.ledger import reserve_charge, settle_charge
+from agentlab.runs.ledger import halt_if_budgeted, reserve_charge, settle_charge
 from agentlab.runs.usage import Tally
 from agentlab.store.database import Database
 from agentlab.store.grouping import write_in_group
@@ -24,6 +24,13 @@ from agentlab.store.shelf import RunShelf
 
 DEFAULT_COST_USD = 1.0
 _WAIT_SECONDS = 0.2
+_GRANT_SECONDS = 3_600
+_UNSEEN = RunError(
+    code="cost_unknown",
+    message="The program made no call through its tap, so a cost limit cannot be kept. Have it "
+    "take its model's address from a variable such as OPENAI_BASE_URL, or remove the limit.",
+    blame="lab",
+)
 
 
 class RunMeter:
@@ -37,10 +44,12 @@ class RunMeter:
         *,
         sets_caps: bool = True,
         redactor: Redactor | None = None,
+        default_limits: bool = True,
     ) -> None:
         """In an experiment, each call is also reserved in that experiment's ledger.
 
         A program writes its own requests, so their output caps are not the meter's to lower.
+        Without `default_limits`, model calls are held only to the limits that were set.
         """
         self._sets_caps = sets_caps
         self.redactor = redactor or Redactor()
@@ -50,18 +59,23 @@ class RunMeter:
         self._experiment_id = experiment_id
         self._tariff = tariff
         self._clock: asyncio.Timeout | None = None
+        self._deadline = self._excused_until = self._tools_expire = 0.0
+        self._sent: dict[int, tuple[float, float]] = {}
+        """By call, when its first attempt and its latest one were sent."""
         self.over = False
         """Whether the agent has ended."""
         self._database = database
         self._run_id = run_id
-        self._limits = limits
+        self._limits = limits.with_defaults() if default_limits else limits
+        self._default_cost = DEFAULT_COST_USD if default_limits else math.inf
         self._used = Tally()
         self._provider_failure: ModelFailed | None = None
 
     @asynccontextmanager
     async def clock(self) -> AsyncIterator[None]:
         """The run's time limit, to enter when the agent starts. After it, no call is granted."""
-        async with asyncio.timeout(self._limits.seconds) as self._clock:
+        self._deadline, self._tools_expire = _now() + self._limits.seconds, _now() + _GRANT_SECONDS
+        async with asyncio.timeout_at(self._deadline) as self._clock:
             try:
                 yield
             finally:
@@ -77,14 +91,45 @@ class RunMeter:
             request = granted
             self._used.add(request)
             self._in_flight[request.call] = request
+            sent = _now()
+            first, _ = self._sent.get(request.call, (sent, sent))
+            self._sent[request.call] = first, sent
             self._last_call = max(self._last_call, request.call)
         return request.max_output_tokens
 
     async def settle(self, result: ModelReplied | ModelFailed) -> None:
         result = result.model_copy(update={"call": self._calls_before + result.call})
-        self._provider_failure = result if isinstance(result, ModelFailed) else None
+        first, latest = self._sent.get(result.call, (0, 0))
+        self._provider_failure = None
+        if isinstance(result, ModelReplied):
+            self._excuse(first, latest)
+        elif result.retry_in_seconds is not None:
+            self._provider_failure = result
+            self._excuse(first, _now() + result.retry_in_seconds)
         await whatever_happens(self._save(result))  # It may have been paid for.
         self._in_flight.pop(result.call, None)
+
+    async def require_seen_calls(self) -> None:
+        """A program that answered with no call through its tap may have spent round it."""
+        if self._used.model_calls:
+            return
+        if experiment := self._experiment_id:
+            await self._database.write(lambda to: halt_if_budgeted(to, experiment, _UNSEEN))
+        if self._limits.cost_usd is not None:
+            raise HarnessFault(_UNSEEN.code, _UNSEEN.message)
+
+    def allow_wait(self, seconds: float) -> None:
+        """Stop the agent's clock for as long as its provider has told it to wait."""
+        self._excuse(_now(), _now() + seconds)
+
+    def _excuse(self, start: float, end: float) -> None:
+        """Give back time that a failing provider took, unless it was given back already."""
+        if (seconds := end - max(start, self._excused_until)) <= 0:
+            return
+        self._excused_until = end
+        self._deadline += seconds
+        if self._clock and not self._clock.expired() and self._clock.when() is not None:
+            self._clock.reschedule(min(self._deadline, self._tools_expire))
 
     def apart(self, limits: Limits) -> "RunMeter":
         """For the lab's own calls in this run: on the same budget, and on no limit of the agent."""
@@ -108,9 +153,11 @@ class RunMeter:
                 f"The run's {self._limits.seconds:g} s ran out while the provider was failing: "
                 f"{failure.message}",
             )
-        return self.over_time()
-
-    def over_time(self) -> AgentFailure:
+        if self._deadline > self._tools_expire and self._excused_until:
+            return HarnessFault(
+                "provider_error",
+                "Waiting for the provider took the run past the hour that its tools stay open.",
+            )
         limit = f"{self._limits.seconds:g} s"
         call = f", still waiting for model call {self._used.model_calls}"
         waiting = call if self._used.unsettled else ""
@@ -120,7 +167,7 @@ class RunMeter:
 
     @property
     def _cost_limit(self) -> float:
-        return DEFAULT_COST_USD if self._limits.cost_usd is None else self._limits.cost_usd
+        return self._default_cost if self._limits.cost_usd is None else self._limits.cost_usd
 
     async def _grant(self, request: ModelRequested) -> ModelRequested | None:
         """The request as it was saved, or None to ask again once other calls have settled."""
@@ -142,13 +189,12 @@ class RunMeter:
         cost = sum(call.most_cost_usd or 0 for call in calls)
         tokens = sum(call.estimated_input_tokens for call in calls)
         return (cost > 0 and used.cost_usd + cost >= self._cost_limit) or (
-            used.input_tokens + tokens >= self._limits.input_tokens
+            used.input_tokens + tokens >= (self._limits.input_tokens or math.inf)
             or used.input_tokens + used.output_tokens + tokens >= (self._limits.tokens or math.inf)
         )
 
     def _check_limits(self, request: ModelRequested) -> None:
         used, limits, cost = self._used, self._limits, self._cost_limit
-        new_call, tokens = request.attempt == 1, limits.tokens or math.inf
         if limits.cost_usd is not None and request.most_cost_usd is None and not self._sets_caps:
             raise HarnessFault(
                 "cost_unknown",
@@ -167,22 +213,29 @@ class RunMeter:
                 "The cost of a model call is unknown, so the run's cost limit cannot be kept.",
                 "Use a server that reports usage and a model with a price, or remove the limit.",
             )
-        for reached, limit in (
-            (
-                new_call and used.model_calls >= limits.model_calls,
-                f"{limits.model_calls} model calls",
-            ),
-            (used.input_tokens + used.output_tokens >= tokens, f"{tokens:,} tokens"),
-            (used.input_tokens >= limits.input_tokens, f"{limits.input_tokens:,} input tokens"),
-            (used.output_tokens >= limits.output_tokens, f"{limits.output_tokens:,} output tokens"),
-            (used.cost_usd >= cost and bool(used.cost_usd or request.most_cost_usd), f"${cost:g}"),
-        ):
-            if reached:
-                raise AgentFailure(
-                    "limit_reached", f"The agent reached its limit of {limit} without answering."
-                )
+        reached = [
+            f"{limit:,} {unit}"
+            for so_far, limit, unit in (
+                (
+                    used.model_calls if request.attempt == 1 else 0,
+                    limits.model_calls,
+                    "model calls",
+                ),
+                (used.input_tokens + used.output_tokens, limits.tokens, "tokens"),
+                (used.input_tokens, limits.input_tokens, "input tokens"),
+                (used.output_tokens, limits.output_tokens, "output tokens"),
+            )
+            if limit and so_far >= limit
+        ]
+        if used.cost_usd >= cost and (used.cost_usd or request.most_cost_usd):
+            reached.append(f"${cost:g}")
+        if reached:
+            raise AgentFailure(
+                "limit_reached", f"The agent reached its limit of {reached[0]} without answering."
+            )
 
     def _within_what_is_left(self, request: ModelRequested) -> ModelRequested:
+        assert self._limits.output_tokens, "the lab's own calls have the default limits"
         cap, most = self._limits.output_tokens - self._used.output_tokens, request.most_cost_usd
         if cap >= request.max_output_tokens:
             return request
@@ -199,17 +252,17 @@ class RunMeter:
     @contextmanager
     def _clock_stopped(self) -> Iterator[None]:
         """Waiting for other calls, or for the ledger's lock, takes none of the agent's time."""
-        clock, now = self._clock, asyncio.get_running_loop().time
-        if clock is None or clock.expired() or (deadline := clock.when()) is None:
+        clock, stopped = self._clock, _now()
+        if clock is None or clock.expired() or clock.when() is None:
             yield
             return
-        left = deadline - now()
         clock.reschedule(None)
         try:
             yield
         finally:
+            self._deadline += _now() - stopped
             if self._clock:
-                clock.reschedule(now() + left)
+                clock.reschedule(min(self._deadline, self._tools_expire))
 
     async def _save(self, event: Event) -> None:
         result = event if isinstance(event, ModelReplied | ModelFailed) else None
@@ -231,7 +284,11 @@ class RunMeter:
         self._used.add(event)
 
 
+def _now() -> float:
+    return asyncio.get_running_loop().time()
+
+
 def _cost(result: ModelReplied | ModelFailed) -> float | None:
-    if isinstance(result, ModelFailed):
+    if isinstance(result, ModelFailed) and result.usage is None:
         return None if result.maybe_billed else 0
     return result.usage.cost_usd if result.usage else None

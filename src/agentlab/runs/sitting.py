@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
+from agentlab.agents.model.failures import CONTEXT_OVERFLOW
 from agentlab.agents.model.messages import Prompt
 from agentlab.agents.model.providers import resolve
 from agentlab.agents.model.warming import warm
@@ -46,7 +47,8 @@ class Sitting:
         except AgentFailure as error:
             # The context that overflowed is this model's, and no fault of any agent.
             too_long = f"The input is too long for this {self.role}'s context."
-            raise HarnessFault(error.code, too_long) from None
+            message = too_long if error.code == CONTEXT_OVERFLOW else error.message
+            raise HarnessFault(error.code, message) from None
 
     async def reserve(self, request: ModelRequested) -> int:
         self.events.append(request)

@@ -18,6 +18,8 @@ from agentlab.contracts.results import Extraction, Usage
 
 FREE_MODEL = "free_model"
 """The code of the note that opens a run whose model is priced at zero."""
+PARTLY_TAPPED = "partly_tapped"
+"""The code of the note that a program also holds the key of a provider that is not tapped."""
 
 
 @dataclass
@@ -34,13 +36,16 @@ class Tally:
     tokens_known: bool = True
     charges_known: bool = True
     free: bool = False
+    partly_tapped: bool = False
     launch: Launched | None = None
 
     @property
     def seen(self) -> bool:
         """Outside the sandbox, a program whose tap met no call may have gone round it."""
         launch = self.launch
-        return launch is None or launch.isolated or (launch.tapped and self.model_calls > 0)
+        if launch is None or launch.isolated:
+            return True
+        return launch.tapped and self.model_calls > 0 and not self.partly_tapped
 
     @property
     def cost_known(self) -> bool:
@@ -55,14 +60,15 @@ class Tally:
                 self.launch = event
             case Noted():
                 self.free |= event.code == FREE_MODEL
+                self.partly_tapped |= event.code == PARTLY_TAPPED
             case ModelRequested():
                 self.model_calls += event.attempt == 1
                 self.unsettled += 1
-            case ModelFailed():
+            case ModelFailed(usage=None):
                 self.unsettled -= 1
                 if event.maybe_billed:
                     self.tokens_known = self.charges_known = False
-            case ModelReplied(usage=used):
+            case ModelReplied(usage=used) | ModelFailed(usage=used):
                 self.unsettled -= 1
                 if used is None:
                     self.tokens_known = self.charges_known = False

@@ -63,7 +63,7 @@ def test_exactly_the_meters_cap_is_sent_under_one_name(provider, settings, field
 def test_a_refused_cap_is_never_dropped_and_the_other_name_is_offered():
     done = run("openai-chat", error(400, "Unsupported parameter: 'max_tokens'"), ANSWER)
 
-    assert [request.output_caps for request in done.requests] == [{"max_tokens": 4096}]
+    assert [request.output_caps for request in done.requests] == [{"max_tokens": 16_384}]
     assert 'max_tokens_field = "max_completion_tokens"' in done.error.next_step
 
 

@@ -81,12 +81,6 @@ def test_cancelling_a_call_in_flight_is_not_taken_for_a_failure():
     assert [event.kind for event in done.events] == ["model_request"]
 
 
-def test_the_waits_that_the_lab_chooses_add_up_to_under_ten_seconds():
-    waits = [refusal(500, "").wait_after(attempt) for attempt in range(1, failures.ATTEMPTS + 1)]
-
-    assert waits[-1] is None and 5 < sum(waits[:-1]) < 10
-
-
 def test_retry_after_is_read_in_every_spelling():
     def wait(headers):
         return refusal(429, "", headers).wait_after(1)
@@ -143,7 +137,8 @@ def test_a_full_context_is_the_agents_failure(protocol):
     [
         (400, "prompt is too long: 210000 tokens > 200000 maximum", True),
         (400, "the request exceeds the available context size, try increasing it", True),
-        (400, "This model's maximum context length is 8192 tokens; lower max_tokens", True),
+        (400, "This model's maximum context length is 8192 tokens", True),
+        (400, "This model's maximum context length is 8192 tokens; lower max_tokens", False),
         (500, "Context size has been exceeded.", True),
         (200, "Your input exceeds the context window of this model.", True),
         (429, "Rate limit: reduce the length of the messages", False),

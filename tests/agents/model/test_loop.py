@@ -128,7 +128,7 @@ def test_the_last_call_of_a_reply_that_was_cut_off_is_not_run(protocol):
 
 @every_protocol
 def test_a_model_that_spends_every_cap_on_nothing_fails_with_the_setting_to_raise(protocol):
-    done = run(protocol, cut_off(protocol, reply()))
+    done = run(protocol, cut_off(protocol, reply()), settings={"max_tokens": 500})
 
     assert done.error.code == "no_answer"
     assert "max_tokens" in done.error.next_step

@@ -66,7 +66,9 @@ def test_a_key_is_trimmed_and_credentials_stay_out_of_the_repr():
 
 
 def test_the_usual_key_goes_to_another_host_only_when_asked():
-    assert endpoint(base_url="http://localhost:4000/v1").key == KEY
+    assert endpoint(base_url="https://api.openai.com:443/v1").key == KEY
+    for other in ("http://localhost:4000", "http://api.openai.com", "https://api.openai.com:8443"):
+        assert endpoint(base_url=other).key is None
     assert endpoint(base_url=ELSEWHERE).key is None
     assert endpoint(base_url=ELSEWHERE, api_key_env="OPENAI_API_KEY").key == KEY
     paired = endpoint(environment={"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": ELSEWHERE})

@@ -50,6 +50,7 @@ _NOISE = st.lists(
             *("\x1b]0;agent: {busy}\x07", '\x1b]2;{"diagnosis": "A title."}\x1b\\', "\x1b(B"),
             *("\x1b[?25l", "\x1b[1;32m", "\x1b[0m", "\x1b[K", "\x1b7", "\x1b8", "\x1b=", "\x1bc"),
             *("\x1b]8;;http://a.example\x1b\\", "\x1bP+q544e\x1b\\", "\x1b]133;C\x07"),
+            *("\r⠙ Reading logs ", "\r| Thinking ", "\r- Working "),
             *("\x1b[1Gstep two \x1b[2K", "\r100%|██| 3/3 [00:01<00:00, 2.9it/s]"),
         ]
     ),

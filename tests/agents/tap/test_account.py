@@ -111,20 +111,18 @@ def test_a_stream_without_usage_costs_an_unknown_amount_so_a_cost_limit_stops_th
         (error(400, "Your credit balance is low"), ("harness_fault", "model_misconfigured"), 0),
         (error(504, "Too slow"), ("harness_fault", "model_unavailable"), None),
         (Raw(None), ("harness_fault", "model_unavailable"), None),
-        (Raw(200, b"<h1>Sign in</h1>"), ("harness_fault", "model_rejected"), None),
+        (Raw(200, b"<h1>Sign in</h1>"), ("harness_fault", "model_unavailable"), None),
         (
             stream(*events("openai-chat", OK)[:2], OVERLOADED),
             ("harness_fault", "model_unavailable"),
             None,
         ),
-        (error(400, "messages must not be empty"), ("fail", "no_answer"), 0),
-        (error(400, "max_tokens must be positive"), ("fail", "no_answer"), 0),
+        (error(400, "messages must not be empty"), ("harness_fault", "model_rejected"), 0),
+        (error(400, "max_tokens must be positive"), ("harness_fault", "model_misconfigured"), 0),
         (error(400, "prompt is too long"), ("fail", "context_overflow"), 0),
     ],
 )
-def test_giving_up_is_the_programs_failure_only_if_its_request_was_at_fault(
-    lab, step, ending, cost
-):
+def test_giving_up_is_the_programs_failure_only_if_the_reply_shows_it(lab, step, ending, cost):
     with ModelServer(step) as server, puppet(lab, server.url, FORTY_CENTS) as agent:
         agent.ask()
 

@@ -7,16 +7,22 @@ from contextlib import aclosing, asynccontextmanager
 from pydantic_ai.messages import ModelResponse
 
 from agentlab.agents.model import failures
+from agentlab.agents.model.cap import OutputCap
+from agentlab.agents.model.classify import Cause, prompt_was_truncated
 from agentlab.agents.model.dialogue import Dialogue
 from agentlab.agents.model.history import History
-from agentlab.agents.model.messages import Message
+from agentlab.agents.model.messages import Message, Prompt
 from agentlab.agents.model.prices import Tokens
 from agentlab.agents.model.providers import Endpoint
 from agentlab.agents.model.transport import MendingTransport, Received
 from agentlab.contracts.canonical import compact
+from agentlab.contracts.errors import AgentFailure
 from agentlab.contracts.events import ModelFailed, ModelReplied, ModelRequested, RequestedCall
 from agentlab.contracts.meter import Meter
 from agentlab.contracts.tools import ToolDescription
+
+MAX_CUTS = 3
+"""How many replies in a row the lab's own cap may cut off before it gives up."""
 
 
 class ModelClient:
@@ -33,33 +39,74 @@ class ModelClient:
         self._transport = transport
         self._history = History(len(compact(list(tools))))
         self._call = 0
+        self._cap = OutputCap(endpoint)
+        self._counted: tuple[str, int] | None = None
+        """Who served the last call, and how many prompt tokens it counted."""
+        self._cuts = 0
+        self.cut_by_the_lab: failures.Failure | None = None
+        """Set while the last reply is one that was cut off at a cap which the agent did not set."""
 
     async def ask(self, messages: Sequence[Message], *, retry: bool = True) -> ModelReplied:
         """Make one call. `messages` are the new ones, with a result for each open tool call.
 
-        Raises the meter's refusal, AgentFailure when the context is full, or HarnessFault.
+        Raises the meter's refusal, AgentFailure when the context is full or the server refused the
+        model's own tool call, or HarnessFault.
         """
+        if self.cut_by_the_lab and self._cuts >= MAX_CUTS:
+            raise self.cut_by_the_lab.as_error()
         self._call += 1
+        if self._history.holds_reasoning and any(isinstance(each, Prompt) for each in messages):
+            self._counted = None  # Servers drop the reasoning of earlier turns, as they should.
         self._history.add_request(messages)
-        attempt = 1
+        attempt, lowered, earlier = 1, 0, self.cut_by_the_lab
         while True:
-            cap = await self._reserve(attempt, messages if attempt == 1 else [])
+            try:
+                cap = await self._reserve(attempt, messages if attempt == 1 else [])
+            except AgentFailure:
+                if earlier:  # What went over the limit was wasted by the provider or the lab.
+                    raise earlier.as_error() from None
+                raise
             outcome = await self._send(cap)
             if isinstance(outcome, ModelReplied):
                 await self._meter.settle(outcome)
+                self._check_for_truncation()
+                self._note_a_cut(outcome, cap)
                 return outcome
             # After one good call, the server is known to take the cap under this name.
-            if self._call > 1 and cap < self._endpoint.tuning.max_tokens:
+            if self._call > 1 and cap < self._cap.tokens:
                 outcome = failures.under_lowered_cap(outcome, cap)
-            wait = outcome.wait_after(attempt) if retry else None
+            wait = outcome.wait_after(attempt - lowered) if retry else None
+            if self._cap.lower_after(outcome, cap) and outcome.cause is not Cause.BUSY:
+                wait, lowered = 0, lowered + 1
             await self._meter.settle(self._failed(attempt, outcome, wait))
             if wait is None:
+                self.cut_by_the_lab = None
                 raise outcome.as_error()
             await asyncio.sleep(wait)
-            attempt += 1
+            attempt, earlier = attempt + 1, outcome
+
+    def _check_for_truncation(self) -> None:
+        received, before = self._transport.outcome, self._counted
+        assert isinstance(received, Received)
+        if received.tokens is None:
+            return
+        self._counted = served_by, tokens = received.served_by, received.tokens.input
+        if before and before[0] == served_by and prompt_was_truncated(before[1], tokens):
+            raise failures.truncated(self._endpoint, before[1], tokens).as_error()
+
+    def _note_a_cut(self, reply: ModelReplied, cap: int) -> None:
+        # A cap under the one asked for is what the run's own limit left.
+        the_agents = cap == self._endpoint.tuning.max_tokens or cap < self._cap.tokens
+        if reply.finish_reason != "length" or the_agents:
+            self.cut_by_the_lab, self._cuts = None, 0
+            return
+        reason = f"length, with a cap of {cap:,} tokens"
+        self.cut_by_the_lab = failures.ended_early(self._endpoint, Cause.CUT_AT_CAP, reason, None)
+        self._cuts += 1
+        self._cap.raise_after_a_cut()
 
     async def _reserve(self, attempt: int, messages: Sequence[Message]) -> int:
-        most = Tokens(self._history.estimated_tokens, self._endpoint.tuning.max_tokens)
+        most = Tokens(self._history.estimated_tokens, self._cap.tokens)
         request = ModelRequested(
             call=self._call,
             attempt=attempt,
@@ -115,6 +162,7 @@ class ModelClient:
             message=failure.message,
             maybe_billed=failure.maybe_billed,
             retry_in_seconds=wait,
+            usage=failure.tokens and self._endpoint.tariff.usage(failure.tokens),
         )
 
 

@@ -1,7 +1,6 @@
-"""Why an attempt brought no reply, whether to try again, and what the user should fix."""
+"""A failed attempt at a model call: its message, whether to try again, and what to fix."""
 
 import contextlib
-import html
 import random
 import re
 from collections.abc import Mapping
@@ -10,6 +9,8 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from agentlab.agents.model.classify import AGENTS_OWN, Cause, classify_error
+from agentlab.agents.model.prices import Tokens
 from agentlab.agents.model.providers import Endpoint
 from agentlab.contracts.errors import AgentFailure, HarnessFault, LabError
 
@@ -17,40 +18,57 @@ MISCONFIGURED = "model_misconfigured"
 """The code of a fault that every later run would meet too, such as a wrong key or model."""
 UNAVAILABLE = "model_unavailable"
 REJECTED = "model_rejected"
+FILTERED = "content_filter"
+OUTPUT_CAP = "output_cap"
+TRUNCATED = "context_truncated"
+HARNESS_FAULTS = (MISCONFIGURED, UNAVAILABLE, REJECTED, FILTERED, OUTPUT_CAP, TRUNCATED)
 CONTEXT_OVERFLOW = "context_overflow"
+MALFORMED_CALL = "malformed_call"
 LIMIT_REACHED = "limit_reached"
 
-ATTEMPTS = 5
+ATTEMPTS = 9
+"""Their waits add up to over a minute, the window of most rate limits."""
+ATTEMPTS_IF_BILLED = 5
 ATTEMPTS_TO_CONNECT = 3
 FIRST_WAIT_SECONDS = 0.5
+LONGEST_BACKOFF_SECONDS = 30
 LONGEST_WAIT_SECONDS = 120
 MAX_MESSAGE_CHARACTERS = 600
 REDACTED = "[redacted]"
 # A shorter key is a placeholder such as "ollama", and a model may well write that word.
 SHORTEST_SECRET = 12
 
-_FULL = re.compile(
-    r"(exceed|maximum|(greater|longer|larger) than).{0,40}context.(length|size|window|limit)"
-    r"|context.(length|size|window|limit).{0,20}exceed|(prompt|input) (is )?too long"
-    r"|reduce the length of the messages|maximum prompt length|input token count"
-)
-_UNPAID = re.compile(r"insufficient_quota|credit.balance|billing_hard_limit|spend_limit_exceeded")
-_NO_MODEL = re.compile(
-    r"model_not_found|(invalid|unknown|no such|not a valid) model"
-    r"|model \S+ (was |is )?(not found|does not exist)"
-)
-_CAP = re.compile(r"max_(completion_|output_)?tokens")
-_NAMED_STATUSES = {
-    "invalid_api_key": 401,
-    "authentication_error": 401,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "model_not_found": 404,
-    "invalid_request_error": 400,
-    "invalid_prompt": 400,
-    "context_length_exceeded": 400,
-    "rate_limit_exceeded": 429,
-    "rate_limit_error": 429,
+_CODES = {
+    Cause.CONTEXT_FULL: CONTEXT_OVERFLOW,
+    Cause.MALFORMED_CALL: MALFORMED_CALL,
+    Cause.BUSY: UNAVAILABLE,
+    Cause.ABORTED: UNAVAILABLE,
+    Cause.FILTERED: FILTERED,
+    Cause.CUT_AT_CAP: OUTPUT_CAP,
+    Cause.NO_ROOM_FOR_CAP: REJECTED,
+    Cause.UNKNOWN: REJECTED,
+}
+_NEXT_STEPS = {
+    Cause.CONTEXT_FULL: "Have the agent read less, or give the model a larger context.",
+    Cause.MALFORMED_CALL: "Choose a model that calls tools more reliably.",
+    Cause.BUSY: "Try again later.",
+    Cause.ABORTED: "Try again later.",
+    Cause.FILTERED: "Relax the provider's content filter, or try another model.",
+    Cause.UNPAID: "Add credit to the account, or raise its spending limit.",
+    Cause.BAD_ADDRESS: "Correct `base_url` or the proxy. Redirects are not followed.",
+    Cause.NO_ROOM_FOR_CAP: "Lower `max_tokens`, or give the model a larger context.",
+    Cause.CAP_TOO_LARGE: "Lower `max_tokens` in [settings].",
+    Cause.CAP_REFUSED: "Correct `max_tokens` in [settings].",
+    Cause.TOOL_CHOICE_REFUSED: 'In [settings], set tool_choice = "auto".',
+    Cause.CUT_AT_CAP: "Set `max_tokens`, or give the model a larger context.",
+    Cause.UNKNOWN: "Check [settings], and that the model can call tools.",
+}
+_ENDS = {
+    Cause.CONTEXT_FULL: "The context filled up during",
+    Cause.MALFORMED_CALL: "The model wrote a malformed tool call in",
+    Cause.FILTERED: "The provider's content filter stopped",
+    Cause.CUT_AT_CAP: "An output cap that the agent did not set cut off",
+    Cause.ABORTED: "The provider aborted",
 }
 
 
@@ -64,24 +82,34 @@ class Failure(Exception):
     """How many attempts a failure of this kind deserves in all."""
     maybe_billed: bool = False
     retry_after: float | None = None
+    cause: Cause = Cause.UNKNOWN
+    room: int | None = None
+    """The largest output cap that the server would take, if it said."""
+    tokens: Tokens | None = None
+    """What the attempt used, if the server said."""
 
     def wait_after(self, attempt: int) -> float | None:
         """Seconds until the next attempt, or None to give up."""
         if attempt >= self.attempts:
             return None
-        if self.retry_after is not None:
-            return self.retry_after if self.retry_after <= LONGEST_WAIT_SECONDS else None
+        longest = min(FIRST_WAIT_SECONDS * 2.0 ** (attempt - 1), LONGEST_BACKOFF_SECONDS)
         # Jitter keeps concurrent runs from coming back together.
-        return round(FIRST_WAIT_SECONDS * 2.0 ** (attempt - 1) * random.uniform(0.75, 1), 3)
+        backoff = round(longest * random.uniform(0.75, 1), 3)
+        if (asked := self.retry_after) is None:
+            return backoff
+        if asked > LONGEST_WAIT_SECONDS:
+            return None
+        # A server that keeps saying "in one second" does not know, and gets its minute too.
+        return max(asked, backoff) if asked >= 1 and attempt > 3 else asked
 
     def as_error(self) -> LabError:
-        kind = AgentFailure if self.code in (CONTEXT_OVERFLOW, LIMIT_REACHED) else HarnessFault
-        return kind(self.code, self.message, self.next_step)
+        by_agent = self.cause in AGENTS_OWN or self.code == LIMIT_REACHED
+        return (AgentFailure if by_agent else HarnessFault)(self.code, self.message, self.next_step)
 
 
 def under_lowered_cap(failure: Failure, cap: int) -> Failure:
     """Providers refuse a very small cap. When it is all that the run has left, the run is spent."""
-    if failure.code != MISCONFIGURED or not _CAP.search(failure.message):
+    if failure.cause is not Cause.CAP_REFUSED:
         return failure
     message = f"The run has {cap:,} output tokens left, which is too few. {failure.message}"
     return Failure(LIMIT_REACHED, message, "Raise the agent's [limits].", failure.status)
@@ -110,7 +138,7 @@ def lost(endpoint: Endpoint, error: Exception) -> Failure:
     else:
         what, fix = f"broke off: {_shown(endpoint, _describe(error))}", "read the server's log"
     message, next_step = f"{endpoint.url} {what}", f"Try again later, or {fix}."
-    return Failure(UNAVAILABLE, message, next_step, attempts=ATTEMPTS, maybe_billed=True)
+    return Failure(UNAVAILABLE, message, next_step, attempts=ATTEMPTS_IF_BILLED, maybe_billed=True)
 
 
 def unreadable(endpoint: Endpoint, problem: str) -> Failure:
@@ -126,77 +154,66 @@ def unreadable(endpoint: Endpoint, problem: str) -> Failure:
 
 def refusal(endpoint: Endpoint, status: int, headers: Mapping[str, str], said: Any) -> Failure:
     """Read an error, or a 200 that holds no reply. `said` is its JSON or its text."""
-    meant = _meant_status(said) if status == 200 else status
-    words = _shown(endpoint, _words(said) or "no reply and no reason")
-    code, next_step = _diagnose(endpoint, meant, str(said)[:10_000].lower())
+    found = classify_error(status, said)
+    words = _shown(endpoint, found.words or "no reply and no reason")
+    by = " from its content filter" if found.cause is Cause.FILTERED else ""
     return Failure(
-        code,
-        f"{endpoint.url} answered {status} for {endpoint.model}: {words}",
-        next_step,
+        _CODES.get(found.cause, MISCONFIGURED),
+        f"{endpoint.url} answered {status}{by} for {endpoint.model}: {words}",
+        _next_step(endpoint, found.cause),
         status,
-        attempts=ATTEMPTS if code == UNAVAILABLE else 1,
+        attempts=ATTEMPTS if found.cause is Cause.BUSY else 1,
         # A gateway that gave up waiting does not know what the model behind it did.
-        maybe_billed=meant in (200, 504, 524),
+        maybe_billed=found.status in (200, 504, 524),
         retry_after=_retry_after(headers),
+        cause=found.cause,
+        room=found.room,
     )
 
 
-def _diagnose(endpoint: Endpoint, status: int, text: str) -> tuple[str, str]:
-    if status == 402 or _UNPAID.search(text):
-        return MISCONFIGURED, "Add credit to the account, or raise its spending limit."
-    if status == 413 or (status not in (401, 403, 429) and _FULL.search(text)):
-        return CONTEXT_OVERFLOW, "Have the agent read less, or give the model a larger context."
-    if status in (200, 408, 409, 425, 429) or status >= 500:
-        return UNAVAILABLE, "Try again later."
-    if status == 404 or _NO_MODEL.search(text):
+def ended_early(
+    endpoint: Endpoint, cause: Cause, reason: str | None, tokens: Tokens | None
+) -> Failure:
+    """A reply that the model did not get to finish. `reason` is the server's word for why."""
+    where = f"the reply of {endpoint.model} at {endpoint.url}"
+    return Failure(
+        _CODES[cause],
+        f"{_ENDS[cause]} {where}: {_shown(endpoint, reason or 'no reason')}",
+        _NEXT_STEPS[cause],
+        status=200,
+        attempts=ATTEMPTS_IF_BILLED if cause is Cause.ABORTED else 1,
+        maybe_billed=tokens is None,
+        cause=cause,
+        tokens=tokens,
+    )
+
+
+def truncated(endpoint: Endpoint, tokens_before: int, tokens_now: int) -> Failure:
+    return Failure(
+        TRUNCATED,
+        f"{endpoint.url} counted {tokens_now:,} prompt tokens for {endpoint.model}, after "
+        f"{tokens_before:,} for a shorter prompt. Its context size is too small, so it dropped "
+        "messages without saying so.",
+        "Raise the server's context size. For Ollama: OLLAMA_CONTEXT_LENGTH=32768 ollama serve",
+    )
+
+
+def _next_step(endpoint: Endpoint, cause: Cause) -> str:
+    if cause is Cause.NO_MODEL:
         if endpoint.provider.vendor == "ollama":
-            return MISCONFIGURED, f"Correct `model`, or run `ollama pull {endpoint.name}`."
-        return MISCONFIGURED, (
+            return f"Correct `model`, or run `ollama pull {endpoint.name}`."
+        return (
             "Correct `model` or `base_url`. Most addresses end in /v1, and a server with only "
             "chat completions needs the provider openai-chat."
         )
-    if status == 403 and "flagged" in text:
-        return REJECTED, "The provider's moderation refused this conversation. Try another model."
-    if status in (401, 403):
+    if cause is Cause.BAD_KEY:
         if endpoint.key_variable:
-            return MISCONFIGURED, f"Check the key in {endpoint.key_variable}."
-        return MISCONFIGURED, "No key was sent. Name its variable in the agent's `api_key_env`."
-    if status < 400 or status in (405, 407):
-        return MISCONFIGURED, "Correct `base_url` or the proxy. Redirects are not followed."
-    if _CAP.search(text):
-        fix = "Lower `max_tokens` in [settings]"
-        if endpoint.provider.wire == "chat":
-            other = "max_completion_tokens" if endpoint.cap_field == "max_tokens" else "max_tokens"
-            fix = f'In [settings], set max_tokens_field = "{other}", or lower `max_tokens`'
-        return MISCONFIGURED, f"{fix}."
-    if "tool_choice" in text:
-        return MISCONFIGURED, 'In [settings], set tool_choice = "auto".'
-    return REJECTED, "Check [settings], and that the model can call tools."
-
-
-def _meant_status(said: Any) -> int:
-    """The status that an error inside a 200 stands for; 200 if there is no error."""
-    error = said.get("error") if isinstance(said, dict) else None
-    if not isinstance(error, dict):
-        return 500 if error else 200
-    for name in (str(error.get("code")), str(error.get("type"))):
-        if re.fullmatch(r"[45]\d\d", name):
-            return int(name)
-        if name in _NAMED_STATUSES:
-            return _NAMED_STATUSES[name]
-    return 500
-
-
-def _words(said: Any) -> str:
-    if isinstance(said, str):
-        if not said.lstrip().startswith("<"):
-            return said
-        return html.unescape(re.sub(r"<[^<>]*>", " ", said[:20_000]))
-    if isinstance(said, dict):
-        # OpenRouter says only "Provider returned error", and keeps the reason in its metadata.
-        fields = ("error", "message", "detail", "metadata", "raw")
-        return " ".join(filter(None, (_words(said[name]) for name in fields if said.get(name))))
-    return " ".join(str(item) for item in said) if isinstance(said, list) else ""
+            return f"Check the key in {endpoint.key_variable}."
+        return "No key was sent. Name its variable in the agent's `api_key_env`."
+    if cause is Cause.CAP_REFUSED and endpoint.provider.wire == "chat":
+        other = "max_completion_tokens" if endpoint.cap_field == "max_tokens" else "max_tokens"
+        return f'In [settings], set max_tokens_field = "{other}", or lower `max_tokens`.'
+    return _NEXT_STEPS[cause]
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -10,6 +10,7 @@ from pydantic_ai.messages import (
     ModelRequestPart,
     ModelResponse,
     SystemPromptPart,
+    ThinkingPart,
     ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
@@ -29,6 +30,7 @@ class History:
         self._unsent: list[ModelMessage] = []
         self.estimated_tokens = tools_characters // CHARACTERS_PER_TOKEN
         self._open_calls: dict[str, ToolCallPart] = {}
+        self.holds_reasoning = False
 
     def take_unsent(self) -> list[ModelMessage]:
         unsent, self._unsent = self._unsent, []
@@ -46,6 +48,7 @@ class History:
                 kind = SystemPromptPart if item.role == "system" else UserPromptPart
                 parts.append(kind(sendable(item.content)))
         self._unsent.append(ModelRequest(parts))
+        self._open_calls = {}
         self.estimated_tokens += sum(len(item.content) for item in new) // CHARACTERS_PER_TOKEN
         self.estimated_tokens += TOKENS_PER_PICTURE * sum(len(r.pictures) for r in results.values())
 
@@ -61,6 +64,7 @@ class History:
             for part in response.parts
         ]
         self._unsent.append(dataclasses.replace(response, parts=parts))
+        self.holds_reasoning |= any(isinstance(part, ThinkingPart) for part in parts)
         ids = [call.id for call in reply.tool_calls]
         self._open_calls = dict(zip(ids, response.tool_calls, strict=True))
         if reply.usage:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import orjson
 
+from agentlab.agents.model.failures import MALFORMED_CALL
 from agentlab.agents.model.mending import read_arguments
 from agentlab.agents.model.messages import Message, Prompt, ToolResult
 from agentlab.agents.model.providers import Endpoint
@@ -22,6 +23,7 @@ MAX_REMINDERS = 2
 """How many replies in a row may call no tool and be forgiven."""
 REMINDER = f"Only tool calls are read. Call a tool now, or call {SUBMIT_ANSWER} with your answer."
 CUT_SHORT = "Your reply was cut off at the output limit, so be briefer."
+MALFORMED = "The server could not read your last tool call, so it did not run. Write it again."
 
 
 async def investigate(agent: Agent, endpoint: Endpoint, toolbox: Toolbox, meter: Meter) -> None:
@@ -34,11 +36,21 @@ async def investigate(agent: Agent, endpoint: Endpoint, toolbox: Toolbox, meter:
     reminders = 0
     async with open_client(endpoint, meter, list(toolbox.tools.values())) as client:
         while True:
-            reply = await client.ask(messages)
+            try:
+                reply = await client.ask(messages)
+            except AgentFailure as error:
+                if error.code != MALFORMED_CALL:
+                    raise
+                await meter.record(Noted(code="invalid_arguments", message=MALFORMED))
+                reason = error.message.partition(f"{endpoint.model}: ")[2]
+                messages = [Prompt("user", f"{MALFORMED} {reason}".strip())]
+                continue
             if reply.tool_calls:
                 if (results := await _run_calls(reply, toolbox, meter)) is None:
                     return
                 messages, reminders = results, 0
+            elif client.cut_by_the_lab:
+                messages = [_reminder(reply)]
             elif reminders < MAX_REMINDERS:
                 messages, reminders = [_reminder(reply)], reminders + 1
             else:

@@ -7,9 +7,10 @@ import dataclasses
 import json
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from agentlab.agents.model.classify import Cause, classify_end, end_reason
 from agentlab.agents.model.providers import Wire
 from agentlab.contracts.canonical import parse_json
 from agentlab.contracts.models import Json
@@ -55,6 +56,22 @@ def read_arguments(text: str) -> Json:
     return value or {}
 
 
+def are_whole(arguments: Sequence[str]) -> bool:
+    """Whether there are tool calls, and each one's arguments are a complete JSON object."""
+    try:
+        return bool([read_arguments(each) for each in arguments])
+    except ValueError:
+        return False
+
+
+def reason_for_end(wire: Wire, body: Any) -> str | None:
+    """The server's own word for why a reply ended. Read it before mending, which replaces it."""
+    if not isinstance(body, dict) or body.get("error"):
+        return None
+    part = next(iter(_objects(body.get("choices"))), {}) if wire == "chat" else body
+    return None if part.get("error") else end_reason(part)
+
+
 def map_text(value: Any, change: Callable[[str], str]) -> Any:
     """A copy of JSON with every string changed, keys included."""
     if isinstance(value, str):
@@ -66,6 +83,12 @@ def map_text(value: Any, change: Callable[[str], str]) -> Any:
     return value
 
 
+def text_of(parts: list[Any]) -> str:
+    """The text of a chat message whose content is a list, as Mistral's reasoning models send."""
+    texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
+    return "".join(text for text in texts if isinstance(text, str))
+
+
 def sendable(text: str) -> str:
     """UTF-8 cannot carry a lone surrogate, so it goes as the escape that JSON would use."""
     return text.encode(errors="backslashreplace").decode()
@@ -73,13 +96,13 @@ def sendable(text: str) -> str:
 
 def _chat(body: Json, used_ids: set[str]) -> list[Written]:
     choice = next(iter(_objects(body.get("choices"))), {})
-    if choice.get("error") or choice.get("finish_reason") == "error":
+    if choice.get("error"):
         raise NoReply(choice)
     if not isinstance(message := choice.get("message"), dict):
         raise NoReply(body)
-    finish = choice.get("finish_reason")
-    known = finish in ("stop", "length", "tool_calls", "content_filter")
-    choice.update(index=0, finish_reason=finish if known else "stop", logprobs=None)
+    cut = classify_end(end_reason(choice), whole_calls=False) is Cause.CUT_AT_CAP
+    finish = "tool_calls" if choice.get("finish_reason") == "tool_calls" else "stop"
+    choice.update(index=0, finish_reason="length" if cut else finish, logprobs=None)
     body.update(object="chat.completion", created=0, choices=[choice], usage=None)
     _default(body, provider="")
 
@@ -90,7 +113,10 @@ def _chat(body: Json, used_ids: set[str]) -> list[Written]:
         function = next(iter(_objects([call.get("function")])), {})
         call.update(type="function", id=_wire_id(call.get("id"), used_ids), function=function)
         written.append(_mend_call(function, "arguments", json.dumps))
-    message.update(role="assistant", content=message.get("content") or refused, tool_calls=calls)
+    content = message.get("content")
+    if isinstance(content, list):
+        content = text_of(content)
+    message.update(role="assistant", content=content or refused, tool_calls=calls)
     return written
 
 

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from agentlab.contracts.agents import Price
 from agentlab.contracts.events import CallUsage
 
+# What Anthropic charges to cache input for five minutes and for an hour, against plain input.
+_WRITE_FACTOR, _HOUR_WRITE_FACTOR = 1.25, 2
+
 
 @dataclass(frozen=True)
 class Tokens:
@@ -16,6 +19,8 @@ class Tokens:
     cache_read: int = 0
     cache_write: int = 0
     reported_usd: float | None = None
+    cache_write_1h: int = 0
+    """The part of `cache_write` that is kept for an hour."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +54,14 @@ class Tariff:
         if (price := self.price) is None:
             return self._listed_cost(tokens)
         cached = price.input if price.cached_input is None else price.cached_input
-        fresh = (tokens.input - tokens.cache_read) * price.input
-        return (fresh + tokens.cache_read * cached + tokens.output * price.output) / 1e6
+        write = _WRITE_FACTOR * price.input if price.cache_write is None else price.cache_write
+        return (
+            (tokens.input - tokens.cache_read - tokens.cache_write) * price.input
+            + tokens.cache_read * cached
+            + (tokens.cache_write - tokens.cache_write_1h) * write
+            + tokens.cache_write_1h * write * _HOUR_WRITE_FACTOR / _WRITE_FACTOR
+            + tokens.output * price.output
+        ) / 1e6
 
     def _listed_cost(self, tokens: Tokens) -> float | None:
         from genai_prices import Usage, calc_price
@@ -66,6 +77,7 @@ class Tariff:
             output_tokens=tokens.output,
             cache_read_tokens=tokens.cache_read,
             cache_write_tokens=tokens.cache_write,
+            cache_write_1h_tokens=tokens.cache_write_1h,
         )
         try:
             listed = calc_price(usage, model, provider_id=seller)

@@ -114,17 +114,23 @@ def resolve(definition: AgentDefinition, environment: Mapping[str, str]) -> Endp
 
 
 def tapped_endpoint(
-    definition: AgentDefinition, wire: Wire, name: str, environment: Mapping[str, str]
+    definition: AgentDefinition, url: str, wire: Wire, name: str, environment: Mapping[str, str]
 ) -> Endpoint:
     """What a program's call through its tap is to. The program brings its own key."""
-    assert definition.tap
-    url = definition.tap.upstream.rstrip("/")
+    url = url.rstrip("/")
     hosted = (
         each for each in PROVIDERS.values() if each.is_gateway and _host(each.url) == _host(url)
     )
     provider = next(hosted, PROVIDERS["anthropic" if wire == "anthropic" else "openai"])
     tariff = Tariff(provider.vendor, name, url, definition.price, provider.is_gateway)
-    tuning, proxy = _patient_at_home(Tuning(), url, definition), proxy_for(url, environment)
+    # A program that is given a long time may spend it on one call.
+    patience = max(Tuning().timeout, definition.limits.seconds - 60)
+    tuning = (
+        _patient_at_home(Tuning(), url, definition)
+        if _is_loopback(url)
+        else Tuning(timeout=patience)
+    )
+    proxy = proxy_for(url, environment)
     return Endpoint(name, provider, name, url, tuning, tariff, None, None, proxy)
 
 
@@ -199,8 +205,8 @@ def _key(
     variables = provider.key_variables
     if definition.api_key_env:
         variables = (definition.api_key_env,)
-    elif definition.base_url and not (_is_loopback(url) or _host(url) == _host(provider.url)):
-        # A key that happens to be exported does not go to a host that it was not issued for.
+    elif not any(same_server(url, each) for each in _homes_of_key(provider, environment)):
+        # A key that happens to be exported does not go to a server that it was not issued for.
         return None, None
     for variable in variables:
         if key := environment.get(variable, "").strip():
@@ -219,6 +225,25 @@ def _key(
             f"Export {variables[0]}, or add it to .env.",
         )
     return None, None
+
+
+def _homes_of_key(provider: Provider, environment: Mapping[str, str]) -> list[str]:
+    """Where a provider's usual key may go: to it, or to the address that its variable names."""
+    issuer = "https://ollama.com" if provider.vendor == "ollama" else provider.url
+    return [issuer, environment.get(provider.url_variable or "", issuer)]
+
+
+def same_server(url: str, other: str) -> bool:
+    """Whether both have one scheme, host and port."""
+
+    def origin(address: str) -> tuple[str, str | None, int]:
+        parts = urlsplit(address)
+        return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+    try:
+        return origin(url) == origin(other)
+    except ValueError:
+        return False
 
 
 def _ollama_price(provider: Provider, name: str, url: str) -> Price | None:

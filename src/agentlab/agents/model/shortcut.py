@@ -14,7 +14,6 @@ from typing import Any
 import orjson
 from pydantic import BaseModel
 
-from agentlab.agents.model.mending import mend_request
 from agentlab.agents.model.providers import Wire
 from agentlab.agents.model.transport import MendingTransport
 
@@ -55,10 +54,9 @@ class Shortcut:
         offered = {name.lower(): text for name, text in headers.items() if isinstance(text, str)}
         given = {**fields, **(extra_body or {})}
         body = {name: value for name, value in given.items() if not isinstance(value, self.blanks)}
-        content = self._encode(mend_request(self.wire, body))
-        return self.reply.model_construct(
-            **await _TRANSPORT.get().post(self.path, offered, content)
-        )
+        transport = _TRANSPORT.get()
+        content = self._encode(transport.prepare(body))
+        return self.reply.model_construct(**await transport.post(self.path, offered, content))
 
     def _encode(self, body: object) -> bytes:
         try:

@@ -9,10 +9,21 @@ from dataclasses import dataclass
 import aiohttp
 
 from agentlab.agents.model import failures
-from agentlab.agents.model.mending import NoReply, Written, map_text, mend
+from agentlab.agents.model.classify import Cause, classify_end
+from agentlab.agents.model.mending import (
+    NoReply,
+    Written,
+    are_whole,
+    map_text,
+    mend,
+    mend_request,
+    reason_for_end,
+    sendable,
+)
 from agentlab.agents.model.network import CONNECT_SECONDS, tls
 from agentlab.agents.model.prices import Tokens
 from agentlab.agents.model.providers import Endpoint
+from agentlab.agents.model.reasoning import ChatReasoning, with_thinking_budget
 from agentlab.agents.model.usage import read_usage
 from agentlab.contracts.models import Json
 
@@ -33,6 +44,8 @@ class Received:
 
     calls: list[Written]
     tokens: Tokens | None
+    served_by: str
+    """A gateway may pass each call to another provider, which counts tokens in its own way."""
 
 
 class MendingTransport:
@@ -53,8 +66,18 @@ class MendingTransport:
             max_headers=_MOST_HEADERS,
         )
         self._call_ids: set[str] = set()
+        self._reasoning = ChatReasoning()
         self.outcome: Received | failures.Failure | None = None
         """How the last request ended."""
+
+    def prepare(self, body: Json) -> Json:
+        """A request as pydantic-ai wrote it, with what servers need and it leaves out."""
+        wire, tuning = self._endpoint.provider.wire, self._endpoint.tuning
+        if wire == "chat":
+            return self._reasoning.restore(body)
+        if wire == "anthropic" and "thinking" not in (tuning.extra_body or {}):
+            return with_thinking_budget(body, tuning.thinking)
+        return mend_request(wire, body)
 
     async def post(self, path: str, headers: Mapping[str, str], content: bytes) -> Json:
         """The reply, mended. `headers` are in lower case."""
@@ -115,11 +138,19 @@ class MendingTransport:
         if status != 200:
             raise failures.refusal(endpoint, status, response.headers, body)
         tokens = read_usage(endpoint.provider.wire, body)
+        reason = reason_for_end(endpoint.provider.wire, body)
         try:
             calls = mend(endpoint.provider.wire, body, endpoint.name, self._call_ids)
         except NoReply as missing:
+            if cause := classify_end(reason, whole_calls=False):
+                raise failures.ended_early(endpoint, cause, reason, tokens) from None
             raise failures.refusal(endpoint, status, response.headers, missing.args[0]) from None
-        return body, Received(calls, tokens)
+        cause = classify_end(reason, whole_calls=are_whole([call.arguments for call in calls]))
+        if cause not in (None, Cause.CUT_AT_CAP):
+            raise failures.ended_early(endpoint, cause, reason, tokens)
+        if endpoint.provider.wire == "chat":
+            self._reasoning.keep(map_text(body["choices"][0]["message"], sendable))
+        return body, Received(calls, tokens, f"{body.get('provider')} {body['model']}")
 
     def _without_key(self, text: str) -> str:
         key = self._endpoint.key or ""

@@ -24,8 +24,7 @@ _THE_LABS_OWN = re.compile(r"models?|messages|input|system|instructions|tools|st
 class Tuning(Table):
     model_config = ConfigDict(strict=True)
 
-    # Enough for a reasoning model's turn, and leaves half of an 8k context for the prompt.
-    max_tokens: int = Field(default=4_096, gt=0)
+    max_tokens: int | None = Field(default=None, gt=0)
     max_tokens_field: CapField | None = None
     # Less than a run's default time, so that a remote server which hangs is the one blamed.
     timeout: float = Field(default=240, gt=0, le=3_600)

@@ -23,7 +23,9 @@ def _anthropic(usage: Any) -> Tokens:
     read = _count(usage.get("cache_read_input_tokens") or 0)
     written = _count(usage.get("cache_creation_input_tokens") or 0)
     fresh = _count(usage["input_tokens"])
-    return Tokens(fresh + read + written, _count(usage["output_tokens"]), read, written)
+    hour = _count((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0)
+    output = _count(usage["output_tokens"])
+    return Tokens(fresh + read + written, output, read, written, cache_write_1h=min(hour, written))
 
 
 def _openai(usage: Any) -> Tokens:
@@ -37,7 +39,9 @@ def _openai(usage: Any) -> Tokens:
         cache_read=_count(
             details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0
         ),
-        cache_write=_count(details.get("cache_write_tokens") or 0),
+        cache_write=_count(
+            details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0
+        ),
         reported_usd=_reported_cost(usage),
     )
 

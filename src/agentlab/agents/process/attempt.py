@@ -107,7 +107,7 @@ async def _laid_out(
     agent: Agent, folder: Path, posting: Posting, handover: Handover
 ) -> AsyncIterator[Launch | Cell]:
     """Unless it is isolated: in its own folder while that holds this version, or else a copy."""
-    command, told = command_of(agent.definition, posting.task), _variables(agent, posting, handover)
+    command, told = command_of(agent.definition, posting.task), _variables(posting, handover)
     if agent.isolated:
         port, hidden = urlsplit(posting.url).port, kept_from_agents(posting.hidden)
         assert port, "a worker's address names its port"
@@ -159,11 +159,8 @@ def _piped(content: bytes | None) -> Iterator[int]:
         os.close(source)
 
 
-def _variables(agent: Agent, posting: Posting, handover: Handover) -> dict[str, str]:
-    told = {**variables(posting.passed), **handover.variables}
-    if (tap := agent.definition.tap) and posting.tap_url:
-        told[tap.variable] = posting.tap_url
-    return told
+def _variables(posting: Posting, handover: Handover) -> dict[str, str]:
+    return {**variables(posting.passed), **handover.variables, **posting.tap_variables}
 
 
 def _placeless(output: Output, launch: Launch | Cell) -> Output:

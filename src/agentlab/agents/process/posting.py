@@ -30,9 +30,15 @@ class Posting:
     answered: asyncio.Event
     token: str = field(repr=False)
     passed: Mapping[str, str] = field(repr=False)
-    tap_url: str | None = None
+    tap_variables: Mapping[str, str] = field(default_factory=dict)
+    """The address of each tap, by the variable in which the program looks for it."""
     hidden: Sequence[Path] = ()
     """What the sandbox must keep from it, wherever these lie."""
+
+    @property
+    def tap_url(self) -> str | None:
+        """That of its own [tap], if it has one."""
+        return next(iter(self.tap_variables.values()), None)
 
     @property
     def secrets(self) -> list[str]:

@@ -35,7 +35,9 @@ _LETTER = re.compile(r"[^\W\d_]")
 _LABEL = re.compile(r"(?:^|[^\w\s])\s*(?:final )?(?:answer|result):\s*$", re.IGNORECASE)
 _INSIDE_JSON = re.compile(r'(?:[\[,]|"\s*:)\s*$')
 _LEADS_A_QUOTE = re.compile(r"""(?:[^\W\d_]\s|[:=("'`]|\[[A-Za-z]+\])\s*$""")
-_PROGRESS = re.compile(r"\.\.|[|/\\]|\[[#=>. -]|\d+%|[\u2026\u2190-\u2bff\U0001f300-\U0001faff]")
+_PROGRESS = re.compile(
+    r"\.\.|(?<!\S)[|/\\](?!\S)|^- |\[[#=>. -]|\d+%|[\u2026\u2190-\u2bff\U0001f300-\U0001faff]"
+)
 _MOST_TRIED = 200
 _CONTEXT_CHARACTERS = 200
 
@@ -77,14 +79,17 @@ def _may_precede(text: str) -> bool:
     """Whether an answer may follow this on its line: a label or progress, and no sentence."""
     if _INSIDE_JSON.search(text):
         return False
-    return bool(_LABEL.search(text) or not (_LETTER.search(text) and _LEADS_A_QUOTE.search(text)))
+    in_a_sentence = _LETTER.search(text) and _LEADS_A_QUOTE.search(text)
+    return bool(_LABEL.search(text) or _PROGRESS.search(text) or not in_a_sentence)
 
 
 def _may_follow(text: str) -> bool:
     """Whether this may follow an answer on its line: progress, and no sentence."""
     if text.lstrip().startswith((",", "]", "}")):
         return False
-    return bool(_LETTER.match(text) or _PROGRESS.match(text.lstrip()) or not _LETTER.search(text))
+    return bool(
+        _LETTER.match(text.lstrip("|/-\\")) or _PROGRESS.search(text) or not _LETTER.search(text)
+    )
 
 
 def is_answer(printed: Json | None) -> bool:

@@ -1,1 +1,1 @@
-"""The tap: a loopback proxy that meters a program's model calls and changes none of them."""
+"""The tap: a loopback proxy that meters a program's model calls."""

@@ -1,24 +1,33 @@
 """The tap's bookkeeping: each call is reserved before it is sent, and settled as it ended."""
 
 import asyncio
-import re
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from agentlab.agents.model import failures
+from agentlab.agents.model.classify import Cause, classify_end
+from agentlab.agents.model.mending import are_whole
 from agentlab.agents.model.prices import Tokens
-from agentlab.agents.model.providers import Endpoint, tapped_endpoint
+from agentlab.agents.model.providers import Endpoint, Wire, tapped_endpoint
+from agentlab.agents.tap.faults import Faults
 from agentlab.agents.tap.traffic import Asked, Reading, Said
 from agentlab.contracts.agents import AgentDefinition
-from agentlab.contracts.errors import AgentFailure, HarnessFault, LabError
+from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.events import ModelFailed, ModelReplied, ModelRequested, RequestedCall
-from agentlab.contracts.meter import Meter
+from agentlab.contracts.meter import TimingMeter
 from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.settings import environment
 
 _FREE_ATTEMPTS = 10
 """After so many, sending the same request again counts as a new call."""
-_A_PARAMETER = re.compile(r"max_\w*tokens|tool_choice")
+_UNCAPPED_OUTPUT_TOKENS = 20_000
+"""What a request with no cap is taken to write, unless the agent's limits say."""
+_CHECK_THE_AGENT = "Check the address, key, model and request that the agent uses."
+_ADVICE_FITS_A_PROGRAM = (
+    *(Cause.BUSY, Cause.ABORTED, Cause.FILTERED, Cause.UNPAID, Cause.CUT_AT_CAP),
+    *(Cause.NO_ROOM_FOR_CAP, Cause.CONTEXT_FULL, Cause.MALFORMED_CALL),
+)
 
 
 @dataclass
@@ -29,53 +38,57 @@ class Entry:
     endpoint: Endpoint
     call: ModelRequested | None
     """None for a request that costs nothing, such as a list of models."""
-    earlier_trouble: LabError | None
     settled: bool = False
 
 
 class Account:
-    def __init__(self, definition: AgentDefinition, meter: Meter, secrets: list[str]) -> None:
+    """Of one run, across all the providers that it is tapped for."""
+
+    def __init__(self, definition: AgentDefinition, meter: TimingMeter, secrets: list[str]) -> None:
         self._definition = definition
         self._meter = meter
         self._secrets = secrets
         self._environment = environment()
         self._calls = 0
         self._failed: defaultdict[int, list[ModelRequested]] = defaultdict(list)
-        self.upstream = tapped_endpoint(definition, "chat", "", self._environment)
-        self.trouble: LabError | None = None
-        """How the provider last failed, unless it has served a call that was made since."""
+        self.faults = Faults()
         self.served = 0
-        self.unserved: dict[int, HarnessFault] = {}
-        """By request, how the provider failed it, unless it served that same request later."""
 
-    async def open(self, asked: Asked, key: str | None) -> Entry:
+    def endpoint(self, upstream: str, wire: Wire = "chat", model: str = "") -> Endpoint:
+        return tapped_endpoint(self._definition, upstream, wire, model, self._environment)
+
+    async def open(self, upstream: str, asked: Asked, key: str | None) -> Entry:
         """Raises a LabError where a limit or the budget forbids the call."""
-        found = tapped_endpoint(
-            self._definition, asked.wire or "chat", asked.model, self._environment
-        )
-        endpoint = replace(found, key=key)
+        endpoint = replace(self.endpoint(upstream, asked.wire or "chat", asked.model), key=key)
         call = await self._reserve(asked, endpoint) if asked.billed else None
-        return Entry(asked, endpoint, call, self.trouble)
+        return Entry(asked, endpoint, call)
 
-    async def settle(self, entry: Entry, status: int, reading: Reading) -> None:
+    async def settle(
+        self, entry: Entry, status: int, headers: Mapping[str, str], reading: Reading
+    ) -> None:
         """Only the first settlement of an entry counts."""
         if entry.settled:
             return
-        endpoint, said = entry.endpoint, reading.finish()
+        endpoint, said, is_chat = entry.endpoint, reading.finish(), entry.asked.wire is not None
+        whole_calls = are_whole([arguments for _, arguments in said.calls.values()])
+        reason = str(said.finish_reason or "")[:80]
+        cause = classify_end(reason, whole_calls=whole_calls) if is_chat else None
         if not 200 <= status < 300:
-            await self.failed(entry, failures.refusal(endpoint, status, {}, reading.body))
-        elif said.error:
-            failure = failures.refusal(endpoint, 200, {}, {"error": said.error})
-            if said.tokens:
-                await self._replied(entry, said)
-                self._blame(entry, failure)
-            else:
-                begun = failure.maybe_billed or reading.streamed
-                await self.failed(entry, replace(failure, maybe_billed=begun))
-        elif entry.asked.wire and not said.whole:
-            await self.failed(entry, failures.unreadable(endpoint, "it is no whole reply"))
+            await self.failed(entry, failures.refusal(endpoint, status, headers, reading.body))
+        elif said.error and entry.call:
+            failure = failures.refusal(endpoint, 200, headers, {"error": said.error})
+            begun = failure.maybe_billed or reading.streamed
+            await self.failed(entry, replace(failure, maybe_billed=begun, tokens=said.tokens))
+        elif is_chat and reading.streamed and not said.whole:
+            await self.failed(entry, failures.lost(endpoint, EOFError("the stream has no end")))
+        elif is_chat and (said.empty or not said.whole):
+            await self.failed(entry, failures.refusal(endpoint, 200, headers, reading.body))
+        elif cause not in (None, Cause.CUT_AT_CAP):
+            await self.failed(entry, failures.ended_early(endpoint, cause, reason, said.tokens))
         else:
-            await self._replied(entry, said)
+            await self.replied(entry, said)
+            if cause and entry.asked.output_tokens is None:
+                self._blame(entry, failures.ended_early(endpoint, cause, reason, said.tokens))
 
     async def failed(self, entry: Entry, failure: failures.Failure) -> None:
         if entry.settled:
@@ -84,6 +97,8 @@ class Account:
         self._blame(entry, failure)
         if call := entry.call:
             self._failed[entry.asked.fingerprint].append(call)
+            if failure.retry_after and failure.wait_after(call.attempt) is not None:
+                self._meter.allow_wait(failure.retry_after)
             await self._meter.settle(
                 ModelFailed(
                     call=call.call,
@@ -92,13 +107,13 @@ class Account:
                     message=self._redactor(entry.endpoint).text(failure.message),
                     maybe_billed=failure.maybe_billed,
                     retry_in_seconds=None,
+                    usage=failure.tokens and entry.endpoint.tariff.usage(failure.tokens),
                 )
             )
 
     async def _reserve(self, asked: Asked, endpoint: Endpoint) -> ModelRequested:
-        most = Tokens(
-            asked.input_tokens, asked.output_tokens or self._definition.limits.output_tokens
-        )
+        uncapped = self._definition.limits.output_tokens or _UNCAPPED_OUTPUT_TOKENS
+        most = Tokens(asked.input_tokens, asked.output_tokens or uncapped)
         cost = (await asyncio.to_thread(endpoint.tariff.usage, most)).cost_usd
         failed = self._failed.get(asked.fingerprint)
         if failed and (earlier := failed.pop()).attempt < _FREE_ATTEMPTS:
@@ -118,14 +133,13 @@ class Account:
         await self._meter.reserve(request)
         return request
 
-    async def _replied(self, entry: Entry, said: Said) -> None:
+    async def replied(self, entry: Entry, said: Said) -> None:
         entry.settled = True
+        self.faults.served(entry.asked)
         if not entry.call:
             return
         self.served += 1
-        self.unserved.pop(entry.asked.fingerprint, None)
-        if self.trouble is entry.earlier_trouble:
-            self.trouble = None
+        self._check_for_truncation(entry, said)
         clean, number = self._redactor(entry.endpoint).text, entry.call.call
         await self._meter.settle(
             ModelReplied(
@@ -141,31 +155,24 @@ class Account:
             )
         )
 
+    def _check_for_truncation(self, entry: Entry, said: Said) -> None:
+        if not (said.tokens and entry.asked.wire):
+            return
+        served_by, tokens = f"{entry.endpoint.url} {said.provider} {said.model}", said.tokens.input
+        if before := self.faults.count_before_truncation(entry.asked, served_by, tokens):
+            failure = failures.truncated(entry.endpoint, before, tokens)
+            message = self._redactor(entry.endpoint).text(failure.message)
+            self.faults.truncation = HarnessFault(failure.code, message, failure.next_step)
+
     def _blame(self, entry: Entry, failure: failures.Failure) -> None:
+        if not entry.call and failure.status in (404, 405, 501):
+            return  # Clients probe for routes that many servers lack.
         message = self._redactor(entry.endpoint).text(failure.message)
-        if _is_the_programs_mistake(entry, failure):
-            if entry.call and self.trouble is entry.earlier_trouble:
-                self.trouble = None
-        elif failure.code == failures.CONTEXT_OVERFLOW:
-            self.trouble = AgentFailure(failure.code, message)
-        else:
-            advice = "Check `upstream` in [tap], and the key and model that the agent uses."
-            if failure.code == failures.UNAVAILABLE:
-                advice = "Try again later, or check `upstream` in [tap]."
-            self.trouble = fault = HarnessFault(failure.code, message, advice)
-            if entry.call:
-                self.unserved[entry.asked.fingerprint] = fault
+        advice = failure.next_step if failure.cause in _ADVICE_FITS_A_PROGRAM else _CHECK_THE_AGENT
+        error = replace(failure, message=message, next_step=advice).as_error()
+        self.faults.failed(entry.asked, error)
 
     def _redactor(self, endpoint: Endpoint) -> Redactor:
         key = endpoint.key or ""
         hidden = [*self._secrets, key if len(key) >= failures.SHORTEST_SECRET else ""]
         return Redactor(hidden)
-
-
-def _is_the_programs_mistake(entry: Entry, failure: failures.Failure) -> bool:
-    """The program wrote the request, so a provider that finds it malformed has not failed."""
-    if not entry.call and failure.status in (404, 405, 501):
-        return True  # Clients probe for routes that many servers lack.
-    if failure.code == failures.MISCONFIGURED:
-        return failure.status in (400, 422) and bool(_A_PARAMETER.search(failure.message))
-    return failure.status in (400, 422) and failure.code == failures.REJECTED

@@ -17,11 +17,13 @@ from agentlab.agents.model.network import CONNECT_SECONDS, tls
 from agentlab.agents.model.providers import Endpoint
 from agentlab.agents.tap.account import Account, Entry
 from agentlab.agents.tap.framing import Inflater, Unreadable, readable_codings
-from agentlab.agents.tap.traffic import Reading, read_request
+from agentlab.agents.tap.stream_usage import UsageChunkFilter, asking_for_usage, refuses_the_option
+from agentlab.agents.tap.traffic import Reading, Said, read_request
 from agentlab.contracts.errors import HarnessFault, LabError
 
 DRAIN_SECONDS = 60
 """How long a call that its agent no longer waits for is followed, to learn what it cost."""
+_UNTAP = "Set tap = false in the agent's file."
 
 log = logging.getLogger(__name__)
 # Leaving a response unfinished is how the tap passes on a stream that broke off.
@@ -35,6 +37,7 @@ _OF_THE_HOP = {
     *(b"host", b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"),
     *(b"expect", b"proxy-authorization", b"date"),
 }
+_OF_THE_BYTES = {b"content-length", b"content-encoding"}
 # Servers disagree on where such a path leads, so the tap could not tell what it forwards.
 _AMBIGUOUS = re.compile(r"/\.\.(/|$)|[\\;?#%\x00-\x20]")
 
@@ -42,14 +45,28 @@ _AMBIGUOUS = re.compile(r"/\.\.(/|$)|[\\;?#%\x00-\x20]")
 class Tap:
     """An application to mount. The path that follows its mount point is the upstream's own."""
 
-    def __init__(self, account: Account, stop_agent: Callable[[LabError], None]) -> None:
+    def __init__(
+        self,
+        account: Account,
+        upstream: str,
+        stop_agent: Callable[[LabError], None],
+        *,
+        confined: bool = True,
+    ) -> None:
+        """One that is not `confined` passes on any path of the upstream's server, and redirects."""
+        endpoint = account.endpoint(upstream)
         self._account = account
+        self._confined = confined
         self._stop_agent = stop_agent
         self._refusal: LabError | None = None
-        self._upstream = httpx2.URL(account.upstream.url)
-        self._network = httpx2.AsyncHTTPTransport(verify=tls(), proxy=account.upstream.proxy)
+        self._upstream = httpx2.URL(endpoint.url)
+        self._address = upstream
+        self._network = httpx2.AsyncHTTPTransport(verify=tls(), proxy=endpoint.proxy)
         self._in_flight: set[asyncio.Task[None]] = set()
-        self.base_path = self._upstream.raw_path.decode().rstrip("/")
+        self._entries: dict[int, Entry] = {}
+        self._root = self._upstream.raw_path.decode().rstrip("/")
+        # A program may join paths to the address as it was given, final slash and all.
+        self.base_path = self._root + ("/" if upstream.endswith("/") and not confined else "")
 
     async def serve(self, target: str, scope: Scope, receive: Receive, send: Send) -> None:
         """In a task that the tap owns, so that a call outlives the agent who made it."""
@@ -61,6 +78,9 @@ class Tap:
     async def drain(self) -> None:
         if self._in_flight:
             await asyncio.wait(self._in_flight, timeout=DRAIN_SECONDS)
+        for entry in list(self._entries.values()):
+            silence = EOFError(f"still no reply {DRAIN_SECONDS} s after the program ended")
+            await self._account.failed(entry, failures.lost(entry.endpoint, silence))
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator["Tap"]:
@@ -80,7 +100,11 @@ class Tap:
         except ClientDisconnect:
             await reply.error(400, "incomplete", "The request broke off.")
         except Unreadable as problem:
-            await reply.error(400, "invalid_input", f"The tap cannot read the request: {problem}.")
+            message = f"The tap cannot read the request: {problem}."
+            self._account.faults.failed(
+                read_request("POST", target, b""), HarnessFault(failures.REJECTED, message, _UNTAP)
+            )
+            await reply.error(400, "invalid_input", message)
         except asyncio.CancelledError:
             await reply.error(503, "closed", "The run has ended.")
         except LabError as error:
@@ -102,57 +126,116 @@ class Tap:
         content, plain = await _body(request)
         if self._refusal:
             raise self._refusal
-        entry = await self._account.open(read_request(request.method, path, plain), _key(request))
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            raise HarnessFault(failures.MISCONFIGURED, "The tap carries no WebSockets.", _UNTAP)
+        asked = read_request(request.method, path, plain)
+        entry = await self._account.open(self._address, asked, _key(request))
+        self._entries[id(entry)] = entry
+        try:
+            if counted := asking_for_usage(path, plain):
+                outgoing = self._outgoing(target, request, entry, counted, rewritten=True)
+                if await self._exchange(outgoing, entry, reply, added_usage=True):
+                    return None
+            outgoing = self._outgoing(target, request, entry, content, rewritten=False)
+            await self._exchange(outgoing, entry, reply, added_usage=False)
+        except (httpx2.HTTPError, OSError, Unreadable, failures.Failure) as error:
+            failure = _explain(entry.endpoint, error)
+            await self._account.failed(entry, failure)
+            await reply.error(502, failure.code, failure.message)
+        finally:
+            del self._entries[id(entry)]
+
+    def _outgoing(
+        self, target: str, request: Request, entry: Entry, content: bytes, *, rewritten: bool
+    ) -> httpx2.Request:
         patience = entry.endpoint.tuning.timeout
-        outgoing = httpx2.Request(
+        return httpx2.Request(
             request.method,
             self._upstream.copy_with(raw_path=target.encode("latin-1")),
             headers=[
                 (name, readable_codings(value) if name == b"accept-encoding" else value)
-                for name, value in _end_to_end(request.headers.raw)
+                for name, value in _end_to_end(request.headers.raw, rewritten=rewritten)
             ],
             content=content or None,
             extensions={
                 "timeout": {"connect": CONNECT_SECONDS, "read": patience, "write": patience}
             },
         )
-        try:
-            async with aclosing(await self._network.handle_async_request(outgoing)) as response:
-                await self._relay(response, entry, reply)
-        except (httpx2.HTTPError, OSError, Unreadable, failures.Failure) as error:
-            failure = _explain(entry.endpoint, error)
-            await self._account.failed(entry, failure)
-            await reply.error(502, failure.code, failure.message)
 
     def _path_under_upstream(self, target: str) -> str | None:
         raw = target.partition("?")[0]
-        path = unquote(raw.removeprefix(self.base_path))
-        inside = f"{raw}/".startswith(f"{self.base_path}/") and "#" not in target
-        return path.rstrip("/") if inside and not _AMBIGUOUS.search(path) else None
+        path = unquote(raw.removeprefix(self._root))
+        inside = f"{raw}/".startswith(f"{self._root}/") and not _AMBIGUOUS.search(path)
+        return path.rstrip("/") if (inside or not self._confined) and "#" not in target else None
 
-    async def _relay(self, response: httpx2.Response, entry: Entry, reply: "_Outgoing") -> None:
+    async def _exchange(
+        self, outgoing: httpx2.Request, entry: Entry, reply: "_Outgoing", *, added_usage: bool
+    ) -> bool:
+        """False, with nothing passed on, if the server refuses the option that the tap added."""
+        async with aclosing(await self._network.handle_async_request(outgoing)) as response:
+            if response.has_redirect_location:
+                await self._redirected(outgoing, response, entry)
+            kind = response.headers.get("content-type", "")
+            if response.is_success and "text/event-stream" in kind:
+                await self._relay_events(response, entry, reply, hide_usage=added_usage)
+                return True
+            # Other streams, such as lines of JSON or audio, must not be held back either.
+            passing = response.is_success and not entry.asked.wire
+            passing &= not kind.startswith("application/json")
+            return await self._relay_body(response, entry, reply, passing, added_usage)
+
+    async def _redirected(
+        self, outgoing: httpx2.Request, response: httpx2.Response, entry: Entry
+    ) -> None:
+        """A program that follows a redirect leaves the tap, so what the call costs is unknown."""
+        if self._confined:
+            said = "a redirect, which is not followed"
+            raise failures.refusal(entry.endpoint, response.status_code, {}, said)
+        response.headers["location"] = str(outgoing.url.join(response.headers["location"]))
+        await self._account.replied(entry, Said(finish_reason="redirected"))
+
+    async def _relay_events(
+        self, response: httpx2.Response, entry: Entry, reply: "_Outgoing", *, hide_usage: bool
+    ) -> None:
         """The end of a reply waits until it is settled, so the next call meets true totals."""
         status, headers = response.status_code, response.headers
-        if response.has_redirect_location:
-            # The agent would follow it round the tap, and spend unseen.
-            raise failures.refusal(entry.endpoint, status, {}, "a redirect, which is not followed")
-        streamed = response.is_success and "text/event-stream" in headers.get("content-type", "")
-        reading = Reading(entry.asked.wire, streamed=streamed)
+        reading = Reading(entry.asked.wire, streamed=True)
+        inflater, without_usage = Inflater(headers.get("content-encoding", "")), UsageChunkFilter()
+        await reply.start(response, rewritten=hide_usage)
+        async for chunk in response.aiter_raw():
+            reading.feed(plain := inflater.feed(chunk))
+            if reading.ended:
+                await self._account.settle(entry, status, headers, reading)
+            await reply.body(without_usage.feed(plain) if hide_usage else chunk, more=True)
+        await self._account.settle(entry, status, headers, reading)
+        await reply.body(without_usage.finish(), more=False)
+
+    async def _relay_body(
+        self,
+        response: httpx2.Response,
+        entry: Entry,
+        reply: "_Outgoing",
+        passing: bool,
+        added_usage: bool,
+    ) -> bool:
+        status, headers = response.status_code, response.headers
+        reading = Reading(entry.asked.wire, streamed=False)
         inflater, held = Inflater(headers.get("content-encoding", "")), bytearray()
-        if streamed:
+        if passing:
             await reply.start(response)
         async for chunk in response.aiter_raw():
             reading.feed(inflater.feed(chunk))
-            if reading.ended:
-                await self._account.settle(entry, status, reading)
-            if streamed:
+            if passing:
                 await reply.body(chunk, more=True)
             else:
                 held += chunk
-        await self._account.settle(entry, status, reading)
-        if not streamed:
+        if added_usage and refuses_the_option(status, reading.body):
+            return False
+        await self._account.settle(entry, status, headers, reading)
+        if not passing:
             await reply.start(response)
         await reply.body(bytes(held), more=False)
+        return True
 
 
 class _Outgoing:
@@ -163,9 +246,9 @@ class _Outgoing:
         self._send = send
         self._started = False
 
-    async def start(self, response: httpx2.Response) -> None:
+    async def start(self, response: httpx2.Response, *, rewritten: bool = False) -> None:
         self._started = True
-        headers = _end_to_end(response.headers.raw)
+        headers = _end_to_end(response.headers.raw, rewritten=rewritten)
         await self._quietly(
             type="http.response.start", status=response.status_code, headers=headers
         )
@@ -205,8 +288,9 @@ def _explain(endpoint: Endpoint, error: Exception) -> failures.Failure:
     return failures.lost(endpoint, TimeoutError() if silent else error)
 
 
-def _end_to_end(headers: _Headers) -> list[tuple[bytes, bytes]]:
-    return [(name.lower(), value) for name, value in headers if name.lower() not in _OF_THE_HOP]
+def _end_to_end(headers: _Headers, *, rewritten: bool) -> list[tuple[bytes, bytes]]:
+    left_out = _OF_THE_HOP | _OF_THE_BYTES if rewritten else _OF_THE_HOP
+    return [(name.lower(), value) for name, value in headers if name.lower() not in left_out]
 
 
 def _key(request: Request) -> str | None:

@@ -1,10 +1,13 @@
 """What the tap can tell from the bytes that pass it. Whatever it cannot tell is unknown."""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentlab.agents.model.classify import end_reason
+from agentlab.agents.model.mending import are_whole, text_of
 from agentlab.agents.model.prices import Tokens
 from agentlab.agents.model.providers import Wire
 from agentlab.agents.model.usage import read_usage
@@ -15,6 +18,13 @@ _CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _FREE = ("/count_tokens", "/input_tokens", "/cancel", "/api/show")
 _WIRES: dict[str, Wire] = {"completions": "chat", "responses": "responses", "messages": "anthropic"}
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
+_SIGNS_OF_A_REPLY = ("choices", "output", "content", "background")
+_OWN_TOOLS = (None, "function", "custom")
+_CHANGES_THE_PROMPT = (
+    *("previous_response_id", "conversation", "context_management", "truncation"),
+    *("web_search_options", "plugins", "transforms", "mcp_servers", "data_sources"),
+)
+_REASONING = re.compile(rb'"(reasoning\w*|(redacted_)?thinking)"|<think>')
 _ODD = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
@@ -30,6 +40,23 @@ class Asked:
     """The most that it allows, if it says."""
     fingerprint: int
     """The same for a request that is sent again."""
+    turns: tuple[int, ...] = ()
+    """A hash of each message of its conversation."""
+    setup: int | None = None
+    """A hash of all else in its prompt. None if the server adds to the prompt, or may trim it."""
+    reasoning_from: int = 0
+    """The turn before which a server may rightly leave out the model's reasoning."""
+
+    def continues(self, earlier: "Asked") -> bool:
+        """Whether it is that request again, perhaps with other settings or further messages."""
+        shared = bool(earlier.turns) and self.turns[: len(earlier.turns)] == earlier.turns
+        return shared or self.fingerprint == earlier.fingerprint
+
+    def outgrew(self, earlier: "Asked") -> bool:
+        """Whether its prompt holds all of that one's and more, and so has more tokens."""
+        alike = self.setup is not None and self.setup == earlier.setup
+        longer = len(self.turns) > len(earlier.turns) > self.reasoning_from - 1
+        return alike and longer and bool(earlier.turns) and self.continues(earlier)
 
 
 @dataclass
@@ -43,6 +70,10 @@ class Said:
     error: Any = None
     """What a stream or a 200 held in place of a reply."""
     whole: bool = False
+    empty: bool = False
+    """Whether a 200 came with no message in it."""
+    provider: str = ""
+    """Who a gateway passed the call to."""
 
 
 def read_request(method: str, path: str, content: bytes) -> Asked:
@@ -56,7 +87,29 @@ def read_request(method: str, path: str, content: bytes) -> Asked:
         input_tokens=len(content) // _CHARACTERS_PER_TOKEN + 1,
         output_tokens=max(caps) * choices if caps else None,
         fingerprint=hash((path, content)),
+        **_conversation(body, content),
     )
+
+
+def _conversation(body: dict[str, Any], content: bytes) -> dict[str, Any]:
+    with suppress(*_ODD):
+        given = body.get("messages") or body.get("contents") or body["input"]
+        turns = given if isinstance(given, list) else [given]
+        found: dict[str, Any] = {"turns": tuple(hash(repr(turn)) for turn in turns)}
+        own_tools = all(tool.get("type") in _OWN_TOOLS for tool in body.get("tools") or ())
+        if own_tools and not any(body.get(name) for name in _CHANGES_THE_PROMPT):
+            rest = {k: v for k, v in body.items() if v is not given and k not in _CAPS}
+            found["setup"] = hash(repr(rest))
+        if _REASONING.search(content):
+            users = (n for n, turn in enumerate(turns, 1) if _is_from_the_user(turn))
+            found["reasoning_from"] = max(users, default=0)
+        return found
+    return {}
+
+
+def _is_from_the_user(turn: Any) -> bool:
+    is_user = isinstance(turn, dict) and turn.get("role") == "user"
+    return is_user and "'tool_result'" not in repr(turn)
 
 
 class Reading:
@@ -99,6 +152,9 @@ class Reading:
         elif part := _object(bytes(self._content)):
             self._take(part)
             said.whole = True
+            said.empty = not any(part.get(name) for name in _SIGNS_OF_A_REPLY) and not (
+                said.finish_reason and said.finish_reason != "completed"
+            )
         if "prompt_tokens" in usage and usage.get("total_tokens"):
             usage.setdefault("completion_tokens", 0)  # An embedding has none.
         said.tokens = read_usage(self._wire, {"usage": usage}) if said.whole else None
@@ -110,28 +166,47 @@ class Reading:
         said.error = said.error or whole.get("error") or (part.get("type") == "error" and part)
         with suppress(*_ODD):
             said.model = str(whole["model"])[:200] if whole.get("model") else said.model
+            said.provider = str(whole.get("provider") or said.provider)[:200]
             self._usage |= {k: v for k, v in (whole.get("usage") or {}).items() if v is not None}
             _READERS[self._wire](said, whole)
 
 
 def _chat(said: Said, part: Any) -> None:
     choice = part["choices"][0]
+    said.error = said.error or choice.get("error")
     said.finish_reason = choice.get("finish_reason") or said.finish_reason
     message = choice.get("message") or choice.get("delta") or {}
-    said.text += message.get("content") or ""
-    for position, call in enumerate(message.get("tool_calls") or ()):
-        function = call["function"]
-        _add_call(
-            said, call.get("index", position), function.get("name"), function.get("arguments")
-        )
+    content = message.get("content") or choice.get("text") or ""
+    said.text += text_of(content) if isinstance(content, list) else content
+    for call in message.get("tool_calls") or ():
+        function = call.get("function") or {}
+        key = _key_of_piece(said, call, function) if "delta" in choice else len(said.calls)
+        _add_call(said, key, function.get("name"), function.get("arguments"))
+
+
+def _key_of_piece(said: Said, call: Any, function: Any) -> object:
+    """The call that a streamed piece belongs to. Servers omit `index`, or give every call 0."""
+    index, wire_id, name = call.get("index"), call.get("id"), function.get("name")
+    begun = [key for key in said.calls if isinstance(key, tuple) and index in (None, key[0])]
+    if wire_id and any(key[1] == wire_id for key in begun):
+        begun = [key for key in begun if key[1] == wire_id]
+    elif wire_id and name:
+        begun = []
+    if begun:
+        begun_as, so_far = said.calls[begun[-1]]
+        # Some servers repeat the name in every piece, so a name alone begins nothing.
+        repeats = name == begun_as and not (so_far and are_whole([so_far]))
+        if not (name and begun_as) or repeats or (wire_id and not function.get("arguments")):
+            return begun[-1]
+    return index, wire_id, len(said.calls)
 
 
 def _responses(said: Said, part: Any) -> None:
     """A stream repeats its whole reply at the end, so the pieces before it are passed over."""
-    if "output" not in part or part.get("status") in ("queued", "in_progress"):
+    if part.get("status") in ("queued", "in_progress") or not {"output", "status"} & set(part):
         return
-    said.text, said.calls, said.finish_reason = "", {}, part.get("status")
-    for position, item in enumerate(part["output"]):
+    said.text, said.calls, said.finish_reason = "", {}, end_reason(part)
+    for position, item in enumerate(part.get("output") or ()):
         if item["type"] == "function_call":
             _add_call(said, position, item["name"], item["arguments"])
         elif item["type"] == "message":
