@@ -89,6 +89,7 @@ def test_retry_after_is_read_in_every_spelling():
     assert 30 < wait({"retry-after": in_a_minute}) <= 60
     assert wait({"retry-after-ms": "250", "retry-after": "1"}) == 0.25
     assert wait({"retry-after": "86400"}) is None
+    assert refusal(429, "", {"retry-after": "100"}).wait_after(7) is None
     assert all(0 < wait({"retry-after": junk}) <= 0.5 for junk in ("soon", "-5", "nan"))
 
 

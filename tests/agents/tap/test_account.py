@@ -11,6 +11,7 @@ from agentlab.contracts.events import ModelRequested
 from agentlab.gateway.listener import bind, url_of
 from tests.support.commands import PATIENCE, eventually
 from tests.support.model_server import (
+    BODIES,
     PROTOCOLS,
     Held,
     ModelServer,
@@ -225,6 +226,19 @@ def test_a_call_that_was_waiting_its_turn_when_the_program_ended_is_never_sent(l
         slow.release()
 
         assert (agent.ending, len(server.requests)) == (("fail", "no_answer"), 1)
+
+
+@pytest.mark.parametrize("protocol", ["openai-responses", "anthropic"])
+def test_a_providers_web_search_is_not_taken_to_be_free(lab, protocol):
+    body = BODIES[protocol](OK)
+    if protocol == "anthropic":
+        body["usage"]["server_tool_use"] = {"web_search_requests": 2}
+    else:
+        body["output"].insert(0, {"type": "web_search_call"})
+    with ModelServer(body) as server, puppet(lab, server.url, FORTY_CENTS) as agent:
+        agent.ask(protocol)
+
+    assert (agent.usage.output_tokens, agent.usage.cost_usd) == (10, None)
 
 
 def test_a_tap_that_met_no_call_does_not_claim_that_nothing_was_spent(lab):

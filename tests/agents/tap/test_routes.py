@@ -35,6 +35,7 @@ def test_an_outage_is_not_the_failure_of_a_program_with_no_tap_table(lab, provid
         assert agent.ask().status_code == 503
 
     assert agent.ending == ("harness_fault", "model_unavailable")
+    assert agent.saved.result.judgement.reason.startswith("127.0.0.1:")
 
 
 def test_it_can_be_switched_off(lab, provider):

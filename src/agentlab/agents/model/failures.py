@@ -33,6 +33,7 @@ ATTEMPTS_TO_CONNECT = 3
 FIRST_WAIT_SECONDS = 0.5
 LONGEST_BACKOFF_SECONDS = 30
 LONGEST_WAIT_SECONDS = 120
+MOST_WAITED_SECONDS = 600
 MAX_MESSAGE_CHARACTERS = 600
 REDACTED = "[redacted]"
 # A shorter key is a placeholder such as "ollama", and a model may well write that word.
@@ -97,7 +98,7 @@ class Failure(Exception):
         backoff = round(longest * random.uniform(0.75, 1), 3)
         if (asked := self.retry_after) is None:
             return backoff
-        if asked > LONGEST_WAIT_SECONDS:
+        if asked > LONGEST_WAIT_SECONDS or asked * attempt > MOST_WAITED_SECONDS:
             return None
         # A server that keeps saying "in one second" does not know, and gets its minute too.
         return max(asked, backoff) if asked >= 1 and attempt > 3 else asked

@@ -21,6 +21,8 @@ class Tokens:
     reported_usd: float | None = None
     cache_write_1h: int = 0
     """The part of `cache_write` that is kept for an hour."""
+    other_charges: bool = False
+    """Whether the provider also ran a tool that it bills apart, such as a web search."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Tariff:
         # Other servers send a `cost` in other units, or zero for a model that they cannot price.
         if self.is_gateway and tokens.reported_usd is not None:
             return tokens.reported_usd
+        if tokens.other_charges and not self.free:
+            return None
         if (price := self.price) is None:
             return self._listed_cost(tokens)
         cached = price.input if price.cached_input is None else price.cached_input

@@ -16,7 +16,7 @@ _BUDGETS: dict[bool | str | None, tuple[int, float]] = {
     "xhigh": (24_576, 0.75),
     "max": (32_768, 0.85),
 }
-_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
 
 
 def thinking_budget(setting: bool | str | None) -> int:
@@ -39,11 +39,9 @@ class ChatReasoning:
 
     def __init__(self) -> None:
         self._of_messages: defaultdict[str, list[Json]] = defaultdict(list)
-        self._of_calls: dict[str, Json] = {}
 
     def keep(self, message: Json) -> None:
         self._of_messages[_identity(message)].append(_reasoning_in(message))
-        self._of_calls |= {call["id"]: _reasoning_in(call) for call in message["tool_calls"]}
 
     def restore(self, body: Json) -> Json:
         waiting = {identity: iter(kept) for identity, kept in self._of_messages.items()}
@@ -51,10 +49,7 @@ class ChatReasoning:
         def restored(message: Json) -> Json:
             if message["role"] != "assistant":
                 return message
-            message = {**next(waiting.get(_identity(message), iter(())), {}), **message}
-            if calls := message.get("tool_calls"):
-                message["tool_calls"] = [self._of_calls.get(c["id"], {}) | c for c in calls]
-            return message
+            return {**next(waiting.get(_identity(message), iter(())), {}), **message}
 
         return {**body, "messages": [restored(message) for message in body["messages"]]}
 

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
 
 from agentlab.agents.model import failures
 from agentlab.agents.model.classify import Cause, classify_end
@@ -59,7 +60,9 @@ class Account:
 
     async def open(self, upstream: str, asked: Asked, key: str | None) -> Entry:
         """Raises a LabError where a limit or the budget forbids the call."""
-        endpoint = replace(self.endpoint(upstream, asked.wire or "chat", asked.model), key=key)
+        found = self.endpoint(upstream, asked.wire or "chat", asked.model)
+        # Messages name only the server. The whole address came by `env`, so it would be redacted.
+        endpoint = replace(found, key=key, url=urlsplit(upstream).netloc)
         call = await self._reserve(asked, endpoint) if asked.billed else None
         return Entry(asked, endpoint, call)
 

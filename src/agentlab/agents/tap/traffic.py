@@ -3,7 +3,7 @@
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentlab.agents.model.classify import end_reason
@@ -19,6 +19,11 @@ _FREE = ("/count_tokens", "/input_tokens", "/cancel", "/api/show")
 _WIRES: dict[str, Wire] = {"completions": "chat", "responses": "responses", "messages": "anthropic"}
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
 _SIGNS_OF_A_REPLY = ("choices", "output", "content", "background")
+_SEARCHES = "web_search_requests"
+_BILLED_TOOLS = (
+    *("web_search_call", "file_search_call"),
+    *("code_interpreter_call", "image_generation_call"),
+)
 _OWN_TOOLS = (None, "function", "custom")
 _CHANGES_THE_PROMPT = (
     *("previous_response_id", "conversation", "context_management", "truncation"),
@@ -70,6 +75,8 @@ class Said:
     error: Any = None
     """What a stream or a 200 held in place of a reply."""
     whole: bool = False
+    billed_tools: bool = False
+    """Whether the provider ran a tool of its own that it charges for."""
     empty: bool = False
     """Whether a 200 came with no message in it."""
     provider: str = ""
@@ -158,6 +165,9 @@ class Reading:
         if "prompt_tokens" in usage and usage.get("total_tokens"):
             usage.setdefault("completion_tokens", 0)  # An embedding has none.
         said.tokens = read_usage(self._wire, {"usage": usage}) if said.whole else None
+        ran = usage.get("server_tool_use")
+        if said.tokens and (said.billed_tools or (isinstance(ran, dict) and ran.get(_SEARCHES))):
+            said.tokens = replace(said.tokens, other_charges=True)
         return said
 
     def _take(self, part: dict[str, Any]) -> None:
@@ -207,6 +217,7 @@ def _responses(said: Said, part: Any) -> None:
         return
     said.text, said.calls, said.finish_reason = "", {}, end_reason(part)
     for position, item in enumerate(part.get("output") or ()):
+        said.billed_tools |= item["type"] in _BILLED_TOOLS
         if item["type"] == "function_call":
             _add_call(said, position, item["name"], item["arguments"])
         elif item["type"] == "message":
