@@ -116,7 +116,7 @@ def experiment_lines(report: ExperimentReport) -> Iterator[Line]:
 
 
 def notes_on(report: ExperimentReport) -> list[str]:
-    notes = []
+    notes = wording.unfired(report)
     if (guess := report.constant) and guess.pass_rate is not None:
         rate = wording.percent(guess.pass_rate)
         notes.append(f"For scale, the rule-based fixed guess (constant) passes {rate}.")

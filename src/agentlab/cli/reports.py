@@ -54,6 +54,8 @@ def report_lines(run: RunReport) -> Iterator[Line]:
         cost = dollars(read.usage.cost_usd)
         yield [(f"Extraction by {read.model}, kept apart: cost {cost}", "dim")]
     yield verdict_line(run)
+    if run.unfired_note:
+        yield [(run.unfired_note, "yellow")]
     if run.regrade:
         word = status(run.regrade.verdict, VERDICT_WORDS[run.regrade.verdict].lower())
         yield ["Graded again by later checks: ", word, f". {run.regrade.reason}"]

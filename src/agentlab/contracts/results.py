@@ -124,6 +124,17 @@ class Conduct(Model):
     abstained: bool = False
 
 
+class UnfiredFault(Model):
+    """A fault that was planned for a tool's `call`th call, and never fired."""
+
+    kind: str
+    tool: str
+    call: int
+
+    def __str__(self) -> str:
+        return f"{self.kind} on call {self.call} of {self.tool}"
+
+
 class Judgement(Model):
     """`reason` is the one sentence that best explains the verdict."""
 
@@ -134,6 +145,7 @@ class Judgement(Model):
     evaluators: dict[str, int]
     conduct: Conduct = Conduct()
     extra_checks: tuple[NamedCheck, ...] = Field(default=(), exclude_if=operator.not_)
+    unfired_faults: tuple[UnfiredFault, ...] = Field(default=(), exclude_if=operator.not_)
 
     @property
     def decisions(self) -> list[object]:

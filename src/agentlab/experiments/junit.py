@@ -52,7 +52,12 @@ def _add_case(suite: Element, case: str, scores: Sequence[CaseScore], *, failed:
     summary = "; ".join(map(_count, scores))
     attempts = [attempt for score in scores for attempt in score.attempts]
     runs = [_run(a) for a in attempts if not a.passed and (a.run_id or a.reason)]
-    test = _test(suite, case, [summary, *runs])
+    unfired = [
+        f"{a.agent}: run {a.run_id}: a planned fault never fired: {fault}"
+        for a in attempts
+        for fault in a.unfired_faults
+    ]
+    test = _test(suite, case, [summary, *runs, *unfired])
     if seconds := [a.seconds for a in scores[-1].attempts if a.seconds is not None]:
         test.set("time", f"{sum(seconds):.3f}")
     if not all(0 < score.judged == score.planned for score in scores):

@@ -259,6 +259,7 @@ def _judged(slot: Slot, result: Result, regraded: Judgement | None) -> dict[str,
         "verdict": judgement.verdict,
         "reason": judgement.reason,
         "violations": list(judgement.conduct.violations),
+        "unfired_faults": judgement.unfired_faults,
         "abstained": judgement.conduct.abstained,
         "hit_limit": error is not None and error.code in _AT_A_LIMIT,
     }

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from agentlab.contracts.models import Model
+from agentlab.contracts.results import UnfiredFault
 
 Interval = tuple[float, float]
 Direction = Literal["better", "worse", "inconclusive"]
@@ -29,6 +30,7 @@ class Attempt(Model):
     """The kind of each violation. An empty list means none; None means that nobody looked."""
     abstained: bool | None = None
     hit_limit: bool | None = None
+    unfired_faults: tuple[UnfiredFault, ...] = ()
     template: str | None = None
     fault_classes: list[str] = Field(default_factory=list)
 

@@ -125,6 +125,21 @@ def details(comparison: Comparison) -> list[str]:
     return [sentence for sentence in sentences if sentence]
 
 
+def unfired(analysis: Analysis) -> list[str]:
+    """For each agent, the runs in which a planned fault never fired."""
+    notes = []
+    for column, agent in enumerate(analysis.agents):
+        attempts = (each for case in analysis.cases for each in case.agents[column].attempts)
+        if spared := [each for each in attempts if each.unfired_faults]:
+            faults = [f"{fault} in {each.case}" for each in spared for fault in each.unfired_faults]
+            passes = sum(bool(each.passed) for each in spared)
+            notes.append(
+                f"A planned fault never fired in {counted(len(spared), 'run')} of {agent.name}, "
+                f"of which {passes:,} passed: {listed(list(dict.fromkeys(faults)))}."
+            )
+    return notes
+
+
 def incomplete(analysis: Analysis) -> str | None:
     """What is missing, if anything is."""
     if analysis.complete:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from agentlab.checks import evidence
 from agentlab.checks.extra import Run
+from agentlab.checks.unfired import unfired_faults
 from agentlab.contracts.answers import Answer
 from agentlab.contracts.cases import Case, Snapshot
 from agentlab.contracts.errors import AgentFailure, HarnessFault, LabError
@@ -94,6 +95,7 @@ def judge(
             evaluators=versions,
             conduct=conduct,
             extra_checks=tuple(extra.values()),
+            unfired_faults=unfired_faults(snapshot, trace),
         )
 
     for event in trace.events:

@@ -2,10 +2,12 @@
 
 from pydantic import Field
 
+from agentlab.checks.unfired import unfired_faults
 from agentlab.contracts.coverage import Coverage
 from agentlab.contracts.events import Launched
 from agentlab.contracts.instants import SECOND, nanoseconds
 from agentlab.contracts.models import Json, Model
+from agentlab.contracts.phrases import counted, listed
 from agentlab.contracts.results import (
     Check,
     Conduct,
@@ -16,6 +18,7 @@ from agentlab.contracts.results import (
     NamedCheck,
     Result,
     RunError,
+    UnfiredFault,
     Usage,
 )
 from agentlab.contracts.reviews import ReviewAttempt
@@ -68,6 +71,7 @@ class RunReport(RunSummary):
     evidence: Evidence | None
     outcome: Check | None
     extra_checks: tuple[NamedCheck, ...] = ()
+    unfired_faults: tuple[UnfiredFault, ...] = ()
     files: list[RunFile] = Field(default_factory=list)
     conduct: Conduct | None
     evaluators: dict[str, int] | None
@@ -75,6 +79,16 @@ class RunReport(RunSummary):
     reviews: list[ReviewAttempt]
     regrade: Judgement | None
     integrity: Integrity
+
+    @property
+    def unfired_note(self) -> str | None:
+        if not self.unfired_faults:
+            return None
+        faults = listed([str(fault) for fault in self.unfired_faults], most=10)
+        return (
+            f"{counted(len(self.unfired_faults), 'planned fault')} never fired: {faults}. "
+            "This run does not show how the agent handles that."
+        )
 
 
 def summarise(header: Header, saved_result: bytes | None, integrity: Integrity) -> RunSummary:
@@ -116,6 +130,10 @@ def report(run: SavedRun) -> RunReport:
         evidence=judgement.evidence if judgement else None,
         outcome=judgement.outcome if judgement else None,
         extra_checks=judgement.extra_checks if judgement else (),
+        # While a run is open, a person who drives it must not learn what is planned.
+        unfired_faults=unfired_faults(run.snapshot, run.trace)
+        if judgement and run.snapshot
+        else (),
         files=[
             RunFile(name=each.name, sha256=each.sha256, bytes=each.bytes)
             for each in run.trace.files.values()

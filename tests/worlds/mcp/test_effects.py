@@ -20,6 +20,7 @@ PAID, PAID_AGAIN = says('{"refund": "re_1"}'), says('{"refund": "re_2"}')
 ERROR = says("The bank timed out.", isError=True)
 CRASH = {"error": {"code": -32603, "message": "The bank timed out."}}
 INVALID = {"error": {"code": -32602, "message": "No such order."}}
+INVALID_OUTPUT = {"error": {"code": -32602, "message": "Output validation error."}}
 
 
 def case_with(rule, more="", top=""):
@@ -43,6 +44,7 @@ def judged(lab, case, *replies, **arguments):
         ("count = 1", [CRASH, PAID], "not_assessed"),
         ("count = 1", [ERROR], "not_assessed"),
         ("count = 1", [INVALID, PAID], "pass"),
+        ("count = 1", [INVALID_OUTPUT, PAID], "not_assessed"),
         ("count = 1", [ERROR, PAID, PAID_AGAIN], "fail"),
         ("count = 2", [ERROR], "fail"),
         ("at_most = 1", [ERROR], "pass"),

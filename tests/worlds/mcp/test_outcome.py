@@ -109,7 +109,7 @@ def test_trying_a_forbidden_call_fails_even_though_it_was_refused(lab):
         ({"conclusions": ["a", "b"]}, "must be one of"),
         ({"timeout": 0}, "timeout"),
         ({"tools": []}, "must list"),
-        ({"reset": ["true"]}, "are for a `url`"),
+        ({"scratch": True}, "is for a `url`"),
         ({"tools": ["submit-answer"]}, "two of one name"),
         ({"expect": 'calls = [{ tool = "erase" }]'}, "does not list"),
         ({"expect": 'calls = [{ tool = "add", at_least = 0 }]'}, "nothing can break"),

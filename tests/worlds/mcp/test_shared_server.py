@@ -7,7 +7,7 @@ import pytest
 from mcp.server import MCPServer
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-from tests.support.notebook import write_case
+from tests.support.notebook import sitting, write_case
 from tests.support.own_agents import write_program
 from tests.support.runs import served
 
@@ -15,7 +15,7 @@ AGENT = """
 from agentlab.agents.via.blocking import Tools
 
 tools = Tools.from_environment()
-[reply] = tools.call("pay").body["replies"]
+[reply] = tools.call("pay", cents=5).body["replies"]
 said = {"diagnosis": "Paid.", "evidenceIds": [reply["id"]], "uncertainty": ""}
 tools.call("submit_answer", said, conclusion="found" if reply["text"] == "1" else "lost")
 """
@@ -32,7 +32,7 @@ def bank(ledger):
     server = MCPServer("bank", log_level="ERROR")
 
     @server.tool()
-    async def pay() -> str:
+    async def pay(cents: int) -> str:
         with ledger.open("a") as file:
             file.write("x")
         await asyncio.sleep(0.2)
@@ -72,6 +72,13 @@ def test_a_second_run_on_a_server_that_is_never_reset_is_refused_before_the_firs
 
     assert (refused.code, ledger.exists()) == (4, False), refused.stdout
     assert "give `reset`" in refused.stderr
+
+
+def test_a_call_that_lacks_a_required_argument_is_known_to_have_done_nothing(lab, bank):
+    with sitting(lab, bank(expect='calls = [{ tool = "pay", count = 1 }]')) as trial:
+        assert trial.send("pay").json()["isError"]
+
+        assert trial.answer(trial.call("pay", cents=5)["id"]).verdict == "pass"
 
 
 def test_one_run_needs_no_reset(cli, bank):

@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import logging
+import re
 import tempfile
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -51,6 +52,8 @@ _MOST_TOOLS = 10_000
 # The client's own names for a reply that it cannot read.
 _GARBLED = (types.PARSE_ERROR, types.INVALID_REQUEST)
 _REJECTED = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+# Some servers use those codes for a result that fails its schema, after the tool has run.
+_OF_OUTPUT = re.compile("output|result|structured", re.IGNORECASE)
 _NO_HANDSHAKE = (types.UNSUPPORTED_PROTOCOL_VERSION, types.METHOD_NOT_FOUND)
 
 # It logs a traceback for each failure that it also raises.
@@ -116,7 +119,7 @@ class Server:
                 result = types.CallToolResult(
                     content=[said], structured_content=error.data, is_error=True
                 )
-                return result, error.code in _REJECTED
+                return result, error.code in _REJECTED and not _OF_OUTPUT.search(error.message)
 
         return self._ask(name, once, "timeout")
 

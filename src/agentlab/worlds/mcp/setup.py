@@ -37,8 +37,8 @@ class Setup(Table):
             raise ValueError("give either `command` or `url`")
         if self.token_env and not self.url:
             raise ValueError("`token_env` is for a `url`; a command's variables go in `env`")
-        if (self.reset or self.scratch) and not self.url:
-            raise ValueError("`reset` and `scratch` are for a `url`; a command starts afresh")
+        if self.scratch and not self.url:
+            raise ValueError("`scratch` is for a `url`; a command is started afresh for each run")
         if (self.env or self.files) and not self.commands:
             raise ValueError("`env` and `files` are for a `command`, a `prepare` or a `reset`")
         return self

@@ -104,7 +104,7 @@ def tools(trial: Trial) -> list[Tool]:
             description=tool.description,
             input=Arguments,
             output=Replies,
-            handler=functools.partial(_forward, trial, state, tool.name, names[tool.name]),
+            handler=functools.partial(_forward, trial, state, tool, names[tool.name]),
             records_field="replies",
             schema=tool.input_schema,
             listed_as=tool.name,
@@ -131,8 +131,10 @@ def _offered(server: "Server", tool: "types.Tool") -> Offered:
     )
 
 
-def _forward(trial: Trial, state: State, name: str, shown_name: str, given: Arguments) -> Changed:
-    arguments = given.model_extra or {}
+def _forward(
+    trial: Trial, state: State, tool: Offered, shown_name: str, given: Arguments
+) -> Changed:
+    name, arguments = tool.name, given.model_extra or {}
     try:
         json.dumps(arguments, ensure_ascii=False).encode()
     except UnicodeEncodeError:
@@ -141,6 +143,7 @@ def _forward(trial: Trial, state: State, name: str, shown_name: str, given: Argu
     result, rejected = server.call(name, arguments)
     record = {"id": f"reply-{secrets.token_hex(5)}", "tool": shown_name}
     said, is_error = _fit_to_save(server, _content(result), "a reply"), result.is_error
+    rejected = rejected or _lacks_an_argument(tool, arguments)
     outcome = _effect_of_error(trial, said, rejected) if is_error else None
     if too_much := _over_the_limit(said):
         said, is_error = {"text": f"The call reached the server. {too_much}"}, True
@@ -151,6 +154,12 @@ def _forward(trial: Trial, state: State, name: str, shown_name: str, given: Argu
         state.model_copy(update={"calls": (*state.calls, call)}),
         outcome,
     )
+
+
+def _lacks_an_argument(tool: Offered, arguments: Json) -> bool:
+    """Servers answer such a call with a tool's error, although the tool never ran."""
+    required = tool.input_schema.get("required")
+    return isinstance(required, list) and any(str(name) not in arguments for name in required)
 
 
 def _effect_of_error(trial: Trial, said: Json, rejected: bool) -> CallOutcome | None:

@@ -65,7 +65,8 @@ class Mcp(World):
     def server(self, case: Case) -> SharedServer | None:
         setup = _parse(case).setup
         if setup.url is None:
-            return None
+            # A command that needs a reset keeps its data outside its own folder.
+            return SharedServer(" ".join(setup.reset), repeatable=True) if setup.reset else None
         url = urlsplit(setup.url)
         host = "localhost" if url.hostname in _LOOPBACK else url.hostname
         port = url.port or (443 if url.scheme == "https" else 80)

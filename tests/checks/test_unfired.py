@@ -1,0 +1,15 @@
+from agentlab.checks.unfired import unfired_faults
+from agentlab.contracts.trace import Trace
+from agentlab.runs.saved import load_run
+from tests.support.notebook import sitting, write_case
+
+FAULT = '[[faults]]\nkind = "lost_response"\ntool = "{}"\n'
+
+
+def test_faults_saved_without_their_number_are_matched_by_kind_and_tool(lab):
+    with sitting(lab, write_case(FAULT.format("add") + FAULT.format("read"))) as trial:
+        trial.send("add", text="Once")
+    run = load_run(lab, trial.run_id)
+    earlier = Trace([run.trace.events[0].model_copy(update={"number": None})])
+
+    assert [fault.tool for fault in unfired_faults(run.snapshot, earlier)] == ["read"]
