@@ -108,7 +108,7 @@ def page(start):
         }
         for name in NAMES[start : start + 4]
     ]
-    cursor = os.environ.get("CURSOR", "4") if start == 0 else str(start + 4)
+    cursor = "" if "EMPTY_CURSOR" in os.environ else str(start + 4)
     return {"tools": tools, **({"nextCursor": cursor} if start + 4 < len(NAMES) else {})}
 
 

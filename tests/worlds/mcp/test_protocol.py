@@ -55,8 +55,8 @@ def test_any_tool_name_is_offered_to_a_model_under_one_that_providers_take(lab, 
 
 
 def test_an_empty_cursor_leads_to_the_next_page(lab, monkeypatch):
-    monkeypatch.setenv("CURSOR", "")
-    with sitting(lab, write_case(env=["CURSOR"])) as trial:
+    monkeypatch.setenv("EMPTY_CURSOR", "1")
+    with sitting(lab, write_case(env=["EMPTY_CURSOR"])) as trial:
         assert trial.call("notes.count")["text"] == "1"
 
 
