@@ -8,13 +8,16 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from starlette.requests import Request
+from starlette.responses import Response
 
 from agentlab.agents.toolbox import open_toolbox
 from agentlab.web.offline import run_html
 from tests.support.investigators import scripted
 from tests.support.model_server import ModelServer, call, reply
 from tests.support.notebook import answer, marks, sitting, write_case
-from tests.support.runs import run
+from tests.support.runs import run, served
+from tests.support.tiny_mcp import Notebook
 
 NAMES = ["github/create_issue", "github_create_issue", "x" * 75, "x" * 74 + "y", "../a b"]
 JPEG = base64.b64encode(b"\xff\xd8\xff" + bytes(range(256)) * 1200).decode()
@@ -66,6 +69,27 @@ def test_a_call_that_times_out_is_cancelled(lab):
 
         assert trial.answer().verdict == "harness_fault"
     assert len(marks("cancelled")) == 1
+
+
+def test_a_call_that_times_out_at_an_address_is_cancelled_too(lab):
+    heard = []
+
+    async def app(scope, receive, send):
+        request = Request(scope, receive)
+        message = await request.json() if request.method == "POST" else {}
+        heard.append(message.get("method"))
+        if heard[-1] == "tools/call":
+            await receive()  # Until the client goes.
+        reply = Notebook().answer(message) if "id" in message else None
+        status = 200 if reply else 202 if message else 405
+        await Response(reply, status, media_type="application/json")(scope, receive, send)
+
+    with served(app) as url:
+        case = write_case(command=None, env=None, url=url, timeout=0.2)
+        with sitting(lab, case) as trial:
+            trial.send("read")
+
+    assert heard.count("notifications/cancelled") == 1
 
 
 def test_a_model_gets_an_image_as_an_image_and_no_base64_as_text(lab, screenshot):
