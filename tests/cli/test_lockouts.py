@@ -29,6 +29,8 @@ LOGS = {
     "sent to log in": ([(3, OK), (20, ("/cart", 302))], "unknown"),
     "beside health checks": ([(20, ("/healthz", 200), DENIED)], "unknown"),
     "after a recovery": ([(1, ("/cart", 503), OK), (20, DENIED)], "unknown"),
+    "down beside health checks": ([(3, OK), (4, ("/cart", 503), ("/healthz", 200))], "unknown"),
+    "up again beside them": ([(4, ("/cart", 503), ("/healthz", 200)), (1, OK)], "recovered"),
     "a scanner": ([(3, OK), (40, ("/wp-admin", 404))], "healthy"),
     "challenges": ([(20, DENIED, DENIED, OK)], "healthy"),
 }

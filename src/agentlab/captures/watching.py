@@ -1,6 +1,7 @@
 """How each of a capture's requests went, by any watch. Few are read where the index can tell."""
 
 import functools
+import sys
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -38,17 +39,24 @@ def observations_at(capture: Capture, positions: Iterable[int]) -> Iterator[Http
 
 def lockout_in(capture: Capture, seen: Watched) -> Lockout | None:
     """The run of refused requests among the watched ones, if there is one."""
-    if not (unclear := seen.positions["inconclusive"]):
+    others = (result for result in _RESULTS if result not in ("ready", "other"))
+    unready = [at for result in others for at in seen.positions[result][:1]]
+    if not unready:
         return None
     index = capture.observations
-    results = {at: r for r in _RESULTS if r != "other" for at in seen.positions[r]}
-    outcomes = [
-        Outcome(index.times[at], path_in(text), group.status, results[at])
-        for at, group, text in sorted(index.filed(), key=lambda filed: filed[0])
-        if at in results
-    ]
-    probes = bool(next(observations_at(capture, unclear[:1])).deadline_ms)
-    return find_lockout(outcomes, seen.watch, probes=probes)
+    # Columns, since a tuple for each of a million requests would take hundreds of megabytes.
+    results: list[RequestResult] = ["other"] * len(index)
+    paths, statuses = [""] * len(index), array("H", [0]) * len(index)
+    for result in _RESULTS:
+        for at in seen.positions[result]:
+            results[at] = result
+    for at, group, text in index.filed():
+        paths[at], statuses[at] = sys.intern(path_in(text)), group.status or 0
+    order = [at for at, result in enumerate(results) if result != "other"]
+    order.sort(key=index.times.__getitem__)
+    outcomes = (Outcome(index.times[at], paths[at], statuses[at], results[at]) for at in order)
+    probes = bool(next(observations_at(capture, unready[:1])).deadline_ms)
+    return find_lockout(outcomes, len(order), seen.watch, probes=probes)
 
 
 @functools.lru_cache(maxsize=8)

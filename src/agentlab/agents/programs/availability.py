@@ -120,9 +120,7 @@ def _conclude(watch: Watch, records: list[Json], logs: list[Json]) -> Json:
     lockout = lockout_among(observations, watch)
     if lockout and (not failures or (ready and lockout.lasting)):
         refused = [r for r, seen in zip(records, observations, strict=True) if lockout.spans(seen)]
-        story = (
-            f"{counted(lockout.count, 'request')} in a row were refused, which may be an outage."
-        )
+        story = f"{counted(lockout.count, 'request')} in a row were not served: perhaps an outage."
         return _answer(story, "unknown", [], [], refused[:3])
     if not failures:
         if ready:

@@ -18,7 +18,7 @@ class ClaimedAvailability(AnswerPart):
         description="Of the requests that count, over the whole recording. healthy: none failed. "
         "failing: no ready response followed the last failure. recovered: one did. "
         "unknown: they show neither a failure nor a ready response, or a run of refused requests "
-        "(such as 401s) leaves it open."
+        "(such as 401s) or a path that is still failing leaves it open."
     )
     failure_evidence_ids: list[str] = Field(
         description="Observations of those requests that got a 5xx or no response."
@@ -122,7 +122,7 @@ def _story(truth: Availability) -> str:
     path = truth.watch.where
     if truth.lockout and truth.state == "unknown":
         end = "the end" if truth.lockout.lasting else f"{truth.lockout.until[:19]}Z"
-        refused = f"{truth.lockout.count:,} requests in a row were refused"
+        refused = f"{truth.lockout.count:,} requests in a row were not served"
         return f"{refused} from {truth.lockout.since[:19]}Z to {end}, which may be an outage"
     subject = "the application" if EVERY_PATH in truth.watch.paths else path
     return {
