@@ -4,6 +4,7 @@ import json
 import socket
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -30,7 +31,13 @@ class Receiving(BaseHTTPRequestHandler):
         for resource in otlp.ExportTraceServiceRequest.FromString(body).resource_spans:
             self.server.spans += resource.scope_spans[0].spans
         status, kind, reply = self.server.reply
+        if self.server.first:
+            status, retry_after = self.server.first.pop(0)
+            if status is None:
+                return
         self.send_response(status)
+        if status != self.server.reply[0] and retry_after:
+            self.send_header("Retry-After", retry_after)
         self.send_header("Content-Type", kind)
         self.end_headers()
         self.wfile.write(reply)
@@ -40,9 +47,11 @@ class Receiving(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def receiver():
+def receiver(monkeypatch):
+    monkeypatch.setattr("agentlab.runs.otlp.receiver.FIRST_BACKOFF_SECONDS", 0.001, raising=False)
     with HTTPServer(("127.0.0.1", 0), Receiving) as server:
         server.requests, server.spans, server.reply = [], [], (200, PROTOBUF, b"")
+        server.first = []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -135,6 +144,24 @@ def test_an_experiment_is_sent_only_if_asked_and_intact(lab, sql, cli, receiver)
     with_triggers_off(sql, "UPDATE runs SET agent_name = 'other' WHERE id = %s", last)
     assert [cli("export", x, "--otlp", receiver.url).code for x in (experiment, last)] == [5, 5]
     assert len(receiver.requests) == attempts
+
+
+def test_what_otlp_calls_retryable_is_sent_again_and_nothing_else(lab, cli, receiver):
+    run(lab)
+
+    def export(*first):
+        receiver.first, receiver.requests = list(first), []
+        code = cli("export", "latest", "--otlp", receiver.url).code
+        assert len({body for *_, body in receiver.requests}) == 1
+        return code, len(receiver.requests)
+
+    assert export((503, None), (429, "soon"), (502, None), (504, None)) == (0, 5)
+    assert export((None, None)) == (0, 2)
+    assert export(*[(503, None)] * 9) == (3, 5)
+    assert [export((status, None)) for status in (500, 400)] == [(3, 1), (3, 1)]
+    assert export((503, "Fri, 01 Jan 2100 00:00:00 GMT")) == export((429, "3600")) == (3, 1)
+    began = time.monotonic()
+    assert export((503, "1")) == (0, 2) and time.monotonic() - began >= 1
 
 
 def test_each_failure_is_explained_without_the_key(lab, cli, receiver, monkeypatch):

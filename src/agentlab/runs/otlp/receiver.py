@@ -1,8 +1,13 @@
 """An OTLP/HTTP receiver: its address, its keys, and what its replies mean."""
 
 import json
+import logging
+import random
 import re
+import time
+from contextlib import suppress
 from dataclasses import dataclass, field
+from email.utils import mktime_tz, parsedate_tz
 from urllib.parse import unquote
 
 import httpx2
@@ -12,9 +17,16 @@ from agentlab.contracts.phrases import counted
 from agentlab.contracts.redaction import Redactor
 from agentlab.contracts.settings import environment
 
+log = logging.getLogger(__name__)
+
 HEADERS = "OTEL_EXPORTER_OTLP_HEADERS"
 PROTOBUF = "application/x-protobuf"
 TIMEOUT = httpx2.Timeout(15, connect=4)
+FIRST_BACKOFF_SECONDS = 0.5
+_ATTEMPTS = 5
+_LONGEST_WAIT_SECONDS = 60
+_RETRYABLE_STATUSES = (429, 502, 503, 504)
+_RETRYABLE_ERRORS = (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ConnectTimeout)
 _PATH = "/v1/traces"
 _MAX_REPLY_BYTES = 64 << 10
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)\s*=\s*([ -~]*)", re.ASCII)
@@ -33,14 +45,8 @@ class Receiver:
 
     def post(self, client: httpx2.Client, request: bytes) -> str:
         """Raises unless every span was accepted. Gives the receiver's warning, if it had one."""
-        body = b""
         try:
-            with client.stream(
-                "POST", self.url, content=request, headers={"Content-Type": PROTOBUF}
-            ) as reply:
-                for piece in reply.iter_bytes():
-                    if len(body := body + piece) > _MAX_REPLY_BYTES:
-                        break
+            reply, body = self._send_with_retries(client, request)
         except httpx2.HTTPError as error:
             why = "it timed out" if isinstance(error, httpx2.TimeoutException) else str(error)
             raise HarnessFault(
@@ -64,6 +70,33 @@ class Receiver:
             )
         return said
 
+    def _send_with_retries(
+        self, client: httpx2.Client, request: bytes
+    ) -> tuple[httpx2.Response, bytes]:
+        """Retry what OTLP calls retryable. Spans keep their IDs, so a repeat adds nothing new."""
+        for attempt in range(_ATTEMPTS - 1):
+            wait = FIRST_BACKOFF_SECONDS * 2**attempt * random.uniform(0.8, 1.2)
+            try:
+                reply, body = self._send(client, request)
+            except _RETRYABLE_ERRORS:
+                what = "gave no reply"
+            else:
+                wait = max(wait, _retry_after(reply.headers.get("Retry-After", "")))
+                if reply.status_code not in _RETRYABLE_STATUSES or wait > _LONGEST_WAIT_SECONDS:
+                    return reply, body
+                what = f"answered {reply.status_code}"
+            log.warning("%s %s. Trying again in %.1f s.", self.url, what, wait)
+            time.sleep(wait)
+        return self._send(client, request)
+
+    def _send(self, client: httpx2.Client, request: bytes) -> tuple[httpx2.Response, bytes]:
+        body, headers = b"", {"Content-Type": PROTOBUF}
+        with client.stream("POST", self.url, content=request, headers=headers) as reply:
+            for piece in reply.iter_bytes():
+                if len(body := body + piece) > _MAX_REPLY_BYTES:
+                    break
+        return reply, body
+
     def _refusal(self, status: int, body: bytes) -> LabError:
         said = self._quoted(body.decode(errors="replace"))
         message = f"{self.url} answered {status}{f': {said}' if said else ''}."
@@ -73,7 +106,8 @@ class Receiver:
         # A redirect is not followed, since it would take the keys and the run somewhere else.
         if status < 400 or status in (404, 405, 415, 501):
             return BadInput("otlp_address", message, _CHECK_ADDRESS)
-        advice = {413: "Raise its limit on a request's size.", 429: "Send again later."}
+        advice = {413: "Raise its limit on a request's size."}
+        advice |= dict.fromkeys(_RETRYABLE_STATUSES, "Send again later, or see the receiver's log.")
         return HarnessFault("otlp_refused", message, advice.get(status, "See the receiver's log."))
 
     def _quoted(self, text: str) -> str:
@@ -114,6 +148,16 @@ def _headers(text: str) -> dict[str, str]:
                 "Write name=value, in ASCII, with commas between entries.",
             )
     return headers
+
+
+def _retry_after(header: str) -> float:
+    """The seconds that a receiver asks for, as a number or as a date. 0 if it asks for none."""
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
+        return float(header)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(header):
+            return mktime_tz(date) - time.time()
+    return 0
 
 
 def _outcome(kind: str, body: bytes) -> tuple[int, str] | None:
