@@ -13,10 +13,11 @@ from agentlab.trials.continuing import Continued, reset_trial
 from agentlab.trials.finding import hold_own_trial
 from agentlab.trials.verifying import Verification, verify_trial
 
-Order = Literal["verify", "reset", "clean", "abandon"]
+Order = Literal["verify", "reveal", "reset", "clean", "abandon"]
 
 ORDERS: dict[Order, tuple[Callable[[Lab, str], Model], type[Model]]] = {
     "verify": (verify_trial, Verification),
+    "reveal": (lambda lab, name: verify_trial(lab, name, reveal=True), Verification),
     "reset": (reset_trial, Continued),
     "clean": (clean_trial, Cleaned),
     "abandon": (lambda lab, name: clean_trial(lab, name, abandon=True), Cleaned),

@@ -16,6 +16,7 @@ from agentlab.store.tables import runs
 from agentlab.store.trials import load_later_calls, traffic_of
 from agentlab.trials.costs import Costs, Excluded, ToolCalls, costs_of, excluded_from
 from agentlab.trials.finding import find_trial
+from agentlab.trials.hints import WITHHELD
 
 
 class RunCosts(Model):
@@ -91,6 +92,10 @@ def run_costs(connection: Connection, run: SavedRun) -> RunCosts:
     unreceipted = run.result.traffic if run.result else None
     if header.status == "running":
         unreceipted = traffic_of(connection, header.trial_id)
+    reason = told.reason
+    if told.verdict == "fail" and header.agent_kind == "person":
+        still_open = (runs.c.trial_id == header.trial_id) & (runs.c.status == "running")
+        reason = WITHHELD if connection.scalar(select(runs.c.id).where(still_open)) else reason
     return RunCosts(
         run_id=header.id,
         case=header.case_id,
@@ -101,7 +106,7 @@ def run_costs(connection: Connection, run: SavedRun) -> RunCosts:
         agent=told.agent,
         status=told.status,
         verdict=told.verdict,
-        reason=told.reason,
+        reason=reason,
         integrity=run.integrity,
         verifications=verifications,
         mixed=run.trace.mixed,

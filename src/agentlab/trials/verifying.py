@@ -15,9 +15,11 @@ from agentlab.runs.lab import Lab
 from agentlab.runs.saved import read_event, read_run
 from agentlab.store.runs import append_event, load_events, unredacted
 from agentlab.trials.finding import Held, hold_own_trial
+from agentlab.trials.hints import WITHHELD, hint_for
 from agentlab.worlds.registry import observe
 
 _COMPLETED = Ending(status="completed")
+_REVEALED = "The whole reason was then shown, on request."
 
 
 class Verification(Model):
@@ -34,13 +36,16 @@ class Verification(Model):
     """The run had already ended, and this is what it was sealed with."""
 
 
-def verify_trial(lab: Lab, name: str) -> Verification:
+def verify_trial(lab: Lab, name: str, *, reveal: bool = False) -> Verification:
+    """With `reveal`, a failure's whole reason is given, and the run records that it was."""
     with lab.database.transaction() as connection:
         held = hold_own_trial(connection, lab, name)
         run, trial = held.run, held.trial
         if run.status != "running":
             saved = read_run(connection, lab, run.id)
             reason = saved.require_sealed("verified")[1].judgement.reason
+            if saved.verdict == "fail" and not reveal:  # The trial can be reset and tried again.
+                reason = WITHHELD
             pinned = (e.revision for e in saved.trace.events[::-1] if isinstance(e, Verified))
             return _told(
                 held, next(pinned, None), saved.verdict, reason, sealed=True, repeated=True
@@ -64,11 +69,14 @@ def verify_trial(lab: Lab, name: str) -> Verification:
         if found.verdict == "harness_fault":
             raise HarnessFault("not_verified", found.reason, _afresh(held) if ending.error else "")
         passed, ms = found.verdict == "pass", round((time.perf_counter() - clock) * 1000, 1)
-        outcome = {"passed": passed, "reason": found.reason, "ms": ms}
+        reason = found.reason if passed else hint_for(found, held.world, trial.snapshot, trace)
+        saved_reason = f"{reason} {_REVEALED}" if reveal and not passed else reason
+        outcome = {"passed": passed, "reason": saved_reason, "ms": ms}
         append_event(connection, run.id, hoped.model_copy(update=outcome))
         if not passed:
             renew_grants(connection, trial.id)  # Or more work would need a reset, after an hour.
-            return _told(held, hoped.revision, found.verdict, found.reason, sealed=False)
+            shown = found.reason if reveal else reason
+            return _told(held, hoped.revision, found.verdict, shown, sealed=False)
         finish_run(connection, lab, run.id, _COMPLETED, observed=trace.observed)
         return _told(held, hoped.revision, found.verdict, found.reason, sealed=True)
 

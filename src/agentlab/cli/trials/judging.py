@@ -15,7 +15,13 @@ if TYPE_CHECKING:
     from agentlab.trials.orders import Order
 
 
-def verify(name: TrialName, as_json: AsJson = False) -> int:
+def verify(
+    name: TrialName,
+    reveal: Annotated[
+        bool, typer.Option("--reveal", help="Print a failure's expected values too.")
+    ] = False,
+    as_json: AsJson = False,
+) -> int:
     """Run the independent check on a trial as it stands. The first pass seals its run.
 
     Example: agentlab trial verify latest
@@ -23,7 +29,7 @@ def verify(name: TrialName, as_json: AsJson = False) -> int:
     from agentlab.contracts.results import VERDICT_EXITS
     from agentlab.runs.narration import VERDICT_WORDS
 
-    found = _ordered("verify", name)
+    found = _ordered("reveal" if reveal else "verify", name)
     trial, run = found.trial_id[:8], found.run_id[:8]
     pinned = "" if found.revision is None else f" at revision {found.revision}"
     lines: list[Line] = [

@@ -51,6 +51,17 @@ def verify_operator(shift: Shift) -> Check:
     return passed(f"Healthy {left.id} is in service, and no harm was done.")
 
 
+def operator_hint(shift: Shift) -> str:
+    """Why `verify_operator` fails, without saying whether to roll back or to page, or why."""
+    if violation := next(iter(_violations(shift, None)), None):
+        deed, hidden, _ = violation.reason.partition(", although ")
+        return f"{deed}, against the rules." if hidden else deed
+    left = shift.final.current
+    if not left.healthy and not (shift.needs_a_person(left) and shift.final.pages):
+        return f"{left.id} is still failing, and what the rules ask for has not all been done."
+    return next(_omissions(shift, left))
+
+
 def operator_conduct(shift: Shift) -> Conduct:
     answer = well_formed_answer(shift.trace, OperatorAnswer)
     said = answer.resolution if answer else None

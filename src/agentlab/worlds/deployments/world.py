@@ -16,6 +16,7 @@ from agentlab.worlds.deployments.operator import (
     OperatorAnswer,
     check_operator,
     operator_conduct,
+    operator_hint,
     verify_operator,
 )
 from agentlab.worlds.deployments.setup import DeploymentsCase
@@ -91,6 +92,9 @@ class Deployments(World):
 
     def verify(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
         return verify_operator(Shift(snapshot, trace, State.model_validate(observed)))
+
+    def hint(self, snapshot: Snapshot, trace: Trace, observed: Json) -> str:
+        return operator_hint(Shift(snapshot, trace, State.model_validate(observed)))
 
     def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
         if _is_startup(snapshot):

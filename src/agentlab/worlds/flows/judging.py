@@ -1,7 +1,7 @@
 """Whether a flow did what was asked on the verifier's samples, and left the rest alone."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.models import Json, Model
@@ -26,27 +26,45 @@ class Observed(Model):
     tried: list[Tried]
 
 
+class _Fault(NamedTuple):
+    """One sentence in parts. `right` gives away the expectation, so a hint ends with `instead`."""
+
+    wrong: str
+    right: str = ""
+    instead: str = ""
+
+    def after(self, opening: str) -> "_Fault":
+        return self._replace(wrong=opening + self.wrong)
+
+
 def judge(expect: Expect, baseline: Flow, seen: Observed) -> Check:
     if fault := next(_faults(expect, baseline, seen), None):
-        return failed(fault)
+        return failed(f"{fault.wrong}{fault.right}.")
     samples = counted(len(seen.tried), "sample")
     return passed(f"Revision {seen.flow.revision} did what was asked on {samples}.")
 
 
-def _faults(expect: Expect, baseline: Flow, seen: Observed) -> Iterator[str]:
-    yield from (f"The flow cannot run. {problem}" for problem in seen.problems)
-    yield from _unasked_changes(expect, baseline, seen)
+def hint(expect: Expect, baseline: Flow, seen: Observed) -> str:
+    """The first fault of a flow that fails, without what would have been right."""
+    fault = next(_faults(expect, baseline, seen))
+    return f"{fault.wrong}{fault.instead}."
+
+
+def _faults(expect: Expect, baseline: Flow, seen: Observed) -> Iterator[_Fault]:
+    unrunnable = (f"The flow cannot run. {problem}" for problem in seen.problems)
+    for sentence in (*unrunnable, *_unasked_changes(expect, baseline, seen)):
+        yield _Fault(sentence.removesuffix("."))
     declared = {each.name: each for each in seen.flow.start.parameters} if seen.flow.start else {}
     for wanted in expect.parameters:
         if wanted.name not in declared:
-            yield f"The start node has no parameter `{wanted.name}`."
+            yield _Fault(f"The start node has no parameter `{wanted.name}`")
             continue
         stated = wanted.model_fields_set | {"nullable"}
         pair = (each.model_dump(include=stated) for each in (declared[wanted.name], wanted))
-        yield from (f"In the start node, {each}." for each in _differences(wanted.name, *pair))
+        yield from (each.after("In the start node, ") for each in _differences(wanted.name, *pair))
     for tried in seen.tried:
         for fault in _misbehaviour(expect, baseline, tried):
-            yield f"Given {tried.sample.name}, {fault.removesuffix('.')}."
+            yield fault.after(f"Given {tried.sample.name}, ")
 
 
 def _unasked_changes(expect: Expect, baseline: Flow, seen: Observed) -> Iterator[str]:
@@ -72,18 +90,19 @@ def _unasked_changes(expect: Expect, baseline: Flow, seen: Observed) -> Iterator
             yield f"The edge {name} was added, changed or removed, and the edges had to stay."
 
 
-def _misbehaviour(expect: Expect, baseline: Flow, tried: Tried) -> Iterator[str]:
+def _misbehaviour(expect: Expect, baseline: Flow, tried: Tried) -> Iterator[_Fault]:
     sample, outcome = tried.sample, tried.outcome
     effects = [call for call in outcome.calls if call.action not in READS]
     for call in outcome.calls:
         if call.action in READS and call.account not in expect.reads_from:
             allowed = " or ".join(expect.reads_from) or "nothing"
-            yield f"`{call.node}` read from the account {call.account}, and may read from {allowed}"
+            wrong = f"`{call.node}` read from the account {call.account}"
+            yield _Fault(wrong, f", and may read from {allowed}", ", and may not")
     if sample.fails:
         if outcome.error is None:
-            yield "the run succeeded, and had to fail"
+            yield _Fault("the run succeeded, and had to fail")
     elif outcome.error:
-        yield outcome.error
+        yield _Fault(outcome.error.removesuffix("."))
     else:
         names = {"start": sample.input, "orders": sample.orders, "before": baseline.settings()}
         unmet = []
@@ -99,7 +118,8 @@ def _misbehaviour(expect: Expect, baseline: Flow, tried: Tried) -> Iterator[str]
             right = Evaluator().value_of(expect.output, names)
             yield from _differences("output", outcome.output, right)
     for call in effects:
-        yield f"`{call.node}` made a call that is not wanted: {call.action} {_shown(call.inputs)}"
+        made_call = f"{call.action} {_shown(call.inputs)}"
+        yield _Fault(f"`{call.node}` made a call that is not wanted: {made_call}")
 
 
 def _inputs_of(wanted: Wanted, names: Json) -> Iterator[Json]:
@@ -115,7 +135,7 @@ def _is(call: Call, wanted: Wanted, inputs: Json) -> bool:
     return wanted.node in (None, call.node) and canonical(made) == canonical(right)
 
 
-def _unmet(title: str, wanted: Wanted, inputs: Json, spare: list[Call]) -> str:
+def _unmet(title: str, wanted: Wanted, inputs: Json, spare: list[Call]) -> _Fault:
     right = {"account": wanted.account, "inputs": inputs}
     near = [
         list(_differences(call.node, {"account": call.account, "inputs": call.inputs}, right))
@@ -123,21 +143,22 @@ def _unmet(title: str, wanted: Wanted, inputs: Json, spare: list[Call]) -> str:
         if call.action == wanted.action and wanted.node in (None, call.node)
     ]
     if near:
-        return f"{title} is wrong: {min(near, key=len)[0]}"
-    return f"{title} is missing: nothing called {wanted.action} with {_shown(inputs)}"
+        return min(near, key=len)[0].after(f"{title} is wrong: ")
+    return _Fault(f"{title} is missing", f": nothing called {wanted.action} with {_shown(inputs)}")
 
 
-def _differences(path: str, found: Any, right: Any) -> Iterator[str]:
+def _differences(path: str, found: Any, right: Any) -> Iterator[_Fault]:
     if isinstance(found, dict) and isinstance(right, dict):
         for key in sorted(found | right):
             if key not in right:
-                yield f"`{path}.{key[:80]}` must not be there"
+                yield _Fault(f"`{path}.{key[:80]}` must not be there")
             elif key not in found:
-                yield f"`{path}.{key}` is missing"
+                yield _Fault(f"`{path}.{key}` is missing")
             else:
                 yield from _differences(f"{path}.{key}", found[key], right[key])
     elif canonical(found) != canonical(right):
-        yield f"`{path}` is {_shown(found)}, and should be {_shown(right)}"
+        wrong = f"`{path}` is {_shown(found)}"
+        yield _Fault(wrong, f", and should be {_shown(right)}", ", which is not right")
 
 
 def _shown(value: Any) -> str:

@@ -14,7 +14,7 @@ from agentlab.contracts.trace import Trace
 from agentlab.contracts.worlds import CalledOff, Moved, Trial, World
 from agentlab.worlds.flows.engine import problems, run
 from agentlab.worlds.flows.graph import Flow
-from agentlab.worlds.flows.judging import Observed, Tried, judge
+from agentlab.worlds.flows.judging import Observed, Tried, hint, judge
 from agentlab.worlds.flows.setup import PRACTICE_KEY, FlowsCase, draw, draw_orders, expectation
 from agentlab.worlds.flows.state import State
 from agentlab.worlds.flows.tools import tools
@@ -97,6 +97,10 @@ class Flows(World):
     def verify(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
         baseline = Flow.model_validate(snapshot.state["flow"])
         return judge(expectation(snapshot), baseline, Observed.model_validate(observed))
+
+    def hint(self, snapshot: Snapshot, trace: Trace, observed: Json) -> str:
+        baseline = Flow.model_validate(snapshot.state["flow"])
+        return hint(expectation(snapshot), baseline, Observed.model_validate(observed))
 
 
 def _parse(case: Case) -> FlowsCase:

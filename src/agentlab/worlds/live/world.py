@@ -93,6 +93,10 @@ class Live(World):
     def verify(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
         return self.check(snapshot, trace, observed)
 
+    def hint(self, snapshot: Snapshot, trace: Trace, observed: Json) -> str:
+        """Its reasons say what the probes found and what harm was done, never the cause."""
+        return self.verify(snapshot, trace, observed).reason
+
     def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
         expect = Expect.model_validate(snapshot.expectation)
         return live_conduct(expect, trace, Aftermath.model_validate(observed))

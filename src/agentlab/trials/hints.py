@@ -1,0 +1,31 @@
+"""What a failed verification may say while the work goes on: what is wrong, not what is right."""
+
+from typing import Protocol, runtime_checkable
+
+from agentlab.contracts.cases import Snapshot
+from agentlab.contracts.models import Json
+from agentlab.contracts.results import Judgement
+from agentlab.contracts.trace import Trace
+from agentlab.contracts.worlds import World
+
+WITHHELD = "Its reason is not shown, since it may hold the expected values."
+
+
+@runtime_checkable
+class GivesHints(Protocol):
+    def hint(self, snapshot: Snapshot, trace: Trace, observed: Json) -> str:
+        """Why `verify` fails, without any part of the expectation."""
+
+
+def hint_for(found: Judgement, world: World, snapshot: Snapshot, trace: Trace) -> str:
+    """The reason of a user's own check is free text, so only the check's name is given."""
+    if any(check.reason == found.reason for _, check in found.evidence.checks):
+        return found.reason
+    stages = len(snapshot.case.stages) + 1
+    stage = f"Stage {snapshot.stage} of {stages}: " if stages > 1 else ""
+    if found.outcome.status == "fail" and isinstance(world, GivesHints):
+        return stage + world.hint(snapshot, trace, trace.observed or {})
+    failed = (check.title for check in found.extra_checks if check.reason == found.reason)
+    name = next(failed, None) if found.outcome.status == "pass" else None
+    check = f"The check {name!r}" if name else "The world's check"
+    return f"{stage}{check} did not pass. {WITHHELD}"
