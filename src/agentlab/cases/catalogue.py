@@ -17,7 +17,7 @@ from agentlab.cases.generator import (
 from agentlab.cases.validation import problem_with
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import read_text, read_toml
+from agentlab.contracts.files import file_named, read_text, read_toml, toml_files
 from agentlab.contracts.models import explain
 from agentlab.contracts.settings import bundled
 from agentlab.worlds.own.code import CodeFault, file_of
@@ -26,7 +26,7 @@ from agentlab.worlds.registry import world_of
 USER_CASES = Path("scenarios")
 
 # A stack's source lives beside the cases, and may be a project with settings of its own.
-_NOT_CASES = ("stack.toml", "pyproject.toml", "Cargo.toml")
+_NOT_CASES = ("stack.toml", "pyproject.toml", "cargo.toml")
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def read_catalogue(own: Path = USER_CASES) -> Catalogue:
     sources: dict[str, list[Source]] = {}
     broken = {}
     for path in _files(own):
-        if path.name != SUITE_FILE:
+        if path.name.lower() != SUITE_FILE:
             sources.setdefault(path.stem, []).append(Source(path))
             continue
         try:
@@ -134,11 +134,15 @@ def read_catalogue(own: Path = USER_CASES) -> Catalogue:
 
 def _files(own: Path) -> Iterator[Path]:
     for root in dict.fromkeys(each.resolve() for each in (bundled("scenarios"), own)):
-        paths = sorted(root.rglob("*.toml"))
-        templates = {path.with_name(TEMPLATES_FOLDER) for path in paths if path.name == SUITE_FILE}
+        paths = toml_files(root)
+        templates = {
+            file_named(path.parent, TEMPLATES_FOLDER)
+            for path in paths
+            if path.name.lower() == SUITE_FILE
+        }
         for path in paths:
             hidden = any(part.startswith(".") for part in path.parts[len(root.parts) :])
-            if not (hidden or path.name in _NOT_CASES or path.parent in templates):
+            if not (hidden or path.name.lower() in _NOT_CASES or path.parent in templates):
                 yield path
 
 

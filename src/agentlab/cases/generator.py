@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import Field, field_validator
 
 from agentlab.contracts.cases import Case
+from agentlab.contracts.files import file_named
 from agentlab.contracts.models import Json, Table
 
 SUITE_FILE = "suite.toml"
@@ -63,7 +64,9 @@ class SuiteFile(Table):
 
 
 def template_path(suite_file: Path, case_id: str) -> Path:
-    return suite_file.parent / TEMPLATES_FOLDER / f"{_template_name(case_id)}.toml"
+    return file_named(
+        file_named(suite_file.parent, TEMPLATES_FOLDER), f"{_template_name(case_id)}.toml"
+    )
 
 
 def _template_name(case_id: str) -> str:

@@ -82,22 +82,37 @@ def new(
         str | None,
         typer.Option(metavar="ID", callback=not_blank, help="Default: a worked example."),
     ] = None,
+    copy_large: Annotated[
+        bool, typer.Option("--copy-large", help="Copy the capture even if it is over 50 MB.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a case into ./scenarios, with its capture beside it, ready to commit.
 
     Example: agentlab case new checkout-outage --capture 20260102T030405Z-a1b2c3
     """
+    from rich.filesize import decimal
+
     from agentlab.cases.starter import write_case
     from agentlab.contracts.settings import load_settings
 
-    path, written = write_case(name, capture, load_settings())
-    lines: list[Line] = [f"Wrote {each}" for each in written]
+    made = write_case(name, capture, load_settings(), copy_large=copy_large)
+    path, written, size = made.path, made.written, decimal(made.capture_bytes)
+    lines: list[Line] = [
+        f"Wrote {each}" + ("" if each == path else f" ({size})") for each in written
+    ]
+    if made.capture_left_out:
+        lines += [
+            f"The capture is {size}, which is large for a repository, so it was not copied and the "
+            "case runs only in this lab. To share the case, import a shorter period, or run:",
+            f"  {command(f'case new {name} --capture {capture} --copy-large')}",
+        ]
     if capture:
         lines.append(f"Replace each FILL IN in {path}: the conclusions, the right one, the facts.")
     lines.append(f"Next: {command(f'case check {name}')}")
     document = {"id": name, "path": str(path), "captureId": capture}
-    present(as_json, {**document, "files": list(map(str, written))}, lines)
+    sizes = {"captureBytes": made.capture_bytes, "captureLeftOut": made.capture_left_out}
+    present(as_json, {**document, **sizes, "files": list(map(str, written))}, lines)
 
 
 @app.command()

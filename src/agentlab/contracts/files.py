@@ -61,6 +61,21 @@ def as_bytes(text: str) -> bytes:
         return text.encode(errors="surrogatepass")
 
 
+def toml_files(folder: Path) -> list[Path]:
+    """At any depth and in order, whatever the letter case of their suffix."""
+    return sorted(folder.rglob("*.[tT][oO][mM][lL]"))
+
+
+def file_named(folder: Path, name: str) -> Path:
+    """`folder / name` or, if only that exists, the same name in another letter case."""
+    exact = folder / name
+    if os.path.lexists(exact):
+        return exact
+    return min(
+        (each for each in folder.glob("*") if each.name.lower() == name.lower()), default=exact
+    )
+
+
 def read_toml(path: Path, model: type[M], *, code: str, read: Reader = read_text) -> M:
     return parse_toml(read(path), path, model, code=code)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from agentlab.contracts.errors import BadInput
+from agentlab.contracts.files import file_named
 from agentlab.contracts.settings import Settings, bundled
 from agentlab.stacks.custody import Custody
 from agentlab.stacks.processes import ProcessRuntime
@@ -18,7 +19,7 @@ RuntimeName = Literal["process", "docker"]
 def stack_path(given: Path | None) -> Path:
     """Daily's by default. A folder stands for the stack file in it."""
     path = given or bundled("scenarios") / "daily"
-    return path / "stack.toml" if path.is_dir() else path
+    return file_named(path, "stack.toml") if path.is_dir() else path
 
 
 def choose_runtime(stack: Stack, wanted: RuntimeName | None) -> RuntimeName:

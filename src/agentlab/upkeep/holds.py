@@ -10,6 +10,7 @@ from sqlalchemy import ARRAY, Connection, Text, any_, exists, func, literal, sel
 from agentlab.captures.recording.marker import markers_left
 from agentlab.cases.catalogue import USER_CASES
 from agentlab.contracts.captures import CAPTURE_ID
+from agentlab.contracts.files import toml_files
 from agentlab.contracts.settings import Settings
 from agentlab.experiments.stability import streak_enders
 from agentlab.runs.jobs import ACTIVE
@@ -74,7 +75,7 @@ def held_captures(
 
 def _named_by_cases() -> Iterator[tuple[str, str]]:
     """By their text, since a case that does not load today still needs its capture."""
-    for path in filter(os.path.isfile, sorted(USER_CASES.rglob("*.toml"))):
+    for path in filter(os.path.isfile, toml_files(USER_CASES)):
         for name in re.findall(CAPTURE_ID, path.read_bytes().replace(b"\0", b"").decode("latin-1")):
             if not (path.parent / name).is_dir():
                 yield name, str(path)

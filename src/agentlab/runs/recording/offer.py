@@ -44,7 +44,7 @@ class Plan(Model):
 def stack_files() -> dict[str, Path]:
     """Daily, then each `./scenarios/NAME/stack.toml` under its folder's name."""
     found = {"daily": stack_path(None).resolve()}
-    for file in sorted(USER_CASES.glob("[!.]*/stack.toml")):
+    for file in filter(Path.is_file, map(stack_path, sorted(USER_CASES.glob("[!.]*/")))):
         name = file.parent.name
         if file.resolve() not in found.values() and name.isprintable():
             found[f"{name} (yours)" if name in found else name] = file.resolve()

@@ -22,7 +22,7 @@ from agentlab.contracts.models import explain
 
 T = TypeVar("T")
 
-_IN_A_FILE = re.compile(r"([^/:][^:]*\.py):(\w+)")
+_IN_A_FILE = re.compile(r"([^/:][^:]*\.[pP][yY]):(\w+)")
 _STORED = "agentlab_case_"
 _LOADING = threading.RLock()
 _MODULES: dict[str, ModuleType] = {}
