@@ -35,7 +35,7 @@ class _Sample(BaseModel):
     @property
     def values(self) -> dict[str, Any]:
         """By scorer. One that gives several values has a name for each, as `scorer.key`."""
-        found = {}
+        found: dict[str, Any] = {}
         for name, score in (self.scores or {}).items():
             if isinstance(score.value, dict):
                 found |= {f"{name}.{key}": value for key, value in score.value.items()}
