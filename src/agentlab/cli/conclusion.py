@@ -9,7 +9,7 @@ from agentlab.cli.terminal import Line, command, present, say, status
 from agentlab.contracts.agents import CODE_KINDS, AgentRef
 from agentlab.contracts.errors import BadInput, Exit, Tampered
 from agentlab.contracts.files import check_output, write_output
-from agentlab.contracts.phrases import listed
+from agentlab.contracts.phrases import counted, listed
 from agentlab.contracts.results import Integrity
 from agentlab.experiments import wording
 from agentlab.experiments.gate import FailOn, Gate, check_gate, check_gate_can_fail, check_margin
@@ -20,6 +20,7 @@ from agentlab.experiments.report import ExperimentReport
 from agentlab.experiments.results import Analysis
 from agentlab.runs.guard import check_output_outside
 from agentlab.runs.lab import Lab
+from agentlab.runs.repeated_faults import SKIPPED
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,8 @@ def notes_on(report: ExperimentReport) -> list[str]:
         notes.append(f"A run's seal is in doubt. {report.integrity.reason}")
     if report.halted and not report.complete:
         notes.append(report.halted.message)
+    elif skipped := [each for each in _reasons(report) if each.startswith(SKIPPED)]:
+        notes.append(f"It stopped early, and left out {counted(len(skipped), 'run')}. {skipped[0]}")
     elif fault := _first_fault(report):
         notes.append(f"A harness fault left a run unjudged: {fault}")
     return notes
@@ -142,6 +145,11 @@ def _export(lab: Lab, report: ExperimentReport, path: Path) -> ExperimentReport:
         mismatch = Integrity(status="mismatch", reason=error.message)
         return report.model_copy(update={"integrity": mismatch})
     return report
+
+
+def _reasons(report: ExperimentReport) -> list[str]:
+    attempts = (each for case in report.cases for score in case.agents for each in score.attempts)
+    return [each.reason for each in attempts if each.reason and each.passed is None]
 
 
 def _first_fault(report: ExperimentReport) -> str | None:
@@ -171,6 +179,11 @@ def _gate_lines(gate: Gate | None) -> list[Line]:
 
 def _next_steps(report: ExperimentReport) -> list[Line]:
     short = report.id[:8]
+    if report.status == "running" and report.progress.stalled:
+        return [
+            "No worker is running. Start agentlab-worker, or run what is missing here: "
+            + command(f"experiment resume {short}")
+        ]
     if report.status == "running":
         return [f"Follow it: {command(f'experiment show {short} --wait')}"]
     if report.complete or report.trouble in (Exit.TAMPERED, Exit.BAD_INPUT):

@@ -3,17 +3,25 @@
 import asyncio
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from agentlab.cli.findings import progress_line
 from agentlab.cli.terminal import say
+from agentlab.contracts.errors import HarnessFault
 from agentlab.experiments.lifecycle import Admitted, cancel_experiment
 from agentlab.experiments.progress import Progress, progress_of
 from agentlab.experiments.saved import read_experiment
 from agentlab.runs.lab import Lab
 from agentlab.runs.recovery import recover
+from agentlab.runs.repeated_faults import faults_so_far
 from agentlab.runs.worker import open_worker
+from agentlab.store.blind import BLIND_EXPERIMENTS
+
+WORKER_WAIT_SECONDS = 15
+"""Long enough for a worker to start, or to be restarted."""
+_FAULT_POLL_SECONDS = 1.0
+_MOST_FAULTS_TOLD = 5
 
 
 async def conduct(
@@ -46,9 +54,13 @@ async def leave_to_others(
 ) -> str:
     """As `conduct`, but the jobs are for whichever workers are running."""
     announce(admitted := admit(None))
-    await watch(lab, admitted.id, stop)
-    if stop.is_set():
-        await asyncio.to_thread(cancel_experiment, lab, admitted.id)
+    await watch(lab, admitted.id, stop, give_up=True)
+    if await asyncio.to_thread(cancel_experiment, lab, admitted.id) and not stop.is_set():
+        raise HarnessFault(
+            "no_worker",
+            f"No worker has been running for {WORKER_WAIT_SECONDS} s, so the runs are cancelled.",
+            "Start agentlab-worker, or leave out --queue.",
+        )
     return admitted.id
 
 
@@ -56,24 +68,61 @@ def announce(admitted: Admitted) -> None:
     say([(f"Experiment {admitted.id[:8]}", "bold"), f": {admitted.forecast.sentence}"])
 
 
-async def watch(lab: Lab, experiment_id: str, stop: asyncio.Event, *, every: float = 1.0) -> None:
-    """Until it has no active job, looking `every` so many seconds."""
+async def watch(
+    lab: Lab, experiment_id: str, stop: asyncio.Event, *, every: float = 1.0, give_up: bool = False
+) -> None:
+    """Until it has no active job or, with `give_up`, no worker has been running for a while.
+
+    Progress is counted `every` so many seconds, and each kind of harness fault is said at once.
+    """
     with lab.database.reading() as connection:
         plan = read_experiment(connection, experiment_id).plan
+        blind = experiment_id in connection.scalars(BLIND_EXPERIMENTS).all()
+    told: set[tuple[str, str]] = set()
 
     def look() -> Progress:
         recover(lab)
         with lab.database.reading() as connection:
             return progress_of(connection, experiment_id, plan)
 
-    pause, said_at, said = _pause(), time.monotonic(), ""
+    def tell_of_faults() -> None:
+        with lab.database.reading() as connection:
+            faults = faults_so_far(connection, experiment_id)
+        for fault in faults:
+            if fault.kind not in told and len(told) < _MOST_FAULTS_TOLD:
+                told.add(fault.kind)
+                say([("  Harness fault: ", "yellow"), fault.message])
+
+    pause, said = _pause(), ""
+    said_at = served_at = time.monotonic()
     while not stop.is_set() and (progress := await asyncio.to_thread(look)).active:
+        if progress.running or not progress.stalled:
+            served_at = time.monotonic()
+        elif give_up and time.monotonic() - served_at > WORKER_WAIT_SECONDS:
+            return
         line = progress_line(progress)
         if line != said and time.monotonic() - said_at > pause:
             say(f"  {line}")
             said_at, said = time.monotonic(), line
-        with suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), every)
+        for _ in range(round(every / _FAULT_POLL_SECONDS)):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), _FAULT_POLL_SECONDS)
+            if not (blind or stop.is_set()):
+                await asyncio.to_thread(tell_of_faults)
+
+
+@contextmanager
+def advising_resume(experiment_id: Callable[[], str | None]) -> Iterator[None]:
+    """Add to the advice for a lost database how to carry on, if an experiment had begun."""
+    try:
+        yield
+    except HarnessFault as error:
+        if not (error.code.startswith("database_") and (begun := experiment_id())):
+            raise
+        then = f"Finished runs are kept: `agentlab experiment resume {begun[:8]}` runs the rest."
+        raise HarnessFault(
+            error.code, error.message, f"{error.next_step} {then}".strip()
+        ) from error
 
 
 def _pause() -> float:

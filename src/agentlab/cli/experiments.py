@@ -119,7 +119,9 @@ app.command()(history)
 @app.command()
 def show(
     name: Name,
-    wait: Annotated[bool, typer.Option("--wait", help="First wait for its jobs to end.")] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="First wait while workers run its jobs.")
+    ] = False,
     fail_on: FailOn = None,
     margin: Margin = None,
     junit: Junit = None,
@@ -133,13 +135,16 @@ def show(
     Example: agentlab experiment show latest --html report.html
     """
     from agentlab.cli.conclusion import Wanted, conclude_experiment
-    from agentlab.cli.conducting import watch
+    from agentlab.cli.conducting import advising_resume, watch
     from agentlab.cli.signals import stoppable
     from agentlab.experiments.report import load_experiment
 
     wanted, lab = Wanted(as_json, fail_on, margin, junit, markdown, html, export), the_lab()
     experiment_id = _find(lab, name)
-    signalled = stoppable(lambda stop: watch(lab, experiment_id, stop))[1] if wait else None
+    signalled = None
+    if wait:
+        with advising_resume(lambda: experiment_id):
+            _, signalled = stoppable(lambda stop: watch(lab, experiment_id, stop, give_up=True))
     code = conclude_experiment(lab, load_experiment(lab, experiment_id), wanted)
     return signalled or code
 
@@ -236,7 +241,7 @@ def carry_out(
 ) -> int:
     """With no `concurrency`, the jobs are left to other workers."""
     from agentlab.cli.conclusion import conclude_experiment, own_verdict
-    from agentlab.cli.conducting import announce, conduct
+    from agentlab.cli.conducting import advising_resume, announce, conduct
     from agentlab.cli.signals import stoppable
     from agentlab.experiments.report import load_experiment
 
@@ -250,10 +255,17 @@ def carry_out(
         announce(admitted := admit(None))
         conclude_experiment(lab, load_experiment(lab, admitted.id), wanted)
         return Exit.OK
-    found, signalled = stoppable(
-        lambda stop: conduct(lab, admit, concurrency=concurrency, stop=stop)
-    )
-    report = load_experiment(lab, found)
+    begun: list[Admitted] = []
+
+    def begin(worker: int) -> "Admitted":
+        begun.append(admit(worker))
+        return begun[0]
+
+    with advising_resume(lambda: begun[0].id if begun else None):
+        found, signalled = stoppable(
+            lambda stop: conduct(lab, begin, concurrency=concurrency, stop=stop)
+        )
+        report = load_experiment(lab, found)
     code = own_verdict(report, conclude_experiment(lab, report, wanted))
     return signalled or code
 

@@ -1,25 +1,29 @@
 """Starting, resuming and cancelling an experiment. Its runs are ordinary jobs."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from sqlalchemy import Connection, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from agentlab.agents.prepare import is_this_program
+from agentlab.cases.catalogue import read_catalogue
 from agentlab.contracts.agents import Agent, Origin
 from agentlab.contracts.canonical import canonical
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.results import RunError
+from agentlab.contracts.results import Ending, RunError
 from agentlab.experiments.forecast import Forecast, forecast
 from agentlab.experiments.plan import Draft, Plan, Slot
+from agentlab.experiments.progress import progress_of
 from agentlab.experiments.saved import SavedExperiment, lock_experiment, read_experiment
 from agentlab.runs.admission import check_case, check_runnable
 from agentlab.runs.editions import require_same_edition
 from agentlab.runs.investigate import Investigation
-from agentlab.runs.jobs import ACTIVE, enqueue_investigations
+from agentlab.runs.jobs import ACTIVE, enqueue_investigations, settle
 from agentlab.runs.judge import evaluators
 from agentlab.runs.lab import Lab
 from agentlab.runs.ledger import halt, reopen
@@ -30,6 +34,17 @@ from agentlab.store.tables import attempts, experiments, jobs
 from agentlab.worlds.registry import world_of
 
 _CANCELLED = RunError(code="cancelled", message="The experiment was cancelled.", blame="nobody")
+_NO_WORKER = Ending.stopped("interrupted", "No worker was running to take it.")
+
+
+@dataclass(frozen=True)
+class _Places:
+    """Where an experiment's files were read. A plan travels, so only its jobs hold these."""
+
+    origins: Mapping[str, Origin | None]
+    """By agent label."""
+    case_folders: Mapping[str, str | None]
+    """By case ID."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +58,8 @@ def check_draft(lab: Lab, draft: Draft, max_cost_usd: float | None) -> Forecast:
     _require_runnable(lab, draft.agents, draft.cases, max_cost_usd)
     runs_of_each = len(draft.plan.agents) * len(draft.plan.seeds)
     refuse_shared_state((case, runs_of_each) for case in draft.cases)
+    for case in draft.cases:
+        require_same_edition(lab, case)
     return forecast(draft.plan, draft.plan.slots, draft.agents, max_cost_usd)
 
 
@@ -74,28 +91,36 @@ def start_experiment(
         put_agents(connection, draft.agents, beside=map(canonical, draft.cases))
         labels = [each.label for each in draft.plan.agents]
         origins = {label: agent.origin for label, agent in zip(labels, draft.agents, strict=False)}
+        folders = {case.id: str(case.folder.absolute()) for case in draft.cases if case.folder}
         numbers = range(len(draft.plan.slots))
-        _queue(connection, admitted.id, draft.plan, origins, numbers, 1, worker)
+        _queue(connection, admitted.id, draft.plan, _Places(origins, folders), numbers, 1, worker)
     return admitted
 
 
 def resume_experiment(
     lab: Lab, experiment_id: str, *, max_cost_usd: float | None = None, worker: int | None = None
 ) -> Admitted:
-    """Queue what has no judged run, from the frozen plan. `max_cost_usd` replaces the budget."""
+    """Queue what has no judged run, from the frozen plan. `max_cost_usd` replaces the budget.
+
+    With a `worker`, that includes jobs that have been waiting with no worker left to take them.
+    """
     with lab.database.transaction() as connection:
         lock_experiment(connection, experiment_id)
+        if worker is not None:
+            _end_stalled_jobs(connection, experiment_id)
         saved = read_experiment(connection, experiment_id)
         if saved.active:
             raise BadInput(
                 "conflict",
                 "That experiment still has jobs waiting or running.",
-                "Follow it with `agentlab experiment show --wait`, or cancel it first.",
+                f"Follow it with `agentlab experiment show {experiment_id[:8]} --wait`, or cancel "
+                "it first.",
             )
         budget = saved.max_cost_usd if max_cost_usd is None else max_cost_usd
         numbers = _to_run(connection, saved)
         slots = [saved.plan.slots[number] for number in numbers]
-        origins = _origins(connection, saved)
+        places = _places(connection, saved)
+        origins = places.origins
         agents = [
             get_agent(connection, each.sha256).model_copy(
                 update={"origin": origins.get(each.label)}
@@ -110,11 +135,9 @@ def resume_experiment(
                 "Check the cases out, read them, and start a new experiment.",
             )
         _require_same_evaluators(saved.plan, cases)  # Only now, since it loads the cases' code.
-        _require_runnable(lab, agents, cases, budget)
+        _require_runnable(lab, agents, _in_their_folders(cases, places), budget)
         reopen(connection, experiment_id, budget)
-        _queue(
-            connection, experiment_id, saved.plan, origins, numbers, saved.last_round + 1, worker
-        )
+        _queue(connection, experiment_id, saved.plan, places, numbers, saved.last_round + 1, worker)
     return Admitted(experiment_id, forecast(saved.plan, slots, agents, budget))
 
 
@@ -133,26 +156,59 @@ def cancel_experiment(lab: Lab, experiment_id: str) -> bool:
     return True
 
 
-def _origins(connection: Connection, saved: SavedExperiment) -> dict[str, Origin | None]:
-    """By label, as its first jobs had them. A plan travels, so it holds no folder."""
+def _end_stalled_jobs(connection: Connection, experiment_id: str) -> None:
+    if progress_of(connection, experiment_id, None).stalled:
+        unowned = (jobs.c.status == "queued") & jobs.c.worker.is_(None)
+        waiting = select(jobs.c.id).where(jobs.c.experiment_id == experiment_id, unowned)
+        settle(connection, jobs.c.id.in_(waiting.with_for_update(skip_locked=True)), _NO_WORKER)
+
+
+def _in_their_folders(cases: Sequence[Case], places: _Places) -> list[Case]:
+    """A frozen case has no folder, and its capture may be back beside its file."""
+    sources, placed = read_catalogue().sources, []
+    for case in cases:
+        then = places.case_folders.get(case.id)
+        now = [source.path.parent for source in sources.get(case.id, ())]
+        folder = next(filter(Path.is_dir, [*([Path(then)] if then else []), *now]), None)
+        placed.append(case.model_copy(update={"folder": folder}))
+    return placed
+
+
+def _places(connection: Connection, saved: SavedExperiment) -> _Places:
+    """As the jobs of its first repeat had them."""
+    one_repeat = len(saved.plan.agents) * len(saved.plan.cases)
     first = (
         select(attempts.c.slot, jobs.c.spec)
         .join(jobs, (jobs.c.run_id == attempts.c.run_id) & (jobs.c.kind == "investigate"))
-        .where(attempts.c.experiment_id == saved.id, attempts.c.slot < len(saved.plan.agents))
+        .where(attempts.c.experiment_id == saved.id, attempts.c.slot < one_repeat)
         .where(attempts.c.round == 1)
     )
-    return {
-        saved.plan.slots[slot].agent.label: Investigation.model_validate(json.loads(spec)).origin
+    specs = [
+        (saved.plan.slots[slot], Investigation.model_validate(json.loads(spec)))
         for slot, spec in connection.execute(first)
-    }
+    ]
+    return _Places(
+        {slot.agent.label: spec.origin for slot, spec in specs},
+        {slot.case.id: spec.case_folder for slot, spec in specs},
+    )
 
 
 def _to_run(connection: Connection, saved: SavedExperiment) -> list[int]:
-    """Another release's fixed guess cannot run, and the comparison does not need it."""
+    """Cases with the fewest faults come first, so that a broken case cannot hold up the rest.
+
+    Another release's fixed guess cannot run, and the comparison does not need it.
+    """
+    failures = Counter(
+        saved.plan.slots[number].case.id
+        for number, tries in saved.tries.items()
+        for each in tries
+        if each.job_status == "failed" or (each.run and each.run.header.verdict == "harness_fault")
+    )
+    missing = sorted(saved.missing, key=lambda number: failures[saved.plan.slots[number].case.id])
     guess = saved.plan.yardstick
     if guess is None or is_this_program(get_agent(connection, guess.sha256)):
-        return saved.missing
-    return [number for number in saved.missing if number < saved.plan.compared_runs]
+        return missing
+    return [number for number in missing if number < saved.plan.compared_runs]
 
 
 def _require_runnable(
@@ -162,7 +218,6 @@ def _require_runnable(
         check_runnable(agent, max_cost_usd)
     for case in cases:
         check_case(case, list(agents), lab.settings)
-        require_same_edition(lab, case)
 
 
 def _frozen_case(connection: Connection, digest: str) -> Case:
@@ -185,7 +240,7 @@ def _queue(
     connection: Connection,
     experiment_id: str,
     plan: Plan,
-    origins: Mapping[str, Origin | None],
+    places: _Places,
     numbers: Sequence[int],
     round_number: int,
     worker: int | None,
@@ -200,11 +255,11 @@ def _queue(
             for slot, run_id in run_ids.items()
         ],
     )
-    specs = {run_id: _spec(plan.slots[number], origins) for number, run_id in run_ids.items()}
+    specs = {run_id: _spec(plan.slots[number], places) for number, run_id in run_ids.items()}
     enqueue_investigations(connection, specs, experiment_id=experiment_id, worker=worker)
 
 
-def _spec(slot: Slot, origins: Mapping[str, Origin | None]) -> Investigation:
+def _spec(slot: Slot, places: _Places) -> Investigation:
     return Investigation(
         title=slot.case.title,
         case_sha256=slot.case.sha256,
@@ -212,5 +267,6 @@ def _spec(slot: Slot, origins: Mapping[str, Origin | None]) -> Investigation:
         seed=slot.seed,
         max_cost_usd=None,
         evaluators=slot.case.evaluators,
-        origin=origins.get(slot.agent.label),
+        origin=places.origins.get(slot.agent.label),
+        case_folder=places.case_folders.get(slot.case.id),
     )

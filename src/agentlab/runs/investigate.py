@@ -29,6 +29,7 @@ from agentlab.runs.judge import evaluators
 from agentlab.runs.lab import Lab
 from agentlab.runs.ledger import close_account
 from agentlab.runs.presence import is_private
+from agentlab.runs.repeated_faults import skip_after_repeated_fault
 from agentlab.runs.shared_servers import turn_on_server
 from agentlab.runs.start import start_run
 from agentlab.store.files import get_agent, get_file, put_agents
@@ -51,6 +52,8 @@ class Investigation(Model):
     evaluators: dict[str, int] | None = None
     """The checks that must judge it, if it is to be compared with other runs."""
     origin: Origin | None = None
+    case_folder: str | None = None
+    """Where an experiment's case was read, so that `resume` can find a capture beside it."""
     via: Via = "http"
     rehearsal: bool = False
     """It tests the case and not the agent, so it does not hold the case to its version."""
@@ -161,6 +164,8 @@ def conclude(
     settle_job(connection, job, ending)
     if job.experiment_id:
         close_account(connection, job.experiment_id, job.run_id, ending)
+        if finished.run.verdict == "harness_fault" if finished else ending.blame == "lab":
+            skip_after_repeated_fault(connection, job)
     if finished and finished.run.capture_id and ending.blame != "nobody":
         # A private worker's caller is waiting for it; otherwise any worker will do.
         keeper = job.worker if is_private(job.worker) else None

@@ -16,6 +16,7 @@ from agentlab.runs.jobs import ACTIVE, Job, get_job, settle, settle_job
 from agentlab.runs.lab import Lab, connect
 from agentlab.runs.presence import is_gone
 from agentlab.stacks.tether import sweep
+from agentlab.store.blind import BLIND_EXPERIMENTS
 from agentlab.store.migrations import migrate
 from agentlab.store.tables import jobs, repairs
 
@@ -41,7 +42,17 @@ def open_lab(settings: Settings, progress: Callable[[str], None] = lambda _: Non
     for job in orphans:
         what = f"the {job.kind} job of run {job.run_id[:8]}" if job.run_id else "a recording"
         progress(f"Marked {what} interrupted: its worker is gone")
+    for experiment_id in _resumable(lab, orphans):
+        progress(f"To run what is missing: agentlab experiment resume {experiment_id[:8]}")
     return lab
+
+
+def _resumable(lab: Lab, orphans: list[Job]) -> list[str]:
+    """Their experiments, except a repair's holdout."""
+    if not (found := {job.experiment_id for job in orphans if job.experiment_id}):
+        return []
+    with lab.database.reading() as connection:
+        return sorted(found.difference(connection.scalars(BLIND_EXPERIMENTS)))
 
 
 def any_swap_unsettled(connection: Connection) -> bool:
