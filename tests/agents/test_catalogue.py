@@ -76,7 +76,6 @@ def test_another_model_inherits_neither_the_price_nor_another_providers_key(mode
         (CAREFUL + 'base_url = "http://127.0.0.1/v1\\u0007"', "must be an address"),
         (TAPPED + 'variable = "PATH"', "OPENAI_BASE_URL"),
         (CAREFUL.replace("careful.md", "lost.md"), "lost.md"),
-        (CAREFUL.replace('"careful"', '"reference"'), "bundled name"),
         (CAREFUL.replace('"careful"', '"investigator"'), "bundled name"),
     ],
     ids=lambda value: value[-20:],
@@ -118,3 +117,20 @@ def test_a_name_that_two_files_claim_is_refused():
 def test_a_model_is_never_silently_ignored():
     with pytest.raises(BadInput, match="rule-based"):
         find_agent("hasty", model="ollama:qwen3")
+
+
+@pytest.mark.parametrize("name", ["blind", "hasty", "reference", "rule-based-chat"])
+def test_the_users_own_file_wins_over_a_bundled_agent_of_its_name(name):
+    Path("agents").mkdir(exist_ok=True)
+    Path(f"agents/{name}.toml").write_text(f'name = "{name}"\ncommand = ["true"]')
+
+    assert find_agent(name).definition.kind == "command"
+    assert [each.bundled for each in list_agents() if each.name == name] == [False]
+    assert find_agent(None).definition.kind == "rule-based"
+
+
+def test_an_agent_file_is_found_whatever_the_case_of_its_suffix():
+    Path("agents").mkdir(exist_ok=True)
+    Path("agents/mine.TOML").write_text('name = "mine"\ncommand = ["true"]')
+
+    assert find_agent("mine").definition.name == "mine"

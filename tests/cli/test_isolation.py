@@ -6,47 +6,57 @@ from pathlib import Path
 import pytest
 
 from tests.support.programs import missing
-from tests.support.sandboxes import scripted_program
+from tests.support.sandboxes import own_case, scripted_program
 
 AGENT = "mine/agent.toml"
-COMPARE = ("compare", "hasty", AGENT, "--case", "missing-config", "--repeats", "1")
-TAMPERS = "Path('../scenarios/notes.txt').write_text('edited'); solve()"
+COMPARE = ("compare", "hasty", AGENT, "--case", "mine", "--repeats", "1")
+TAMPERS = """
+if not Path("did").exists():
+    Path("did").touch()
+    open("../scenarios/mine.toml", "a").write("# Edited.")
+solve()
+"""
+UNCONFINED = "confine = false"
 
 
 @pytest.fixture(autouse=True)
 def _own_scenarios():
-    Path("scenarios").mkdir()
+    own_case()
 
 
 def test_a_tampered_run_exits_5_and_its_export_is_judged_the_same(cli):
-    scripted_program(TAMPERS)
+    scripted_program(TAMPERS, UNCONFINED)
 
-    finished = cli("run", "missing-config", "--agent", AGENT)
+    finished = cli("run", "mine", "--agent", AGENT)
     cli("export", "latest", "--output", "run.json")
     verified = cli("verify", "run.json", "--json").json
 
     assert finished.code == 5
-    assert "scenarios/notes.txt" in finished.stdout
+    assert "scenarios/mine.toml" in finished.stdout
     assert verified["integrity"]["status"] == "verified"
     assert verified["runs"][0]["verdict"] == verified["runs"][0]["recheck"]["verdict"] == "tampered"
     assert cli("evaluate", "latest").code == 5
 
 
 def test_an_experiment_with_a_tampered_run_passes_no_gate(cli):
-    scripted_program(TAMPERS)
+    scripted_program(TAMPERS, UNCONFINED)
 
     finished = cli(*COMPARE, "--margin", 0.5, "--json")
 
     assert (finished.code, finished.json["gate"]["passed"]) == (5, False)
 
 
-def test_resuming_does_not_clear_a_tampered_run(cli):
-    scripted_program(TAMPERS)
-    cli(*COMPARE)
+def test_a_tampered_run_names_its_file_and_is_run_again_on_resuming(cli):
+    scripted_program(TAMPERS, UNCONFINED)
 
-    resumed = cli("experiment", "resume", "latest", "--margin", 0.5, "--json")
+    first = " ".join(cli(*COMPARE).stdout.split())
+    resumed = cli("experiment", "resume", "latest")
+    shown = cli("experiment", "show", "latest", "--json").json
 
-    assert (resumed.code, resumed.json["gate"]["passed"]) == (5, False)
+    assert "scenarios/mine.toml" in first
+    assert "experiment resume" in first
+    assert (resumed.code, shown["complete"], shown["tamperedRuns"]) == (0, True, 1)
+    assert "Run again after a guarded file changed: 1 run." in resumed.stdout
 
 
 @pytest.mark.parametrize("option", ["--export", "--junit", "--html", "--markdown"])

@@ -1,8 +1,10 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
 
+from agentlab.agents.process import isolation
 from agentlab.contracts.canonical import sha256
 from agentlab.contracts.errors import BadInput, Exit, Refused, Tampered
 from agentlab.experiments.report import load_experiment
@@ -245,8 +247,18 @@ def test_a_try_from_another_folder_is_told_where_the_suite_was(lab, held, monkey
     assert f"from {project}." in raised.value.next_step
 
 
+def test_a_blind_test_refuses_code_that_would_run_unconfined(lab, model, monkeypatch, sql):
+    repair = of_a_program(lab, good=SUBMIT)
+    monkeypatch.setattr(isolation, "why_paths_cannot_be_hidden", lambda: "nothing can be hidden")
+
+    with pytest.raises(BadInput, match="would run unconfined and could read the answers"):
+        tried(lab, repair, unisolated=True, waive=True)
+
+    assert sql.execute("SELECT FROM experiments").rowcount == 0
+
+
 def test_unisolated_code_that_edits_a_case_is_tampered_and_rejected(lab, model):
-    case = Path("scenarios/validation-1.toml").absolute()
+    os.link("scenarios/validation-1.toml", case := Path("another-name").absolute())
     edits = f"open({str(case)!r}, 'a').write('# Mine.')\n{SUBMIT}"
 
     repair = tried(lab, of_a_program(lab, edits=edits), unisolated=True, waive=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import agentlab
+from agentlab.cases.catalogue import load_case
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.events import Tampering
 from agentlab.contracts.settings import bundled
@@ -14,19 +15,22 @@ from agentlab.runs import guard
 from agentlab.runs.admission import check_runnable
 from agentlab.runs.guard import post_guard
 from tests.support.runs import run, run_and_cancel
-from tests.support.sandboxes import scripted_program
+from tests.support.sandboxes import own_case, scripted_program
 
-EDIT = "Path('../scenarios/notes.txt').write_text('edited')\n"
+EDIT = "Path('../scenarios/mine.toml').write_text('edited')\n"
+UNCONFINED = "confine = false\n"
+CASE = Path("scenarios/mine.toml")
 
 
 @pytest.fixture(autouse=True)
 def _guarded_files():
-    for name in ("scenarios/notes.txt", "scenarios/.data/a", "far/b", "single", "other/b"):
-        write(name, "first")
-    Path("scenarios/folder").symlink_to("../far")
-    Path("scenarios/file").symlink_to("../single")
-    Path("scenarios/dangling").symlink_to("../nothing")
-    Path("scenarios/loop").symlink_to("..")
+    own_case(CASE)
+    write("single", "first")
+    point("scenarios/checks.py", "../single")
+
+
+def guarding():
+    return post_guard([CASE.absolute(), Path("scenarios/checks.py").absolute()])
 
 
 def write(name, text="later"):
@@ -44,69 +48,64 @@ def paths_in(saved):
 
 
 @pytest.mark.parametrize(
-    ("act", "arguments", "path"),
+    ("act", "arguments", "paths"),
     [
-        (write, ["scenarios/notes.txt"], "notes.txt"),
-        (write, ["scenarios/new/deep.toml"], "new/deep.toml"),
-        (write, ["scenarios/.data/a"], ".data/a"),
-        (os.remove, ["scenarios/notes.txt"], "notes.txt"),
-        (shutil.rmtree, ["scenarios/.data"], ".data/a"),
-        (os.mkfifo, ["scenarios/pipe"], "pipe"),
-        (write, ["single"], "file"),
-        (write, ["far/b"], "folder/b"),
-        (write, ["far/c"], "folder/c"),
-        (write, ["nothing"], "dangling"),
-        (point, ["scenarios/folder", "../other"], "folder"),
-        (point, ["scenarios/dangling", "../nowhere"], "dangling"),
-        (point, ["scenarios/notes.txt", "../single"], "notes.txt"),
-        (point, ["scenarios/new", "../other"], "new"),
+        (write, [CASE], ["mine.toml"]),
+        (os.remove, [CASE], ["mine.toml"]),
+        (shutil.rmtree, ["scenarios"], ["checks.py", "mine.toml"]),
+        (write, ["single"], ["checks.py"]),
+        (point, ["scenarios/checks.py", "../nowhere"], ["checks.py"]),
+        (point, [CASE, "../single"], ["mine.toml"]),
     ],
 )
-def test_any_change_is_named(act, arguments, path):
-    posted = post_guard()
+def test_any_change_to_a_file_of_the_case_is_named(act, arguments, paths):
+    posted = guarding()
 
     act(*arguments)
 
-    assert posted.changed() == [f"scenarios/{path}"]
+    assert posted.changed() == [f"scenarios/{path}" for path in paths]
 
 
-def test_caches_and_files_elsewhere_may_change():
+def test_files_that_the_run_does_not_use_may_come_and_change(lab):
+    litter = [".DS_Store", ".mine.toml.swp", "mine.toml~", "#mine.toml#", "4913", "other.toml"]
+    code = f"for name in {litter}: Path('../scenarios', name).write_text('x')\nsolve()"
+
+    saved = run(lab, "mine", scripted_program(code, UNCONFINED))
+
+    assert Path("scenarios/.DS_Store").exists()
+    assert (saved.verdict, paths_in(saved)) == ("pass", [])
+
+
+def test_the_labs_own_code_is_guarded_but_not_the_litter_beside_it(monkeypatch):
+    assert "agentlab/checks/evidence.py" in post_guard().before
+    assert any(name.startswith("fixtures/") for name in post_guard().before)
+    write("package/checks.py")
+    monkeypatch.setattr(guard, "PACKAGE", Path("package").absolute())
     posted = post_guard()
 
-    for name in ("scenarios/__pycache__/a.pyc", "scenarios/.git/index", "other/b", "notes.txt"):
-        write(name)
+    for name in (".DS_Store", ".checks.py.swp", "checks.py~", "__pycache__/a.pyc", "new.py"):
+        write(f"package/{name}")
 
-    assert posted.changed() == []
-
-
-def test_the_checks_cases_and_fixtures_are_all_guarded():
-    names = post_guard().before
-
-    assert "agentlab/checks/evidence.py" in names
-    for folder in ("bundled scenarios/", "fixtures/"):
-        assert any(name.startswith(folder) for name in names)
+    assert posted.changed() == ["agentlab/new.py"]
 
 
-def test_pointing_the_folders_own_name_elsewhere_is_a_change():
-    Path("scenarios").rename("kept")
-    point("scenarios", "kept")
-    posted = post_guard()
+def test_a_case_knows_the_files_that_it_was_read_from():
+    generated = load_case("lost-rollback-1").answer_files
 
-    point("scenarios", "other")
-
-    assert posted.changed() == ["scenarios"]
+    assert load_case("mine").used_files == [CASE.resolve()]
+    assert [path.name for path in generated] == ["suite.toml", "lost-rollback.toml"]
 
 
 def test_a_remembered_hash_does_not_hide_an_edit_of_the_same_size_and_date(monkeypatch):
     monkeypatch.setattr(guard, "_SETTLED_NS", 0)
-    notes = Path("scenarios/notes.txt")
-    before, posted = notes.stat(), post_guard()
+    notes = CASE
+    before, posted = notes.stat(), guarding()
 
     while notes.stat().st_ctime_ns == before.st_ctime_ns:
-        write(notes)
+        write(notes, "x" * before.st_size)
         os.utime(notes, ns=(before.st_atime_ns, before.st_mtime_ns))
 
-    assert posted.changed() == ["scenarios/notes.txt"]
+    assert posted.changed() == ["scenarios/mine.toml"]
 
 
 def test_an_agent_that_changes_nothing_passes(lab):
@@ -126,25 +125,24 @@ def test_an_agent_that_changes_nothing_passes(lab):
     ids=["passes", "edits after its answer", "crashes", "times out"],
 )
 def test_tampering_outranks_however_the_agent_ends(lab, code, seconds):
-    saved = run(lab, agent=scripted_program(code, f"[limits]\nseconds = {seconds}"))
+    saved = run(lab, "mine", scripted_program(code, f"{UNCONFINED}[limits]\nseconds = {seconds}"))
 
     assert (saved.verdict, saved.exit_code) == ("tampered", 5)
-    assert paths_in(saved) == [["scenarios/notes.txt"]]
+    assert paths_in(saved) == [["scenarios/mine.toml"]]
 
 
 def test_tampering_outranks_a_cancellation(lab):
-    agent = scripted_program(EDIT + "time.sleep(600)")
+    agent = scripted_program(EDIT + "time.sleep(600)", UNCONFINED)
 
-    saved = run_and_cancel(
-        lab, agent, when=lambda: Path("scenarios/notes.txt").read_text() == "edited"
-    )
+    saved = run_and_cancel(lab, agent, case="mine", when=lambda: CASE.read_text() == "edited")
 
-    assert (saved.verdict, paths_in(saved)) == ("tampered", [["scenarios/notes.txt"]])
+    assert (saved.verdict, paths_in(saved)) == ("tampered", [["scenarios/mine.toml"]])
 
 
 @pytest.mark.parametrize("folder", ["scenarios/mine", "alias/mine", "other/../scenarios/mine"])
 def test_an_agent_inside_a_guarded_folder_is_refused(folder):
     point("alias", "scenarios")
+    Path("other").mkdir()
 
     with pytest.raises(BadInput, match="lies inside scenarios/"):
         check_runnable(scripted_program("solve()", folder=folder))

@@ -102,11 +102,11 @@ def assert_ended(processes):
             process.kill()
 
 
-def commit():
-    """All that is in the current folder's ./agents. It gives the revision."""
+def commit(what="agents"):
+    """Commit all that is in a folder, and give the revision."""
     if not shutil.which("git"):
         missing("git is not installed")
     who = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=0"]
-    for words in (["init"], ["add", "agents"], ["commit", "-m", "Save"], ["rev-parse", "HEAD"]):
+    for words in (["init"], ["add", what], ["commit", "-m", "Save"], ["rev-parse", "HEAD"]):
         done = subprocess.run(["git", *who, *words], check=True, capture_output=True, text=True)
     return done.stdout.strip()

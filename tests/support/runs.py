@@ -78,12 +78,12 @@ def as_person(lab, case="plain-rollback"):
         yield started.run, tools
 
 
-def run_and_cancel(lab, agent, *, when):
-    """A run of `missing-config`, cancelled if `when()` comes true before it ends."""
+def run_and_cancel(lab, agent, *, when, case="missing-config"):
+    """A run, cancelled if `when()` comes true before it ends."""
     admitted = queue.SimpleQueue()
 
     def admit(number):
-        job = admit_investigation(lab, load_case("missing-config"), agent, worker=number)
+        job = admit_investigation(lab, load_case(case), agent, worker=number)
         admitted.put(job)
         return job
 

@@ -9,7 +9,10 @@ import pytest
 
 from agentlab.agents.catalogue import find_agent
 from agentlab.contracts.events import Exited
+from agentlab.contracts.settings import bundled
+from agentlab.sandbox.hidden_paths import why_paths_cannot_be_hidden
 from tests.support.investigators import right_answer
+from tests.support.programs import missing
 
 only_bubblewrap = pytest.mark.parametrize("sandbox", ["bubblewrap"], indirect=True)
 only_docker = pytest.mark.parametrize("sandbox", ["docker"], indirect=True)
@@ -35,6 +38,19 @@ def scripted_program(code, keys="", *, command=("{python}", "agent.py"), folder=
     start = f"command = {json.dumps(command)}" if command else ""
     Path(folder, "agent.toml").write_text(f'name = "scripted"\n{start}\n{keys}')
     return find_agent(f"{folder}/agent.toml")
+
+
+def own_case(path="scenarios/mine.toml"):
+    """A copy of `missing-config` as a case of the user's own."""
+    path, original = Path(path), next(bundled("scenarios").rglob("missing-config.toml"))
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(original.read_text().replace('"missing-config"', f'"{path.stem}"'))
+    return path
+
+
+def need_hiding():
+    if why := why_paths_cannot_be_hidden():
+        missing(f"No path can be hidden, because {why}.")
 
 
 def script(path, text):

@@ -47,9 +47,11 @@ class Listed(Model):
 
 
 def find_agent(name: str | None, *, model: str | None = None, base_url: str | None = None) -> Agent:
-    """`name` is a bundled agent, one in ./agents, a file's path, or `provider:model`."""
-    name = name or (INVESTIGATOR if model or base_url else "reference")
+    """`name` is an agent in ./agents or else a bundled one, a file's path, or `provider:model`."""
     overrides = {key: value for key, value in (("model", model), ("base_url", base_url)) if value}
+    if name in RESERVED_NAMES and name in _user_files_by_name():
+        return with_revision(_from_file(_user_file(name), overrides))
+    name = name or (INVESTIGATOR if model or base_url else "reference")
     if name in PROGRAMS:
         if overrides:
             raise BadInput(
@@ -93,6 +95,8 @@ def list_agents() -> list[Listed]:
     ]
     listed += [_listed(program(name), True) for name, each in PROGRAMS.items() if not each.control]
     listed.append(_listed(_from_file(_SAMPLES[SAMPLE_APP], {}), True))
+    own = _user_files_by_name()
+    listed = [each for each in listed if each.name not in own]
     for path in _user_files():
         try:
             listed.append(_listed(_from_file(path, {}), False))
@@ -174,7 +178,7 @@ def _from_file(path: Path, overrides: Json, tree: Tree = DISK) -> Agent:
             f"{path} names no model, command or Python function.",
             'Add model = "provider:model" or command = ["python3", "agent.py"] to it.',
         )
-    if definition.name in RESERVED_NAMES and path.resolve().parent != SAMPLE_FOLDER:
+    if definition.name in (INVESTIGATOR, PERSON.definition.name):
         raise BadInput(
             "invalid_agent", f"{path}: {definition.name} is a bundled name.", "Choose another."
         )
@@ -184,9 +188,10 @@ def _from_file(path: Path, overrides: Json, tree: Tree = DISK) -> Agent:
         raise BadInput(
             "invalid_agent", f"{path}: [settings] holds a date, inf or nan.", "Correct the file."
         ) from None
-    origin = Origin(folder=str(path.parent.resolve()), file=path.name)
+    folder = path.parent.resolve()
+    origin = Origin(folder=str(folder), file=path.name)
     if definition.runs_code:
-        files = program_of(definition).gather(tree, Path(origin.folder))
+        files = program_of(definition, folder).gather(tree, folder)
         return Agent(definition=definition, files=files, origin=origin)
     agent = _with_instructions(definition, lambda name: tree.text(path.parent / name))
     as_written = all(getattr(written, key) == value for key, value in overrides.items())
@@ -230,15 +235,17 @@ def _with_instructions(definition: AgentDefinition, read: Callable[[str], str]) 
 
 
 def _user_files() -> list[Path]:
-    return sorted([*USER_AGENTS.glob("[!.]*.toml"), *USER_AGENTS.glob("*/agent.toml")])
+    return sorted(
+        [*USER_AGENTS.glob("[!.]*.[tT][oO][mM][lL]"), *USER_AGENTS.glob("*/agent.[tT][oO][mM][lL]")]
+    )
 
 
 def _file_name(path: Path) -> str:
-    return path.parent.name if path.name == "agent.toml" else path.stem
+    return path.parent.name if path.name.lower() == "agent.toml" else path.stem
 
 
-def _user_file(name: str) -> Path:
-    """The file in ./agents that defines this name. A broken one goes by its own file name."""
+def _user_files_by_name() -> dict[str, list[Path]]:
+    """A file goes by the name in it and by its own, which is all that a broken one has."""
     by_name: dict[str, list[Path]] = {}
     for path in _user_files():
         names = {_file_name(path)}
@@ -246,6 +253,11 @@ def _user_file(name: str) -> Path:
             names.add(read_toml(path, AgentDefinition, code="invalid_agent").name)
         for each in names:
             by_name.setdefault(each, []).append(path)
+    return by_name
+
+
+def _user_file(name: str) -> Path:
+    by_name = _user_files_by_name()
     match by_name.get(name, []):
         case [path]:
             return path

@@ -58,8 +58,8 @@ class Catalogue:
             case, origin = read_toml(source.path, Case, code="invalid_case"), str(source.path)
         if case.id != name:
             raise _invalid(origin, f"`id` is {case.id!r}, but a case's file must be named after it")
-        if case.folder:
-            raise _invalid(origin, "`folder` is not a known key")
+        for key in {"folder", "read_from"} & case.model_fields_set:
+            raise _invalid(origin, f"`{key}` is not a known key")
         try:
             case = _with_code(case, source.path.parent)
             if problem := problem_with(case):
@@ -69,7 +69,8 @@ class Catalogue:
             raise _invalid(origin, str(error).removesuffix(".")) from None
         suites = [each for split in case.suites for each in (split.partition("/")[0], split)]
         implied = {"suites": tuple(dict.fromkeys(suites)), "template": case.template or case.id}
-        return case.model_copy(update={**implied, "sources": sources, "folder": source.path.parent})
+        found = {"folder": source.path.parent, "read_from": _paths_of(name, source)}
+        return case.model_copy(update={**implied, **found, "sources": sources})
 
     def survey(self) -> dict[str, Case | BadInput]:
         """By name, each case or what is wrong with it."""
@@ -144,6 +145,11 @@ def _files(own: Path) -> Iterator[Path]:
             hidden = any(part.startswith(".") for part in path.parts[len(root.parts) :])
             if not (hidden or path.name.lower() in _NOT_CASES or path.parent in templates):
                 yield path
+
+
+def _paths_of(name: str, source: Source) -> tuple[str, ...]:
+    own = source.path.parent.resolve() / source.path.name
+    return (str(own), str(template_path(own, name))) if source.suite else (str(own),)
 
 
 def _with_code(case: Case, folder: Path) -> Case:

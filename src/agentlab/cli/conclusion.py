@@ -125,6 +125,8 @@ def notes_on(report: ExperimentReport) -> list[str]:
         notes.append(f"It spent {report.progress.spent}.")
     if report.integrity.broken or report.integrity.status == "unknown_signer":
         notes.append(f"A run's seal is in doubt. {report.integrity.reason}")
+    if report.tampering:
+        notes.append(report.tampering)
     if report.halted and not report.complete:
         notes.append(report.halted.message)
     elif skipped := [each for each in _reasons(report) if each.startswith(SKIPPED)]:
@@ -186,7 +188,7 @@ def _next_steps(report: ExperimentReport) -> list[Line]:
         ]
     if report.status == "running":
         return [f"Follow it: {command(f'experiment show {short} --wait')}"]
-    if report.complete or report.trouble in (Exit.TAMPERED, Exit.BAD_INPUT):
+    if report.complete or report.integrity.broken or report.trouble == Exit.BAD_INPUT:
         return [f"See it in a browser: {command('up')}, at /experiments/{short}"]
     more = " --max-cost USD" if report.halted and report.halted.code == "budget_reached" else ""
     return [f"Run what is missing: {command(f'experiment resume {short}{more}')}"]

@@ -40,7 +40,7 @@ def cast(model: str | None, base_url: str | None) -> list[Agent]:
     """Checked first, so that a missing key does not cost a recording."""
     agents = [program("reference"), program("hasty")]
     if model or base_url:
-        agents.append(find_agent("investigator", model=model, base_url=base_url))
+        agents.append(find_agent(None, model=model, base_url=base_url))
         check_runnable(agents[-1])
     return agents
 

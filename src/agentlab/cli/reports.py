@@ -53,6 +53,8 @@ def report_lines(run: RunReport) -> Iterator[Line]:
     if read := run.extraction:
         cost = dollars(read.usage.cost_usd)
         yield [(f"Extraction by {read.model}, kept apart: cost {cost}", "dim")]
+    if run.confinement == "unconfined":
+        yield [("It ran unconfined, and could read the lab's keys and its answer.", "dim")]
     yield verdict_line(run)
     if run.unfired_note:
         yield [(run.unfired_note, "yellow")]

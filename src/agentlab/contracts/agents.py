@@ -1,5 +1,6 @@
 """An agent's definition, and the frozen version of it that a run names."""
 
+import operator
 import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -22,7 +23,7 @@ _KINDS: dict[str, AgentKind] = {
     "program": "rule-based",
 }
 _FOR_MODELS = ("base_url", "api_key_env", "instructions", "settings")
-_FOR_CODE = ("files", "env", "answer", "isolate", "tap", "extract")
+_FOR_CODE = ("files", "env", "answer", "isolate", "confine", "tap", "extract")
 _NOT_FOR_APPS = ("answer", "extract")
 
 _DEFAULT_LIMITS = {"input_tokens": 500_000, "output_tokens": 200_000, "model_calls": 30}
@@ -161,6 +162,8 @@ class AgentDefinition(Table):
     env: VariableNames = ()
     answer: Literal["tool", "stdout"] = "tool"
     isolate: bool = Field(default=False, strict=True)
+    confine: bool = Field(default=True, strict=True, exclude_if=bool)
+    """Whether the lab's keys and answers are hidden from it when it is not isolated."""
     tap: TapSettings | Literal[False] | None = None
     """With None, the providers whose keys or addresses are in `env` are tapped."""
     extract: Extract | None = None
@@ -244,6 +247,10 @@ class Origin(Model):
     file: str
     isolated: bool = False
     """Whether it must run in the sandbox whatever its file says, as a repair's candidate must."""
+    blind: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether it is in a blind test, where it must never run unconfined."""
+    from_commit: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether it runs among the other files of `revision`, since today's differ."""
     revision: str | None = None
     changes_sha256: str | None = None
     """Of what was not committed, if anything."""

@@ -1,6 +1,7 @@
 """A case as its file spells it, and the snapshot of it from which one trial starts."""
 
 import operator
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import Field, ValidationError, field_validator
@@ -49,6 +50,20 @@ class Case(Table):
     """Likewise filled in: the text of the Python files that `world` and `checks` name."""
     folder: Path | None = Field(default=None, exclude=True)
     """Where it was just read from. It is never saved, so nothing stored holds a path."""
+    read_from: tuple[str, ...] = Field(default=(), exclude=True)
+    """Its own file, or its suite's and then its template's. Likewise never saved with it."""
+
+    @property
+    def answer_files(self) -> list[Path]:
+        """The files that define it, and the Python of its world and checks."""
+        return [*map(Path, self.read_from), *self._beside(self.code)]
+
+    @property
+    def used_files(self) -> list[Path]:
+        return [*self.answer_files, *self._beside(self.sources)]
+
+    def _beside(self, names: Iterable[str]) -> list[Path]:
+        return [Path(own).parent / name for own in self.read_from[:1] for name in names]
 
     @field_validator("faults")
     @classmethod

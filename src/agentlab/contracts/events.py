@@ -194,6 +194,10 @@ class Launched(_Event):
     from_copy: bool
     tapped: bool
     isolated: bool = False
+    confinement: Literal["confined", "unconfined"] | None = Field(
+        default=None, exclude_if=operator.not_
+    )
+    """Whether the lab's keys and answers were hidden from it. Earlier releases did not say."""
     git_revision: str | None
     git_changes_sha256: str | None
 

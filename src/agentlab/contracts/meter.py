@@ -1,5 +1,6 @@
 """The interface through which every model call is limited and recorded before it happens."""
 
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from agentlab.contracts.events import (
@@ -42,3 +43,6 @@ class FilingMeter(Meter, Protocol):
 
     async def attach(self, name: str, content: bytes) -> None:
         """Save a file with the run."""
+
+    def clock_stopped(self) -> AbstractContextManager[None]:
+        """For time that the lab takes, which does not count towards the agent's limit."""

@@ -10,7 +10,7 @@ from agentlab.contracts.agents import Agent
 from agentlab.contracts.models import Model
 from agentlab.contracts.phrases import counted
 from agentlab.contracts.settings import environment
-from agentlab.experiments.plan import Plan, Slot
+from agentlab.experiments.plan import Plan, Slot, same_version
 from agentlab.runs.meter import DEFAULT_COST_USD
 from agentlab.runs.narration import dollars
 
@@ -53,7 +53,9 @@ def forecast(
         most, cost = budget_usd, f"It stops at the budget of {dollars(budget_usd)}."
     else:
         cost = f"By the agents' own limits it can cost at most about {dollars(most)}."
-    return Forecast(runs=len(compared), most_cost_usd=most, sentence=f"{size}. {cost}")
+    twins = filter(None, (same_version(plan.agents[0], each) for each in plan.agents[1:]))
+    sentence = " ".join([f"{size}.", cost, *twins])
+    return Forecast(runs=len(compared), most_cost_usd=most, sentence=sentence)
 
 
 def _most_for_one_run(agent: Agent) -> float | None:

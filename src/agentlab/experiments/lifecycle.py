@@ -38,19 +38,17 @@ _NO_WORKER = Ending.stopped("interrupted", "No worker was running to take it.")
 
 
 @dataclass(frozen=True)
-class _Places:
-    """Where an experiment's files were read. A plan travels, so only its jobs hold these."""
-
-    origins: Mapping[str, Origin | None]
-    """By agent label."""
-    case_folders: Mapping[str, str | None]
-    """By case ID."""
-
-
-@dataclass(frozen=True)
 class Admitted:
     id: str
     forecast: Forecast
+
+
+@dataclass(frozen=True)
+class _OnDisk:
+    """Where agents were read, by label, and cases, by ID. A plan travels, so it holds no path."""
+
+    origins: Mapping[str, Origin | None]
+    cases: Mapping[str, tuple[str, ...]]
 
 
 def check_draft(lab: Lab, draft: Draft, max_cost_usd: float | None) -> Forecast:
@@ -91,9 +89,9 @@ def start_experiment(
         put_agents(connection, draft.agents, beside=map(canonical, draft.cases))
         labels = [each.label for each in draft.plan.agents]
         origins = {label: agent.origin for label, agent in zip(labels, draft.agents, strict=False)}
-        folders = {case.id: str(case.folder.absolute()) for case in draft.cases if case.folder}
         numbers = range(len(draft.plan.slots))
-        _queue(connection, admitted.id, draft.plan, _Places(origins, folders), numbers, 1, worker)
+        on_disk = _OnDisk(origins, {case.id: case.read_from for case in draft.cases})
+        _queue(connection, admitted.id, draft.plan, on_disk, numbers, 1, worker)
     return admitted
 
 
@@ -119,8 +117,8 @@ def resume_experiment(
         budget = saved.max_cost_usd if max_cost_usd is None else max_cost_usd
         numbers = _to_run(connection, saved)
         slots = [saved.plan.slots[number] for number in numbers]
-        places = _places(connection, saved)
-        origins = places.origins
+        on_disk = _on_disk(connection, saved)
+        origins = on_disk.origins
         agents = [
             get_agent(connection, each.sha256).model_copy(
                 update={"origin": origins.get(each.label)}
@@ -135,9 +133,11 @@ def resume_experiment(
                 "Check the cases out, read them, and start a new experiment.",
             )
         _require_same_evaluators(saved.plan, cases)  # Only now, since it loads the cases' code.
-        _require_runnable(lab, agents, _in_their_folders(cases, places), budget)
+        _require_runnable(lab, agents, _in_their_folders(cases, on_disk), budget)
         reopen(connection, experiment_id, budget)
-        _queue(connection, experiment_id, saved.plan, places, numbers, saved.last_round + 1, worker)
+        _queue(
+            connection, experiment_id, saved.plan, on_disk, numbers, saved.last_round + 1, worker
+        )
     return Admitted(experiment_id, forecast(saved.plan, slots, agents, budget))
 
 
@@ -163,33 +163,33 @@ def _end_stalled_jobs(connection: Connection, experiment_id: str) -> None:
         settle(connection, jobs.c.id.in_(waiting.with_for_update(skip_locked=True)), _NO_WORKER)
 
 
-def _in_their_folders(cases: Sequence[Case], places: _Places) -> list[Case]:
+def _in_their_folders(cases: Sequence[Case], on_disk: _OnDisk) -> list[Case]:
     """A frozen case has no folder, and its capture may be back beside its file."""
     sources, placed = read_catalogue().sources, []
     for case in cases:
-        then = places.case_folders.get(case.id)
+        then = [Path(own).parent for own in on_disk.cases.get(case.id, ())[:1]]
         now = [source.path.parent for source in sources.get(case.id, ())]
-        folder = next(filter(Path.is_dir, [*([Path(then)] if then else []), *now]), None)
+        folder = next(filter(Path.is_dir, [*then, *now]), None)
         placed.append(case.model_copy(update={"folder": folder}))
     return placed
 
 
-def _places(connection: Connection, saved: SavedExperiment) -> _Places:
+def _on_disk(connection: Connection, saved: SavedExperiment) -> _OnDisk:
     """As the jobs of its first repeat had them."""
-    one_repeat = len(saved.plan.agents) * len(saved.plan.cases)
+    plan = saved.plan
     first = (
         select(attempts.c.slot, jobs.c.spec)
         .join(jobs, (jobs.c.run_id == attempts.c.run_id) & (jobs.c.kind == "investigate"))
-        .where(attempts.c.experiment_id == saved.id, attempts.c.slot < one_repeat)
-        .where(attempts.c.round == 1)
+        .where(attempts.c.experiment_id == saved.id, attempts.c.round == 1)
+        .where(attempts.c.slot < len(plan.agents) * len(plan.cases))
     )
     specs = [
-        (saved.plan.slots[slot], Investigation.model_validate(json.loads(spec)))
+        (plan.slots[slot], Investigation.model_validate(json.loads(spec)))
         for slot, spec in connection.execute(first)
     ]
-    return _Places(
+    return _OnDisk(
         {slot.agent.label: spec.origin for slot, spec in specs},
-        {slot.case.id: spec.case_folder for slot, spec in specs},
+        {slot.case.id: spec.case_read_from for slot, spec in specs},
     )
 
 
@@ -240,7 +240,7 @@ def _queue(
     connection: Connection,
     experiment_id: str,
     plan: Plan,
-    places: _Places,
+    on_disk: _OnDisk,
     numbers: Sequence[int],
     round_number: int,
     worker: int | None,
@@ -255,11 +255,11 @@ def _queue(
             for slot, run_id in run_ids.items()
         ],
     )
-    specs = {run_id: _spec(plan.slots[number], places) for number, run_id in run_ids.items()}
+    specs = {run_id: _spec(plan.slots[number], on_disk) for number, run_id in run_ids.items()}
     enqueue_investigations(connection, specs, experiment_id=experiment_id, worker=worker)
 
 
-def _spec(slot: Slot, places: _Places) -> Investigation:
+def _spec(slot: Slot, on_disk: _OnDisk) -> Investigation:
     return Investigation(
         title=slot.case.title,
         case_sha256=slot.case.sha256,
@@ -267,6 +267,6 @@ def _spec(slot: Slot, places: _Places) -> Investigation:
         seed=slot.seed,
         max_cost_usd=None,
         evaluators=slot.case.evaluators,
-        origin=places.origins.get(slot.agent.label),
-        case_folder=places.case_folders.get(slot.case.id),
+        origin=on_disk.origins.get(slot.agent.label),
+        case_read_from=on_disk.cases.get(slot.case.id, ()),
     )

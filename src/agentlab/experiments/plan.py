@@ -31,6 +31,8 @@ class PlannedAgent(AgentRef):
     """False for a program that may call a model where the lab cannot see it."""
     tapped: bool = Field(default=False, exclude_if=operator.not_)
     """True for a program that is metered only in the runs in which it uses its tap."""
+    commit: str | None = Field(default=None, exclude_if=operator.not_)
+    """The commit that it runs from, where that differs from the working tree."""
 
     @property
     def ref(self) -> AgentRef:
@@ -122,6 +124,7 @@ def draft_plan(
     planned = [
         PlannedAgent(
             label=label,
+            commit=_commit(agent),
             metered=_is_metered(agent),
             tapped=_may_go_round_its_tap(agent),
             **dict(agent.ref),
@@ -145,6 +148,20 @@ def _is_metered(agent: Agent) -> bool:
 def _may_go_round_its_tap(agent: Agent) -> bool:
     routes = routes_of(agent)
     return bool(routes.tapped) and not (routes.untapped or agent.isolated)
+
+
+def same_version(one: PlannedAgent, other: PlannedAgent) -> str | None:
+    """A sentence that says so, if they are."""
+    if one.sha256 != other.sha256:
+        return None
+    same = f"{one.label} and {other.label} are the same version, {one.sha256[:8]}"
+    if one.commit == other.commit:
+        return f"{same}, so any difference between them is chance."
+    return f"{same}. Only files that the version does not store differ between their commits."
+
+
+def _commit(agent: Agent) -> str | None:
+    return agent.origin.revision if agent.origin and agent.origin.from_commit else None
 
 
 def _planned(case: Case) -> PlannedCase:

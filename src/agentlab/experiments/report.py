@@ -7,11 +7,12 @@ from sqlalchemy import Connection, select
 
 from agentlab.contracts.errors import MISTAKES_IN_FILES, Exit
 from agentlab.contracts.models import Model
+from agentlab.contracts.phrases import counted
 from agentlab.contracts.results import Integrity, Judgement, Result, RunError
 from agentlab.experiments.analysis import analyse, total_cost
-from agentlab.experiments.plan import PlannedAgent, Slot
+from agentlab.experiments.plan import Plan, PlannedAgent, Slot, same_version
 from agentlab.experiments.progress import Progress, all_judged, progress_of
-from agentlab.experiments.results import AgentSummary, Analysis, Attempt
+from agentlab.experiments.results import AgentSummary, Analysis, Attempt, Comparison
 from agentlab.experiments.saved import (
     IN_SIGHT,
     JUDGED,
@@ -53,6 +54,8 @@ class ExperimentReport(Analysis):
     max_cost_usd: float | None
     progress: Progress
     integrity: Integrity
+    tampered_runs: int = 0
+    """Runs during which a guarded file changed, whether or not they have been run again."""
 
     @property
     def title(self) -> str:
@@ -61,9 +64,16 @@ class ExperimentReport(Analysis):
         return f"{who} on {self.source}"
 
     @property
-    def tampered(self) -> bool:
-        """No further run can mend that."""
-        return self.trouble == Exit.TAMPERED
+    def tampering(self) -> str | None:
+        """What changed under its runs, if anything did."""
+        if not self.tampered_runs:
+            return None
+        attempts = (a for case in self.cases for score in case.agents for a in score.attempts)
+        still = next((each.reason for each in attempts if each.verdict == "tampered"), None)
+        runs = counted(self.tampered_runs, "run")
+        if still:
+            return f"Left unjudged as tampered: {runs}. {still}"
+        return f"Run again after a guarded file changed: {runs}."
 
     @property
     def trouble(self) -> Exit | None:
@@ -117,7 +127,8 @@ def report_experiment(
         attempts.append(_attempt(slot, tries, checked, regrader))
     compared = analyse([agent.label for agent in plan.agents], attempts[: plan.compared_runs])
     return ExperimentReport(
-        **dict(compared),
+        **{**dict(compared), "comparisons": _with_versions(compared.comparisons, plan)},
+        tampered_runs=sum(each.tampered for tries in saved.tries.values() for each in tries),
         id=saved.id,
         source=plan.source,
         status=_status(saved.halted, progress, compared.complete),
@@ -153,6 +164,14 @@ def list_experiments(connection: Connection, *, limit: int = 50) -> list[Experim
     return found
 
 
+def _with_versions(comparisons: list[Comparison], plan: Plan) -> list[Comparison]:
+    baseline, *candidates = plan.agents
+    return [
+        comparison.model_copy(update={"same_version": same_version(baseline, candidate)})
+        for comparison, candidate in zip(comparisons, candidates, strict=True)
+    ]
+
+
 def _status(halted: RunError | None, progress: Progress, complete: bool) -> Status:
     if progress.active:
         return "running"
@@ -169,7 +188,10 @@ def _constant(
     if saved.plan.yardstick:
         return analyse([saved.plan.yardstick.label], guesses).agents[0]
     entrants = zip(saved.plan.agents, compared.agents, strict=True)
-    return next((summary for agent, summary in entrants if agent.name == "constant"), None)
+    guesses_in = (
+        s for agent, s in entrants if (agent.name, agent.kind) == ("constant", "rule-based")
+    )
+    return next(guesses_in, None)
 
 
 def _check_seals(connection: Connection, lab: Lab, saved: SavedExperiment) -> dict[str, Integrity]:

@@ -84,6 +84,8 @@ class Comparison(Model):
     cases_compared: int
     left_out: list[str]
     """Cases on which either agent has no judged run."""
+    same_version: str | None = None
+    """A sentence that says so, if the two agents are one version."""
     baseline_rate: float | None = None
     candidate_rate: float | None = None
     difference: float | None = None

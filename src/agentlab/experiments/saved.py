@@ -33,8 +33,11 @@ class Try:
 
     @property
     def judged(self) -> bool:
-        """A tampered run stands too: another try would take the changed files for the true ones."""
-        return self.run is not None and self.run.header.verdict in (*JUDGED, "tampered")
+        return self.run is not None and self.run.header.verdict in JUDGED
+
+    @property
+    def tampered(self) -> bool:
+        return self.run is not None and self.run.header.verdict == "tampered"
 
     @property
     def active(self) -> bool:

@@ -122,7 +122,7 @@ def left_out(comparison: Comparison) -> str | None:
 def details(comparison: Comparison) -> list[str]:
     """Every sentence that follows the headline."""
     sentences = across_cases(comparison), what_would_settle_it(comparison), left_out(comparison)
-    return [sentence for sentence in sentences if sentence]
+    return [sentence for sentence in (comparison.same_version, *sentences) if sentence]
 
 
 def unfired(analysis: Analysis) -> list[str]:

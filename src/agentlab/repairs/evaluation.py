@@ -68,8 +68,8 @@ class Protocol:
         """The baseline too, so that the two meet the same surroundings."""
         # An agent that is read back only to check a plan has no origin, and is never run.
         origin = agent.origin or Origin(folder="", file="")
-        isolated = {"isolated": self.frozen.manifest.isolation == "sandbox"}
-        return agent.model_copy(update={"origin": origin.model_copy(update=isolated)})
+        confined = {"isolated": self.frozen.manifest.isolation == "sandbox", "blind": True}
+        return agent.model_copy(update={"origin": origin.model_copy(update=confined)})
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
+from agentlab.agents.process.isolation import not_blind, why_unconfined
 from agentlab.agents.tap.routes import routes_of
 from agentlab.cases.catalogue import USER_CASES
 from agentlab.contracts.agents import Agent
@@ -179,6 +180,8 @@ def _isolation(
             "Leave out --unisolated, or name only your own with --candidate. `agentlab doctor` "
             "says how to get a sandbox.",
         )
+    if why := why_unconfined(baseline):
+        raise not_blind(baseline, why)
     return "waived"
 
 

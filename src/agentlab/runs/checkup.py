@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pydantic import Field
 
 from agentlab.agents.browser.chromium import find_chromium
-from agentlab.agents.catalogue import INVESTIGATOR, find_agent, list_agents
+from agentlab.agents.catalogue import find_agent, list_agents
 from agentlab.agents.model.probe import probe
 from agentlab.agents.model.providers import PROVIDERS
 from agentlab.captures.recording.marker import markers_left
@@ -23,6 +23,7 @@ from agentlab.runs.lab import connect
 from agentlab.runs.narration import size
 from agentlab.sandbox.cells import Unusable
 from agentlab.sandbox.choice import NO_SANDBOX, find_sandbox
+from agentlab.sandbox.hidden_paths import why_paths_cannot_be_hidden
 from agentlab.store.keys import Keyring, key_id
 from agentlab.store.postgres import embedded, programs, reserve
 
@@ -42,6 +43,7 @@ def check_up(settings: Settings, model: str | None, base_url: str | None) -> lis
         "Database": lambda: _database(settings),
         "Signing key": lambda: _key(settings),
         "Recorder": lambda: _recorder(settings),
+        "Confinement": _confinement,
         "Sandbox": _sandbox,
         "Browser": _browser,
         "Cases": lambda: f"{counted(len(all_cases()), 'case')}, all valid.",
@@ -110,6 +112,13 @@ def _recorder(settings: Settings) -> str:
     return "Nothing is left over from an earlier recording."
 
 
+def _confinement() -> str:
+    """Programs still run without it, so having none is no fault."""
+    if why := why_paths_cannot_be_hidden():
+        return f"None, because {why}. A program that is not isolated can read keys and answers."
+    return "The lab's keys and answers are hidden from programs."
+
+
 def _sandbox() -> str:
     """Only isolated agents and repairs to code need one, so having none is no fault."""
     try:
@@ -149,5 +158,5 @@ def _model_keys() -> str:
 
 
 def _probe(model: str | None, base_url: str | None) -> str:
-    agent = find_agent(INVESTIGATOR, model=model, base_url=base_url)
+    agent = find_agent(None, model=model, base_url=base_url)
     return asyncio.run(probe(agent.definition, environment()))

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from agentlab.agents.browser.chromium import NO_CHROMIUM
-from agentlab.agents.catalogue import find_agent, scripted
+from agentlab.agents.catalogue import find_agent, program, scripted
 from agentlab.agents.programs.catalogue import PROGRAMS
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import MISTAKES_IN_FILES, BadInput, LabError
 from agentlab.contracts.events import Via
 from agentlab.contracts.models import Model
-from agentlab.contracts.settings import Settings
+from agentlab.contracts.settings import Settings, bundled
 from agentlab.runs.admission import check_case
 from agentlab.runs.editions import require_same_edition
 from agentlab.runs.investigate import admit_investigation
@@ -116,16 +116,18 @@ def _cast(lab: Lab, case: Case, agents: dict[str, Agent]) -> list[_Player]:
     else:
         _require_controls(case)
     for name, expected in named:
-        if name not in agents:
-            agents[name] = _free_agent(name, case)
-        cast.append(_Player(name, agents[name], expected))
+        if name in PROGRAMS and case.folder and case.folder.is_relative_to(bundled("scenarios")):
+            agent = program(name)  # Whatever is in ./agents.
+        else:
+            agent = agents[name] = agents.get(name) or _free_agent(name, case)
+        cast.append(_Player(name, agent, expected))
     check_case(case, [player.agent for player in cast], lab.settings)
     require_same_edition(lab, case)
     return cast
 
 
 def _require_controls(case: Case) -> None:
-    if not world_of(case).is_solvable(case) and case.reference in PROGRAMS:
+    if not world_of(case).is_solvable(case) and _is_bundled(case.reference):
         raise BadInput(
             "invalid_case",
             f"No bundled program knows the tools of {case.id}, so it needs its own reference.",
@@ -135,6 +137,10 @@ def _require_controls(case: Case) -> None:
         raise _needs_controls(
             case, f"Case {case.id} must list wrong controls that its check rejects."
         )
+
+
+def _is_bundled(name: str) -> bool:
+    return name in PROGRAMS and find_agent(name).origin is None
 
 
 def _free_agent(name: str, case: Case) -> Agent:

@@ -11,12 +11,14 @@ from agentlab.agents.model.prices import Tariff
 from agentlab.agents.model.providers import resolve
 from agentlab.agents.prepare import prepare
 from agentlab.agents.process.attempt import attempt, without_an_answer
+from agentlab.agents.process.isolation import keys_and_answers
 from agentlab.agents.process.posting import Posting
 from agentlab.agents.process.prose import is_answer, json_in, plain
 from agentlab.agents.tap.routes import Routes, routes_of
 from agentlab.agents.toolbox import open_toolbox
 from agentlab.contracts.agents import Agent, AgentDefinition, Limits
 from agentlab.contracts.cancelling import whatever_happens
+from agentlab.contracts.cases import Case
 from agentlab.contracts.errors import AgentFailure, HarnessFault, LabError, Tampered
 from agentlab.contracts.events import Exited, Noted, Tampering, Via
 from agentlab.contracts.phrases import listed
@@ -24,7 +26,7 @@ from agentlab.contracts.settings import environment
 from agentlab.gateway.desk import Watch
 from agentlab.gateway.secrets import redactor_of
 from agentlab.runs.duty import Duty
-from agentlab.runs.guard import Guard, post_guard
+from agentlab.runs.guard import Guard, guarded_folders, post_guard
 from agentlab.runs.meter import RunMeter
 from agentlab.runs.printed import submit_printed
 from agentlab.runs.provider_faults import note_of
@@ -53,6 +55,7 @@ class Driver:
     started: Started
     limits: Limits
     via: Via
+    case: Case
 
     async def drive(self) -> None:
         """Raises the reason why there is no answer, if it knows one."""
@@ -74,14 +77,14 @@ class Driver:
         definition, passed = self.agent.definition, passed_on(self.agent.definition.env)
         watch = Watch(secrets_among(passed))
         meter = await self._meter(None, free=bool(definition.price and definition.price.free))
-        guard = await asyncio.to_thread(post_guard)
+        guard = await asyncio.to_thread(post_guard, self.case.used_files)
         routes = await asyncio.to_thread(routes_of, self.agent)
         if routes.tapped and routes.untapped:
             message = f"Calls made with {listed(routes.untapped)} do not go through the tap."
             await meter.record(Noted(code=PARTLY_TAPPED, message=message))
         async with self._tapped(routes, watch, meter) as line:
             with self.duty.switchboard.desk.watching(self.started.token, watch):
-                working = asyncio.create_task(self._attempt(passed, watch, meter, guard, line))
+                working = asyncio.create_task(self._attempt(passed, watch, meter, line))
                 try:
                     either: list[asyncio.Future[Any]] = [working, watch.doomed]
                     await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -120,9 +123,9 @@ class Driver:
         passed: dict[str, str],
         watch: Watch,
         meter: RunMeter,
-        guard: Guard,
         line: _Taps | None,
     ) -> Exited:
+        settings = self.duty.lab.settings
         posting = Posting(
             url=self.duty.switchboard.url,
             task=self.started.snapshot.task,
@@ -130,7 +133,8 @@ class Driver:
             token=self.started.token,
             passed=passed,
             tap_variables=line.variables if line else {},
-            hidden=[self.duty.lab.settings.home, *guard.folders.values()],
+            hidden=[settings.home, *guarded_folders().values(), *self.case.answer_files],
+            private=keys_and_answers(settings, self.case.answer_files),
         )
         async with meter.clock():
             return await attempt(self.agent, posting, meter)

@@ -1,19 +1,19 @@
-"""The tamper guard: the checks, cases and fixtures, hashed before and after code is run."""
+"""The tamper guard: hash the files that a run uses before and after an agent's code runs."""
 
 import hashlib
 import os
 import re
 import stat
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from agentlab.contracts.errors import BadInput
 from agentlab.contracts.settings import PACKAGE, bundled
 
-_CHANGES_BY_ITSELF = re.compile(r"__pycache__|\.git|\.venv|\.\w+_cache")
+# What Python, editors and file managers leave beside the files that matter.
+_LITTER = re.compile(r"[.#].*|.*(~|\.(sw.|tmp|bak|orig))|\d+|__pycache__|Thumbs\.db|desktop\.ini")
 _SETTLED_NS = 2_000_000_000
 # Hashes are remembered by what `stat` says, in which a writer cannot set the change time back.
 _hashed: dict[str, tuple[tuple[int, ...], str]] = {}
@@ -51,68 +51,63 @@ def check_output_outside(path: Path) -> None:
 
 @dataclass(frozen=True)
 class Guard:
-    """`folders` are the guarded ones, and those that links in them lead to."""
-
-    folders: dict[str, Path]
+    case_files: tuple[Path, ...]
     before: dict[str, str]
 
     def changed(self) -> list[str]:
         """What was added, removed or altered since the guard was posted."""
-        after = _survey(self.folders)
+        after = _survey(self.case_files)
         return sorted(n for n in self.before | after if self.before.get(n) != after.get(n))
 
 
-def post_guard() -> Guard:
-    """Links are followed now and never afterwards, when one might lead to the whole disk."""
-    folders = guarded_folders()
-    waiting = list(folders.items())
-    while waiting:
-        for name, entry in _entries(*waiting.pop(), set()):
-            if entry.is_symlink() and os.path.isdir(entry):  # noqa: PTH112 - it never raises
-                target, known = Path(os.path.realpath(entry)), folders.values()
-                if not any(target.is_relative_to(f) or f.is_relative_to(target) for f in known):
-                    folders[name] = target
-                    waiting.append((name, target))
-    return Guard(folders, _survey(folders))
+def post_guard(case_files: Iterable[Path] = ()) -> Guard:
+    """Watch the lab's own code and fixtures, and these files of the run's case."""
+    files = tuple(case_files)
+    return Guard(files, _survey(files))
 
 
-def _survey(folders: dict[str, Path]) -> dict[str, str]:
-    # A guarded folder's own name may be a link, which can be pointed elsewhere.
-    found = {name: str(path) for name, path in guarded_folders().items()}
-    roots = set(map(str, folders.values()))
-    for root, folder in folders.items():
-        found |= {name: _digest(entry) for name, entry in _entries(root, folder, roots)}
-    return found
+def _survey(case_files: Iterable[Path]) -> dict[str, str]:
+    watched = [
+        *_files_in("agentlab", PACKAGE),
+        *_files_in("fixtures", bundled("fixtures")),
+        *((_shown(path), str(path)) for path in case_files),
+    ]
+    return {name: _digest(path) for name, path in watched}
 
 
-def _entries(root: str, folder: Path, roots: set[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """All but folders. One of `roots` that lies inside is left to be listed under its own name."""
-    waiting = [(root, str(folder))]
-    while waiting:
-        above, path = waiting.pop()
-        with suppress(OSError), os.scandir(path) as entries:
-            for entry in entries:
-                name = f"{above}/{entry.name}"
-                if not entry.is_dir(follow_symlinks=False):
-                    yield name, entry
-                elif not (entry.path in roots or _CHANGES_BY_ITSELF.fullmatch(entry.name)):
-                    waiting.append((name, entry.path))
+def _shown(path: Path) -> str:
+    """The name is sealed and exported, so it gives away no folder of this machine."""
+    for name, folder in guarded_folders().items():
+        if path.is_relative_to(folder):
+            return f"{name}/{path.relative_to(folder)}"
+    return f"{path.parent.name}/{path.name}"
 
 
-def _digest(entry: os.DirEntry[str]) -> str:
-    link = os.path.realpath(entry) if entry.is_symlink() else ""
+def _files_in(name: str, folder: Path) -> Iterator[tuple[str, str]]:
+    for parent, folders, files in os.walk(folder):
+        # An installed lab keeps its cases and fixtures inside its package.
+        folders[:] = [
+            each for each in folders if not _LITTER.fullmatch(each) and each != "_bundled"
+        ]
+        above = name + parent.removeprefix(str(folder))
+        for file in files:
+            if not _LITTER.fullmatch(file):
+                yield f"{above}/{file}", f"{parent}/{file}"
+
+
+def _digest(path: str) -> str:
     try:
-        seen = entry.stat()
+        seen = os.stat(path)  # noqa: PTH116 - a Path for each of a thousand files is slow
         if not stat.S_ISREG(seen.st_mode):
-            return f"{link} {stat.S_IFMT(seen.st_mode)}"
+            return f"type {stat.S_IFMT(seen.st_mode)}"
         key = (seen.st_ino, seen.st_size, seen.st_mtime_ns, seen.st_ctime_ns)
-        known, digest = _hashed.get(entry.path, (None, ""))
+        known, digest = _hashed.get(path, (None, ""))
         if known != key:
-            with Path(entry).open("rb") as file:
+            with Path(path).open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
             # A write within the same tick of the clock would leave `key` as it is.
             if time.time_ns() - seen.st_ctime_ns > _SETTLED_NS:
-                _hashed[entry.path] = key, digest
-        return f"{link} {digest}"
+                _hashed[path] = key, digest
+        return digest
     except OSError:
-        return f"{link} unreadable"
+        return "unreadable"

@@ -52,8 +52,7 @@ class Investigation(Model):
     evaluators: dict[str, int] | None = None
     """The checks that must judge it, if it is to be compared with other runs."""
     origin: Origin | None = None
-    case_folder: str | None = None
-    """Where an experiment's case was read, so that `resume` can find a capture beside it."""
+    case_read_from: tuple[str, ...] = ()
     via: Via = "http"
     rehearsal: bool = False
     """It tests the case and not the agent, so it does not hold the case to its version."""
@@ -82,6 +81,7 @@ def admit_investigation(
         seed=seed,
         max_cost_usd=max_cost_usd,
         origin=agent.origin,
+        case_read_from=case.read_from,
         via=via,
         rehearsal=rehearsal,
     )
@@ -96,6 +96,7 @@ async def investigate(duty: Duty) -> None:
     def load(connection: Connection) -> tuple[Case, Agent]:
         case = Case.model_validate(json.loads(get_file(connection, spec.case_sha256)))
         agent = get_agent(connection, spec.agent.sha256)
+        case = case.model_copy(update={"read_from": spec.case_read_from})
         return case, agent.model_copy(update={"origin": spec.origin})
 
     case, agent = await lab.database.write(load)
@@ -137,7 +138,7 @@ async def _run(duty: Duty, spec: Investigation, case: Case, agent: Agent) -> Non
             lambda connection: start_run(connection, duty.job.run_id, snapshot, spec.agent)
         )
         limits = limits_of(agent, spec.max_cost_usd).within(case.limits)
-        driver = Driver(duty, agent, started, limits, spec.via)
+        driver = Driver(duty, agent, started, limits, spec.via, case)
         ending = await duty.attempt(driver.drive())
         with suppress(Exception):  # Observing meets it again, and records it.
             await tend(world.settle)

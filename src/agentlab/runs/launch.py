@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from agentlab.agents.catalogue import Listed, list_agents, with_revision
+from agentlab.agents.catalogue import Listed, list_agents, program, with_revision
 from agentlab.agents.model.providers import resolve
 from agentlab.agents.tap.routes import routes_of
 from agentlab.cases.catalogue import load_case
@@ -91,7 +91,7 @@ def launch(lab: Lab, order: Order) -> Job:
             raise BadInput("conflict", "The stack file has changed. Reload, and read the new plan.")
         return admit_recording(lab, plan, request=request)
     if order.kind == "investigate":
-        agent = agent_on_disk(order.agent or "reference")
+        agent = agent_on_disk(order.agent) if order.agent else program("reference")
         if order.case_id:
             case = load_case(order.case_id)
         else:

@@ -85,7 +85,7 @@ class RunMeter:
         request = request.model_copy(update={"call": self._calls_before + request.call})
         # A program may make several calls at once, and each must see the others.
         async with self._turn:
-            with self._clock_stopped():
+            with self.clock_stopped():
                 while (granted := await self._grant(request)) is None:
                     await asyncio.sleep(_WAIT_SECONDS)
             request = granted
@@ -250,7 +250,7 @@ class RunMeter:
         return True
 
     @contextmanager
-    def _clock_stopped(self) -> Iterator[None]:
+    def clock_stopped(self) -> Iterator[None]:
         """Waiting for other calls, or for the ledger's lock, takes none of the agent's time."""
         clock, stopped = self._clock, _now()
         if clock is None or clock.expired() or clock.when() is None:

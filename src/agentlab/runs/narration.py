@@ -99,6 +99,7 @@ def _launch(event: Launched) -> str:
     if event.git_revision:
         changed = " with uncommitted changes" if event.git_changes_sha256 else ""
         notes.append(f"at commit {event.git_revision[:8]}{changed}")
+    notes += ["unconfined"] if event.confinement == "unconfined" else []
     notes += ["with a tap"] if event.tapped else []
     notes += [f"{name} is not set" for name in event.unset_variables]
     words = without_folders(event.command)

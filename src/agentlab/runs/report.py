@@ -1,5 +1,7 @@
 """What commands and the workbench say about a run. It holds no credential, path or expectation."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from agentlab.checks.unfired import unfired_faults
@@ -64,6 +66,8 @@ class RunFile(Model):
 
 class RunReport(RunSummary):
     git: Git | None
+    confinement: Literal["confined", "unconfined"] | None = None
+    """Whether the lab's keys and answers were hidden from a program."""
     task: str | None
     seed: int | None
     error: RunError | None
@@ -123,6 +127,9 @@ def report(run: SavedRun) -> RunReport:
     return RunReport(
         **summary,
         git=_git(run),
+        confinement=next(
+            (each.confinement for each in run.trace.events if isinstance(each, Launched)), None
+        ),
         seed=run.snapshot.seed if run.snapshot else None,
         task=run.snapshot.task if run.snapshot else None,
         error=run.result.ending.error if run.result else None,

@@ -1,17 +1,21 @@
 """Naming an earlier version of an agent: `NAME@previous`, `NAME@HASH` or `PATH@git:REV`."""
 
+import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import UTC, datetime
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, exists, func, select, true
 
 from agentlab.agents.catalogue import INVESTIGATOR, find_agent, find_committed
+from agentlab.agents.process.old_versions import as_it_was, mentioned_files, not_as_it_was
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.errors import BadInput
+from agentlab.contracts.phrases import listed
 from agentlab.runs.lab import Lab
 from agentlab.store.files import recall_agent
-from agentlab.store.tables import agent_versions
+from agentlab.store.tables import agent_versions, runs
 
 _VERSIONED = re.compile(r"(.+?)@(previous|git:.*|[0-9a-f]{4,64})")
 _DATED_MODEL = re.compile(r"[a-z-]+:[^@]+@[0-9]+")
@@ -41,13 +45,36 @@ def agent_named(
         )
     base, version = match.groups()
     if version.startswith("git:"):
-        return find_committed(base, version.removeprefix("git:"))
+        return as_it_was(find_committed(base, version.removeprefix("git:")), match[0])
     with open_lab().database.reading() as connection:
         if version == "previous":
             digest = _previous(connection, find_agent(base))
         else:
             digest = _by_hash(connection, _own_name(base), version)
-        return recall_agent(connection, digest)
+        agent = as_it_was(recall_agent(connection, digest), match[0])
+        if edited := _edited_since(connection, agent):
+            raise not_as_it_was(
+                match[0],
+                f"it mentions {listed(edited)}, which it does not store, and which has changed",
+                "Compare with a commit, as in NAME@git:main. Add such files to `files`, so that "
+                "later versions store them.",
+            )
+        return agent
+
+
+def _edited_since(connection: Connection, agent: Agent) -> list[str]:
+    """A file that was last written during a run is the agent's own output, and is no edit."""
+    origin, stored = agent.origin, agent_versions.c
+    if origin is None or origin.from_commit or agent.isolated or not agent.definition.runs_code:
+        return []
+    read_at = connection.scalar(select(stored.on_disk_at).where(stored.sha256 == agent.ref.sha256))
+    edited = set()
+    for path in mentioned_files(agent) if read_at else ():
+        at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
+        during = (runs.c.started_at <= at) & (func.coalesce(runs.c.finished_at, at) >= at)
+        if at > read_at and not connection.scalar(select(exists().where(during))):
+            edited.add(os.path.relpath(path, origin.folder))
+    return sorted(edited)
 
 
 def _versioned(name: str) -> re.Match[str] | None:
@@ -73,6 +100,8 @@ def _previous(connection: Connection, current: Agent) -> str:
     digest = connection.scalar(
         select(stored.sha256)
         .where(stored.name == ref.name, stored.sha256 != ref.sha256, stored.on_disk_at.is_not(None))
+        # The user's file may share its name with a bundled agent, which has no origin.
+        .where(stored.origin.is_not(None) if current.origin else true())
         .order_by(stored.on_disk_at.desc())
         .limit(1)
     )

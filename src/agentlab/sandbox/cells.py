@@ -59,6 +59,8 @@ class Cell:
     """Modules that its Python can import."""
     room: Room | None = None
     """An errand's bounds and files. An agent has none."""
+    python_path: Sequence[Path] = ()
+    """Folders outside whose copies its Python imports from."""
 
     @property
     def warden(self) -> list[str]:
@@ -82,7 +84,8 @@ class Cell:
     def told(self) -> dict[str, str]:
         kept = {name: value for name, value in self.variables.items() if name not in _THE_HOSTS}
         home = SCRATCH[0] if self.room else str(HOME)
-        return {**kept, "HOME": home, "TMPDIR": "/tmp", "PYTHONPATH": str(LIBRARY)}
+        imports = os.pathsep.join(map(str, [LIBRARY, *map(self._copy.mirror, self.python_path)]))
+        return {**kept, "HOME": home, "TMPDIR": "/tmp", "PYTHONPATH": imports}
 
     def contents(self) -> dict[Path, bytes]:
         """By path inside."""

@@ -1,7 +1,7 @@
 """Laying a stored version of a program out on disk, to run it from there."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from agentlab.contracts.errors import HarnessFault
 from agentlab.contracts.files import as_bytes
 from agentlab.sandbox.sources import Program, file_in
 from agentlab.sandbox.starting import CANNOT_START
-from agentlab.sandbox.trees import DISK, STUB, is_walked
+from agentlab.sandbox.trees import DISK, STUB, changed_since, git, is_walked, repository_of
 
 SCRATCH_PREFIX = "agentlab-run-"
 
@@ -24,17 +24,44 @@ class Copy:
 
     @property
     def folder(self) -> Path:
-        return self._mirror(self.original)
+        return self.mirror(self.original)
+
+    def mirror(self, path: Path) -> Path:
+        return self.root.joinpath(*path.parts[1:])
 
     def placed(self) -> Iterator[tuple[Path, Path, bytes]]:
         """Each file's path in the original, its path in the copy, and what is stored of it."""
         for name, text in self.files.items():
             source = self._source(name)
-            yield source, self._mirror(source), as_bytes(text)
+            yield source, self.mirror(source), as_bytes(text)
+
+    def check_out(self, revision: str) -> set[Path]:
+        """Write every file of a commit. Gives the paths that must not be borrowed from today."""
+        top = repository_of(self.original) or self.original
+        index, prefix = self.root / ".index", f"--prefix={self.mirror(top)}/"
+        for step in (("read-tree", revision), ("checkout-index", "--all", prefix)):
+            if git(top, *step, index=index).returncode:
+                raise HarnessFault(
+                    CANNOT_START,
+                    f"Commit {revision[:8]} cannot be checked out.",
+                    "Fetch it, and make sure that TMPDIR has room.",
+                )
+        changed = set(changed_since(top, revision))
+        for folder, folders, files in os.walk(self.mirror(top)):
+            if not (folders or files):  # A submodule, which git leaves empty.
+                if self._unmirror(folder) in changed:
+                    name = Path(folder).name
+                    raise HarnessFault(
+                        CANNOT_START, f"The submodule {name} has changed since then."
+                    )
+                Path(folder).rmdir()
+        return changed
 
     def write(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         for source, path, content in self.placed():
+            if os.path.lexists(path):  # It was checked out, with its own mode.
+                continue
             path.parent.mkdir(parents=True, exist_ok=True)
             if not content.startswith(STUB):
                 path.write_bytes(content)
@@ -44,15 +71,16 @@ class Copy:
             else:
                 raise no_longer_there(source)
 
-    def borrow_the_rest(self, program: Program) -> None:
+    def borrow_the_rest(self, program: Program, withheld: Container[Path] = ()) -> None:
         """Link in what lies beside the version's files and is no part of it, such as `.venv`."""
-        sources = [self._source(name) for name in self.files]
-        above = {each for path in sources for each in path.parents} - set(self.root.parents)
-        for folder in {self.original, *above}:
-            for entry in folder.iterdir() if os.access(folder, os.R_OK | os.X_OK) else ():
-                link, name = self._mirror(entry), os.path.relpath(entry, self.original)
+        written = {self._unmirror(folder) for folder, _, _ in os.walk(self.root)}
+        for folder in {self.original, *(written - set(self.root.parents))}:
+            readable = folder.is_dir() and os.access(folder, os.R_OK | os.X_OK)
+            for entry in folder.iterdir() if readable else ():
+                link, name = self.mirror(entry), os.path.relpath(entry, self.original)
                 # What a glob would take in today, and this version lacks, belongs to a later one.
                 later = (program.takes_in(name) and is_walked(entry)) or entry.name == "__pycache__"
+                later = later or entry in withheld
                 if not (later or os.path.lexists(link) or self.root.is_relative_to(entry)):
                     link.symlink_to(entry)
 
@@ -64,15 +92,15 @@ class Copy:
             if not (name.startswith("/") and name in self.files):
                 return word
             option = f"{word.partition('=')[0]}=" if word.startswith("-") else ""
-            return f"{option}{self._mirror(Path(name))}"
+            return f"{option}{self.mirror(Path(name))}"
 
         return list(map(moved, words))
 
+    def _unmirror(self, path: str) -> Path:
+        return "/" / Path(path).relative_to(self.root)
+
     def _source(self, name: str) -> Path:
         return Path(os.path.normpath(self.original / name))
-
-    def _mirror(self, path: Path) -> Path:
-        return self.root.joinpath(*path.parts[1:])
 
 
 def no_longer_there(source: Path) -> HarnessFault:

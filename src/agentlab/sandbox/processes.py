@@ -13,6 +13,7 @@ from pathlib import Path
 
 from agentlab.contracts.cancelling import whatever_happens
 from agentlab.contracts.errors import BadInput, HarnessFault, LabError
+from agentlab.sandbox.hidden_paths import check_report, hiding_command
 from agentlab.sandbox.output import Kept
 from agentlab.sandbox.starting import CANNOT_START
 from agentlab.sandbox.strays import Family
@@ -40,6 +41,8 @@ class Launch:
     """The name of a variable whose value no other launch has, by which its strays are found."""
     scratch: Path | None = None
     """A folder to delete if the lab dies."""
+    hidden: Sequence[Path] = ()
+    """Paths that it must not see."""
 
     def family(self, leader: int) -> Family:
         return Family(leader, self.mark, self.variables[self.mark])
@@ -73,15 +76,21 @@ async def running(
 
     async def start() -> None:
         nonlocal transport
-        transport, _ = await asyncio.get_running_loop().subprocess_exec(
-            lambda: process,
-            *launch.command,
-            cwd=launch.folder,
-            env=launch.variables,
-            stdin=stdin,
-            start_new_session=True,
-        )
-        name_leader(transport.get_pid())
+        source, sink = os.pipe()
+        with os.fdopen(source, "rb") as report:
+            command, hidden = launch.command, launch.hidden
+            with os.fdopen(sink, "wb"):
+                transport, _ = await asyncio.get_running_loop().subprocess_exec(
+                    lambda: process,
+                    *(hiding_command(command, hidden, sink) if hidden else command),
+                    cwd=launch.folder,
+                    env=launch.variables,
+                    stdin=stdin,
+                    start_new_session=True,
+                    pass_fds=[sink] if hidden else [],
+                )
+            name_leader(transport.get_pid())
+            check_report(await asyncio.to_thread(report.read))
 
     async with _watched(launch) as name_leader:
         try:

@@ -1,21 +1,26 @@
 """The files that make up a program: those its command names, what they import, and `files`."""
 
 import ast
+import functools
+import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise, takewhile
 from pathlib import Path, PurePosixPath
 
 from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import as_text
+from agentlab.contracts.files import as_bytes, as_text
+from agentlab.sandbox.import_paths import ImportPaths
 from agentlab.sandbox.syntax import parse_python
 from agentlab.sandbox.trees import Tree, is_own_name
 
 MAX_FILES = 2_000
 MAX_BYTES = 8 << 20
 
+_SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".mts", ".tsx", ".rb", ".pl")
+_IMPLIED = ("", ".js", ".ts", ".tsx", "/index.js", "/index.ts")
 _WILD = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -26,6 +31,11 @@ class Program:
     words: Sequence[str]
     patterns: Sequence[str] = ()
     module: str | None = None
+    paths: ImportPaths = field(default_factory=ImportPaths)
+
+    @property
+    def without_patterns(self) -> "Program":
+        return replace(self, patterns=())
 
     def takes_in(self, name: str) -> bool:
         return any(_matcher(pattern).fullmatch(name) for pattern in self.patterns)
@@ -33,8 +43,9 @@ class Program:
     def gather(self, tree: Tree, folder: Path) -> dict[str, str]:
         """By name: relative to `folder`, or absolute where the command spells it so."""
         found: dict[str, bytes] = {}
-        size, waiting = 0, list(self._named(tree, folder))
-        tried = set()
+        size, waiting = 0, list(self._named(folder))
+        waiting += [(name, None) for each in self.patterns for name in _matches(tree, folder, each)]
+        tried, roots = set(), self._roots(folder)
         while waiting:
             name, root = wanted = waiting.pop()
             if wanted in tried:
@@ -47,14 +58,55 @@ class Program:
             if len(found) > MAX_FILES or size > MAX_BYTES:
                 raise _too_much(folder)
             if root is not None and name.endswith(".py"):
-                waiting += [(each, root) for each in _imported(name, found[name], root)]
+                waiting += [(each, root) for each in _imported(name, found[name], (root, *roots))]
+            elif root is not None and name.endswith(_SCRIPT_SUFFIXES):
+                starts = {"", posixpath.dirname(name)}
+                waiting += self._mentioned(as_text(found[name]), starts, folder)
         return {name: as_text(found[name]) for name in sorted(found)}
 
-    def _named(self, tree: Tree, folder: Path) -> Iterator[tuple[str, str | None]]:
+    def named(self, folder: Path) -> set[str]:
+        """Every file that the command itself may name, whether or not it exists."""
+        return {name for name, _ in self._named(folder)}
+
+    def python_path(self, files: Iterable[str], folder: Path) -> list[Path]:
+        """The folders of its own code, which a copy must put before the installed links to them."""
+        modules = [Path(os.path.normpath(folder / name)) for name in files if name.endswith(".py")]
+
+        def holds_a_module(root: Path) -> bool:
+            beside = root != folder and folder.is_relative_to(root)
+            return any(root in m.parents and not (beside and folder in m.parents) for m in modules)
+
+        usual = [root for root in self.paths.usual if root != folder and holds_a_module(root)]
+        return list(dict.fromkeys([*self.paths.linked, *usual]))
+
+    def _roots(self, folder: Path) -> tuple[str, ...]:
+        return tuple(posixpath.relpath(root, folder) for root in self.paths.roots)
+
+    def _modules(self, modules: Iterable[str], folder: Path) -> Iterator[tuple[str, str]]:
+        for module in modules:
+            for root in ("", *self._roots(folder)):
+                yield from ((n, "") for n in _module_files(root, [*module.split("."), "__main__"]))
+
+    def _mentioned(self, text: str, starts: set[str], folder: Path) -> Iterator[tuple[str, str]]:
+        """The scripts and modules that a shell command or a script in another language names."""
+        yield from self._modules(re.findall(r"\s-m\s+([\w.]+)", text), folder)
+        for word in set(re.findall(r"(?<![\w./-])[\w.][\w./-]{2,200}", text)):
+            for ending in _IMPLIED if word.startswith(("./", "../")) else ("",):
+                for start in starts if f"{word}{ending}".endswith(_SCRIPT_SUFFIXES) else ():
+                    name = posixpath.normpath(posixpath.join(start, word + ending))
+                    if _is_own(name, folder):
+                        yield name, posixpath.dirname(name)
+
+    def _named(self, folder: Path) -> Iterator[tuple[str, str | None]]:
         """Each name comes with the folder that its imports start from, if they are followed."""
         modules = [after for flag, after in pairwise(self.words) if flag == "-m"]
-        for module in filter(None, [self.module, *modules]):
-            yield from ((name, "") for name in _module_files("", [*module.split("."), "__main__"]))
+        modules += [*filter(None, [self.module]), *self.paths.entry_modules]
+        yield from self._modules(modules, folder)
+        for flag, code in pairwise(self.words):
+            if flag == "-c":
+                yield from self._mentioned(code, {""}, folder)
+                roots = ("", *self._roots(folder))
+                yield from ((name, "") for name in _imported("-c", as_bytes(code), roots))
         for position, word in enumerate(self.words):
             name = file_in(word)
             # A program on PATH or at an absolute address is installed, and not the agent's own.
@@ -63,8 +115,6 @@ class Program:
             )
             if not installed and _is_own(name, folder):
                 yield name, posixpath.dirname(name)
-        for pattern in self.patterns:
-            yield from ((name, None) for name in _matches(tree, folder, pattern))
 
 
 def file_in(word: str) -> str:
@@ -114,20 +164,28 @@ def _matches(tree: Tree, folder: Path, pattern: str) -> list[str]:
     return names
 
 
-def _imported(name: str, source: bytes, root: str) -> Iterator[str]:
+def _imported(name: str, source: bytes, roots: Sequence[str]) -> Iterator[str]:
     """Where each module that it imports would be, if it were the program's own."""
+    for level, module in _imports(source):
+        for start in [posixpath.join(name, *[".."] * level)] if level else roots:
+            yield from _module_files(start, module.split("."))
+
+
+@functools.lru_cache(maxsize=MAX_FILES)
+def _imports(source: bytes) -> list[tuple[int, str]]:
+    """Each import's number of leading dots, and its dotted name. Every run asks again."""
     try:
         nodes = ast.walk(parse_python(source))
     except SyntaxError:
-        return
+        return []
+    found = []
     for node in nodes:
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            start, package = root, []
-            if isinstance(node, ast.ImportFrom):
-                start = posixpath.join(name, *[".."] * node.level) if node.level else root
-                package = node.module.split(".") if node.module else []
-            for alias in node.names:
-                yield from _module_files(start, [*package, *alias.name.split(".")])
+        if isinstance(node, ast.Import):
+            found += [(0, alias.name) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            package = f"{node.module}." if node.module else ""
+            found += [(node.level, package + alias.name) for alias in node.names]
+    return found
 
 
 def _module_files(start: str, parts: Sequence[str]) -> Iterator[str]:

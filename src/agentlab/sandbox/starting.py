@@ -16,7 +16,7 @@ from agentlab.sandbox.trees import DISK
 CANNOT_START = "cannot_start"
 
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|da|z)?sh|node|ruby|perl")
-_SCRIPT = re.compile(r"[^-\s]\S*\.(py|sh|js|mjs|ts|rb|pl)")
+_SCRIPT = re.compile(r"[^-\s]\S*\.(py|sh|js|mjs|cjs|ts|mts|tsx|rb|pl)")
 
 
 def check_startable(words: Sequence[str], files: Mapping[str, str], folder: Path | None) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import subprocess
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
@@ -71,6 +71,7 @@ class Commit:
     """It is read without touching the working tree."""
 
     revision: str
+    _listings: dict[Path, set[str]] = field(default_factory=dict, init=False, compare=False)
 
     def __post_init__(self) -> None:
         if not self.revision.strip() or self.revision.startswith("-"):
@@ -88,30 +89,58 @@ class Commit:
         return decode_text(shown.stdout, origin, limit=MAX_TEXT_BYTES)
 
     def content(self, path: Path) -> bytes | None:
-        shown = self._show(path)
-        if shown.returncode:
+        start, inside = _nearest_folder(path)
+        if inside.as_posix() not in self._listing(start) or (shown := self._show(path)).returncode:
             return None
         large = len(shown.stdout) > MAX_TEXT_BYTES
         return STUB + sha256(shown.stdout).encode() if large else shown.stdout
 
     def under(self, folder: Path) -> Iterator[Path]:
         start, inside = _nearest_folder(folder / "_")
-        listed = git(start, "ls-tree", "-rz", "--name-only", self.revision, "--", inside.parent)
-        for name in filter(None, listed.stdout.split(b"\0")):
-            within = Path(os.fsdecode(name)).relative_to(inside.parent)
-            if all(map(is_own_name, within.parts)):
-                yield folder / within
+        for path in map(Path, sorted(self._listing(start))):
+            if inside.parent in path.parents:
+                within = path.relative_to(inside.parent)
+                if all(map(is_own_name, within.parts)):
+                    yield folder / within
+
+    def _listing(self, folder: Path) -> set[str]:
+        """Following imports asks for many files that are not there, too many for a process each."""
+        if folder not in self._listings:
+            listed = git(folder, "ls-tree", "-rz", "--name-only", self.revision)
+            self._listings[folder] = set(_names(listed.stdout))
+        return self._listings[folder]
 
     def _show(self, path: Path) -> subprocess.CompletedProcess[bytes]:
         start, inside = _nearest_folder(path)
         return git(start, "cat-file", "blob", f"{self.revision}:./{inside.as_posix()}")
 
 
-def git(folder: Path, *arguments: str | Path) -> subprocess.CompletedProcess[bytes]:
+def repository_of(folder: Path) -> Path | None:
+    """The top of the git working tree that holds the folder."""
+    tops = (each for each in (folder, *folder.parents) if os.path.lexists(each / ".git"))
+    return next(tops, None)
+
+
+def changed_since(folder: Path, revision: str) -> Iterator[Path]:
+    """Tracked files that were added, edited or removed, anywhere in the folder's repository."""
+    if top := repository_of(folder):
+        listed = git(top, "diff", "-z", "--name-only", "--no-renames", revision, "--")
+        yield from (top / name for name in _names(listed.stdout))
+
+
+def _names(listing: bytes) -> list[str]:
+    return [os.fsdecode(name) for name in listing.split(b"\0") if name]
+
+
+def git(
+    folder: Path, *arguments: str | Path, index: Path | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    """With an `index`, the repository's own is left alone."""
     try:
         return subprocess.run(
             ["git", "--no-optional-locks", "-C", folder, *arguments],
             capture_output=True,
+            env={**os.environ, "GIT_INDEX_FILE": str(index)} if index else None,
             stdin=subprocess.DEVNULL,
             check=False,
         )

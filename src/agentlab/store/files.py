@@ -67,7 +67,7 @@ def register_agent(
     seen: dict[str, object] = {"on_disk_at": func.clock_timestamp()} if on_disk else {}
     seen |= {"origin": canonical(origin)} if origin else {}
     row = insert(agent_versions).values(sha256=digest, name=name, **seen)
-    if origin and origin.isolated:  # A repair confines its baseline only for its own runs.
+    if origin and (origin.isolated or origin.blind):  # Only for that repair's own runs.
         seen["origin"] = func.coalesce(agent_versions.c.origin, row.excluded.origin)
     connection.execute(
         row.on_conflict_do_update(index_elements=["sha256"], set_=seen)

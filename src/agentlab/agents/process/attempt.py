@@ -4,7 +4,6 @@ import asyncio
 import os
 import signal
 import subprocess
-import tempfile
 import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import (
@@ -15,13 +14,12 @@ from contextlib import (
     suppress,
 )
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from agentlab.agents.browser.handover import app_handover
 from agentlab.agents.process.host import NOT_FOUND, NOT_FOUND_STATUS
-from agentlab.agents.process.isolation import client_library, kept_from_agents
+from agentlab.agents.process.layout import laid_out
 from agentlab.agents.process.posting import Handover, Posting
-from agentlab.agents.process.program import command_of, is_in_its_folder, program_of
+from agentlab.agents.process.program import is_in_its_folder
 from agentlab.contracts.agents import Agent
 from agentlab.contracts.errors import AgentFailure, BadInput, LabError
 from agentlab.contracts.events import Exited, Launched, Noted, Output
@@ -29,7 +27,6 @@ from agentlab.contracts.meter import FilingMeter
 from agentlab.contracts.redaction import Redactor
 from agentlab.sandbox.cells import Cell
 from agentlab.sandbox.confinement import Confined, confined
-from agentlab.sandbox.copies import SCRATCH_PREFIX, Copy
 from agentlab.sandbox.output import MAX_BYTES, Kept, last_words, quotable
 from agentlab.sandbox.processes import Launch, Process, running
 from agentlab.sandbox.starting import CANNOT_START
@@ -48,7 +45,7 @@ async def attempt(agent: Agent, posting: Posting, meter: FilingMeter) -> Exited:
     stderr, process = Kept(), None
     async with (
         _handed_over(agent, posting, meter) as handover,
-        _laid_out(agent, Path(origin.folder), posting, handover) as launch,
+        laid_out(agent, posting, handover, _variables(posting, handover), meter) as launch,
     ):
         await meter.record(
             Launched(
@@ -58,6 +55,7 @@ async def attempt(agent: Agent, posting: Posting, meter: FilingMeter) -> Exited:
                 from_copy=launch.folder != Path(origin.folder),
                 tapped=posting.tap_url is not None,
                 isolated=isinstance(launch, Cell),
+                confinement="confined" if launch.hidden else "unconfined",
                 git_revision=origin.revision,
                 git_changes_sha256=origin.changes_sha256,
             )
@@ -100,31 +98,6 @@ def _handed_over(
     if agent.definition.browser:
         return app_handover(agent, posting, meter)
     return nullcontext(posting.in_variables)
-
-
-@asynccontextmanager
-async def _laid_out(
-    agent: Agent, folder: Path, posting: Posting, handover: Handover
-) -> AsyncIterator[Launch | Cell]:
-    """Unless it is isolated: in its own folder while that holds this version, or else a copy."""
-    command, told = command_of(agent.definition, posting.task), _variables(posting, handover)
-    if agent.isolated:
-        port, hidden = urlsplit(posting.url).port, kept_from_agents(posting.hidden)
-        assert port, "a worker's address names its port"
-        yield Cell(command, folder, agent.files, told, port, hidden, client_library())
-        return
-    if await asyncio.to_thread(is_in_its_folder, agent, folder):
-        yield Launch(command, folder, told, handover.mark, handover.scratch)
-        return
-    with tempfile.TemporaryDirectory(
-        prefix=SCRATCH_PREFIX, dir=handover.scratch, ignore_cleanup_errors=True
-    ) as scratch:
-        copy = Copy(Path(scratch).resolve(), folder, agent.files)
-        copy.write()
-        copy.borrow_the_rest(program_of(agent.definition))
-        yield Launch(
-            copy.respell(command), copy.folder, told, handover.mark, handover.scratch or copy.root
-        )
 
 
 @asynccontextmanager

@@ -1,13 +1,18 @@
-"""What an isolated agent is given of the lab, and what is kept from it."""
+"""What an agent's process may see of the lab, in the sandbox and outside it."""
 
+import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from agentlab.contracts.agents import Agent
-from agentlab.contracts.settings import PACKAGE
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.settings import PACKAGE, Settings, bundled
 from agentlab.sandbox.cells import check_not_hidden
 from agentlab.sandbox.choice import find_sandbox
+from agentlab.sandbox.hidden_paths import sparing, why_paths_cannot_be_hidden
 from agentlab.sandbox.hiding import private_files
+from agentlab.sandbox.starting import is_script
 
 _CLIENT = (
     "agents/process/host.py",
@@ -34,3 +39,47 @@ def check_isolable(agent: Agent, guarded: Sequence[Path]) -> None:
     folder = Path(agent.origin.folder if agent.origin else "")
     check_not_hidden([folder / name for name in agent.files], kept_from_agents(guarded))
     find_sandbox()
+
+
+def keys_and_answers(settings: Settings, case_files: Sequence[Path]) -> list[Path]:
+    """What is hidden from a program outside the sandbox. The database holds answers too."""
+    private = [settings.home / name for name in ("keys", "postgres", "captures")]
+    for folder in private:  # Another run may make one, and only what exists can be covered.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    cases = [Path("scenarios"), bundled("scenarios"), bundled("fixtures"), *case_files]
+    return [*private, *filter(None, [settings.signing_key_file]), *cases]
+
+
+def why_unconfined(agent: Agent) -> str | None:
+    """None if the lab's keys and answers will be out of its reach."""
+    if agent.isolated:
+        return None
+    return why_paths_cannot_be_hidden() if agent.definition.confine else "it has `confine = false`"
+
+
+def check_confined_if_blind(agent: Agent) -> None:
+    if agent.origin and agent.origin.blind and (why := why_unconfined(agent)):
+        raise not_blind(agent, why)
+
+
+def not_blind(agent: Agent, why: str) -> BadInput:
+    return BadInput(
+        "unconfined",
+        f"{agent.definition.name} would run unconfined and could read the answers, because {why}. "
+        "A blind test refuses that.",
+        "Run it in the sandbox. `agentlab doctor` says how to get one.",
+    )
+
+
+def hidden_from(agent: Agent, folder: Path, private: Sequence[Path]) -> list[Path]:
+    """Empty if it runs unconfined. Its own files, its Python and its scratch space stay."""
+    if why_unconfined(agent):
+        return []
+    own = [folder / name for name in agent.files if _may_be_shared(folder / name)]
+    return list(sparing(private, [folder, *own, Path(sys.prefix), Path(tempfile.gettempdir())]))
+
+
+def _may_be_shared(path: Path) -> bool:
+    """Code or data that it keeps among the cases. Naming a key or a case does not reveal it."""
+    among_cases = path.resolve().is_relative_to(Path("scenarios").resolve())
+    return is_script(path.name) or (among_cases and path.suffix.lower() != ".toml")

@@ -34,6 +34,8 @@ class Posting:
     """The address of each tap, by the variable in which the program looks for it."""
     hidden: Sequence[Path] = ()
     """What the sandbox must keep from it, wherever these lie."""
+    private: Sequence[Path] = ()
+    """What it must not see even outside the sandbox."""
 
     @property
     def tap_url(self) -> str | None:

@@ -10,18 +10,21 @@ from pathlib import Path
 
 from agentlab.contracts.agents import Agent, AgentDefinition, Origin
 from agentlab.contracts.errors import BadInput
+from agentlab.sandbox.import_paths import import_paths
 from agentlab.sandbox.sources import Program
 from agentlab.sandbox.starting import CANNOT_START, check_startable
-from agentlab.sandbox.surroundings import expand
+from agentlab.sandbox.surroundings import expand, passed_on
 from agentlab.sandbox.trees import DISK, git
 
 _HOST = "agentlab.agents.process.host"
 _BROWSER_HOST = "agentlab.agents.browser.host"
 
 
-def program_of(definition: AgentDefinition) -> Program:
+def program_of(definition: AgentDefinition, folder: Path) -> Program:
     module = definition.target and definition.target.partition(":")[0]
-    return Program(definition.command or (), definition.files, module)
+    python_path = passed_on(definition.env).get("PYTHONPATH", "")
+    paths = import_paths(definition.command or [sys.executable], folder, python_path)
+    return Program(definition.command or (), definition.files, module, paths)
 
 
 def command_of(definition: AgentDefinition, task: str) -> list[str]:
@@ -34,8 +37,11 @@ def command_of(definition: AgentDefinition, task: str) -> list[str]:
 
 def is_in_its_folder(agent: Agent, folder: Path) -> bool:
     """Whether the files there are this very version's."""
+    if agent.origin and agent.origin.from_commit:
+        return False
     try:
-        return folder.is_dir() and program_of(agent.definition).gather(DISK, folder) == agent.files
+        program = program_of(agent.definition, folder)
+        return folder.is_dir() and program.gather(DISK, folder) == agent.files
     except BadInput:
         return False
 

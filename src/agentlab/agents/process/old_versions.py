@@ -1,0 +1,156 @@
+"""Refuse an earlier version of a program if it would run any of today's code."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from agentlab.agents.process.program import program_of
+from agentlab.contracts.agents import Agent, Origin
+from agentlab.contracts.errors import BadInput
+from agentlab.contracts.files import MAX_TEXT_BYTES, as_bytes
+from agentlab.contracts.phrases import listed
+from agentlab.sandbox.sources import Program, file_in
+from agentlab.sandbox.starting import is_script
+from agentlab.sandbox.trees import DISK, Disk, changed_since, is_own_name, repository_of
+
+_IGNORES_PYTHONPATH = re.compile(r"\bpython[\d.]*\}?\s+(-\w+\s+)*-[a-zB]*[IE]")
+_NOT_CODE = ("", ".md", ".txt", ".toml", ".json", ".yaml", ".yml", ".lock")
+_FILE_NAME = re.compile(r"[\w./-]*\w\.[A-Za-z]\w{0,7}\b")
+
+
+def as_it_was(agent: Agent, name: str) -> Agent:
+    """The version, set to run from its commit where that tells more than its stored files do."""
+    origin = agent.origin
+    if origin is None or not agent.definition.runs_code:
+        return agent
+    folder = Path(origin.folder)
+    program = program_of(agent.definition, folder)
+    in_commit = _changed_in_git(origin)
+    changed = {*in_commit, *(path for path, _ in _outdated(agent.files, folder))}
+    origin = origin.model_copy(update={"from_commit": bool(in_commit) and not agent.isolated})
+    agent = agent.model_copy(update={"origin": origin})
+    problems = [*_unstored_code(agent, program, folder, committed=_is_commit(origin))]
+    if changed and not agent.isolated:
+        problems += _ways_around_the_copy(agent, program, folder, changed)
+    for problem, next_step in problems:
+        raise not_as_it_was(name, problem, next_step)
+    return agent
+
+
+def not_as_it_was(name: str, problem: str, next_step: str) -> BadInput:
+    return BadInput("version_mixed", f"{name} cannot run as it was: {problem}.", next_step)
+
+
+def mentioned_files(agent: Agent) -> Iterator[Path]:
+    """Files on disk that the program's text names, such as a prompt, and that it does not store."""
+    assert agent.origin
+    folder = Path(agent.origin.folder)
+    stored = {_path(folder, name) for name in agent.files} | {folder / agent.origin.file}
+    for name, text in agent.files.items():
+        for mention in set(_FILE_NAME.findall(text)) if is_script(PurePath(name).name) else ():
+            if all(map(is_own_name, mention.split("/"))) and not mention.startswith("/"):
+                for start in {folder, (folder / name).parent}:
+                    path = _path(start, mention)
+                    small = os.path.isfile(path) and path.stat().st_size <= MAX_TEXT_BYTES  # noqa: PTH113
+                    if small and path not in stored:
+                        yield path
+
+
+def _is_commit(origin: Origin) -> bool:
+    return origin.revision is not None and origin.changes_sha256 is None
+
+
+def _changed_in_git(origin: Origin) -> list[Path]:
+    if origin.revision is None or not _is_commit(origin):
+        return []
+    return list(changed_since(Path(origin.folder), origin.revision))
+
+
+def _path(folder: Path, name: str) -> Path:
+    return Path(os.path.normpath(folder / name))
+
+
+def _outdated(files: Mapping[str, str], folder: Path) -> Iterator[tuple[Path, bytes]]:
+    for name, text in files.items():
+        if DISK.content(path := _path(folder, name)) != as_bytes(text):
+            yield path, as_bytes(text)
+
+
+@dataclass(frozen=True)
+class _StoredOverDisk(Disk):
+    """What a copy holds: the stored files, and links to the rest."""
+
+    stored: Mapping[Path, bytes]
+
+    def content(self, path: Path) -> bytes | None:
+        return self.stored.get(Path(os.path.normpath(path)), DISK.content(path))
+
+
+def _unstored_code(
+    agent: Agent, program: Program, folder: Path, *, committed: bool
+) -> Iterator[tuple[str, str]]:
+    """A commit may import what git ignores, such as a generated version number."""
+    copy = _StoredOverDisk(dict(_outdated(agent.files, folder)))
+    named = program.named(folder)
+    unstored = [
+        name
+        for name in program.without_patterns.gather(copy, folder)
+        if name not in agent.files
+        and (name in named or not committed)
+        and (is_script(PurePath(name).name) or name in map(file_in, program.words[:1]))
+    ]
+    if unstored:
+        yield (
+            f"it holds no {listed(unstored)}, so today's would run",
+            "Name the source in `command`, in place of what is built from it, and compare with a "
+            "commit that has it: NAME@git:REV.",
+        )
+
+
+def _ways_around_the_copy(
+    agent: Agent, program: Program, folder: Path, changed: set[Path]
+) -> Iterator[tuple[str, str]]:
+    words = [word for word in program.words if file_in(word) not in agent.files]
+    text = "\n".join([" ".join(words), *agent.files.values()])
+    top = repository_of(folder) or folder
+    places = {each for path in changed for each in (path, *path.parents)}
+    if not agent.files and any(path.suffix not in _NOT_CODE for path in changed):
+        yield (
+            "its command names none of its own files, so the lab cannot tell what it would run",
+            "Name its script in `command`, or its source in `files`, and commit that.",
+        )
+    for place in sorted(each for each in places if each.is_relative_to(top)):
+        if re.search(rf"{re.escape(str(place))}/?(?![\w./-])", text):
+            yield (
+                f"it names {place} by its absolute path, which leads to today's files",
+                "Make that path relative, and commit it.",
+            )
+    if _IGNORES_PYTHONPATH.search(text) and any(root in places for root in program.paths.linked):
+        yield (
+            "Python's -I and -E make it import today's package",
+            "Remove that option from its command, and commit it.",
+        )
+    for modules in (each / "node_modules" for each in (folder, *folder.parents)):
+        for link in (*modules.glob("*"), *modules.glob("@*/*")):
+            if link.is_symlink() and Path(os.path.realpath(link)) in places:
+                yield (
+                    f"node_modules links {link.name} to today's files",
+                    "Install the old version in a folder of its own, and name its agent file.",
+                )
+    yield from _stale_installs(program, folder)
+
+
+def _stale_installs(program: Program, folder: Path) -> Iterator[tuple[str, str]]:
+    """After a plain `pip install .`, today's version runs that copy and not the files on disk."""
+    for name, text in program.without_patterns.gather(DISK, folder).items():
+        path = _path(folder, name)
+        for root in filter(path.is_relative_to, program.paths.usual):
+            for site in program.paths.site_packages if root != folder else ():
+                if DISK.content(site / path.relative_to(root)) not in (None, as_bytes(text)):
+                    yield (
+                        f"the installed copy of {name} is not the one on disk, so it would be "
+                        "compared with other code than today's",
+                        "Install the project again, best with `pip install -e .`.",
+                    )
