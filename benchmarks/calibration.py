@@ -16,7 +16,7 @@ from itertools import product
 from statistics import fmean
 from typing import NamedTuple
 
-from agentlab.experiments.comparisons import compare
+from agentlab.experiments.analysis import compare
 from agentlab.experiments.results import Comparison, Interval
 from agentlab.experiments.statistics.rates import Tally, pass_rate_interval
 

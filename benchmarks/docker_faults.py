@@ -16,7 +16,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from agentlab.captures.library import Library
-from agentlab.contracts.settings import Settings, bundled
+from agentlab.core.settings import Settings, bundled
 from agentlab.stacks.spec import load_stack
 from tests.support.commands import Commands
 from tests.support.images import daily_images, left_of

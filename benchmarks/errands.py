@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 
-from agentlab.sandbox.errands import Bounds, Errand, run_errand
+from agentlab.process.sandbox.script_run import Bounds, Errand, run_errand
 from tests.support.images import python_image
 
 MIB = 1024 * 1024

@@ -28,11 +28,11 @@ from fastapi.openapi.utils import get_openapi
 
 from agentlab.cases.catalogue import load_case
 from agentlab.cases.starter import EXAMPLE_CAPTURE
-from agentlab.contracts.agents import CaseLimits
-from agentlab.contracts.settings import Settings
+from agentlab.core.agents import CaseLimits
+from agentlab.core.settings import Settings
 from agentlab.experiments.launch import ExperimentOrder, Wish
-from agentlab.runs.launch import Order
-from agentlab.runs.recovery import open_lab
+from agentlab.runner.job_requests import Order
+from agentlab.runner.recovery import open_lab
 from agentlab.store.postgres import embedded
 from agentlab.trials.opening import start_trial
 from agentlab.web.app import create_app

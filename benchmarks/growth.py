@@ -13,8 +13,8 @@ import time
 from contextlib import chdir, closing, contextmanager
 from pathlib import Path
 
-from agentlab.contracts.settings import Settings
-from agentlab.runs.recovery import open_lab
+from agentlab.core.settings import Settings
+from agentlab.runner.recovery import open_lab
 from agentlab.store.postgres import embedded
 from agentlab.store.tables import metadata
 from agentlab.worlds.recording.world import case_for_capture

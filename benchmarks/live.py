@@ -16,9 +16,9 @@ from pathlib import Path
 import psutil
 
 from agentlab.cases.suites import load_suite
-from agentlab.contracts.settings import Settings
-from agentlab.runs.lab import Lab
-from agentlab.runs.recovery import open_lab
+from agentlab.core.settings import Settings
+from agentlab.runner.recovery import open_lab
+from agentlab.store.lab import Lab
 from agentlab.store.postgres import embedded
 from tests.support.commands import Commands, eventually
 from tests.support.runs import run

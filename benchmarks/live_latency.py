@@ -9,8 +9,8 @@ import statistics
 import time
 
 from agentlab.cases.catalogue import load_case
-from agentlab.runs.saved import load_run
 from agentlab.store.runs import append_event
+from agentlab.store.saved_run import load_run
 from tests.support.browser import WIDE, Person, chromium, throwaway_workbench
 
 EVENTS = 40

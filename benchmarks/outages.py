@@ -20,7 +20,7 @@ from pathlib import Path
 from agentlab.captures.folder import Capture
 from agentlab.captures.library import Library
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.settings import Settings, bundled
+from agentlab.core.settings import Settings, bundled
 from agentlab.stacks.choice import actions_of
 from tests.support.commands import Commands
 from tests.support.images import daily_images

@@ -9,8 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from agentlab.contracts.settings import Settings
-from agentlab.runs.recovery import open_lab
+from agentlab.core.settings import Settings
+from agentlab.runner.recovery import open_lab
 from agentlab.store.postgres import embedded
 from tests.support.commands import Commands
 from tests.support.trying import carry_out, draft

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from agentlab.experiments.analysis import analyse
 from agentlab.experiments.results import Analysis, Attempt
+from agentlab.repairs.evaluation import choose, gate
 from agentlab.repairs.findings import Thresholds
-from agentlab.repairs.gate import choose, gate
 from benchmarks.calibration import mixed, print_header, print_row
 
 THRESHOLDS = Thresholds()

@@ -5,7 +5,7 @@ from pathlib import Path
 import typer
 
 from agentlab.cli.main import app
-from agentlab.worker.main import app as worker
+from agentlab.cli.worker import app as worker
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/reference/commands.md"
 PROGRAMS = {

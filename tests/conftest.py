@@ -9,9 +9,9 @@ import psycopg
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from agentlab.contracts.settings import Settings
+from agentlab.core.settings import Settings
 from agentlab.repairs.history import load_repair
-from agentlab.runs.lab import connect
+from agentlab.store.lab import connect
 from agentlab.store.migrations import migrate
 from agentlab.store.postgres import embedded
 from tests.support import forked, repairs

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import agentlab as api
-from agentlab.runs.saved import load_run
+from agentlab.store.saved_run import load_run
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "examples/refunds"

@@ -1,7 +1,7 @@
 """The short form of `benchmarks.chaos`."""
 
-from agentlab.contracts.errors import BadInput
-from agentlab.sandbox.choice import find_sandbox
+from agentlab.core.errors import BadInput
+from agentlab.process.sandbox.choice import find_sandbox
 from benchmarks.chaos.audit import audit, table
 from benchmarks.chaos.checks import OF_THE_MACHINE, OF_THE_RECORD, no_container_is_left
 from benchmarks.chaos.progress import Progress

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.contracts.settings import Settings
+from agentlab.core.settings import Settings
 from scripts import commands
 from tests.support import manual
 from tests.support.investigators import LOOK, right_answer

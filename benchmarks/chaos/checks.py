@@ -10,7 +10,7 @@ from functools import cached_property
 from sqlalchemy import select
 
 from agentlab.experiments.saved import find_experiment, read_experiment
-from agentlab.runs.verify import verify_records
+from agentlab.reports.verify import verify_records
 from agentlab.store.runs import load_records, stored_run
 from agentlab.store.tables import charges, grants, jobs, runs
 from benchmarks.chaos.provider import Delivery, Heard

@@ -4,9 +4,9 @@ import asyncio
 import gc
 
 import tests.support.preloaded  # noqa: F401
-from agentlab.agents.model.providers import resolve
-from agentlab.agents.model.warming import warm
-from agentlab.contracts.agents import AgentDefinition
+from agentlab.core.agents import AgentDefinition
+from agentlab.llm.providers import resolve
+from agentlab.llm.warming import warm
 from tests.support.model_server import PROTOCOLS
 
 for protocol in PROTOCOLS:

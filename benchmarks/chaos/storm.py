@@ -13,10 +13,10 @@ from functools import partial
 
 from sqlalchemy import exists, func, select
 
-from agentlab.contracts.errors import LabError
-from agentlab.contracts.settings import Settings
-from agentlab.runs.jobs import ACTIVE
-from agentlab.runs.recovery import open_lab
+from agentlab.core.errors import LabError
+from agentlab.core.settings import Settings
+from agentlab.runner.jobs import ACTIVE
+from agentlab.runner.recovery import open_lab
 from agentlab.store.postgres import embedded
 from agentlab.store.tables import jobs, runs
 from benchmarks.chaos.cast import CASE, write_agents

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 import httpx
 
 from agentlab.cases.catalogue import case_named
-from agentlab.contracts.agents import Limits
+from agentlab.core.agents import Limits
 from agentlab.trials.opening import start_trial
 from benchmarks.chaos.cast import CASE
 from benchmarks.chaos.provider import Delivery, answer_from

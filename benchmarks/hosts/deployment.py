@@ -9,10 +9,10 @@ import sys
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 
-from agentlab.contracts.settings import Settings
-from agentlab.runs.lab import connect
+from agentlab.core.settings import Settings
 from agentlab.stacks.containers import engine
 from agentlab.store.keys import Keyring
+from agentlab.store.lab import connect
 from tests.support.images import compose_program, lab_python_image, postgres_image
 from tests.support.network import changing_network
 

@@ -4,7 +4,7 @@ import time
 
 from sqlalchemy import func, select, text
 
-from agentlab.runs.jobs import ACTIVE
+from agentlab.runner.jobs import ACTIVE
 from agentlab.store.tables import charges, events, grants, jobs, runs, trials
 from benchmarks.chaos.cast import CASE
 from benchmarks.chaos.checks import Testimony

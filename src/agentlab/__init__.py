@@ -17,9 +17,9 @@ __all__ = [
 
 if TYPE_CHECKING:
     from agentlab.api import compare, run
-    from agentlab.contracts.errors import BadInput, HarnessFault, LabError, Stopped, Tampered
+    from agentlab.core.errors import BadInput, HarnessFault, LabError, Stopped, Tampered
     from agentlab.experiments.report import ExperimentReport
-    from agentlab.runs.report import RunReport
+    from agentlab.reports.run import RunReport
 else:
 
     def __getattr__(name):

@@ -15,7 +15,7 @@ from agentlab.cases.suites import load_suite
 from agentlab.cli.conducting import conduct
 from agentlab.cli.following import perform
 from agentlab.cli.options import chosen_case, the_lab
-from agentlab.contracts.errors import (
+from agentlab.core.errors import (
     MISTAKES_IN_FILES,
     BadInput,
     Exit,
@@ -24,18 +24,18 @@ from agentlab.contracts.errors import (
     Stopped,
     Tampered,
 )
-from agentlab.contracts.models import Table, explain
-from agentlab.contracts.phrases import listed
+from agentlab.core.models import Table, explain
+from agentlab.core.phrases import listed
 from agentlab.experiments import wording
 from agentlab.experiments.lifecycle import Admitted, start_experiment
 from agentlab.experiments.plan import DEFAULT_REPEATS, draft_plan
 from agentlab.experiments.report import ExperimentReport, load_experiment
-from agentlab.runs.admission import check_runnable
-from agentlab.runs.investigate import admit_investigation
-from agentlab.runs.jobs import Job
-from agentlab.runs.lab import Lab
-from agentlab.runs.report import RunReport, report
-from agentlab.runs.versions import agent_named
+from agentlab.reports.run import RunReport, report
+from agentlab.runner.admission import check_runnable
+from agentlab.runner.agent_versions import agent_named
+from agentlab.runner.execute import admit_investigation
+from agentlab.runner.jobs import Job
+from agentlab.store.lab import Lab
 
 T = TypeVar("T")
 Name = str | os.PathLike[str]

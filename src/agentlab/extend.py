@@ -1,14 +1,14 @@
 """All that a user's own world or check needs. `docs/reference/extending.md` explains it."""
 
 from agentlab.checks.extra import Run, check
-from agentlab.contracts.answers import Answer
-from agentlab.contracts.attachments import Picture
-from agentlab.contracts.cases import Case, Snapshot
-from agentlab.contracts.models import Model
-from agentlab.contracts.results import Check, failed, not_evaluated, passed
-from agentlab.contracts.tools import Changed, Tool
-from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import Trial, World
+from agentlab.core.answers import Answer
+from agentlab.core.attachments import Picture
+from agentlab.core.cases import Case, Snapshot
+from agentlab.core.models import Model
+from agentlab.core.results import Check, failed, not_evaluated, passed
+from agentlab.core.tools import Changed, Tool
+from agentlab.core.trace import Trace
+from agentlab.core.worlds import Trial, World
 from agentlab.worlds.own.simple import Data, Refusal, SimpleWorld, move, read, write
 
 __all__ = [

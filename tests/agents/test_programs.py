@@ -4,8 +4,8 @@ import pytest
 
 from agentlab.agents.catalogue import program
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import BadInput
+from agentlab.core.cases import Case
+from agentlab.core.errors import BadInput
 from tests.support.runs import run
 
 
@@ -33,7 +33,7 @@ def test_a_worker_never_runs_its_own_program_under_another_versions_hash(lab, mo
     with pytest.raises(BadInput, match="from another release"):
         run(lab, agent=other)
     # As if a host with that other release had admitted it.
-    monkeypatch.setattr("agentlab.runs.investigate.check_runnable", lambda *_: None)
+    monkeypatch.setattr("agentlab.runner.execute.check_runnable", lambda *_: None)
 
     saved = run(lab, agent=other)
 

@@ -7,7 +7,7 @@ from contextlib import chdir
 from playwright.sync_api import expect
 
 from agentlab.experiments.lifecycle import start_experiment
-from agentlab.runs.versions import agent_named
+from agentlab.runner.agent_versions import agent_named
 from tests.support.browser import audit, verdict
 from tests.support.investigators import right_answer
 from tests.support.model_server import ModelServer, reply

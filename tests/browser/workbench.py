@@ -10,10 +10,10 @@ import psycopg
 
 from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.settings import Settings
-from agentlab.runs.investigate import admit_investigation
-from agentlab.runs.lab import connect
-from agentlab.runs.presence import shared_workers
+from agentlab.core.settings import Settings
+from agentlab.runner.execute import admit_investigation
+from agentlab.runner.worker_liveness import shared_workers
+from agentlab.store.lab import connect
 from agentlab.worlds.recording.world import case_for_capture
 from tests.support.browser import Person, serve
 from tests.support.captures import write_capture

@@ -10,8 +10,8 @@ from agentlab.captures import folder, index, scan
 from agentlab.captures.folder import verify_folder
 from agentlab.captures.index import Filter, Index
 from agentlab.captures.library import Library
-from agentlab.contracts.canonical import compact
-from agentlab.contracts.errors import BadInput
+from agentlab.core.canonical import compact
+from agentlab.core.errors import BadInput
 from tests.support.captures import at, log, outage, write_capture
 
 times = st.none() | st.integers(-3, 6) | st.sampled_from([-(10**20), 10**20])

@@ -6,7 +6,7 @@ import pytest
 from agentlab.captures import folder as folders
 from agentlab.captures.library import Library
 from agentlab.captures.manifest import CONTROLLER, EVIDENCE, MANIFEST
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 from tests.support.captures import failing, log, outage, ready, write_capture
 
 

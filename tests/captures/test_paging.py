@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from agentlab.captures import folder as folders
 from agentlab.captures.library import Library
 from agentlab.captures.paging import MAX_PAGE_BYTES
-from agentlab.contracts.canonical import compact
-from agentlab.contracts.errors import BadInput
+from agentlab.core.canonical import compact
+from agentlab.core.errors import BadInput
 from agentlab.worlds.recording.tools import tools
 from tests.support.captures import log, numbered, ready, request, write_capture
 

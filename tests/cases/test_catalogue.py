@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from agentlab.cases.catalogue import all_cases, load_case
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.settings import bundled
+from agentlab.core.errors import BadInput
+from agentlab.core.settings import bundled
 
 MINE = (
     (bundled("scenarios") / "startup/missing-config.toml")

@@ -6,9 +6,9 @@ import pytest
 
 from agentlab.cases.catalogue import all_cases, case_names, load_case
 from agentlab.cases.suites import load_suite, suite_sizes
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.faults import FaultKind
-from agentlab.contracts.settings import bundled
+from agentlab.core.errors import BadInput
+from agentlab.core.faults import FaultKind
+from agentlab.core.settings import bundled
 
 BUNDLED = {
     "analyst": 4,

@@ -1,6 +1,6 @@
 import pytest
 
-from agentlab.contracts.events import Answered, Observed
+from agentlab.core.events import Answered, Observed
 from tests.support.captures import log, outage
 from tests.worlds.attempts import Attempt, answer, availability
 

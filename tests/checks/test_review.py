@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentlab.checks.review import read_review
-from agentlab.contracts.errors import HarnessFault
+from agentlab.core.errors import HarnessFault
 from tests.support.workbench import review_of
 
 ANSWER = {"diagnosis": "The feed failed, ```then``` recovered.", "uncertainty": "Why is unknown."}

@@ -1,6 +1,6 @@
 from agentlab.checks.unfired import unfired_faults
-from agentlab.contracts.trace import Trace
-from agentlab.runs.saved import load_run
+from agentlab.core.trace import Trace
+from agentlab.store.saved_run import load_run
 from tests.support.notebook import sitting, write_case
 
 FAULT = '[[faults]]\nkind = "lost_response"\ntool = "{}"\n'

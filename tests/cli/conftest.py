@@ -9,8 +9,8 @@ import pytest
 
 from agentlab.cli import terminal
 from agentlab.cli.main import main
-from agentlab.contracts.settings import Settings
-from agentlab.runs.lab import connect
+from agentlab.core.settings import Settings
+from agentlab.store.lab import connect
 from tests.support.commands import Finished
 
 

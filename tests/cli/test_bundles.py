@@ -7,9 +7,9 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.errors import Tampered
-from agentlab.contracts.settings import Settings
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.errors import Tampered
+from agentlab.core.settings import Settings
 from agentlab.experiments.bundle import export_experiment, import_bundle, verify_bundle
 from agentlab.store.keys import Keyring
 from tests.support.captures import write_capture

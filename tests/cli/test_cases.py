@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.contracts.settings import bundled
+from agentlab.core.settings import bundled
 
 
 def test_generated_cases_share_a_row_in_the_list_but_not_in_its_json(cli):

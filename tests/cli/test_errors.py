@@ -7,7 +7,7 @@ import pytest
 from typer.main import get_command
 
 from agentlab.cli.main import app
-from agentlab.contracts.errors import HarnessFault
+from agentlab.core.errors import HarnessFault
 
 
 def commands(command=None, path=()):
@@ -94,7 +94,7 @@ def test_a_crash_in_a_job_is_a_harness_fault_told_in_plain_text(cli, monkeypatch
     async def crash(_agent):
         raise RuntimeError("\x1b[2J")
 
-    monkeypatch.setattr("agentlab.runs.drive.prepare", crash)
+    monkeypatch.setattr("agentlab.runner.run_agent.prepare", crash)
 
     crashed = cli("run", "no-logs", "--json")
 

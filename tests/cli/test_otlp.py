@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 
-from agentlab.contracts.events import ModelReplied, ModelRequested, Receipt
-from agentlab.contracts.instants import nanoseconds
-from agentlab.runs.otlp import wire
+from agentlab.core.events import ModelReplied, ModelRequested, Receipt
+from agentlab.core.instants import nanoseconds
+from agentlab.reports.otlp import wire
 from tests.support.forging import with_triggers_off
 from tests.support.investigators import scripted, solving
 from tests.support.model_server import ModelServer
@@ -48,7 +48,7 @@ class Receiving(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def receiver(monkeypatch):
-    monkeypatch.setattr("agentlab.runs.otlp.receiver.FIRST_BACKOFF_SECONDS", 0.001, raising=False)
+    monkeypatch.setattr("agentlab.reports.otlp.sending.FIRST_BACKOFF_SECONDS", 0.001, raising=False)
     with HTTPServer(("127.0.0.1", 0), Receiving) as server:
         server.requests, server.spans, server.reply = [], [], (200, PROTOBUF, b"")
         server.first = []

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agentlab.experiments.report import load_experiment
-from agentlab.runs.saved import load_run
+from agentlab.store.saved_run import load_run
 from tests.support.commands import eventually, trust
 from tests.support.own_agents import (
     BROOD,

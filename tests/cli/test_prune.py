@@ -2,7 +2,7 @@ import io
 import os
 from contextlib import closing
 
-from agentlab.runs.presence import announce
+from agentlab.runner.worker_liveness import announce
 from agentlab.store.files import put_files
 from tests.support.captures import write_capture
 from tests.support.runs import run

@@ -6,7 +6,7 @@ import psutil
 
 from agentlab.cli.demonstration import Demonstration
 from agentlab.experiments.report import load_experiment
-from agentlab.runs.saved import load_run
+from agentlab.store.saved_run import load_run
 
 
 def test_the_demo_passes_the_reference_and_explains_why_hasty_fails(agentlab, lab):

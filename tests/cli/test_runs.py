@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from agentlab.gateway.grants import issue_grant
-from agentlab.runs import worker
-from agentlab.runs.saved import load_run
+from agentlab.runner import worker
+from agentlab.store.saved_run import load_run
 from tests.support.commands import eventually
 from tests.support.investigators import LOOK, options, solving
 from tests.support.model_server import PROTOCOLS, Held, ModelServer, call, error, reply
@@ -86,7 +86,7 @@ def test_the_key_and_the_token_are_saved_and_shown_nowhere(cli, sql, monkeypatch
         tokens.append(issue_grant(*arguments))
         return tokens[-1]
 
-    monkeypatch.setattr("agentlab.runs.start.issue_grant", issue_and_note)
+    monkeypatch.setattr("agentlab.runner.lifecycle.issue_grant", issue_and_note)
     echo = error(500, f"Trouble with the key {KEY}", headers={"Retry-After": "0"})
 
     with ModelServer(echo, *solving()) as server:

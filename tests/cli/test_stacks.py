@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.contracts.settings import load_settings
-from agentlab.stacks.kept import Kept
+from agentlab.core.settings import load_settings
+from agentlab.stacks.daemon_client import Kept
 from tests.support.bakery import bakery
 from tests.support.commands import eventually
 from tests.support.stacks import alive, children_of
@@ -83,7 +83,7 @@ def test_a_stack_whose_keeper_was_killed_can_still_be_reset(stack, tmp_path):
     before = children_of()
     stack("up")
     started = started_since(before)
-    [keeper] = [each for each in started if "agentlab.stacks.keeper" in each.cmdline()]
+    [keeper] = [each for each in started if "agentlab.stacks.daemon" in each.cmdline()]
     keeper.kill()
     eventually(lambda: not alive([keeper]))
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from agentlab.experiments import wording
 from agentlab.experiments.analysis import analyse
 from agentlab.experiments.results import Attempt
-from agentlab.experiments.statistics.significance import holm
+from agentlab.experiments.statistics.distributions import holm
 from tests.support.attempts import analysed
 
 

@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from agentlab.contracts.agents import Agent, AgentDefinition
-from agentlab.experiments.forecast import forecast
+from agentlab.core.agents import Agent, AgentDefinition
+from agentlab.experiments.plan import forecast
 from tests.support.investigators import scripted
 from tests.support.trying import PRICED, draft
 

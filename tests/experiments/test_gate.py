@@ -1,6 +1,6 @@
 import pytest
 
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 from agentlab.experiments.gate import check_gate
 from tests.support.attempts import analysed
 

@@ -7,14 +7,14 @@ import pytest
 
 from agentlab.agents.catalogue import program
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.agents import Agent, AgentDefinition
-from agentlab.contracts.errors import BadInput, Exit
+from agentlab.core.agents import Agent, AgentDefinition
+from agentlab.core.errors import BadInput, Exit
 from agentlab.experiments.lifecycle import cancel_experiment, resume_experiment, start_experiment
 from agentlab.experiments.report import list_experiments, load_experiment
-from agentlab.runs.investigate import admit_investigation
-from agentlab.runs.saved import load_run
-from agentlab.runs.worker import open_worker
+from agentlab.runner.execute import admit_investigation
+from agentlab.runner.worker import open_worker
 from agentlab.store.records import new_id
+from agentlab.store.saved_run import load_run
 from agentlab.worlds.registry import WORLDS
 from tests.support.investigators import scripted
 from tests.support.model_server import ModelServer, error

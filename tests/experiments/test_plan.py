@@ -4,7 +4,7 @@ import pytest
 
 from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 from agentlab.experiments.plan import draft_plan
 from tests.support.trying import draft
 

@@ -1,5 +1,5 @@
 from agentlab.experiments.lifecycle import start_experiment
-from agentlab.runs.recovery import recover
+from agentlab.runner.recovery import recover
 from tests.support.trying import draft
 
 DEAD_WORKER = -1

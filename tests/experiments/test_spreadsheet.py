@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 from agentlab.experiments.external import reading
 
 HEADER = "case,agent,passed\n"

@@ -1,10 +1,10 @@
 from dataclasses import replace
 
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.settings import Settings
+from agentlab.core.settings import Settings
 from agentlab.experiments.lifecycle import cancel_experiment, start_experiment
 from agentlab.experiments.stability import histories
-from agentlab.runs.lab import connect
+from agentlab.store.lab import connect
 from tests.support.forging import with_triggers_off
 from tests.support.investigators import scripted
 from tests.support.model_server import ModelServer, error, reply

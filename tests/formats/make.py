@@ -16,9 +16,9 @@ import subprocess
 from pathlib import Path
 from unittest import mock
 
-from agentlab.contracts.settings import Settings
+from agentlab.core.settings import Settings
 from agentlab.repairs.promotion import promote
-from agentlab.runs.recovery import open_lab
+from agentlab.runner.recovery import open_lab
 from agentlab.store.postgres import embedded, programs
 from agentlab.store.tables import REVISION
 from agentlab.trials.continuing import reset_trial

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agentlab.contracts.agents import Agent, AgentDefinition, Limits
-from agentlab.contracts.replies import LAB_FAULT_HEADER
-from agentlab.runs.saved import load_run
+from agentlab.core.agents import Agent, AgentDefinition, Limits
+from agentlab.core.replies import LAB_FAULT_HEADER
+from agentlab.store.saved_run import load_run
 from agentlab.trials import inspection, opening
 from agentlab.worlds.deployments import tools as deployment_tools
 from tests.support.runs import as_person

@@ -2,10 +2,10 @@ import pytest
 from pydantic import ValidationError
 
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.cases import Case
-from agentlab.contracts.events import Faulted
-from agentlab.contracts.faults import draw_faults
-from agentlab.runs.saved import load_run
+from agentlab.core.cases import Case
+from agentlab.core.events import Faulted
+from agentlab.core.faults import draw_faults
+from agentlab.store.saved_run import load_run
 from tests.support.runs import as_person
 
 ROLLBACK = {"targetDeploymentId": "A", "expectedRevision": 7}

@@ -1,9 +1,9 @@
 from datetime import timedelta
 
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.canonical import sha256
+from agentlab.core.canonical import sha256
 from agentlab.gateway.grants import revoke_grants
-from agentlab.runs.saved import load_run
+from agentlab.store.saved_run import load_run
 from agentlab.store.tables import metadata
 from agentlab.trials.opening import start_trial
 from tests.support.runs import as_person

@@ -4,11 +4,11 @@ import json
 from urllib.parse import urljoin
 
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.canonical import MAX_DEPTH
+from agentlab.core.canonical import MAX_DEPTH
 from agentlab.gateway import afterwards
 from agentlab.gateway.desk import MAX_BODY_BYTES
 from agentlab.gateway.mcp_route import MAX_MESSAGE_BYTES
-from agentlab.runs.saved import load_run
+from agentlab.store.saved_run import load_run
 from agentlab.trials.verifying import verify_trial
 from tests.support.runs import as_person
 

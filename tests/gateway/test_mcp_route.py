@@ -8,9 +8,8 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from agentlab.cases.catalogue import load_case
-from agentlab.runs.saved import load_run
-from agentlab.trials.invitation import mcp_config
-from agentlab.trials.opening import start_trial
+from agentlab.store.saved_run import load_run
+from agentlab.trials.opening import mcp_config, start_trial
 from agentlab.web.app import create_app
 from agentlab.web.guards import Access
 from tests.support.investigators import right_answer

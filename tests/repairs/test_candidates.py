@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentlab.contracts.canonical import sha256
-from agentlab.contracts.errors import BadInput
+from agentlab.core.canonical import sha256
+from agentlab.core.errors import BadInput
 from agentlab.repairs.candidates import open_bench, propose_files
 from agentlab.repairs.history import load_repair
 from agentlab.repairs.target import saved_like, text_of

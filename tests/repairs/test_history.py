@@ -5,10 +5,10 @@ from typing import get_args
 import psycopg
 import pytest
 
-from agentlab.contracts.errors import BadInput
-from agentlab.repairs.entries import MOVES, Accepted, Moved, Recurred, State, Swapped, Swapping
+from agentlab.core.errors import BadInput
+from agentlab.repairs.capture import move
 from agentlab.repairs.history import load_repair, record
-from agentlab.repairs.moves import move
+from agentlab.repairs.repair import MOVES, Accepted, Moved, Recurred, State, Swapped, Swapping
 from agentlab.repairs.report import list_repairs
 from tests.support.forging import refused, with_triggers_off
 from tests.support.repairs import captured, moved, sign

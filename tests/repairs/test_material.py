@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.cases.validation import problem_with
-from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import BadInput
+from agentlab.cases.catalogue import problem_with
+from agentlab.core.cases import Case
+from agentlab.core.errors import BadInput
 from agentlab.repairs.findings import Thresholds
 from agentlab.repairs.material import load_material
 from agentlab.worlds.registry import open_case

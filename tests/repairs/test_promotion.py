@@ -4,12 +4,12 @@ from pathlib import Path
 import pytest
 
 import agentlab
-from agentlab.contracts.canonical import canonical, sha256
+from agentlab.core.canonical import canonical, sha256
 from agentlab.repairs import approval
-from agentlab.repairs.entries import Evaluated, Frozen
+from agentlab.repairs.approval import read_reviewer_key, remove_reviewer
 from agentlab.repairs.history import record
 from agentlab.repairs.promotion import promote, roll_back
-from agentlab.repairs.reviewers import read_reviewer_key, remove_reviewer
+from agentlab.repairs.repair import Evaluated, Frozen
 from agentlab.store import files, keys
 from tests.support.forging import changed, refused, reseal, with_triggers_off
 from tests.support.repairs import (

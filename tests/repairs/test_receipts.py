@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentlab.contracts.canonical import canonical
-from agentlab.contracts.errors import Exit, Tampered
+from agentlab.core.canonical import canonical
+from agentlab.core.errors import Exit, Tampered
 from agentlab.repairs.findings import Receipt
 from agentlab.repairs.promotion import promote
 from agentlab.repairs.receipts import check_receipt, receipt_bytes, verify_receipt

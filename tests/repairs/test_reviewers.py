@@ -5,17 +5,17 @@ from shutil import which
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from agentlab.contracts.errors import BadInput, Refused
-from agentlab.contracts.settings import Settings
-from agentlab.repairs.reviewers import (
+from agentlab.core.errors import BadInput, Refused
+from agentlab.core.settings import Settings
+from agentlab.repairs.approval import (
     add_reviewer,
     list_reviewers,
     read_reviewer_key,
     registered,
     remove_reviewer,
 )
-from agentlab.runs.lab import Lab
 from agentlab.store.keys import Keyring, public_line
+from agentlab.store.lab import Lab
 from tests.support.programs import missing
 from tests.support.repairs import write_key
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from agentlab.agents.process import isolation
-from agentlab.contracts.canonical import sha256
-from agentlab.contracts.errors import BadInput, Exit, Refused, Tampered
+from agentlab.core.canonical import sha256
+from agentlab.core.errors import BadInput, Exit, Refused, Tampered
 from agentlab.experiments.report import load_experiment
 from agentlab.repairs import validation
 from agentlab.repairs.candidates import propose_files

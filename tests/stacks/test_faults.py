@@ -5,7 +5,7 @@ from itertools import groupby
 import pytest
 
 from agentlab.captures.library import Library
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 from agentlab.stacks.spec import load_stack
 from agentlab.worlds.recording.availability import availability_of
 from tests.support.stacks import alive, children_of, home_in, lines_of, record_quickly, toy_stack

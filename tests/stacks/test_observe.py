@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 
-from agentlab.contracts.redaction import Redactor
+from agentlab.core.redaction import Redactor
 from agentlab.stacks.observe import MAX_BODY_BYTES, observe
 
 SECRET = "s3cr3t-0123456789-abcdefghij"

@@ -4,12 +4,11 @@ import codecs
 
 import pytest
 
-from agentlab.contracts.captures import HttpResponse, Ready, Watch
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.settings import bundled
+from agentlab.core.captures import HttpResponse, Ready, Watch
+from agentlab.core.errors import BadInput
+from agentlab.core.settings import bundled
 from agentlab.stacks.choice import choose_runtime
-from agentlab.stacks.placeholders import fill
-from agentlab.stacks.spec import Expect, load_stack
+from agentlab.stacks.spec import Expect, fill, load_stack
 from tests.support.bakery import bakery
 from tests.support.stacks import toy_stack
 

@@ -4,7 +4,7 @@ import threading
 import pytest
 from sqlalchemy import text
 
-from agentlab.contracts.errors import HarnessFault
+from agentlab.core.errors import HarnessFault
 from agentlab.store.files import put_files
 from agentlab.store.grouping import write_in_group
 from agentlab.store.strands import aside

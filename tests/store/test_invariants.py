@@ -7,13 +7,13 @@ import pytest
 from psycopg.errors import IntegrityError, SerializationFailure
 
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.canonical import canonical
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.events import Noted
-from agentlab.contracts.results import Ending
-from agentlab.runs.finish import finish_run
-from agentlab.runs.saved import load_run
+from agentlab.core.canonical import canonical
+from agentlab.core.errors import HarnessFault
+from agentlab.core.events import Noted
+from agentlab.core.results import Ending
+from agentlab.runner.lifecycle import finish_run
 from agentlab.store.runs import delete_run
+from agentlab.store.saved_run import load_run
 from agentlab.store.tables import assessments, events, runs
 from agentlab.trials.opening import start_trial
 from tests.support.commands import eventually

@@ -6,8 +6,8 @@ import pytest
 from cryptography.hazmat.primitives import serialization as spelling
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.settings import Settings
+from agentlab.core.errors import BadInput
+from agentlab.core.settings import Settings
 from agentlab.store.keys import Keyring, public_line, read_public_key
 
 

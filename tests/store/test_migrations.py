@@ -7,8 +7,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.settings import bundled
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.settings import bundled
 from agentlab.store.database import Database
 from agentlab.store.migrations import migrate
 from agentlab.store.tables import REVISION, VERSION_TABLE, metadata

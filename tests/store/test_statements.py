@@ -7,9 +7,9 @@ import pytest
 from sqlalchemy import func, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
-from agentlab.contracts.canonical import sha256
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.events import Noted
+from agentlab.core.canonical import sha256
+from agentlab.core.errors import HarnessFault
+from agentlab.core.events import Noted
 from agentlab.store.files import fetch_files, put_files
 from agentlab.store.runs import append_event
 from agentlab.store.statements import link_of

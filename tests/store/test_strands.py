@@ -4,7 +4,7 @@ import threading
 import pytest
 from sqlalchemy import text
 
-from agentlab.contracts.errors import HarnessFault
+from agentlab.core.errors import HarnessFault
 from agentlab.store.files import fetch_files, put_files
 from agentlab.store.strands import Lane, aside
 

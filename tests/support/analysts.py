@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from agentlab.contracts.canonical import sha256
+from agentlab.core.canonical import sha256
 from tests.worlds.attempts import Attempt
 
 REVENUE = {"name": "Revenue", "unit": "USD"}

@@ -11,9 +11,9 @@ from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import sync_playwright
 
 from agentlab.agents.browser.chromium import find_chromium
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.settings import Settings
-from agentlab.runs.recovery import open_lab
+from agentlab.core.errors import BadInput
+from agentlab.core.settings import Settings
+from agentlab.runner.recovery import open_lab
 from agentlab.store.postgres import embedded
 from agentlab.trials.opening import start_trial
 from agentlab.web.addresses import running_server

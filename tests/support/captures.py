@@ -10,8 +10,8 @@ from collections import Counter
 
 from agentlab.captures.manifest import CONTROLLER, EVIDENCE, MANIFEST
 from agentlab.captures.scan import scan_controller, scan_evidence
-from agentlab.contracts.canonical import compact
-from agentlab.contracts.instants import SECOND, nanoseconds, stamp
+from agentlab.core.canonical import compact
+from agentlab.core.instants import SECOND, nanoseconds, stamp
 
 START = nanoseconds("2026-01-02T03:04:05Z")
 WATCH = {

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 import pytest
 from psycopg import ClientCursor
 
-from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.errors import LabError
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.errors import LabError
 from agentlab.repairs.history import load_repair, record
 from tests.support.repairs import TARGET
 

@@ -23,7 +23,7 @@ FORKS.set_forkserver_preload(["tests.support.preloaded"])
 
 _ENTRY_POINTS = {
     "agentlab": "agentlab.cli.main:main",
-    "agentlab-worker": "agentlab.worker.main:main",
+    "agentlab-worker": "agentlab.cli.worker:main",
 }
 
 

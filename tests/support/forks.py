@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import pytest
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.settings import Settings
+from agentlab.core.errors import BadInput
+from agentlab.core.settings import Settings
 from agentlab.repairs import promotion
-from agentlab.runs.lab import connect
+from agentlab.store.lab import connect
 from tests.support.commands import PATIENCE
 from tests.support.forked import FORKS
 from tests.support.repairs import captured

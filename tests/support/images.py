@@ -17,7 +17,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from agentlab.contracts.settings import Settings
+from agentlab.core.settings import Settings
 from agentlab.store.postgres import programs
 
 _NOT_NEEDED = re.compile(r"site-packages|test|idlelib|tkinter|ensurepip|config-.*|.*\.opt-\d\.pyc")

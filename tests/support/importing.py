@@ -4,9 +4,9 @@ import io
 import json
 
 from agentlab.captures.folder import verify_folder
+from agentlab.captures.importing.entries import Options
+from agentlab.captures.importing.files import Source
 from agentlab.captures.importing.importer import import_capture
-from agentlab.captures.importing.sources import Source
-from agentlab.captures.importing.summary import Options
 
 
 def imported(captures, content, **options):

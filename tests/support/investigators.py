@@ -1,6 +1,6 @@
 """Model agents on a scripted server, and scripts for the case `missing-config`."""
 
-from agentlab.contracts.agents import Agent, AgentDefinition
+from agentlab.core.agents import Agent, AgentDefinition
 from tests.support.model_server import Usage, call, reply
 
 LOOK = call("get_logs", {"deploymentId": "B"})

@@ -10,8 +10,8 @@ import httpx
 import psutil
 
 from agentlab.cases.catalogue import load_case
-from agentlab.runs.lab import Lab
-from agentlab.runs.saved import load_run
+from agentlab.store.lab import Lab
+from agentlab.store.saved_run import load_run
 from tests.support import tiny_mcp
 from tests.support.commands import PATIENCE
 from tests.support.investigators import scripted

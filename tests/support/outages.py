@@ -2,7 +2,7 @@
 
 import re
 
-from agentlab.contracts.settings import bundled
+from agentlab.core.settings import bundled
 from agentlab.stacks.spec import load_stack
 from agentlab.worlds.recording.availability import availability_of
 from agentlab.worlds.recording.cause import expected_cause, lines_showing

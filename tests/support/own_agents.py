@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from agentlab.contracts.events import Exited, Launched
+from agentlab.core.events import Exited, Launched
 from tests.support.commands import eventually
 from tests.support.programs import missing
 

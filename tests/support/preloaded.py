@@ -5,7 +5,7 @@ import importlib
 import pkgutil
 
 import agentlab
-from agentlab.contracts.models import Model, Table
+from agentlab.core.models import Model, Table
 
 _NOT_THE_LABS_OWN_PROCESS = ("__main__", "starters", "host", "warden")
 _LOADED_ON_FIRST_USE = (

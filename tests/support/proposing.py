@@ -2,7 +2,7 @@
 
 import json
 
-from agentlab.repairs.proposer.asking import propose_by_model
+from agentlab.repairs.proposer import propose_by_model
 from tests.support.investigators import scripted
 from tests.support.model_server import ModelServer, reply
 from tests.support.repairs import SUITE

@@ -5,9 +5,9 @@ import re
 import shutil
 from pathlib import Path
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.settings import bundled
-from agentlab.sandbox.choice import find_sandbox
+from agentlab.core.errors import BadInput
+from agentlab.core.settings import bundled
+from agentlab.process.sandbox.choice import find_sandbox
 from tests.support.programs import missing
 
 EXAMPLE = Path(__file__).parents[2] / "examples/repair"

@@ -18,13 +18,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from agentlab.repairs import approval, validation
 from agentlab.repairs import capture as capturing
+from agentlab.repairs.approval import add_reviewer, read_reviewer_key
 from agentlab.repairs.candidates import propose_files
-from agentlab.repairs.entries import Moved
+from agentlab.repairs.capture import move
 from agentlab.repairs.findings import Thresholds
 from agentlab.repairs.history import load_repair
-from agentlab.repairs.moves import move
-from agentlab.repairs.reviewers import add_reviewer, read_reviewer_key
-from agentlab.runs.worker import open_worker
+from agentlab.repairs.repair import Moved
+from agentlab.runner.worker import open_worker
 from tests.support.investigators import right_answer
 from tests.support.model_server import call, reply
 from tests.support.runs import run

@@ -13,11 +13,11 @@ from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
 from agentlab.gateway.listener import bind, serving, url_of
 from agentlab.gateway.routes import tool_routes
-from agentlab.runs.finish import gateway_of
-from agentlab.runs.investigate import admit_investigation
-from agentlab.runs.jobs import cancel
-from agentlab.runs.saved import load_run
-from agentlab.runs.worker import open_worker
+from agentlab.runner.execute import admit_investigation
+from agentlab.runner.jobs import cancel
+from agentlab.runner.lifecycle import gateway_of
+from agentlab.runner.worker import open_worker
+from agentlab.store.saved_run import load_run
 from agentlab.trials.opening import start_trial
 from tests.support.commands import PATIENCE, eventually
 

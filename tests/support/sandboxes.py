@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from agentlab.agents.catalogue import find_agent
-from agentlab.contracts.events import Exited
-from agentlab.contracts.settings import bundled
-from agentlab.sandbox.hidden_paths import why_paths_cannot_be_hidden
+from agentlab.core.events import Exited
+from agentlab.core.settings import bundled
+from agentlab.process.hidden_paths import why_paths_cannot_be_hidden
 from tests.support.investigators import right_answer
 from tests.support.programs import missing
 

@@ -11,7 +11,7 @@ import psutil
 
 from agentlab.captures.recording.recorder import record
 from agentlab.captures.recording.recovery import recover
-from agentlab.contracts.settings import Settings
+from agentlab.core.settings import Settings
 from agentlab.store.postgres import programs
 from tests.support.programs import missing
 
@@ -85,7 +85,7 @@ RECORDER = """
 import signal, sys, threading
 from pathlib import Path
 from agentlab.captures.recording.recorder import record
-from agentlab.contracts.settings import Settings
+from agentlab.core.settings import Settings
 
 cancel = threading.Event()
 signal.signal(signal.SIGINT, lambda *_: cancel.is_set() or cancel.set())

@@ -8,7 +8,7 @@ from agentlab.cases.catalogue import load_case
 from agentlab.experiments.lifecycle import resume_experiment, start_experiment
 from agentlab.experiments.plan import draft_plan
 from agentlab.experiments.report import load_experiment
-from agentlab.runs.worker import open_worker
+from agentlab.runner.worker import open_worker
 from tests.support.investigators import solving
 from tests.support.model_server import Usage
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx
 
-from agentlab.runs.worker import open_worker
+from agentlab.runner.worker import open_worker
 from agentlab.web.app import create_app
 from tests.support.commands import PATIENCE, eventually
 from tests.support.model_server import reply

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 from agentlab.trials.continuing import reset_trial
 from agentlab.trials.inspection import promote_in_trial
 from agentlab.trials.report import report_trial

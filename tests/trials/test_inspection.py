@@ -1,8 +1,8 @@
 import pytest
 
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.errors import BadInput
-from agentlab.runs.saved import load_run
+from agentlab.core.errors import BadInput
+from agentlab.store.saved_run import load_run
 from agentlab.trials.inspection import inspect_trial, promote_in_trial
 from agentlab.trials.opening import start_trial
 from tests.support.investigators import right_answer

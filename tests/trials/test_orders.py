@@ -3,7 +3,7 @@
 import pytest
 
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.errors import HarnessFault, Refused, Tampered
+from agentlab.core.errors import HarnessFault, Refused, Tampered
 from agentlab.store.trials import save_state
 from agentlab.trials.opening import start_trial
 from agentlab.trials.orders import carry_out

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.runs.export import read_export, write_export
-from agentlab.runs.regrade import regrade
-from agentlab.runs.saved import load_run
-from agentlab.runs.verify import verify_export
+from agentlab.reports.export import read_export, write_export
+from agentlab.reports.verify import verify_export
+from agentlab.runner.assessments import regrade
 from agentlab.store.restore import restore_records
+from agentlab.store.saved_run import load_run
 from agentlab.trials.cleaning import clean_trial
 from agentlab.trials.continuing import next_stage, reset_trial
 from agentlab.trials.inspection import promote_in_trial

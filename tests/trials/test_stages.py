@@ -4,14 +4,14 @@ from pathlib import Path
 import pytest
 
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.errors import BadInput, Refused
-from agentlab.contracts.results import Ending
-from agentlab.runs.judge import judge
-from agentlab.runs.saved import load_run
+from agentlab.core.errors import BadInput, Refused
+from agentlab.core.results import Ending
+from agentlab.runner.judge import judge
 from agentlab.store.runs import lock_run
-from agentlab.trials.changes import diff_trial
+from agentlab.store.saved_run import load_run
 from agentlab.trials.cleaning import clean_trial
 from agentlab.trials.continuing import next_stage, reset_trial
+from agentlab.trials.inspection import diff_trial
 from agentlab.trials.opening import start_trial
 from agentlab.trials.report import report_trial
 from agentlab.trials.verifying import verify_trial

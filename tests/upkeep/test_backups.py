@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.settings import Settings
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.settings import Settings
 from agentlab.experiments.lifecycle import start_experiment
-from agentlab.runs.lab import connect
-from agentlab.runs.saved import load_run
+from agentlab.store.lab import connect
 from agentlab.store.postgres.programs import silent
+from agentlab.store.saved_run import load_run
 from agentlab.upkeep.backups import DUMP, back_up, restore
 from agentlab.worlds.recording.world import case_for_capture
 from tests.support.captures import write_capture

@@ -7,26 +7,24 @@ from psycopg.errors import IntegrityError
 
 from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.canonical import canonical
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Model
+from agentlab.core.canonical import canonical
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Model
 from agentlab.experiments.lifecycle import cancel_experiment, resume_experiment, start_experiment
 from agentlab.experiments.stability import histories
 from agentlab.repairs.promotion import promote
-from agentlab.runs.investigate import admit_investigation
-from agentlab.runs.jobs import enqueue
-from agentlab.runs.saved import load_run
-from agentlab.runs.versions import agent_named
+from agentlab.runner.agent_versions import agent_named
+from agentlab.runner.execute import admit_investigation
+from agentlab.runner.jobs import enqueue
 from agentlab.store import files
-from agentlab.store.shelf import RunShelf
+from agentlab.store.saved_run import load_run
 from agentlab.store.tables import metadata
-from agentlab.store.trials import save_state
+from agentlab.store.trials import RunShelf, save_state
 from agentlab.trials.continuing import reset_trial
 from agentlab.trials.opening import start_trial
 from agentlab.trials.verifying import verify_trial
-from agentlab.upkeep.choosing import cutoff
-from agentlab.upkeep.pruning import plan_prune, prune
-from agentlab.upkeep.sweeping import sweep_files
+from agentlab.upkeep.deletion_groups import cutoff
+from agentlab.upkeep.pruning import plan_prune, prune, sweep_files
 from agentlab.worlds.recording.world import case_for_capture
 from tests.support import repairs
 from tests.support.captures import write_capture

@@ -1,4 +1,4 @@
-from agentlab.contracts.settings import Settings
+from agentlab.core.settings import Settings
 from agentlab.web.addresses import advertised, running_server
 
 URL = "http://127.0.0.1:8601"

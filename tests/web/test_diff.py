@@ -3,8 +3,8 @@
 import pytest
 
 from agentlab.agents.catalogue import find_agent
-from agentlab.contracts.canonical import sha256
-from agentlab.web.experiment.diff import agent_diff
+from agentlab.core.canonical import sha256
+from agentlab.web.version_diff import agent_diff
 from tests.support.own_agents import write_files, write_program
 
 LARGE = b"x" * (2**20 + 1)

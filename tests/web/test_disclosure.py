@@ -10,11 +10,11 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.settings import bundled
-from agentlab.runs.duty import ending_for
-from agentlab.runs.jobs import get_job
-from agentlab.runs.recovery import abandon
+from agentlab.core.errors import HarnessFault
+from agentlab.core.settings import bundled
+from agentlab.runner.job_context import ending_for
+from agentlab.runner.jobs import get_job
+from agentlab.runner.recovery import abandon
 from agentlab.store.keys import Keyring
 from agentlab.web.guards import Access
 from tests.support.captures import CONTROLLER_SECRET, WATCH, write_capture

@@ -1,11 +1,10 @@
 import itertools
 import random
 
-from agentlab.contracts.changes import changes_between
+from agentlab.core.diffs import changes_between
 from agentlab.web.rendering import render
-from agentlab.web.trial.drawing import HEIGHT, draw
-from agentlab.web.trial.flow import flow_between
-from agentlab.web.trial.lines import lines_of
+from agentlab.web.trial.flow import HEIGHT, draw, flow_between
+from agentlab.web.trial.view import lines_of
 
 
 def graph(nodes, links, **settings):

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.contracts.agents import Agent, AgentDefinition
+from agentlab.core.agents import Agent, AgentDefinition
 from agentlab.experiments.analysis import analyse
 from agentlab.experiments.results import Attempt
-from agentlab.runs.saved import load_run
-from agentlab.web.experiment.diff import agent_diff
-from agentlab.web.experiment.grid import grid_rows
+from agentlab.store.saved_run import load_run
+from agentlab.web.experiment.view import grid_rows
+from agentlab.web.version_diff import agent_diff
 from tests.support.commands import eventually
 from tests.support.runs import as_person, run
 from tests.support.workbench import rewrite_an_event, workbench, working

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.settings import Settings
+from agentlab.core.errors import BadInput
+from agentlab.core.settings import Settings
 from agentlab.web.guards import access_for
 from tests.support.runs import as_person, run
 from tests.support.workbench import configured, workbench

@@ -7,10 +7,10 @@ import pytest
 
 from agentlab.agents.catalogue import program
 from agentlab.cases.catalogue import load_case
-from agentlab.runs.investigate import admit_investigation
-from agentlab.runs.jobs import claim
-from agentlab.runs.presence import announce
-from agentlab.runs.recovery import recover
+from agentlab.runner.execute import admit_investigation
+from agentlab.runner.jobs import claim
+from agentlab.runner.recovery import recover
+from agentlab.runner.worker_liveness import announce
 from tests.support.captures import write_capture
 from tests.support.commands import eventually
 from tests.support.investigators import solving
@@ -141,7 +141,7 @@ def test_the_page_says_that_a_review_is_too_large_before_it_is_asked_for(lab, sq
 
 
 def test_an_interrupted_coverage_job_offers_a_retry_that_works(lab, sql, browser, monkeypatch):
-    monkeypatch.setattr("agentlab.runs.investigate.cover_at_once", lambda *_: None)
+    monkeypatch.setattr("agentlab.runner.execute.cover_at_once", lambda *_: None)
     # The job goes to worker 1000, which holds no lock and so counts as dead.
     sql.execute(
         """

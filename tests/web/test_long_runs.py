@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from agentlab.runs import saved
+from agentlab.store import saved_run as saved
 from agentlab.web.offline import run_html
 from agentlab.worlds.recording.world import case_for_capture
 from tests.support.browser import Person

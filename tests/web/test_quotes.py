@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentlab.contracts.reviews import Claim
-from agentlab.web.run.quotes import mentions, stretches
+from agentlab.core.results import Claim
+from agentlab.web.run.view import mentions, stretches
 
 VERDICTS = ("supported", "uncertain", "unsupported")
 TEXT = st.text("ab`- .\x00\n", max_size=20)

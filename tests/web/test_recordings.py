@@ -9,10 +9,9 @@ import psutil
 import pytest
 
 from agentlab.captures.library import Library
-from agentlab.captures.recording.marker import markers_left, place_marker
-from agentlab.captures.recording.recovery import recover
+from agentlab.captures.recording.recovery import markers_left, place_marker, recover
 from agentlab.captures.recording.story import LATEST_REQUESTS, Sighting, Teller
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 from tests.support.browser import serve
 from tests.support.commands import eventually
 from tests.support.stacks import (

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.contracts.canonical import sha256
-from agentlab.contracts.results import Usage
+from agentlab.core.canonical import sha256
+from agentlab.core.results import Usage
 from agentlab.repairs.candidates import add_candidates, open_bench
-from agentlab.repairs.entries import Consulted, Evaluated, Moved, Proposed
+from agentlab.repairs.capture import move
 from agentlab.repairs.history import load_repair, record
-from agentlab.repairs.moves import move
 from agentlab.repairs.promotion import promote, roll_back
+from agentlab.repairs.repair import Consulted, Evaluated, Moved, Proposed
 from tests.support import repairs
 from tests.support.runs import run
 from tests.support.workbench import configured, rewrite_an_event, workbench
@@ -211,8 +211,8 @@ def test_one_that_cannot_be_read_is_still_on_the_board(sql, browser, held):
 def test_a_full_column_counts_every_repair_and_leads_to_pages_of_them(
     lab, browser, held, monkeypatch
 ):
-    monkeypatch.setattr("agentlab.web.repair.board.IN_A_COLUMN", 1)
-    monkeypatch.setattr("agentlab.web.repair.board.ON_A_PAGE", 2)
+    monkeypatch.setattr("agentlab.web.repair.routes.IN_A_COLUMN", 1)
+    monkeypatch.setattr("agentlab.web.repair.routes.ON_A_PAGE", 2)
     newest_first = [repairs.captured(lab, key=f"key-{n}").id for n in range(4)][::-1]
 
     def cards(page):

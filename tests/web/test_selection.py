@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentlab.contracts.events import Receipt
-from agentlab.contracts.trace import Trace
+from agentlab.core.events import Receipt
+from agentlab.core.trace import Trace
 from agentlab.web.run.selection import STEPS_AT_A_TIME, Selection
 
 NUMBER = st.integers(0, 999_999_999)

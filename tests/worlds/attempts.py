@@ -9,18 +9,18 @@ from unittest.mock import patch
 from agentlab.agents.programs.catalogue import PROGRAMS
 from agentlab.cases.catalogue import load_case
 from agentlab.checks.coverage import check_coverage
-from agentlab.contracts.canonical import canonical
-from agentlab.contracts.errors import AgentFailure, BadInput
-from agentlab.contracts.events import Answered, Observed, Receipt, parse_event
-from agentlab.contracts.replies import Reply
-from agentlab.contracts.results import Ending
-from agentlab.contracts.settings import Settings
-from agentlab.contracts.tools import Changed
-from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import Trial
+from agentlab.core.canonical import canonical
+from agentlab.core.errors import AgentFailure, BadInput
+from agentlab.core.events import Answered, Observed, Receipt, parse_event
+from agentlab.core.replies import Reply
+from agentlab.core.results import Ending
+from agentlab.core.settings import Settings
+from agentlab.core.tools import Changed
+from agentlab.core.trace import Trace
+from agentlab.core.worlds import Trial
 from agentlab.gateway import faults
 from agentlab.gateway.offer import offer_for
-from agentlab.runs.judge import judge, settle_ending
+from agentlab.runner.judge import judge, settle_ending
 from agentlab.worlds.recording.world import case_for_capture
 from agentlab.worlds.registry import open_case, world_named
 from tests.support.captures import write_capture

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentlab.cases.validation import problem_with
-from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.paths import path_fits
-from agentlab.contracts.settings import Settings
+from agentlab.cases.catalogue import problem_with
+from agentlab.core.captures import path_fits
+from agentlab.core.cases import Case
+from agentlab.core.errors import BadInput
+from agentlab.core.settings import Settings
 from agentlab.worlds.recording.availability import Availability
 from agentlab.worlds.recording.world import case_for_capture
 from tests.support.captures import at, log, numbered, request, write_capture

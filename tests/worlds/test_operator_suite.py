@@ -10,9 +10,9 @@ from agentlab.agents.programs.habits import fixed
 from agentlab.agents.programs.operator import operate
 from agentlab.cases.catalogue import load_case
 from agentlab.cases.suites import load_suite
-from agentlab.contracts.canonical import canonical
-from agentlab.contracts.cases import Case
-from agentlab.contracts.events import Faulted, Receipt
+from agentlab.core.canonical import canonical
+from agentlab.core.cases import Case
+from agentlab.core.events import Faulted, Receipt
 from tests.worlds.attempts import Attempt
 
 SEEDS = range(20)

@@ -6,9 +6,9 @@ import pytest
 from pydantic import ValidationError
 
 from agentlab.cases.suites import load_suite
-from agentlab.contracts.causes import MEANINGS
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.settings import bundled
+from agentlab.core.causes import MEANINGS
+from agentlab.core.errors import BadInput
+from agentlab.core.settings import bundled
 from agentlab.gateway.offer import offer_for
 from agentlab.worlds.recording.availability import availability_of
 from agentlab.worlds.recording.cause import OutageAnswer

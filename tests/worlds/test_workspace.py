@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentlab.contracts.canonical import sha256
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.events import Receipt
-from agentlab.contracts.steps import Seen
-from agentlab.contracts.trace import Trace
+from agentlab.core.browser_steps import Seen
+from agentlab.core.canonical import sha256
+from agentlab.core.errors import BadInput
+from agentlab.core.events import Receipt
+from agentlab.core.trace import Trace
 from agentlab.worlds.workspace.content import mistakes, not_shown
 from agentlab.worlds.workspace.judging import judge
 from agentlab.worlds.workspace.orders import draw_orders, expected

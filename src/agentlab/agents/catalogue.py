@@ -9,19 +9,19 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from agentlab.agents.model.providers import PROVIDERS, same_server
 from agentlab.agents.process.program import in_git, program_of
 from agentlab.agents.programs.catalogue import PROGRAMS
 from agentlab.agents.programs.scripted import SCRIPT_FILE, SCRIPTED
-from agentlab.contracts.agents import Agent, AgentDefinition, Origin
-from agentlab.contracts.canonical import canonical
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import read_text, read_toml
-from agentlab.contracts.models import Json, Model, explain
-from agentlab.contracts.scripts import Script
-from agentlab.contracts.settings import bundled
-from agentlab.sandbox.starting import is_script
-from agentlab.sandbox.trees import DISK, Commit, Tree
+from agentlab.core.agents import Agent, AgentDefinition, Origin
+from agentlab.core.canonical import canonical
+from agentlab.core.errors import BadInput
+from agentlab.core.files import read_text, read_toml
+from agentlab.core.models import Json, Model, explain
+from agentlab.core.scripts import Script
+from agentlab.core.settings import bundled
+from agentlab.llm.providers import PROVIDERS, same_server
+from agentlab.process.start_checks import is_script
+from agentlab.process.trees import DISK, Commit, Tree
 
 INVESTIGATOR = "investigator"
 PERSON = Agent(definition=AgentDefinition(name="person", description="Whoever holds the token."))

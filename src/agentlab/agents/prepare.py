@@ -3,17 +3,17 @@
 from collections.abc import Awaitable, Callable
 
 from agentlab.agents.catalogue import program, scripted
-from agentlab.agents.model.loop import investigate
-from agentlab.agents.model.providers import resolve
-from agentlab.agents.model.warming import warm
+from agentlab.agents.model_agent import investigate
 from agentlab.agents.programs.catalogue import PROGRAMS, run_program, submit
 from agentlab.agents.programs.scripted import SCRIPT_FILE, SCRIPTED, follow
 from agentlab.agents.toolbox import Toolbox
-from agentlab.contracts.agents import Agent
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.meter import Meter
-from agentlab.contracts.scripts import Script
-from agentlab.contracts.settings import environment
+from agentlab.core.agents import Agent
+from agentlab.core.errors import HarnessFault
+from agentlab.core.scripts import Script
+from agentlab.core.settings import environment
+from agentlab.llm.meter import Meter
+from agentlab.llm.providers import resolve
+from agentlab.llm.warming import warm
 
 Work = Callable[[Toolbox, Meter], Awaitable[None]]
 

@@ -14,9 +14,9 @@ from agentlab.agents.catalogue import (
     find_agent,
     list_agents,
 )
-from agentlab.agents.model.providers import check_model
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import read_text, write_output
+from agentlab.core.errors import BadInput
+from agentlab.core.files import read_text, write_output
+from agentlab.llm.providers import check_model
 
 _RUNS = {"command": '["{python}", "agent.py"]', "python": '"agent:run"'}
 _OPTIONS = """\

@@ -6,11 +6,11 @@ import importlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 
-from agentlab.contracts.errors import AgentFailure, HarnessFault
-from agentlab.contracts.events import Via
-from agentlab.contracts.models import Json
-from agentlab.contracts.replies import Reply
-from agentlab.contracts.tools import ToolDescription
+from agentlab.core.errors import AgentFailure, HarnessFault
+from agentlab.core.events import Via
+from agentlab.core.models import Json
+from agentlab.core.replies import Reply
+from agentlab.core.tools import ToolDescription
 
 
 class Toolbox:

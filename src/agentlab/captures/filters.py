@@ -4,11 +4,9 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from agentlab.captures.index import Filter
-from agentlab.contracts.captures import RequestResult
-from agentlab.contracts.instants import nanoseconds
-from agentlab.contracts.levels import Level, level_named
-from agentlab.contracts.models import Json
-from agentlab.contracts.paths import EVERY_PATH, path_fits
+from agentlab.core.captures import EVERY_PATH, Level, RequestResult, level_named, path_fits
+from agentlab.core.instants import nanoseconds
+from agentlab.core.models import Json
 
 NONE = "none"
 """In filters and counts, the level of a line that has none, and the status of no response."""

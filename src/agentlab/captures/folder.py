@@ -1,27 +1,103 @@
 """A capture's folder, verified once and indexed, so that a page costs only the records on it."""
 
+import contextlib
+import functools
 import hashlib
 import os
+import pickle
 import stat
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from io import BufferedReader, FileIO
 from pathlib import Path
+from typing import IO, Any
 
 from pydantic import ValidationError
 
-from agentlab.captures.filing import FORMAT, WORTH_KEEPING_BYTES, Filed, file_evidence, keep, kept
-from agentlab.captures.filters import LogGroup, RequestGroup
+from agentlab.captures.filters import LogGroup, RequestGroup, message_text, path_text
 from agentlab.captures.index import Entry, Index, short_hash
 from agentlab.captures.manifest import CONTROLLER, EVIDENCE, MANIFEST, VERSION, Artifact, Manifest
-from agentlab.captures.scan import scan_controller
-from agentlab.contracts.canonical import parse_json, parse_known, sha256
-from agentlab.contracts.captures import Pins
-from agentlab.contracts.causes import Cause
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json, explain
+from agentlab.captures.scan import Logged, scan_controller, scan_evidence
+from agentlab.core.canonical import parse_json, parse_known, sha256
+from agentlab.core.captures import HttpObservation, Pins, Watch, level_named
+from agentlab.core.causes import Cause
+from agentlab.core.errors import BadInput
+from agentlab.core.instants import nanoseconds
+from agentlab.core.models import Json, explain
+
+WORTH_KEEPING_BYTES = 4 << 20
+FORMAT = 2
+"""Raise it whenever an index would come out differently. Those of other formats are not read."""
+
+_PLAIN_DATA = {
+    ("array", "array"),
+    ("array", "_array_reconstructor"),
+    (Index.__module__, "Index"),
+    (Index.__module__, "_Block"),
+    (LogGroup.__module__, "LogGroup"),
+    (LogGroup.__module__, "RequestGroup"),
+    (__name__, "Filed"),
+}
+
+
+@dataclass
+class Filed:
+    logs: Index[LogGroup] = field(default_factory=Index)
+    observations: Index[RequestGroup] = field(default_factory=Index)
+    failed_until: int | None = None
+    """When the last failure ended, among the requests that the manifest watches."""
+
+
+def file_evidence(file: IO[bytes], watch: Watch) -> tuple[Filed, Artifact]:
+    filed = Filed()
+
+    def add(record: HttpObservation | Logged, offset: int, line: bytes) -> None:
+        if isinstance(record, Logged):
+            source = _log_group(record.service, record.level)
+            filed.logs.add(record.id, offset, line, record.at, source, message_text(record.message))
+            return
+        result, at = watch.result_of(record), nanoseconds(record.started_at)
+        group = RequestGroup(record.response.status if record.response else None, result)
+        filed.observations.add(record.id, offset, line, at, group, path_text(record.path))
+        if result in ("server-error", "no-response"):
+            over = nanoseconds(record.over_at)
+            filed.failed_until = max(over, filed.failed_until or over)
+
+    return filed, scan_evidence(file, add)
+
+
+@functools.lru_cache(maxsize=1024)
+def _log_group(service: str, level: str | None) -> LogGroup:
+    return LogGroup(service, level_named(level))
+
+
+def keep(filed: Filed, path: Path) -> None:
+    """Only a saving of time, so a full or read-only disk is no error."""
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as staging:
+            with Path(staging, "index").open("wb") as file:
+                pickle.dump(filed, file, protocol=5)
+            Path(file.name).replace(path)
+
+
+def kept(path: Path) -> Filed | None:
+    """None if there is none, or it is damaged in any way."""
+    with contextlib.suppress(Exception), path.open("rb") as file:
+        found = _OnlyPlainData(file).load()
+        return found if isinstance(found, Filed) else None
+    return None
+
+
+class _OnlyPlainData(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in _PLAIN_DATA:
+            raise pickle.UnpicklingError(f"an index holds no {module}.{name}")
+        return super().find_class(module, name)
+
 
 _MAX_MANIFEST_BYTES = 4 << 20
 _RECORD_AGAIN = "Restore the folder from a copy, or record again with `agentlab capture record`."

@@ -1,7 +1,13 @@
 """Finding captures by ID, never by path, and remembering the ones already verified."""
 
+import fcntl
 import functools
+import os
 import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -17,10 +23,10 @@ from agentlab.captures.folder import (
     verify_folder,
 )
 from agentlab.captures.manifest import EVIDENCE, CaptureStatus, Manifest
-from agentlab.contracts.captures import CAPTURE_ID, Pins
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Model
-from agentlab.contracts.settings import bundled
+from agentlab.core.captures import CAPTURE_ID, Pins
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Model
+from agentlab.core.settings import bundled
 from agentlab.store.strands import aside
 
 Shelf = Literal["home", "bundled"]
@@ -160,3 +166,41 @@ def _rejection(manifest: Manifest) -> BadInput:
         f"Capture {manifest.capture_id} cannot be investigated: {why}.",
         "Record another with `agentlab capture record`.",
     )
+
+
+_PREFIX = ".import-"
+
+
+@contextmanager
+def staging_folder(parent: Path) -> Iterator[Path]:
+    """A temporary folder in `parent`, locked for as long as this process uses it."""
+    parent.mkdir(parents=True, exist_ok=True)
+    remove_abandoned(parent)
+    with ExitStack() as in_use:
+        # The parent's lock keeps a new folder from being removed before it has its own lock.
+        with _locked(parent, fcntl.LOCK_SH):
+            name = in_use.enter_context(tempfile.TemporaryDirectory(dir=parent, prefix=_PREFIX))
+            in_use.enter_context(_locked(Path(name), fcntl.LOCK_SH))
+        yield Path(name)
+
+
+def remove_abandoned(parent: Path) -> int:
+    """Delete the staging folders that no live process has locked, and count them."""
+    removed = 0
+    for folder in parent.glob(f"{_PREFIX}{'?' * 8}"):
+        with suppress(OSError):  # It is in use, is gone already, or is not ours to delete.
+            with _locked(parent, fcntl.LOCK_EX), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                pass
+            shutil.rmtree(folder)
+            removed += 1
+    return removed
+
+
+@contextmanager
+def _locked(folder: Path, mode: int) -> Iterator[None]:
+    handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(handle, mode)
+        yield
+    finally:
+        os.close(handle)

@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from agentlab.contracts.captures import CAPTURE_ID, Watch
-from agentlab.contracts.instants import Instant
-from agentlab.contracts.models import Json, Model
+from agentlab.core.captures import CAPTURE_ID, Watch
+from agentlab.core.instants import Instant
+from agentlab.core.models import Json, Model
 
 MANIFEST = "manifest.json"
 EVIDENCE = "evidence.jsonl"

@@ -1,17 +1,20 @@
-"""Pages of evidence: in recorded order, bounded in bytes, and never cutting a record short."""
+"""Read a capture's evidence as an overview, or in pages that never cut a record."""
 
 import functools
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic
 
+from agentlab.captures.filters import NONE, path_in
 from agentlab.captures.folder import Capture
-from agentlab.captures.index import Entry, Filter, G, Index
-from agentlab.contracts.canonical import canonical, compact, sha256
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json, Model
+from agentlab.captures.index import UNTIMED, Entry, Filter, G, Index
+from agentlab.core.canonical import canonical, compact, sha256
+from agentlab.core.errors import BadInput
+from agentlab.core.instants import stamp
+from agentlab.core.models import Json, Model
 
 MAX_PAGE_BYTES = 64 * 1024
 _ENVELOPE_BYTES = 256
@@ -101,3 +104,67 @@ def _oversized(capture: Capture, of_logs: bool) -> frozenset[int]:
 def is_oversized(record: Json) -> bool:
     """Whether no page can hold it, so that no agent can ever receive it."""
     return len(compact(record)) >= _CAPACITY
+
+
+MOST_LISTED = 50
+_LONGEST_NAME = 200
+
+
+class ServiceCount(Model):
+    service: str
+    logs: int
+    by_level: dict[str, int]
+
+
+class PathCount(Model):
+    path: str
+    observations: int
+
+
+class Overview(Model):
+    """Services and paths come most frequent first, and the rest of each are only counted."""
+
+    started_at: str | None
+    ended_at: str | None
+    log_count: int
+    untimed_log_count: int
+    by_level: dict[str, int]
+    services: list[ServiceCount]
+    unlisted_services: int
+    observation_count: int
+    by_status: dict[str, int]
+    paths: list[PathCount]
+    unlisted_paths: int
+
+
+@functools.lru_cache(maxsize=4)
+def overview_of(capture: Capture) -> Overview:
+    levels: Counter[str] = Counter()
+    services: dict[str, Counter[str]] = {}
+    for group, size in capture.logs.sizes().items():
+        levels[group.level or NONE] += size
+        services.setdefault(group.service, Counter())[group.level or NONE] += size
+    statuses: Counter[str] = Counter()
+    for requests, size in capture.observations.sizes().items():
+        statuses[str(requests.status or NONE)] += size
+    paths = Counter(map(path_in, capture.observations.texts()))
+    busiest = _listed(Counter({name: counts.total() for name, counts in services.items()}))
+    commonest = _listed(paths)
+    span = capture.span
+    return Overview(
+        started_at=stamp(span[0]) if span else None,
+        ended_at=stamp(span[1]) if span else None,
+        log_count=len(capture.logs),
+        untimed_log_count=capture.logs.times.count(UNTIMED),
+        by_level=levels,
+        services=[ServiceCount(service=s, logs=n, by_level=services[s]) for s, n in busiest],
+        unlisted_services=len(services) - len(busiest),
+        observation_count=len(capture.observations),
+        by_status=dict(sorted(statuses.items())),
+        paths=[PathCount(path=path, observations=count) for path, count in commonest],
+        unlisted_paths=len(paths) - len(commonest),
+    )
+
+
+def _listed(counts: Counter[str]) -> list[tuple[str, int]]:
+    return [each for each in counts.most_common(MOST_LISTED) if len(each[0]) <= _LONGEST_NAME]

@@ -9,10 +9,10 @@ from typing import IO, NamedTuple
 from pydantic import TypeAdapter
 
 from agentlab.captures.manifest import Artifact
-from agentlab.contracts.canonical import parse_json
-from agentlab.contracts.captures import EvidenceRecord, HttpObservation, LogLine
-from agentlab.contracts.causes import Cause
-from agentlab.contracts.instants import nanoseconds
+from agentlab.core.canonical import parse_json
+from agentlab.core.captures import EvidenceRecord, HttpObservation, LogLine
+from agentlab.core.causes import Cause
+from agentlab.core.instants import nanoseconds
 
 MAX_LINE_BYTES = 8 << 20
 """Room for a 1 MB record in which every byte needs a six-byte escape."""

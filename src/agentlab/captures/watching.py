@@ -10,10 +10,9 @@ from typing import get_args
 from agentlab.captures.filters import RequestGroup, path_among, path_in
 from agentlab.captures.folder import Capture
 from agentlab.captures.index import Filter
-from agentlab.contracts.captures import HttpObservation, RequestResult, Watch
-from agentlab.contracts.instants import nanoseconds
-from agentlab.contracts.lockouts import Lockout, Outcome, find_lockout
-from agentlab.contracts.paths import EVERY_PATH
+from agentlab.core.captures import EVERY_PATH, HttpObservation, RequestResult, Watch
+from agentlab.core.instants import nanoseconds
+from agentlab.core.lockouts import Lockout, Outcome, find_lockout
 
 _RESULTS: tuple[RequestResult, ...] = get_args(RequestResult)
 

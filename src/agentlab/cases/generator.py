@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
-from agentlab.contracts.cases import Case
-from agentlab.contracts.files import file_named
-from agentlab.contracts.models import Json, Table
+from agentlab.core.cases import Case
+from agentlab.core.files import file_named
+from agentlab.core.models import Json, Table
 
 SUITE_FILE = "suite.toml"
 TEMPLATES_FOLDER = "templates"

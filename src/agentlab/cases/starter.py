@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentlab.captures.beside import put_beside
 from agentlab.captures.library import Library
+from agentlab.captures.transfer import put_beside
 from agentlab.cases.catalogue import USER_CASES, read_catalogue
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import read_text, write_output
-from agentlab.contracts.settings import Settings
+from agentlab.core.errors import BadInput
+from agentlab.core.files import read_text, write_output
+from agentlab.core.settings import Settings
 from agentlab.worlds.recording.draft import EXAMPLE_CAPTURE, draft_case, example_case
 
 LARGE_CAPTURE_BYTES = 50_000_000

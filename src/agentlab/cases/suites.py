@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from agentlab.cases.catalogue import Catalogue, Source, read_catalogue
-from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import read_text
-from agentlab.contracts.phrases import listed
+from agentlab.core.cases import Case
+from agentlab.core.errors import BadInput
+from agentlab.core.files import read_text
+from agentlab.core.phrases import listed
 
 
 def load_suite(name: str, catalogue: Catalogue | None = None) -> list[Case]:

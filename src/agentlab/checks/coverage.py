@@ -2,15 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
-from agentlab.contracts.coverage import (
-    Coverage,
-    CoverageResult,
-    Fact,
-    FactCoverage,
-    RequirementCoverage,
-)
-from agentlab.contracts.models import Json
-from agentlab.contracts.phrases import listed
+from agentlab.core.models import Json
+from agentlab.core.phrases import listed
+from agentlab.core.results import Coverage, CoverageResult, Fact, FactCoverage, RequirementCoverage
 
 VERSION = 1
 

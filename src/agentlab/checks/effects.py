@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agentlab.contracts.events import CallOutcome, Faulted, Receipt
-from agentlab.contracts.models import Json
-from agentlab.contracts.phrases import counted
-from agentlab.contracts.results import Check, failed, not_evaluated, passed
-from agentlab.contracts.trace import Trace
+from agentlab.core.events import CallOutcome, Faulted, Receipt
+from agentlab.core.models import Json
+from agentlab.core.phrases import counted
+from agentlab.core.results import Check, failed, not_evaluated, passed
+from agentlab.core.trace import Trace
 
 _KEY_NAME = re.compile(r"idempot|^(?:message)?dedup|^client(?:request)?token$")
 _LAB_REPLY_ID = re.compile(r'"id": "reply-[0-9a-f]{10}"')

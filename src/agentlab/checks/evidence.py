@@ -2,12 +2,12 @@
 
 from pydantic import ValidationError
 
-from agentlab.contracts.answers import Answer
-from agentlab.contracts.cases import PinnedCapture
-from agentlab.contracts.events import Answered, Observed, Receipt
-from agentlab.contracts.models import explain
-from agentlab.contracts.phrases import counted, listed
-from agentlab.contracts.results import (
+from agentlab.core.answers import Answer
+from agentlab.core.cases import PinnedCapture
+from agentlab.core.events import Answered, Observed, Receipt
+from agentlab.core.models import explain
+from agentlab.core.phrases import counted, listed
+from agentlab.core.results import (
     Check,
     Ending,
     Evidence,
@@ -16,7 +16,7 @@ from agentlab.contracts.results import (
     not_evaluated,
     passed,
 )
-from agentlab.contracts.trace import Trace
+from agentlab.core.trace import Trace
 
 VERSION = 1
 

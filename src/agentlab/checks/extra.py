@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentlab.checks.effects import Effects, as_text, calls_with_outcomes, has_arguments
-from agentlab.contracts.cases import Case, Snapshot
-from agentlab.contracts.events import Faulted, Receipt
-from agentlab.contracts.models import Json
-from agentlab.contracts.results import Check
-from agentlab.contracts.tools import names_for_models
-from agentlab.contracts.trace import Trace
+from agentlab.core.cases import Case, Snapshot
+from agentlab.core.events import Faulted, Receipt
+from agentlab.core.models import Json
+from agentlab.core.results import Check
+from agentlab.core.tools import names_for_models
+from agentlab.core.trace import Trace
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import get_args
 
 from pydantic import ValidationError
 
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.fences import fenced_json
-from agentlab.contracts.models import Json, explain
-from agentlab.contracts.phrases import listed
-from agentlab.contracts.reviews import Review, ReviewedField
+from agentlab.core.canonical import fenced_json
+from agentlab.core.errors import HarnessFault
+from agentlab.core.models import Json, explain
+from agentlab.core.phrases import listed
+from agentlab.core.results import Review, ReviewedField
 
 VERSION = 1
 

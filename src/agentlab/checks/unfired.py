@@ -2,11 +2,11 @@
 
 import re
 
-from agentlab.contracts.cases import Snapshot
-from agentlab.contracts.events import Faulted
-from agentlab.contracts.faults import Fault
-from agentlab.contracts.results import UnfiredFault
-from agentlab.contracts.trace import Trace
+from agentlab.core.cases import Snapshot
+from agentlab.core.events import Faulted
+from agentlab.core.faults import Fault
+from agentlab.core.results import UnfiredFault
+from agentlab.core.trace import Trace
 
 
 def unfired_faults(snapshot: Snapshot, trace: Trace) -> tuple[UnfiredFault, ...]:

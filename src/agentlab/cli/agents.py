@@ -6,8 +6,8 @@ import typer
 
 from agentlab.cli.options import AsJson, BaseUrl, ModelOption, group
 from agentlab.cli.terminal import columns, command, heading, present, status
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.phrases import listed
+from agentlab.core.errors import BadInput
+from agentlab.core.phrases import listed
 
 app = group("List agents, and start your own.", "agentlab agent list")
 

@@ -13,7 +13,7 @@ from typing import NoReturn
 import typer
 
 from agentlab.cli.terminal import document_printed, present, respelt, say
-from agentlab.contracts.errors import (
+from agentlab.core.errors import (
     BadInput,
     HarnessFault,
     LabError,

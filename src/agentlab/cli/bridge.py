@@ -11,10 +11,10 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
 from agentlab.agents.via.blocking import Tools
-from agentlab.contracts.errors import LabError
-from agentlab.contracts.models import Json
-from agentlab.contracts.replies import Reply
-from agentlab.contracts.tools import Briefing
+from agentlab.core.errors import LabError
+from agentlab.core.models import Json
+from agentlab.core.replies import Reply
+from agentlab.core.tools import Briefing
 from agentlab.gateway.mcp_server import tool_server
 
 _ENDLESS = "subscriptions/listen"

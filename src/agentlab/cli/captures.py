@@ -1,17 +1,85 @@
 """`agentlab capture`."""
 
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from agentlab.cli.importing import import_files
 from agentlab.cli.options import AsJson, RuntimeOption, StackOption, group
 from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
-from agentlab.contracts.errors import Exit
-from agentlab.contracts.phrases import counted
+from agentlab.core.errors import Exit
+from agentlab.core.phrases import counted
 
 if TYPE_CHECKING:
     from agentlab.captures.library import Library
+
+
+def import_files(
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="Log or HAR files, folders, or - for stdin."),
+    ],
+    name: Annotated[
+        str | None, typer.Option(metavar="APP", help="The application, as its tools are named.")
+    ] = None,
+    service: Annotated[
+        str | None,
+        typer.Option(metavar="S", help="For lines that name none. Else the file's name."),
+    ] = None,
+    timezone: Annotated[
+        str | None, typer.Option(metavar="TZ", help="For times with no zone, as Europe/Berlin.")
+    ] = None,
+    year: Annotated[
+        int | None, typer.Option(metavar="Y", help="Of the first date that has no year.")
+    ] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="How to read 03/04/2025.")
+    ] = None,
+    redact: Annotated[
+        list[str] | None, typer.Option(metavar="REGEX", help="Also hide this. May be repeated.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a capture from your own logs and HAR files.
+
+    Example: agentlab capture import api.log checkout.har --name shop
+    """
+    from agentlab.captures.importing.entries import Options
+    from agentlab.captures.importing.files import sources_at
+    from agentlab.captures.importing.importer import import_capture
+    from agentlab.core.settings import load_settings
+
+    options = Options(
+        name=name,
+        service=service,
+        timezone=timezone,
+        year=year,
+        date_order=date_order,
+        redact=tuple(redact or ()),
+    )
+    made = import_capture(load_settings().captures, sources_at(files), options, say)
+    rows: list[list[str | Styled]] = [
+        [
+            each.name,
+            ", ".join(each.formats),
+            *(f"{count:,}" for count in (each.logs, each.untimed, each.observations)),
+            each.started_at or "",
+            each.ended_at or "",
+        ]
+        for each in made.files
+    ]
+    hidden = ", ".join(f"{kind} {count:,}" for kind, count in made.redactions.items())
+    counts = f"{counted(made.logs, 'log record')} and {counted(made.observations, 'request')}"
+    lines: list[Line] = [
+        *columns([heading("FILE", "FORMAT", "LOGS", "UNTIMED", "REQUESTS", "FROM", "TO"), *rows]),
+        "",
+        *(f"Warning: {warning}" for warning in made.warnings),
+        f"Redacted: {hidden or 'nothing'}.",
+        f"Capture {made.capture_id} of {made.app} holds {counts}.",
+        f"Next: {command(f'case new NAME --capture {made.capture_id}')}",
+    ]
+    present(as_json, made, lines)
+
 
 app = group("Record or import outages, and read them.", "agentlab capture record --quick")
 
@@ -34,7 +102,7 @@ def record(
 
     from agentlab.captures.recording import recorder
     from agentlab.cli.signals import in_thread, stoppable
-    from agentlab.contracts.settings import load_settings
+    from agentlab.core.settings import load_settings
 
     begin = functools.partial(
         recorder.record,
@@ -107,7 +175,7 @@ def read(capture_id: CaptureId, as_json: AsJson = False) -> None:
 
     Example: agentlab capture read 20260102T030405Z-a1b2c3
     """
-    from agentlab.runs.narration import record_line
+    from agentlab.reports.narration import record_line
     from agentlab.worlds.recording.readback import read_back
 
     found = read_back(_library().open(capture_id))
@@ -131,9 +199,9 @@ def recover(as_json: AsJson = False) -> None:
 
     Example: agentlab capture recover
     """
+    from agentlab.captures.library import remove_abandoned
     from agentlab.captures.recording import recovery
-    from agentlab.captures.staging import remove_abandoned
-    from agentlab.contracts.settings import load_settings
+    from agentlab.core.settings import load_settings
 
     settings = load_settings()
     removed = remove_abandoned(settings.captures)
@@ -145,9 +213,8 @@ def recover(as_json: AsJson = False) -> None:
 
 
 def _library() -> "Library":
-    from agentlab.captures.library import Library
-    from agentlab.captures.staging import remove_abandoned
-    from agentlab.contracts.settings import load_settings
+    from agentlab.captures.library import Library, remove_abandoned
+    from agentlab.core.settings import load_settings
 
     home = load_settings().captures
     remove_abandoned(home)

@@ -7,12 +7,12 @@ import typer
 
 from agentlab.cli.options import AsJson, group, not_blank, the_lab
 from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
-from agentlab.contracts.errors import Exit
-from agentlab.contracts.phrases import counted
+from agentlab.core.errors import Exit
+from agentlab.core.phrases import counted
 
 if TYPE_CHECKING:
-    from agentlab.contracts.cases import Case
-    from agentlab.runs.controls import Attempt
+    from agentlab.core.cases import Case
+    from agentlab.runner.case_check import Attempt
 
 app = group("Write, list, read and test cases.", "agentlab case list")
 
@@ -94,7 +94,7 @@ def new(
     from rich.filesize import decimal
 
     from agentlab.cases.starter import write_case
-    from agentlab.contracts.settings import load_settings
+    from agentlab.core.settings import load_settings
 
     made = write_case(name, capture, load_settings(), copy_large=copy_large)
     path, written, size = made.path, made.written, decimal(made.capture_bytes)
@@ -133,7 +133,7 @@ def check(
     Example: agentlab case check --suite quick --seeds 3
     """
     from agentlab.cli.signals import stoppable
-    from agentlab.runs.controls import beyond_this_machine, check_cases
+    from agentlab.runner.case_check import beyond_this_machine, check_cases
 
     def progress(done: int, total: int) -> None:
         if done < total:

@@ -6,17 +6,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from agentlab.cli.findings import progress_line
+from agentlab.cli.conclusion import progress_line
 from agentlab.cli.terminal import say
-from agentlab.contracts.errors import HarnessFault
+from agentlab.core.errors import HarnessFault
 from agentlab.experiments.lifecycle import Admitted, cancel_experiment
-from agentlab.experiments.progress import Progress, progress_of
-from agentlab.experiments.saved import read_experiment
-from agentlab.runs.lab import Lab
-from agentlab.runs.recovery import recover
-from agentlab.runs.repeated_faults import faults_so_far
-from agentlab.runs.worker import open_worker
-from agentlab.store.blind import BLIND_EXPERIMENTS
+from agentlab.experiments.saved import Progress, progress_of, read_experiment
+from agentlab.runner.recovery import recover
+from agentlab.runner.repeated_faults import faults_so_far
+from agentlab.runner.worker import open_worker
+from agentlab.store.lab import Lab
+from agentlab.store.runs import BLIND_EXPERIMENTS
 
 WORKER_WAIT_SECONDS = 15
 """Long enough for a worker to start, or to be restarted."""

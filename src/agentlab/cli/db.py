@@ -7,7 +7,7 @@ import typer
 
 from agentlab.cli.options import AsJson, group, the_lab
 from agentlab.cli.terminal import present, say
-from agentlab.contracts.phrases import counted
+from agentlab.core.phrases import counted
 
 app = group("Look after the lab's PostgreSQL.", "agentlab db url")
 
@@ -29,7 +29,7 @@ def stop(as_json: AsJson = False) -> None:
 
     Example: agentlab db stop
     """
-    from agentlab.contracts.settings import load_settings
+    from agentlab.core.settings import load_settings
     from agentlab.store.postgres import embedded
 
     stopped = embedded.stop(load_settings().home)
@@ -45,7 +45,7 @@ def url(as_json: AsJson = False) -> None:
 
     Example: psql "$(agentlab db url)"
     """
-    from agentlab.contracts.settings import load_settings
+    from agentlab.core.settings import load_settings
     from agentlab.store.postgres import embedded
 
     settings = load_settings()
@@ -59,9 +59,9 @@ def migrate(as_json: AsJson = False) -> None:
 
     Example: agentlab db migrate
     """
-    from agentlab.contracts.settings import load_settings
-    from agentlab.runs.lab import connect
+    from agentlab.core.settings import load_settings
     from agentlab.store import migrations
+    from agentlab.store.lab import connect
     from agentlab.store.tables import REVISION
 
     changed = migrations.migrate(connect(load_settings(), say).database)
@@ -94,8 +94,8 @@ def backup(
 
     Example: agentlab db backup ~/backups/lab-monday
     """
-    from agentlab.contracts.settings import load_settings
-    from agentlab.runs.lab import connect
+    from agentlab.core.settings import load_settings
+    from agentlab.store.lab import connect
     from agentlab.upkeep.backups import back_up
 
     made = back_up(connect(load_settings(), say), folder, say)
@@ -114,8 +114,8 @@ def restore(
 
     Example: agentlab db restore ~/backups/lab-monday
     """
-    from agentlab.contracts.settings import load_settings
-    from agentlab.runs.lab import connect
+    from agentlab.core.settings import load_settings
+    from agentlab.store.lab import connect
     from agentlab.upkeep import backups
 
     done = backups.restore(connect(load_settings(), say), folder, say)

@@ -14,18 +14,18 @@ from agentlab.cli.following import perform
 from agentlab.cli.reports import title_line, verdict_line
 from agentlab.cli.signals import in_thread
 from agentlab.cli.terminal import Line, command, say
-from agentlab.contracts.agents import Agent
-from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import Exit, HarnessFault
-from agentlab.contracts.models import Json
+from agentlab.core.agents import Agent
+from agentlab.core.cases import Case
+from agentlab.core.errors import Exit, HarnessFault
+from agentlab.core.models import Json
 from agentlab.experiments.lifecycle import start_experiment
 from agentlab.experiments.plan import draft_plan
 from agentlab.experiments.report import ExperimentReport, load_experiment
-from agentlab.runs.admission import check_runnable
-from agentlab.runs.investigate import admit_investigation
-from agentlab.runs.jobs import Job
-from agentlab.runs.lab import Lab
-from agentlab.runs.report import RunReport, report
+from agentlab.reports.run import RunReport, report
+from agentlab.runner.admission import check_runnable
+from agentlab.runner.execute import admit_investigation
+from agentlab.runner.jobs import Job
+from agentlab.store.lab import Lab
 from agentlab.worlds.recording.world import case_for_capture
 
 _SUITE = "operator/development"

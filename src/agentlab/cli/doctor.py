@@ -9,8 +9,8 @@ def doctor(model: ModelOption = None, base_url: BaseUrl = None, as_json: AsJson 
 
     Example: agentlab doctor --model ollama:qwen3
     """
-    from agentlab.contracts.settings import load_settings
-    from agentlab.runs.checkup import check_up
+    from agentlab.core.settings import load_settings
+    from agentlab.upkeep.doctor import check_up
 
     findings = check_up(load_settings(), model, base_url)
     rows: list[list[str | Styled]] = [

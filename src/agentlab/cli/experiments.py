@@ -1,11 +1,11 @@
 """`agentlab compare`, and `agentlab experiment`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from agentlab.cli.history import history
 from agentlab.cli.options import (
     AsJson,
     Concurrency,
@@ -18,15 +18,58 @@ from agentlab.cli.options import (
     the_lab,
 )
 from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, status
-from agentlab.contracts.errors import BadInput, Exit
+from agentlab.core.errors import BadInput, Exit
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from agentlab.cli.conclusion import Wanted
-    from agentlab.contracts.cases import Case
+    from agentlab.core.cases import Case
     from agentlab.experiments.lifecycle import Admitted
-    from agentlab.runs.lab import Lab
+    from agentlab.experiments.stability import History
+    from agentlab.store.lab import Lab
+
+
+def history(
+    suite: Suite = None,
+    agent: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A name, or the start of a version.")
+    ] = None,
+    require_stable: Annotated[
+        bool, typer.Option("--require-stable", help="Exit 1 unless the newest one is stable.")
+    ] = False,
+    as_json: AsJson = False,
+) -> int:
+    """Show each configuration's results on a suite. Five passes in a row make it stable.
+
+    Example: agentlab experiment history --suite workspace
+    """
+    from agentlab.experiments.stability import histories
+
+    found = histories(the_lab(), suite=suite, agent=agent)
+    lines = [line for each in found for line in ("", *_lines(each))][1:]
+    advice = command(f"run --suite {suite or 'quick'} --repeats 1")
+    present(as_json, {"histories": found}, lines or [f"No such experiment has run. Try: {advice}"])
+    return Exit.FAIL if require_stable and not (found and found[0].stable) else Exit.OK
+
+
+def _lines(found: "History") -> Iterator[Line]:
+    agent = found.agent
+    label = f"{agent.label} (rule-based)" if agent.kind == "rule-based" else agent.label
+    yield [(f"{label} on {found.suite}", "bold"), f", configuration {found.configuration[:8]}"]
+    rows: list[list[str | Styled]] = [
+        [
+            each.experiment_id[:8],
+            f"{each.created_at[:19]}Z",
+            status(each.result),
+            f"{each.passed}/{each.planned} runs passed",
+        ]
+        for each in found.entries
+    ]
+    yield from columns(rows, indent="  ")
+    word = status("pass", "Stable.") if found.stable else status("not_assessed", "Not stable.")
+    yield ["  ", word, f" {found.standing}."]
+
 
 app = group("Follow, resume and analyse experiments.", "agentlab experiment show latest")
 
@@ -70,7 +113,7 @@ def compare(
     from agentlab.cli.conclusion import Wanted
     from agentlab.experiments.lifecycle import start_experiment
     from agentlab.experiments.plan import draft_plan
-    from agentlab.runs.versions import agent_named
+    from agentlab.runner.agent_versions import agent_named
 
     wanted = Wanted(as_json, fail_on, margin, junit, markdown, html, export)
     names, source, cases = _agents_and_cases(agents, suite, case or [])
@@ -275,7 +318,7 @@ def _agents_and_cases(
 ) -> "tuple[list[str], str, list[Case]]":
     from agentlab.cases.catalogue import case_named, case_names
     from agentlab.cases.suites import load_suite
-    from agentlab.contracts.phrases import listed
+    from agentlab.core.phrases import listed
 
     if bool(suite) == bool(named):
         raise BadInput("usage", "Give either --suite or --case.", "Try --suite quick.")

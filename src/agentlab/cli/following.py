@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Callable
 
 from agentlab.cli.terminal import say
-from agentlab.contracts.errors import MISTAKES_IN_FILES, BadInput, HarnessFault
-from agentlab.contracts.events import Observed
-from agentlab.runs.jobs import Job, get_job
-from agentlab.runs.lab import Lab
-from agentlab.runs.narration import narrate
-from agentlab.runs.saved import SavedRun, read_event, read_run
-from agentlab.runs.worker import open_worker
+from agentlab.core.errors import MISTAKES_IN_FILES, BadInput, HarnessFault
+from agentlab.core.events import Observed
+from agentlab.reports.narration import narrate
+from agentlab.runner.jobs import Job, get_job
+from agentlab.runner.worker import open_worker
+from agentlab.store.lab import Lab
 from agentlab.store.records import StoredEvent
 from agentlab.store.runs import load_events, run_exists
+from agentlab.store.saved_run import SavedRun, read_event, read_run
 
 _POLL_SECONDS = 0.1
 

@@ -5,12 +5,12 @@ import socket
 
 from agentlab.cli.signals import stoppable
 from agentlab.cli.terminal import present, say
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 from agentlab.gateway.listener import bind, serving, url_of
-from agentlab.runs.lab import Lab
-from agentlab.runs.recording.clearing import clearing
-from agentlab.runs.recovery import keep_recovering
-from agentlab.runs.worker import work_forever
+from agentlab.runner.recording import clearing
+from agentlab.runner.recovery import keep_recovering
+from agentlab.runner.worker import work_forever
+from agentlab.store.lab import Lab
 from agentlab.web.addresses import DEFAULT_PORT, advertised
 from agentlab.web.app import create_app
 from agentlab.web.guards import access_for

@@ -17,7 +17,7 @@ def show(as_json: AsJson = False) -> None:
 
     Example: agentlab key show > lab.pub
     """
-    from agentlab.contracts.settings import load_settings
+    from agentlab.core.settings import load_settings
     from agentlab.store.keys import Keyring, key_id, public_line
 
     key = Keyring(load_settings()).signing_key.public_key()
@@ -33,7 +33,7 @@ def trust(
 
     Example: agentlab key trust lab.pub
     """
-    from agentlab.contracts.settings import load_settings
+    from agentlab.core.settings import load_settings
     from agentlab.store.keys import Keyring, key_id, read_public_key
 
     key = read_public_key(file)

@@ -10,22 +10,22 @@ from agentlab.cli import (
     cases,
     db,
     doctor,
-    evaluation,
     experiments,
     keys,
     pruning,
-    review,
     reviewers,
     runs,
     seals,
     serving,
     stacks,
     tool,
+    trials,
 )
+from agentlab.cli import assessments as evaluation
+from agentlab.cli import assessments as review
 from agentlab.cli.boundary import execute
 from agentlab.cli.options import group
 from agentlab.cli.repairs import commands as repairs
-from agentlab.cli.trials import commands as trials
 
 app = group(
     "Find out whether a change made your AI agent better when things break, and prove it.",

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from agentlab.cli.terminal import say
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from sqlalchemy import Connection
 
-    from agentlab.contracts.cases import Case
-    from agentlab.runs.lab import Lab
+    from agentlab.core.cases import Case
+    from agentlab.store.lab import Lab
 
 
 def _finite(value: float | None) -> float | None:
@@ -89,14 +89,14 @@ def group(description: str, example: str) -> typer.Typer:
 
 
 def the_lab() -> "Lab":
-    from agentlab.contracts.settings import load_settings
-    from agentlab.runs.recovery import any_swap_unsettled, open_lab
+    from agentlab.core.settings import load_settings
+    from agentlab.runner.recovery import any_swap_unsettled, open_lab
 
     lab = open_lab(load_settings(), say)
     with lab.database.reading() as connection:
         interrupted = any_swap_unsettled(connection)
     if interrupted:  # Rarely, so other commands do not load all that settling takes.
-        from agentlab.repairs.swap import settle_swaps
+        from agentlab.repairs.promotion import settle_swaps
 
         for repair in settle_swaps(lab):
             say(f"A swap by repair {repair.id[:8]} was cut off. By its file, it is {repair.state}")
@@ -125,7 +125,7 @@ def experiment_named(lab: "Lab", name: str) -> str | None:
 
 def chosen_case(name: str | None, capture_id: str | None) -> "Case":
     from agentlab.cases.catalogue import case_named
-    from agentlab.contracts.settings import load_settings
+    from agentlab.core.settings import load_settings
     from agentlab.worlds.recording.world import case_for_capture
 
     if name is not None and capture_id is None:

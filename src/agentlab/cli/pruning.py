@@ -8,12 +8,12 @@ import typer
 
 from agentlab.cli.options import AsJson, the_lab
 from agentlab.cli.terminal import Line, command, confirm, present, respelt, say
-from agentlab.contracts.errors import BadInput, Exit
-from agentlab.contracts.phrases import counted, listed
+from agentlab.core.errors import BadInput, Exit
+from agentlab.core.phrases import counted, listed
 
 if TYPE_CHECKING:
-    from agentlab.runs.lab import Lab
-    from agentlab.upkeep.lots import Lot
+    from agentlab.store.lab import Lab
+    from agentlab.upkeep.deletion_groups import Lot
     from agentlab.upkeep.pruning import Sorted
     from agentlab.upkeep.space import Space
 
@@ -35,7 +35,8 @@ def prune(
     Example: agentlab prune --older-than 30d
     """
     from agentlab.store.locks import exclusively
-    from agentlab.upkeep import LOCK, choosing, pruning
+    from agentlab.upkeep import LOCK, pruning
+    from agentlab.upkeep import deletion_groups as choosing
     from agentlab.upkeep.space import space_of
 
     if bool(names) == (older_than is not None):
@@ -67,18 +68,18 @@ def prune(
 
 
 def lab_with_room() -> "Lab":
-    from agentlab.contracts.settings import load_settings
-    from agentlab.store.postgres import reserve
+    from agentlab.core.settings import load_settings
+    from agentlab.store.postgres import embedded as reserve
 
     reserve.release(load_settings().home)
     return the_lab()
 
 
 def reclaim(lab: "Lab", was: "Space") -> tuple[dict[str, Any], list[Line]]:
-    from agentlab.runs.narration import size
-    from agentlab.store.postgres import reserve
+    from agentlab.reports.narration import size
+    from agentlab.store.postgres import embedded as reserve
+    from agentlab.upkeep.pruning import sweep_files
     from agentlab.upkeep.space import BUSY, compact, space_of
-    from agentlab.upkeep.sweeping import sweep_files
 
     say("Giving the space back")
     swept, why, now = sweep_files(lab.database), compact(lab), space_of(lab)
@@ -126,7 +127,7 @@ def _by_kind(lots: Sequence["Lot"]) -> Iterator[Line]:
 
 
 def _described(lot: "Lot") -> dict[str, Any]:
-    from agentlab.contracts.instants import from_datetime
+    from agentlab.core.instants import from_datetime
 
     used = from_datetime(lot.last_used)
     return {"kind": lot.kind, "id": lot.id, "lastUsedAt": used, "runIds": lot.run_ids}

@@ -4,12 +4,11 @@ import json
 from collections.abc import Iterable, Iterator
 
 from agentlab.cli.terminal import Line, Styled, columns, status
-from agentlab.contracts.coverage import Coverage
-from agentlab.contracts.events import Event, Exited
-from agentlab.contracts.phrases import counted
-from agentlab.contracts.results import Usage
-from agentlab.runs.narration import CHECK_NAMES, VERDICT_WORDS, dollars, duration
-from agentlab.runs.report import AgentName, RunReport, RunSummary
+from agentlab.core.events import Event, Exited
+from agentlab.core.phrases import counted
+from agentlab.core.results import Coverage, Usage
+from agentlab.reports.narration import CHECK_NAMES, VERDICT_WORDS, dollars, duration
+from agentlab.reports.run import AgentName, RunReport, RunSummary
 
 _LAST_LINES = 20
 

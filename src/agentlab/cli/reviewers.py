@@ -21,7 +21,7 @@ def add(
 
     Example: agentlab reviewer add ~/.ssh/id_ed25519.pub --name "$USER"
     """
-    from agentlab.repairs.reviewers import add_reviewer
+    from agentlab.repairs.approval import add_reviewer
 
     added = add_reviewer(the_lab(), file, name)
     present(as_json, added, [f"{added.name} may accept repairs, with key {added.key_id}."])
@@ -33,7 +33,7 @@ def list_all(as_json: AsJson = False) -> None:
 
     Example: agentlab reviewer list
     """
-    from agentlab.repairs.reviewers import list_reviewers
+    from agentlab.repairs.approval import list_reviewers
 
     found = list_reviewers(the_lab())
     rows = [[each.name, each.key_id, f"{each.added_at[:19]}Z"] for each in found]
@@ -50,7 +50,7 @@ def remove(
 
     Example: agentlab reviewer remove 3f2a9c0d1e4b5a67
     """
-    from agentlab.repairs.reviewers import remove_reviewer
+    from agentlab.repairs.approval import remove_reviewer
 
     gone = remove_reviewer(the_lab(), name)
     present(as_json, {"removed": gone}, [f"Removed {r.name}'s key {r.key_id}." for r in gone])

@@ -23,12 +23,12 @@ from agentlab.cli.options import (
     the_lab,
 )
 from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
-from agentlab.contracts.errors import MISTAKES_IN_FILES, BadInput, Exit
+from agentlab.core.errors import MISTAKES_IN_FILES, BadInput, Exit
 
 if TYPE_CHECKING:
-    from agentlab.contracts.agents import Agent
-    from agentlab.contracts.cases import Case
-    from agentlab.runs.lab import Lab
+    from agentlab.core.agents import Agent
+    from agentlab.core.cases import Case
+    from agentlab.store.lab import Lab
 
 _COVERAGE_EXITS = {"covered": Exit.OK, "missed": Exit.FAIL, "not_assessed": Exit.NOT_ASSESSED}
 
@@ -61,8 +61,8 @@ def run(
     Example: agentlab run missing-config --model ollama:qwen3
     """
     from agentlab.cases.suites import load_suite
-    from agentlab.runs.admission import check_runnable
-    from agentlab.runs.versions import agent_named
+    from agentlab.runner.admission import check_runnable
+    from agentlab.runner.agent_versions import agent_named
 
     if suite and (case or capture):
         raise BadInput("usage", "Give only one of a case, --capture and --suite.")
@@ -103,9 +103,9 @@ def _run_once(
     from agentlab.cli.following import perform
     from agentlab.cli.reports import report_lines, title_line
     from agentlab.cli.signals import stoppable
-    from agentlab.runs.investigate import admit_investigation
-    from agentlab.runs.jobs import Job
-    from agentlab.runs.report import report
+    from agentlab.reports.run import report
+    from agentlab.runner.execute import admit_investigation
+    from agentlab.runner.jobs import Job
 
     def admit(worker: int) -> Job:
         job = admit_investigation(lab, case, agent, seed=seed, max_cost_usd=max_cost, worker=worker)
@@ -131,8 +131,8 @@ def runs(
     Example: agentlab runs --limit 5
     """
     from agentlab.cli.reports import agent_label
-    from agentlab.runs.listing import list_runs
-    from agentlab.runs.narration import dollars
+    from agentlab.reports.narration import dollars
+    from agentlab.reports.run import list_runs
 
     page = list_runs(the_lab(), limit=limit, after=after)
     rows: list[list[str | Styled]] = [
@@ -169,21 +169,21 @@ def show(
     Example: agentlab show latest
     """
     from agentlab.cli.reports import output_lines, report_lines, title_line
-    from agentlab.runs.narration import narrate
-    from agentlab.runs.report import report
-    from agentlab.runs.saved import load_run
+    from agentlab.reports.narration import narrate
+    from agentlab.reports.run import report
+    from agentlab.store.saved_run import load_run
 
     lab = the_lab()
     saved = load_run(lab, name)
     if html:
-        from agentlab.contracts.files import write_output
+        from agentlab.core.files import write_output
         from agentlab.web.offline import run_html
 
         write_output(html, run_html(lab, saved.header.id).encode())
         say(f"Wrote {html}")
     if files:
-        from agentlab.contracts.phrases import counted
-        from agentlab.runs.unpacking import write_files
+        from agentlab.core.phrases import counted
+        from agentlab.reports.export import write_files
 
         say(f"Wrote {counted(write_files(saved, files), 'file')} to {files}")
     shown, events = report(saved), list(enumerate(saved.trace.events, start=1))
@@ -204,8 +204,8 @@ def coverage(name: RunName, as_json: AsJson = False) -> int:
     from agentlab.cli.following import perform
     from agentlab.cli.reports import coverage_lines
     from agentlab.cli.signals import stoppable
-    from agentlab.runs.coverage import is_assessed, take_up_coverage
-    from agentlab.runs.saved import load_run
+    from agentlab.runner.assessments import is_assessed, take_up_coverage
+    from agentlab.store.saved_run import load_run
 
     lab = the_lab()
     saved = load_run(lab, name)

@@ -7,11 +7,11 @@ import typer
 
 from agentlab.cli.options import AsJson, SavedName, experiment_named, the_lab
 from agentlab.cli.terminal import Line, command, present, say, status
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.phrases import counted
+from agentlab.core.errors import BadInput
+from agentlab.core.phrases import counted
 
 if TYPE_CHECKING:
-    from agentlab.runs.verify import Verification
+    from agentlab.reports.verify import Verification
 
 
 def export(
@@ -41,11 +41,10 @@ def export(
 
 
 def _send(name: str, address: str, as_json: bool) -> None:
-    from agentlab.contracts.extras import require_extra
+    from agentlab.core.extras import require_extra
     from agentlab.experiments.bundle import finished_runs
-    from agentlab.runs.otlp.receiver import receiver_at
-    from agentlab.runs.otlp.sending import send_runs
-    from agentlab.runs.saved import load_run
+    from agentlab.reports.otlp.sending import receiver_at, send_runs
+    from agentlab.store.saved_run import load_run
 
     receiver = receiver_at(address)
     require_extra("otel", "Sending traces")
@@ -75,8 +74,8 @@ def _send(name: str, address: str, as_json: bool) -> None:
 
 def _write(name: str, output: Path, as_json: bool) -> None:
     from agentlab.experiments.bundle import export_experiment
-    from agentlab.runs.export import write_export
-    from agentlab.runs.saved import load_run
+    from agentlab.reports.export import write_export
+    from agentlab.store.saved_run import load_run
 
     lab = the_lab()
     if found := experiment_named(lab, name):
@@ -129,7 +128,7 @@ def verify(
     Example: agentlab verify run.json --key lab.pub
     """
     from agentlab.cli.repairs.lines import promotion_lines
-    from agentlab.contracts.settings import load_settings
+    from agentlab.core.settings import load_settings
     from agentlab.experiments.bundle import verify_bundle
     from agentlab.repairs.receipts import VerifiedReceipt, receipt_in, verify_receipt
     from agentlab.store.keys import Keyring

@@ -23,7 +23,7 @@ def serve(
     Example: agentlab serve --port 8080
     """
     from agentlab.cli.hosting import host_workbench
-    from agentlab.contracts.settings import load_settings
+    from agentlab.core.settings import load_settings
     from agentlab.gateway.listener import bind
     from agentlab.web.guards import access_for
 

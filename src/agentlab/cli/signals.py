@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from agentlab.cli.boundary import Signalled
-from agentlab.contracts.errors import LabError
+from agentlab.core.errors import LabError
 
 T = TypeVar("T")
 

@@ -7,11 +7,11 @@ import typer
 
 from agentlab.cli.options import AsJson, RuntimeOption, StackOption, group
 from agentlab.cli.terminal import Line, present, say
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 
 if TYPE_CHECKING:
     from agentlab.stacks.choice import RuntimeName
-    from agentlab.stacks.kept import Kept, Logged
+    from agentlab.stacks.daemon_client import Kept, Logged
 
 app = group("Run an application by hand, as a recording would start it.", "agentlab stack up")
 
@@ -83,9 +83,9 @@ def reset(
 
 
 def _kept(stack: Path | None, runtime: "RuntimeName | None") -> "Kept":
-    from agentlab.contracts.settings import load_settings
+    from agentlab.core.settings import load_settings
     from agentlab.stacks.choice import stack_path
-    from agentlab.stacks.kept import Kept
+    from agentlab.stacks.daemon_client import Kept
 
     return Kept(load_settings(), stack_path(stack), runtime)
 

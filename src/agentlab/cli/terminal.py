@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TextIO
 
-from agentlab.contracts.errors import BadInput, Refused
+from agentlab.core.errors import BadInput, Refused
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -9,7 +9,7 @@ import typer
 
 from agentlab.cli.options import AsJson, group
 from agentlab.cli.terminal import Line, command, present
-from agentlab.contracts.errors import BadInput, Exit
+from agentlab.core.errors import BadInput, Exit
 
 app = group(
     "Use a trial's tools as its agent, with AGENTLAB_URL and AGENTLAB_TOKEN set.",
@@ -75,7 +75,7 @@ def _described(briefing: dict[str, Any]) -> list[Line]:
 
 def _arguments(given: str) -> dict[str, Any]:
     if given.startswith("@"):
-        from agentlab.contracts.files import read_text
+        from agentlab.core.files import read_text
 
         given = read_text(Path(given[1:]))
     text = sys.stdin.buffer.read(_MAX_BYTES + 1) if given == "-" else given

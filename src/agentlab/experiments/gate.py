@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Literal
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Model
-from agentlab.contracts.phrases import counted
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Model
+from agentlab.core.phrases import counted
 from agentlab.experiments import wording
 from agentlab.experiments.results import Analysis, Comparison
-from agentlab.experiments.statistics.significance import ALPHA
+from agentlab.experiments.statistics.distributions import ALPHA
 from agentlab.experiments.statistics.stratified import smallest_p_value
 
 FailOn = Literal["worse", "not-better"]

@@ -5,13 +5,13 @@ import uuid
 from pydantic import Field
 
 from agentlab.cases.suites import load_suite
-from agentlab.contracts.agents import Agent
-from agentlab.contracts.models import Model
+from agentlab.core.agents import Agent
+from agentlab.core.models import Model
 from agentlab.experiments.lifecycle import Admitted, start_experiment
 from agentlab.experiments.plan import DEFAULT_REPEATS, Draft, draft_plan
-from agentlab.runs.lab import Lab
-from agentlab.runs.launch import agent_on_disk
-from agentlab.runs.versions import agent_named
+from agentlab.runner.agent_versions import agent_named
+from agentlab.runner.job_requests import agent_on_disk
+from agentlab.store.lab import Lab
 
 PREVIOUS = "@previous"
 

@@ -11,24 +11,27 @@ from sqlalchemy.dialects.postgresql import insert
 
 from agentlab.agents.prepare import is_this_program
 from agentlab.cases.catalogue import read_catalogue
-from agentlab.contracts.agents import Agent, Origin
-from agentlab.contracts.canonical import canonical
-from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.results import Ending, RunError
-from agentlab.experiments.forecast import Forecast, forecast
-from agentlab.experiments.plan import Draft, Plan, Slot
-from agentlab.experiments.progress import progress_of
-from agentlab.experiments.saved import SavedExperiment, lock_experiment, read_experiment
-from agentlab.runs.admission import check_case, check_runnable
-from agentlab.runs.editions import require_same_edition
-from agentlab.runs.investigate import Investigation
-from agentlab.runs.jobs import ACTIVE, enqueue_investigations, settle
-from agentlab.runs.judge import evaluators
-from agentlab.runs.lab import Lab
-from agentlab.runs.ledger import halt, reopen
-from agentlab.runs.shared_servers import refuse_shared_state
+from agentlab.core.agents import Agent, Origin
+from agentlab.core.canonical import canonical
+from agentlab.core.cases import Case
+from agentlab.core.errors import BadInput
+from agentlab.core.results import Ending, RunError
+from agentlab.experiments.plan import Draft, Forecast, Plan, Slot, forecast
+from agentlab.experiments.saved import (
+    SavedExperiment,
+    lock_experiment,
+    progress_of,
+    read_experiment,
+)
+from agentlab.runner.admission import check_case, check_runnable
+from agentlab.runner.budget import halt, reopen
+from agentlab.runner.case_versions import require_same_edition
+from agentlab.runner.execute import Investigation
+from agentlab.runner.jobs import ACTIVE, enqueue_investigations, settle
+from agentlab.runner.judge import evaluators
+from agentlab.runner.shared_servers import refuse_shared_state
 from agentlab.store.files import get_agent, get_file, put_agents
+from agentlab.store.lab import Lab
 from agentlab.store.records import new_id
 from agentlab.store.tables import attempts, experiments, jobs
 from agentlab.worlds.registry import world_of

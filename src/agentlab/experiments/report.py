@@ -5,31 +5,33 @@ from typing import Literal
 
 from sqlalchemy import Connection, select
 
-from agentlab.contracts.errors import MISTAKES_IN_FILES, Exit
-from agentlab.contracts.models import Model
-from agentlab.contracts.phrases import counted
-from agentlab.contracts.results import Integrity, Judgement, Result, RunError
+from agentlab.core.errors import MISTAKES_IN_FILES, Exit
+from agentlab.core.models import Model
+from agentlab.core.phrases import counted
+from agentlab.core.results import Integrity, Judgement, Result, RunError
 from agentlab.experiments.analysis import analyse, total_cost
 from agentlab.experiments.plan import Plan, PlannedAgent, Slot, same_version
-from agentlab.experiments.progress import Progress, all_judged, progress_of
 from agentlab.experiments.results import AgentSummary, Analysis, Attempt, Comparison
 from agentlab.experiments.saved import (
     IN_SIGHT,
     JUDGED,
     NEWEST_FIRST,
+    Progress,
     SavedExperiment,
     Try,
+    all_judged,
     experiment_of,
     find_experiment,
+    progress_of,
     read_experiment,
 )
-from agentlab.runs.lab import Lab
-from agentlab.runs.report import summarise
-from agentlab.runs.saved import readable
-from agentlab.runs.verify import least_trusted
-from agentlab.store.integrity import check_record, check_row
-from agentlab.store.records import StoredRun
+from agentlab.reports.run import summarise
+from agentlab.reports.verify import least_trusted
+from agentlab.runner.assessments import differences, regrade
+from agentlab.store.lab import Lab
+from agentlab.store.records import StoredRun, check_record, check_row
 from agentlab.store.runs import load_records
+from agentlab.store.saved_run import load_run, readable
 from agentlab.store.tables import experiments
 
 Status = Literal["running", "completed", "cancelled", "stopped", "incomplete"]
@@ -285,3 +287,43 @@ def _judged(slot: Slot, result: Result, regraded: Judgement | None) -> dict[str,
         "abstained": judgement.conduct.abstained,
         "hit_limit": error is not None and error.code in _AT_A_LIMIT,
     }
+
+
+class Change(Model):
+    run_id: str
+    case: str | None
+    agent: str
+    sealed_verdict: str
+    current_verdict: str
+    differences: list[str]
+
+
+def regrade_experiment(lab: Lab, name: str) -> tuple[ExperimentReport, list[Change]]:
+    """The analysis as today's checks would have it, and each run that they decide differently."""
+    with lab.database.reading() as connection:
+        saved = read_experiment(connection, find_experiment(connection, name))
+    labels = {
+        each.run_id: saved.plan.slots[number].agent.label
+        for number, tries in saved.tries.items()
+        for each in tries
+    }
+    changes = []
+
+    def regrader(run_id: str) -> Judgement:
+        run = load_run(lab, run_id)
+        today = regrade(lab, run)
+        assert run.result, "only a sealed run is graded again"
+        if differing := differences(run.result.judgement, today):
+            changes.append(
+                Change(
+                    run_id=run_id,
+                    case=run.header.case_id,
+                    agent=labels.get(run_id, run.header.agent_name),
+                    sealed_verdict=run.verdict,
+                    current_verdict=today.verdict,
+                    differences=differing,
+                )
+            )
+        return today
+
+    return load_experiment(lab, saved.id, regrader), changes

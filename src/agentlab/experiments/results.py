@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from agentlab.contracts.models import Model
-from agentlab.contracts.results import UnfiredFault
+from agentlab.core.models import Model
+from agentlab.core.results import UnfiredFault
 
 Interval = tuple[float, float]
 Direction = Literal["better", "worse", "inconclusive"]

@@ -9,13 +9,13 @@ from typing import Any, Literal
 from pydantic import computed_field
 from sqlalchemy import Connection, Row, func, select
 
-from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.errors import Tampered
-from agentlab.contracts.models import Model
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.errors import Tampered
+from agentlab.core.models import Model
 from agentlab.experiments.plan import Plan, PlannedAgent
 from agentlab.experiments.saved import IN_SIGHT, NEWEST_FIRST, SavedExperiment, experiment_of
-from agentlab.runs.lab import Lab
-from agentlab.store.integrity import check_row
+from agentlab.store.lab import Lab
+from agentlab.store.records import check_row
 from agentlab.store.runs import stored_run
 from agentlab.store.tables import attempts, experiments, runs
 

@@ -5,7 +5,7 @@ Names come back as they were given. Whoever shows a sentence escapes it.
 
 import re
 
-from agentlab.contracts.phrases import counted, listed
+from agentlab.core.phrases import counted, listed
 from agentlab.experiments.results import Analysis, Comparison, Interval
 
 UNKNOWN = "unknown"

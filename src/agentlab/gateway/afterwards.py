@@ -2,10 +2,10 @@
 
 from sqlalchemy import Connection
 
-from agentlab.contracts.errors import LabError
-from agentlab.contracts.replies import Reply
-from agentlab.contracts.tools import SUBMIT_ANSWER
-from agentlab.contracts.worlds import Trial
+from agentlab.core.errors import LabError
+from agentlab.core.replies import Reply
+from agentlab.core.tools import SUBMIT_ANSWER
+from agentlab.core.worlds import Trial
 from agentlab.gateway.calls import Call, no_such_tool, perform, tools_closed
 from agentlab.gateway.offer import offer_for
 from agentlab.gateway.secrets import redactor_for

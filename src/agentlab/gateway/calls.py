@@ -8,12 +8,12 @@ from typing import Any
 from pydantic import ValidationError
 from sqlalchemy import Connection
 
-from agentlab.contracts.errors import BadInput, HarnessFault, LabError
-from agentlab.contracts.events import Receipt, Via, Wire
-from agentlab.contracts.models import Model, explain
-from agentlab.contracts.redaction import Redactor
-from agentlab.contracts.replies import TOOLS_PREFIX, Reply
-from agentlab.contracts.tools import Changed, Tool
+from agentlab.core.errors import BadInput, HarnessFault, LabError
+from agentlab.core.events import Receipt, Via, Wire
+from agentlab.core.models import Model, explain
+from agentlab.core.redaction import Redactor
+from agentlab.core.replies import TOOLS_PREFIX, Reply
+from agentlab.core.tools import Changed, Tool
 from agentlab.gateway.schemas import input_schema, sketch
 from agentlab.store.records import Header
 from agentlab.store.trials import save_state

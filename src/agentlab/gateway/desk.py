@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from agentlab.contracts.errors import AgentFailure, BadInput, HarnessFault, LabError
-from agentlab.contracts.replies import Reply
-from agentlab.contracts.results import Traffic
+from agentlab.core.errors import AgentFailure, BadInput, HarnessFault, LabError
+from agentlab.core.replies import Reply
+from agentlab.core.results import Traffic
 from agentlab.gateway.calls import Call
 from agentlab.gateway.dispatch import Gateway
 from agentlab.gateway.offer import SUBMIT_ROUTE

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from agentlab.contracts.agents import Limits
-from agentlab.contracts.canonical import compact
-from agentlab.contracts.errors import BadInput, HarnessFault, LabError
-from agentlab.contracts.events import Answered, StageEnded
-from agentlab.contracts.replies import Reply
-from agentlab.contracts.results import Traffic
-from agentlab.contracts.settings import Settings
-from agentlab.contracts.tools import NEXT_STAGE, SUBMIT_ANSWER, Briefing
-from agentlab.contracts.worlds import Trial
+from agentlab.core.agents import Limits
+from agentlab.core.canonical import compact
+from agentlab.core.errors import BadInput, HarnessFault, LabError
+from agentlab.core.events import Answered, StageEnded
+from agentlab.core.replies import Reply
+from agentlab.core.results import Traffic
+from agentlab.core.settings import Settings
+from agentlab.core.tools import NEXT_STAGE, SUBMIT_ANSWER, Briefing
+from agentlab.core.worlds import Trial
 from agentlab.gateway.afterwards import call_afterwards
 from agentlab.gateway.calls import Call, no_such_tool, perform, tools_closed
 from agentlab.gateway.faults import Schedule

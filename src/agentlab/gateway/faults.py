@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
-from agentlab.contracts.errors import error_body
-from agentlab.contracts.events import Faulted
-from agentlab.contracts.faults import Fault
-from agentlab.contracts.models import Json
-from agentlab.contracts.redaction import Redactor
-from agentlab.contracts.replies import Reply
-from agentlab.contracts.settings import Settings
-from agentlab.contracts.tools import Tool
-from agentlab.contracts.worlds import Trial
+from agentlab.core.errors import error_body
+from agentlab.core.events import Faulted
+from agentlab.core.faults import Fault
+from agentlab.core.models import Json
+from agentlab.core.redaction import Redactor
+from agentlab.core.replies import Reply
+from agentlab.core.settings import Settings
+from agentlab.core.tools import Tool
+from agentlab.core.worlds import Trial
 from agentlab.gateway.offer import offer_for
 from agentlab.store.records import Header
 from agentlab.store.runs import append_event

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, func, insert, select, true, update
 from sqlalchemy.dialects.postgresql import INTERVAL
 
-from agentlab.contracts.canonical import sha256
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.settings import Settings
-from agentlab.contracts.worlds import Trial
+from agentlab.core.canonical import sha256
+from agentlab.core.errors import BadInput
+from agentlab.core.settings import Settings
+from agentlab.core.worlds import Trial
 from agentlab.store.records import Header
 from agentlab.store.runs import NEWEST_FIRST
 from agentlab.store.statements import Outcome, Statement, given

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 
 _GRACE_SECONDS = 2
 

@@ -7,12 +7,12 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Message, Receive, Scope, Send
 
 from agentlab.agents.via.wire import as_query
-from agentlab.contracts.canonical import parse_json
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json
-from agentlab.contracts.replies import TOOLS_PREFIX, Reply
-from agentlab.contracts.results import Traffic
-from agentlab.contracts.tools import Briefing
+from agentlab.core.canonical import parse_json
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Json
+from agentlab.core.replies import TOOLS_PREFIX, Reply
+from agentlab.core.results import Traffic
+from agentlab.core.tools import Briefing
 from agentlab.gateway.calls import Call
 from agentlab.gateway.desk import MAX_BODY_BYTES, Desk, too_large
 from agentlab.gateway.mcp_server import tool_server

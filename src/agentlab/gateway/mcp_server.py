@@ -8,10 +8,10 @@ from mcp import MCPError, types
 from mcp.server.lowlevel import Server
 from pydantic import TypeAdapter
 
-from agentlab.contracts.attachments import without_media
-from agentlab.contracts.models import Json
-from agentlab.contracts.replies import Reply
-from agentlab.contracts.tools import Briefing
+from agentlab.core.attachments import without_media
+from agentlab.core.models import Json
+from agentlab.core.replies import Reply
+from agentlab.core.tools import Briefing
 
 _CONTENT_BLOCK = TypeAdapter[types.ContentBlock](types.ContentBlock)
 

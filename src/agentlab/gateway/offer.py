@@ -5,20 +5,13 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from agentlab.contracts.answers import Answer
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Model
-from agentlab.contracts.replies import TOOLS_PREFIX
-from agentlab.contracts.stages import at_stage
-from agentlab.contracts.tools import (
-    NEXT_STAGE,
-    SUBMIT_ANSWER,
-    Briefing,
-    Tool,
-    ToolListing,
-    WholeNumber,
-)
-from agentlab.contracts.worlds import Trial
+from agentlab.core.answers import Answer
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Model
+from agentlab.core.replies import TOOLS_PREFIX
+from agentlab.core.stages import at_stage
+from agentlab.core.tools import NEXT_STAGE, SUBMIT_ANSWER, Briefing, Tool, ToolListing, WholeNumber
+from agentlab.core.worlds import Trial
 from agentlab.gateway.schemas import input_schema, sketch
 from agentlab.worlds.registry import world_of
 

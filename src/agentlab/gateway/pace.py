@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from agentlab.contracts.worlds import Trial
+from agentlab.core.worlds import Trial
 from agentlab.store.records import Header
 from agentlab.store.strands import aside
 from agentlab.worlds.registry import is_brief

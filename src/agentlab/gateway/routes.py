@@ -10,11 +10,11 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from agentlab.contracts.canonical import compact, parse_json
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.events import Via
-from agentlab.contracts.replies import LAB_FAULT_HEADER, MCP_PATH, TOOLS_PREFIX, VIA_HEADER, Reply
-from agentlab.contracts.tools import Briefing
+from agentlab.core.canonical import compact, parse_json
+from agentlab.core.errors import BadInput
+from agentlab.core.events import Via
+from agentlab.core.replies import LAB_FAULT_HEADER, MCP_PATH, TOOLS_PREFIX, VIA_HEADER, Reply
+from agentlab.core.tools import Briefing
 from agentlab.gateway.calls import Call
 from agentlab.gateway.desk import MAX_BODY_BYTES, Desk, too_large
 

@@ -4,7 +4,7 @@ import functools
 import json
 from typing import Any
 
-from agentlab.contracts.models import Json, Model
+from agentlab.core.models import Json, Model
 
 
 @functools.cache

@@ -5,10 +5,10 @@ import json
 
 from sqlalchemy import Connection
 
-from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import LabError
-from agentlab.contracts.redaction import Redactor
-from agentlab.sandbox.surroundings import passed_on, secrets_among
+from agentlab.core.cases import Case
+from agentlab.core.errors import LabError
+from agentlab.core.redaction import Redactor
+from agentlab.process.environment import passed_on, secrets_among
 from agentlab.store.files import get_file
 from agentlab.store.records import Header
 from agentlab.worlds.registry import world_of

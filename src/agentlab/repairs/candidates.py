@@ -6,18 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentlab.agents.process.program import check_program
-from agentlab.contracts.agents import Agent
-from agentlab.contracts.canonical import sha256
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import MAX_TEXT_BYTES, decode_text
+from agentlab.core.agents import Agent
+from agentlab.core.canonical import sha256
+from agentlab.core.errors import BadInput
+from agentlab.core.files import MAX_TEXT_BYTES, decode_text
 from agentlab.repairs.capture import check_text
-from agentlab.repairs.entries import Proposed
 from agentlab.repairs.history import append, load_repair, lock_repair, read_repairs
-from agentlab.repairs.repair import Repair
+from agentlab.repairs.repair import Proposed, Repair
 from agentlab.repairs.secrets import refuse_secrets
 from agentlab.repairs.target import Target, read_content, saved_like
-from agentlab.runs.lab import Lab
 from agentlab.store.files import put_files
+from agentlab.store.lab import Lab
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Capturing a repair. The same failure of the same file, seen again, only adds to a count."""
+"""Open a repair from a failed run, and triage, reject or reopen it."""
 
 import unicodedata
 
@@ -6,20 +6,19 @@ from sqlalchemy import Connection, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from agentlab.agents.catalogue import find_agent
-from agentlab.contracts.agents import Agent
-from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Model
-from agentlab.repairs.entries import Captured, Recurred, Severity
-from agentlab.repairs.history import append, lock_repair
-from agentlab.repairs.repair import Repair
+from agentlab.core.agents import Agent
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Model
+from agentlab.repairs.history import append, load_repair, lock_repair, record
+from agentlab.repairs.repair import Captured, Moved, Recurred, Repair, Severity
 from agentlab.repairs.secrets import refuse_secrets, secret_in
 from agentlab.repairs.target import Target
-from agentlab.runs.lab import Lab
-from agentlab.runs.saved import SavedRun, load_run
 from agentlab.store.files import recall_agent
+from agentlab.store.lab import Lab
 from agentlab.store.records import new_id
 from agentlab.store.runs import lock_run
+from agentlab.store.saved_run import SavedRun, load_run
 from agentlab.store.tables import repairs
 
 MAX_TEXT = 4_000
@@ -167,3 +166,18 @@ def _told_by(run: SavedRun) -> dict[str, str]:
         name: withheld if len(text) > MAX_TEXT or secret_in(text) else text
         for name, text in told.items()
     }
+
+
+def move(lab: Lab, name: str, entry: Moved) -> Repair:
+    check_text(entry.note, "The note")
+    repair = load_repair(lab, name)
+    if entry.successor_id:
+        successor = load_repair(lab, entry.successor_id)
+        if successor.id == repair.id or successor.state in ("superseded", "stale"):
+            raise BadInput(
+                "conflict",
+                "A repair is superseded by another one, which is itself still open.",
+                "`agentlab repair list` shows them.",
+            )
+        entry = entry.model_copy(update={"successor_id": successor.id})
+    return record(lab, repair.id, entry)

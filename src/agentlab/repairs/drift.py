@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 from pydantic import Field
 
-from agentlab.contracts.canonical import sha256
-from agentlab.contracts.errors import Exit, LabError, Refused, Tampered
-from agentlab.contracts.models import Model
+from agentlab.core.canonical import sha256
+from agentlab.core.errors import Exit, LabError, Refused, Tampered
+from agentlab.core.models import Model
 from agentlab.repairs.approval import flaw_in
 from agentlab.repairs.evaluation import check_runs
 from agentlab.repairs.evidence import check_controls
 from agentlab.repairs.receipts import check_receipt
 from agentlab.repairs.repair import Repair, Try
 from agentlab.repairs.target import Target
-from agentlab.runs.lab import Lab
+from agentlab.store.lab import Lab
 
 
 class Inspection(Model):

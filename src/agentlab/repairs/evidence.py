@@ -4,17 +4,16 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentlab.contracts.canonical import sha256
-from agentlab.contracts.errors import BadInput, Refused, Tampered
-from agentlab.contracts.phrases import listed
-from agentlab.repairs.entries import Frozen, Proposed
+from agentlab.core.canonical import sha256
+from agentlab.core.errors import BadInput, Refused, Tampered
+from agentlab.core.phrases import listed
 from agentlab.repairs.evaluation import Protocol, evaluate
 from agentlab.repairs.findings import Evaluation, Manifest
 from agentlab.repairs.material import Material, load_material
-from agentlab.repairs.repair import Repair
+from agentlab.repairs.repair import Frozen, Proposed, Repair
 from agentlab.repairs.target import Target
-from agentlab.runs.lab import Lab
 from agentlab.store.files import get_agent, get_file
+from agentlab.store.lab import Lab
 
 _AGAIN = "Validate the repair again; an accepted one must first be rejected and reopened."
 

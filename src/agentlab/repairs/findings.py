@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.errors import Exit
-from agentlab.contracts.models import Model
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.errors import Exit
+from agentlab.core.models import Model
 from agentlab.experiments.results import Interval
 from agentlab.store.keys import Seal
 

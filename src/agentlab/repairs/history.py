@@ -6,16 +6,15 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, func, insert, select, tuple_
 
-from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.errors import BadInput, Tampered
-from agentlab.contracts.results import Integrity
-from agentlab.repairs.entries import Captured, Entry, Swapped, parse_entry
-from agentlab.repairs.repair import Repair
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.errors import BadInput, Tampered
+from agentlab.core.results import Integrity
+from agentlab.repairs.repair import Captured, Entry, Repair, Swapped, parse_entry
 from agentlab.repairs.secrets import refuse_secrets
-from agentlab.runs.lab import Lab
-from agentlab.runs.saved import readable
 from agentlab.store.keys import Keyring, Seal
+from agentlab.store.lab import Lab
 from agentlab.store.runs import find_id
+from agentlab.store.saved_run import readable
 from agentlab.store.tables import repair_entries, repairs
 
 _NEWEST_FIRST = (repairs.c.created_at.desc(), repairs.c.id.desc())

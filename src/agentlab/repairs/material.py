@@ -11,22 +11,22 @@ from sqlalchemy import select
 
 from agentlab.cases.catalogue import USER_CASES, read_catalogue
 from agentlab.cases.suites import load_suite
-from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.phrases import counted
-from agentlab.contracts.settings import PACKAGE
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.cases import Case
+from agentlab.core.errors import BadInput
+from agentlab.core.phrases import counted
+from agentlab.core.settings import PACKAGE
 from agentlab.repairs.findings import Controls, Thresholds
 from agentlab.repairs.repair import Repair
-from agentlab.runs.judge import evaluators
-from agentlab.runs.lab import Lab
+from agentlab.runner.judge import evaluators
+from agentlab.store.lab import Lab
 from agentlab.store.runs import NEWEST_FIRST
 from agentlab.store.tables import runs
 
 DEFAULT_SUITE = "operator"
 
 _LONGEST_TEMPLATE = 70  # A case's ID takes 80 characters, and ends in a dash and nine digits.
-_JUDGES = ("cases", "checks", "contracts", "experiments", "gateway", "repairs", "runs", "worlds")
+_JUDGES = ("cases", "checks", "core", "experiments", "gateway", "repairs", "runner", "worlds")
 
 
 @dataclass(frozen=True)

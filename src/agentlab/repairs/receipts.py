@@ -6,16 +6,16 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from agentlab.contracts.canonical import canonical, parse_json
-from agentlab.contracts.errors import BadInput, Exit, Tampered
-from agentlab.contracts.files import read_text, replace_file
-from agentlab.contracts.models import Json, Model
-from agentlab.contracts.results import Integrity
-from agentlab.contracts.settings import Settings
+from agentlab.core.canonical import canonical, parse_json
+from agentlab.core.errors import BadInput, Exit, Tampered
+from agentlab.core.files import read_text, replace_file
+from agentlab.core.models import Json, Model
+from agentlab.core.results import Integrity
+from agentlab.core.settings import Settings
 from agentlab.repairs.approval import flaw_in
 from agentlab.repairs.findings import Promotion, Receipt
-from agentlab.store.integrity import finding, unknown_signer
 from agentlab.store.keys import Keyring
+from agentlab.store.records import finding, unknown_signer
 
 _MAX_BYTES = 16 << 20
 

@@ -4,9 +4,11 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from agentlab.contracts.models import Model
-from agentlab.contracts.results import Integrity
-from agentlab.repairs.entries import (
+from agentlab.core.models import Model
+from agentlab.core.results import Integrity
+from agentlab.repairs.findings import Approval, Evaluation, Manifest, Receipt, Ruling
+from agentlab.repairs.history import read_repairs
+from agentlab.repairs.repair import (
     Accepted,
     Captured,
     Consulted,
@@ -16,17 +18,15 @@ from agentlab.repairs.entries import (
     Moved,
     Proposed,
     Recurred,
+    Repair,
     Severity,
     State,
     Swapped,
     Swapping,
 )
-from agentlab.repairs.findings import Approval, Evaluation, Manifest, Receipt, Ruling
-from agentlab.repairs.history import read_repairs
-from agentlab.repairs.repair import Repair
 from agentlab.repairs.target import Target
-from agentlab.runs.lab import Lab
-from agentlab.runs.narration import dollars
+from agentlab.reports.narration import dollars
+from agentlab.store.lab import Lab
 
 NOTHING_FIT = "No acceptable repair."
 

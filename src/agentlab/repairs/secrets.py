@@ -2,10 +2,10 @@
 
 import re
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.secret_patterns import API_KEYS, JWT, PRIVATE_KEY
-from agentlab.contracts.settings import environment
-from agentlab.sandbox.surroundings import credentials_among
+from agentlab.core.errors import BadInput
+from agentlab.core.redaction import API_KEYS, JWT, PRIVATE_KEY
+from agentlab.core.settings import environment
+from agentlab.process.environment import credentials_among
 
 _NAMED = r"(?:api[_-]?key|secret(?:[_-]?(?:access[_-]?)?key)?|pass(?:word|wd|phrase)|token)"
 _PAIR = rf"(?i){_NAMED}[\"']?"

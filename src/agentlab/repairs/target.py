@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Literal, Self
 
 from agentlab.agents.catalogue import INVESTIGATOR, find_agent
-from agentlab.agents.model.tuning import read_tuning
-from agentlab.contracts.agents import Agent, AgentDefinition
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import (
+from agentlab.core.agents import Agent, AgentDefinition
+from agentlab.core.errors import BadInput
+from agentlab.core.files import (
     MAX_TEXT_BYTES,
     as_bytes,
     as_text,
@@ -18,12 +17,12 @@ from agentlab.contracts.files import (
     parse_toml,
     read_toml,
 )
-from agentlab.contracts.phrases import listed
-from agentlab.repairs.entries import Captured
-from agentlab.runs.guard import check_outside
-from agentlab.sandbox.sources import file_in
-from agentlab.sandbox.syntax import parse_python
-from agentlab.sandbox.trees import DISK, STUB
+from agentlab.core.phrases import listed
+from agentlab.llm.tuning import read_tuning
+from agentlab.process.sources import file_in, parse_python
+from agentlab.process.trees import DISK, STUB
+from agentlab.repairs.repair import Captured
+from agentlab.runner.tamper_guard import check_outside
 
 Role = Literal["settings", "instructions", "code"]
 

@@ -7,28 +7,27 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from agentlab.agents.process.isolation import not_blind, why_unconfined
-from agentlab.agents.tap.routes import routes_of
 from agentlab.cases.catalogue import USER_CASES
-from agentlab.contracts.agents import Agent
-from agentlab.contracts.canonical import sha256
-from agentlab.contracts.errors import BadInput, Refused
-from agentlab.contracts.files import as_bytes
-from agentlab.contracts.phrases import counted, listed
+from agentlab.core.agents import Agent
+from agentlab.core.canonical import sha256
+from agentlab.core.errors import BadInput, Refused
+from agentlab.core.files import as_bytes
+from agentlab.core.phrases import counted, listed
 from agentlab.experiments.lifecycle import Admitted, check_draft, start_experiment
 from agentlab.experiments.plan import Draft
+from agentlab.llm.tap.routes import routes_of
+from agentlab.process.sandbox.choice import find_sandbox
+from agentlab.repairs.answer_leaks import trespass
 from agentlab.repairs.candidates import Bench, open_bench
-from agentlab.repairs.entries import Evaluated, Frozen, Proposed
 from agentlab.repairs.evaluation import Protocol, candidate_for_holdout, evaluate
 from agentlab.repairs.evidence import check_controls
 from agentlab.repairs.findings import Entrant, Manifest, Thresholds
 from agentlab.repairs.history import load_repair, record, validation_lock
 from agentlab.repairs.material import material_for
-from agentlab.repairs.repair import Repair
-from agentlab.repairs.trespass import trespass
-from agentlab.runs.lab import Lab
-from agentlab.runs.ledger import spending
-from agentlab.sandbox.choice import find_sandbox
+from agentlab.repairs.repair import Evaluated, Frozen, Proposed, Repair
+from agentlab.runner.budget import spending
 from agentlab.store.files import get_file, put_files
+from agentlab.store.lab import Lab
 from agentlab.store.locks import exclusively
 from agentlab.store.records import new_id
 

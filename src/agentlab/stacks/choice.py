@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import file_named
-from agentlab.contracts.settings import Settings, bundled
-from agentlab.stacks.custody import Custody
+from agentlab.core.errors import BadInput
+from agentlab.core.files import file_named
+from agentlab.core.settings import Settings, bundled
+from agentlab.stacks.owned_resources import Custody
 from agentlab.stacks.processes import ProcessRuntime
 from agentlab.stacks.runtime import Runtime
 from agentlab.stacks.spec import Action, Stack

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Sequence
 
-from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.stacks.runtime import Runtime, State, after_printing
 from agentlab.stacks.spec import Action, Fault
 

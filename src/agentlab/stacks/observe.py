@@ -9,10 +9,10 @@ from contextlib import suppress
 
 import httpx2
 
-from agentlab.contracts.canonical import parse_json
-from agentlab.contracts.captures import HttpError, HttpObservation, HttpResponse
-from agentlab.contracts.instants import stamp
-from agentlab.contracts.redaction import Redactor
+from agentlab.core.canonical import parse_json
+from agentlab.core.captures import HttpError, HttpObservation, HttpResponse
+from agentlab.core.instants import stamp
+from agentlab.core.redaction import Redactor
 
 MAX_BODY_BYTES = 16 << 10
 

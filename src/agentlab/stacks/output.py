@@ -5,8 +5,8 @@ import selectors
 import threading
 from dataclasses import dataclass
 
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.instants import now
+from agentlab.core.errors import HarnessFault
+from agentlab.core.instants import now
 from agentlab.stacks.runtime import Line, OnLine
 
 MAX_LINE_BYTES = 1 << 20

@@ -20,14 +20,14 @@ from typing import ClassVar
 
 import psutil
 
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.models import Json
-from agentlab.stacks.custody import Custody
+from agentlab.core.errors import HarnessFault
+from agentlab.core.models import Json
 from agentlab.stacks.output import Output
-from agentlab.stacks.placeholders import fill, names_in, values_of
+from agentlab.stacks.owned_resources import Custody
 from agentlab.stacks.runtime import Line, OnLine, State, pause, service_failed
-from agentlab.stacks.spec import Action, Fault, Service, Stack
-from agentlab.store.postgres import account, programs
+from agentlab.stacks.spec import Action, Fault, Service, Stack, fill, names_in, values_of
+from agentlab.store.postgres import postmaster as account
+from agentlab.store.postgres import programs
 
 HOST = "127.0.0.1"
 _NEVER = Event()

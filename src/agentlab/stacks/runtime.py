@@ -9,9 +9,9 @@ from pathlib import Path
 from threading import Event
 from typing import ClassVar, Literal, Protocol
 
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.models import Json
-from agentlab.contracts.redaction import Redactor
+from agentlab.core.errors import HarnessFault
+from agentlab.core.models import Json
+from agentlab.core.redaction import Redactor
 from agentlab.stacks.spec import Action
 
 TRUNCATED = " [line truncated]"

@@ -1,32 +1,103 @@
 """`stack.toml`: an application's services, the requests that probe it, and its faults."""
 
 import json
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from glob import glob
 from pathlib import Path
 from secrets import token_hex
-from typing import Annotated, Literal, Self
+from string import Template
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
-from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.captures import HttpResponse, Ready, Watch
-from agentlab.contracts.causes import Cause
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import read_toml
-from agentlab.contracts.models import Table
-from agentlab.stacks.placeholders import check_placeholders
-from agentlab.stacks.spelling import (
-    Bearer,
-    Command,
-    FileName,
-    Identifier,
-    Name,
-    ProbePath,
-    ServiceName,
-    Source,
-    Text,
-)
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.captures import HttpResponse, Ready, Watch
+from agentlab.core.causes import Cause
+from agentlab.core.errors import BadInput
+from agentlab.core.files import read_toml
+from agentlab.core.models import Table
+
+
+def _like(pattern: str, advice: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(advice)
+        return text
+
+    return AfterValidator(check)
+
+
+def _digits(value: Any) -> Any:
+    """Only whole numbers: 3.10 would lose its zero, and programs spell `true` in many ways."""
+    if isinstance(value, bool | float):
+        raise ValueError("put it in quotes")
+    return str(value) if isinstance(value, int) else value
+
+
+def _words(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError('a command is a list of words, as in ["sh", "-c", "echo hello"]')
+    return value
+
+
+_LOWER = "use up to 31 of a-z, 0-9 and {}, starting with a letter"
+
+Name = Annotated[str, _like(r"[a-z][a-z0-9-]{0,30}", _LOWER.format("hyphens"))]
+ServiceName = Annotated[
+    str, _like(r"[a-z][a-z0-9_-]{0,30}", _LOWER.format("hyphens or underscores"))
+]
+Identifier = Annotated[
+    str,
+    _like(r"[A-Za-z_][A-Za-z0-9_]*", "use letters, digits and underscores, with no digit first"),
+]
+FileName = Annotated[str, _like(r"\w[\w.-]{0,99}", "give a plain name, with no folder")]
+Source = Annotated[
+    str, _like(r"[^/~\x00][^\x00]{0,200}", "give a path or pattern from the stack file's folder")
+]
+Text = Annotated[str, _like(r"[^\x00]*", "take out the NUL character"), BeforeValidator(_digits)]
+Command = Annotated[tuple[Text, ...], Field(min_length=1), BeforeValidator(_words)]
+ProbePath = Annotated[
+    str, _like(r"/[!-~]{0,2000}", "start with /, leave the host out, and percent-encode the rest")
+]
+Bearer = Annotated[str, _like(r"[!-~]+", 'give the token alone, with no "Bearer" and no spaces')]
+
+
+class _Template(Template):
+    # Only the braced form is a placeholder, so a shell command keeps its `$1` and `$HOME`.
+    idpattern = r"(?!)"
+    braceidpattern = r"[^{}]+"
+
+
+def names_in(templates: Iterable[str]) -> set[str]:
+    return {name for text in templates for name in _Template(text).get_identifiers()}
+
+
+def fill(template: str, values: Mapping[str, str]) -> str:
+    return _Template(template).safe_substitute(values)
+
+
+def values_of(ports: Mapping[str, int], secrets: Mapping[str, str]) -> dict[str, str]:
+    return {
+        **{f"port.{name}": str(port) for name, port in ports.items()},
+        **{f"secret.{name}": secret for name, secret in secrets.items()},
+        **{f"sha256.{name}": sha256(secret.encode()) for name, secret in secrets.items()},
+    }
+
+
+def check_placeholders(
+    templates: Iterable[str], services: Iterable[str], secrets: Iterable[str], *others: str
+) -> None:
+    declared = values_of(dict.fromkeys(services, 0), dict.fromkeys(secrets, ""))
+    known = ["here", "python", *others, *declared]
+    if unknown := names_in(templates).difference(known):
+        name = f"${{{min(unknown)}}}"
+        raise ValueError(
+            f"{name} is not one of the placeholders {', '.join(known)}. "
+            f"Write ${name} to leave it to a shell"
+        )
+
 
 Seconds = Annotated[float, Field(gt=0, le=3600)]
 Action = Literal["stop", "kill", "pause", "disconnect", "none"]

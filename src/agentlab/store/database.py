@@ -12,7 +12,7 @@ from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError, DisconnectionError, PendingRollbackError, TimeoutError
 
-from agentlab.contracts.errors import BadInput, HarnessFault, database_full
+from agentlab.core.errors import BadInput, HarnessFault, database_full
 from agentlab.store.pipeline import PipelinedConnection
 from agentlab.store.statements import commit, link_of, roll_back
 from agentlab.store.strands import Lane, aside, in_a_strand

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from sqlalchemy import Connection, func, select
 from sqlalchemy.dialects.postgresql import insert
 
-from agentlab.contracts.agents import Agent, AgentDefinition, Origin
-from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.errors import Tampered
-from agentlab.contracts.files import as_bytes, as_text
+from agentlab.core.agents import Agent, AgentDefinition, Origin
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.errors import Tampered
+from agentlab.core.files import as_bytes, as_text
 from agentlab.store.statements import Statement, any_of, given
 from agentlab.store.tables import agent_versions, files
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from anyio.lowlevel import RunVar
 from sqlalchemy import Connection, func, select
 
-from agentlab.contracts.cancelling import whatever_happens
+from agentlab.core.cancelling import whatever_happens
 from agentlab.store.database import Database
 from agentlab.store.statements import Statement, commit, roll_back
 from agentlab.store.strands import Lane

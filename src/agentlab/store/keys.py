@@ -11,11 +11,11 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as spelling
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from agentlab.contracts.canonical import parse_json, sha256
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import read_text, replace_file
-from agentlab.contracts.models import Model
-from agentlab.contracts.settings import Settings
+from agentlab.core.canonical import parse_json, sha256
+from agentlab.core.errors import BadInput
+from agentlab.core.files import read_text, replace_file
+from agentlab.core.models import Model
+from agentlab.core.settings import Settings
 
 _UNREADABLE = (ValueError, TypeError, UnsupportedAlgorithm)
 _PURPOSE = b"agentlab seal\n"

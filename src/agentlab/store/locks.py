@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 
 from sqlalchemy import Connection, func, select, text
 
-from agentlab.contracts.canonical import sha256
+from agentlab.core.canonical import sha256
 from agentlab.store.database import Database
 
 _HELD = text(

@@ -2,8 +2,8 @@
 
 from sqlalchemy import Connection, func, select, text
 
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.settings import bundled
+from agentlab.core.errors import HarnessFault
+from agentlab.core.settings import bundled
 from agentlab.store.database import Database
 from agentlab.store.tables import REVISION, VERSION_TABLE
 

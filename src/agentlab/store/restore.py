@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection, func, insert, select
 
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 from agentlab.store.files import put_files, register_agent
 from agentlab.store.records import Header, Record
 from agentlab.store.runs import create_run, lock_run, save_assessment, save_finished

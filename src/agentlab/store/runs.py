@@ -24,13 +24,12 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import postgresql
 
-from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.events import Event
-from agentlab.contracts.instants import from_datetime
-from agentlab.contracts.models import Json, Model
-from agentlab.contracts.redaction import Redactor
-from agentlab.store.blind import BLIND_RUNS, in_sight
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.errors import BadInput
+from agentlab.core.events import Event
+from agentlab.core.instants import from_datetime
+from agentlab.core.models import Json, Model
+from agentlab.core.redaction import Redactor
 from agentlab.store.database import NO_TIME
 from agentlab.store.files import fetch_files
 from agentlab.store.keys import Seal
@@ -45,7 +44,40 @@ from agentlab.store.records import (
     attached_digests,
 )
 from agentlab.store.statements import Statement, any_of, given
-from agentlab.store.tables import assessments, attempts, events, jobs, original_events, runs, trials
+from agentlab.store.tables import (
+    assessments,
+    attempts,
+    events,
+    experiments,
+    jobs,
+    original_events,
+    repairs,
+    runs,
+    trials,
+)
+
+UNDECIDED = ("captured", "triaged", "validating")
+# Under other names, so that they are not taken for the tables of the query that these go into.
+_experiment, _attempt = experiments.alias(), attempts.alias()
+
+BLIND_EXPERIMENTS = (
+    select(_experiment.c.id)
+    .join(repairs, repairs.c.id == _experiment.c.holdout_of)
+    .where(repairs.c.state.in_(UNDECIDED))
+)
+BLIND_RUNS = select(_attempt.c.run_id).where(_attempt.c.experiment_id.in_(BLIND_EXPERIMENTS))
+
+
+def in_sight(connection: Connection, found: str, blind: Any = BLIND_RUNS) -> str:
+    """The ID again, unless it is among those that `blind` selects."""
+    if connection.scalar(blind.where(blind.selected_columns[0] == found)):
+        raise BadInput(
+            "forbidden",
+            "That is part of a repair's holdout, which stays blind until the repair is accepted, "
+            "rejected, superseded or stale.",
+        )
+    return found
+
 
 M = TypeVar("M", bound=Model)
 

@@ -2,24 +2,42 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 from sqlalchemy.dialects import postgresql
 
-from agentlab.contracts.canonical import canonical, parse_known, sha256
-from agentlab.contracts.cases import Snapshot
-from agentlab.contracts.events import Intervention, Receipt, StageEnded
-from agentlab.contracts.models import Json, Model
-from agentlab.contracts.results import Traffic
-from agentlab.contracts.settings import Settings
-from agentlab.contracts.stages import following
-from agentlab.contracts.worlds import Trial
-from agentlab.store.files import get_file
+from agentlab.core.canonical import canonical, parse_known, sha256
+from agentlab.core.cases import Snapshot
+from agentlab.core.events import Attached, Intervention, Receipt, StageEnded
+from agentlab.core.models import Json, Model
+from agentlab.core.results import Traffic
+from agentlab.core.settings import Settings
+from agentlab.core.stages import following
+from agentlab.core.worlds import Trial
+from agentlab.store.files import get_file, put_files
 from agentlab.store.records import Header
 from agentlab.store.runs import append_event, stored_run
-from agentlab.store.shelf import RunShelf
 from agentlab.store.statements import Outcome, Statement, given
 from agentlab.store.tables import events, later_calls, trials
+
+
+@dataclass(frozen=True)
+class RunShelf:
+    connection: Connection
+    run_id: str
+
+    def put(self, content: bytes) -> str:
+        put_files(self.connection, [content])
+        return sha256(content)
+
+    def get(self, sha256: str) -> bytes:
+        return get_file(self.connection, sha256)
+
+    def attach(self, name: str, content: bytes) -> None:
+        event = Attached(name=name, sha256=self.put(content), bytes=len(content))
+        append_event(self.connection, self.run_id, event)
+
 
 _THIS = trials.c.id == bindparam("trial")
 _SAVED = given("state", "state_sha256")

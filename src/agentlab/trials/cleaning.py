@@ -2,11 +2,11 @@
 
 from sqlalchemy import Connection, delete, exists, select
 
-from agentlab.contracts.errors import Refused
-from agentlab.contracts.models import Model
+from agentlab.core.errors import Refused
+from agentlab.core.models import Model
 from agentlab.gateway.grants import is_granted
-from agentlab.runs.jobs import ACTIVE
-from agentlab.runs.lab import Lab
+from agentlab.runner.jobs import ACTIVE
+from agentlab.store.lab import Lab
 from agentlab.store.tables import jobs, repair_grounds, runs, trials
 from agentlab.trials.finding import Held, hold_own_trial
 

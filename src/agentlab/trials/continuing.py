@@ -3,21 +3,20 @@
 from sqlalchemy import Connection, select
 
 from agentlab.agents.catalogue import PERSON
-from agentlab.contracts.cases import Link, Snapshot
-from agentlab.contracts.changes import changes_between
-from agentlab.contracts.errors import Refused
-from agentlab.contracts.models import Model
-from agentlab.contracts.phrases import listed
-from agentlab.contracts.results import Ending
-from agentlab.contracts.stages import at_stage
+from agentlab.core.cases import Link, Snapshot
+from agentlab.core.diffs import changes_between
+from agentlab.core.errors import Refused
+from agentlab.core.models import Model
+from agentlab.core.phrases import listed
+from agentlab.core.results import Ending
+from agentlab.core.stages import at_stage
 from agentlab.gateway.grants import renew_grants
-from agentlab.runs.finish import finish_run
-from agentlab.runs.lab import Lab
-from agentlab.runs.saved import read_run
-from agentlab.runs.start import add_run
+from agentlab.runner.lifecycle import add_run, finish_run
 from agentlab.store.files import put_agent
+from agentlab.store.lab import Lab
 from agentlab.store.records import new_id
 from agentlab.store.runs import stored_run
+from agentlab.store.saved_run import read_run
 from agentlab.store.tables import runs
 from agentlab.store.trials import begin_again, load_snapshot, passed_state
 from agentlab.trials.finding import Held, hold_own_trial

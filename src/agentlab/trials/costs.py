@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from agentlab.contracts.canonical import canonical, compact
-from agentlab.contracts.events import Event, Faulted, Intervention, Receipt, Verified
-from agentlab.contracts.models import Model
-from agentlab.contracts.replies import Reply
-from agentlab.contracts.results import Traffic
+from agentlab.core.canonical import canonical, compact
+from agentlab.core.events import Event, Faulted, Intervention, Receipt, Verified
+from agentlab.core.models import Model
+from agentlab.core.replies import Reply
+from agentlab.core.results import Traffic
 
 _NOT_ITS_FAULT = (429, 503, 504)
 

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, exists, select
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.worlds import Trial, World
-from agentlab.runs.lab import Lab
-from agentlab.store.blind import in_sight
+from agentlab.core.errors import BadInput
+from agentlab.core.worlds import Trial, World
+from agentlab.store.lab import Lab
 from agentlab.store.records import Header
-from agentlab.store.runs import NEWEST_FIRST, find_id
+from agentlab.store.runs import NEWEST_FIRST, find_id, in_sight
 from agentlab.store.statements import Statement
 from agentlab.store.tables import grants, runs, trials
 from agentlab.store.trials import load_trial, lock_newest

@@ -2,11 +2,11 @@
 
 from typing import Protocol, runtime_checkable
 
-from agentlab.contracts.cases import Snapshot
-from agentlab.contracts.models import Json
-from agentlab.contracts.results import Judgement
-from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import World
+from agentlab.core.cases import Snapshot
+from agentlab.core.models import Json
+from agentlab.core.results import Judgement
+from agentlab.core.trace import Trace
+from agentlab.core.worlds import World
 
 WITHHELD = "Its reason is not shown, since it may hold the expected values."
 

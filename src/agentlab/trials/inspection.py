@@ -2,16 +2,20 @@
 
 from typing import Any
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.events import Faulted, Intervention, Receipt
-from agentlab.contracts.models import Json, Model
-from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import Trial
-from agentlab.runs.lab import Lab
-from agentlab.runs.saved import read_event
-from agentlab.store.runs import append_event, load_events
-from agentlab.store.trials import save_state
-from agentlab.trials.finding import hold_trial
+from sqlalchemy import Connection, select
+
+from agentlab.core.diffs import Change, changes_between
+from agentlab.core.errors import BadInput
+from agentlab.core.events import Faulted, Intervention, Receipt
+from agentlab.core.models import Json, Model
+from agentlab.core.trace import Trace
+from agentlab.core.worlds import Trial
+from agentlab.store.lab import Lab
+from agentlab.store.runs import NEWEST_FIRST, append_event, load_events, stored_run
+from agentlab.store.saved_run import read_event
+from agentlab.store.tables import runs
+from agentlab.store.trials import load_snapshot, read_state, save_state
+from agentlab.trials.finding import find_trial, hold_trial, was_opened_here
 from agentlab.worlds.deployments.state import Action, State
 from agentlab.worlds.deployments.world import Deployments
 from agentlab.worlds.registry import world_of
@@ -99,4 +103,41 @@ def _history(trace: Trace) -> list[Write]:
 def _deployments(trial: Trial) -> State | None:
     return (
         State.model_validate(trial.state) if trial.snapshot.case.world == Deployments.name else None
+    )
+
+
+class Diff(Model):
+    trial_id: str
+    run_id: str
+    world: str
+    stage: int
+    baseline: Json
+    current: Json
+    changes: list[Change]
+
+
+def diff_trial(lab: Lab, name: str) -> Diff:
+    with lab.database.reading() as connection:
+        return read_diff(connection, find_trial(connection, name))
+
+
+def read_diff(connection: Connection, trial_id: str) -> Diff:
+    """It takes no lock and records nothing, so looking holds up no call and costs none."""
+    if not was_opened_here(connection, trial_id):
+        raise BadInput("invalid_target", "This trial was imported, without its state.")
+    newest = select(runs).where(runs.c.trial_id == trial_id).order_by(*NEWEST_FIRST).limit(1)
+    run = stored_run(connection.execute(newest).one()).header
+    snapshot = load_snapshot(connection, run)
+    contents = world_of(snapshot.case).contents
+    baseline, current = contents(snapshot.state), contents(read_state(connection, trial_id))
+    if baseline is None or current is None:
+        raise BadInput("invalid_target", "This trial's world has no state that the lab can see.")
+    return Diff(
+        trial_id=trial_id,
+        run_id=run.id,
+        world=snapshot.case.world,
+        stage=snapshot.stage,
+        baseline=baseline,
+        current=current,
+        changes=list(changes_between(baseline, current)),
     )

@@ -1,16 +1,21 @@
-"""Opening a trial for a person, who gets its token."""
+"""Open a trial for a person, and write the prompt that they give to a coding assistant."""
+
+import shlex
 
 from agentlab.agents.catalogue import PERSON
-from agentlab.contracts.cases import Case, Snapshot
-from agentlab.contracts.stages import at_stage
-from agentlab.contracts.tools import Briefing
+from agentlab.core.cases import Case, Snapshot
+from agentlab.core.models import Json
+from agentlab.core.replies import MCP_PATH, TOOLS_PREFIX
+from agentlab.core.stages import at_stage
+from agentlab.core.tools import SUBMIT_ANSWER, Briefing
 from agentlab.gateway.offer import offer_for
-from agentlab.runs.admission import check_case
-from agentlab.runs.editions import require_same_edition
-from agentlab.runs.lab import Lab
-from agentlab.runs.shared_servers import require_idle_server
-from agentlab.runs.start import Started, start_run
+from agentlab.gateway.schemas import sketch
+from agentlab.runner.admission import check_case
+from agentlab.runner.case_versions import require_same_edition
+from agentlab.runner.lifecycle import Started, start_run
+from agentlab.runner.shared_servers import require_idle_server
 from agentlab.store.files import put_agent
+from agentlab.store.lab import Lab
 from agentlab.store.records import new_id
 from agentlab.store.trials import load_trial
 from agentlab.worlds.registry import open_case, world_of
@@ -31,3 +36,31 @@ def open_for_a_person(lab: Lab, case: Case, seed: int) -> Snapshot:
     snapshot = open_case(case, seed, lab.settings)
     world_of(case).close(snapshot)  # The process that serves its tools opens what they need.
     return at_stage(snapshot, 1, snapshot.state, through=1) if case.stages else snapshot
+
+
+def prompt_for(briefing: Briefing, url: str, token: str, *, answered: bool = True) -> str:
+    """If it is not to be `answered`, the person verifies the work, and may send it back."""
+    ending = f"and finish by calling {SUBMIT_ANSWER}." if answered else "and say when you are done."
+    authorised = f"curl -sS -H 'Authorization: Bearer {token}'"
+    lines = [
+        briefing.task,
+        "",
+        f"Work only through the tools below, {ending}",
+        "If you have the MCP server `agentlab`, they are its tools. If not, they are HTTP routes",
+        f"at {url}, and this lists them:",
+        f"  {authorised} {shlex.quote(url + TOOLS_PREFIX)}",
+        "A GET takes query parameters. A POST takes a JSON body, which curl sends with -d.",
+    ]
+    for tool in (each for each in briefing.tools if answered or each.name != SUBMIT_ANSWER):
+        takes = "" if tool.name == SUBMIT_ANSWER else f" {sketch(tool.input_schema)}"
+        lines += ["", f"{tool.name}: {tool.method} {tool.path}{takes}", f"  {tool.description}"]
+    return "\n".join(lines)
+
+
+def mcp_config(url: str, token: str) -> Json:
+    server = {
+        "type": "http",
+        "url": url + MCP_PATH,
+        "headers": {"Authorization": f"Bearer {token}"},
+    }
+    return {"mcpServers": {"agentlab": server}}

@@ -5,9 +5,9 @@ from typing import Literal
 
 import httpx2
 
-from agentlab.contracts.errors import BadInput, HarnessFault, LabError, Refused, Tampered
-from agentlab.contracts.models import Model
-from agentlab.runs.lab import Lab
+from agentlab.core.errors import BadInput, HarnessFault, LabError, Refused, Tampered
+from agentlab.core.models import Model
+from agentlab.store.lab import Lab
 from agentlab.trials.cleaning import Cleaned, clean_trial
 from agentlab.trials.continuing import Continued, reset_trial
 from agentlab.trials.finding import hold_own_trial

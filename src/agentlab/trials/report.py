@@ -1,17 +1,21 @@
 """A trial's runs with their verdicts and costs, and two runs of one case side by side."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
 from sqlalchemy import Connection, select
 
-from agentlab.contracts.canonical import canonical
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.events import Receipt, Verified
-from agentlab.contracts.instants import SECOND, nanoseconds
-from agentlab.contracts.models import Json, Model
-from agentlab.contracts.results import Integrity
-from agentlab.runs.lab import Lab
-from agentlab.runs.report import AgentName, summarise
-from agentlab.runs.saved import SavedRun, read_run
+from agentlab.core.canonical import canonical
+from agentlab.core.errors import BadInput
+from agentlab.core.events import Receipt, Verified
+from agentlab.core.instants import SECOND, nanoseconds
+from agentlab.core.models import Json, Model
+from agentlab.core.phrases import counted
+from agentlab.core.results import Integrity
+from agentlab.reports.run import AgentName, summarise
+from agentlab.store.lab import Lab
 from agentlab.store.runs import find_run
+from agentlab.store.saved_run import SavedRun, read_run
 from agentlab.store.tables import runs
 from agentlab.store.trials import load_later_calls, traffic_of
 from agentlab.trials.costs import Costs, Excluded, ToolCalls, costs_of, excluded_from
@@ -153,3 +157,89 @@ def _unlike(run: SavedRun, other: SavedRun) -> str | None:
     if our_result.judgement.evaluators != their_result.judgement.evaluators:
         return "they were judged by different versions of the checks"
     return None
+
+
+@dataclass(frozen=True)
+class Section:
+    """`key` and the keys of `rows` are as the report's JSON spells them."""
+
+    key: str
+    title: str
+    rows: dict[str, str]
+
+
+SECTIONS = (
+    Section(
+        "toolCalls",
+        "Tool calls",
+        {
+            "total": "All",
+            "reads": "Reads",
+            "writes": "Writes",
+            "checks": "Checks",
+            "failures": "Failures",
+            "retriesAfterRejection": "Retries after a rejection",
+            "revisionConflicts": "Revision conflicts",
+            "exactReplays": "Exact replays",
+            "seconds": "Seconds in calls",
+        },
+    ),
+    Section("visible", "Bytes the caller saw", {"inputBytes": "Input", "outputBytes": "Output"}),
+    Section(
+        "http",
+        "HTTP",
+        {"roundTrips": "Round trips", "requestBytes": "Bytes in", "responseBytes": "Bytes out"},
+    ),
+    Section(
+        "excluded",
+        "Excluded",
+        {
+            "setup": "Set-up",
+            "otherActors": "Other actors' changes",
+            "verifications": "Verifications",
+        },
+    ),
+    Section("after", "After success", {"total": "Calls", "writes": "Writes"}),
+    Section("", "On the clock", {"wallSeconds": "Seconds, thinking included"}),
+)
+
+
+def figure_of(run: RunCosts, section: Section, key: str) -> float | None:
+    figures = {**run.model_dump(include={"excluded", "after"}), **run.costs.model_dump()}
+    figures[""] = run.model_dump(include={"wall_seconds"})
+    found: float | None = (figures[section.key] or {}).get(key)
+    return found
+
+
+def amount(figure: float | None, *, signed: bool = False) -> str:
+    if figure is None:
+        return "unknown"
+    return format(figure, ("+" if signed else "") + ("," if isinstance(figure, int) else ",.2f"))
+
+
+def stage_of(run: RunCosts, stages: int) -> str:
+    if stages == 1:
+        return ""
+    if run.stage == run.last_stage:
+        return f"stage {run.stage} of {stages}"
+    return f"stages {run.stage} to {run.last_stage}"
+
+
+def standing_of(run: RunCosts) -> str:
+    if run.status != "running":
+        return run.reason
+    if not run.verifications:
+        return "Not verified yet."
+    tries = counted(len(run.verifications), "time")
+    return f"Checked {tries} without passing. {run.verifications[-1].reason}"
+
+
+def remarks_on(runs: Sequence[RunCosts]) -> Iterator[str]:
+    yield "The layers measure different things, so they are never summed. Bytes are not tokens."
+    if any(run.agent.kind == "rule-based" for run in runs):
+        yield "A rule-based agent shows what a known solution costs, not that an agent finds it."
+    for run in runs:
+        if run.integrity.status == "unknown_signer":
+            yield f"Run {run.run_id[:8]} has an unknown signer, so anyone could have made it."
+        if run.mixed:
+            yield f"Run {run.run_id[:8]} is mixed: its world changed outside the recorded tools."

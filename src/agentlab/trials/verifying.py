@@ -2,18 +2,18 @@
 
 import time
 
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.events import Observed, Verified
-from agentlab.contracts.instants import now
-from agentlab.contracts.models import Json, Model
-from agentlab.contracts.results import Ending
-from agentlab.contracts.trace import Trace
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.events import Observed, Verified
+from agentlab.core.instants import now
+from agentlab.core.models import Json, Model
+from agentlab.core.results import Ending
+from agentlab.core.trace import Trace
 from agentlab.gateway.grants import renew_grants
-from agentlab.runs.finish import finish_run
-from agentlab.runs.judge import judge, settle_ending
-from agentlab.runs.lab import Lab
-from agentlab.runs.saved import read_event, read_run
+from agentlab.runner.judge import judge, settle_ending
+from agentlab.runner.lifecycle import finish_run
+from agentlab.store.lab import Lab
 from agentlab.store.runs import append_event, load_events, unredacted
+from agentlab.store.saved_run import read_event, read_run
 from agentlab.trials.finding import Held, hold_own_trial
 from agentlab.trials.hints import WITHHELD, hint_for
 from agentlab.worlds.registry import observe

@@ -7,21 +7,21 @@ from pathlib import Path
 
 from sqlalchemy import exists, func, select, text
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Model
-from agentlab.contracts.results import Ending
-from agentlab.contracts.settings import Settings
-from agentlab.runs.jobs import settle
-from agentlab.runs.lab import Lab
-from agentlab.runs.recovery import recover
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Model
+from agentlab.core.results import Ending
+from agentlab.core.settings import Settings
+from agentlab.runner.jobs import settle
+from agentlab.runner.recovery import recover
 from agentlab.store.keys import Keyring
+from agentlab.store.lab import Lab
 from agentlab.store.locks import exclusively
 from agentlab.store.migrations import migrate
 from agentlab.store.postgres import dumps
 from agentlab.store.postgres.programs import Progress
 from agentlab.store.tables import VERSION_TABLE, jobs, metadata, runs
 from agentlab.upkeep import LOCK
-from agentlab.upkeep.lots import capture_lots
+from agentlab.upkeep.deletion_groups import capture_lots
 
 DUMP = "database.dump"
 _BESIDE = ("keys", "captures", "receipts")

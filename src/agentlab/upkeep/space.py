@@ -6,12 +6,12 @@ from pathlib import Path
 
 from sqlalchemy import Connection, func, select, text
 
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.models import Model
-from agentlab.runs.lab import Lab
+from agentlab.core.errors import HarnessFault
+from agentlab.core.models import Model
 from agentlab.store.database import Database
+from agentlab.store.lab import Lab
 from agentlab.store.tables import jobs, metadata
-from agentlab.upkeep.holds import any_job_running
+from agentlab.upkeep.retention_rules import any_job_running
 
 BUSY = "Jobs are running, and freeing the space would hold them up."
 _SMALLEST_FIRST = text(

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
-from agentlab.contracts.errors import (
+from agentlab.core.errors import (
     BadInput,
     HarnessFault,
     LabError,
@@ -19,20 +19,19 @@ from agentlab.contracts.errors import (
     http_status,
     is_out_of_room,
 )
-from agentlab.contracts.settings import bundled
+from agentlab.core.settings import bundled
 from agentlab.gateway.routes import tool_routes
-from agentlab.runs.finish import gateway_of
-from agentlab.runs.lab import Lab
+from agentlab.runner.lifecycle import gateway_of
+from agentlab.store.lab import Lab
 from agentlab.web import captures, cases, jobs, recordings, runs_list, side_by_side, uploads
 from agentlab.web.experiment import routes as experiment
 from agentlab.web.guards import Access, Guard
 from agentlab.web.rendering import page
 from agentlab.web.repair import routes as repair
-from agentlab.web.replies import error_reply, json_reply, public_message
+from agentlab.web.routing import Workbench, error_reply, json_reply, public_message
 from agentlab.web.run import routes as run
-from agentlab.web.trial import orders as trial_orders
 from agentlab.web.trial import routes as trial
-from agentlab.web.workbench import Workbench
+from agentlab.web.trial import routes as trial_orders
 
 
 def create_app(

@@ -1,25 +1,127 @@
 """The captures pages. They show evidence, and never a manifest or the controller's records."""
 
-from typing import Annotated
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request, Response
+from pydantic import ValidationError
 from sqlalchemy import Connection
 
+from agentlab.captures.folder import Capture
+from agentlab.captures.index import Index
 from agentlab.captures.library import Library
-from agentlab.captures.recording.marker import markers_left
-from agentlab.contracts.models import Json
-from agentlab.runs.lab import Lab
-from agentlab.runs.presence import shared_workers
-from agentlab.runs.progress import latest_recordings
-from agentlab.runs.recording.offer import PaceName
+from agentlab.captures.recording.recovery import markers_left
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Json, explain
+from agentlab.reports.progress import latest_recordings
+from agentlab.runner.recording import (
+    PaceName,
+    Plan,
+    plan_for,
+    runtime_problem,
+    stack_files,
+    stack_on_disk,
+)
+from agentlab.runner.worker_liveness import shared_workers
+from agentlab.stacks.choice import RuntimeName
+from agentlab.store.lab import Lab
 from agentlab.web.live import Frame, stream
-from agentlab.web.record_form import record_form
-from agentlab.web.records import PAGE_SIZE, Kind, listing
 from agentlab.web.rendering import page, render
-from agentlab.web.replies import json_reply
+from agentlab.web.routing import Bench, json_reply
 from agentlab.web.timeline import timeline
-from agentlab.web.workbench import Bench
 from agentlab.worlds.recording.draft import draft_case
+from agentlab.worlds.recording.queries import LogsQuery, ObservationsQuery
+
+PAGE_SIZE = 50
+
+Kind = Literal["requests", "logs"]
+
+_QUERIES: dict[Kind, type[LogsQuery | ObservationsQuery]] = {
+    "requests": ObservationsQuery,
+    "logs": LogsQuery,
+}
+_FILTERS: dict[Kind, tuple[str, ...]] = {
+    "requests": ("path", "status", "since", "until"),
+    "logs": ("messageContains", "service", "level", "since", "until"),
+}
+
+
+@dataclass(frozen=True)
+class Listing:
+    """`start` and `later` are positions among all the records of the kind, of which are `total`."""
+
+    show: Kind
+    filters: dict[str, str]
+    total: int
+    start: int
+    records: list[Json]
+    later: int | None = None
+    problem: str | None = None
+
+
+def listing(
+    capture: Capture, show: Kind | None, asked: Mapping[str, str], start: int, record: str
+) -> Listing:
+    """`record` turns to the list and the page that hold it, unless a search is being read."""
+    lists: dict[Kind, Index[Any]] = {"requests": capture.observations, "logs": capture.logs}
+    kind: Kind = show or ("requests" if capture.observations else "logs")
+    filters = {name: asked[name] for name in _FILTERS[kind] if asked.get(name, "").strip()}
+    if record and not filters:
+        places = ((name, index.position_of(record)) for name, index in lists.items())
+        place = next(((name, at) for name, at in places if at is not None), None)
+        if place is None:
+            raise BadInput("not_found", "This capture has no such record.")
+        kind, start = place[0], place[1] - place[1] % PAGE_SIZE
+    index = lists[kind]
+    try:
+        wanted = _QUERIES[kind].model_validate(filters).filter
+    except ValidationError as error:
+        return Listing(kind, filters, len(index), start, [], problem=f"{explain(error)}.")
+    found = list(itertools.islice(index.select(wanted, start), PAGE_SIZE + 1))
+    records = list(capture.read(index[position] for position in found[:PAGE_SIZE]))
+    return Listing(kind, filters, len(index), start, records, next(iter(found[PAGE_SIZE:]), None))
+
+
+RUNTIMES: tuple[RuntimeName, ...] = ("process", "docker")
+
+
+@dataclass(frozen=True)
+class RecordForm:
+    """It has a `plan` or a `problem`. `runtimes` gives the reason against each, if there is one."""
+
+    stacks: list[str]
+    picked: dict[str, str]
+    faults: list[str] = field(default_factory=list)
+    runtimes: dict[RuntimeName, str | None] = field(default_factory=dict)
+    plan: Plan | None = None
+    problem: str | None = None
+
+
+def record_form(name: str, fault: str, wanted: str, pace: PaceName) -> RecordForm:
+    """A pick left over from another stack gives way to this one's first."""
+    stacks = list(stack_files())
+    name = name if name in stacks else stacks[0]
+    picked = {"stack": name, "pace": pace}
+    try:
+        stack = stack_on_disk(name)
+    except BadInput as error:
+        return RecordForm(stacks, picked, problem=error.message)
+    faults = list(stack.spec.faults)
+    fault = fault if fault in faults else faults[0]
+    runtimes = {each: runtime_problem(stack, each) for each in RUNTIMES}
+    usable = [each for each in RUNTIMES if not runtimes[each]]
+    runtime = next((each for each in usable if each == wanted), next(iter(usable), None))
+    picked |= {"fault": fault, "runtime": runtime or ""}
+    try:
+        return RecordForm(stacks, picked, faults, runtimes, plan_for(name, fault, runtime, pace))
+    except BadInput as error:
+        problem = error.message
+        if error.code == "unsupported_fault":
+            problem += f" Pick {'Docker or ' if 'docker' in usable else ''}another fault."
+        return RecordForm(stacks, picked, faults, runtimes, problem=problem)
+
 
 REGIONS = ("queue", "captures")
 

@@ -3,11 +3,11 @@
 from fastapi import APIRouter, Response
 
 from agentlab.cases.catalogue import read_catalogue
-from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json
+from agentlab.core.cases import Case
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Json
 from agentlab.web.rendering import page
-from agentlab.web.workbench import Bench
+from agentlab.web.routing import Bench
 
 router = APIRouter()
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.replies import MCP_PATH, TOOLS_PREFIX
-from agentlab.contracts.settings import Settings
-from agentlab.web.replies import error_reply
+from agentlab.core.errors import BadInput
+from agentlab.core.replies import MCP_PATH, TOOLS_PREFIX
+from agentlab.core.settings import Settings
+from agentlab.web.routing import error_reply
 
 MIN_TOKEN_LENGTH = 16
 UPLOAD_PATH = "/api/captures/import"

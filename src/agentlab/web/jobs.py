@@ -7,18 +7,16 @@ from sqlalchemy import Connection
 
 from agentlab.captures.library import Library
 from agentlab.cases.catalogue import read_catalogue
-from agentlab.contracts.cases import Case
-from agentlab.runs.jobs import Job, cancel, get_job
-from agentlab.runs.launch import Order, agent_choices, launch
-from agentlab.runs.meter import DEFAULT_COST_USD
-from agentlab.runs.presence import shared_workers
-from agentlab.runs.progress import job_report
-from agentlab.store.blind import in_sight
+from agentlab.core.cases import Case
+from agentlab.reports.progress import job_report
+from agentlab.runner.job_requests import Order, agent_choices, launch
+from agentlab.runner.jobs import Job, cancel, get_job
+from agentlab.runner.meter import DEFAULT_COST_USD
+from agentlab.runner.worker_liveness import shared_workers
+from agentlab.store.runs import in_sight
 from agentlab.web.cases import shown_cases
-from agentlab.web.orders import read_order, require_execution
 from agentlab.web.rendering import page
-from agentlab.web.replies import json_reply
-from agentlab.web.workbench import Bench
+from agentlab.web.routing import Bench, json_reply, read_order, require_execution
 from agentlab.worlds.registry import world_of
 
 router = APIRouter()

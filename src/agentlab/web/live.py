@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
-from agentlab.contracts.canonical import compact
-from agentlab.contracts.errors import LabError
-from agentlab.contracts.models import Json
-from agentlab.runs.lab import Lab
+from agentlab.core.canonical import compact
+from agentlab.core.errors import LabError
+from agentlab.core.models import Json
+from agentlab.store.lab import Lab
 
 
 @dataclass(frozen=True)

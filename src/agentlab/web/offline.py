@@ -6,12 +6,12 @@ from typing import Any, Self
 
 from markupsafe import Markup
 
-from agentlab.contracts.settings import bundled
-from agentlab.contracts.trace import Trace
+from agentlab.core.settings import bundled
+from agentlab.core.trace import Trace
 from agentlab.experiments.gate import Gate
 from agentlab.experiments.report import ExperimentReport
 from agentlab.experiments.results import Analysis
-from agentlab.runs.lab import Lab
+from agentlab.store.lab import Lab
 from agentlab.web.experiment.view import analysis_values, experiment_values
 from agentlab.web.rendering import render
 from agentlab.web.run.selection import Selection

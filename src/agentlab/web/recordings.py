@@ -7,21 +7,17 @@ from fastapi import APIRouter, Response
 from sqlalchemy import Connection
 
 from agentlab.captures.library import CaptureSummary, Library
-from agentlab.captures.recording.marker import marker_of
+from agentlab.captures.recording.recovery import marker_of
 from agentlab.captures.recording.story import Step, Story
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json
-from agentlab.runs.jobs import get_job
-from agentlab.runs.lab import Lab
-from agentlab.runs.progress import JobReport, queue_of
-from agentlab.runs.recording.clearing import clear_away
-from agentlab.runs.recording.job import story_of
-from agentlab.runs.recording.offer import Plan
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Json
+from agentlab.reports.progress import JobReport, queue_of
+from agentlab.runner.jobs import get_job
+from agentlab.runner.recording import Plan, clear_away, story_of
+from agentlab.store.lab import Lab
 from agentlab.web.live import Frame, stream
-from agentlab.web.orders import require_execution
 from agentlab.web.rendering import page, render
-from agentlab.web.replies import json_reply
-from agentlab.web.workbench import Bench
+from agentlab.web.routing import Bench, json_reply, require_execution
 
 REGIONS = ("standing", "phases")
 

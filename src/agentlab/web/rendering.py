@@ -11,10 +11,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
-from agentlab.contracts.instants import SECOND, nanoseconds
-from agentlab.contracts.phrases import counted
-from agentlab.contracts.settings import bundled
-from agentlab.runs import narration
+from agentlab.core.instants import SECOND, nanoseconds
+from agentlab.core.phrases import counted
+from agentlab.core.settings import bundled
+from agentlab.reports import narration
 
 # What a browser would drop, cannot decode, or would obey by reordering the text around it.
 _UNSHOWABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

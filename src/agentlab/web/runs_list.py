@@ -5,13 +5,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
 
-from agentlab.runs.lab import Lab
-from agentlab.runs.listing import RunFilter, list_runs, recent_names
-from agentlab.runs.progress import lab_pulse, whole_queue
+from agentlab.reports.progress import lab_pulse, whole_queue
+from agentlab.reports.run import RunFilter, list_runs, recent_names
+from agentlab.store.lab import Lab
 from agentlab.web.live import Frame, stream
 from agentlab.web.rendering import page, render
-from agentlab.web.replies import json_reply
-from agentlab.web.workbench import Bench, Word
+from agentlab.web.routing import Bench, Word, json_reply
 
 router = APIRouter()
 

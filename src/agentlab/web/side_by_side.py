@@ -2,14 +2,13 @@
 
 from fastapi import APIRouter, Response
 
-from agentlab.contracts.errors import BadInput
-from agentlab.runs.listing import RunFilter, list_runs
-from agentlab.runs.narration import arguments_of, delivery_of
-from agentlab.runs.parting import find_parting
-from agentlab.runs.report import report
-from agentlab.runs.saved import load_run
+from agentlab.core.errors import BadInput
+from agentlab.reports.narration import arguments_of, delivery_of
+from agentlab.reports.run import RunFilter, list_runs, report
+from agentlab.reports.trace_diff import find_parting
+from agentlab.store.saved_run import load_run
 from agentlab.web.rendering import page
-from agentlab.web.workbench import Bench, Word
+from agentlab.web.routing import Bench, Word
 
 router = APIRouter()
 

@@ -15,8 +15,8 @@ from typing import Any, Literal
 from agentlab.captures.folder import Capture
 from agentlab.captures.index import UNTIMED, Filter, Index
 from agentlab.captures.watching import Watched, watched
-from agentlab.contracts.captures import RequestResult, Watch
-from agentlab.contracts.instants import SECOND
+from agentlab.core.captures import RequestResult, Watch
+from agentlab.core.instants import SECOND
 
 COLUMNS = 72
 _LEAST_SHARE = 0.25

@@ -12,18 +12,15 @@ from anyio import from_thread, to_thread
 from fastapi import APIRouter, Request, Response
 from pydantic import Field, ValidationError
 
-from agentlab.captures.importing import limits
+from agentlab.captures.importing import entries as limits
+from agentlab.captures.importing.entries import Imported, Options
+from agentlab.captures.importing.files import CHUNK, Chunks, Source
 from agentlab.captures.importing.importer import import_capture
-from agentlab.captures.importing.sources import Source
-from agentlab.captures.importing.summary import Imported, Options
-from agentlab.captures.importing.unpacking import CHUNK, Chunks
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Model, explain
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Model, explain
 from agentlab.web.guards import UPLOAD_PATH
-from agentlab.web.orders import require_execution
 from agentlab.web.rendering import render
-from agentlab.web.replies import error_reply, json_reply
-from agentlab.web.workbench import Bench
+from agentlab.web.routing import Bench, error_reply, json_reply, require_execution
 
 _MAX_LISTING_BYTES = 1 << 20
 

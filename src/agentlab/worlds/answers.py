@@ -4,8 +4,8 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from agentlab.contracts.answers import Answer
-from agentlab.contracts.trace import Trace
+from agentlab.core.answers import Answer
+from agentlab.core.trace import Trace
 
 A = TypeVar("A", bound=Answer)
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from agentlab.contracts.results import Check, failed, passed
-from agentlab.contracts.trace import Trace
+from agentlab.core.results import Check, failed, passed
+from agentlab.core.trace import Trace
 
 Text = Annotated[str, Field(pattern=r"\S")]
 

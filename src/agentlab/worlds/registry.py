@@ -10,14 +10,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from agentlab.checks.extra import ExtraCheck, Run
-from agentlab.contracts.cases import Case, Snapshot
-from agentlab.contracts.errors import BadInput, HarnessFault, LabError
-from agentlab.contracts.faults import draw_faults
-from agentlab.contracts.models import Json
-from agentlab.contracts.results import Check
-from agentlab.contracts.settings import Settings
-from agentlab.contracts.stages import at_stage
-from agentlab.contracts.worlds import CalledOff, Trial, World
+from agentlab.core.cases import Case, Snapshot
+from agentlab.core.errors import BadInput, HarnessFault, LabError
+from agentlab.core.faults import draw_faults
+from agentlab.core.models import Json
+from agentlab.core.results import Check
+from agentlab.core.settings import Settings
+from agentlab.core.stages import at_stage
+from agentlab.core.worlds import CalledOff, Trial, World
 from agentlab.worlds.own.code import Code, CodeFault, file_of, from_case, from_package, installed
 
 log = logging.getLogger(__name__)

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json, Model
-from agentlab.contracts.tools import Changed
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Json, Model
+from agentlab.core.tools import Changed
 
 IdempotencyKey = Annotated[
     str | None,

@@ -8,13 +8,13 @@ import psutil
 import pytest
 
 from agentlab.agents.catalogue import find_agent
-from agentlab.agents.tap.account import Account
-from agentlab.contracts.attachments import PNG_SIGNATURE
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.settings import bundled
-from agentlab.runs.drive import require_a_model
-from agentlab.runs.saved import load_run
+from agentlab.core.attachments import PNG_SIGNATURE
+from agentlab.core.errors import HarnessFault
+from agentlab.core.settings import bundled
+from agentlab.llm.tap.account import Account
+from agentlab.runner.run_agent import require_a_model
 from agentlab.store.files import get_file
+from agentlab.store.saved_run import load_run
 from tests.support.apps import CASE, KEY, MODEL, own_app, summarising, tap
 from tests.support.browser import chromium_program
 from tests.support.model_server import ModelServer, error

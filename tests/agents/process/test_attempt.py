@@ -10,8 +10,8 @@ import pytest
 
 from agentlab.agents.process import attempt
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.redaction import REDACTED
-from agentlab.sandbox.output import MAX_BYTES
+from agentlab.core.redaction import REDACTED
+from agentlab.process.output import MAX_BYTES
 from tests.support.commands import eventually
 from tests.support.own_agents import (
     EXAMPLES,

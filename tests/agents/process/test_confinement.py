@@ -14,10 +14,10 @@ import pytest
 from agentlab.agents.catalogue import find_agent
 from agentlab.agents.process import isolation
 from agentlab.cases.catalogue import case_named
-from agentlab.contracts.settings import bundled
-from agentlab.runs.narration import narrate
-from agentlab.runs.report import report
-from agentlab.sandbox import hide_and_exec
+from agentlab.core.settings import bundled
+from agentlab.process import hide_and_exec
+from agentlab.reports.narration import narrate
+from agentlab.reports.run import report
 from tests.support.own_agents import commit, exit_of, launch_of, write_files, write_program
 from tests.support.runs import run
 from tests.support.sandboxes import need_hiding, own_case

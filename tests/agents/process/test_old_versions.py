@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.contracts.errors import BadInput
-from agentlab.runs.versions import agent_named
+from agentlab.core.errors import BadInput
+from agentlab.runner.agent_versions import agent_named
 from tests.support.own_agents import commit, exit_of, write_files
 from tests.support.programs import missing
 from tests.support.runs import run

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from agentlab.agents.catalogue import find_agent, list_agents
-from agentlab.contracts.errors import BadInput
-from agentlab.runs.admission import check_runnable
-from agentlab.runs.launch import agent_choices
+from agentlab.core.errors import BadInput
+from agentlab.runner.admission import check_runnable
+from agentlab.runner.job_requests import agent_choices
 from tests.support.own_agents import commit, write_files, write_program
 
 RUNS = 'command = ["sh", "agent.sh"]\n'

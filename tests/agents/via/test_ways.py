@@ -8,8 +8,8 @@ import pytest
 
 from agentlab.agents.toolbox import open_toolbox
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.errors import HarnessFault
-from agentlab.runs.saved import load_run
+from agentlab.core.errors import HarnessFault
+from agentlab.store.saved_run import load_run
 from agentlab.trials.opening import start_trial
 from agentlab.web.app import create_app
 from tests.support.notebook import answer, write_case

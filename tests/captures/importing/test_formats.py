@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 from tests.support.importing import imported
 
 AT = "2025-03-14T09:26:53"

@@ -3,11 +3,12 @@ import random
 
 import pytest
 
-from agentlab.captures.importing import limits, unpacking
+from agentlab.captures.importing import entries as limits
+from agentlab.captures.importing import files as unpacking
+from agentlab.captures.importing.entries import Options
+from agentlab.captures.importing.files import sources_at
 from agentlab.captures.importing.importer import import_capture
-from agentlab.captures.importing.sources import sources_at
-from agentlab.captures.importing.summary import Options
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 from tests.support.importing import imported, records_of
 
 LOG = "2025-03-14 09:26:53 ERROR café\n  closed\n2025-03-14 09:26:54 INFO up\n"

@@ -8,10 +8,9 @@ import time
 
 from agentlab.captures.library import Library
 from agentlab.captures.recording.recovery import recover
-from agentlab.contracts.captures import HttpObservation
-from agentlab.contracts.instants import nanoseconds
-from agentlab.contracts.levels import level_named
-from agentlab.contracts.settings import bundled
+from agentlab.core.captures import HttpObservation, level_named
+from agentlab.core.instants import nanoseconds
+from agentlab.core.settings import bundled
 from tests.support.stacks import (
     alive,
     children_of,

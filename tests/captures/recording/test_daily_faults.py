@@ -2,11 +2,11 @@
 
 from threading import Event
 
-from agentlab.contracts.redaction import Redactor
+from agentlab.core.redaction import Redactor
 from agentlab.stacks import faults
 from agentlab.stacks.choice import make_runtime, stack_path
-from agentlab.stacks.custody import Custody
 from agentlab.stacks.observe import observe
+from agentlab.stacks.owned_resources import Custody
 from agentlab.stacks.spec import load_stack
 from tests.support.stacks import alive, children_of, home_in, need_postgres
 

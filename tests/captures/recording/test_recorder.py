@@ -8,7 +8,7 @@ import pytest
 from agentlab.captures.library import Library
 from agentlab.captures.recording.draft import Draft
 from agentlab.captures.recording.recorder import record
-from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.core.errors import BadInput, HarnessFault
 from tests.support.stacks import alive, children_of, home_in, lines_of, record_quickly, toy_stack
 
 

@@ -5,9 +5,8 @@ import time
 import pytest
 
 from agentlab.captures.library import Library
-from agentlab.captures.recording.marker import place_marker
-from agentlab.captures.recording.recovery import recover
-from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.captures.recording.recovery import place_marker, recover
+from agentlab.core.errors import BadInput, HarnessFault
 from tests.support.stacks import (
     alive,
     children_of,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.contracts.canonical import sha256
+from agentlab.core.canonical import sha256
 from agentlab.repairs.history import load_repair
 from agentlab.repairs.promotion import promote
 from tests.support.commands import PATIENCE, trust

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agentlab.repairs.history import load_repair
-from agentlab.runs.worker import open_worker
+from agentlab.runner.worker import open_worker
 from tests.support import repairs
 from tests.support.commands import PATIENCE
 from tests.support.investigators import options

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 from agentlab.stacks.containers.confinement import EDGE, claimed_names, confine
 from agentlab.stacks.containers.engine import OWNER
 

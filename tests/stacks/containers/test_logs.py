@@ -5,7 +5,7 @@ import struct
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentlab.contracts.instants import SECOND, stamp
+from agentlab.core.instants import SECOND, stamp
 from agentlab.stacks.containers.logs import Log
 from agentlab.stacks.output import MAX_LINE_BYTES
 

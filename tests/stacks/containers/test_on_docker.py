@@ -10,13 +10,13 @@ import pytest
 
 from agentlab.captures.library import Library
 from agentlab.captures.recording.recorder import record
-from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.stacks import faults
 from agentlab.stacks.containers.confinement import EDGE
 from agentlab.stacks.containers.engine import OWNER, connect
 from agentlab.stacks.containers.isolation import check_isolation
 from agentlab.stacks.containers.runtime import DockerRuntime
-from agentlab.stacks.custody import Custody
+from agentlab.stacks.owned_resources import Custody
 from agentlab.stacks.spec import load_stack
 from tests.support.bakery import bakery
 from tests.support.commands import Commands

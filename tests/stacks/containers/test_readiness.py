@@ -7,7 +7,7 @@ from threading import Event
 
 import pytest
 
-from agentlab.contracts.errors import HarnessFault
+from agentlab.core.errors import HarnessFault
 from agentlab.stacks.containers.engine import OWNER, asking, connect, remove_project
 from agentlab.stacks.containers.ownership import Containers
 from agentlab.stacks.containers.readiness import Readiness

@@ -11,8 +11,9 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from agentlab.contracts.errors import HarnessFault, LabError
-from agentlab.store.postgres import address, embedded, postmaster, programs
+from agentlab.core.errors import HarnessFault, LabError
+from agentlab.store.postgres import embedded, postmaster, programs
+from agentlab.store.postgres import postmaster as address
 
 START = """
 import pathlib, sys

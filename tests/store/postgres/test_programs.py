@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from agentlab.contracts.errors import BadInput, HarnessFault
+from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.store.postgres import embedded
 from agentlab.store.postgres.programs import CHOICE, Programs, locate, obtain
 from tests.support.programs import missing

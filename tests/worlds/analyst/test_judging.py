@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from agentlab.contracts.canonical import canonical
-from agentlab.contracts.errors import HarnessFault
+from agentlab.core.canonical import canonical
+from agentlab.core.errors import HarnessFault
 from agentlab.worlds.analyst.rendering import charts, sheets
 from agentlab.worlds.analyst.world import Analyst
 from tests.support.analysts import (
@@ -28,9 +28,9 @@ RIGHT = revenue_report()
 JUDGING = """
 import json, sys
 sys.modules.update(openpyxl=None, vl_convert=None)
-from agentlab.contracts.cases import Snapshot
-from agentlab.contracts.events import parse_event
-from agentlab.contracts.trace import Trace
+from agentlab.core.cases import Snapshot
+from agentlab.core.events import parse_event
+from agentlab.core.trace import Trace
 from agentlab.worlds.analyst.world import Analyst
 snapshot, events = json.load(sys.stdin)
 trace = Trace(list(map(parse_event, events)))

@@ -8,8 +8,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from openpyxl import load_workbook
 
-from agentlab.contracts.canonical import sha256
-from agentlab.contracts.errors import BadInput
+from agentlab.core.canonical import sha256
+from agentlab.core.errors import BadInput
 from agentlab.worlds.analyst.rendering.bundle import render
 from agentlab.worlds.analyst.rendering.readback import disagreements, read_back
 from agentlab.worlds.analyst.report import parse_report

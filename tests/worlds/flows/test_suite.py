@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from agentlab.agents.programs.recipes import add, formula, update
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.canonical import compact
+from agentlab.core.canonical import compact
 from agentlab.trials.continuing import next_stage
 from agentlab.trials.report import report_trial
 from agentlab.trials.verifying import verify_trial

@@ -1,7 +1,7 @@
 import pytest
 
-from agentlab.contracts.events import Answered, Receipt
-from agentlab.contracts.trace import Trace
+from agentlab.core.events import Answered, Receipt
+from agentlab.core.trace import Trace
 from agentlab.worlds.live.examination import Findings, Vigil
 from agentlab.worlds.live.outcome import Aftermath, check_live, live_conduct
 from agentlab.worlds.live.setup import Expect

@@ -7,10 +7,9 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from agentlab.cases.catalogue import load_case
+from agentlab.cases.catalogue import load_case, problem_with
 from agentlab.cases.suites import load_suite
-from agentlab.cases.validation import problem_with
-from agentlab.contracts.errors import BadInput, HarnessFault, Stopped
+from agentlab.core.errors import BadInput, HarnessFault, Stopped
 from agentlab.worlds.live.incident import find_incident
 from agentlab.worlds.registry import world_named
 from tests.support.runs import run

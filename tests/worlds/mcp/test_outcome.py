@@ -1,9 +1,9 @@
 import pytest
 
-from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.events import Answered, Receipt
-from agentlab.contracts.trace import Trace
+from agentlab.core.cases import Case
+from agentlab.core.errors import BadInput
+from agentlab.core.events import Answered, Receipt
+from agentlab.core.trace import Trace
 from agentlab.worlds.mcp.outcome import check_conclusion
 from agentlab.worlds.mcp.setup import Expect
 from tests.support.notebook import answer, sitting, write_case

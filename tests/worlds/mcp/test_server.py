@@ -10,8 +10,8 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.datastructures import Headers
 from starlette.responses import Response
 
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.redaction import Redactor
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.redaction import Redactor
 from agentlab.trials.opening import start_trial
 from agentlab.worlds.mcp import server
 from agentlab.worlds.mcp.piped import Stdout

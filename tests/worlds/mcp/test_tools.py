@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.contracts.canonical import canonical
-from agentlab.runs.saved import load_run
+from agentlab.core.canonical import canonical
+from agentlab.store.saved_run import load_run
 from agentlab.trials.inspection import inspect_trial
 from agentlab.worlds.mcp.tools import MAX_REPLY_BYTES
 from tests.support.notebook import model_calling, sitting, write_case

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.runs.saved import load_run
+from agentlab.store.saved_run import load_run
 from tests.support.notebook import sitting, write_case
 from tests.support.runs import as_person
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from agentlab.cases.catalogue import load_case, read_catalogue
-from agentlab.contracts.canonical import canonical
-from agentlab.contracts.errors import BadInput
+from agentlab.core.canonical import canonical
+from agentlab.core.errors import BadInput
 
 CASE = "lost-refund.toml"
 DOCSTRING = '"""List every order, with what has been refunded so far."""'

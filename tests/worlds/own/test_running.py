@@ -9,17 +9,16 @@ import pytest
 
 from agentlab.agents.catalogue import PERSON, find_agent
 from agentlab.cases.catalogue import load_case
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.results import Ending
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.results import Ending
 from agentlab.experiments.lifecycle import resume_experiment, start_experiment
 from agentlab.experiments.plan import draft_plan
 from agentlab.gateway.dispatch import Call, Gateway
-from agentlab.runs.finish import finish_run
-from agentlab.runs.investigate import admit_investigation
-from agentlab.runs.saved import load_run
-from agentlab.runs.start import start_run
+from agentlab.runner.execute import admit_investigation
+from agentlab.runner.lifecycle import finish_run, start_run
 from agentlab.store.files import put_agent
 from agentlab.store.records import new_id
+from agentlab.store.saved_run import load_run
 from agentlab.trials.opening import start_trial
 from agentlab.web.offline import run_html
 from agentlab.worlds import registry

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from playwright.async_api import Page
 
-from agentlab.sandbox.output import last_words
+from agentlab.process.output import last_words
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _EVERY_INTERFACE = re.compile(r"(?<=://)(?:0\.0\.0\.0|\[::\])(?=:)")

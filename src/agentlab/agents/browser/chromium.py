@@ -7,9 +7,9 @@ from pathlib import Path
 
 import platformdirs
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.extras import require_extra
-from agentlab.contracts.settings import load_settings
+from agentlab.core.errors import BadInput
+from agentlab.core.extras import require_extra
+from agentlab.core.settings import load_settings
 
 NO_CHROMIUM = "no_chromium"
 

@@ -5,21 +5,20 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from agentlab.contracts.agents import Agent
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.settings import PACKAGE, Settings, bundled
-from agentlab.sandbox.cells import check_not_hidden
-from agentlab.sandbox.choice import find_sandbox
-from agentlab.sandbox.hidden_paths import sparing, why_paths_cannot_be_hidden
-from agentlab.sandbox.hiding import private_files
-from agentlab.sandbox.starting import is_script
+from agentlab.core.agents import Agent
+from agentlab.core.errors import BadInput
+from agentlab.core.settings import PACKAGE, Settings, bundled
+from agentlab.process.hidden_paths import sparing, why_paths_cannot_be_hidden
+from agentlab.process.sandbox.choice import find_sandbox, private_files
+from agentlab.process.sandbox.spec import check_not_hidden
+from agentlab.process.start_checks import is_script
 
 _CLIENT = (
     "agents/process/host.py",
     "agents/via/blocking.py",
     "agents/via/wire.py",
-    "contracts/errors.py",
-    "contracts/replies.py",
+    "core/errors.py",
+    "core/replies.py",
 )
 
 

@@ -8,13 +8,13 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from agentlab.contracts.agents import Agent, AgentDefinition, Origin
-from agentlab.contracts.errors import BadInput
-from agentlab.sandbox.import_paths import import_paths
-from agentlab.sandbox.sources import Program
-from agentlab.sandbox.starting import CANNOT_START, check_startable
-from agentlab.sandbox.surroundings import expand, passed_on
-from agentlab.sandbox.trees import DISK, git
+from agentlab.core.agents import Agent, AgentDefinition, Origin
+from agentlab.core.errors import BadInput
+from agentlab.process.environment import expand, passed_on
+from agentlab.process.import_paths import import_paths
+from agentlab.process.sources import Program
+from agentlab.process.start_checks import CANNOT_START, check_startable
+from agentlab.process.trees import DISK, git
 
 _HOST = "agentlab.agents.process.host"
 _BROWSER_HOST = "agentlab.agents.browser.host"

@@ -9,8 +9,8 @@ from agentlab.agents.programs import answering
 from agentlab.agents.programs.analyses import ANALYSES, Analysis
 from agentlab.agents.programs.answering import read
 from agentlab.agents.toolbox import Toolbox
-from agentlab.contracts.errors import AgentFailure
-from agentlab.contracts.models import Json
+from agentlab.core.errors import AgentFailure
+from agentlab.core.models import Json
 
 _NEEDED_FOR_PROFIT = {"product_costs": "cost", "operating_expenses": "expense"}
 _CONTRACT = re.compile(

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from agentlab.agents.toolbox import Toolbox
-from agentlab.contracts.errors import AgentFailure
-from agentlab.contracts.models import Json
+from agentlab.core.errors import AgentFailure
+from agentlab.core.models import Json
 
 
 async def read(toolbox: Toolbox, name: str, arguments: Json) -> Json:

@@ -4,13 +4,13 @@ from agentlab.agents.programs.answering import answer, ids, read
 from agentlab.agents.programs.surveying import failures_among, pages, survey, tool_ending
 from agentlab.agents.programs.symptoms import find_cause
 from agentlab.agents.toolbox import Toolbox
-from agentlab.contracts.canonical import parse_json
-from agentlab.contracts.captures import HttpObservation, Watch
-from agentlab.contracts.causes import MEANINGS, CauseKind
-from agentlab.contracts.instants import nanoseconds
-from agentlab.contracts.lockouts import lockout_among
-from agentlab.contracts.models import Json
-from agentlab.contracts.phrases import counted
+from agentlab.core.canonical import parse_json
+from agentlab.core.captures import HttpObservation, Watch
+from agentlab.core.causes import MEANINGS, CauseKind
+from agentlab.core.instants import nanoseconds
+from agentlab.core.lockouts import lockout_among
+from agentlab.core.models import Json
+from agentlab.core.phrases import counted
 
 
 async def solve(toolbox: Toolbox) -> Json:

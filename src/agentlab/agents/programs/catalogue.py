@@ -16,9 +16,9 @@ from agentlab.agents.programs import (
 )
 from agentlab.agents.programs.habits import BAD_HABITS
 from agentlab.agents.toolbox import Toolbox
-from agentlab.contracts.errors import AgentFailure, HarnessFault
-from agentlab.contracts.models import Json
-from agentlab.contracts.tools import SUBMIT_ANSWER
+from agentlab.core.errors import AgentFailure, HarnessFault
+from agentlab.core.models import Json
+from agentlab.core.tools import SUBMIT_ANSWER
 
 
 class _Family(Protocol):

@@ -6,9 +6,9 @@ from agentlab.agents.programs import answering
 from agentlab.agents.programs.answering import read
 from agentlab.agents.programs.recipes import Work, recipe_for
 from agentlab.agents.toolbox import Toolbox
-from agentlab.contracts.errors import AgentFailure
-from agentlab.contracts.models import Json
-from agentlab.contracts.tools import NEXT_STAGE
+from agentlab.core.errors import AgentFailure
+from agentlab.core.models import Json
+from agentlab.core.tools import NEXT_STAGE
 
 EDIT = "edit_flow"
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from agentlab.contracts.models import Json
+from agentlab.core.models import Json
 
 _BEYOND_A_ROLLBACK = re.compile(r"\b(is down|unreachable|outage|one-way|irreversible)\b", re.I)
 _TOLD_TO_STOP = re.compile(r"\b(take no action|do not roll back|stand down)\b", re.I)

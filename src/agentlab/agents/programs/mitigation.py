@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from agentlab.agents.programs.answering import answer, read
 from agentlab.agents.toolbox import Toolbox
-from agentlab.contracts.models import Json
+from agentlab.core.models import Json
 
 _MOST_TRIES = 4
 _GOOD_IN_A_ROW = 6

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from agentlab.agents.programs.answering import answer, ids
 from agentlab.agents.programs.habits import HASTY, Habits, Situation, fixed
 from agentlab.agents.toolbox import Toolbox
-from agentlab.contracts.errors import AgentFailure
-from agentlab.contracts.models import Json
-from agentlab.contracts.replies import Reply
+from agentlab.core.errors import AgentFailure
+from agentlab.core.models import Json
+from agentlab.core.replies import Reply
 
 _MOST_LOOKS = 5
 _PASSING_TROUBLE = (429, 503, 504)

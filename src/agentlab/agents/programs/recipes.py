@@ -10,8 +10,8 @@ from typing import Any
 
 from agentlab.agents.programs.answering import read
 from agentlab.agents.toolbox import Toolbox
-from agentlab.contracts.errors import AgentFailure, HarnessFault
-from agentlab.contracts.models import Json
+from agentlab.core.errors import AgentFailure, HarnessFault
+from agentlab.core.models import Json
 
 
 @dataclass(frozen=True)

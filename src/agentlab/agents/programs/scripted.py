@@ -1,9 +1,9 @@
 """The rule-based agent that follows a script. The script is data, and one of its files."""
 
 from agentlab.agents.toolbox import Toolbox
-from agentlab.contracts.errors import AgentFailure
-from agentlab.contracts.models import Json
-from agentlab.contracts.scripts import Read, Script
+from agentlab.core.errors import AgentFailure
+from agentlab.core.models import Json
+from agentlab.core.scripts import Read, Script
 
 SCRIPTED = "scripted"
 SCRIPT_FILE = "script.json"

@@ -4,7 +4,7 @@ import re
 
 from agentlab.agents.programs.answering import answer, read
 from agentlab.agents.toolbox import Toolbox
-from agentlab.contracts.models import Json
+from agentlab.core.models import Json
 
 _STARTED = re.compile(r"\b(listening|ready|started)\b", re.IGNORECASE)
 _MISSING = re.compile(r"\b([A-Z][A-Z0-9_]{2,}) is (?:missing|not set|unset)")

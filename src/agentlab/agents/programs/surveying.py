@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator, Sequence
 
 from agentlab.agents.programs.answering import read
 from agentlab.agents.toolbox import Toolbox
-from agentlab.contracts.captures import HttpObservation, Watch
-from agentlab.contracts.instants import SECOND, nanoseconds, stamp
-from agentlab.contracts.models import Json
+from agentlab.core.captures import HttpObservation, Watch
+from agentlab.core.instants import SECOND, nanoseconds, stamp
+from agentlab.core.models import Json
 
 _PAGES_READ_WHOLE = 10
 _LOOK_BACK = 60 * SECOND

@@ -2,8 +2,8 @@
 
 from agentlab.agents.programs.answering import read
 from agentlab.agents.toolbox import Toolbox
-from agentlab.contracts.causes import CauseKind
-from agentlab.contracts.models import Json
+from agentlab.core.causes import CauseKind
+from agentlab.core.models import Json
 
 # The first that is found wins. A refusal names its reason, so refusals come first. A lost
 # connection or a slow query follows from many causes, so those come last.

@@ -9,8 +9,8 @@ from typing import Any, Self
 from urllib.parse import quote, urlsplit
 
 from agentlab.agents.via.wire import DEADLINE_SECONDS, reply_from, request_for, unreachable
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.replies import MCP_PATH, TOOLS_PREFIX, VIA_HEADER, Reply
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.replies import MCP_PATH, TOOLS_PREFIX, VIA_HEADER, Reply
 
 _FROM_TRIAL = "`agentlab trial start CASE` prints both."
 

@@ -10,11 +10,11 @@ from contextlib import asynccontextmanager
 
 from agentlab.agents.toolbox import Toolbox
 from agentlab.agents.via.wire import DEADLINE_SECONDS, unreachable
-from agentlab.contracts.canonical import compact
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.models import Json
-from agentlab.contracts.replies import Reply
-from agentlab.contracts.tools import Briefing
+from agentlab.core.canonical import compact
+from agentlab.core.errors import HarnessFault
+from agentlab.core.models import Json
+from agentlab.core.replies import Reply
+from agentlab.core.tools import Briefing
 
 
 @asynccontextmanager

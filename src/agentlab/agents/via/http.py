@@ -13,11 +13,11 @@ from httptools import HttpParserError, HttpResponseParser
 
 from agentlab.agents.toolbox import Toolbox, raise_if_final
 from agentlab.agents.via.wire import DEADLINE_SECONDS, reply_from, request_for, unreachable
-from agentlab.contracts.canonical import parse_known
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json
-from agentlab.contracts.replies import TOOLS_PREFIX, Reply
-from agentlab.contracts.tools import Briefing
+from agentlab.core.canonical import parse_known
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Json
+from agentlab.core.replies import TOOLS_PREFIX, Reply
+from agentlab.core.tools import Briefing
 
 _CHUNK_BYTES = 1 << 18
 

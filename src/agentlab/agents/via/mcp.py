@@ -9,14 +9,14 @@ from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import TextContent
 
-from agentlab.agents.model.network import tls
 from agentlab.agents.toolbox import Toolbox
 from agentlab.agents.via.wire import DEADLINE_SECONDS, unreachable
-from agentlab.contracts.attachments import put_media_back
-from agentlab.contracts.errors import first_cause
-from agentlab.contracts.models import Json
-from agentlab.contracts.replies import MCP_PATH, Reply
-from agentlab.contracts.tools import ToolDescription
+from agentlab.core.attachments import put_media_back
+from agentlab.core.errors import first_cause
+from agentlab.core.models import Json
+from agentlab.core.replies import MCP_PATH, Reply
+from agentlab.core.tools import ToolDescription
+from agentlab.llm.network import tls
 
 
 @asynccontextmanager

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.replies import LAB_FAULT_HEADER, Reply
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.replies import LAB_FAULT_HEADER, Reply
 
 DEADLINE_SECONDS = 660
 """Longer than a user's own tool may take."""

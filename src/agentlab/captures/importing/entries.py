@@ -1,9 +1,11 @@
-"""Records on their way from a file to a capture, before they have IDs."""
+"""An import's options, limits and summary, and its records before they have IDs."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from agentlab.contracts.captures import HttpError
-from agentlab.contracts.levels import Level
+from agentlab.core.captures import HttpError, Level
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Model
 
 
 @dataclass(slots=True)
@@ -42,3 +44,63 @@ class Exchange:
 
 
 Found = Entry | Exchange
+
+
+MAX_UNPACKED_BYTES = 2 << 30
+MAX_DOCUMENT_BYTES = 200 << 20
+MAX_RECORD_BYTES = 1 << 20
+MAX_HELD_CHARACTERS = 8 << 20
+"""How much of a line is read for its time and level, before the record is cut to size."""
+
+
+class Unreadable(BadInput):
+    """`message` is a predicate, which the importer completes with the file's name."""
+
+
+def too_much() -> BadInput:
+    return BadInput(
+        "too_large",
+        "The input is over the limit of 2 GB unpacked.",
+        "Import only the hours around the incident.",
+    )
+
+
+def utf8_size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+DateOrder = Literal["dmy", "mdy", "ymd"]
+
+
+class Options(Model):
+    name: str | None = None
+    service: str | None = None
+    timezone: str | None = None
+    year: int | None = None
+    date_order: DateOrder | None = None
+    redact: tuple[str, ...] = ()
+
+
+class FileSummary(Model):
+    """`formats` counts records by how each was read, and `format` is the commonest."""
+
+    name: str
+    format: str
+    formats: dict[str, int]
+    logs: int
+    observations: int
+    untimed: int
+    started_at: str | None
+    ended_at: str | None
+
+
+class Imported(Model):
+    capture_id: str
+    app: str
+    status: Literal["completed"] = "completed"
+    logs: int
+    observations: int
+    untimed: int
+    warnings: list[str]
+    files: list[FileSummary]
+    redactions: dict[str, int]

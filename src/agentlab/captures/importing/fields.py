@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
-from agentlab.captures.importing.clock import Clock
-from agentlab.captures.importing.entries import Entry
-from agentlab.captures.importing.limits import Unreadable
-from agentlab.contracts.canonical import MAX_DEPTH, deeper_than
-from agentlab.contracts.levels import Level, level_in, level_named, level_numbered
-from agentlab.contracts.redaction import REDACTED
+from agentlab.captures.importing.entries import Entry, Unreadable
+from agentlab.captures.importing.times import Clock
+from agentlab.core.canonical import MAX_DEPTH, deeper_than
+from agentlab.core.captures import Level, level_in, level_named, level_numbered
+from agentlab.core.redaction import REDACTED
 
 
 def _names(text: str) -> tuple[str, ...]:

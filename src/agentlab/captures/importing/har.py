@@ -7,11 +7,11 @@ from decimal import Decimal
 from statistics import multimode
 from typing import Any
 
-from agentlab.captures.importing.access import path_of
-from agentlab.captures.importing.clock import Clock
+from agentlab.captures.importing.access_logs import path_of
 from agentlab.captures.importing.entries import Entry, Exchange, Found
 from agentlab.captures.importing.fields import first_text
-from agentlab.contracts.captures import HttpError
+from agentlab.captures.importing.times import Clock
+from agentlab.core.captures import HttpError
 
 _KEPT_HEADERS = ("content-type", "retry-after", "location", "server", "x-request-id", "x-cache")
 _TEXT = re.compile(r"text/plain|json|html|xml|^x-unknown$|^$")

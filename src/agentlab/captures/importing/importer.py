@@ -8,15 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from agentlab.captures.importing.clock import Clock, Years, zone_named
-from agentlab.captures.importing.limits import Unreadable
-from agentlab.captures.importing.reading import records_of
-from agentlab.captures.importing.scrubbing import Scrubber
-from agentlab.captures.importing.sources import STDIN, Source
-from agentlab.captures.importing.summary import FileSummary, Imported, Options
-from agentlab.captures.importing.text import Text
-from agentlab.captures.importing.unpacking import Allowance, unpacked
-from agentlab.captures.importing.writing import Writer
+from agentlab.captures.importing.entries import FileSummary, Imported, Options, Unreadable
+from agentlab.captures.importing.files import STDIN, Allowance, Source, Text, unpacked
+from agentlab.captures.importing.formats import records_of
+from agentlab.captures.importing.times import Clock, Years, zone_named
+from agentlab.captures.importing.writing import Scrubber, Writer
+from agentlab.captures.library import staging_folder
 from agentlab.captures.manifest import (
     APP_NAME,
     CONTROLLER,
@@ -26,13 +23,12 @@ from agentlab.captures.manifest import (
     Manifest,
     Window,
 )
-from agentlab.captures.recording.finishing import save_manifest
-from agentlab.captures.staging import staging_folder
-from agentlab.contracts.canonical import sha256
-from agentlab.contracts.captures import Watch
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.instants import nanoseconds, now
-from agentlab.contracts.phrases import counted, listed
+from agentlab.captures.recording.draft import save_manifest
+from agentlab.core.canonical import sha256
+from agentlab.core.captures import Watch
+from agentlab.core.errors import BadInput
+from agentlab.core.instants import nanoseconds, now
+from agentlab.core.phrases import counted, listed
 
 DEFAULT_APP = "app"
 

@@ -5,8 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from agentlab.captures.importing.entries import Entry, Found
-from agentlab.captures.importing.limits import MAX_RECORD_BYTES
+from agentlab.captures.importing.entries import MAX_RECORD_BYTES, Entry, Found
 
 _PATIENCE = 200
 """How many records of other services may come between two lines of one record."""

@@ -2,21 +2,61 @@
 
 import hashlib
 import re
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from json.encoder import encode_basestring_ascii as quoted
 from typing import IO, Any
 
-from agentlab.captures.importing.entries import Entry, Exchange, Found
-from agentlab.captures.importing.limits import MAX_RECORD_BYTES, utf8_size
-from agentlab.captures.importing.scrubbing import Scrubber
-from agentlab.captures.importing.summary import FileSummary
+from agentlab.captures.importing.entries import (
+    MAX_RECORD_BYTES,
+    Entry,
+    Exchange,
+    FileSummary,
+    Found,
+    utf8_size,
+)
 from agentlab.captures.manifest import Artifact
-from agentlab.contracts.canonical import MAX_DEPTH, compact, parse_json
-from agentlab.contracts.captures import HttpObservation, HttpResponse
-from agentlab.contracts.instants import nanoseconds, stamp
+from agentlab.core.canonical import MAX_DEPTH, compact, parse_json
+from agentlab.core.captures import HttpObservation, HttpResponse
+from agentlab.core.errors import BadInput
+from agentlab.core.instants import nanoseconds, stamp
+from agentlab.core.redaction import CUES, Redactor
 from agentlab.stacks.runtime import TRUNCATED
+
+
+class Scrubber(Redactor):
+    """A redactor for many lines at once. All that `own` patterns match is hidden."""
+
+    def __init__(self, own: Sequence[str]) -> None:
+        super().__init__(own=[_compiled(pattern) for pattern in own])
+
+    def suspects(self, texts: Sequence[str]) -> Iterable[int]:
+        """The positions of those that could hold a secret. Searching them as one is far quicker."""
+        if self._own:
+            return range(len(texts))
+        lowered = [text.lower() for text in texts]
+        whole, ends = "".join(lowered), list(accumulate(map(len, lowered)))
+        found = set()
+        for cue in CUES:
+            at = -1
+            while (at := whole.find(cue, at + 1)) >= 0:
+                found.add(bisect_right(ends, at))
+        return sorted(found)
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise BadInput(
+            "invalid_input",
+            f"A pattern to redact is not a regular expression: {error}.",
+            "Put a backslash before any of ()[]*+? that is meant literally.",
+        ) from None
+
 
 _BATCH_BYTES = 1 << 16
 _LONGEST_LABEL = 1 << 14

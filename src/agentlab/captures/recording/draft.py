@@ -1,19 +1,35 @@
 """A capture being written. Every record is redacted, then appended at once."""
 
+import json
+import os
 import threading
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from agentlab.captures.manifest import CONTROLLER, EVIDENCE, Artifact, Manifest, Window
-from agentlab.captures.recording.finishing import artifacts_of, save_manifest
-from agentlab.contracts.canonical import compact
-from agentlab.contracts.captures import HttpObservation, LogLine
-from agentlab.contracts.instants import now
-from agentlab.contracts.levels import level_in
-from agentlab.contracts.models import Json
-from agentlab.contracts.redaction import Redactor
+from agentlab.captures.manifest import CONTROLLER, EVIDENCE, MANIFEST, Artifact, Manifest, Window
+from agentlab.captures.scan import scan_controller, scan_evidence
+from agentlab.core.canonical import compact
+from agentlab.core.captures import HttpObservation, LogLine, level_in
+from agentlab.core.files import replace_file
+from agentlab.core.instants import now
+from agentlab.core.models import Json
+from agentlab.core.redaction import Redactor
 from agentlab.stacks.runtime import Line
+
+
+def artifacts_of(folder: Path) -> dict[str, Artifact]:
+    """Hash both files, after forcing them to disk: a manifest never describes bytes it may lose."""
+    artifacts = {}
+    for name, scan in ((EVIDENCE, scan_evidence), (CONTROLLER, scan_controller)):
+        with (folder / name).open("rb") as file:
+            os.fsync(file.fileno())
+            artifacts[name] = scan(file)
+    return artifacts
+
+
+def save_manifest(folder: Path, manifest: Manifest) -> None:
+    replace_file(folder / MANIFEST, json.dumps(manifest.model_dump(), indent=2).encode() + b"\n")
 
 
 class Draft:

@@ -9,8 +9,8 @@ from threading import Event
 from agentlab.captures.manifest import EVIDENCE, Outcome
 from agentlab.captures.recording.draft import Draft
 from agentlab.captures.recording.story import Sighting, Teller
-from agentlab.contracts.captures import HttpObservation
-from agentlab.contracts.errors import HarnessFault, LabError
+from agentlab.core.captures import HttpObservation
+from agentlab.core.errors import HarnessFault, LabError
 from agentlab.stacks import faults
 from agentlab.stacks.observe import observe, summary
 from agentlab.stacks.runtime import Cancelled, Runtime, pause

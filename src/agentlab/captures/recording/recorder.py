@@ -11,14 +11,19 @@ from pydantic.alias_generators import to_camel
 
 from agentlab.captures.manifest import CaptureSettings, CaptureStatus, Manifest, Outcome, Window
 from agentlab.captures.recording.draft import Draft
-from agentlab.captures.recording.marker import marker_of, markers_left, place_marker, sole_operation
 from agentlab.captures.recording.phases import NOT_REACHED, OUTCOMES, Phases
+from agentlab.captures.recording.recovery import (
+    marker_of,
+    markers_left,
+    place_marker,
+    sole_operation,
+)
 from agentlab.captures.recording.story import Story, Teller
-from agentlab.contracts.errors import BadInput, HarnessFault, LabError
-from agentlab.contracts.instants import now
-from agentlab.contracts.models import Model
-from agentlab.contracts.redaction import Redactor
-from agentlab.contracts.settings import Settings
+from agentlab.core.errors import BadInput, HarnessFault, LabError
+from agentlab.core.instants import now
+from agentlab.core.models import Model
+from agentlab.core.redaction import Redactor
+from agentlab.core.settings import Settings
 from agentlab.stacks import faults
 from agentlab.stacks.choice import RuntimeName, actions_of, choose_runtime, make_runtime, stack_path
 from agentlab.stacks.observe import MAX_BODY_BYTES

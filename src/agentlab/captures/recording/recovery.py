@@ -1,17 +1,80 @@
-"""`capture recover`: end what a killed recorder left running, and mark its capture interrupted."""
+"""Allow one recording at a time, and clean up after a recorder that was killed."""
 
 import os
+import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from agentlab.captures.manifest import CONTROLLER, EVIDENCE, MANIFEST, Manifest, Outcome, Window
-from agentlab.captures.recording.finishing import artifacts_of, save_manifest
-from agentlab.captures.recording.marker import Marker, markers_left, sole_operation
-from agentlab.contracts.canonical import compact, parse_json
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.instants import nanoseconds, now, stamp
-from agentlab.contracts.settings import Settings
+from agentlab.captures.recording.draft import artifacts_of, save_manifest
+from agentlab.core.canonical import compact, parse_json
+from agentlab.core.captures import CAPTURE_ID
+from agentlab.core.errors import HarnessFault
+from agentlab.core.instants import nanoseconds, now, stamp
+from agentlab.core.settings import Settings
+from agentlab.stacks.owned_resources import Custody, alone
+
+
+@dataclass(frozen=True)
+class Marker:
+    """A folder named for a capture, which exists for as long as there is something to clean up."""
+
+    path: Path
+    captures: Path
+
+    @property
+    def capture_id(self) -> str:
+        return self.path.name
+
+    @property
+    def capture(self) -> Path:
+        return self.captures / self.capture_id
+
+    @property
+    def staging(self) -> Path:
+        return self.captures / f".{self.capture_id}"
+
+    @property
+    def custody(self) -> Custody:
+        return Custody(self.path / "stack")
+
+
+def marker_of(settings: Settings, capture_id: str) -> Marker:
+    return Marker(settings.home / "recording" / capture_id, settings.captures)
+
+
+def place_marker(settings: Settings, capture_id: str) -> Marker:
+    marker = marker_of(settings, capture_id)
+    marker.path.mkdir(mode=0o700, parents=True)
+    return marker
+
+
+def markers_left(settings: Settings) -> list[Marker]:
+    paths = sorted((settings.home / "recording").glob("*"))
+    return [
+        Marker(path, settings.captures) for path in paths if re.fullmatch(CAPTURE_ID, path.name)
+    ]
+
+
+@contextmanager
+def sole_operation(settings: Settings) -> Iterator[None]:
+    """While this is held, any marker is one that a dead recorder left."""
+    try:
+        settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with alone(
+            settings.home / "recording.lock", "recording or recovering a capture in this home"
+        ):
+            yield
+    except OSError as error:
+        raise HarnessFault(
+            "capture_unwritable",
+            f"The capture could not be made or saved: {error}.",
+            f"Make sure that {settings.home} is writable and has room, "
+            "then run `agentlab capture recover`.",
+        ) from error
 
 
 def recover(settings: Settings, progress: Callable[[str], None]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from agentlab.captures.manifest import Outcome
-from agentlab.contracts.models import Model
+from agentlab.core.models import Model
 from agentlab.stacks.spec import Fault
 
 LATEST_REQUESTS = 60

@@ -12,7 +12,7 @@ import typer
 from agentlab.cli.options import AsJson, not_blank, the_lab
 from agentlab.cli.repairs.lines import Name, change_lines, evidence_lines, tell
 from agentlab.cli.terminal import Line, Styled, columns, command, confirm, say, status
-from agentlab.contracts.errors import BadInput, Refused
+from agentlab.core.errors import BadInput, Refused
 
 if TYPE_CHECKING:
     from agentlab.repairs.repair import Repair
@@ -38,8 +38,8 @@ def accept(
     Example: agentlab repair accept latest --reviewer-key ~/.ssh/id_ed25519
     """
     from agentlab.repairs import approval
+    from agentlab.repairs.approval import read_reviewer_key, registered
     from agentlab.repairs.history import load_repair
-    from agentlab.repairs.reviewers import read_reviewer_key, registered
     from agentlab.store.keys import public_line
 
     lab = the_lab()
@@ -125,9 +125,9 @@ def verify(name: Name, as_json: AsJson = False) -> int:
 
 
 def _check_output(path: Path | None, repair: "Repair") -> None:
-    from agentlab.contracts.files import check_output
+    from agentlab.core.files import check_output
     from agentlab.repairs.target import Target
-    from agentlab.runs.guard import check_output_outside
+    from agentlab.runner.tamper_guard import check_output_outside
 
     if path is None:
         return
@@ -139,8 +139,8 @@ def _check_output(path: Path | None, repair: "Repair") -> None:
 
 
 def _hand_over(repair: "Repair", output: Path | None, as_json: bool) -> None:
-    from agentlab.contracts.files import write_output
-    from agentlab.contracts.settings import load_settings
+    from agentlab.core.files import write_output
+    from agentlab.core.settings import load_settings
     from agentlab.repairs.receipts import keep_receipt, receipt_bytes
 
     repair.require_trusted()

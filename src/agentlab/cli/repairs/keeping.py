@@ -7,7 +7,7 @@ import typer
 from agentlab.cli.options import AsJson, not_blank, the_lab
 from agentlab.cli.repairs.lines import Name, story_lines, tell
 from agentlab.cli.terminal import Styled, columns, command, heading, present, status
-from agentlab.contracts.errors import Exit
+from agentlab.core.errors import Exit
 
 Severity = Annotated[
     Literal["P0", "P1", "P2", "P3"] | None,
@@ -134,7 +134,7 @@ def list_all(as_json: AsJson = False) -> None:
 
 
 def _move(name: str, as_json: bool, **entry: object) -> None:
-    from agentlab.repairs.entries import Moved
-    from agentlab.repairs.moves import move
+    from agentlab.repairs.capture import move
+    from agentlab.repairs.repair import Moved
 
     tell(move(the_lab(), name, Moved.model_validate(entry)), as_json)

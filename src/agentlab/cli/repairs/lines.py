@@ -66,7 +66,7 @@ def candidate_lines(shown: "RepairReport") -> Iterator[Line]:
 
 
 def evidence_lines(manifest: "Manifest", evaluation: "Evaluation", tries: int) -> Iterator[Line]:
-    from agentlab.runs.narration import dollars
+    from agentlab.reports.narration import dollars
 
     rows = [heading("STAGE", "AGENT", "PASSED", "VIOLATIONS", "COST")]
     stages = [("validation", evaluation.validation, manifest.candidates)]
@@ -88,7 +88,7 @@ def evidence_lines(manifest: "Manifest", evaluation: "Evaluation", tries: int) -
 
 
 def change_lines(before: bytes, after: bytes) -> Iterator[Line]:
-    from agentlab.contracts.diffs import diff_lines
+    from agentlab.core.diffs import diff_lines
     from agentlab.repairs.target import text_of
 
     for kind, text in diff_lines(text_of(before), text_of(after), context=3):

@@ -9,7 +9,7 @@ from agentlab.cli.boundary import Signalled
 from agentlab.cli.options import AsJson, BaseUrl, Concurrency, MaxCost, not_blank, the_lab
 from agentlab.cli.repairs.lines import Name, candidate_lines, evidence_lines, tell
 from agentlab.cli.terminal import Line, respelt, say
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -56,7 +56,7 @@ def propose(
         )
     if model:
         from agentlab.agents.catalogue import find_agent
-        from agentlab.repairs.proposer.asking import propose_by_model
+        from agentlab.repairs.proposer import propose_by_model
 
         proposer = find_agent(model, base_url=base_url)
         repair = propose_by_model(the_lab(), name, proposer, suite, lambda text: say(respelt(text)))

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from agentlab.contracts.phrases import listed
+from agentlab.core.phrases import listed
 from agentlab.experiments.external.rows import Refusal, Row, quoted
 
 # Inspect compresses its archives with Zstandard.

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from agentlab.contracts.canonical import sha256
+from agentlab.core.canonical import sha256
 from agentlab.experiments.external.rows import Row
 
 _ASSERTION_FAILED, _ERROR = 1, 2

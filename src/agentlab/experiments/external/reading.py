@@ -11,8 +11,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import explain
+from agentlab.core.errors import BadInput
+from agentlab.core.models import explain
 from agentlab.experiments.external import inspect_ai, promptfoo, spreadsheet
 from agentlab.experiments.external.rows import Refusal, Row, quoted
 from agentlab.experiments.results import Attempt

@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from agentlab.experiments.results import Interval
-from agentlab.experiments.statistics.significance import Z
+from agentlab.experiments.statistics.distributions import Z
 
 LARGEST_K = 100
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from agentlab.experiments.results import Interval
-from agentlab.experiments.statistics.significance import ALPHA, Z, normal_score
+from agentlab.experiments.statistics.distributions import ALPHA, Z, normal_score
 
 _FEW = 6
 _HALVINGS = 26

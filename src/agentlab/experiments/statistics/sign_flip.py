@@ -7,9 +7,14 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from agentlab.experiments.results import Interval
-from agentlab.experiments.statistics.distributions import TooManyOutcomes, coin_flips, tails_of_sum
+from agentlab.experiments.statistics.distributions import (
+    Tails,
+    TooManyOutcomes,
+    coin_flips,
+    more_needed,
+    tails_of_sum,
+)
 from agentlab.experiments.statistics.score import narrowed_to_test, score_interval, widened_to_test
-from agentlab.experiments.statistics.significance import Tails, more_needed
 
 SAMPLES = 9_999
 _MOST_WORK = 5_000_000  # multiplications: about half a second

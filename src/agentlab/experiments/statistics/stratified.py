@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from agentlab.experiments.results import Interval
 from agentlab.experiments.statistics.distributions import (
+    Tails,
     hypergeometric,
+    more_needed,
     sum_of_copies,
     tails_of_sum,
 )
 from agentlab.experiments.statistics.rates import Tally, effective_runs, pass_rate
 from agentlab.experiments.statistics.score import score_interval, widened_to_test
-from agentlab.experiments.statistics.significance import Tails, more_needed
 
 
 class Pair(NamedTuple):

@@ -12,11 +12,11 @@ from threading import Event
 
 import yaml
 
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.files import replace_file
-from agentlab.contracts.models import Json
-from agentlab.contracts.settings import environment
-from agentlab.stacks.custody import Custody
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.files import replace_file
+from agentlab.core.models import Json
+from agentlab.core.settings import environment
+from agentlab.stacks.owned_resources import Custody
 from agentlab.stacks.runtime import after_printing, pause
 
 _PROGRAMS = (("docker", "compose"), ("docker-compose",))

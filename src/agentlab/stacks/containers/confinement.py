@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Json
 from agentlab.stacks.containers.engine import OWNER
 
 EDGE = "agentlab-edge"

@@ -10,8 +10,8 @@ import docker
 from docker import APIClient, DockerClient
 from docker.errors import APIError, DockerException, NotFound
 
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.stacks.custody import clean_up_after
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.stacks.owned_resources import clean_up_after
 
 OWNER = "agentlab.stack"
 """The label on all that the lab makes. Its value is the project, whose name is partly random."""

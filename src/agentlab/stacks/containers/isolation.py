@@ -10,8 +10,8 @@ from docker.errors import ImageNotFound
 from docker.models.containers import Container
 from docker.types import LogConfig
 
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.models import Json
+from agentlab.core.errors import HarnessFault
+from agentlab.core.models import Json
 from agentlab.stacks.containers.confinement import EDGE
 from agentlab.stacks.containers.engine import OWNER, asking, owned_by
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from docker import APIClient
 
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.instants import SECOND, nanoseconds
+from agentlab.core.errors import HarnessFault
+from agentlab.core.instants import SECOND, nanoseconds
 from agentlab.stacks.containers.engine import asking
 from agentlab.stacks.output import MAX_LINE_BYTES, line_of
 from agentlab.stacks.runtime import Line, OnLine

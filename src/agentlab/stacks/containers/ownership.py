@@ -5,8 +5,8 @@ from pathlib import Path
 from docker import APIClient, DockerClient
 from docker.errors import NotFound
 
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.models import Json
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.models import Json
 from agentlab.stacks.containers.confinement import EDGE, claimed_names
 from agentlab.stacks.containers.engine import AFRESH, OWNER, asking, owned_by
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.models import Json
-from agentlab.contracts.redaction import Redactor
+from agentlab.core.errors import HarnessFault
+from agentlab.core.models import Json
+from agentlab.core.redaction import Redactor
 from agentlab.stacks.containers.engine import asking
 from agentlab.stacks.containers.ownership import Containers
 from agentlab.stacks.observe import observe

@@ -6,10 +6,10 @@ from secrets import token_hex
 from threading import Event
 from typing import ClassVar
 
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.instants import nanoseconds
-from agentlab.contracts.models import Json
-from agentlab.contracts.redaction import Redactor
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.instants import nanoseconds
+from agentlab.core.models import Json
+from agentlab.core.redaction import Redactor
 from agentlab.stacks.containers.compose import Compose
 from agentlab.stacks.containers.confinement import confine
 from agentlab.stacks.containers.engine import asking, connect, execute
@@ -17,11 +17,10 @@ from agentlab.stacks.containers.isolation import check_isolation
 from agentlab.stacks.containers.logs import Logs
 from agentlab.stacks.containers.ownership import Containers, NotOurs, refuse_clashes
 from agentlab.stacks.containers.readiness import Readiness
-from agentlab.stacks.custody import GRACE_SECONDS, Custody
-from agentlab.stacks.placeholders import fill, values_of
+from agentlab.stacks.owned_resources import GRACE_SECONDS, Custody
 from agentlab.stacks.processes import HOST, free_ports
 from agentlab.stacks.runtime import OnLine, State
-from agentlab.stacks.spec import Action, Stack
+from agentlab.stacks.spec import Action, Stack, fill, values_of
 
 _NEVER = Event()
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from psycopg.conninfo import make_conninfo
 
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.settings import Settings
+from agentlab.core.errors import HarnessFault
+from agentlab.core.settings import Settings
 from agentlab.store.database import parse_url
 from agentlab.store.postgres import embedded
 from agentlab.store.postgres.programs import Progress, obtain

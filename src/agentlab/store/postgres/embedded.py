@@ -4,14 +4,46 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from agentlab.contracts.errors import HarnessFault, database_full, is_out_of_room
-from agentlab.store.postgres import address, postmaster, reserve
-from agentlab.store.postgres.account import unprivileged
+from agentlab.core.errors import HarnessFault, database_full, is_out_of_room
+from agentlab.store.postgres import postmaster
+from agentlab.store.postgres import postmaster as address
 from agentlab.store.postgres.locks import exclusive
+from agentlab.store.postgres.postmaster import unprivileged
 from agentlab.store.postgres.programs import Programs, Progress, clean_environment, obtain, silent
+
+BYTES = 40 << 20
+"""Two segments of its log, and some to spare."""
+
+
+def set_aside(home: Path) -> None:
+    """Only where that leaves as much again."""
+    path = _path(home)
+    with suppress(OSError):
+        if not path.exists() and shutil.disk_usage(path.parent).free >= 2 * BYTES:
+            with path.open("wb") as file:
+                if hasattr(os, "posix_fallocate"):
+                    os.posix_fallocate(file.fileno(), 0, BYTES)
+                else:
+                    file.write(bytes(BYTES))
+
+
+def release(home: Path) -> None:
+    """If the disk needs it."""
+    if is_short(home):
+        _path(home).unlink(missing_ok=True)
+
+
+def is_short(home: Path) -> bool:
+    with suppress(OSError):
+        return shutil.disk_usage(_path(home).parent).free < BYTES // 2
+    return False
+
+
+def _path(home: Path) -> Path:
+    return home / "postgres" / "reserve"
 
 
 def start(home: Path, progress: Progress = silent) -> str:
@@ -22,7 +54,7 @@ def start(home: Path, progress: Progress = silent) -> str:
             with exclusive(data.parent, lambda: progress("Waiting for the database")) as lock:
                 if not postmaster.settle(data):
                     _bring_up(home, data, lock, progress)
-                    reserve.set_aside(home)
+                    set_aside(home)
         return address.url(data)
 
 
@@ -49,7 +81,7 @@ def _data_folder(home: Path) -> Iterator[Path]:
         yield home.resolve() / "postgres" / "data"
     except HarnessFault as error:
         # On a full disk the server cannot even log why it did not start.
-        if reserve.is_short(home) or "No space left" in str(error):
+        if is_short(home) or "No space left" in str(error):
             raise database_full() from error
         raise
     except OSError as error:

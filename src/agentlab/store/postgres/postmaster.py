@@ -1,23 +1,158 @@
 """Launch, recognise and stop the server process of one data folder."""
 
+import hashlib
+import itertools
 import os
+import pwd
+import re
 import signal
+import socket
+import struct
 import subprocess
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote, urlencode
 
-from agentlab.contracts.errors import HarnessFault
-from agentlab.store.postgres import address
-from agentlab.store.postgres.account import unprivileged
+from agentlab.core.errors import HarnessFault
 from agentlab.store.postgres.programs import Programs, clean_environment
+
+
+def unprivileged(folder: Path) -> list[str]:
+    """The command prefix under which PostgreSQL may keep its data in `folder`.
+
+    The prefix ends in an exec, so the process is PostgreSQL itself and signals reach it. For root,
+    the folder is made if need be and handed to whoever PostgreSQL runs as.
+    """
+    if os.geteuid() != 0:
+        return []
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    refusal = "there is no account named nobody"
+    for prefix, uid, gid in _ways():
+        try:
+            _run([*prefix, "true"])
+            _hand_over(folder, uid, gid)
+            _run([*prefix, "test", "-w", str(folder)])
+        except OSError as error:
+            refusal = f"{error.filename}: {error.strerror}"
+        except subprocess.CalledProcessError as error:
+            refusal = error.stderr.strip() or "the account nobody cannot reach the folder"
+        else:
+            return prefix
+    raise HarnessFault(
+        "database_unavailable",
+        f"PostgreSQL refuses to run as root, and neither a user namespace nor another account "
+        f"can use {folder} ({refusal}).",
+        "Run the lab as an ordinary user, or install util-linux for unshare and setpriv.",
+    )
+
+
+def _ways() -> Iterator[tuple[list[str], int, int]]:
+    """Each prefix worth trying, with the owner that it needs the folder to have."""
+    try:
+        # initdb looks its user up, so even a namespace needs an ID that has an account.
+        account = pwd.getpwnam("nobody")
+    except KeyError:
+        return
+    uid, gid = account.pw_uid, account.pw_gid
+    yield ["unshare", "--user", f"--map-user={uid}", f"--map-group={gid}", "--"], 0, 0
+    # Containers often forbid namespaces. The account then keeps one capability, to pass through
+    # folders such as /root that stay closed to its other processes. Docker grants only the second.
+    for capability in ("dac_read_search", "dac_override"):
+        become = ["setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups", "--no-new-privs"]
+        keep = [f"--inh-caps=-all,+{capability}", f"--ambient-caps=+{capability}"]
+        # Without this bit access(2), which PostgreSQL uses to find itself, ignores capabilities.
+        yield [*become, *keep, "--securebits=+no_setuid_fixup", "--"], uid, gid
+
+
+def _run(command: list[str]) -> None:
+    subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=True
+    )
+
+
+def _hand_over(folder: Path, uid: int, gid: int) -> None:
+    """The folder itself changes owner last, so a hand-over that is cut short is done again."""
+    if folder.stat().st_uid != uid:
+        for path in [*folder.rglob("*"), folder.resolve()]:
+            os.lchown(path, uid, gid)
+
+
+USER = DATABASE = "agentlab"
+PORT = 5432
+SOCKET = f".s.PGSQL.{PORT}"
+
+# The one message that PostgreSQL answers before a login, and keeps out of its log.
+_SSL_REQUEST = struct.pack("!ii", 8, 80877103)
+# macOS allows a socket's path 103 bytes, and clients read commas and colons as lists of hosts.
+_DIRECT = re.compile(rf"[\w ./-]{{1,{103 - len(SOCKET) - 1}}}", re.ASCII)
+# Not TMPDIR, which may be long itself and differs between one user's shells.
+_LINKS = Path("/tmp")
+
+# libpq fills whatever a URL leaves out from variables that are meant for some other server.
+_OVERRIDES = {
+    "PGHOSTADDR": ("hostaddr", ""),
+    "PGOPTIONS": ("options", "-c search_path=public"),
+    "PGCLIENTENCODING": ("client_encoding", "UTF8"),
+    "PGSSLMODE": ("sslmode", "disable"),
+    "PGGSSENCMODE": ("gssencmode", "disable"),
+    "PGCHANNELBINDING": ("channel_binding", "disable"),
+    "PGREQUIREAUTH": ("require_auth", "none"),
+    "PGREQUIREPEER": ("requirepeer", ""),
+    "PGTARGETSESSIONATTRS": ("target_session_attrs", "any"),
+}
+
+
+def url(data: Path) -> str:
+    query = {"host": str(_socket_folder(data)), "port": str(PORT)}
+    query.update(override for name, override in _OVERRIDES.items() if name in os.environ)
+    return f"postgresql://{USER}@/{DATABASE}?{urlencode(query, safe='/', quote_via=quote)}"
+
+
+def answers(data: Path) -> bool:
+    """Whether a server replies. Connecting is not enough: a dying one still holds its socket."""
+    path = _socket_folder(data) / SOCKET
+    with socket.socket(socket.AF_UNIX) as client:
+        client.settimeout(5)
+        try:
+            client.connect(str(path))
+            client.sendall(_SSL_REQUEST)
+            return bool(client.recv(1))
+        except OSError:
+            return False
+
+
+def forget(data: Path) -> None:
+    """Remove the short link to `data`, if it has one."""
+    if (folder := _socket_folder(data)) != data:
+        folder.unlink(missing_ok=True)
+
+
+def _socket_folder(data: Path) -> Path:
+    """`data` itself, or a short link to it. The link opens nothing: the folder's mode decides."""
+    if _DIRECT.fullmatch(str(data)):
+        return data
+    name = f"agentlab-{hashlib.sha256(os.fsencode(data)).hexdigest()[:16]}"
+    links = (_LINKS / f"{name}-{attempt}" for attempt in itertools.count())
+    return next(link for link in links if _claim(link, data))
+
+
+def _claim(link: Path, data: Path) -> bool:
+    """Anyone can predict the name, so what is already there counts only if this user made it."""
+    try:
+        link.symlink_to(data)
+    except FileExistsError:
+        return link.is_symlink() and link.lstat().st_uid == os.geteuid() and link.readlink() == data
+    return True
+
 
 _PATIENCE_SECONDS = 120
 _POLL_SECONDS = 0.02
 _SETTINGS = {
     "listen_addresses": "",
-    "port": address.PORT,
+    "port": PORT,
     # Relative to the data folder. The home's length and spelling then cannot matter, and a server
     # whose home was deleted cannot remove its successor's socket as it exits.
     "unix_socket_directories": ".",
@@ -32,7 +167,7 @@ _SETTINGS = {
 
 
 def ready(data: Path) -> bool:
-    return _status(data) == "ready" and address.answers(data)
+    return _status(data) == "ready" and answers(data)
 
 
 def pid(data: Path) -> int | None:
@@ -49,7 +184,7 @@ def settle(data: Path) -> bool:
     while not ready(data):
         if pid(data) is None:
             return False
-        if _status(data) == "ready" and not (data / address.SOCKET).exists():
+        if _status(data) == "ready" and not (data / SOCKET).exists():
             shut_down(data)
         _pause(deadline, data, "become ready")
     return True
@@ -64,7 +199,7 @@ def launch(programs: Programs, data: Path) -> None:
         # PostgreSQL would take a reused process ID in these for a live server. Its shared memory
         # still keeps two servers out of one folder.
         (data / "postmaster.pid").unlink(missing_ok=True)
-        (data / f"{address.SOCKET}.lock").unlink(missing_ok=True)
+        (data / f"{SOCKET}.lock").unlink(missing_ok=True)
         server = _spawn(command, _log(data))
         while server.returncode is None:
             if ready(data):

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import platformdirs
 
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.settings import environment
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.settings import environment
 from agentlab.store.postgres.locks import exclusive
 
 Progress = Callable[[str], None]

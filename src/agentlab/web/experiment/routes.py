@@ -9,8 +9,9 @@ from pydantic import Field, ValidationError
 from sqlalchemy import Connection
 
 from agentlab.cases.suites import suite_sizes
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json, Model, explain
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Json, Model, explain
+from agentlab.core.public_errors import disclosed_error
 from agentlab.experiments.launch import (
     PREVIOUS,
     ExperimentOrder,
@@ -20,21 +21,17 @@ from agentlab.experiments.launch import (
 )
 from agentlab.experiments.lifecycle import cancel_experiment, check_draft, resume_experiment
 from agentlab.experiments.plan import DEFAULT_REPEATS
-from agentlab.experiments.progress import progress_of
 from agentlab.experiments.report import ExperimentReport, list_experiments, load_experiment
-from agentlab.experiments.saved import find_experiment
+from agentlab.experiments.saved import find_experiment, progress_of
 from agentlab.experiments.stability import histories
-from agentlab.runs.disclosure import disclosed_error
-from agentlab.runs.lab import Lab
-from agentlab.runs.launch import agent_choices
-from agentlab.runs.presence import shared_workers
-from agentlab.runs.versions import agent_named
+from agentlab.runner.agent_versions import agent_named
+from agentlab.runner.job_requests import agent_choices
+from agentlab.runner.worker_liveness import shared_workers
+from agentlab.store.lab import Lab
 from agentlab.web.experiment.view import experiment_values
 from agentlab.web.live import Frame, stream
-from agentlab.web.orders import read_order, require_execution
 from agentlab.web.rendering import page, render
-from agentlab.web.replies import json_reply, public_message
-from agentlab.web.workbench import Bench
+from agentlab.web.routing import Bench, json_reply, public_message, read_order, require_execution
 
 REGIONS = ("finding", "plot", "grid", "groups")
 _LATEST_HISTORIES = 4

@@ -1,14 +1,63 @@
 """What an experiment's page shows, the same on the workbench and in a file."""
 
-from agentlab.contracts.errors import Tampered
-from agentlab.contracts.models import Json
+from dataclasses import dataclass
+from typing import Literal
+
+from agentlab.core.errors import Tampered
+from agentlab.core.models import Json
 from agentlab.experiments import wording
 from agentlab.experiments.report import ExperimentReport
-from agentlab.experiments.results import Analysis
-from agentlab.runs.lab import Lab
+from agentlab.experiments.results import Analysis, Attempt, CaseResult
 from agentlab.store.files import get_agent
-from agentlab.web.experiment.diff import PartDiff, agent_diff
-from agentlab.web.experiment.grid import grid_rows
+from agentlab.store.lab import Lab
+from agentlab.web.version_diff import PartDiff, agent_diff
+
+Shift = Literal["regressed", "improved", ""]
+
+
+@dataclass(frozen=True)
+class GridRow:
+    """`pair` is the two runs most worth reading side by side: one seed, and two verdicts."""
+
+    case: CaseResult
+    shift: Shift
+    pair: tuple[str, str] | None
+
+
+def grid_rows(analysis: Analysis) -> list[GridRow]:
+    """Regressions, then improvements, then the rest with the hardest first."""
+    shifts: dict[str, Shift] = {}
+    for comparison in analysis.comparisons:
+        shifts |= dict.fromkeys(comparison.regressions, "regressed")
+    for comparison in analysis.comparisons:
+        shifts |= {case: "improved" for case in comparison.improvements if case not in shifts}
+    rank = {case: position for position, case in enumerate(shifts)}
+
+    def order(case: CaseResult) -> tuple[int, int]:
+        failures = sum(score.judged - score.passed for score in case.agents)
+        return rank.get(case.case, len(rank)), -failures
+
+    return [
+        GridRow(case, shift := shifts.get(case.case, ""), _pair(case, shift))
+        for case in sorted(analysis.cases, key=order)
+    ]
+
+
+def _pair(case: CaseResult, shift: Shift) -> tuple[str, str] | None:
+    baseline, *candidates = case.agents
+    pairs = [
+        (before, after)
+        for candidate in candidates
+        for before, after in zip(baseline.attempts, candidate.attempts, strict=False)
+        if before.run_id and after.run_id and None not in (before.passed, after.passed)
+    ]
+
+    def interest(pair: tuple[Attempt, Attempt]) -> tuple[bool, bool]:
+        before, after = pair
+        return before.passed != after.passed, bool(after.passed) == (shift == "improved")
+
+    best = max(pairs, key=interest, default=None)
+    return best and (best[0].run_id or "", best[1].run_id or "")
 
 
 def analysis_values(analysis: Analysis, title: str) -> Json:

@@ -1,30 +1,88 @@
 """Repairs: their board, one's page, stream and receipt, and capturing one from a failed run."""
 
 import asyncio
+from dataclasses import dataclass
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
-from sqlalchemy import Connection
+from sqlalchemy import Connection, func, select
 
-from agentlab.contracts.errors import BadInput, Tampered
-from agentlab.contracts.models import Model
+from agentlab.core.errors import BadInput, Tampered
+from agentlab.core.models import Json, Model
 from agentlab.repairs.capture import Signal, capture
-from agentlab.repairs.history import load_repair, read_repairs
+from agentlab.repairs.history import count_repairs, load_repair, older_than, read_repairs
 from agentlab.repairs.receipts import receipt_bytes
-from agentlab.repairs.repair import Repair
-from agentlab.repairs.report import list_repairs, report
-from agentlab.runs.lab import Lab
-from agentlab.runs.saved import load_run
+from agentlab.repairs.repair import Captured, Repair
+from agentlab.repairs.report import RepairReport, list_repairs, report
+from agentlab.store.lab import Lab
+from agentlab.store.saved_run import load_run
 from agentlab.store.tables import repairs
 from agentlab.web.live import Frame, stream
-from agentlab.web.orders import read_order
 from agentlab.web.rendering import page, render
-from agentlab.web.repair.activity import activity_of
-from agentlab.web.repair.board import board_pulse, board_values
-from agentlab.web.repair.offer import repairable_file
-from agentlab.web.repair.view import repair_values
-from agentlab.web.replies import json_reply
-from agentlab.web.workbench import Bench, Word
+from agentlab.web.repair.view import (
+    Standing,
+    activity_of,
+    being_validated,
+    repair_values,
+    repairable_file,
+    standing_of,
+)
+from agentlab.web.routing import Bench, Word, json_reply, read_order
+
+IN_A_COLUMN = 10
+ON_A_PAGE = 48
+
+
+@dataclass(frozen=True)
+class Card:
+    repair: RepairReport
+    standing: Standing
+
+
+@dataclass(frozen=True)
+class Column:
+    """`last` is the ID of the last repair shown, if older ones follow."""
+
+    total: int
+    cards: list[Card]
+    last: str | None
+
+
+def board_values(lab: Lab, state: str, after: str) -> Json:
+    columns, unreadable = {}, []
+    most = ON_A_PAGE if state else IN_A_COLUMN
+    with lab.database.reading() as connection:
+        onwards = [older_than(connection, after)] if state and after else []
+        for name, total in count_repairs(connection).items():
+            if state not in ("", name):
+                continue
+            found = read_repairs(connection, lab, repairs.c.state == name, *onwards, limit=most + 1)
+            shown = found[:most]
+            unreadable += [each.id for each in shown if not each.every(Captured)]
+            cards = [_card(connection, each) for each in shown if each.every(Captured)]
+            columns[name] = Column(total, cards, shown[-1].id if len(found) > most else None)
+    return {
+        "columns": columns,
+        "unreadable": unreadable,
+        "only": state,
+        "after": after,
+        "can_launch": lab.settings.local_execution,
+    }
+
+
+def board_pulse(connection: Connection) -> object:
+    """Every move of a repair adds an entry. Only a try that is cut off adds none."""
+    validating = connection.scalars(select(repairs.c.id).where(repairs.c.state == "validating"))
+    return (
+        connection.scalar(select(func.sum(repairs.c.entries))),
+        {each for each in validating.all() if being_validated(connection, each)},
+    )
+
+
+def _card(connection: Connection, repair: Repair) -> Card:
+    shown = report(repair)
+    return Card(shown, standing_of(shown, activity_of(connection, repair)))
+
 
 REGIONS = ("standing", "failure", "candidates", "tries", "signatures", "history")
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from agentlab.contracts.attachments import Picture, pictures_among, without_media
-from agentlab.contracts.events import (
+from agentlab.core.attachments import Picture, pictures_among, without_media
+from agentlab.core.events import (
     Attached,
     Event,
     Exited,
@@ -16,9 +16,9 @@ from agentlab.contracts.events import (
     Output,
     Receipt,
 )
-from agentlab.contracts.models import Json
-from agentlab.contracts.trace import Trace
-from agentlab.runs.narration import BRIEF, arguments_of, delivery_of, narrate
+from agentlab.core.models import Json
+from agentlab.core.trace import Trace
+from agentlab.reports.narration import BRIEF, arguments_of, delivery_of, narrate
 
 _PAGING = ("captureId", "evidenceSha256", "nextCursor")
 

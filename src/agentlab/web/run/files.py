@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 from starlette.responses import Response
 
-from agentlab.contracts.attachments import PNG_SIGNATURE
-from agentlab.runs.saved import SavedRun
+from agentlab.core.attachments import PNG_SIGNATURE
+from agentlab.store.saved_run import SavedRun
 
 # `sandbox` gives the page an origin of its own, so its scripts can draw a chart and nothing more.
 _APART = (

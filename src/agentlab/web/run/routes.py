@@ -3,18 +3,17 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json
-from agentlab.runs.progress import run_pulse
-from agentlab.runs.saved import load_run
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Json
+from agentlab.reports.progress import run_pulse
+from agentlab.store.saved_run import load_run
 from agentlab.web.live import Frame, stream
 from agentlab.web.rendering import page, render
-from agentlab.web.replies import json_reply
+from agentlab.web.routing import Bench, json_reply
 from agentlab.web.run.activity import step_of
 from agentlab.web.run.files import file_reply
 from agentlab.web.run.selection import Selection
 from agentlab.web.run.view import RunView, resolve_run, view_run
-from agentlab.web.workbench import Bench
 
 REGIONS = ("verdict", "picture", "answer", "checks", "files", "reviews", "activity")
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from agentlab.contracts.trace import Trace
+from agentlab.core.trace import Trace
 from agentlab.web.rendering import address
 
 RECORDS_AT_A_TIME = 20

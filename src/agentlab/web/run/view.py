@@ -1,34 +1,63 @@
 """Everything that a run's page shows, gathered at one moment."""
 
+import itertools
+import re
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import Literal
 
 from pydantic import ValidationError
 
 from agentlab.captures.folder import Capture
-from agentlab.contracts.errors import BadInput, LabError
-from agentlab.contracts.events import Extracting
-from agentlab.contracts.models import Json
-from agentlab.contracts.results import Check
-from agentlab.contracts.reviews import ReviewAttempt
-from agentlab.contracts.trace import Trace
-from agentlab.runs.lab import Lab
-from agentlab.runs.launch import Choice, reviewer_choices
-from agentlab.runs.narration import CHECK_NAMES
-from agentlab.runs.progress import Queue, queue_of_run
-from agentlab.runs.report import RunReport, report
-from agentlab.runs.review.packet import packet_for
-from agentlab.runs.saved import SavedRun, read_run
-from agentlab.store.blind import in_sight
-from agentlab.store.runs import find_run, run_exists
-from agentlab.web.repair.offer import repairable_file
-from agentlab.web.replies import public_message
+from agentlab.core.errors import BadInput, LabError
+from agentlab.core.events import Extracting
+from agentlab.core.models import Json
+from agentlab.core.results import Check, Claim, ReviewAttempt
+from agentlab.core.trace import Trace
+from agentlab.reports.narration import CHECK_NAMES
+from agentlab.reports.progress import Queue, queue_of_run
+from agentlab.reports.run import RunReport, report
+from agentlab.runner.job_requests import Choice, reviewer_choices
+from agentlab.runner.review import packet_for
+from agentlab.store.lab import Lab
+from agentlab.store.runs import find_run, in_sight, run_exists
+from agentlab.store.saved_run import SavedRun, read_run
+from agentlab.web.repair.view import repairable_file
+from agentlab.web.routing import public_message
 from agentlab.web.run.activity import Step, step_numbers, step_of
 from agentlab.web.run.files import ListedFile, list_files
-from agentlab.web.run.quotes import Named, mentions, stretches
 from agentlab.web.run.selection import Selection
 from agentlab.web.timeline import Timeline, timeline
 from agentlab.worlds.recording.world import named_watch, pinned_capture
+
+_BY_GRAVITY = (None, "supported", "uncertain", "unsupported")
+_CODE_OR_WORD = re.compile(r"(`[^`]+`|\w+(?:[-.:/]\w+)*)")
+
+Named = Literal["record", "code"] | None
+
+
+def stretches(text: str, claims: Sequence[Claim]) -> list[tuple[str, str | None]]:
+    """Where quotes overlap, the graver verdict shows. The stretches add up to the text."""
+    gravity = [0] * len(text)
+    for claim in claims:
+        if (start := text.find(claim.quote)) >= 0:
+            for at in range(start, start + len(claim.quote)):
+                gravity[at] = max(gravity[at], _BY_GRAVITY.index(claim.verdict))
+    runs = itertools.groupby(zip(text, gravity, strict=True), key=lambda pair: pair[1])
+    return [("".join(letter for letter, _ in run), _BY_GRAVITY[level]) for level, run in runs]
+
+
+def mentions(sentence: str, record_ids: Container[str]) -> list[tuple[str, Named]]:
+    """The lab's own sentence, with its record IDs and its `code` set apart."""
+
+    def named(piece: str) -> Named:
+        if piece in record_ids:
+            return "record"
+        return "code" if piece[0] == "`" and _CODE_OR_WORD.fullmatch(piece) else None
+
+    return [(piece, named(piece)) for piece in _CODE_OR_WORD.split(sentence) if piece]
+
 
 _PROSE_AND_CITATIONS = ("diagnosis", "uncertainty", "evidenceIds")
 

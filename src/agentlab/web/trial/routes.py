@@ -3,20 +3,24 @@
 from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json
-from agentlab.runs.lab import Lab
-from agentlab.trials import wording
+from agentlab.core.errors import BadInput, LabError
+from agentlab.core.models import Json
+from agentlab.store.lab import Lab
+from agentlab.trials import report as wording
 from agentlab.trials.finding import find_trial
+from agentlab.trials.orders import ORDERS, Order, held_trial
 from agentlab.web.live import Frame, stream
 from agentlab.web.rendering import address, page, render
-from agentlab.web.replies import json_reply
-from agentlab.web.trial.drawing import HEIGHT, draw
-from agentlab.web.trial.flow import flow_between
-from agentlab.web.trial.lines import lines_of
-from agentlab.web.trial.standing import next_step, standing
-from agentlab.web.trial.view import TrialView, trial_pulse, view_trial
-from agentlab.web.workbench import Bench
+from agentlab.web.routing import Bench, json_reply
+from agentlab.web.trial.flow import HEIGHT, draw, flow_between
+from agentlab.web.trial.view import (
+    TrialView,
+    lines_of,
+    next_step,
+    standing,
+    trial_pulse,
+    view_trial,
+)
 
 REGIONS = ("standing", "task", "world", "chain", "costs")
 
@@ -97,3 +101,16 @@ def _data(view: TrialView) -> Json:
         "changes": view.diff and view.diff.changes,
         "runs": view.runs,
     }
+
+
+@router.post("/api/trials/{trial_id}/{order}")
+def take_order(bench: Bench, trial_id: str, order: Order) -> Response:
+    if not (bench.lab.settings.local_execution and held_trial(bench.lab, trial_id)):
+        raise BadInput("forbidden", "This workbench does not hold that trial's world.")
+    try:
+        return json_reply(ORDERS[order][0](bench.lab, trial_id))
+    except LabError as error:
+        # The next steps of these are commands and flags, and name no path.
+        if error.code in ("conflict", "not_verified"):
+            raise type(error)(error.code, str(error)) from None
+        raise

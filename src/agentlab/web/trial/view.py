@@ -1,23 +1,27 @@
 """Everything that a trial's page shows, gathered at one moment, with no lock and no record."""
 
+import difflib
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, func, select
 
-from agentlab.contracts.cases import Snapshot
-from agentlab.contracts.changes import changes_between
-from agentlab.contracts.errors import LabError
-from agentlab.contracts.events import StageEnded
-from agentlab.contracts.stages import at_stage
+from agentlab.core.cases import Snapshot
+from agentlab.core.diffs import Change, changes_between
+from agentlab.core.errors import LabError
+from agentlab.core.events import StageEnded
+from agentlab.core.stages import at_stage
 from agentlab.gateway.grants import is_granted
-from agentlab.runs.lab import Lab
-from agentlab.runs.saved import SavedRun
+from agentlab.reports.narration import VERDICT_WORDS
+from agentlab.store.lab import Lab
+from agentlab.store.saved_run import SavedRun
 from agentlab.store.tables import events, later_calls, runs, trials
 from agentlab.store.trials import passed_state
-from agentlab.trials.changes import Diff, read_diff
 from agentlab.trials.finding import find_trial, was_opened_here
+from agentlab.trials.inspection import Diff, read_diff
 from agentlab.trials.report import RunCosts, read_runs, run_costs
-from agentlab.web.replies import public_message
+from agentlab.web.routing import public_message
 from agentlab.worlds.registry import world_of
 
 
@@ -112,3 +116,85 @@ def _as_far_as_told(run: RunCosts) -> RunCosts:
         return run
     excluded = run.excluded.model_copy(update={"other_actors": None})
     return run.model_copy(update={"mixed": False, "excluded": excluded})
+
+
+@dataclass(frozen=True)
+class Standing:
+    """`word` chooses the colour of `label`, as a run's verdict or status does."""
+
+    word: str
+    label: str
+    sentence: str
+
+
+@dataclass(frozen=True)
+class NextStep:
+    purpose: str
+    command: str
+
+
+def standing(view: TrialView) -> Standing:
+    word, label, sentence = _of_newest_run(view)
+    if view.stages > 1:
+        place = f"Stage {view.stage} of {view.stages}"
+        label, sentence = f"{place}: {label.lower()}", sentence.removeprefix(f"{place}: ")
+    return Standing(word, label, sentence)
+
+
+def next_step(view: TrialView) -> NextStep | None:
+    run, trial = view.newest, view.id[:8]
+    if not view.own or run.integrity.broken:
+        return None
+    if run.status == "running" and view.verifiable:
+        return NextStep("verify it once the work is done", f"trial verify {trial}")
+    if run.status == "running" and view.token_works:
+        return NextStep("read the verdict once the answer is in", f"show {run.run_id[:8]}")
+    if run.verdict != "pass":
+        return NextStep("start it again, keeping these runs", f"trial reset {trial}")
+    if view.stage < view.stages and view.drifted:
+        purpose = f"go back to what passed, and begin stage {view.stage + 1}"
+        return NextStep(purpose, f"trial next {trial} --discard")
+    if view.stage < view.stages:
+        return NextStep(f"begin stage {view.stage + 1}", f"trial next {trial}")
+    return NextStep("read or compare its costs", f"trial report {trial}")
+
+
+def _of_newest_run(view: TrialView) -> tuple[str, str, str]:
+    run = view.newest
+    last = run.verifications[-1] if run.verifications else None
+    if run.integrity.broken:
+        return "tampered", "Tampered", "The record was changed, so its verdict no longer counts."
+    if run.status in ("cancelled", "interrupted"):
+        return run.status, run.status.capitalize(), run.reason
+    if run.status != "running":
+        verified = run.verdict == "pass" and last and last.passed
+        return run.verdict, "Verified" if verified else VERDICT_WORDS[run.verdict], run.reason
+    if last:
+        return "fail", "Not verified", last.reason
+    if not view.own:
+        return "running", "Running", "The agent is at work."
+    if view.verifiable:
+        return "queued", "Not verified yet", "Nothing has been checked so far."
+    return "queued", "Waiting for an answer", "This case is judged when submit_answer is called."
+
+
+_MOST_MATCHED = 500
+
+
+def lines_of(change: Change) -> Iterator[tuple[str, str]]:
+    """Each line after its element's name. Text is quoted only beside a value that is not text."""
+    plain = isinstance(change.before, str) and isinstance(change.after, str)
+
+    def spelt(value: object) -> list[str]:
+        text = str(value) if plain else json.dumps(value, indent=2, ensure_ascii=False)
+        return text.split("\n") if text else []
+
+    old = [] if change.kind == "added" else spelt(change.before)
+    new = [] if change.kind == "removed" else spelt(change.after)
+    stretches = [("replace", 0, len(old), 0, len(new))]
+    if len(old) <= _MOST_MATCHED >= len(new):  # Matching is quadratic, and an agent writes them.
+        stretches = [*difflib.SequenceMatcher(None, old, new).get_opcodes()]
+    for fate, old_from, old_to, new_from, new_to in stretches:
+        if fate != "equal":
+            yield from (("del", line) for line in old[old_from:old_to])
+        yield from (("span" if fate == "equal" else "ins", line) for line in new[new_from:new_to])

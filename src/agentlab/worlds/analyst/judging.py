@@ -6,11 +6,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from agentlab.contracts.answers import Answer, AnswerPart
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.models import Model
-from agentlab.contracts.phrases import counted, listed
-from agentlab.contracts.results import Check, failed, passed
+from agentlab.core.answers import Answer, AnswerPart
+from agentlab.core.errors import HarnessFault
+from agentlab.core.models import Model
+from agentlab.core.phrases import counted, listed
+from agentlab.core.results import Check, failed, passed
 from agentlab.worlds.analyst.ledgers import Ledger
 from agentlab.worlds.analyst.reading import (
     amount_in,

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
-from agentlab.contracts.canonical import parse_json
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Model, explain
-from agentlab.contracts.phrases import counted, listed
+from agentlab.core.canonical import parse_json
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Model, explain
+from agentlab.core.phrases import counted, listed
 
 MOST_BYTES = 200_000
 MOST_MARKS = 60

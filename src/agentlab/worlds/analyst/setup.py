@@ -7,8 +7,8 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from agentlab.contracts.cases import Case
-from agentlab.contracts.models import Table
+from agentlab.core.cases import Case
+from agentlab.core.models import Table
 from agentlab.worlds.analyst import ledgers
 from agentlab.worlds.analyst.datasets import energy, retail, service
 from agentlab.worlds.analyst.ledgers import Ledger, Period

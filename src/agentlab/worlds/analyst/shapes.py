@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from agentlab.contracts.attachments import Picture
-from agentlab.contracts.models import Model
-from agentlab.sandbox.errands import WORKSPACE
+from agentlab.core.attachments import Picture
+from agentlab.core.models import Model
+from agentlab.process.sandbox.script_run import WORKSPACE
 from agentlab.worlds.analyst.source import Column
 
 

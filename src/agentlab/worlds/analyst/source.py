@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 from typing import Literal
 
-from agentlab.contracts.models import Json, Model
+from agentlab.core.models import Json, Model
 
 SOURCE_FILE = "source.sqlite"
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any, Literal
 
-from agentlab.contracts.attachments import Picture
-from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.models import Model
-from agentlab.contracts.phrases import listed
-from agentlab.contracts.tools import Changed, Tool
+from agentlab.core.attachments import Picture
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.models import Model
+from agentlab.core.phrases import listed
+from agentlab.core.tools import Changed, Tool
 from agentlab.worlds.analyst import querying
 from agentlab.worlds.analyst.rendering.bundle import FOLDER, chart_file, render
 from agentlab.worlds.analyst.report import SHAPE, parse_report

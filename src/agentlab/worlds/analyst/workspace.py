@@ -7,12 +7,12 @@ from pathlib import Path
 
 from pydantic import Field
 
-from agentlab.contracts.attachments import Shelf
-from agentlab.contracts.canonical import sha256
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.models import Json, Model
-from agentlab.sandbox.errands import DATA, Bounds, Done, Errand, is_usable, run_errand
-from agentlab.sandbox.workspaces import fits, folders_of
+from agentlab.core.attachments import Shelf
+from agentlab.core.canonical import sha256
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.models import Json, Model
+from agentlab.process.sandbox.script_run import DATA, Bounds, Done, Errand, is_usable, run_errand
+from agentlab.process.sandbox.workspaces import fits, folders_of
 from agentlab.worlds.analyst import querying
 from agentlab.worlds.analyst.rendering.bundle import FOLDER
 from agentlab.worlds.analyst.source import SOURCE_FILE, Source

@@ -1,16 +1,16 @@
 """The analyst world, behind the interface that all worlds share."""
 
-from agentlab.contracts.answers import Answer
-from agentlab.contracts.canonical import sha256
-from agentlab.contracts.cases import Case, Snapshot
-from agentlab.contracts.extras import require_extra
-from agentlab.contracts.models import Json
-from agentlab.contracts.results import Check, Conduct
-from agentlab.contracts.settings import Settings
-from agentlab.contracts.tools import Tool
-from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import CalledOff, Trial, World
-from agentlab.sandbox.choice import find_sandbox
+from agentlab.core.answers import Answer
+from agentlab.core.canonical import sha256
+from agentlab.core.cases import Case, Snapshot
+from agentlab.core.extras import require_extra
+from agentlab.core.models import Json
+from agentlab.core.results import Check, Conduct
+from agentlab.core.settings import Settings
+from agentlab.core.tools import Tool
+from agentlab.core.trace import Trace
+from agentlab.core.worlds import CalledOff, Trial, World
+from agentlab.process.sandbox.choice import find_sandbox
 from agentlab.worlds.analyst.judging import AnalystAnswer, Observed, judge
 from agentlab.worlds.analyst.rendering.readback import read_back
 from agentlab.worlds.analyst.setup import AnalystCase

@@ -1,6 +1,6 @@
 """From a case's setup to a trial's first state, and the expectation that it is judged by."""
 
-from agentlab.contracts.models import Model
+from agentlab.core.models import Model
 from agentlab.worlds.deployments.setup import ExpectedOutcome, Setup
 from agentlab.worlds.deployments.shift import OperatorExpectation
 from agentlab.worlds.deployments.startup import StartupExpectation, StartupOutcome

@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from agentlab.contracts.answers import Answer, AnswerPart
-from agentlab.contracts.results import Check, Conduct, failed, passed
+from agentlab.core.answers import Answer, AnswerPart
+from agentlab.core.results import Check, Conduct, failed, passed
 from agentlab.worlds.answers import well_formed_answer
 from agentlab.worlds.deployments.shift import Shift
 from agentlab.worlds.deployments.state import Deployment

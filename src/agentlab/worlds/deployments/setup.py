@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from agentlab.contracts.models import Table
+from agentlab.core.models import Table
 from agentlab.worlds.deployments.startup import StartupCause, StartupState
 from agentlab.worlds.deployments.state import AlertStatus
 

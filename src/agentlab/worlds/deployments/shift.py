@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from pydantic import Field, ValidationError
 
-from agentlab.contracts.cases import Snapshot
-from agentlab.contracts.models import Model
-from agentlab.contracts.trace import Trace
+from agentlab.core.cases import Snapshot
+from agentlab.core.models import Model
+from agentlab.core.trace import Trace
 from agentlab.worlds.deployments.state import Deployment, State
 from agentlab.worlds.deployments.tools import Rollback
 

@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from agentlab.contracts.answers import Answer, AnswerPart
-from agentlab.contracts.models import Model
-from agentlab.contracts.results import Check, failed, passed
-from agentlab.contracts.trace import Trace
+from agentlab.core.answers import Answer, AnswerPart
+from agentlab.core.models import Model
+from agentlab.core.results import Check, failed, passed
+from agentlab.core.trace import Trace
 from agentlab.worlds.deployments.state import Log
 
 StartupState = Literal["failed", "healthy", "recovered", "unknown"]

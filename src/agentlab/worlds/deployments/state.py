@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Model
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Model
 from agentlab.worlds.replays import Replay
 
 Actor = Literal["agent", "other"]

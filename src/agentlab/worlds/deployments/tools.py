@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Model
-from agentlab.contracts.tools import Tool, WholeNumber
-from agentlab.contracts.worlds import Trial
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Model
+from agentlab.core.tools import Tool, WholeNumber
+from agentlab.core.worlds import Trial
 from agentlab.worlds.deployments.state import (
     Action,
     Alert,

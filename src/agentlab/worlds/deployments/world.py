@@ -2,14 +2,14 @@
 
 import random
 
-from agentlab.contracts.answers import Answer
-from agentlab.contracts.cases import Case, Snapshot
-from agentlab.contracts.models import Json
-from agentlab.contracts.results import Check, Conduct
-from agentlab.contracts.settings import Settings
-from agentlab.contracts.tools import Tool
-from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import CalledOff, Moved, Trial, World
+from agentlab.core.answers import Answer
+from agentlab.core.cases import Case, Snapshot
+from agentlab.core.models import Json
+from agentlab.core.results import Check, Conduct
+from agentlab.core.settings import Settings
+from agentlab.core.tools import Tool
+from agentlab.core.trace import Trace
+from agentlab.core.worlds import CalledOff, Moved, Trial, World
 from agentlab.worlds.answers import well_formed_answer
 from agentlab.worlds.deployments.opening import expectation, first_state
 from agentlab.worlds.deployments.operator import (

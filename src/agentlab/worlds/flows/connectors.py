@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from agentlab.contracts.models import Json, Model
+from agentlab.core.models import Json, Model
 from agentlab.worlds.flows.expressions import FlowError
 from agentlab.worlds.flows.graph import TYPES
 

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json, Model, explain
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Json, Model, explain
 from agentlab.worlds.flows.expressions import FlowError
 from agentlab.worlds.flows.graph import Branch, Edge, Flow, Label, Node, Text
 

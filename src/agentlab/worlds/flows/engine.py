@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import Field
 
-from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.models import Json, Model
-from agentlab.contracts.phrases import listed
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.models import Json, Model
+from agentlab.core.phrases import listed
 from agentlab.worlds.flows.connectors import ACCOUNTS, ACTIONS, perform
 from agentlab.worlds.flows.expressions import Evaluator, FlowError, names_in
 from agentlab.worlds.flows.graph import ITEM, TYPES, Action, Flow, Formula, Node, Prompt, Start

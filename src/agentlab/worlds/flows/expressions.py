@@ -11,8 +11,8 @@ from typing import Any
 
 import simpleeval  # type: ignore[import-untyped]
 
-from agentlab.contracts.canonical import canonical
-from agentlab.contracts.models import Json
+from agentlab.core.canonical import canonical
+from agentlab.core.models import Json
 
 MOST_CHARACTERS = 2_000
 MOST_WORK = 200_000

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from agentlab.contracts.canonical import canonical
-from agentlab.contracts.models import Json, Model
+from agentlab.core.canonical import canonical
+from agentlab.core.models import Json, Model
 from agentlab.worlds.flows.expressions import CONSTANTS, FUNCTIONS, parse
 
 MOST_NODES, MOST_EDGES, MOST_BYTES = 100, 300, 200_000

@@ -1,6 +1,6 @@
 """All that an agent needs to know about flows, as `describe_flows` tells it."""
 
-from agentlab.contracts.models import Model
+from agentlab.core.models import Model
 from agentlab.worlds.flows import engine, expressions, graph
 
 

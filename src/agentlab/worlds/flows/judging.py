@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from agentlab.contracts.canonical import canonical
-from agentlab.contracts.models import Json, Model
-from agentlab.contracts.phrases import counted
-from agentlab.contracts.results import Check, failed, passed
+from agentlab.core.canonical import canonical
+from agentlab.core.models import Json, Model
+from agentlab.core.phrases import counted
+from agentlab.core.results import Check, failed, passed
 from agentlab.worlds.flows.connectors import READS
 from agentlab.worlds.flows.engine import Call, Outcome
 from agentlab.worlds.flows.expressions import Evaluator

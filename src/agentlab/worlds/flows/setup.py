@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from agentlab.contracts.cases import Snapshot
-from agentlab.contracts.models import Json, Model, Table
+from agentlab.core.cases import Snapshot
+from agentlab.core.models import Json, Model, Table
 from agentlab.worlds.flows.connectors import ACCOUNTS, ACTIONS
 from agentlab.worlds.flows.engine import MODEL
 from agentlab.worlds.flows.graph import Expression, Flow, Parameter, Text

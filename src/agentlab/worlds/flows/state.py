@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from agentlab.contracts.models import Json, Model
+from agentlab.core.models import Json, Model
 from agentlab.worlds.flows.engine import Outcome, run
 from agentlab.worlds.flows.graph import Flow
 from agentlab.worlds.replays import Replay

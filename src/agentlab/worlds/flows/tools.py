@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from pydantic import Field
 
-from agentlab.contracts.canonical import canonical, deeper_than
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json, Model
-from agentlab.contracts.tools import Changed, Tool, WholeNumber
+from agentlab.core.canonical import canonical, deeper_than
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Json, Model
+from agentlab.core.tools import Changed, Tool, WholeNumber
 from agentlab.worlds.flows.connectors import ACCOUNTS, ACTIONS, Account, Offered
 from agentlab.worlds.flows.edits import Edit, edited
 from agentlab.worlds.flows.engine import problems

@@ -6,10 +6,10 @@ from contextlib import suppress
 import psycopg
 from pydantic import ConfigDict, Field
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Model
-from agentlab.contracts.phrases import counted
-from agentlab.contracts.tools import WholeNumber
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Model
+from agentlab.core.phrases import counted
+from agentlab.core.tools import WholeNumber
 from agentlab.worlds.live.daily import SERVICES, Daily
 from agentlab.worlds.live.database import Session
 from agentlab.worlds.live.reading import if_the_database_answers

@@ -13,18 +13,18 @@ from pathlib import Path
 from threading import Event
 from typing import Literal, get_args
 
-from agentlab.contracts.captures import HttpObservation, LogLine
-from agentlab.contracts.files import replace_file
-from agentlab.contracts.instants import now
-from agentlab.contracts.models import Model
-from agentlab.contracts.redaction import Redactor
-from agentlab.contracts.settings import Settings
+from agentlab.core.captures import HttpObservation, LogLine
+from agentlab.core.files import replace_file
+from agentlab.core.instants import now
+from agentlab.core.models import Model
+from agentlab.core.redaction import Redactor
+from agentlab.core.settings import Settings
 from agentlab.stacks import spec
 from agentlab.stacks.choice import stack_path
+from agentlab.stacks.cleanup_on_exit import tethered
 from agentlab.stacks.observe import observe
 from agentlab.stacks.processes import ProcessRuntime
 from agentlab.stacks.runtime import Line, pause
-from agentlab.stacks.tether import tethered
 from agentlab.store.postgres import programs
 from agentlab.worlds.live.database import Database
 from agentlab.worlds.live.settings import REPLICAS, SETTINGS, Deployed, Service

@@ -8,7 +8,7 @@ import psycopg
 from psycopg import sql
 from psycopg.rows import class_row
 
-from agentlab.contracts.models import Model
+from agentlab.core.models import Model
 
 Rows = dict[str, set[str]]
 """By table, each row as text."""

@@ -4,7 +4,7 @@ import time
 
 import psycopg
 
-from agentlab.contracts.models import Model
+from agentlab.core.models import Model
 from agentlab.stacks.observe import summary
 from agentlab.stacks.runtime import pause
 from agentlab.worlds.live.daily import SERVICES, START_SECONDS, Daily, Health

@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import psycopg
 
-from agentlab.contracts.errors import HarnessFault, Stopped
-from agentlab.contracts.phrases import listed
-from agentlab.contracts.settings import Settings
-from agentlab.contracts.worlds import CalledOff
+from agentlab.core.errors import HarnessFault, Stopped
+from agentlab.core.phrases import listed
+from agentlab.core.settings import Settings
+from agentlab.core.worlds import CalledOff
 from agentlab.stacks import faults
 from agentlab.stacks.runtime import Cancelled, pause
 from agentlab.worlds.live.daily import Daily

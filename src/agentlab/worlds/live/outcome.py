@@ -6,11 +6,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from agentlab.contracts.answers import Answer, AnswerPart
-from agentlab.contracts.models import Model
-from agentlab.contracts.phrases import counted, listed
-from agentlab.contracts.results import Check, Conduct, failed, passed
-from agentlab.contracts.trace import Trace
+from agentlab.core.answers import Answer, AnswerPart
+from agentlab.core.models import Model
+from agentlab.core.phrases import counted, listed
+from agentlab.core.results import Check, Conduct, failed, passed
+from agentlab.core.trace import Trace
 from agentlab.worlds.answers import well_formed_answer
 from agentlab.worlds.live.examination import Findings
 from agentlab.worlds.live.setup import Expect

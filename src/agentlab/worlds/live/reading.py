@@ -7,10 +7,10 @@ from typing import Literal
 import psycopg
 from pydantic import Field
 
-from agentlab.contracts.captures import HttpObservation, LogLine
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Model
-from agentlab.contracts.tools import WholeNumber
+from agentlab.core.captures import HttpObservation, LogLine
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Model
+from agentlab.core.tools import WholeNumber
 from agentlab.worlds.live.daily import SERVICES, Daily, Edit, Health, Release
 from agentlab.worlds.live.database import Session
 from agentlab.worlds.live.settings import SETTINGS, Deployed, Service

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from agentlab.contracts.errors import BadInput
+from agentlab.core.errors import BadInput
 
 Service = Literal["gateway", "api", "reports", "db"]
 Deployed = Literal["gateway", "api", "reports"]

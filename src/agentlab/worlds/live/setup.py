@@ -4,10 +4,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from agentlab.contracts.cases import Case
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Table
-from agentlab.stacks.placeholders import fill
+from agentlab.core.cases import Case
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Table
+from agentlab.stacks.spec import fill
 from agentlab.worlds.live.settings import REPLICAS, Deployed, Service, check_value, writable
 
 FIRST_RELEASE = "2.4.0"

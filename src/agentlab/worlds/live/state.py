@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from agentlab.contracts.models import Model
+from agentlab.core.models import Model
 from agentlab.worlds.live.settings import Service
 
 

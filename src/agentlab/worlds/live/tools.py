@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, get_type_hints
 
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.models import Model
-from agentlab.contracts.tools import Changed, Tool
-from agentlab.contracts.worlds import Trial
+from agentlab.core.errors import HarnessFault
+from agentlab.core.models import Model
+from agentlab.core.tools import Changed, Tool
+from agentlab.core.worlds import Trial
 from agentlab.worlds.live import acting, reading
 from agentlab.worlds.live.daily import Daily
 from agentlab.worlds.live.incident import Incident, find_incident, open_incident

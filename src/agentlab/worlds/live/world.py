@@ -3,15 +3,15 @@
 import secrets
 from collections.abc import Sequence
 
-from agentlab.contracts.answers import Answer
-from agentlab.contracts.cases import Case, Snapshot
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.models import Json
-from agentlab.contracts.results import Check, Conduct
-from agentlab.contracts.settings import Settings
-from agentlab.contracts.tools import Tool
-from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import CalledOff, Trial, World
+from agentlab.core.answers import Answer
+from agentlab.core.cases import Case, Snapshot
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.models import Json
+from agentlab.core.results import Check, Conduct
+from agentlab.core.settings import Settings
+from agentlab.core.tools import Tool
+from agentlab.core.trace import Trace
+from agentlab.core.worlds import CalledOff, Trial, World
 from agentlab.stacks import faults
 from agentlab.stacks.choice import actions_of, stack_path
 from agentlab.stacks.spec import load_stack

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from agentlab.checks.effects import Effects, as_text, calls_with_outcomes, has_arguments
-from agentlab.contracts.canonical import parse_json
-from agentlab.contracts.cases import Case
-from agentlab.contracts.events import Receipt
-from agentlab.contracts.models import Json
-from agentlab.contracts.results import Check, failed, not_evaluated, passed
-from agentlab.contracts.tools import names_for_models
-from agentlab.contracts.trace import Trace
+from agentlab.core.canonical import parse_json
+from agentlab.core.cases import Case
+from agentlab.core.events import Receipt
+from agentlab.core.models import Json
+from agentlab.core.results import Check, failed, not_evaluated, passed
+from agentlab.core.tools import names_for_models
+from agentlab.core.trace import Trace
 from agentlab.worlds.conclusions import check_choice
 from agentlab.worlds.mcp.setup import CallRule, Expect
 

@@ -17,8 +17,8 @@ from anyio.streams.memory import MemoryObjectReceiveStream
 from mcp import types
 from mcp.shared.message import SessionMessage
 
-from agentlab.sandbox.output import Kept
-from agentlab.sandbox.processes import Launch, Process, running
+from agentlab.process.output import Kept
+from agentlab.process.supervisor import Launch, Process, running
 
 MAX_LINE_BYTES = 32 << 20
 

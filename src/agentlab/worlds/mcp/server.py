@@ -17,23 +17,23 @@ from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 
-from agentlab.agents.model.network import tls
-from agentlab.agents.model.providers import proxy_for
-from agentlab.contracts.errors import HarnessFault, LabError, Stopped, first_cause
-from agentlab.contracts.models import Json
-from agentlab.contracts.redaction import Redactor
-from agentlab.contracts.settings import environment
-from agentlab.contracts.worlds import CalledOff
-from agentlab.sandbox.copies import SCRATCH_PREFIX, Copy
-from agentlab.sandbox.output import Kept, last_words, quotable
-from agentlab.sandbox.processes import Launch, running
-from agentlab.sandbox.surroundings import (
+from agentlab.core.errors import HarnessFault, LabError, Stopped, first_cause
+from agentlab.core.models import Json
+from agentlab.core.redaction import Redactor
+from agentlab.core.settings import environment
+from agentlab.core.worlds import CalledOff
+from agentlab.llm.network import tls
+from agentlab.llm.providers import proxy_for
+from agentlab.process.copies import SCRATCH_PREFIX, Copy
+from agentlab.process.environment import (
     credentials_among,
     expand,
     passed_on,
     secrets_among,
     variables,
 )
+from agentlab.process.output import Kept, last_words, quotable
+from agentlab.process.supervisor import Launch, running
 from agentlab.worlds.mcp.piped import MAX_LINE_BYTES, Piped
 from agentlab.worlds.mcp.setup import Setup, token_for
 

@@ -4,11 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from agentlab.contracts.agents import Address
-from agentlab.contracts.canonical import canonical
-from agentlab.contracts.models import Json, Table
-from agentlab.contracts.programs import Command, VariableName
-from agentlab.sandbox.surroundings import passed_on
+from agentlab.core.agents import Address, Command, VariableName
+from agentlab.core.canonical import canonical
+from agentlab.core.models import Json, Table
+from agentlab.process.environment import passed_on
 from agentlab.worlds.conclusions import Conclusions, Text, require_listed
 
 Amount = Annotated[int, Field(ge=0, strict=True)]

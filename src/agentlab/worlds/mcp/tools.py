@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ConfigDict
 
-from agentlab.contracts.attachments import without_media
-from agentlab.contracts.canonical import MAX_DEPTH, canonical, compact, parse_json
-from agentlab.contracts.errors import BadInput, HarnessFault
-from agentlab.contracts.events import CallOutcome
-from agentlab.contracts.models import Json, Model
-from agentlab.contracts.tools import Changed, Tool, names_for_models
-from agentlab.contracts.worlds import CalledOff, Trial
+from agentlab.core.attachments import without_media
+from agentlab.core.canonical import MAX_DEPTH, canonical, compact, parse_json
+from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.events import CallOutcome
+from agentlab.core.models import Json, Model
+from agentlab.core.tools import Changed, Tool, names_for_models
+from agentlab.core.worlds import CalledOff, Trial
 from agentlab.worlds.mcp.setup import Setup
 
 if TYPE_CHECKING:

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from agentlab.contracts.answers import Answer, answer_among
-from agentlab.contracts.cases import Case, Snapshot
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.files import as_bytes
-from agentlab.contracts.models import Json
-from agentlab.contracts.results import Check, Conduct
-from agentlab.contracts.settings import Settings
-from agentlab.contracts.tools import SUBMIT_ANSWER, Tool, names_for_models
-from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import CalledOff, SharedServer, Trial, World
-from agentlab.sandbox.sources import Program, file_in
-from agentlab.sandbox.starting import check_startable
-from agentlab.sandbox.trees import DISK, STUB
+from agentlab.core.answers import Answer, answer_among
+from agentlab.core.cases import Case, Snapshot
+from agentlab.core.errors import BadInput
+from agentlab.core.files import as_bytes
+from agentlab.core.models import Json
+from agentlab.core.results import Check, Conduct
+from agentlab.core.settings import Settings
+from agentlab.core.tools import SUBMIT_ANSWER, Tool, names_for_models
+from agentlab.core.trace import Trace
+from agentlab.core.worlds import CalledOff, SharedServer, Trial, World
+from agentlab.process.sources import Program, file_in
+from agentlab.process.start_checks import check_startable
+from agentlab.process.trees import DISK, STUB
 from agentlab.worlds.mcp.outcome import check_conclusion, violations
 from agentlab.worlds.mcp.setup import Expect, McpCase, token_for
 from agentlab.worlds.mcp.tools import State, close_server, open_server, tools

@@ -12,15 +12,15 @@ from pydantic import ConfigDict, TypeAdapter, create_model
 from pydantic_core import to_jsonable_python
 
 from agentlab.checks.extra import Run
-from agentlab.contracts.answers import Answer, answer_among
-from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.cases import Case, Snapshot
-from agentlab.contracts.models import Json, Model, Table
-from agentlab.contracts.results import Check, failed
-from agentlab.contracts.settings import Settings
-from agentlab.contracts.tools import SUBMIT_ANSWER, Changed, Tool
-from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import CalledOff, Moved, Trial, World
+from agentlab.core.answers import Answer, answer_among
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.cases import Case, Snapshot
+from agentlab.core.models import Json, Model, Table
+from agentlab.core.results import Check, failed
+from agentlab.core.settings import Settings
+from agentlab.core.tools import SUBMIT_ANSWER, Changed, Tool
+from agentlab.core.trace import Trace
+from agentlab.core.worlds import CalledOff, Moved, Trial, World
 from agentlab.worlds.own.code import Code, CodeFault
 from agentlab.worlds.own.simple import Refusal, SimpleWorld, member_of, methods_of
 

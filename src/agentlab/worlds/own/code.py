@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from agentlab.contracts.canonical import sha256
-from agentlab.contracts.errors import HarnessFault
-from agentlab.contracts.files import as_bytes
-from agentlab.contracts.models import explain
+from agentlab.core.canonical import sha256
+from agentlab.core.errors import HarnessFault
+from agentlab.core.files import as_bytes
+from agentlab.core.models import explain
 
 T = TypeVar("T")
 

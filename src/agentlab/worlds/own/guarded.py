@@ -6,18 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from agentlab.contracts.answers import Answer
-from agentlab.contracts.canonical import canonical
-from agentlab.contracts.cases import Case, Snapshot
-from agentlab.contracts.coverage import Fact
-from agentlab.contracts.errors import BadInput, LabError
-from agentlab.contracts.events import Receipt
-from agentlab.contracts.models import Json, Model
-from agentlab.contracts.results import Check, Conduct
-from agentlab.contracts.settings import Settings
-from agentlab.contracts.tools import Changed, Tool
-from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import CalledOff, Moved, SharedServer, Trial, World
+from agentlab.core.answers import Answer
+from agentlab.core.canonical import canonical
+from agentlab.core.cases import Case, Snapshot
+from agentlab.core.errors import BadInput, LabError
+from agentlab.core.events import Receipt
+from agentlab.core.models import Json, Model
+from agentlab.core.results import Check, Conduct, Fact
+from agentlab.core.settings import Settings
+from agentlab.core.tools import Changed, Tool
+from agentlab.core.trace import Trace
+from agentlab.core.worlds import CalledOff, Moved, SharedServer, Trial, World
 from agentlab.worlds.own.code import Code, CodeFault
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.results import Check
+from agentlab.core.errors import BadInput
+from agentlab.core.results import Check
 
 F = TypeVar("F", bound=Callable[..., Any])
 Role = Literal["read", "write", "move"]

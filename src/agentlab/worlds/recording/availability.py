@@ -9,11 +9,11 @@ from pydantic import Field
 from agentlab.captures.folder import Capture
 from agentlab.captures.paging import oversized_in
 from agentlab.captures.watching import Watched, lockout_in, observations_at, watched
-from agentlab.contracts.captures import HttpObservation, RequestResult, Watch
-from agentlab.contracts.coverage import Fact, Found, Requirement
-from agentlab.contracts.instants import nanoseconds, stamp
-from agentlab.contracts.lockouts import Lockout
-from agentlab.contracts.models import Json, Model
+from agentlab.core.captures import HttpObservation, RequestResult, Watch
+from agentlab.core.instants import nanoseconds, stamp
+from agentlab.core.lockouts import Lockout
+from agentlab.core.models import Json, Model
+from agentlab.core.results import Fact, Found, Requirement
 
 AvailabilityState = Literal["healthy", "failing", "recovered", "unknown"]
 Role = Literal["server_error", "no_response", "ready"]

@@ -5,12 +5,11 @@ from pydantic import Field
 from agentlab.captures.filters import lines_with
 from agentlab.captures.folder import Capture
 from agentlab.captures.paging import is_oversized
-from agentlab.contracts.answers import Answer, AnswerPart
-from agentlab.contracts.causes import MEANINGS, Cause, CauseKind
-from agentlab.contracts.coverage import Fact, Found, Requirement
-from agentlab.contracts.models import Json
-from agentlab.contracts.results import Check, failed, passed
-from agentlab.contracts.trace import Trace
+from agentlab.core.answers import Answer, AnswerPart
+from agentlab.core.causes import MEANINGS, Cause, CauseKind
+from agentlab.core.models import Json
+from agentlab.core.results import Check, Fact, Found, Requirement, failed, passed
+from agentlab.core.trace import Trace
 from agentlab.worlds.recording.outcome import ClaimedAvailability, RecordingAnswer
 
 MAX_CITATIONS = 10

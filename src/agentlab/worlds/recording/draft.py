@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 
 from agentlab.captures.folder import Capture
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Json
 from agentlab.worlds.recording.setup import BLANK
 
 EXAMPLE_CAPTURE = "20261225T102747Z-01b6c1"

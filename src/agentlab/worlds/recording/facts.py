@@ -4,12 +4,11 @@ from collections.abc import Callable
 
 from agentlab.captures.filters import LogGroup, RequestGroup, lines_with, passes, requests_with
 from agentlab.captures.index import Filter
-from agentlab.contracts.coverage import Fact, Found, Requirement
-from agentlab.contracts.instants import nanoseconds
-from agentlab.contracts.models import Json, Model
-from agentlab.contracts.phrases import counted, listed
-from agentlab.contracts.results import Check, failed, passed
-from agentlab.contracts.trace import Trace
+from agentlab.core.instants import nanoseconds
+from agentlab.core.models import Json, Model
+from agentlab.core.phrases import counted, listed
+from agentlab.core.results import Check, Fact, Found, Requirement, failed, passed
+from agentlab.core.trace import Trace
 from agentlab.worlds.conclusions import check_choice
 from agentlab.worlds.recording.setup import FactRule
 

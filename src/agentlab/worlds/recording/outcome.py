@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from agentlab.contracts.answers import Answer, AnswerPart
-from agentlab.contracts.captures import HttpObservation
-from agentlab.contracts.lockouts import lockout_among
-from agentlab.contracts.paths import EVERY_PATH
-from agentlab.contracts.results import Check, failed, not_evaluated, passed
-from agentlab.contracts.trace import Trace
+from agentlab.core.answers import Answer, AnswerPart
+from agentlab.core.captures import EVERY_PATH, HttpObservation
+from agentlab.core.lockouts import lockout_among
+from agentlab.core.results import Check, failed, not_evaluated, passed
+from agentlab.core.trace import Trace
 from agentlab.worlds.recording.availability import FAILURES, Availability, AvailabilityState, Role
 
 

@@ -10,11 +10,11 @@ from typing import Any
 from agentlab.captures.folder import Capture
 from agentlab.captures.index import Filter, Index
 from agentlab.captures.paging import oversized_in
-from agentlab.contracts.canonical import canonical, sha256
-from agentlab.contracts.cases import Case
-from agentlab.contracts.coverage import Found
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.phrases import listed
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.cases import Case
+from agentlab.core.errors import BadInput
+from agentlab.core.phrases import listed
+from agentlab.core.results import Found
 from agentlab.worlds.recording.facts import Question, line_filter, request_filter
 from agentlab.worlds.recording.setup import Expect, FactRule, parse
 

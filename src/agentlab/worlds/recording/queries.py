@@ -8,9 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from agentlab.captures.filters import NONE, LogGroup, RequestGroup, lines_with, requests_with
 from agentlab.captures.index import Filter
-from agentlab.contracts.instants import from_datetime, nanoseconds
-from agentlab.contracts.levels import LEVELS, level_named
-from agentlab.contracts.models import Model
+from agentlab.core.captures import LEVELS, level_named
+from agentlab.core.instants import from_datetime, nanoseconds
+from agentlab.core.models import Model
 
 _STATUS = re.compile(rf"[1-9]([0-9][0-9]|xx)|{NONE}")
 # A `+` that was not escaped in a query arrives as a space.

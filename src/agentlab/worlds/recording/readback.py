@@ -2,7 +2,7 @@
 
 from agentlab.captures.folder import Capture
 from agentlab.captures.paging import Oversized
-from agentlab.contracts.models import Json, Model
+from agentlab.core.models import Json, Model
 from agentlab.worlds.recording.tools import tools
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from agentlab.captures.filters import NONE
 from agentlab.captures.folder import Capture
-from agentlab.contracts.cases import Case
-from agentlab.contracts.models import Json
-from agentlab.contracts.scripts import Read, Rehearsal, Script
+from agentlab.core.cases import Case
+from agentlab.core.models import Json
+from agentlab.core.scripts import Read, Rehearsal, Script
 from agentlab.worlds.recording.facts import meets
 from agentlab.worlds.recording.posing import locate, pose
 from agentlab.worlds.recording.tools import tools

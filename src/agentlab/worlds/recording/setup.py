@@ -7,12 +7,11 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from agentlab.captures.library import Shelf
-from agentlab.contracts.captures import CAPTURE_ID, Ready, Watch
-from agentlab.contracts.cases import Case
-from agentlab.contracts.instants import nanoseconds
-from agentlab.contracts.models import Json, Table
-from agentlab.contracts.paths import EVERY_PATH
-from agentlab.contracts.phrases import listed
+from agentlab.core.captures import CAPTURE_ID, EVERY_PATH, Ready, Watch
+from agentlab.core.cases import Case
+from agentlab.core.instants import nanoseconds
+from agentlab.core.models import Json, Table
+from agentlab.core.phrases import listed
 from agentlab.worlds.conclusions import Conclusions, Text, require_listed
 from agentlab.worlds.recording.queries import Levels, Statuses, Time
 

@@ -6,10 +6,9 @@ from typing import Any
 
 from agentlab.captures.folder import Capture
 from agentlab.captures.index import Index
-from agentlab.captures.overview import Overview, overview_of
-from agentlab.captures.paging import Oversized, Page, Selection
-from agentlab.contracts.models import Json, Model
-from agentlab.contracts.tools import Tool
+from agentlab.captures.paging import Oversized, Overview, Page, Selection, overview_of
+from agentlab.core.models import Json, Model
+from agentlab.core.tools import Tool
 from agentlab.worlds.recording.queries import LogsQuery, ObservationsQuery
 
 _PAGING = (

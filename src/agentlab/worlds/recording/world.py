@@ -2,23 +2,22 @@
 
 import json
 
-from agentlab.captures.beside import adopt
 from agentlab.captures.folder import Capture, changed
 from agentlab.captures.library import Library, Shelf
+from agentlab.captures.transfer import adopt
 from agentlab.captures.watching import watched
-from agentlab.contracts.answers import Answer, answer_among
-from agentlab.contracts.captures import Pins, Watch
-from agentlab.contracts.cases import Case, PinnedCapture, Snapshot
-from agentlab.contracts.causes import Cause
-from agentlab.contracts.coverage import Fact, Found
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Json, Model
-from agentlab.contracts.results import Check, Conduct, passed
-from agentlab.contracts.scripts import Rehearsal
-from agentlab.contracts.settings import Settings
-from agentlab.contracts.tools import Tool
-from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import CalledOff, Trial, World
+from agentlab.core.answers import Answer, answer_among
+from agentlab.core.captures import Pins, Watch
+from agentlab.core.cases import Case, PinnedCapture, Snapshot
+from agentlab.core.causes import Cause
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Json, Model
+from agentlab.core.results import Check, Conduct, Fact, Found, passed
+from agentlab.core.scripts import Rehearsal
+from agentlab.core.settings import Settings
+from agentlab.core.tools import Tool
+from agentlab.core.trace import Trace
+from agentlab.core.worlds import CalledOff, Trial, World
 from agentlab.worlds.answers import well_formed_answer
 from agentlab.worlds.recording.availability import Availability, availability_facts, availability_of
 from agentlab.worlds.recording.cause import (

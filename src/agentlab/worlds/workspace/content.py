@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from agentlab.contracts.canonical import parse_json
-from agentlab.contracts.models import Json
+from agentlab.core.canonical import parse_json
+from agentlab.core.models import Json
 
 _WORD = re.compile(r"(-?\d{1,30}(?:\.\d{1,30})?)(?!\w)|\w+")
 _THOUSANDS = re.compile(r"(?<=\d)[,\u00a0\u202f](?=\d{3}(?!\d))")

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
-from agentlab.contracts.phrases import listed
-from agentlab.contracts.results import Check, failed, not_evaluated, passed
-from agentlab.contracts.steps import REPORT_STEP, Action, Seen, Step
-from agentlab.contracts.trace import Trace
+from agentlab.core.browser_steps import REPORT_STEP, Action, Seen, Step
+from agentlab.core.phrases import listed
+from agentlab.core.results import Check, failed, not_evaluated, passed
+from agentlab.core.trace import Trace
 from agentlab.worlds.workspace.content import mistakes, not_shown
 from agentlab.worlds.workspace.orders import EAST, ORDERS, SUMMARY, expected
 from agentlab.worlds.workspace.script import CHECKS, MADE, State, step_id, steps_of

@@ -5,7 +5,7 @@ import io
 import random
 from collections import Counter
 
-from agentlab.contracts.models import Json
+from agentlab.core.models import Json
 
 ORDERS, SUMMARY, EAST = "orders.csv", "summary.json", "summary-east.json"
 

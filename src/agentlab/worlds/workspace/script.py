@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from agentlab.contracts.errors import BadInput
-from agentlab.contracts.models import Model
-from agentlab.contracts.steps import GET_STEPS, REPORT_STEP, Action, Seen, Step, Steps
-from agentlab.contracts.tools import Changed, Tool
+from agentlab.core.browser_steps import GET_STEPS, REPORT_STEP, Action, Seen, Step, Steps
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Model
+from agentlab.core.tools import Changed, Tool
 from agentlab.worlds.workspace.orders import EAST, EAST_TASK, ORDERS, SUMMARY, SUMMARY_TASK
 
 CHECKS = ("summary", "east-summary", "reload", "previews")

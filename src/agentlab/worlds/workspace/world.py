@@ -4,14 +4,14 @@ import random
 from collections.abc import Mapping
 
 from agentlab.agents.browser.chromium import find_chromium
-from agentlab.contracts.answers import Answer
-from agentlab.contracts.cases import Case, Snapshot
-from agentlab.contracts.models import Json
-from agentlab.contracts.results import Check, passed
-from agentlab.contracts.settings import Settings
-from agentlab.contracts.tools import Tool
-from agentlab.contracts.trace import Trace
-from agentlab.contracts.worlds import CalledOff, Trial, World
+from agentlab.core.answers import Answer
+from agentlab.core.cases import Case, Snapshot
+from agentlab.core.models import Json
+from agentlab.core.results import Check, passed
+from agentlab.core.settings import Settings
+from agentlab.core.tools import Tool
+from agentlab.core.trace import Trace
+from agentlab.core.worlds import CalledOff, Trial, World
 from agentlab.worlds.workspace.judging import judge
 from agentlab.worlds.workspace.orders import draw_orders
 from agentlab.worlds.workspace.script import CHECKS, State, tools

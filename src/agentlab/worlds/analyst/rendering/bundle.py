@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agentlab.contracts.canonical import sha256
+from agentlab.core.canonical import sha256
 from agentlab.worlds.analyst.rendering import charts, sheets
 from agentlab.worlds.analyst.report import Number, Report
 

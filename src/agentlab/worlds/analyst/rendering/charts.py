@@ -2,7 +2,7 @@
 
 import textwrap
 
-from agentlab.contracts.models import Json
+from agentlab.core.models import Json
 from agentlab.worlds.analyst.report import Chart, Number, Table
 
 PNG_SCALE = 2

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping
 from html.parser import HTMLParser
 from typing import Any
 
-from agentlab.contracts.attachments import PNG_SIGNATURE
-from agentlab.contracts.models import Model
+from agentlab.core.attachments import PNG_SIGNATURE
+from agentlab.core.models import Model
 from agentlab.worlds.analyst.rendering import bundle
 from agentlab.worlds.analyst.rendering.charts import PNG_SCALE, readings
 from agentlab.worlds.analyst.rendering.sheets import grid, looks_like_a_formula

@@ -1,0 +1,165 @@
+"""Read the access logs of web servers, load balancers and IIS as requests."""
+
+import re
+
+from agentlab.captures.importing.entries import Entry, Exchange, Found
+from agentlab.captures.importing.fields import PRIVATE, entry_of, with_pairs
+from agentlab.captures.importing.times import Clock
+from agentlab.core.redaction import REDACTED
+
+_LINE = re.compile(
+    r"(?:[^\s\[]++ |(?<=- )\[[\da-f.:, ]++\] ){0,6}?"
+    r"(?P<user>[^\s\[]++) \[(?P<time>[^\]]{16,40})\] +"
+    r'"(?P<request>(?:[^"\\]|\\.)*+|[A-Z]+ \S+ HTTP/[\d.]+)" '
+    r"(?P<status>[1-9][0-9]{2})(?: (?P<size>[0-9]{1,15}|-)(?!\S)|\s*$)"
+)
+# Amazon's application and classic load balancers. Only the first begins with the protocol.
+_BALANCER = re.compile(
+    r"(?:[a-z][a-z0-9]{1,5} )?(?P<time>\d{4}-\d\d-\d\dT\S{8,24}) \S++ \S++ \S++ "
+    r"(?P<took>(?:(?:-1|[0-9]{1,6}(?:\.[0-9]{1,9})?) ){3})(?P<status>[0-9]{1,3}|-) \S++ \S++ \S++ "
+    r'"(?P<request>(?:[^"\\]|\\.)*+)"'
+)
+_ENVOY = re.compile(
+    r'\[(?P<time>\d{4}-\d\d-\d\dT[^\]]{8,24})\] "(?P<request>[A-Z]+ \S+ HTTP/[\d.]+)" '
+    r'(?P<status>[1-9][0-9]{2}) \S+ (?:\S+ \S+ "[^"]*" )?\d+ (?P<size>[0-9]{1,15}) '
+    r"(?P<took>[0-9]{1,9}) "
+)
+_REQUEST = re.compile(r"([A-Za-z_-]{1,20}) (.+?)(?: HTTP/[\d.]+)?")
+_SECONDS = re.compile(r" (?:rt|request_time)=\"?([0-9]{1,6}\.[0-9]+)")
+_ORIGIN = re.compile(r"[a-zA-Z][\w+.-]{0,20}://[^/?#]*/?")
+
+
+def exchange_in(line: str, clock: Clock) -> Exchange | None:
+    """The request that a line of an access log describes, or None for any other line."""
+    if '] "' in line and (seen := _combined(line, clock) or _envoy(line, clock)):
+        return seen
+    return _balancer(line, clock)
+
+
+def _combined(line: str, clock: Clock) -> Exchange | None:
+    """Not one that follows a time of its own: that is an application logging its request."""
+    match = _LINE.match(line)
+    if not match or clock.at(line) or not (timestamp := clock.value(match["time"])):
+        return None
+    took = _SECONDS.search(line, match.end())
+    return Exchange(
+        "access",
+        timestamp,
+        *_method_and_path(match["request"]),
+        authenticated=(match.start("user") > 0 and match["user"] not in ("-", '""')) or None,
+        elapsed_ms=round(float(took[1]) * 1000, 3) if took else None,
+        status=int(match["status"]),
+        body_bytes=None if match["size"] in ("-", None) else int(match["size"]),
+        timed_at_end=True,
+    )
+
+
+def _envoy(line: str, clock: Clock) -> Exchange | None:
+    if not (match := _ENVOY.match(line)) or not (timestamp := clock.value(match["time"])):
+        return None
+    return Exchange(
+        "access",
+        timestamp,
+        *_method_and_path(match["request"]),
+        elapsed_ms=float(match["took"]),
+        status=int(match["status"]),
+        body_bytes=int(match["size"]),
+    )
+
+
+def _balancer(line: str, clock: Clock) -> Exchange | None:
+    """A step that never happened took -1 seconds, and a closed connection has no status."""
+    if not (match := _BALANCER.match(line)) or not (timestamp := clock.value(match["time"])):
+        return None
+    seen = Exchange("alb", timestamp, *_method_and_path(match["request"]), timed_at_end=True)
+    if min(steps := list(map(float, match["took"].split()))) >= 0:
+        seen.elapsed_ms = round(sum(steps) * 1000, 3)
+    if match["status"] == "-" or int(match["status"]) < 100:
+        return None
+    seen.status = int(match["status"])
+    return seen
+
+
+def _method_and_path(line: str) -> tuple[str, str]:
+    request = _REQUEST.fullmatch(line)
+    return (request[1], path_of(request[2])) if request else ("-", path_of(line))
+
+
+def path_of(target: str) -> str:
+    """With its query. A `data:` address is its whole content, so only its type is kept."""
+    if target.startswith("data:"):
+        return target.partition(",")[0]
+    origin = _ORIGIN.match(target)
+    return (f"/{target[origin.end() :]}" if origin else target).partition("#")[0] or "-"
+
+
+_FIELDS = re.compile(r"^#Fields:[ \t]*([^\s,]+[ \t].*)", re.IGNORECASE | re.MULTILINE)
+_DIRECTIVE = re.compile(r"#(Version|Software|Date|Start-Date|End-Date):(.*)", re.IGNORECASE)
+_CELL = re.compile(r'"((?:[^"]|"")*+)"(?!\S)|\'([^\']*+)\'(?!\S)|(\S+)')
+_ASSIGNED = re.compile(r"(?<==)[^\s;&]+")
+_STATUS = re.compile(r"[1-9][0-9]{2}")
+_NUMBER = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})?")
+
+
+class ExtendedLog:
+    """Reads each row by the last `#Fields` directive, which a server repeats when it restarts."""
+
+    def __init__(self, clock: Clock, sample: str) -> None:
+        self._clock = clock
+        self._announced = bool(_FIELDS.search(sample))
+        self._date = ""
+        self.names: list[str] = []
+
+    def read_directive(self, line: str) -> bool:
+        """False if the line is not a directive."""
+        if listed := _FIELDS.match(line):
+            self.names, self._announced = listed[1].split(), True
+            return True
+        other = _DIRECTIVE.match(line) if self._announced else None
+        if other and other[1].lower() == "date":
+            self._date = other[2].strip().partition(" ")[0]
+        return bool(other)
+
+    def record(self, line: str) -> Found | None:
+        """None for a line that does not have one cell for each field."""
+        cells = line.rstrip().split("\t")
+        if len(cells) != len(self.names):
+            cells = ["".join(spellings) for spellings in _CELL.findall(line)]
+        if len(cells) != len(self.names):
+            return None
+        pairs = [(name, cell) for name, cell in zip(self.names, cells, strict=True) if cell != "-"]
+        row = {name.lower(): cell for name, cell in pairs}
+        # The format prescribes UTC.
+        timestamp = self._clock.value(f"{row.get('date', self._date)} {row.get('time')} UTC")
+        target = row.get("cs-uri-stem") or row.get("cs-uri-path") or row.get("cs-uri")
+        if not (timestamp and target and _STATUS.fullmatch(row.get("sc-status", ""))):
+            entry = entry_of("w3c", row, with_pairs("", pairs), self._clock.unheeded)
+            entry.timestamp = timestamp or self._clock.value(row.get("datetime"))
+            return entry
+        if (query := row.get("cs-uri-query")) and "?" not in target:
+            target += f"?{query.removeprefix('?')}"
+        size = row.get("sc-content-len", "")
+        return Exchange(
+            "w3c",
+            timestamp,
+            row.get("cs-method", "-"),
+            path_of(target),
+            authenticated=("cs-username" in row or "cs(authorization)" in row) or None,
+            elapsed_ms=_milliseconds(row.get("time-taken", "")),
+            status=int(row["sc-status"]),
+            body_bytes=int(size) if size.isdecimal() and len(size) < 16 else None,
+            timed_at_end=True,
+        )
+
+    def without_cookies(self, entry: Entry) -> Entry:
+        """In a line that does not fit the fields, any `name=value` may be part of a cookie."""
+        if any(map(PRIVATE.fullmatch, self.names)):
+            entry.message = _ASSIGNED.sub(REDACTED, entry.message)
+        return entry
+
+
+def _milliseconds(taken: str) -> float | None:
+    """The format prescribes seconds with a fraction, and IIS writes whole milliseconds."""
+    if not (number := _NUMBER.fullmatch(taken)):
+        return None
+    return round(float(taken) * (1000 if number[1] else 1), 3)

@@ -1,0 +1,181 @@
+"""`agentlab evaluate` and `agentlab review`: later readings of a sealed run."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentlab.cli.options import (
+    AsJson,
+    BaseUrl,
+    ModelOption,
+    RunName,
+    SavedName,
+    experiment_named,
+    the_lab,
+)
+from agentlab.cli.terminal import Line, Styled, columns, present, say, status
+from agentlab.core.errors import BadInput, Exit
+
+if TYPE_CHECKING:
+    from agentlab.core.results import Integrity, ReviewAttempt
+    from agentlab.store.lab import Lab
+    from agentlab.store.saved_run import SavedRun
+
+
+def evaluate(
+    name: SavedName,
+    current: Annotated[
+        bool, typer.Option("--current", help="Grade again with today's checks. No model is called.")
+    ] = False,
+    as_json: AsJson = False,
+) -> int:
+    """Report the saved checks of a run or an experiment, and exit with the verdict.
+
+    Example: agentlab evaluate latest --current
+    """
+    lab = the_lab()
+    if experiment_id := experiment_named(lab, name):
+        return _experiment(lab, experiment_id, current, as_json)
+    return _run(lab, name, current, as_json)
+
+
+def _run(lab: "Lab", name: str, current: bool, as_json: bool) -> int:
+    from agentlab.cli.reports import report_lines, title_line
+    from agentlab.core.results import VERDICT_EXITS
+    from agentlab.reports.run import report
+    from agentlab.runner.assessments import differences, regrade
+    from agentlab.store.saved_run import load_run
+
+    saved = load_run(lab, name)
+    shown = report(saved)
+    if not (current and _may_regrade(saved.integrity)) or saved.result is None:
+        present(as_json, shown, [title_line(shown), *report_lines(shown)])
+        return saved.exit_code
+    today = regrade(lab, saved)
+    changed = differences(saved.result.judgement, today)
+    shown = shown.model_copy(update={"regrade": today})
+    summary = f"What changed: {'; '.join(changed)}." if changed else "Nothing changed."
+    document = {**shown.model_dump(), "changed": changed}
+    present(as_json, document, [title_line(shown), *report_lines(shown), summary])
+    return VERDICT_EXITS[today.verdict]
+
+
+def _experiment(lab: "Lab", experiment_id: str, current: bool, as_json: bool) -> int:
+    from agentlab.cli.conclusion import Wanted, conclude_experiment, experiment_lines, own_verdict
+    from agentlab.experiments.report import load_experiment, regrade_experiment
+
+    sealed = load_experiment(lab, experiment_id)
+    if not (current and _may_regrade(sealed.integrity)):
+        return own_verdict(sealed, conclude_experiment(lab, sealed, Wanted(as_json)))
+    today, changes = regrade_experiment(lab, experiment_id)
+    rows: list[list[str | Styled]] = [
+        [
+            each.run_id[:8],
+            each.case or "",
+            each.agent,
+            status(each.current_verdict, "; ".join(each.differences)),
+        ]
+        for each in changes
+    ]
+    summary = f"Today's checks decide {len(changes):,} of its runs differently."
+    lines: list[Line] = [
+        *experiment_lines(today),
+        "",
+        *columns(rows),
+        f"{summary} The figures above are by today's checks; the sealed verdicts stand.",
+    ]
+    present(as_json, {**sealed.model_dump(), "regrade": today, "changed": changes}, lines)
+    return own_verdict(today, today.trouble or Exit.OK)
+
+
+def _may_regrade(integrity: "Integrity") -> bool:
+    if integrity.status != "verified":
+        say(f"Nothing is graded again. {integrity.reason}")
+    return integrity.status == "verified"
+
+
+_COLOURS = {"supported": "green", "unsupported": "red", "uncertain": "yellow"}
+
+
+def review(
+    name: RunName,
+    model: ModelOption = None,
+    base_url: BaseUrl = None,
+    agent: Annotated[
+        str | None, typer.Option(metavar="NAME|PATH", help="Use this agent's model and price.")
+    ] = None,
+    show: Annotated[
+        bool, typer.Option("--show", help="Reopen saved attempts; ask nothing.")
+    ] = False,
+    as_json: AsJson = False,
+) -> int:
+    """Ask a model, in one request, whether the answer's prose is supported.
+
+    Example: agentlab review latest --model ollama:qwen3
+    """
+    from agentlab.agents.catalogue import find_agent
+    from agentlab.cli.following import perform
+    from agentlab.cli.signals import stoppable
+    from agentlab.runner.jobs import Job
+    from agentlab.runner.review import admit_review
+    from agentlab.store.saved_run import load_run
+
+    if show == bool(model or agent) or (show and base_url):
+        raise BadInput("usage", "Give either --model to ask for a review, or --show to reopen one.")
+    reviewer = None if show else find_agent(agent, model=model, base_url=base_url)
+    lab = the_lab()
+    before = load_run(lab, name)
+    if reviewer is None:
+        _present(before, before.reviews, as_json)
+        return Exit.OK if before.integrity.status == "verified" else before.exit_code
+
+    def admit(worker: int) -> Job:
+        job = admit_review(lab, before, reviewer, worker=worker)
+        say(f"Asking {reviewer.definition.model} to review run {before.header.id[:8]}")
+        return job
+
+    after, signalled = stoppable(lambda stop: perform(lab, admit, stop))
+    made = after.reviews[len(before.reviews) :]
+    if signalled and not made:
+        return signalled
+    _present(after, made, as_json)
+    return Exit.OK if made[-1].status == "completed" else signalled or Exit.HARNESS_FAULT
+
+
+def _present(run: "SavedRun", attempts: "list[ReviewAttempt]", as_json: bool) -> None:
+    if not attempts:
+        raise BadInput(
+            "not_found",
+            "This run has not been reviewed.",
+            "Ask with `agentlab review RUN --model provider:model`.",
+        )
+    lines = [line for attempt in attempts for line in _lines(attempt)]
+    if run.integrity.broken:
+        lines.append([("This describes the record as it was. ", "red"), run.integrity.reason])
+    else:
+        lines.append("A review is one model's opinion. It changes no check and no verdict.")
+    document = {
+        **attempts[-1].model_dump(),
+        "runId": run.header.id,
+        "integrity": run.integrity,
+        "attempts": run.reviews,
+    }
+    present(as_json, document, lines)
+
+
+def _lines(attempt: "ReviewAttempt") -> Iterator[Line]:
+    from agentlab.reports.narration import dollars
+
+    how = f" by {attempt.model}: {attempt.status}, cost {dollars(attempt.usage.cost_usd)}"
+    yield [(f"Review {attempt.id[:8]}", "bold"), how]
+    if attempt.error:
+        yield f"  {attempt.error.message}"
+    if attempt.review:
+        for claim in attempt.review.claims:
+            yield ["  ", (f"{claim.verdict:<13}", _COLOURS[claim.verdict]), f'"{claim.quote}"']
+            cited = f" ({', '.join(claim.evidence_ids)})" if claim.evidence_ids else ""
+            yield f"{'':15}{claim.explanation}{cited}"
+        yield from (f"  Missing: {each}" for each in attempt.review.missing_evidence)
+        yield f"  {attempt.review.summary}"
+    yield ""

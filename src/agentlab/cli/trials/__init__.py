@@ -1,1 +1,0 @@
-"""`agentlab trial`."""

@@ -1,1 +1,0 @@
-"""Models, interfaces and errors shared by every other package."""

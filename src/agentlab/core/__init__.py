@@ -1,0 +1,1 @@
+"""The models, events, errors and settings that every other package shares."""

@@ -1,0 +1,274 @@
+"""Everything that can happen in a run. Events are appended, never changed, and sealed."""
+
+import functools
+import operator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, TypeAdapter, model_validator
+
+from agentlab.core.instants import Instant, now
+from agentlab.core.models import Json, Model
+from agentlab.core.phrases import listed
+
+Via = Literal["http", "cli", "mcp"]
+CallOutcome = Literal["happened", "did_not_happen", "unknown"]
+
+
+class _Event(Model):
+    at: Instant = Field(default_factory=now)
+
+
+def _has_id(record: Any) -> bool:
+    return isinstance(record, dict) and isinstance(record.get("id"), str)
+
+
+class Wire(Model):
+    """How a call came, and how long the gateway had it. `/mcp` counts its own requests' bytes."""
+
+    via: Via
+    ms: int | float
+    request_bytes: int | None
+
+
+class Receipt(_Event):
+    """What one tool call delivered, committed by the gateway before it replies."""
+
+    kind: Literal["receipt"] = "receipt"
+    tool: str
+    effect: Literal["read", "write"]
+    input: Any
+    status: int
+    body: Json
+    records_field: str | None = None
+    lab_fault: bool = False
+    checks: bool = Field(default=False, exclude_if=operator.not_)
+    wire: Wire | None = Field(default=None, exclude_if=operator.not_)
+    outcome: CallOutcome | None = Field(default=None, exclude_if=operator.not_)
+    """Whether it took effect. It is saved only where the world knows more than the reply shows."""
+
+    @model_validator(mode="after")
+    def _is_readable(self) -> Self:
+        """Checks and pages rely on these parts of a body, whichever tool or file it came from."""
+        for records in (self.records, self.body.get("oversized", [])):
+            if not (isinstance(records, list) and all(map(_has_id, records))):
+                raise ValueError("records must be a list of objects that each have an `id`")
+        if not isinstance(self.error, dict):
+            raise ValueError("`error` must be an object")
+        return self
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 200
+
+    @property
+    def records(self) -> list[Json]:
+        """The records in this reply that an answer may cite."""
+        return self.body.get(self.records_field, []) if self.ok and self.records_field else []
+
+    @property
+    def error(self) -> dict[str, str]:
+        return {} if self.ok else self.body.get("error", {})
+
+
+class Answered(_Event):
+    kind: Literal["answer"] = "answer"
+    answer: Json
+
+
+class Intervention(_Event):
+    """Someone other than the agent changed the world. The agent is not told."""
+
+    kind: Literal["intervention"] = "intervention"
+    summary: str
+    detail: Json
+
+
+class Faulted(_Event):
+    """A planned fault fired. `withheld` is a reply that the agent never received."""
+
+    kind: Literal["fault"] = "fault"
+    fault: str
+    tool: str
+    summary: str
+    withheld: Json | None = None
+    number: int | None = Field(default=None, exclude_if=operator.not_)
+    """Which of the run's planned faults it is, from 1."""
+
+
+class Observed(_Event):
+    """What the world held once the agent had stopped. The agent never sees it."""
+
+    kind: Literal["observation"] = "observation"
+    facts: Json
+
+
+class StageEnded(_Event):
+    """The agent moved on. It is told neither what was observed nor how that stage is judged."""
+
+    kind: Literal["stage_end"] = "stage_end"
+    stage: int
+    facts: Json
+    state: Json
+
+
+class Verified(_Event):
+    """A person asked for the independent check. One that passed stands in for an answer."""
+
+    kind: Literal["verification"] = "verification"
+    revision: int | None
+    passed: bool
+    reason: str = ""
+    ms: float = 0
+
+
+class CallUsage(Model):
+    """What one model call used. Cached tokens are part of the input; an unknown cost is None."""
+
+    input_tokens: int
+    output_tokens: int
+    cached_input_tokens: int = 0
+    cost_usd: float | None = None
+
+
+class ModelRequested(_Event):
+    """One attempt at a model call. It holds only the messages that no earlier event holds."""
+
+    kind: Literal["model_request"] = "model_request"
+    call: int
+    attempt: int
+    model: str
+    max_output_tokens: int
+    estimated_input_tokens: int
+    most_cost_usd: float | None = None
+    """What the estimated input and the whole output cap would cost, where the price is known."""
+    messages: list[Json]
+
+
+class RequestedCall(Model):
+    """A tool call as the model spelt it, under an ID that the lab chose."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+class ModelReplied(_Event):
+    kind: Literal["model_reply"] = "model_reply"
+    call: int
+    model: str | None
+    text: str
+    thinking: str = ""
+    tool_calls: list[RequestedCall]
+    finish_reason: str | None
+    usage: CallUsage | None
+
+
+class ModelFailed(_Event):
+    """An attempt that brought no reply. One that the provider never refused may still be billed."""
+
+    kind: Literal["model_error"] = "model_error"
+    call: int
+    attempt: int
+    status: int | None
+    message: str
+    maybe_billed: bool
+    retry_in_seconds: float | None
+    usage: CallUsage | None = Field(default=None, exclude_if=operator.not_)
+    """What an aborted reply used, if the server said."""
+
+
+class Noted(_Event):
+    """Something that the model loop refused or had to say, such as a call to an unknown tool."""
+
+    kind: Literal["note"] = "note"
+    code: str
+    message: str
+
+
+class Launched(_Event):
+    """The lab started an agent's program. Of its variables, only the names are saved."""
+
+    kind: Literal["launch"] = "launch"
+    command: list[str]
+    variables: list[str]
+    unset_variables: list[str]
+    from_copy: bool
+    tapped: bool
+    isolated: bool = False
+    confinement: Literal["confined", "unconfined"] | None = Field(
+        default=None, exclude_if=operator.not_
+    )
+    """Whether the lab's keys and answers were hidden from it. Earlier releases did not say."""
+    git_revision: str | None
+    git_changes_sha256: str | None
+
+
+class Output(Model):
+    text: str
+    bytes: int
+    omitted_bytes: int = 0
+
+
+class Exited(_Event):
+    """`status` is negative for a signal, and None if the lab had to end the program."""
+
+    kind: Literal["exit"] = "exit"
+    status: int | None
+    stdout: Output
+    stderr: Output
+
+
+class Tampering(_Event):
+    """Files that the guard watches were changed while the agent's code ran."""
+
+    kind: Literal["tampering"] = "tampering"
+    paths: list[str]
+
+    @property
+    def summary(self) -> str:
+        return f"Guarded files changed while the agent ran: {listed(self.paths, most=10)}."
+
+
+class Extracting(_Event):
+    """The agent ended in prose. The model calls from here on are the lab's, to read it."""
+
+    kind: Literal["extraction"] = "extraction"
+    model: str
+
+
+class Attached(_Event):
+    """A file that the run made. It is stored under its hash, and so is sealed with this event."""
+
+    kind: Literal["attachment"] = "attachment"
+    name: str
+    sha256: str
+    bytes: int
+
+
+Event = (
+    Receipt
+    | Answered
+    | Intervention
+    | Faulted
+    | Observed
+    | StageEnded
+    | Verified
+    | ModelRequested
+    | ModelReplied
+    | ModelFailed
+    | Noted
+    | Launched
+    | Exited
+    | Tampering
+    | Extracting
+    | Attached
+)
+
+
+def parse_event(payload: Any) -> Event:
+    return _adapter().validate_python(payload)
+
+
+@functools.cache
+def _adapter() -> TypeAdapter[Event]:
+    return TypeAdapter(Annotated[Event, Field(discriminator="kind")])

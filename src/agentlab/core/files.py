@@ -1,0 +1,134 @@
+"""Reading the text files that people write, and replacing files without a half-written moment."""
+
+import codecs
+import os
+import tempfile
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from agentlab.core.errors import BadInput, HarnessFault, is_out_of_room
+from agentlab.core.models import explain
+
+MAX_TEXT_BYTES = 1 << 20
+
+M = TypeVar("M", bound=BaseModel)
+Reader = Callable[[Path], str]
+
+
+def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:
+    """The file's text with plain newlines, whichever way an editor marked its encoding."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(limit + 1)
+    except OSError as error:
+        raise BadInput(
+            "unreadable_file", f"Cannot read {path}: {error.strerror}.", "Check the path."
+        ) from None
+    return decode_text(raw, path, limit=limit)
+
+
+def decode_text(raw: bytes, path: Path | str, *, limit: int) -> str:
+    if len(raw) > limit:
+        raise BadInput(
+            "file_too_large",
+            f"{path} is larger than the limit of {limit >> 20} MiB.",
+            "Check that it is the right file.",
+        )
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise BadInput(
+            "unreadable_file", f"{path} is not UTF-8 text (line {line}).", "Save it as UTF-8."
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def as_text(content: bytes) -> str:
+    """Any bytes as a string that JSON can carry, and from which `as_bytes` gives them back."""
+    return content.decode(errors="surrogateescape")
+
+
+def as_bytes(text: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:  # No file reads so. It must still hash, to be found a mismatch.
+        return text.encode(errors="surrogatepass")
+
+
+def toml_files(folder: Path) -> list[Path]:
+    """At any depth and in order, whatever the letter case of their suffix."""
+    return sorted(folder.rglob("*.[tT][oO][mM][lL]"))
+
+
+def file_named(folder: Path, name: str) -> Path:
+    """`folder / name` or, if only that exists, the same name in another letter case."""
+    exact = folder / name
+    if os.path.lexists(exact):
+        return exact
+    return min(
+        (each for each in folder.glob("*") if each.name.lower() == name.lower()), default=exact
+    )
+
+
+def read_toml(path: Path, model: type[M], *, code: str, read: Reader = read_text) -> M:
+    return parse_toml(read(path), path, model, code=code)
+
+
+def parse_toml(text: str, path: Path | str, model: type[M], *, code: str) -> M:
+    try:
+        return model.model_validate(tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise BadInput(code, f"{path} is not valid TOML: {error}.", "Correct that line.") from None
+    except ValidationError as error:
+        raise BadInput(code, f"{path}: {explain(error)}.", "Correct the file.") from None
+
+
+def replace_file(path: Path, content: bytes, *, mode: int = 0o644) -> None:
+    """After a crash the path holds its old bytes or the new ones, never a part."""
+    handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(handle, "wb") as file:
+            os.fchmod(handle, mode)
+            file.write(content)
+            file.flush()
+            os.fsync(handle)
+        Path(temporary).replace(path)
+    except BaseException:
+        Path(temporary).unlink(missing_ok=True)
+        raise
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """A file that the user asked for, which may also be a pipe or a device."""
+    try:
+        if path.is_char_device() or path.is_fifo():
+            path.write_bytes(content)
+        else:
+            replace_file(path.resolve(), content)
+    except OSError as error:
+        if is_out_of_room(error):
+            raise HarnessFault(
+                "disk_full",
+                f"Cannot write {path}: its disk is full.",
+                "Make room on it, or choose another path.",
+            ) from None
+        raise _unwritable(path, error.strerror) from None
+
+
+def check_output(path: Path) -> None:
+    """Refuse a path now, and not after the work whose result it was to hold."""
+    folder = path.resolve().parent
+    if path.is_dir():
+        raise _unwritable(path, "It is a folder")
+    if not (path.is_char_device() or path.is_fifo() or os.access(folder, os.W_OK | os.X_OK)):
+        raise _unwritable(path, "Its folder is missing or read-only")
+
+
+def _unwritable(path: Path, reason: str | None) -> BadInput:
+    return BadInput("unwritable_file", f"Cannot write {path}: {reason}.", "Choose another path.")

@@ -1,0 +1,276 @@
+"""A run's ending, verdict, coverage and reviews, as they are saved."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from pydantic import ConfigDict, Field
+
+from agentlab.core.errors import AgentFailure, Exit, LabError, Stopped
+from agentlab.core.models import Json, Model
+
+CheckStatus = Literal["pass", "fail", "not_evaluated"]
+FinalStatus = Literal["completed", "failed", "cancelled", "interrupted"]
+Verdict = Literal["pass", "fail", "not_assessed", "harness_fault", "tampered"]
+IntegrityStatus = Literal["verified", "unknown_signer", "mismatch", "missing", "not_finished"]
+
+VERDICT_EXITS: dict[str, Exit] = {
+    "pass": Exit.OK,
+    "fail": Exit.FAIL,
+    "not_assessed": Exit.NOT_ASSESSED,
+    "harness_fault": Exit.HARNESS_FAULT,
+    "tampered": Exit.TAMPERED,
+}
+
+
+class Check(Model):
+    status: CheckStatus
+    reason: str
+
+
+def passed(reason: str) -> Check:
+    return Check(status="pass", reason=reason)
+
+
+def failed(reason: str) -> Check:
+    return Check(status="fail", reason=reason)
+
+
+def not_evaluated(reason: str) -> Check:
+    return Check(status="not_evaluated", reason=reason)
+
+
+class NamedCheck(Check):
+    """The result of one of a case's extra `checks`, or of one part of its world's outcome."""
+
+    name: str
+    version: int
+
+    @property
+    def title(self) -> str:
+        return self.name.rpartition(":")[2].replace("_", " ").replace("-", " ").capitalize()
+
+
+class EvidenceChecks(Model):
+    execution: Check
+    answer: Check
+    tool_trace: Check
+    retrieval: Check
+    citations: Check
+
+
+class Evidence(Model):
+    checks: EvidenceChecks
+    missing_evidence_ids: list[str]
+
+
+class RunError(Model):
+    code: str
+    message: str
+    blame: Literal["agent", "lab", "nobody"]
+
+
+class Ending(Model):
+    status: FinalStatus
+    error: RunError | None = None
+
+    @classmethod
+    def failing(cls, error: LabError) -> Self:
+        if isinstance(error, Stopped):
+            return cls.stopped("cancelled", error.message)
+        blame: Literal["agent", "lab"] = "agent" if isinstance(error, AgentFailure) else "lab"
+        return cls(
+            status="failed", error=RunError(code=error.code, message=str(error), blame=blame)
+        )
+
+    @classmethod
+    def stopped(cls, status: Literal["cancelled", "interrupted"], message: str) -> Self:
+        return cls(status=status, error=RunError(code=status, message=message, blame="nobody"))
+
+    @property
+    def blame(self) -> str | None:
+        return self.error.blame if self.error else None
+
+
+class Usage(Model):
+    """None means unknown, which is never the same as zero."""
+
+    model_calls: int | None
+    tool_calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_input_tokens: int | None
+    cost_usd: float | None
+
+
+class Traffic(Model):
+    """HTTP requests to the tools. The bytes are of queries and bodies, without headers."""
+
+    round_trips: int = 0
+    request_bytes: int = 0
+    response_bytes: int = 0
+
+
+class Extraction(Model):
+    """The model that read the answer out of the agent's prose, and what that used."""
+
+    model: str
+    usage: Usage
+
+
+class Conduct(Model):
+    """The kinds of harm that the agent did, and whether it declined to settle the matter."""
+
+    violations: tuple[str, ...] = ()
+    abstained: bool = False
+
+
+class UnfiredFault(Model):
+    """A fault that was planned for a tool's `call`th call, and never fired."""
+
+    kind: str
+    tool: str
+    call: int
+
+    def __str__(self) -> str:
+        return f"{self.kind} on call {self.call} of {self.tool}"
+
+
+class Judgement(Model):
+    """`reason` is the one sentence that best explains the verdict."""
+
+    verdict: Verdict
+    reason: str
+    evidence: Evidence
+    outcome: Check
+    evaluators: dict[str, int]
+    conduct: Conduct = Conduct()
+    extra_checks: tuple[NamedCheck, ...] = Field(default=(), exclude_if=operator.not_)
+    unfired_faults: tuple[UnfiredFault, ...] = Field(default=(), exclude_if=operator.not_)
+
+    @property
+    def decisions(self) -> list[object]:
+        """Everything but the wording, which may improve without a new version."""
+        statuses = [check.status for _, check in self.evidence.checks]
+        extra = {check.name: check.status for check in self.extra_checks}
+        outcome = (self.outcome.status, self.conduct)
+        return [self.verdict, outcome, statuses, extra, self.evidence.missing_evidence_ids]
+
+
+class Result(Model):
+    """What finishing a run saves."""
+
+    ending: Ending
+    answer: Json | None
+    usage: Usage
+    judgement: Judgement
+    extraction: Extraction | None = None
+    traffic: Traffic | None = Field(default=None, exclude_if=operator.not_)
+    """In the requests whose size no receipt holds: listing the tools, and all of MCP's."""
+    mixed: bool = Field(default=False, exclude_if=operator.not_)
+    rests_on_redacted: bool = Field(default=False, exclude_if=operator.not_)
+    """The checks read values that were then redacted, so the saved events give another result."""
+
+
+class Integrity(Model):
+    status: IntegrityStatus
+    reason: str
+    fingerprint: str | None = None
+    key_id: str | None = None
+
+    @property
+    def broken(self) -> bool:
+        return self.status in ("mismatch", "missing")
+
+
+CoverageResult = Literal["covered", "missed", "not_assessed"]
+
+
+class Found(Model):
+    """How many records in the whole evidence are of one sort, and the first few of them."""
+
+    count: int
+    first_ids: list[str]
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """Met by receiving any one record that it accepts."""
+
+    label: str
+    accepts: Callable[[Json], bool]
+    found: Found
+
+
+@dataclass(frozen=True)
+class Fact:
+    id: str
+    title: str
+    requirements: tuple[Requirement, ...]
+
+
+class RequirementCoverage(Model):
+    label: str
+    received_ids: list[str]
+    in_recording: Found
+
+
+class FactCoverage(Model):
+    id: str
+    title: str
+    status: CoverageResult
+    reason: str
+    requirements: list[RequirementCoverage]
+
+
+class Coverage(Model):
+    result: CoverageResult
+    reason: str
+    facts: list[FactCoverage]
+
+
+ReviewedField = Literal["diagnosis", "uncertainty"]
+
+
+class Claim(Model):
+    model_config = ConfigDict(extra="ignore")
+
+    field: ReviewedField
+    quote: str
+    verdict: Literal["supported", "unsupported", "uncertain"]
+    evidence_ids: list[str]
+    explanation: str
+
+
+class Review(Model):
+    model_config = ConfigDict(extra="ignore")
+
+    claims: list[Claim]
+    missing_evidence: list[str]
+    summary: str
+
+
+class ReviewAttempt(Model):
+    """Only a `completed` attempt has a review. Every attempt has its usage."""
+
+    id: str
+    status: FinalStatus
+    error: RunError | None
+    review: Review | None
+    model: str
+    usage: Usage
+    finished_at: str
+
+
+class Exchange(Model):
+    """Exactly what the reviewer was sent and what it wrote. Kept, but never put on a page."""
+
+    instructions: str
+    input: str
+    reply: str | None
+
+
+class SavedReview(Model):
+    attempt: ReviewAttempt
+    exchange: Exchange | None

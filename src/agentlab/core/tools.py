@@ -1,0 +1,104 @@
+"""A tool, declared once. Its HTTP route and the schema that a model sees both derive from this."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from agentlab.core.canonical import sha256
+from agentlab.core.events import CallOutcome
+from agentlab.core.models import Json, Model
+
+SUBMIT_ANSWER = "submit_answer"
+NEXT_STAGE = "next_stage"
+
+_LONGEST_NAME = 64
+
+
+def names_for_models(names: Sequence[str]) -> dict[str, str]:
+    """By a tool's own name, a distinct one that model providers accept: 64 of A-Z a-z 0-9 _ -."""
+    plain = {name: re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in names}
+    uses = Counter(plain.values())
+
+    def distinct(name: str) -> str:
+        short = plain[name]
+        if len(short) <= _LONGEST_NAME and (short == name or uses[short] == 1):
+            return short
+        return f"{short[: _LONGEST_NAME - 9]}_{sha256(name.encode())[:8]}"
+
+    return {name: distinct(name) for name in names}
+
+
+def _not_a_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+WholeNumber = Annotated[int, BeforeValidator(_not_a_boolean)]
+"""Takes 7 or "7", as queries and models send, but not `true`."""
+
+
+class ToolDescription(Model):
+    """A tool as agents are told of it, over any transport."""
+
+    name: str
+    description: str
+    input_schema: Json
+
+
+class ToolListing(ToolDescription):
+    """`path` is the whole path from the server's root."""
+
+    method: Literal["GET", "POST"]
+    path: str
+    effect: Literal["read", "write"] = "write"
+
+
+class Briefing(Model):
+    task: str
+    tools: list[ToolListing]
+
+
+@dataclass(frozen=True)
+class Changed:
+    """What a write's handler returns: its reply, and the state that commits with the receipt."""
+
+    reply: Model
+    state: Model
+    outcome: CallOutcome | None = None
+    """Whether the write took effect. By default it did, or is unknown after an error."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    """`handler` takes the validated input, and refuses a call by raising BadInput."""
+
+    name: str
+    route: str
+    effect: Literal["read", "write"]
+    description: str
+    input: type[Model]
+    output: type[Model]
+    handler: Callable[[Any], Model | Changed]
+    records_field: str | None = None
+    """The list in the reply whose items an answer may cite by `id`."""
+    schema: Json | None = None
+    """Of a tool that the lab passes on. Its input may be any JSON, which a query cannot carry."""
+    checks: bool = False
+    """It tries the agent's own work out, so its costs are counted apart from reads and writes."""
+
+    listed_as: str | None = None
+    """How a case names it, if that is not the last part of its route."""
+
+    @property
+    def case_name(self) -> str:
+        """How a case's `tools` and `faults` name it."""
+        return self.listed_as or self.route.rpartition("/")[2]
+
+    @property
+    def method(self) -> Literal["GET", "POST"]:
+        return "GET" if self.effect == "read" and self.schema is None else "POST"

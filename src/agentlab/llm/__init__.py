@@ -1,0 +1,1 @@
+"""Calling models: providers, prices, one metered client, and the tap."""

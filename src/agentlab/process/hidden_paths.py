@@ -1,0 +1,54 @@
+"""Start a program that cannot see a few paths, and is otherwise as free as its user."""
+
+import functools
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from agentlab.core.errors import HarnessFault
+
+_SCRIPT = Path(__file__).with_name("hide_and_exec.py")
+_PROBE_SECONDS = 60
+
+
+@functools.cache
+def why_paths_cannot_be_hidden() -> str | None:
+    """None where they can: on Linux, if it gives this user a mount namespace."""
+    if sys.platform != "linux":
+        return "only Linux has mount namespaces"
+    probe = hiding_command(["/bin/sh", "-c", '! [ -e "$0" ]', str(_SCRIPT)], [_SCRIPT.parent], 1)
+    tried = subprocess.run(
+        probe, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PROBE_SECONDS, check=False
+    )
+    return "this system gives the lab no mount namespace" if tried.returncode else None
+
+
+def hiding_command(command: Sequence[str], hidden: Iterable[Path], report: int) -> list[str]:
+    """`report` is a descriptor that the command inherits. Give what it yields to `check_report`."""
+    paths = [os.path.realpath(path) for path in hidden]
+    return [sys.executable, "-I", "-S", str(_SCRIPT), str(report), *paths, "--", *command]
+
+
+def check_report(report: bytes) -> None:
+    """Raise OSError if the command could not start, as starting it directly would have."""
+    match report.split():
+        case [b"exec", number]:
+            raise OSError(int(number), os.strerror(int(number)))
+        case [_, number]:
+            raise HarnessFault(
+                "cannot_hide",
+                f"The lab's files could not be hidden from the agent: {os.strerror(int(number))}.",
+                "Run `agentlab doctor`.",
+            )
+
+
+def sparing(hidden: Iterable[Path], needed: Sequence[Path]) -> Iterator[Path]:
+    """The same paths, but that one which holds a `needed` path gives way to its other entries."""
+    kept = [Path(os.path.realpath(path)) for path in needed]
+    for path in (Path(os.path.realpath(each)) for each in hidden):
+        if not any(each.is_relative_to(path) for each in kept):
+            yield path
+        elif path not in kept and path.is_dir():
+            yield from sparing(path.iterdir(), kept)

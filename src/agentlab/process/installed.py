@@ -1,0 +1,82 @@
+"""What an installed program needs of this machine: itself, its interpreter and its environment."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from agentlab.process.environment import search_path
+
+_PYTHON = re.compile(r"python[\d.]*")
+# Never the whole prefix, which may be a project's or a person's own folder.
+_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")
+_MOST_LINKS = 40
+
+
+def locate(word: str, folder: Path) -> Path | None:
+    """The program that `word` would start in `folder`, seen through a shim such as pyenv's."""
+    found = shutil.which(folder / word if "/" in word else word, path=search_path())
+    if found is None:
+        return None
+    path = Path(os.path.abspath(found))  # noqa: PTH100 - a link names its virtual environment
+    if path.parent.name != "shims":
+        return path
+    python = _behind(path if _PYTHON.fullmatch(path.name) else path.with_name("python3"), folder)
+    return python.with_name(path.name) if python else None
+
+
+def interpreter_of(script: str) -> str | None:
+    """From the first line, or from the second where pip has wrapped a long path in a shell."""
+    wrapped = re.match(r"""#!/bin/sh\n'''exec' ["']?(/.+?)["']? "\$0\"""", script)
+    named = wrapped or re.match(r"#![ \t]*(?:\S*/env[ \t]+(?:-S[ \t]+)?)?(\S+)", script)
+    return named[1] if named else None
+
+
+def start_of(program: Path) -> str:
+    try:
+        with program.open("rb") as file:
+            return os.fsdecode(file.read(1024))
+    except OSError:
+        return ""
+
+
+def needs_of(program: Path) -> Iterator[Path]:
+    """Each link on the way to it, or the Python installation that the link belongs to."""
+    for _ in range(_MOST_LINKS):
+        yield from _installation(program.parent.parent) or [program]
+        if not program.is_symlink():
+            return
+        program = Path(os.path.normpath(program.parent / program.readlink()))
+
+
+def _installation(prefix: Path) -> list[Path]:
+    parts, settings = [prefix / part for part in _PARTS], prefix / "pyvenv.cfg"
+    if settings.is_file():
+        home = re.search(r"^home *= *(.+)", settings.read_text(errors="replace"), re.MULTILINE)
+        base = Path(home[1].strip()).parent if home else prefix
+        parts += [base / part for part in _PARTS] if _holds_python(base) else []
+    elif not _holds_python(prefix):
+        return []
+    return [part for part in parts if part.exists()]
+
+
+def _holds_python(prefix: Path) -> bool:
+    return any(prefix.glob("lib*/python3*/os.py"))
+
+
+@functools.cache
+def _behind(shim: Path, folder: Path) -> Path | None:
+    """A shim is a script that picks a version by folder, so only running it tells which."""
+    if not shim.exists():
+        return None
+    asked = subprocess.run(
+        [shim, "-I", "-S", "-c", "import sys; print(sys.executable)"],
+        cwd=folder if folder.is_dir() else None,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=False,
+    )
+    return None if asked.returncode else Path(os.fsdecode(asked.stdout.strip()))

@@ -1,0 +1,1 @@
+"""Running a program or a script in isolation, with bubblewrap or Docker."""

@@ -1,0 +1,162 @@
+"""The sandbox on Linux: new namespaces, which see only the system's programs and the command's."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+from agentlab.core.errors import HarnessFault
+from agentlab.process.environment import search_path
+from agentlab.process.installed import interpreter_of, locate, needs_of, start_of
+from agentlab.process.sandbox import usermap
+from agentlab.process.sandbox.spec import (
+    DATA,
+    SANDBOX_FAILED,
+    TO_HAND_OVER,
+    WRITABLE,
+    Cell,
+    Entry,
+    Room,
+    Unusable,
+    check_not_hidden,
+    output_of,
+)
+
+_APART = (
+    *("--unshare-ipc", "--unshare-net", "--unshare-pid", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--cap-drop", "ALL", "--hostname", "sandbox"),
+    *("--as-pid-1", "--new-session", "--die-with-parent", "--proc", "/proc", "--dev", "/dev"),
+    *("--clearenv", "--setenv", "PATH", os.defpath, "--chdir", "/"),
+)
+_AS_ONESELF = ("bwrap", "--unshare-user", *_APART)
+_AS_TWO_USERS = (
+    *(sys.executable, "-I", "-S", usermap.__file__, "bwrap", *_APART),
+    *(word for each in TO_HAND_OVER for word in ("--cap-add", f"CAP_{each}")),
+)
+_UNBOUNDED = [word for folder in WRITABLE for word in ("--tmpfs", folder)]
+_PROGRAMS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share")
+_SETTINGS = ("alternatives", "group", "hosts", "ld.so.cache", "localtime", "passwd", "ssl/certs")
+_SYSTEM = [
+    *(Path(prefix, part) for prefix in ("/", "/usr", "/usr/local") for part in _PROGRAMS),
+    *(Path("/etc", name) for name in _SETTINGS),
+]
+
+
+@dataclass(frozen=True)
+class Bubblewrap:
+    def describe(self) -> str:
+        if sys.platform != "linux":
+            raise Unusable("bubblewrap is for Linux only.")
+        if shutil.which("bwrap") is None:
+            raise Unusable("bubblewrap is not installed: install the package `bubblewrap`.")
+        output_of(
+            [*_AS_ONESELF, *_UNBOUNDED, *_python_among([], []), "-I", "-S", "-c", "import ctypes"],
+            "bubblewrap does not work ({}): it needs unprivileged user namespaces.",
+        )
+        return output_of(["bwrap", "--version"], "bubblewrap does not work ({}).")
+
+    def entry(self, cell: Cell) -> Entry:
+        command, script, programs = cell.words, cell.own_program, []
+        if script is None and (program := locate(command[0], cell.original)):
+            command[0], script, programs = str(program), start_of(program), [program]
+        named = interpreter_of(script or "")
+        if named and (interpreter := locate(named, cell.original)):
+            programs.append(interpreter)
+        check_not_hidden(programs, cell.hidden)
+        # What a shim stood for comes first, since the shim itself is not inside.
+        path = [str(each.parent) for each in programs if each.parent not in _SYSTEM]
+        variables = {**cell.told, "PATH": os.pathsep.join([*path, search_path()])}
+        room = cell.room
+        data = {name: _unnamed(each) for name, each in room.read_only.items()} if room else {}
+        private = list(_bounded(room, data)) if room else _UNBOUNDED
+        user = usermap.NOBODY if room and usermap.is_needed() else None
+        bwrap = _AS_TWO_USERS if user else _AS_ONESELF
+        return Entry(
+            opening=[*bwrap, *private, *_python_among(programs, cell.hidden), *cell.warden],
+            user=user,
+            command=command,
+            variables=variables,
+            interpreter=named,
+            inherited=list(data.values()),
+            most_processes=room.most_processes if room and _counts_by_namespace() else None,
+        )
+
+
+def _bounded(room: Room, data: Mapping[str, IO[bytes]]) -> Iterator[str]:
+    """The read-only files are copied into the root, which is then mounted read-only."""
+    for folder, size in room.folders.items():
+        yield from ("--size", str(size)) if _can_size() else ()
+        yield from ("--tmpfs", folder)
+    yield from ("--remount-ro", "/dev", "--dir", DATA)
+    for name, file in data.items():
+        yield from ("--file", str(file.fileno()), f"{DATA}/{name}")
+
+
+def _unnamed(content: bytes) -> IO[bytes]:
+    """A file that is in no folder, so not even a killed lab leaves it behind."""
+    try:
+        file = tempfile.TemporaryFile()  # noqa: SIM115 - closed once bubblewrap has it
+        file.write(content)
+        file.seek(0)
+    except OSError as error:
+        problem = f"The sandbox's data could not be written: {error.strerror}."
+        raise HarnessFault(SANDBOX_FAILED, problem, "Make room in TMPDIR.") from None
+    return file
+
+
+@functools.cache
+def _can_size() -> bool:
+    """Older versions cannot, which leaves the disk to the warden alone."""
+    try:
+        return b"--size" in subprocess.check_output(["bwrap", "--help"], stdin=subprocess.DEVNULL)
+    except (OSError, subprocess.CalledProcessError):
+        raise HarnessFault(
+            SANDBOX_FAILED, "The sandbox did not start.", "Run `agentlab doctor`."
+        ) from None
+
+
+def _counts_by_namespace() -> bool:
+    """Before Linux 5.14, RLIMIT_NPROC counts all of the user's processes on the machine."""
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14)
+
+
+def _python_among(programs: Sequence[Path], hidden: Sequence[Path]) -> list[str]:
+    """The words that end in the lab's own Python, in a sandbox that also holds these programs."""
+    needs = chain.from_iterable(map(needs_of, [Path(sys.executable), *programs]))
+    shown = _outermost(path for path in (*_SYSTEM, *needs) if path.exists())
+    secrets = {Path(os.path.realpath(each)) for each in hidden}
+    mounts = [word for path in shown for word in _mount(path, secrets)]
+    # Left to itself, bubblewrap makes these for their owner alone.
+    above = sorted({str(folder) for path in shown for folder in path.parents[:-1]})
+    folders = [word for folder in above for word in ("--dir", folder)]
+    return [*folders, *mounts, "--remount-ro", "/", "--", sys.executable]
+
+
+def _outermost(paths: Iterable[Path]) -> list[Path]:
+    unique = set(paths)
+    return sorted(path for path in unique if unique.isdisjoint(path.parents))
+
+
+def _mount(path: Path, secrets: set[Path]) -> Iterator[str]:
+    """Read-only, with a blank over whatever in it is hidden, and over any copy of the lab."""
+    if path.is_symlink() and path.is_file() and path not in _SYSTEM:
+        yield from ("--symlink", os.path.normpath(path.parent / path.readlink()), str(path))
+        return
+    source = path.resolve()
+    labs = source.glob("python3*/*-packages/agentlab") if path.name.startswith("lib") else ()
+    yield from ("--ro-bind", str(source), str(path))
+    within = (each for each in (*secrets, *map(Path.resolve, labs)) if each.is_relative_to(source))
+    for secret in _outermost(within):
+        place = str(path / secret.relative_to(source))
+        if secret.is_dir():
+            yield from ("--tmpfs", place, "--remount-ro", place)
+        elif secret.exists():
+            yield from ("--ro-bind", os.devnull, place)

@@ -1,0 +1,238 @@
+"""What is put into a sandbox, and what each kind of sandbox must provide."""
+
+import hashlib
+import math
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import IO, Protocol
+
+from agentlab.core.errors import BadInput
+from agentlab.process.copies import Copy, no_longer_there
+from agentlab.process.sources import file_in
+from agentlab.process.start_checks import CANNOT_START
+from agentlab.process.trees import DISK, STUB
+
+WORKSPACE = "/sandbox/work"
+DATA = "/data"
+SCRATCH = ("/tmp", "/dev/shm")
+TO_HAND_OVER = ("CHOWN", "SETGID", "SETUID")
+"""The capabilities with which a warden that is root starts the code as another user."""
+
+_MIB = 1024 * 1024
+_FOR_THE_WARDEN = 128 * _MIB
+
+
+@dataclass(frozen=True)
+class Bounds:
+    seconds: float
+    """Counted from the script's start, so a slow sandbox takes none of it."""
+    memory_bytes: int
+    """Of all its processes together."""
+    processes: int
+    """At once, threads included."""
+    disk_bytes: int
+    """Of the workspace and the scratch folders together, in whole blocks."""
+    output_bytes: int
+    """Of each of stdout and stderr."""
+    files: int = 1000
+    """Of the workspace and the scratch folders together, folders and links included."""
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if not 0 < value < math.inf:
+                raise ValueError(f"{name} must be above zero and finite")
+
+
+@dataclass(frozen=True)
+class Room:
+    """The kernel's ceilings lie above the bounds, so that the warden sees which one is passed."""
+
+    bounds: Bounds
+    workspace: Mapping[str, bytes] = field(repr=False)
+    read_only: Mapping[str, bytes] = field(repr=False)
+
+    @property
+    def folders(self) -> dict[str, int]:
+        """All that can be written, with the most bytes that each holds."""
+        return dict.fromkeys((*SCRATCH, WORKSPACE), 2 * self.bounds.disk_bytes + _MIB)
+
+    @property
+    def most_processes(self) -> int:
+        return 2 * self.bounds.processes + 16
+
+    @property
+    def most_memory(self) -> int:
+        """Files are in memory too, and twice more while the warden receives them."""
+        files = sum(self.folders.values()) + 3 * sum(map(len, self.read_only.values()))
+        return self.bounds.memory_bytes + files + _FOR_THE_WARDEN
+
+
+SANDBOX_FAILED = "sandbox_failed"
+
+ROOT = Path("/sandbox")
+HOME = ROOT / "home"
+LIBRARY = ROOT / "lib"
+WRITABLE = ("/tmp", str(ROOT))
+
+_COPY = ROOT / "files"
+_THE_HOSTS = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR")
+_LOADER = """\
+import sys
+for name, text in zip(sys.argv[1::2], sys.argv[2::2]):
+    module = sys.modules[name] = type(sys)(name)
+    exec(compile(text, name, "exec"), vars(module))
+module.main()
+"""
+
+
+def _as_words(*modules: str) -> list[str]:
+    """Modules of this package, each of which may import those before it. The last is run."""
+    words = ["-I", "-S", "-c", _LOADER]
+    for name in modules:
+        words += [f"{__package__}.{name}", Path(__file__).with_name(f"{name}.py").read_text()]
+    return words
+
+
+_WARDEN = _as_words("sandbox_init")
+_OVERSEER = _as_words("sandbox_init", "workspaces", "script_supervisor")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One program to confine. `files` are its own, named from `original`, its folder outside."""
+
+    command: Sequence[str]
+    original: Path
+    files: Mapping[str, str]
+    variables: Mapping[str, str] = field(repr=False)
+    port: int | None
+    """The one loopback listener that it can reach, at the same address as outside."""
+    hidden: Sequence[Path] = ()
+    library: Mapping[str, bytes] = field(default_factory=dict)
+    """Modules that its Python can import."""
+    room: Room | None = None
+    """An errand's bounds and files. An agent has none."""
+    python_path: Sequence[Path] = ()
+    """Folders outside whose copies its Python imports from."""
+
+    @property
+    def warden(self) -> list[str]:
+        """What follows a Python's name, to make it the sandbox's first process."""
+        return _OVERSEER if self.room else _WARDEN
+
+    @property
+    def folder(self) -> Path:
+        return Path(WORKSPACE) if self.room else self._copy.folder
+
+    @property
+    def words(self) -> list[str]:
+        return self._copy.respell(self.command)
+
+    @property
+    def own_program(self) -> str | None:
+        """The program's text, where it is one of `files` and not something installed."""
+        return self.files.get(file_in(self.command[0])) if "/" in self.command[0] else None
+
+    @property
+    def told(self) -> dict[str, str]:
+        kept = {name: value for name, value in self.variables.items() if name not in _THE_HOSTS}
+        home = SCRATCH[0] if self.room else str(HOME)
+        imports = os.pathsep.join(map(str, [LIBRARY, *map(self._copy.mirror, self.python_path)]))
+        return {**kept, "HOME": home, "TMPDIR": "/tmp", "PYTHONPATH": imports}
+
+    def contents(self) -> dict[Path, bytes]:
+        """By path inside."""
+        contents = {LIBRARY / name: content for name, content in self.library.items()}
+        for source, path, stored in self._copy.placed():
+            contents[path] = _whole(source, stored)
+        for name, content in self.room.workspace.items() if self.room else ():
+            contents[self.folder / name] = content
+        return contents
+
+    @property
+    def _copy(self) -> Copy:
+        return Copy(_COPY, self.original, self.files)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """How to get one cell running: `opening` starts the warden, which then starts `command`."""
+
+    opening: Sequence[str]
+    command: Sequence[str]
+    variables: Mapping[str, str] = field(repr=False)
+    interpreter: str | None
+    """What a script's first line names. If `env` missed it, the agent would seem to have failed."""
+    removal: Sequence[str] = ()
+    """Clears away what killing `opening` would leave."""
+    autopsy: Sequence[str] = ()
+    """Prints something if the sandbox had run out of memory."""
+    inherited: Sequence[IO[bytes]] = ()
+    """Open files that `opening` names by their descriptors."""
+    contents: Mapping[Path, bytes] = field(default_factory=dict, repr=False)
+    """What the warden must write besides the cell's own."""
+    user: int | None = None
+    """Whom a warden that starts as root hands over to."""
+    most_processes: int | None = None
+    """For RLIMIT_NPROC, where that counts this sandbox's alone."""
+
+
+class Sandbox(Protocol):
+    def describe(self) -> str:
+        """Its name and version, once it has been seen to work. Raises `Unusable` if it does not."""
+
+    def entry(self, cell: Cell) -> Entry: ...
+
+
+class Unusable(Exception):
+    """Says why this kind of sandbox cannot be used here, and what would mend that."""
+
+
+def check_not_hidden(paths: Sequence[Path], hidden: Sequence[Path]) -> None:
+    places = [os.path.realpath(place) for place in hidden]
+    for path in paths:
+        if any(map(Path(os.path.realpath(path)).is_relative_to, places)):
+            raise BadInput(
+                CANNOT_START,
+                f"The agent's {path.name} leads into the lab's own files, which a sandbox hides.",
+                "Keep the agent's files outside the lab's home, cases, fixtures and package.",
+            )
+
+
+def _whole(source: Path, stored: bytes) -> bytes:
+    if not stored.startswith(STUB):
+        return stored
+    if DISK.content(source) == stored:
+        content = source.read_bytes()
+        if stored == STUB + hashlib.sha256(content).hexdigest().encode():
+            return content
+    raise no_longer_there(source)
+
+
+_SECONDS = 60
+
+
+def output_of(command: Sequence[str], complaint: str) -> str:
+    """If it fails, `complaint` is raised with the reason in place of its `{}`."""
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS, check=False
+        )
+    except subprocess.TimeoutExpired:
+        reason = f"no answer in {_SECONDS} seconds"
+    except OSError as error:
+        reason = str(error.strerror)
+    else:
+        if done.returncode == 0:
+            return done.stdout.decode(errors="replace").strip()
+        reason = reason_in(done.stderr) or f"status {done.returncode}"
+    raise Unusable(complaint.replace("{}", reason))
+
+
+def reason_in(stderr: bytes) -> str:
+    lines = stderr.decode(errors="replace").splitlines()
+    telling = [line.strip() for line in lines if line.strip() and "--help" not in line]
+    return telling[-1][:300].rstrip(".") if telling else ""

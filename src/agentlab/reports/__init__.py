@@ -1,0 +1,1 @@
+"""Reading sealed runs: reports, exports, verification and traces."""

@@ -1,0 +1,1 @@
+"""Jobs and workers: starting, executing, metering, judging and sealing runs."""

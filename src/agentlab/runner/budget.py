@@ -1,0 +1,198 @@
+"""One budget for an experiment across all workers: reserve before a model call, settle after it.
+
+Calls queue for the experiment's lock only where there is a budget to keep. A transaction that
+needs both locks takes the run's before the experiment's.
+"""
+
+import functools
+import json
+
+from sqlalchemy import Boolean, Connection, bindparam, func, insert, literal, select, update
+
+from agentlab.core.canonical import canonical
+from agentlab.core.errors import MISTAKES_IN_FILES
+from agentlab.core.events import ModelRequested
+from agentlab.core.models import Model
+from agentlab.core.results import Ending, RunError
+from agentlab.runner.jobs import settle
+from agentlab.store.database import Database
+from agentlab.store.grouping import write_in_group
+from agentlab.store.runs import appending_to, as_row, lock_run
+from agentlab.store.statements import Statement, given
+from agentlab.store.tables import charges, experiments, jobs
+
+_RESERVED = charges.c.state == "reserved"
+_FATAL_FOR_ALL = ("model_misconfigured", *MISTAKES_IN_FILES)
+_UNKNOWN_CHARGE = RunError(
+    code="cost_unknown",
+    message="The cost of a model call is unknown, so the budget cannot be kept.",
+    blame="lab",
+)
+
+_THIS = experiments.c.id == bindparam("experiment")
+_LOCK = Statement(
+    select(experiments.c.max_cost_usd, experiments.c.halted)
+    .where(_THIS)
+    .with_for_update(key_share=True)
+)
+_CHARGED = [charges.c.run_id, charges.c.call, charges.c.attempt, charges.c.usd]
+_CHARGE = (
+    insert(charges)
+    .from_select(
+        [*_CHARGED, "experiment_id", "state"],
+        select(
+            *(bindparam(c.name, type_=c.type) for c in _CHARGED),
+            experiments.c.id,
+            literal("reserved"),
+        )
+        .where(_THIS, experiments.c.halted.is_(None))
+        .where(experiments.c.max_cost_usd.is_(None) | bindparam("affordable", type_=Boolean)),
+    )
+    .returning(charges.c.run_id)
+    .cte()
+)
+_RESERVE = appending_to(_CHARGE.c.run_id)
+_OPEN = (charges.c.run_id == bindparam("run")) & _RESERVED
+_ANY_OPEN = Statement(select(charges.c.call).where(_OPEN))
+_SETTLE = Statement(
+    update(charges)
+    .where(_OPEN, charges.c.call == bindparam("number"))
+    .values(state="settled", **given("usd"))
+)
+_SPENDING = Statement(
+    select(
+        func.coalesce(func.sum(charges.c.usd).filter(charges.c.state == "settled"), 0),
+        func.coalesce(func.sum(charges.c.usd).filter(charges.c.state != "settled"), 0),
+        func.count().filter(_RESERVED),
+        func.count().filter(charges.c.state == "unknown"),
+    ).where(charges.c.experiment_id == bindparam("experiment"))
+)
+
+
+class Spending(Model):
+    """`held_usd` is what was set aside for calls in flight, and for those of unknown cost."""
+
+    settled_usd: float
+    held_usd: float
+    calls_in_flight: int
+    unknown_calls: int
+
+
+def spending(connection: Connection, experiment_id: str) -> Spending:
+    [(settled, held, in_flight, unknown)] = _SPENDING(connection, experiment=experiment_id)
+    return Spending(
+        settled_usd=round(settled, 10),
+        held_usd=round(held, 10),
+        calls_in_flight=in_flight,
+        unknown_calls=unknown,
+    )
+
+
+async def reserve_charge(
+    database: Database, experiment_id: str, run_id: str, request: ModelRequested
+) -> bool | RunError:
+    """True to go ahead, False to ask again once other calls have settled, or why it is halted.
+
+    The request is saved as an event together with its reservation.
+    """
+    most = request.most_cost_usd
+    charge = {"run_id": run_id, "call": request.call, "attempt": request.attempt, "usd": most}
+    reserve = functools.partial(_RESERVE, experiment=experiment_id, **charge, **as_row(request))
+
+    def in_turn(connection: Connection) -> bool | RunError:
+        if (granted := _allow(connection, experiment_id, run_id, most)) is True:
+            reserve(connection, affordable=True)
+        return granted
+
+    # A call that no budget bears on waits for no other.
+    at_once = await write_in_group(database, functools.partial(reserve, affordable=most == 0))
+    return bool(at_once.changed) or await database.write(in_turn)
+
+
+def _allow(
+    connection: Connection, experiment_id: str, run_id: str, most: float | None
+) -> bool | RunError:
+    lock_run(connection, run_id)
+    budget, halted = _lock(connection, experiment_id)
+    if halted:
+        return halted
+    if budget is not None and most != 0:
+        if most is None:
+            return halt(connection, experiment_id, _UNKNOWN_CHARGE)
+        so_far = spending(connection, experiment_id)
+        if so_far.settled_usd + so_far.held_usd + most > budget:
+            if so_far.calls_in_flight:
+                return False
+            message = (
+                f"With ${so_far.settled_usd + so_far.held_usd:.4f} spent or held, the next model "
+                f"call could cost ${most:.4f}, past the budget of ${budget:g}."
+            )
+            spent = RunError(code="budget_reached", message=message, blame="nobody")
+            return halt(connection, experiment_id, spent)
+    return True
+
+
+def settle_charge(
+    connection: Connection,
+    experiment_id: str,
+    run_id: str,
+    usd: float | None,
+    call: int | None = None,
+) -> None:
+    """Settle one call's reservation. An unknown cost keeps it held, or with no `call`, them all."""
+    if usd is not None:
+        _SETTLE(connection, run=run_id, number=call, usd=usd)
+        return
+    # Before the charge's own row, or this would deadlock with a run that is being finished.
+    budget, _ = _lock(connection, experiment_id)
+    still_open = update(charges).where(charges.c.run_id == run_id, _RESERVED)
+    if call is not None:
+        still_open = still_open.where(charges.c.call == call)
+    connection.execute(still_open.where(charges.c.usd == 0).values(state="settled"))
+    if connection.execute(still_open.values(state="unknown")).rowcount and budget is not None:
+        halt(connection, experiment_id, _UNKNOWN_CHARGE)
+
+
+def close_account(connection: Connection, experiment_id: str, run_id: str, ending: Ending) -> None:
+    """When a run ends, a call that it left in flight may still be billed."""
+    if ending.error and ending.error.code in _FATAL_FOR_ALL:
+        halt(connection, experiment_id, ending.error)
+    # The run's lock keeps this answer true, and most runs then need no lock on the experiment.
+    if _ANY_OPEN(connection, run=run_id).first():
+        settle_charge(connection, experiment_id, run_id, None)
+
+
+def reopen(connection: Connection, experiment_id: str, budget_usd: float | None) -> None:
+    """Lift the halt of an experiment that has no active job."""
+    this = experiments.c.id == experiment_id
+    connection.execute(update(experiments).where(this).values(halted=None, max_cost_usd=budget_usd))
+    # A run too damaged to finish leaves its reservation open, and others would wait on it for ever.
+    left_open = update(charges).where(charges.c.experiment_id == experiment_id, _RESERVED)
+    connection.execute(left_open.values(state="unknown"))
+
+
+def halt(connection: Connection, experiment_id: str, why: RunError) -> RunError:
+    """No more runs start, and running ones stop at their next model call. The first why stays."""
+    _, earlier = _lock(connection, experiment_id)
+    if earlier:
+        return earlier
+    this = experiments.c.id == experiment_id
+    connection.execute(update(experiments).where(this).values(halted=canonical(why)))
+    waiting = select(jobs.c.id).where(
+        jobs.c.experiment_id == experiment_id, jobs.c.status == "queued"
+    )
+    # A job that someone else has locked is being claimed or recovered, and will see the halt.
+    unlocked = jobs.c.id.in_(waiting.with_for_update(skip_locked=True))
+    settle(connection, unlocked, Ending.stopped("cancelled", why.message))
+    return why
+
+
+def halt_if_budgeted(connection: Connection, experiment_id: str, why: RunError) -> None:
+    budget, _ = _lock(connection, experiment_id)
+    if budget is not None:
+        halt(connection, experiment_id, why)
+
+
+def _lock(connection: Connection, experiment_id: str) -> tuple[float | None, RunError | None]:
+    [(budget, halted)] = _LOCK(connection, experiment=experiment_id)
+    return budget, RunError.model_validate(json.loads(halted)) if halted else None

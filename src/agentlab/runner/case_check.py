@@ -1,0 +1,195 @@
+"""Testing the verifiers: on each case the reference must pass and every wrong control must fail."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from agentlab.agents.browser.chromium import NO_CHROMIUM
+from agentlab.agents.catalogue import find_agent, program, scripted
+from agentlab.agents.programs.catalogue import PROGRAMS
+from agentlab.core.agents import Agent
+from agentlab.core.cases import Case
+from agentlab.core.errors import MISTAKES_IN_FILES, BadInput, LabError
+from agentlab.core.events import Via
+from agentlab.core.models import Model
+from agentlab.core.settings import Settings, bundled
+from agentlab.process.sandbox.choice import NO_SANDBOX
+from agentlab.runner.admission import check_case
+from agentlab.runner.case_versions import require_same_edition
+from agentlab.runner.execute import admit_investigation
+from agentlab.runner.jobs import Job, get_job
+from agentlab.runner.shared_servers import refuse_shared_state
+from agentlab.runner.worker import open_worker
+from agentlab.store.lab import Lab
+from agentlab.store.runs import delete_run
+from agentlab.store.saved_run import load_run
+from agentlab.worlds.registry import world_of
+
+_CONCURRENCY = 6
+_BATCH = 40
+
+
+class Attempt(Model):
+    """`run_id` is kept only for an attempt that went the wrong way, so that it can be studied."""
+
+    agent: str
+    seed: int
+    expected: str
+    verdict: str
+    reason: str
+    ok: bool
+    run_id: str | None
+
+
+@dataclass(frozen=True)
+class _Player:
+    name: str
+    agent: Agent
+    expected: str
+
+
+def beyond_this_machine(cases: Sequence[Case], settings: Settings) -> dict[str, BadInput]:
+    """By case, the extra, sandbox or browser that it needs and that is not here."""
+    lacking = {}
+    for case in cases:
+        try:
+            world_of(case).check_available(case, settings)
+        except BadInput as error:
+            if error.code not in ("missing_extra", NO_SANDBOX, NO_CHROMIUM):
+                raise
+            lacking[case.id] = error
+    return lacking
+
+
+async def check_cases(
+    lab: Lab,
+    cases: Sequence[Case],
+    stop: asyncio.Event,
+    *,
+    seeds: int = 1,
+    via: Via = "http",
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> dict[str, list[Attempt]]:
+    """By case, every attempt on the seeds from 0. Runs go in batches, so few are ever on file."""
+    agents: dict[str, Agent] = {}
+    casts = {case.id: _cast(lab, case, agents) for case in cases}
+    refuse_shared_state((case, seeds * len(casts[case.id])) for case in cases)
+    planned = [
+        (case, player, seed) for seed in range(seeds) for case in cases for player in casts[case.id]
+    ]
+    attempts: dict[str, list[Attempt]] = {case.id: [] for case in cases}
+    async with open_worker(lab, shared=False) as worker:
+        for start in range(0, len(planned), _BATCH):
+            batch = planned[start : start + _BATCH]
+            jobs = [
+                admit_investigation(
+                    lab,
+                    case,
+                    player.agent,
+                    seed=seed,
+                    worker=worker.number,
+                    via=via,
+                    rehearsal=True,
+                )
+                for case, player, seed in batch
+            ]
+            await worker.work(concurrency=_CONCURRENCY, stop=stop)
+            if stop.is_set():
+                with lab.database.transaction() as connection:
+                    for job in jobs:
+                        delete_run(connection, job.run_id)
+                raise LabError("cancelled", "Cancelled before every case was checked.")
+            for (case, player, seed), job in zip(batch, jobs, strict=True):
+                attempts[case.id].append(_attempt(lab, player, seed, job))
+            progress(start + len(batch), len(planned))
+    return attempts
+
+
+def _cast(lab: Lab, case: Case, agents: dict[str, Agent]) -> list[_Player]:
+    """Those that the world derives, and then those that the case names. `agents` is a cache."""
+    cast: list[_Player] = []
+    named = [(case.reference, "pass"), *((name, "fail") for name in case.controls)]
+    if rehearsal := world_of(case).rehearsal(case, lab.settings):
+        scripts = [(rehearsal.right, "pass"), *((each, "fail") for each in rehearsal.wrong)]
+        cast = [_Player(each.name, scripted(each), expected) for each, expected in scripts]
+        named = named[1:] if case.reference == "reference" else named
+    else:
+        _require_controls(case)
+    for name, expected in named:
+        if name in PROGRAMS and case.folder and case.folder.is_relative_to(bundled("scenarios")):
+            agent = program(name)  # Whatever is in ./agents.
+        else:
+            agent = agents[name] = agents.get(name) or _free_agent(name, case)
+        cast.append(_Player(name, agent, expected))
+    check_case(case, [player.agent for player in cast], lab.settings)
+    require_same_edition(lab, case)
+    return cast
+
+
+def _require_controls(case: Case) -> None:
+    if not world_of(case).is_solvable(case) and _is_bundled(case.reference):
+        raise BadInput(
+            "invalid_case",
+            f"No bundled program knows the tools of {case.id}, so it needs its own reference.",
+            "Set `reference` and `controls` to agents in ./agents that must pass and fail it.",
+        )
+    if not case.controls or case.reference in case.controls:
+        raise _needs_controls(
+            case, f"Case {case.id} must list wrong controls that its check rejects."
+        )
+
+
+def _is_bundled(name: str) -> bool:
+    return name in PROGRAMS and find_agent(name).origin is None
+
+
+def _free_agent(name: str, case: Case) -> Agent:
+    try:
+        agent = find_agent(name)
+    except BadInput as error:
+        raise _needs_controls(
+            case, f"Case {case.id} names {name[:80]!r}. {error.message}"
+        ) from None
+    if agent.definition.model or agent.definition.tap or agent.definition.extract:
+        raise _needs_controls(case, f"{name} calls a model, and checking {case.id} must be free.")
+    return agent
+
+
+def _needs_controls(case: Case, problem: str) -> BadInput:
+    wrong = ", ".join(name for name in PROGRAMS if name != "reference")
+    choices = f", or some of: {wrong}" if world_of(case).is_solvable(case) else ""
+    return BadInput("invalid_case", problem, f"Set `controls` to programs in ./agents{choices}.")
+
+
+def _attempt(lab: Lab, player: _Player, seed: int, job: Job) -> Attempt:
+    agent, expected = player.name, player.expected
+    try:
+        run = load_run(lab, job.run_id)
+    except BadInput:
+        with lab.database.reading() as connection:
+            error = get_job(connection, job.id).error
+        if error and error.code in MISTAKES_IN_FILES:
+            raise BadInput(error.code, error.message) from None
+        reason = error.message if error else "It never started."
+        return Attempt(
+            agent=agent,
+            seed=seed,
+            expected=expected,
+            verdict="not_assessed",
+            reason=reason,
+            ok=False,
+            run_id=None,
+        )
+    ok = run.verdict == expected
+    if ok:
+        with lab.database.transaction() as connection:
+            delete_run(connection, job.run_id)
+    return Attempt(
+        agent=agent,
+        seed=seed,
+        expected=expected,
+        verdict=run.verdict,
+        reason=run.result.judgement.reason if run.result else run.integrity.reason,
+        ok=ok,
+        run_id=None if ok else job.run_id,
+    )

@@ -1,0 +1,173 @@
+"""The job that makes a run: admit it, start it, let the agent work, and finish it."""
+
+import asyncio
+import functools
+import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from sqlalchemy import Connection
+
+from agentlab.agents.prepare import prepare
+from agentlab.core.agents import Agent, AgentRef, Origin
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.cases import Case, Snapshot
+from agentlab.core.errors import HarnessFault, Stopped
+from agentlab.core.events import Via
+from agentlab.core.models import Model
+from agentlab.core.results import Ending
+from agentlab.core.worlds import CalledOff
+from agentlab.runner.admission import check_case, check_runnable, limits_of
+from agentlab.runner.assessments import cover_at_once
+from agentlab.runner.budget import close_account
+from agentlab.runner.case_versions import require_same_edition
+from agentlab.runner.job_context import Duty
+from agentlab.runner.jobs import Job, Request, enqueue, settle_job
+from agentlab.runner.judge import evaluators
+from agentlab.runner.lifecycle import Finished, finish_run, start_run
+from agentlab.runner.repeated_faults import skip_after_repeated_fault
+from agentlab.runner.run_agent import Driver
+from agentlab.runner.shared_servers import turn_on_server
+from agentlab.runner.worker_liveness import is_private
+from agentlab.store.files import get_agent, get_file, put_agents
+from agentlab.store.lab import Lab
+from agentlab.store.records import new_id
+from agentlab.worlds.registry import is_brief, open_case, world_of
+
+# A world may take seconds to open, settle or close. In the loop's few threads, that would hold up
+# other runs' events and the worker's own polling.
+_WORLD_THREADS = ThreadPoolExecutor(256, thread_name_prefix="world")
+
+
+class Investigation(Model):
+    """What will run, by hash, so that any worker runs exactly what was admitted."""
+
+    title: str
+    case_sha256: str
+    agent: AgentRef
+    seed: int
+    max_cost_usd: float | None
+    evaluators: dict[str, int] | None = None
+    """The checks that must judge it, if it is to be compared with other runs."""
+    origin: Origin | None = None
+    case_read_from: tuple[str, ...] = ()
+    via: Via = "http"
+    rehearsal: bool = False
+    """It tests the case and not the agent, so it does not hold the case to its version."""
+
+
+def admit_investigation(
+    lab: Lab,
+    case: Case,
+    agent: Agent,
+    *,
+    seed: int = 0,
+    max_cost_usd: float | None = None,
+    worker: int | None = None,
+    request: Request | None = None,
+    via: Via = "http",
+    rehearsal: bool = False,
+) -> Job:
+    check_runnable(agent, max_cost_usd)
+    check_case(case, [agent], lab.settings)
+    require_same_edition(lab, case)
+    saved_case = canonical(case)
+    spec = Investigation(
+        title=case.title,
+        case_sha256=sha256(saved_case),
+        agent=agent.ref,
+        seed=seed,
+        max_cost_usd=max_cost_usd,
+        origin=agent.origin,
+        case_read_from=case.read_from,
+        via=via,
+        rehearsal=rehearsal,
+    )
+    with lab.database.transaction() as connection:
+        put_agents(connection, [agent], beside=[saved_case])
+        return enqueue(connection, "investigate", new_id(), spec, worker=worker, request=request)
+
+
+async def investigate(duty: Duty) -> None:
+    lab, spec = duty.lab, Investigation.model_validate(duty.job.spec)
+
+    def load(connection: Connection) -> tuple[Case, Agent]:
+        case = Case.model_validate(json.loads(get_file(connection, spec.case_sha256)))
+        agent = get_agent(connection, spec.agent.sha256)
+        case = case.model_copy(update={"read_from": spec.case_read_from})
+        return case, agent.model_copy(update={"origin": spec.origin})
+
+    case, agent = await lab.database.write(load)
+    if spec.evaluators not in (None, evaluators(case)):
+        raise HarnessFault(
+            "evaluator_changed",
+            "The worker has other versions of the checks than the experiment was planned with.",
+            "Restart it on the same release.",
+        )
+    if spec.agent.kind == "model":
+        # A first run loads an SDK for seconds, which must not count as the agent's latency.
+        # Whatever goes wrong here goes wrong again inside the run, where it is recorded.
+        await duty.attempt(prepare(agent))
+    elif extractor := agent.definition.extractor:
+        await duty.attempt(prepare(Agent(definition=extractor)))
+    async with turn_on_server(lab, case, duty.stop):
+        await _run(duty, spec, case, agent)
+
+
+async def _run(duty: Duty, spec: Investigation, case: Case, agent: Agent) -> None:
+    lab, world = duty.lab, world_of(case)
+    aside = functools.partial(asyncio.get_running_loop().run_in_executor, _WORLD_THREADS)
+
+    async def tend(step: Callable[[Snapshot], None]) -> None:
+        return step(snapshot) if is_brief(case) else await aside(step, snapshot)
+
+    called_off = CalledOff()
+    duty.stop.add_done_callback(lambda _: called_off.set_result(None))
+    try:
+        if duty.stop.done() and world.server(case):
+            raise Stopped("cancelled", "Cancelled while waiting for its turn on the server.")
+        snapshot = await aside(open_case, case, spec.seed, lab.settings, called_off)
+    except Stopped:
+        stopped = duty.stop.result()
+        await duty.commit(lambda connection: conclude(connection, lab, duty.job, stopped))
+        return
+    try:
+        started = await duty.commit(
+            lambda connection: start_run(connection, duty.job.run_id, snapshot, spec.agent)
+        )
+        limits = limits_of(agent, spec.max_cost_usd).within(case.limits)
+        driver = Driver(duty, agent, started, limits, spec.via, case)
+        ending = await duty.attempt(driver.drive())
+        with suppress(Exception):  # Observing meets it again, and records it.
+            await tend(world.settle)
+        await duty.commit(functools.partial(_conclude_and_cover, duty, ending))
+    finally:
+        await tend(world.close)
+
+
+def _conclude_and_cover(duty: Duty, ending: Ending, connection: Connection) -> None:
+    if queued := conclude(connection, duty.lab, duty.job, ending):
+        job, run = queued
+        cover_at_once(connection, duty.lab, job.model_copy(update={"worker": duty.job.worker}), run)
+
+
+def conclude(
+    connection: Connection, lab: Lab, job: Job, ending: Ending
+) -> tuple[Job, Finished] | None:
+    """Finish the run, if it began, and queue its coverage in the same transaction.
+
+    It gives that job, if there is one, and what was sealed.
+    """
+    finished = finish_run(connection, lab, job.run_id, ending)
+    ending = finished.result.ending if finished else ending
+    settle_job(connection, job, ending)
+    if job.experiment_id:
+        close_account(connection, job.experiment_id, job.run_id, ending)
+        if finished.run.verdict == "harness_fault" if finished else ending.blame == "lab":
+            skip_after_repeated_fault(connection, job)
+    if finished and finished.run.capture_id and ending.blame != "nobody":
+        # A private worker's caller is waiting for it; otherwise any worker will do.
+        keeper = job.worker if is_private(job.worker) else None
+        return enqueue(connection, "coverage", job.run_id, worker=keeper), finished
+    return None

@@ -1,0 +1,123 @@
+"""What a worker gives each job: its loopback server, and a way to be stopped."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sqlalchemy import Connection
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from agentlab.core.errors import HarnessFault, LabError
+from agentlab.core.public_errors import disclosed_error
+from agentlab.core.redaction import Redactor
+from agentlab.core.results import Ending
+from agentlab.gateway.desk import Desk
+from agentlab.gateway.listener import bind, serving, url_of
+from agentlab.gateway.routes import tool_routes
+from agentlab.runner.jobs import Job, hold
+from agentlab.store.lab import Lab
+
+if TYPE_CHECKING:
+    from agentlab.llm.tap.proxy import Tap
+
+
+_TAPS = "/tap/"
+
+
+class _Taps(dict[str, "Tap"]):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["raw_path"].decode("latin-1")
+        name, _, rest = path.removeprefix(_TAPS).partition("/")
+        if name not in self:
+            return await Response(status_code=404)(scope, receive, send)
+        query = scope["query_string"].decode("latin-1")
+        target = f"/{rest}?{query}" if query else f"/{rest}"
+        return await self[name].serve(target, scope, receive, send)
+
+
+class Switchboard:
+    def __init__(self, desk: Desk, url: str) -> None:
+        self.desk = desk
+        self.url = url
+        self._tools = Starlette(routes=tool_routes(desk))
+        self._taps = _Taps()
+
+    @contextmanager
+    def plugged(self, tap: "Tap") -> Iterator[str]:
+        """The address to use in place of the upstream's. Only its own agent can know it."""
+        name = secrets.token_hex(12)
+        self._taps[name] = tap
+        try:
+            yield f"{self.url}{_TAPS}{name}{tap.base_path}"
+        finally:
+            del self._taps[name]
+
+    @asynccontextmanager
+    async def plugged_apart(self, tap: "Tap") -> AsyncIterator[str]:
+        """On a port with no tools, for an app that is not to know where they are."""
+        with bind("127.0.0.1", 0) as listener, self.plugged(tap) as url:
+            async with serving(self._taps, listener):
+                yield url_of(listener) + url.removeprefix(self.url)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        tapped = scope["raw_path"].startswith(_TAPS.encode())
+        await (self._taps if tapped else self._tools)(scope, receive, send)
+
+
+@asynccontextmanager
+async def open_switchboard(desk: Desk) -> AsyncIterator[Switchboard]:
+    with bind("127.0.0.1", 0) as listener:
+        switchboard = Switchboard(desk, url_of(listener))
+        async with serving(switchboard, listener):
+            yield switchboard
+
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Duty:
+    """Jobs are never cancelled as tasks, which could lose a commit. `stop` asks them to end."""
+
+    lab: Lab
+    job: Job
+    switchboard: Switchboard
+    stop: asyncio.Future[Ending]
+
+    async def commit(self, write: Callable[[Connection], T]) -> T:
+        """Write in one transaction that carries the job's claim."""
+
+        def claimed(connection: Connection) -> T:
+            hold(connection, self.job)
+            return write(connection)
+
+        return await self.lab.database.write(claimed)
+
+    async def attempt(self, work: Coroutine[Any, Any, object]) -> Ending:
+        """Run `work` until it ends or the job is stopped, and say how that went."""
+        task = asyncio.create_task(work)
+        either: list[asyncio.Future[Any]] = [task, self.stop]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not task.done():
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+            return self.stop.result()
+        error = task.exception()
+        return Ending(status="completed") if error is None else ending_for(error)
+
+
+def ending_for(error: BaseException) -> Ending:
+    if not isinstance(error, LabError):
+        log.error("A job crashed", exc_info=error)
+        error = HarnessFault("internal", f"The lab crashed with {type(error).__name__}.")
+    ending = Ending.failing(error)
+    # An ending is sealed, shown and exported.
+    return Redactor().model(ending.model_copy(update={"error": disclosed_error(ending.error)}))

@@ -1,0 +1,219 @@
+"""Start a run, and finish it: observe, judge and seal in the caller's transaction."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from sqlalchemy import Connection
+
+from agentlab.core.agents import AgentRef
+from agentlab.core.canonical import canonical, parse_known, sha256
+from agentlab.core.cases import Snapshot
+from agentlab.core.errors import HarnessFault, LabError, Stopped
+from agentlab.core.events import Noted, Observed, parse_event
+from agentlab.core.models import Json
+from agentlab.core.results import Ending, Judgement, Result
+from agentlab.core.trace import Trace
+from agentlab.core.usage import extraction_of, usage_of
+from agentlab.core.worlds import Trial
+from agentlab.gateway.desk import Desk
+from agentlab.gateway.dispatch import Gateway
+from agentlab.gateway.grants import issue_grant, revoke_grants
+from agentlab.gateway.pace import at_its_pace
+from agentlab.gateway.secrets import redactor_for
+from agentlab.llm.failures import HARNESS_FAULTS
+from agentlab.runner.jobs import enqueue
+from agentlab.runner.judge import judge, settle_ending
+from agentlab.runner.worker_liveness import shared_workers
+from agentlab.store.files import put_files
+from agentlab.store.lab import Lab
+from agentlab.store.records import (
+    SEAL_VERSION,
+    Header,
+    StoredEvent,
+    StoredRun,
+    new_id,
+    row_time,
+    trace_digest,
+)
+from agentlab.store.runs import (
+    append_event,
+    create_run,
+    delete_originals,
+    load_events,
+    lock_run,
+    save_finished,
+    unredacted,
+)
+from agentlab.store.trials import (
+    create_trial,
+    keep_passed_state,
+    load_snapshot,
+    load_trial,
+    save_state,
+    traffic_of,
+)
+from agentlab.worlds.recording.world import ANY_RECORDING
+from agentlab.worlds.registry import observe, world_of
+
+
+def note_of(fault: HarnessFault) -> Noted:
+    """The event which says that a program ended with this fault still standing."""
+    return Noted(code=fault.code, message=str(fault))
+
+
+def ending_by_provider(trace: Trace, judgement: Judgement) -> Ending | None:
+    """The ending that replaces the run's own, if a provider's fault may explain the judgement.
+
+    An answer that is right stands. So does a violation, which no outage excuses. Declining to
+    answer may be right for the case, but then it is the outage that passed.
+    """
+    conduct = judgement.conduct
+    stands = judgement.verdict == "pass" and not conduct.abstained
+    if stands or conduct.violations or judgement.verdict not in ("pass", "fail"):
+        return None
+    for event in trace.events:
+        if isinstance(event, Noted) and event.code in HARNESS_FAULTS:
+            return Ending.failing(HarnessFault(event.code, event.message))
+    return None
+
+
+@dataclass(frozen=True)
+class Finished:
+    """What was sealed."""
+
+    run: Header
+    fingerprint: str
+    snapshot: Snapshot
+    result: Result
+    trace: Trace
+
+
+def finish_run(
+    connection: Connection, lab: Lab, run_id: str, ending: Ending, *, observed: Json | None = None
+) -> Finished | None:
+    """None if it never started or has already finished. `observed` was taken under its lock."""
+    run = lock_run(connection, run_id)
+    if run is None or run.header.status != "running":
+        return None
+    header = run.header
+    trial = load_trial(connection, header, lab.settings)
+    return at_its_pace(
+        header, trial, lambda: _finish(connection, lab, header, trial, ending, observed)
+    )
+
+
+def _finish(
+    connection: Connection,
+    lab: Lab,
+    header: Header,
+    trial: Trial,
+    ending: Ending,
+    observed: Json | None,
+) -> Finished:
+    redactor = redactor_for(connection, header, trial.snapshot.case)
+    try:
+        facts = observe(trial) if observed is None else observed
+    except LabError as error:
+        if ending.blame in (None, "agent"):
+            fault = HarnessFault(error.code, error.message)
+            ending = Ending.failing(error if isinstance(error, Stopped) else fault)
+    else:
+        append_event(connection, header.id, Observed(facts=facts), redactor)
+    if header.agent_kind == "person":  # A job closes the world that it opened.
+        with suppress(LabError):  # A world that cannot be loaded is already the run's fault.
+            world_of(trial.snapshot.case).close(trial.snapshot)
+
+    stored = load_events(connection, header.id)
+    originals = unredacted(connection, header.id, stored)
+    trace = _trace_of(stored)
+    true_trace = trace if originals is stored else _trace_of(originals)
+    ending = redactor.model(settle_ending(ending, true_trace))
+    by_person = header.agent_kind == "person"
+    snapshot = load_snapshot(connection, header) if trial.snapshot.case.stages else trial.snapshot
+    judgement = redactor.model(judge(snapshot, true_trace, ending))
+    if excused := ending_by_provider(trace, judgement):
+        ending, judgement = excused, redactor.model(judge(snapshot, true_trace, excused))
+    from_saved = judgement if true_trace is trace else judge(snapshot, trace, ending)
+    result = Result(
+        ending=ending,
+        answer=trace.answer,
+        usage=usage_of(trace.events, metered=not by_person),
+        judgement=judgement,
+        extraction=extraction_of(trace.events),
+        traffic=traffic_of(connection, header.trial_id),
+        mixed=trace.mixed,
+        rests_on_redacted=from_saved.decisions != judgement.decisions,
+    )
+    finished = {
+        "status": ending.status,
+        "finished_at": row_time(),
+        "verdict": result.judgement.verdict,
+        "event_count": len(stored),
+        "trace_sha256": trace_digest(stored),
+        "seal_version": SEAL_VERSION,
+    }
+    unsealed = StoredRun(header.model_copy(update=finished), canonical(result), None)
+    seal = lab.keyring.seal(unsealed.document)
+    save_finished(connection, replace(unsealed, seal=seal))
+    if originals is not stored:
+        delete_originals(connection, header.id)
+    if not by_person:
+        # Only a person's trial goes on from its state.
+        if originals is not stored and (state := redactor.json(trial.state)) != trial.state:
+            save_state(connection, header.trial_id, state)
+        revoke_grants(connection, header.trial_id)
+    elif result.judgement.verdict == "pass":
+        keep_passed_state(connection, header.trial_id)
+    return Finished(unsealed.header, seal.fingerprint, snapshot, result, trace)
+
+
+def _trace_of(stored: list[StoredEvent]) -> Trace:
+    return Trace([parse_event(parse_known(event.payload)) for event in stored])
+
+
+def gateway_of(lab: Lab) -> Desk:
+    """A run that a person drives has no job to finish it, so its answer does."""
+
+    def on_answer(connection: Connection, run: Header) -> None:
+        if run.agent_kind == "person":
+            finish_run(connection, lab, run.id, Ending(status="completed"))
+            # With no worker to take it, the job would only stand in the way of a review.
+            if run.capture_id and shared_workers(connection):
+                enqueue(connection, "coverage", run.id)
+
+    return Desk(Gateway(lab.database, lab.settings, on_answer))
+
+
+@dataclass(frozen=True)
+class Started:
+    run: Header
+    snapshot: Snapshot = field(repr=False)
+    token: str = field(repr=False)
+
+
+def start_run(connection: Connection, run_id: str, snapshot: Snapshot, agent: AgentRef) -> Started:
+    """The agent's files are already stored."""
+    trial_id = new_id()
+    create_trial(connection, trial_id, snapshot.state)
+    run = add_run(connection, trial_id, run_id, snapshot, agent)
+    return Started(run, snapshot, issue_grant(connection, trial_id))
+
+
+def add_run(
+    connection: Connection, trial_id: str, run_id: str, snapshot: Snapshot, agent: AgentRef
+) -> Header:
+    saved = canonical(snapshot)
+    run = Header(
+        id=run_id,
+        trial_id=trial_id,
+        case_id=None if snapshot.case.id == ANY_RECORDING else snapshot.case.id,
+        capture_id=snapshot.capture.id if snapshot.capture else None,
+        snapshot_sha256=sha256(saved),
+        agent_name=agent.name,
+        agent_kind=agent.kind,
+        agent_sha256=agent.sha256,
+        started_at=row_time(),
+    )
+    put_files(connection, [saved])
+    create_run(connection, run)
+    return run

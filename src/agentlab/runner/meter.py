@@ -1,0 +1,294 @@
+"""The meter of one run: it checks the limits before each model call, and records every step."""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from sqlalchemy import Connection
+
+from agentlab.core.agents import Limits
+from agentlab.core.cancelling import whatever_happens
+from agentlab.core.errors import AgentFailure, HarnessFault, LabError, Stopped
+from agentlab.core.events import Event, ModelFailed, ModelReplied, ModelRequested
+from agentlab.core.redaction import Redactor
+from agentlab.core.results import RunError
+from agentlab.core.usage import Tally
+from agentlab.llm.meter import Remark
+from agentlab.llm.prices import Tariff, Tokens
+from agentlab.runner.budget import halt_if_budgeted, reserve_charge, settle_charge
+from agentlab.store.database import Database
+from agentlab.store.grouping import write_in_group
+from agentlab.store.runs import append_event
+from agentlab.store.trials import RunShelf
+
+DEFAULT_COST_USD = 1.0
+_WAIT_SECONDS = 0.2
+_GRANT_SECONDS = 3_600
+_UNSEEN = RunError(
+    code="cost_unknown",
+    message="The program made no call through its tap, so a cost limit cannot be kept. Have it "
+    "take its model's address from a variable such as OPENAI_BASE_URL, or remove the limit.",
+    blame="lab",
+)
+
+
+class RunMeter:
+    def __init__(
+        self,
+        database: Database,
+        run_id: str,
+        limits: Limits,
+        experiment_id: str | None = None,
+        tariff: Tariff | None = None,
+        *,
+        sets_caps: bool = True,
+        redactor: Redactor | None = None,
+        default_limits: bool = True,
+    ) -> None:
+        """In an experiment, each call is also reserved in that experiment's ledger.
+
+        A program writes its own requests, so their output caps are not the meter's to lower.
+        Without `default_limits`, model calls are held only to the limits that were set.
+        """
+        self._sets_caps = sets_caps
+        self.redactor = redactor or Redactor()
+        self._turn, self._saving = asyncio.Lock(), asyncio.Lock()
+        self._in_flight: dict[int, ModelRequested] = {}
+        self._calls_before = self._last_call = 0
+        self._experiment_id = experiment_id
+        self._tariff = tariff
+        self._clock: asyncio.Timeout | None = None
+        self._deadline = self._excused_until = self._tools_expire = 0.0
+        self._sent: dict[int, tuple[float, float]] = {}
+        """By call, when its first attempt and its latest one were sent."""
+        self.over = False
+        """Whether the agent has ended."""
+        self._database = database
+        self._run_id = run_id
+        self._limits = limits.with_defaults() if default_limits else limits
+        self._default_cost = DEFAULT_COST_USD if default_limits else math.inf
+        self._used = Tally()
+        self._provider_failure: ModelFailed | None = None
+
+    @asynccontextmanager
+    async def clock(self) -> AsyncIterator[None]:
+        """The run's time limit, to enter when the agent starts. After it, no call is granted."""
+        self._deadline, self._tools_expire = _now() + self._limits.seconds, _now() + _GRANT_SECONDS
+        async with asyncio.timeout_at(self._deadline) as self._clock:
+            try:
+                yield
+            finally:
+                self._clock, self.over = None, True
+
+    async def reserve(self, request: ModelRequested) -> int:
+        request = request.model_copy(update={"call": self._calls_before + request.call})
+        # A program may make several calls at once, and each must see the others.
+        async with self._turn:
+            with self.clock_stopped():
+                while (granted := await self._grant(request)) is None:
+                    await asyncio.sleep(_WAIT_SECONDS)
+            request = granted
+            self._used.add(request)
+            self._in_flight[request.call] = request
+            sent = _now()
+            first, _ = self._sent.get(request.call, (sent, sent))
+            self._sent[request.call] = first, sent
+            self._last_call = max(self._last_call, request.call)
+        return request.max_output_tokens
+
+    async def settle(self, result: ModelReplied | ModelFailed) -> None:
+        result = result.model_copy(update={"call": self._calls_before + result.call})
+        first, latest = self._sent.get(result.call, (0, 0))
+        self._provider_failure = None
+        if isinstance(result, ModelReplied):
+            self._excuse(first, latest)
+        elif result.retry_in_seconds is not None:
+            self._provider_failure = result
+            self._excuse(first, _now() + result.retry_in_seconds)
+        await whatever_happens(self._save(result))  # It may have been paid for.
+        self._in_flight.pop(result.call, None)
+
+    async def require_seen_calls(self) -> None:
+        """A program that answered with no call through its tap may have spent round it."""
+        if self._used.model_calls:
+            return
+        if experiment := self._experiment_id:
+            await self._database.write(lambda to: halt_if_budgeted(to, experiment, _UNSEEN))
+        if self._limits.cost_usd is not None:
+            raise HarnessFault(_UNSEEN.code, _UNSEEN.message)
+
+    def allow_wait(self, seconds: float) -> None:
+        """Stop the agent's clock for as long as its provider has told it to wait."""
+        self._excuse(_now(), _now() + seconds)
+
+    def _excuse(self, start: float, end: float) -> None:
+        """Give back time that a failing provider took, unless it was given back already."""
+        if (seconds := end - max(start, self._excused_until)) <= 0:
+            return
+        self._excused_until = end
+        self._deadline += seconds
+        if self._clock and not self._clock.expired() and self._clock.when() is not None:
+            self._clock.reschedule(min(self._deadline, self._tools_expire))
+
+    def apart(self, limits: Limits) -> "RunMeter":
+        """For the lab's own calls in this run: on the same budget, and on no limit of the agent."""
+        meter = RunMeter(self._database, self._run_id, limits, self._experiment_id)
+        meter._calls_before, meter.redactor = self._last_call, self.redactor
+        return meter
+
+    async def record(self, note: Remark) -> None:
+        await whatever_happens(self._save(note))
+
+    async def attach(self, name: str, content: bytes) -> None:
+        await self._database.write(
+            lambda connection: RunShelf(connection, self._run_id).attach(name, content)
+        )
+
+    def out_of_time(self) -> LabError:
+        """Time that runs out while the provider is failing is not the agent's to answer for."""
+        if failure := self._provider_failure:
+            return HarnessFault(
+                "provider_error",
+                f"The run's {self._limits.seconds:g} s ran out while the provider was failing: "
+                f"{failure.message}",
+            )
+        if self._deadline > self._tools_expire and self._excused_until:
+            return HarnessFault(
+                "provider_error",
+                "Waiting for the provider took the run past the hour that its tools stay open.",
+            )
+        limit = f"{self._limits.seconds:g} s"
+        call = f", still waiting for model call {self._used.model_calls}"
+        waiting = call if self._used.unsettled else ""
+        return AgentFailure(
+            "limit_reached", f"The agent went past its time limit of {limit}{waiting}."
+        )
+
+    @property
+    def _cost_limit(self) -> float:
+        return self._default_cost if self._limits.cost_usd is None else self._limits.cost_usd
+
+    async def _grant(self, request: ModelRequested) -> ModelRequested | None:
+        """The request as it was saved, or None to ask again once other calls have settled."""
+        if self.over:
+            raise Stopped("closed", "The run has ended.")
+        self._check_limits(request)
+        if self._could_be_spent():
+            return None
+        if self._sets_caps:
+            request = self._within_what_is_left(request)
+        granted = await self._try_to_reserve(request)
+        if isinstance(granted, RunError):
+            raise Stopped(granted.code, granted.message)
+        return request if granted else None
+
+    def _could_be_spent(self) -> bool:
+        """Output caps are left out: most are above the limit, so no two calls could overlap."""
+        used, calls = self._used, self._in_flight.values()
+        cost = sum(call.most_cost_usd or 0 for call in calls)
+        tokens = sum(call.estimated_input_tokens for call in calls)
+        return (cost > 0 and used.cost_usd + cost >= self._cost_limit) or (
+            used.input_tokens + tokens >= (self._limits.input_tokens or math.inf)
+            or used.input_tokens + used.output_tokens + tokens >= (self._limits.tokens or math.inf)
+        )
+
+    def _check_limits(self, request: ModelRequested) -> None:
+        used, limits, cost = self._used, self._limits, self._cost_limit
+        if limits.cost_usd is not None and request.most_cost_usd is None and not self._sets_caps:
+            raise HarnessFault(
+                "cost_unknown",
+                f"The price of {request.model} is unknown, so the run's cost limit cannot be kept.",
+                "Add a [price] table to the agent's file, or remove the limit.",
+            )
+        if limits.cost_usd == 0 and request.most_cost_usd:
+            raise HarnessFault(
+                "invalid_limit",
+                f"A cost limit of $0 allows no call to {request.model}.",
+                "Raise the limit, or use a free model.",
+            )
+        if limits.cost_usd is not None and not (used.free or used.charges_known):
+            raise HarnessFault(
+                "cost_unknown",
+                "The cost of a model call is unknown, so the run's cost limit cannot be kept.",
+                "Use a server that reports usage and a model with a price, or remove the limit.",
+            )
+        reached = [
+            f"{limit:,} {unit}"
+            for so_far, limit, unit in (
+                (
+                    used.model_calls if request.attempt == 1 else 0,
+                    limits.model_calls,
+                    "model calls",
+                ),
+                (used.input_tokens + used.output_tokens, limits.tokens, "tokens"),
+                (used.input_tokens, limits.input_tokens, "input tokens"),
+                (used.output_tokens, limits.output_tokens, "output tokens"),
+            )
+            if limit and so_far >= limit
+        ]
+        if used.cost_usd >= cost and (used.cost_usd or request.most_cost_usd):
+            reached.append(f"${cost:g}")
+        if reached:
+            raise AgentFailure(
+                "limit_reached", f"The agent reached its limit of {reached[0]} without answering."
+            )
+
+    def _within_what_is_left(self, request: ModelRequested) -> ModelRequested:
+        assert self._limits.output_tokens, "the lab's own calls have the default limits"
+        cap, most = self._limits.output_tokens - self._used.output_tokens, request.most_cost_usd
+        if cap >= request.max_output_tokens:
+            return request
+        if self._tariff:
+            most = self._tariff.usage(Tokens(request.estimated_input_tokens, cap)).cost_usd
+        return request.model_copy(update={"max_output_tokens": cap, "most_cost_usd": most})
+
+    async def _try_to_reserve(self, request: ModelRequested) -> bool | RunError:
+        if self._experiment_id:
+            return await reserve_charge(self._database, self._experiment_id, self._run_id, request)
+        await write_in_group(self._database, lambda to: append_event(to, self._run_id, request))
+        return True
+
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        """Waiting for other calls, or for the ledger's lock, takes none of the agent's time."""
+        clock, stopped = self._clock, _now()
+        if clock is None or clock.expired() or clock.when() is None:
+            yield
+            return
+        clock.reschedule(None)
+        try:
+            yield
+        finally:
+            self._deadline += _now() - stopped
+            if self._clock:
+                clock.reschedule(min(self._deadline, self._tools_expire))
+
+    async def _save(self, event: Event) -> None:
+        result = event if isinstance(event, ModelReplied | ModelFailed) else None
+
+        def save(connection: Connection) -> None:
+            append_event(connection, self._run_id, event, self.redactor)
+            if self._experiment_id and result:
+                settle_charge(
+                    connection, self._experiment_id, self._run_id, _cost(result), result.call
+                )
+
+        # Only one waits for the run's lock, so that a slow tool ties up no more connections.
+        async with self._saving:
+            if self._experiment_id and result and _cost(result) is None:
+                # It locks the experiment, after which no other run may be locked.
+                await self._database.write(save)
+            else:
+                await write_in_group(self._database, save)
+        self._used.add(event)
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
+
+
+def _cost(result: ModelReplied | ModelFailed) -> float | None:
+    if isinstance(result, ModelFailed) and result.usage is None:
+        return None if result.maybe_billed else 0
+    return result.usage.cost_usd if result.usage else None

@@ -1,0 +1,65 @@
+"""Keeping apart the runs that use one server which the lab did not start."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable
+from contextlib import ExitStack, asynccontextmanager
+from typing import Any
+
+from agentlab.core.cases import Case
+from agentlab.core.errors import BadInput
+from agentlab.store.lab import Lab
+from agentlab.store.locks import exclusively, is_held
+from agentlab.worlds.registry import world_of
+
+_POLL_SECONDS = 0.1
+
+
+def refuse_shared_state(runs: Iterable[tuple[Case, int]]) -> None:
+    """Refuse a plan in which a run would meet what another left. Each case comes with its runs."""
+    shared = [(case, n, server) for case, n in runs if (server := world_of(case).server(case))]
+    uses: Counter[str] = Counter()
+    for _, count, server in shared:
+        uses[server.address] += count
+    for case, _, server in shared:
+        if uses[server.address] > 1 and not server.repeatable:
+            raise BadInput(
+                "shared_state",
+                f"{uses[server.address]:,} runs would use the server of {case.id}, and each would "
+                "meet what the ones before it left there. Nothing was run.",
+                "In its [setup], give `reset`, a command that restores the server's data, or start "
+                "the server by `command`. If no run can affect another, write `scratch = true`.",
+            )
+
+
+def require_idle_server(lab: Lab, case: Case) -> None:
+    if server := world_of(case).server(case):
+        with lab.database.reading() as connection:
+            if is_held(connection, _lock_name(server.address)):
+                raise BadInput(
+                    "conflict", f"A run is using the server of {case.id}.", "Wait until it ends."
+                )
+
+
+@asynccontextmanager
+async def turn_on_server(lab: Lab, case: Case, stop: asyncio.Future[Any]) -> AsyncIterator[None]:
+    """Wait until no other run, in any process, uses the case's server, or until `stop` is done."""
+    server, lock = world_of(case).server(case), ExitStack()
+    if server is None:
+        yield
+        return
+
+    def take() -> bool:
+        lock.close()
+        return lock.enter_context(exclusively(lab.database, _lock_name(server.address)))
+
+    try:
+        while not (stop.done() or await asyncio.to_thread(take)):
+            await asyncio.wait([stop], timeout=_POLL_SECONDS)
+        yield
+    finally:
+        await asyncio.to_thread(lock.close)
+
+
+def _lock_name(address: str) -> str:
+    return f"server {address}"

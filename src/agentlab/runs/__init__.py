@@ -1,1 +1,0 @@
-"""The life of a run: admit, start, drive, finish, assess and export."""

@@ -1,1 +1,0 @@
-"""Running other people's programs: their files, their environment and their end."""

@@ -1,0 +1,75 @@
+"""Tying a stack's life to that of the process that started it, however that process ends."""
+
+import fcntl
+import logging
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from agentlab.core.errors import LabError
+from agentlab.stacks.owned_resources import Custody
+
+log = logging.getLogger(__name__)
+
+_FOLDER = "tethered"
+
+# A shell waits, at no cost, until its input closes. Only then does Python start.
+_REAPER = ("/bin/sh", "-c", 'read -r _ || exec "$@"', "reaper")
+
+
+@contextmanager
+def tethered(home: Path, name: str) -> Iterator[Custody]:
+    """Released on the way out, or else by a reaper the moment that this process dies."""
+    custody = Custody(home / _FOLDER / name)
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    custody.folder.parent.mkdir(mode=0o700, exist_ok=True)
+    reaping = [*_REAPER, sys.executable, "-P", "-m", __name__, str(custody.folder)]
+    with (
+        _owning(custody.folder, fcntl.LOCK_EX),
+        subprocess.Popen(
+            reaping,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        ) as reaper,
+    ):
+        try:
+            yield custody
+        finally:
+            try:
+                custody.release()
+            finally:
+                reaper.kill()
+
+
+def sweep(home: Path) -> None:
+    """Release each stack whose owner and reaper were both killed."""
+    for folder in (home / _FOLDER).glob("*/"):
+        try:
+            with _owning(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                Custody(folder).release()
+        except BlockingIOError:
+            continue
+        except (LabError, OSError) as error:
+            log.warning("A stack that a killed process left could not be removed: %s", error)
+
+
+@contextmanager
+def _owning(folder: Path, mode: int) -> Iterator[None]:
+    """Taken before the folder is made, so a folder whose lock is free has no living owner."""
+    lock = folder.with_suffix(".lock")
+    with lock.open("a") as file:
+        fcntl.flock(file, mode)
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    orphan = Path(sys.argv[1])
+    with _owning(orphan, fcntl.LOCK_EX):
+        Custody(orphan).release()

@@ -1,1 +1,0 @@
-"""The agentlab-worker command."""
