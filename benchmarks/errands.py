@@ -9,12 +9,12 @@ import subprocess
 import sys
 import time
 
-from agentlab.process.sandbox.script_run import Bounds, Errand, run_errand
+from agentlab.process.sandbox.script_run import Bounds, Script, run_script
 from tests.support.images import python_image
 
 MIB = 1024 * 1024
 CALLS = 15
-ERRAND = Errand(
+ERRAND = Script(
     "main.py",
     {"main.py": b"import sqlite3", "table.csv": bytes(MIB)},
     {"source.sqlite": bytes(MIB)},
@@ -28,7 +28,7 @@ def outside():
 
 def inside(kind):
     os.environ["AGENTLAB_SANDBOX"] = kind
-    assert run_errand(ERRAND).status == 0
+    assert run_script(ERRAND).status == 0
 
 
 def seconds(call):

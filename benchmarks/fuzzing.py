@@ -31,7 +31,7 @@ from agentlab.cases.starter import EXAMPLE_CAPTURE
 from agentlab.core.agents import CaseLimits
 from agentlab.core.settings import Settings
 from agentlab.experiments.launch import ExperimentOrder, Wish
-from agentlab.runner.job_requests import Order
+from agentlab.runner.job_requests import JobRequest
 from agentlab.runner.recovery import open_lab
 from agentlab.store.postgres import embedded
 from agentlab.trials.opening import start_trial
@@ -50,7 +50,7 @@ CASES = (
 )
 TEXT = {"type": "string"}
 BODIES = {
-    "/api/jobs": Order.model_json_schema(),
+    "/api/jobs": JobRequest.model_json_schema(),
     "/api/experiments": ExperimentOrder.model_json_schema(),
     "/api/experiments/{name}/resume": {"properties": {"maxCostUsd": {"type": "number"}}},
     "/api/repairs": {"properties": {"runId": TEXT}},

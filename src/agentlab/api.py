@@ -33,7 +33,7 @@ from agentlab.experiments.report import ExperimentReport, load_experiment
 from agentlab.reports.run import RunReport, report
 from agentlab.runner.admission import check_runnable
 from agentlab.runner.agent_versions import agent_named
-from agentlab.runner.execute import admit_investigation
+from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import Job
 from agentlab.store.lab import Lab
 
@@ -80,7 +80,7 @@ def run(
         check_runnable(found, max_cost)
 
         def admit(worker: int) -> Job:
-            return admit_investigation(
+            return enqueue_run(
                 opened, chosen, found, seed=seed, max_cost_usd=max_cost, worker=worker
             )
 

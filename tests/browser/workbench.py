@@ -11,7 +11,7 @@ import psycopg
 from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
 from agentlab.core.settings import Settings
-from agentlab.runner.execute import admit_investigation
+from agentlab.runner.execute import enqueue_run
 from agentlab.runner.worker_liveness import shared_workers
 from agentlab.store.lab import connect
 from agentlab.worlds.recording.world import case_for_capture
@@ -102,7 +102,7 @@ class Workbench(ExitStack):
 
     def queue(self, case, agent):
         """The address of the run that a worker will make."""
-        return f"/runs/{admit_investigation(self.lab, load_case(case), find_agent(agent)).run_id}"
+        return f"/runs/{enqueue_run(self.lab, load_case(case), find_agent(agent)).run_id}"
 
     def person(self, records=None):
         """An open trial on a synthetic capture of these records."""

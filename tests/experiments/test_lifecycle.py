@@ -11,7 +11,7 @@ from agentlab.core.agents import Agent, AgentDefinition
 from agentlab.core.errors import BadInput, Exit
 from agentlab.experiments.lifecycle import cancel_experiment, resume_experiment, start_experiment
 from agentlab.experiments.report import list_experiments, load_experiment
-from agentlab.runner.execute import admit_investigation
+from agentlab.runner.execute import enqueue_run
 from agentlab.runner.worker import open_worker
 from agentlab.store.records import new_id
 from agentlab.store.saved_run import load_run
@@ -122,7 +122,7 @@ def test_admissions_that_share_new_files_do_not_deadlock(lab, sql):
             drafted = draft(*agents, cases=[case if thread % 2 else "no-logs"])
             together.wait(60)
             if thread == 0:
-                admit_investigation(lab, case, agents[0])
+                enqueue_run(lab, case, agents[0])
             else:
                 start_experiment(lab, drafted)
 

@@ -9,7 +9,7 @@ from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
 from agentlab.core.errors import BadInput
 from agentlab.runner.agent_versions import agent_named, version_in
-from agentlab.runner.execute import admit_investigation
+from agentlab.runner.execute import enqueue_run
 from tests.support.programs import missing
 from tests.support.trying import write_agent
 
@@ -26,7 +26,7 @@ def named(lab, name, **options):
 
 def admit(lab, name="careful", **options):
     agent = named(lab, name, **options)
-    admit_investigation(lab, load_case("no-logs"), agent)
+    enqueue_run(lab, load_case("no-logs"), agent)
     return agent
 
 

@@ -5,8 +5,8 @@ from agentlab.agents.catalogue import program
 from agentlab.core.errors import BadInput, Tampered
 from agentlab.core.results import Ending
 from agentlab.runner import assessments as coverage
-from agentlab.runner.assessments import admit_coverage
-from agentlab.runner.execute import admit_investigation, conclude
+from agentlab.runner.assessments import enqueue_coverage
+from agentlab.runner.execute import conclude, enqueue_run
 from agentlab.runner.jobs import claim
 from agentlab.runner.lifecycle import start_run
 from agentlab.store.saved_run import load_run
@@ -28,7 +28,7 @@ def jobs(sql):
 
 def test_it_is_queued_once_in_the_transaction_that_finishes_the_run(lab, sql, case):
     agent, done = program("reference"), Ending(status="completed")
-    admit_investigation(lab, case, agent)
+    enqueue_run(lab, case, agent)
     with lab.database.transaction() as connection:
         (job,) = claim(connection, 1, most=1, shared=True)
         snapshot = world_named(case.world).open(case, 0, lab.settings)
@@ -68,7 +68,7 @@ def test_coverage_that_fails_at_the_finish_is_left_to_its_job_and_comes_out_the_
 def test_asking_again_saves_no_second_assessment(lab, sql, case):
     saved = run(lab, case)
 
-    perform(lab, lambda worker: admit_coverage(lab, saved, worker=worker))
+    perform(lab, lambda worker: enqueue_coverage(lab, saved, worker=worker))
 
     assert jobs(sql)[1:] == [("coverage", "completed")] * 2
     assert load_run(lab, saved.header.id).record.assessments == saved.record.assessments
@@ -82,10 +82,10 @@ def test_an_agent_that_stops_reading_misses_and_one_that_never_answers_is_not_as
 
 def test_only_an_unchanged_run_on_a_recording_is_admitted(lab, sql, case):
     with pytest.raises(BadInput, match="only to a run on a recording"):
-        admit_coverage(lab, run(lab))
+        enqueue_coverage(lab, run(lab))
     assert jobs(sql) == [("investigate", "completed")]
 
     run_id = run(lab, case).header.id
     rewrite_an_event(sql, run_id)
     with pytest.raises(Tampered):
-        admit_coverage(lab, load_run(lab, run_id))
+        enqueue_coverage(lab, load_run(lab, run_id))

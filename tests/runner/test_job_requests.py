@@ -5,7 +5,7 @@ import pytest
 
 from agentlab.core.errors import BadInput
 from agentlab.core.settings import Settings
-from agentlab.runner.job_requests import Order, agent_choices, launch, reviewer_choices
+from agentlab.runner.job_requests import JobRequest, agent_choices, launch, reviewer_choices
 from tests.support.workbench import write_agent
 
 UNASKED = SimpleNamespace(url="http://127.0.0.1:9/v1")
@@ -17,7 +17,7 @@ def by_name(choices):
 
 
 def investigate(lab, agent, case="no-logs"):
-    return launch(lab, Order(request_id=agent, kind="investigate", case_id=case, agent=agent))
+    return launch(lab, JobRequest(request_id=agent, kind="investigate", case_id=case, agent=agent))
 
 
 def test_each_choice_says_whether_it_spends_money():

@@ -6,7 +6,7 @@ from starlette.applications import Starlette
 from agentlab.agents.catalogue import program
 from agentlab.cases.catalogue import load_case
 from agentlab.gateway.routes import tool_routes
-from agentlab.runner.execute import admit_investigation
+from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import claim
 from agentlab.runner.lifecycle import gateway_of, start_run
 from agentlab.runner.recovery import recover
@@ -24,7 +24,7 @@ def begin(lab, session):
     """A run as a worker starts it, whose worker lives as long as the session."""
     case, agent = load_case("missing-config"), program("reference")
     number = announce(session, shared=True)
-    admit_investigation(lab, case, agent, worker=number)
+    enqueue_run(lab, case, agent, worker=number)
     (job,) = claim(session, number, most=1, shared=False)
     snapshot = world_named(case.world).open(case, 0, lab.settings)
     with lab.database.transaction() as connection:
@@ -78,7 +78,7 @@ def test_an_answer_given_before_the_worker_died_is_kept_and_not_judged(lab):
 
 
 def test_a_job_that_belongs_to_nobody_keeps_waiting(lab, sql):
-    admit_investigation(lab, load_case("missing-config"), program("reference"))
+    enqueue_run(lab, load_case("missing-config"), program("reference"))
 
     assert recover(lab) == []
     assert sql.execute("SELECT status FROM jobs").fetchall() == [("queued",)]

@@ -9,7 +9,7 @@ from agentlab.core.errors import BadInput, Tampered
 from agentlab.reports.export import write_export
 from agentlab.reports.verify import verify_export
 from agentlab.runner import review as review_job
-from agentlab.runner.review import SECONDS, admit_review
+from agentlab.runner.review import SECONDS, enqueue_review
 from agentlab.store.saved_run import load_run
 from tests.support.investigators import LOOK, right_answer, scripted
 from tests.support.model_server import (
@@ -39,7 +39,7 @@ KEY = "sk-test-0123456789abcdef"
 
 def ask(lab, saved, server, protocol="openai-chat", **keys):
     agent = scripted(server, protocol, **{"price": PRICE, **keys})
-    perform(lab, lambda worker: admit_review(lab, saved, agent, worker=worker))
+    perform(lab, lambda worker: enqueue_review(lab, saved, agent, worker=worker))
     return load_run(lab, saved.header.id).reviews[-1]
 
 
@@ -199,7 +199,7 @@ def test_what_cannot_be_reviewed_makes_no_request_job_or_attempt(lab, sql):
         with pytest.raises(BadInput, match="UNSET_KEY is not set"):
             ask(lab, saved, server, api_key_env="UNSET_KEY")
         with pytest.raises(BadInput, match="rule-based"):
-            admit_review(lab, saved, program("reference"))
+            enqueue_review(lab, saved, program("reference"))
         rewrite_an_event(sql, saved.header.id)
         with pytest.raises(Tampered):
             ask(lab, load_run(lab, saved.header.id), server)

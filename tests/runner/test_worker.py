@@ -8,8 +8,8 @@ from agentlab.agents.catalogue import program
 from agentlab.cases.catalogue import load_case
 from agentlab.core.errors import HarnessFault
 from agentlab.core.settings import Settings
-from agentlab.runner.execute import admit_investigation, investigate
-from agentlab.runner.job_context import Duty
+from agentlab.runner.execute import enqueue_run, execute_run
+from agentlab.runner.job_context import JobContext
 from agentlab.runner.jobs import cancel, claim, get_job
 from agentlab.runner.recovery import open_lab, recover
 from agentlab.runner.worker import open_worker
@@ -23,7 +23,7 @@ from tests.support.runs import perform
 
 
 def queue(lab, agent=None, case="missing-config", **options):
-    return admit_investigation(lab, load_case(case), agent or program("reference"), **options)
+    return enqueue_run(lab, load_case(case), agent or program("reference"), **options)
 
 
 def status_of(lab, job):
@@ -117,8 +117,8 @@ def test_a_worker_whose_job_was_given_up_can_write_nothing(lab, sql):
                 number = announce(session, shared=True)
                 queue(lab, scripted(server))
                 (job,) = claim(session, number, most=1, shared=True)
-                duty = Duty(lab, job, tools.switchboard, asyncio.Future())
-                working = asyncio.create_task(investigate(duty))
+                context = JobContext(lab, job, tools.server, asyncio.Future())
+                working = asyncio.create_task(execute_run(context))
                 await asyncio.to_thread(eventually, held.reached.is_set)
             eventually(lambda: recover(lab))
             sealed = load_run(lab, job.run_id)

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from agentlab.agents.model_agent import investigate
+from agentlab.agents.model_agent import run_model_agent
 from agentlab.agents.toolbox import open_toolbox
 from agentlab.core.agents import Agent, AgentDefinition
 from agentlab.core.canonical import canonical
@@ -72,7 +72,7 @@ def run(protocol, *script, meter=None, environment=None, name="scripted", until=
     async def drive(agent, tools_url):
         async with open_toolbox(tools_url, TOKEN) as toolbox:
             endpoint = resolve(agent.definition, environment or {})
-            task = asyncio.create_task(investigate(agent, endpoint, toolbox, meter))
+            task = asyncio.create_task(run_model_agent(agent, endpoint, toolbox, meter))
             while until and not task.done():
                 if until(meter):
                     task.cancel()

@@ -42,7 +42,7 @@ def answer(*cited, conclusion="found"):
 
 
 @dataclass(frozen=True)
-class Sitting:
+class ModelCall:
     lab: Lab
     run_id: str
     http: httpx.Client
@@ -65,7 +65,7 @@ def sitting(lab, case):
     """A person's trial, which is answered at the end if the test has not done so."""
     with as_person(lab, case) as (run, http):
         try:
-            yield Sitting(lab, run.id, http)
+            yield ModelCall(lab, run.id, http)
         finally:
             http.post("/submit-answer", json=answer(), timeout=PATIENCE)
 

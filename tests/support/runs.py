@@ -13,7 +13,7 @@ from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
 from agentlab.gateway.listener import bind, serving, url_of
 from agentlab.gateway.routes import tool_routes
-from agentlab.runner.execute import admit_investigation
+from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import cancel
 from agentlab.runner.lifecycle import gateway_of
 from agentlab.runner.worker import open_worker
@@ -40,7 +40,7 @@ def run(lab, case="missing-config", agent="reference", **options):
     """The saved run. `case` and `agent` are names, or the things themselves."""
     case = load_case(case) if isinstance(case, str) else case
     agent = find_agent(agent) if isinstance(agent, str) else agent
-    job = perform(lab, lambda n: admit_investigation(lab, case, agent, worker=n, **options))
+    job = perform(lab, lambda n: enqueue_run(lab, case, agent, worker=n, **options))
     return load_run(lab, job.run_id)
 
 
@@ -83,7 +83,7 @@ def run_and_cancel(lab, agent, *, when, case="missing-config"):
     admitted = queue.SimpleQueue()
 
     def admit(number):
-        job = admit_investigation(lab, load_case(case), agent, worker=number)
+        job = enqueue_run(lab, load_case(case), agent, worker=number)
         admitted.put(job)
         return job
 

@@ -14,7 +14,7 @@ from agentlab.experiments.lifecycle import cancel_experiment, resume_experiment,
 from agentlab.experiments.stability import histories
 from agentlab.repairs.promotion import promote
 from agentlab.runner.agent_versions import agent_named
-from agentlab.runner.execute import admit_investigation
+from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import enqueue
 from agentlab.store import files
 from agentlab.store.saved_run import load_run
@@ -179,7 +179,7 @@ def test_a_capture_stays_while_a_run_a_job_a_case_or_a_recorder_needs_it(lab):
     index.touch()
 
     plan = plan_prune(lab, [folder.name for folder in folders], None)
-    admit_investigation(lab, case_for_capture(queued, lab.settings), find_agent("reference"))
+    enqueue_run(lab, case_for_capture(queued, lab.settings), find_agent("reference"))
     done = prune(lab, plan)
 
     assert reasons(done).keys() == {ran, queued, in_a_case, recording}

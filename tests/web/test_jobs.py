@@ -7,7 +7,7 @@ import pytest
 
 from agentlab.agents.catalogue import program
 from agentlab.cases.catalogue import load_case
-from agentlab.runner.execute import admit_investigation
+from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import claim
 from agentlab.runner.recovery import recover
 from agentlab.runner.worker_liveness import announce
@@ -179,7 +179,7 @@ def test_serve_alone_interrupts_a_killed_workers_jobs_and_no_others(lab, agentla
     ):
         write_agent("slow", server)
         alive = announce(session, shared=True)
-        spared = admit_investigation(lab, load_case("no-logs"), program("reference"), worker=alive)
+        spared = enqueue_run(lab, load_case("no-logs"), program("reference"), worker=alive)
         claim(session, alive, most=1, shared=False)
         doomed = [
             browser.launch(caseId="missing-config", agent="slow"),

@@ -261,7 +261,7 @@ def test_the_stack_of_a_killed_worker_is_removed_unasked(lab, browser, agentlab,
 
 
 def test_a_clean_up_that_fails_says_why_and_holds_back_the_next_recording(lab, browser):
-    journal = place_marker(lab.settings, "20260102T030405Z-a1b2c3").custody.folder
+    journal = place_marker(lab.settings, "20260102T030405Z-a1b2c3").owned.folder
     journal.mkdir()
     (journal / "processes.jsonl").write_text("damaged\n")
 

@@ -26,7 +26,7 @@ CUT_SHORT = "Your reply was cut off at the output limit, so be briefer."
 MALFORMED = "The server could not read your last tool call, so it did not run. Write it again."
 
 
-async def investigate(agent: Agent, endpoint: Endpoint, toolbox: Toolbox, meter: Meter) -> None:
+async def run_model_agent(agent: Agent, endpoint: Endpoint, toolbox: Toolbox, meter: Meter) -> None:
     """Return once an answer is accepted. Raises AgentFailure, HarnessFault or a limit."""
     await warm(endpoint)
     from agentlab.llm.client import open_client

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from agentlab.agents.catalogue import program, scripted
-from agentlab.agents.model_agent import investigate
+from agentlab.agents.model_agent import run_model_agent
 from agentlab.agents.programs.catalogue import PROGRAMS, run_program, submit
 from agentlab.agents.programs.scripted import SCRIPT_FILE, SCRIPTED, follow
 from agentlab.agents.toolbox import Toolbox
@@ -31,7 +31,7 @@ async def prepare(agent: Agent) -> Work:
     if definition.model:
         endpoint = resolve(definition, environment())
         await warm(endpoint)
-        return lambda toolbox, meter: investigate(agent, endpoint, toolbox, meter)
+        return lambda toolbox, meter: run_model_agent(agent, endpoint, toolbox, meter)
     name = definition.program or ""
     if not is_this_program(agent):
         raise HarnessFault("agent_changed", f"This worker has another version of {name}.")

@@ -118,7 +118,7 @@ def review(
     from agentlab.cli.following import perform
     from agentlab.cli.signals import stoppable
     from agentlab.runner.jobs import Job
-    from agentlab.runner.review import admit_review
+    from agentlab.runner.review import enqueue_review
     from agentlab.store.saved_run import load_run
 
     if show == bool(model or agent) or (show and base_url):
@@ -131,7 +131,7 @@ def review(
         return Exit.OK if before.integrity.status == "verified" else before.exit_code
 
     def admit(worker: int) -> Job:
-        job = admit_review(lab, before, reviewer, worker=worker)
+        job = enqueue_review(lab, before, reviewer, worker=worker)
         say(f"Asking {reviewer.definition.model} to review run {before.header.id[:8]}")
         return job
 

@@ -23,7 +23,7 @@ from agentlab.experiments.plan import draft_plan
 from agentlab.experiments.report import ExperimentReport, load_experiment
 from agentlab.reports.run import RunReport, report
 from agentlab.runner.admission import check_runnable
-from agentlab.runner.execute import admit_investigation
+from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import Job
 from agentlab.store.lab import Lab
 from agentlab.worlds.recording.world import case_for_capture
@@ -114,7 +114,7 @@ async def _compare(lab: Lab, stop: asyncio.Event) -> ExperimentReport:
 
 
 def _admit(lab: Lab, case: Case, agent: Agent, worker: int) -> Job:
-    return admit_investigation(lab, case, agent, worker=worker)
+    return enqueue_run(lab, case, agent, worker=worker)
 
 
 def _chapter(title: str) -> None:

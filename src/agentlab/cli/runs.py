@@ -104,11 +104,11 @@ def _run_once(
     from agentlab.cli.reports import report_lines, title_line
     from agentlab.cli.signals import stoppable
     from agentlab.reports.run import report
-    from agentlab.runner.execute import admit_investigation
+    from agentlab.runner.execute import enqueue_run
     from agentlab.runner.jobs import Job
 
     def admit(worker: int) -> Job:
-        job = admit_investigation(lab, case, agent, seed=seed, max_cost_usd=max_cost, worker=worker)
+        job = enqueue_run(lab, case, agent, seed=seed, max_cost_usd=max_cost, worker=worker)
         say(f"Starting run {job.run_id[:8]}: {agent.definition.name} on {source}")
         return job
 

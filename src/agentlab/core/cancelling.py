@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-async def whatever_happens(work: Awaitable[T]) -> T:
+async def shield_from_cancel(work: Awaitable[T]) -> T:
     """See it through even if the caller is cancelled meanwhile, and only then pass that on."""
     task, cancelled = asyncio.ensure_future(work), None
     while not task.done():

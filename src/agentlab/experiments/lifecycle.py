@@ -25,9 +25,9 @@ from agentlab.experiments.saved import (
 )
 from agentlab.runner.admission import check_case, check_runnable
 from agentlab.runner.budget import halt, reopen
-from agentlab.runner.case_versions import require_same_edition
-from agentlab.runner.execute import Investigation
-from agentlab.runner.jobs import ACTIVE, enqueue_investigations, settle
+from agentlab.runner.case_versions import require_same_case_version
+from agentlab.runner.execute import RunSpec
+from agentlab.runner.jobs import ACTIVE, enqueue_runs, settle
 from agentlab.runner.judge import evaluators
 from agentlab.runner.shared_servers import refuse_shared_state
 from agentlab.store.files import get_agent, get_file, put_agents
@@ -60,7 +60,7 @@ def check_draft(lab: Lab, draft: Draft, max_cost_usd: float | None) -> Forecast:
     runs_of_each = len(draft.plan.agents) * len(draft.plan.seeds)
     refuse_shared_state((case, runs_of_each) for case in draft.cases)
     for case in draft.cases:
-        require_same_edition(lab, case)
+        require_same_case_version(lab, case)
     return forecast(draft.plan, draft.plan.slots, draft.agents, max_cost_usd)
 
 
@@ -187,7 +187,7 @@ def _on_disk(connection: Connection, saved: SavedExperiment) -> _OnDisk:
         .where(attempts.c.slot < len(plan.agents) * len(plan.cases))
     )
     specs = [
-        (plan.slots[slot], Investigation.model_validate(json.loads(spec)))
+        (plan.slots[slot], RunSpec.model_validate(json.loads(spec)))
         for slot, spec in connection.execute(first)
     ]
     return _OnDisk(
@@ -259,11 +259,11 @@ def _queue(
         ],
     )
     specs = {run_id: _spec(plan.slots[number], on_disk) for number, run_id in run_ids.items()}
-    enqueue_investigations(connection, specs, experiment_id=experiment_id, worker=worker)
+    enqueue_runs(connection, specs, experiment_id=experiment_id, worker=worker)
 
 
-def _spec(slot: Slot, on_disk: _OnDisk) -> Investigation:
-    return Investigation(
+def _spec(slot: Slot, on_disk: _OnDisk) -> RunSpec:
+    return RunSpec(
         title=slot.case.title,
         case_sha256=slot.case.sha256,
         agent=slot.agent.ref,

@@ -17,7 +17,7 @@ from agentlab.llm.warming import warm
 
 
 @dataclass
-class Sitting:
+class ModelCall:
     """It is its own meter, so its usage is known however the request ends."""
 
     role: str

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentlab.core.cancelling import whatever_happens
+from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.errors import BadInput, HarnessFault, LabError
 from agentlab.process.hidden_paths import check_report, hiding_command
 from agentlab.process.orphans import Family
@@ -96,7 +96,7 @@ async def running(
         try:
             try:
                 # Cancelled here, asyncio would kill the program alone, and wait for its children.
-                await whatever_happens(start())
+                await shield_from_cancel(start())
             except (OSError, ValueError) as error:
                 raise _not_started(error) from None
             yield process
@@ -104,7 +104,7 @@ async def running(
             if transport:
                 process.status = transport.get_returncode()
                 with closing(transport):
-                    await whatever_happens(_end(transport.get_pid(), launch, process))
+                    await shield_from_cancel(_end(transport.get_pid(), launch, process))
 
 
 def _not_started(error: OSError | ValueError) -> LabError:
@@ -142,7 +142,7 @@ async def _watched(launch: Launch) -> AsyncIterator[Callable[[int], None]]:
     try:
         yield name_leader
     finally:
-        await whatever_happens(asyncio.to_thread(watchdog.communicate, b"\n\n"))
+        await shield_from_cancel(asyncio.to_thread(watchdog.communicate, b"\n\n"))
 
 
 async def _end(leader: int, launch: Launch, process: Process) -> None:

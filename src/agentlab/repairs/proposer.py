@@ -23,7 +23,7 @@ from agentlab.core.phrases import counted
 from agentlab.core.settings import environment
 from agentlab.core.worlds import Trial
 from agentlab.gateway.offer import offer_for
-from agentlab.llm.model_call import Sitting
+from agentlab.llm.model_call import ModelCall
 from agentlab.llm.providers import resolve
 from agentlab.repairs.candidates import Bench, add_candidates, open_bench
 from agentlab.repairs.capture import MAX_TEXT
@@ -239,7 +239,7 @@ def propose_by_model(
         )
     say(f"Asking {model.model}, with {counted(len(packet.run_ids), 'failed development run')}")
     instructions = read_text(Path(__file__).with_suffix(".md"))
-    sitting = Sitting("repair model")
+    sitting = ModelCall("repair model")
     problem: str | None = "It was cut off."
     try:
         reply = asyncio.run(sitting.ask(model, instructions, packet.text, seconds=SECONDS))

@@ -12,7 +12,7 @@ from agentlab.core.errors import BadInput
 from agentlab.core.models import Model
 from agentlab.core.results import Coverage, Ending, Judgement, Result, not_evaluated
 from agentlab.core.trace import Trace
-from agentlab.runner.job_context import Duty
+from agentlab.runner.job_context import JobContext
 from agentlab.runner.jobs import Job, Request, enqueue, settle_job, take_over
 from agentlab.runner.judge import evaluators, judge
 from agentlab.runner.lifecycle import Finished
@@ -91,7 +91,7 @@ def is_assessed(run: SavedRun) -> bool:
     return evaluator in [each.header.evaluator for each in run.record.assessments]
 
 
-def admit_coverage(
+def enqueue_coverage(
     lab: Lab, run: SavedRun, *, worker: int | None = None, request: Request | None = None
 ) -> Job:
     run.require_sealed(_PURPOSE)
@@ -105,11 +105,11 @@ def take_up_coverage(lab: Lab, run: SavedRun, worker: int) -> Job:
     """Do now the job that is waiting for a worker, or a new one."""
     with lab.database.transaction() as connection:
         waiting = take_over(connection, run.header.id, "coverage", worker)
-    return waiting or admit_coverage(lab, run, worker=worker)
+    return waiting or enqueue_coverage(lab, run, worker=worker)
 
 
-async def cover(duty: Duty) -> None:
-    lab, job = duty.lab, duty.job
+async def cover(context: JobContext) -> None:
+    lab, job = context.lab, context.job
 
     def save(connection: Connection) -> None:
         run = read_run(connection, lab, job.run_id)
@@ -119,7 +119,7 @@ async def cover(duty: Duty) -> None:
             assess(connection, lab, job, fingerprint or "", evaluator_of(snapshot), found)
         settle_job(connection, job, _DONE)
 
-    await duty.commit(save)
+    await context.commit(save)
 
 
 def cover_at_once(connection: Connection, lab: Lab, job: Job, run: Finished) -> None:

@@ -15,8 +15,8 @@ from agentlab.core.models import Model
 from agentlab.core.settings import Settings, bundled
 from agentlab.process.sandbox.choice import NO_SANDBOX
 from agentlab.runner.admission import check_case
-from agentlab.runner.case_versions import require_same_edition
-from agentlab.runner.execute import admit_investigation
+from agentlab.runner.case_versions import require_same_case_version
+from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import Job, get_job
 from agentlab.runner.shared_servers import refuse_shared_state
 from agentlab.runner.worker import open_worker
@@ -82,7 +82,7 @@ async def check_cases(
         for start in range(0, len(planned), _BATCH):
             batch = planned[start : start + _BATCH]
             jobs = [
-                admit_investigation(
+                enqueue_run(
                     lab,
                     case,
                     player.agent,
@@ -122,7 +122,7 @@ def _cast(lab: Lab, case: Case, agents: dict[str, Agent]) -> list[_Player]:
             agent = agents[name] = agents.get(name) or _free_agent(name, case)
         cast.append(_Player(name, agent, expected))
     check_case(case, [player.agent for player in cast], lab.settings)
-    require_same_edition(lab, case)
+    require_same_case_version(lab, case)
     return cast
 
 

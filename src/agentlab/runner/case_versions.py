@@ -18,7 +18,7 @@ _EXEMPT = {"title", "suites", "template", "reference", "controls", "code"}
 _REHEARSED = b'"rehearsal":true'
 
 
-def require_same_edition(lab: Lab, case: Case) -> None:
+def require_same_case_version(lab: Lab, case: Case) -> None:
     """Only a case read from a file can have changed, and only a judged run of this lab binds it.
 
     An imported run has no grant, and the runs of `case check` are part of drafting.

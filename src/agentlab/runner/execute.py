@@ -21,8 +21,8 @@ from agentlab.core.worlds import CalledOff
 from agentlab.runner.admission import check_case, check_runnable, limits_of
 from agentlab.runner.assessments import cover_at_once
 from agentlab.runner.budget import close_account
-from agentlab.runner.case_versions import require_same_edition
-from agentlab.runner.job_context import Duty
+from agentlab.runner.case_versions import require_same_case_version
+from agentlab.runner.job_context import JobContext
 from agentlab.runner.jobs import Job, Request, enqueue, settle_job
 from agentlab.runner.judge import evaluators
 from agentlab.runner.lifecycle import Finished, finish_run, start_run
@@ -40,7 +40,7 @@ from agentlab.worlds.registry import is_brief, open_case, world_of
 _WORLD_THREADS = ThreadPoolExecutor(256, thread_name_prefix="world")
 
 
-class Investigation(Model):
+class RunSpec(Model):
     """What will run, by hash, so that any worker runs exactly what was admitted."""
 
     title: str
@@ -57,7 +57,7 @@ class Investigation(Model):
     """It tests the case and not the agent, so it does not hold the case to its version."""
 
 
-def admit_investigation(
+def enqueue_run(
     lab: Lab,
     case: Case,
     agent: Agent,
@@ -71,9 +71,9 @@ def admit_investigation(
 ) -> Job:
     check_runnable(agent, max_cost_usd)
     check_case(case, [agent], lab.settings)
-    require_same_edition(lab, case)
+    require_same_case_version(lab, case)
     saved_case = canonical(case)
-    spec = Investigation(
+    spec = RunSpec(
         title=case.title,
         case_sha256=sha256(saved_case),
         agent=agent.ref,
@@ -89,8 +89,8 @@ def admit_investigation(
         return enqueue(connection, "investigate", new_id(), spec, worker=worker, request=request)
 
 
-async def investigate(duty: Duty) -> None:
-    lab, spec = duty.lab, Investigation.model_validate(duty.job.spec)
+async def execute_run(context: JobContext) -> None:
+    lab, spec = context.lab, RunSpec.model_validate(context.job.spec)
 
     def load(connection: Connection) -> tuple[Case, Agent]:
         case = Case.model_validate(json.loads(get_file(connection, spec.case_sha256)))
@@ -108,48 +108,50 @@ async def investigate(duty: Duty) -> None:
     if spec.agent.kind == "model":
         # A first run loads an SDK for seconds, which must not count as the agent's latency.
         # Whatever goes wrong here goes wrong again inside the run, where it is recorded.
-        await duty.attempt(prepare(agent))
+        await context.attempt(prepare(agent))
     elif extractor := agent.definition.extractor:
-        await duty.attempt(prepare(Agent(definition=extractor)))
-    async with turn_on_server(lab, case, duty.stop):
-        await _run(duty, spec, case, agent)
+        await context.attempt(prepare(Agent(definition=extractor)))
+    async with turn_on_server(lab, case, context.stop):
+        await _run(context, spec, case, agent)
 
 
-async def _run(duty: Duty, spec: Investigation, case: Case, agent: Agent) -> None:
-    lab, world = duty.lab, world_of(case)
+async def _run(context: JobContext, spec: RunSpec, case: Case, agent: Agent) -> None:
+    lab, world = context.lab, world_of(case)
     aside = functools.partial(asyncio.get_running_loop().run_in_executor, _WORLD_THREADS)
 
     async def tend(step: Callable[[Snapshot], None]) -> None:
         return step(snapshot) if is_brief(case) else await aside(step, snapshot)
 
     called_off = CalledOff()
-    duty.stop.add_done_callback(lambda _: called_off.set_result(None))
+    context.stop.add_done_callback(lambda _: called_off.set_result(None))
     try:
-        if duty.stop.done() and world.server(case):
+        if context.stop.done() and world.server(case):
             raise Stopped("cancelled", "Cancelled while waiting for its turn on the server.")
         snapshot = await aside(open_case, case, spec.seed, lab.settings, called_off)
     except Stopped:
-        stopped = duty.stop.result()
-        await duty.commit(lambda connection: conclude(connection, lab, duty.job, stopped))
+        stopped = context.stop.result()
+        await context.commit(lambda connection: conclude(connection, lab, context.job, stopped))
         return
     try:
-        started = await duty.commit(
-            lambda connection: start_run(connection, duty.job.run_id, snapshot, spec.agent)
+        started = await context.commit(
+            lambda connection: start_run(connection, context.job.run_id, snapshot, spec.agent)
         )
         limits = limits_of(agent, spec.max_cost_usd).within(case.limits)
-        driver = Driver(duty, agent, started, limits, spec.via, case)
-        ending = await duty.attempt(driver.drive())
+        driver = Driver(context, agent, started, limits, spec.via, case)
+        ending = await context.attempt(driver.drive())
         with suppress(Exception):  # Observing meets it again, and records it.
             await tend(world.settle)
-        await duty.commit(functools.partial(_conclude_and_cover, duty, ending))
+        await context.commit(functools.partial(_conclude_and_cover, context, ending))
     finally:
         await tend(world.close)
 
 
-def _conclude_and_cover(duty: Duty, ending: Ending, connection: Connection) -> None:
-    if queued := conclude(connection, duty.lab, duty.job, ending):
+def _conclude_and_cover(context: JobContext, ending: Ending, connection: Connection) -> None:
+    if queued := conclude(connection, context.lab, context.job, ending):
         job, run = queued
-        cover_at_once(connection, duty.lab, job.model_copy(update={"worker": duty.job.worker}), run)
+        cover_at_once(
+            connection, context.lab, job.model_copy(update={"worker": context.job.worker}), run
+        )
 
 
 def conclude(

@@ -41,7 +41,7 @@ class _Taps(dict[str, "Tap"]):
         return await self[name].serve(target, scope, receive, send)
 
 
-class Switchboard:
+class WorkerServer:
     def __init__(self, desk: Desk, url: str) -> None:
         self.desk = desk
         self.url = url
@@ -71,11 +71,11 @@ class Switchboard:
 
 
 @asynccontextmanager
-async def open_switchboard(desk: Desk) -> AsyncIterator[Switchboard]:
+async def open_worker_server(desk: Desk) -> AsyncIterator[WorkerServer]:
     with bind("127.0.0.1", 0) as listener:
-        switchboard = Switchboard(desk, url_of(listener))
-        async with serving(switchboard, listener):
-            yield switchboard
+        server = WorkerServer(desk, url_of(listener))
+        async with serving(server, listener):
+            yield server
 
 
 log = logging.getLogger(__name__)
@@ -84,12 +84,12 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Duty:
+class JobContext:
     """Jobs are never cancelled as tasks, which could lose a commit. `stop` asks them to end."""
 
     lab: Lab
     job: Job
-    switchboard: Switchboard
+    server: WorkerServer
     stop: asyncio.Future[Ending]
 
     async def commit(self, write: Callable[[Connection], T]) -> T:

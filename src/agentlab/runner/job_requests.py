@@ -16,11 +16,11 @@ from agentlab.core.settings import Settings, environment
 from agentlab.llm.providers import resolve
 from agentlab.llm.tap.routes import routes_of
 from agentlab.runner.admission import check_runnable
-from agentlab.runner.assessments import admit_coverage
-from agentlab.runner.execute import admit_investigation
+from agentlab.runner.assessments import enqueue_coverage
+from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import Job, JobKind, Request, job_for_request
 from agentlab.runner.recording import PaceName, plan_for
-from agentlab.runner.review import admit_review, reviewer_from, usual_reviewer
+from agentlab.runner.review import enqueue_review, reviewer_from, usual_reviewer
 from agentlab.stacks.choice import RuntimeName
 from agentlab.store.lab import Lab
 from agentlab.store.saved_run import load_run
@@ -29,7 +29,7 @@ from agentlab.worlds.recording.world import case_for_capture
 _OF_A_RECORDING = {"stack", "stack_sha256", "fault", "runtime", "pace"}
 
 
-class Order(Model):
+class JobRequest(Model):
     request_id: str = Field(pattern=r"^[ -~]{1,200}$")
     kind: JobKind
     case_id: str | None = None
@@ -75,7 +75,7 @@ class Choice(Model):
     problem: str | None = None
 
 
-def launch(lab: Lab, order: Order) -> Job:
+def launch(lab: Lab, order: JobRequest) -> Job:
     asked = order.model_dump(exclude=None if order.kind == "record" else _OF_A_RECORDING)
     request = Request(id=order.request_id, sha256=sha256(canonical(asked)))
     with lab.database.reading() as connection:
@@ -83,29 +83,29 @@ def launch(lab: Lab, order: Order) -> Job:
             return earlier
     if order.kind == "record":
         # `compare` imports this module too, and has no use for the recorder.
-        from agentlab.runner.recording import admit_recording
+        from agentlab.runner.recording import enqueue_recording
 
         plan = plan_for(order.stack or "daily", order.fault, order.runtime, order.pace or "quick")
         if order.stack_sha256 not in (None, plan.sha256):
             raise BadInput("conflict", "The stack file has changed. Reload, and read the new plan.")
-        return admit_recording(lab, plan, request=request)
+        return enqueue_recording(lab, plan, request=request)
     if order.kind == "investigate":
         agent = agent_on_disk(order.agent) if order.agent else program("reference")
         if order.case_id:
             case = load_case(order.case_id)
         else:
             case = case_for_capture(order.capture_id or "", lab.settings)
-        return admit_investigation(lab, case, agent, request=request)
+        return enqueue_run(lab, case, agent, request=request)
     run = load_run(lab, order.run_id or "")
     if order.kind == "coverage":
-        return admit_coverage(lab, run, request=request)
+        return enqueue_coverage(lab, run, request=request)
     reviewer = agent_on_disk(order.agent) if order.agent else usual_reviewer(lab.settings)
     if reviewer is None:
         raise BadInput(
             "invalid_input",
             "Name an agent whose model should review, or set AGENTLAB_REVIEW_MODEL.",
         )
-    return admit_review(lab, run, reviewer, request=request)
+    return enqueue_review(lab, run, reviewer, request=request)
 
 
 def agent_choices() -> list[Choice]:

@@ -118,7 +118,7 @@ def enqueue(
     )
 
 
-def enqueue_investigations(
+def enqueue_runs(
     connection: Connection, specs: Mapping[str, Model], *, experiment_id: str, worker: int | None
 ) -> None:
     """One for each run ID, to start in the order given."""

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 from sqlalchemy import Connection
 
 from agentlab.core.agents import Limits
-from agentlab.core.cancelling import whatever_happens
+from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.errors import AgentFailure, HarnessFault, LabError, Stopped
 from agentlab.core.events import Event, ModelFailed, ModelReplied, ModelRequested
 from agentlab.core.redaction import Redactor
@@ -106,7 +106,7 @@ class RunMeter:
         elif result.retry_in_seconds is not None:
             self._provider_failure = result
             self._excuse(first, _now() + result.retry_in_seconds)
-        await whatever_happens(self._save(result))  # It may have been paid for.
+        await shield_from_cancel(self._save(result))  # It may have been paid for.
         self._in_flight.pop(result.call, None)
 
     async def require_seen_calls(self) -> None:
@@ -138,7 +138,7 @@ class RunMeter:
         return meter
 
     async def record(self, note: Remark) -> None:
-        await whatever_happens(self._save(note))
+        await shield_from_cancel(self._save(note))
 
     async def attach(self, name: str, content: bytes) -> None:
         await self._database.write(

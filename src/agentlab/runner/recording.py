@@ -26,7 +26,7 @@ from agentlab.core.errors import BadInput, HarnessFault, LabError
 from agentlab.core.models import Json, Model
 from agentlab.core.results import Ending
 from agentlab.core.settings import Settings
-from agentlab.runner.job_context import Duty, ending_for
+from agentlab.runner.job_context import JobContext, ending_for
 from agentlab.runner.jobs import ONE_RECORDING, Job, Request, enqueue, job_for_request, settle_job
 from agentlab.stacks import faults
 from agentlab.stacks.choice import RuntimeName, actions_of, choose_runtime, stack_path
@@ -203,7 +203,7 @@ _NEXT_STEPS = {
 }
 
 
-def admit_recording(lab: Lab, plan: Plan, *, request: Request) -> Job:
+def enqueue_recording(lab: Lab, plan: Plan, *, request: Request) -> Job:
     """The database allows one active record job. A command's recording shows by its lock."""
     try:
         clear_away(lab.settings)
@@ -222,16 +222,16 @@ def story_of(connection: Connection, job_id: str) -> Story:
     return Story.model_validate(parse_json(saved)) if saved else Story()
 
 
-async def record_capture(duty: Duty) -> None:
+async def record_capture(context: JobContext) -> None:
     """The recorder never waits for the database, so a slow one cannot stretch an outage."""
-    settings, cancel = duty.lab.settings, threading.Event()
-    duty.stop.add_done_callback(lambda _: cancel.set())
+    settings, cancel = context.lab.settings, threading.Event()
+    context.stop.add_done_callback(lambda _: cancel.set())
     newest = deque([Story()], maxlen=1)
-    plan, saved = Plan.model_validate(duty.job.spec), newest[0]
+    plan, saved = Plan.model_validate(context.job.spec), newest[0]
 
     def save(connection: Connection) -> None:
         story = canonical(_fit_to_show(saved, settings))
-        connection.execute(update(jobs).where(jobs.c.id == duty.job.id).values(story=story))
+        connection.execute(update(jobs).where(jobs.c.id == context.job.id).values(story=story))
 
     recorder = asyncio.create_task(
         asyncio.to_thread(_record, settings, plan, newest.append, cancel)
@@ -241,7 +241,7 @@ async def record_capture(duty: Duty) -> None:
             await asyncio.wait([recorder], timeout=_SAVE_SECONDS)
             if newest[0] is not saved:
                 saved = newest[0]
-                await duty.commit(save)
+                await context.commit(save)
     finally:
         # Even a job that has lost its claim undoes its fault before it lets go.
         cancel.set()
@@ -250,12 +250,12 @@ async def record_capture(duty: Duty) -> None:
     if error := recorder.exception():
         ending = ending_for(_shown(error, settings))
     elif recorder.result().status == "cancelled":
-        ending = duty.stop.result()
+        ending = context.stop.result()
     elif not recorder.result().ok:
         ending = ending_for(_shown(_failed_check(saved), settings))
     else:
         ending = Ending(status="completed")
-    await duty.commit(lambda connection: settle_job(connection, duty.job, ending))
+    await context.commit(lambda connection: settle_job(connection, context.job, ending))
 
 
 def _record(

@@ -19,10 +19,10 @@ from agentlab.core.public_errors import disclosed_error
 from agentlab.core.results import Ending, Exchange, Review, ReviewAttempt, SavedReview, Usage
 from agentlab.core.settings import Settings, environment
 from agentlab.core.usage import usage_of
-from agentlab.llm.model_call import Sitting
+from agentlab.llm.model_call import ModelCall
 from agentlab.llm.providers import resolve
 from agentlab.runner.assessments import assess
-from agentlab.runner.job_context import Duty
+from agentlab.runner.job_context import JobContext
 from agentlab.runner.jobs import Job, Request, enqueue, settle_job
 from agentlab.store.lab import Lab
 from agentlab.store.saved_run import SavedRun, load_run
@@ -141,7 +141,7 @@ class Reviewing(Model):
 
 
 @dataclass
-class _Sitting(Sitting):
+class _Sitting(ModelCall):
     """What has come of one review so far."""
 
     role: str = "reviewer"
@@ -149,7 +149,7 @@ class _Sitting(Sitting):
     review: Review | None = None
 
 
-def admit_review(
+def enqueue_review(
     lab: Lab,
     run: SavedRun,
     agent: Agent,
@@ -167,17 +167,17 @@ def admit_review(
         return enqueue(connection, "review", run.header.id, spec, worker=worker, request=request)
 
 
-async def review(duty: Duty) -> None:
-    lab, job, sitting = duty.lab, duty.job, _Sitting()
+async def review(context: JobContext) -> None:
+    lab, job, sitting = context.lab, context.job, _Sitting()
     spec = Reviewing.model_validate(job.spec)
 
     async def work() -> None:
         run = await asyncio.to_thread(load_run, lab, job.run_id)
         await _ask(spec.reviewer, packet_for(run, spec.max_bytes), sitting)
 
-    ending = await duty.attempt(work())
+    ending = await context.attempt(work())
     usage = sitting.usage
-    await duty.commit(lambda connection: _save(connection, lab, job, ending, usage, sitting))
+    await context.commit(lambda connection: _save(connection, lab, job, ending, usage, sitting))
 
 
 def give_up(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None:

@@ -12,12 +12,12 @@ from agentlab.agents.browser.launch import host_failure
 from agentlab.agents.prepare import prepare
 from agentlab.agents.process.attempt import MAX_ANSWER_BYTES, attempt, without_an_answer
 from agentlab.agents.process.isolation import keys_and_answers
-from agentlab.agents.process.launch_spec import Posting
+from agentlab.agents.process.launch_spec import LaunchSpec
 from agentlab.agents.process.prose import citing_only, instructions_for, is_answer, json_in, plain
 from agentlab.agents.toolbox import open_toolbox
 from agentlab.core.agents import Agent, AgentDefinition, Limits
 from agentlab.core.answers import Answer
-from agentlab.core.cancelling import whatever_happens
+from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.cases import Case
 from agentlab.core.errors import AgentFailure, HarnessFault, LabError, Tampered
 from agentlab.core.events import Exited, Extracting, ModelReplied, Noted, Tampering, Via
@@ -35,7 +35,7 @@ from agentlab.llm.providers import resolve
 from agentlab.llm.tap.routes import Routes, routes_of
 from agentlab.llm.warming import warm
 from agentlab.process.environment import passed_on, secrets_among
-from agentlab.runner.job_context import Duty
+from agentlab.runner.job_context import JobContext
 from agentlab.runner.lifecycle import Started, note_of
 from agentlab.runner.meter import RunMeter
 from agentlab.runner.tamper_guard import Guard, guarded_folders, post_guard
@@ -50,7 +50,11 @@ SECONDS = 300
 
 
 async def submit_printed(
-    duty: Duty, started: Started, definition: AgentDefinition, exited: Exited, meter: RunMeter
+    context: JobContext,
+    started: Started,
+    definition: AgentDefinition,
+    exited: Exited,
+    meter: RunMeter,
 ) -> None:
     text = plain(exited.stdout.text)
     answer = json_in(text)
@@ -58,7 +62,7 @@ async def submit_printed(
         extractor, prose = _extractor_for(text, definition, exited), meter.redactor.text(text)
         shape = world_of(started.snapshot.case).answer_shape(started.snapshot)
         answer = await _extract(prose, extractor, shape, meter.apart(extractor.limits))
-    async with open_toolbox(duty.switchboard.url, started.token) as toolbox:
+    async with open_toolbox(context.server.url, started.token) as toolbox:
         reply = await toolbox.call(SUBMIT_ANSWER, answer)
     if not reply.ok:
         reason = reply.body["error"]["message"]
@@ -143,7 +147,7 @@ class _Taps:
 
 @dataclass(frozen=True)
 class Driver:
-    duty: Duty
+    context: JobContext
     agent: Agent
     started: Started
     limits: Limits
@@ -160,7 +164,7 @@ class Driver:
         tariff = resolve(definition, environment()).tariff if definition.model else None
         meter = await self._meter(tariff, free=bool(tariff and tariff.free))
         try:
-            url, token = self.duty.switchboard.url, self.started.token
+            url, token = self.context.server.url, self.started.token
             async with open_toolbox(url, token, self.via) as toolbox, meter.clock():
                 await work(toolbox, meter)
         except TimeoutError:
@@ -176,13 +180,13 @@ class Driver:
             message = f"Calls made with {listed(routes.untapped)} do not go through the tap."
             await meter.record(Noted(code=PARTLY_TAPPED, message=message))
         async with self._tapped(routes, watch, meter) as line:
-            with self.duty.switchboard.desk.watching(self.started.token, watch):
+            with self.context.server.desk.watching(self.started.token, watch):
                 working = asyncio.create_task(self._attempt(passed, watch, meter, line))
                 try:
                     either: list[asyncio.Future[Any]] = [working, watch.doomed]
                     await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
                 finally:
-                    await whatever_happens(_stop_and_inspect(working, guard, watch, meter))
+                    await shield_from_cancel(_stop_and_inspect(working, guard, watch, meter))
             doom = watch.doomed.result() if watch.doomed.done() else None
             error = None if working.cancelled() else working.exception()
             if line and (watch.answered.is_set() or not isinstance(error, TimeoutError)):
@@ -218,9 +222,9 @@ class Driver:
         meter: RunMeter,
         line: _Taps | None,
     ) -> Exited:
-        settings = self.duty.lab.settings
-        posting = Posting(
-            url=self.duty.switchboard.url,
+        settings = self.context.lab.settings
+        launch_spec = LaunchSpec(
+            url=self.context.server.url,
             task=self.started.snapshot.task,
             answered=watch.answered,
             token=self.started.token,
@@ -230,7 +234,7 @@ class Driver:
             private=keys_and_answers(settings, self.case.answer_files),
         )
         async with meter.clock():
-            return await attempt(self.agent, posting, meter)
+            return await attempt(self.agent, launch_spec, meter)
 
     async def _conclude(self, exited: Exited, trouble: LabError | None, meter: RunMeter) -> None:
         """For a program that has ended without calling `submit_answer`."""
@@ -243,7 +247,7 @@ class Driver:
             raise trouble
         if not prints:
             raise without_an_answer(exited)
-        await submit_printed(self.duty, self.started, definition, exited, meter)
+        await submit_printed(self.context, self.started, definition, exited, meter)
 
     @asynccontextmanager
     async def _tapped(
@@ -259,7 +263,7 @@ class Driver:
             if not meter.over:
                 watch.doom(error)
 
-        definition, switchboard = self.agent.definition, self.duty.switchboard
+        definition, server = self.agent.definition, self.context.server
         secrets = [self.started.token, *watch.secrets]
         line = _Taps([], Account(definition, meter, secrets), {})
         async with AsyncExitStack() as stack:
@@ -268,20 +272,20 @@ class Driver:
                 tap = Tap(line.account, route.upstream, stop_agent, confined=confined)
                 # The port is closed last, or it would wait for calls that the tap is about to end.
                 if definition.browser:
-                    url = await stack.enter_async_context(switchboard.plugged_apart(tap))
+                    url = await stack.enter_async_context(server.plugged_apart(tap))
                 else:
-                    url = stack.enter_context(switchboard.plugged(tap))
+                    url = stack.enter_context(server.plugged(tap))
                 line.variables[route.variable] = url
                 line.taps.append(await stack.enter_async_context(tap.open()))
             yield line
 
     async def _meter(self, tariff: Tariff | None, *, free: bool) -> RunMeter:
-        duty, definition = self.duty, self.agent.definition
+        context, definition = self.context, self.agent.definition
         meter = RunMeter(
-            duty.lab.database,
+            context.lab.database,
             self.started.run.id,
             self.limits,
-            duty.job.experiment_id,
+            context.job.experiment_id,
             tariff,
             sets_caps=not definition.runs_code,
             # A program that asked for no tap ran without these limits, and still does.

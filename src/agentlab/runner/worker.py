@@ -12,8 +12,8 @@ from sqlalchemy import Connection, update
 from agentlab.core.errors import LabError
 from agentlab.core.results import Ending
 from agentlab.runner.assessments import cover
-from agentlab.runner.execute import investigate
-from agentlab.runner.job_context import Duty, Switchboard, ending_for, open_switchboard
+from agentlab.runner.execute import execute_run
+from agentlab.runner.job_context import JobContext, WorkerServer, ending_for, open_worker_server
 from agentlab.runner.jobs import CANCELLED, Job, JobKind, asked_to_cancel, claim, settle
 from agentlab.runner.lifecycle import gateway_of
 from agentlab.runner.recording import clearing
@@ -34,15 +34,15 @@ _RECOVER_SECONDS = 2.0
 _CUT_OFF = Ending.stopped("interrupted", "The worker lost its database before it had finished.")
 
 
-async def _record(duty: Duty) -> None:
+async def _record(context: JobContext) -> None:
     # Every command that runs a case hosts a worker, and should not load the recorder for it.
     from agentlab.runner.recording import record_capture
 
-    await record_capture(duty)
+    await record_capture(context)
 
 
-_PERFORMERS: dict[JobKind, Callable[[Duty], Awaitable[None]]] = {
-    "investigate": investigate,
+_PERFORMERS: dict[JobKind, Callable[[JobContext], Awaitable[None]]] = {
+    "investigate": execute_run,
     "coverage": cover,
     "review": review,
     "record": _record,
@@ -50,14 +50,12 @@ _PERFORMERS: dict[JobKind, Callable[[Duty], Awaitable[None]]] = {
 
 
 class Worker:
-    def __init__(
-        self, lab: Lab, session: Connection, number: int, switchboard: Switchboard
-    ) -> None:
+    def __init__(self, lab: Lab, session: Connection, number: int, server: WorkerServer) -> None:
         self.number = number
         self._lab = lab
         self._session = session
-        self.switchboard = switchboard
-        self._duties: dict[asyncio.Task[None], Duty] = {}
+        self.server = server
+        self._running: dict[asyncio.Task[None], JobContext] = {}
         self._one_ended = asyncio.Event()
         self._recovered_at = 0.0
 
@@ -70,10 +68,10 @@ class Worker:
                     await self._in_session(functools.partial(self._give_back, claimed))
                     break
                 for job in claimed:
-                    duty = Duty(self._lab, job, self.switchboard, asyncio.Future())
-                    self._duties[task := asyncio.create_task(_perform(duty))] = duty
+                    context = JobContext(self._lab, job, self.server, asyncio.Future())
+                    self._running[task := asyncio.create_task(_perform(context))] = context
                     task.add_done_callback(lambda _: self._one_ended.set())
-                if is_private(self.number) and not self._duties:
+                if is_private(self.number) and not self._running:
                     return
                 if to_cancel:
                     self._ask_to_stop(CANCELLED, only=to_cancel)
@@ -95,8 +93,8 @@ class Worker:
         if shared and time.monotonic() - self._recovered_at > _RECOVER_SECONDS:
             self._recovered_at = time.monotonic()
             aside(lambda: recover(self._lab))
-        room = min(concurrency - len(self._duties), _AT_A_TIME)
-        to_cancel = asked_to_cancel(self._session, self.number) if self._duties else set()
+        room = min(concurrency - len(self._running), _AT_A_TIME)
+        to_cancel = asked_to_cancel(self._session, self.number) if self._running else set()
         claimed = claim(self._session, self.number, most=room, shared=shared) if room else []
         return claimed, to_cancel
 
@@ -112,20 +110,20 @@ class Worker:
             async with asyncio.timeout(seconds):
                 await self._one_ended.wait()
         self._one_ended.clear()
-        for task in [each for each in self._duties if each.done()]:
-            del self._duties[task]
+        for task in [each for each in self._running if each.done()]:
+            del self._running[task]
             # A job that could not even save its failure ends the worker, and recovery takes over.
             task.result()
 
     def _ask_to_stop(self, ending: Ending, *, only: set[str] | None = None) -> None:
-        for duty in self._duties.values():
-            if (only is None or duty.job.id in only) and not duty.stop.done():
-                duty.stop.set_result(ending)
+        for context in self._running.values():
+            if (only is None or context.job.id in only) and not context.stop.done():
+                context.stop.set_result(ending)
 
     async def _wind_down(self, ending: Ending) -> None:
         self._ask_to_stop(ending)
-        await asyncio.gather(*self._duties, return_exceptions=True)
-        self._duties.clear()
+        await asyncio.gather(*self._running, return_exceptions=True)
+        self._running.clear()
 
 
 @asynccontextmanager
@@ -135,8 +133,8 @@ async def open_worker(lab: Lab, *, shared: bool) -> AsyncIterator[Worker]:
     with closing(lab.database.session()) as session:
         with lab.database.explained():
             number = announce(session, shared=shared)
-        async with open_switchboard(gateway_of(lab)) as switchboard:
-            yield Worker(lab, session, number, switchboard)
+        async with open_worker_server(gateway_of(lab)) as server:
+            yield Worker(lab, session, number, server)
 
 
 async def work_forever(
@@ -168,13 +166,15 @@ async def _outlast(
                 await asyncio.wait_for(stop.wait(), _RECOVER_SECONDS)
 
 
-async def _perform(duty: Duty) -> None:
+async def _perform(context: JobContext) -> None:
     try:
-        await _PERFORMERS[duty.job.kind](duty)
+        await _PERFORMERS[context.job.kind](context)
     except Exception as error:
         ending = ending_for(error)
         try:
-            await duty.commit(lambda connection: abandon(connection, duty.lab, duty.job, ending))
+            await context.commit(
+                lambda connection: abandon(connection, context.lab, context.job, ending)
+            )
         except LabError as second:
             if second.code != "claim_lost":
                 raise

@@ -7,7 +7,7 @@ from typing import Literal
 from agentlab.core.errors import BadInput
 from agentlab.core.files import file_named
 from agentlab.core.settings import Settings, bundled
-from agentlab.stacks.owned_resources import Custody
+from agentlab.stacks.owned_resources import OwnedResources
 from agentlab.stacks.processes import ProcessRuntime
 from agentlab.stacks.runtime import Runtime
 from agentlab.stacks.spec import Action, Stack
@@ -59,15 +59,15 @@ def make_runtime(
     name: RuntimeName,
     stack: Stack,
     secrets: Mapping[str, str],
-    custody: Custody,
+    owned: OwnedResources,
     settings: Settings,
     progress: Callable[[str], None],
 ) -> Runtime:
     """Nothing is started or written until its `up`."""
     if name == "process":
         return ProcessRuntime(
-            stack, secrets, custody, lambda: programs.obtain(settings.home, None, progress)
+            stack, secrets, owned, lambda: programs.obtain(settings.home, None, progress)
         )
     from agentlab.stacks.containers.runtime import DockerRuntime
 
-    return DockerRuntime(stack, secrets, custody, settings.sandbox_image, progress)
+    return DockerRuntime(stack, secrets, owned, settings.sandbox_image, progress)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from agentlab.core.errors import LabError
-from agentlab.stacks.owned_resources import Custody
+from agentlab.stacks.owned_resources import OwnedResources
 
 log = logging.getLogger(__name__)
 
@@ -20,14 +20,14 @@ _REAPER = ("/bin/sh", "-c", 'read -r _ || exec "$@"', "reaper")
 
 
 @contextmanager
-def tethered(home: Path, name: str) -> Iterator[Custody]:
+def tethered(home: Path, name: str) -> Iterator[OwnedResources]:
     """Released on the way out, or else by a reaper the moment that this process dies."""
-    custody = Custody(home / _FOLDER / name)
+    owned = OwnedResources(home / _FOLDER / name)
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    custody.folder.parent.mkdir(mode=0o700, exist_ok=True)
-    reaping = [*_REAPER, sys.executable, "-P", "-m", __name__, str(custody.folder)]
+    owned.folder.parent.mkdir(mode=0o700, exist_ok=True)
+    reaping = [*_REAPER, sys.executable, "-P", "-m", __name__, str(owned.folder)]
     with (
-        _owning(custody.folder, fcntl.LOCK_EX),
+        _owning(owned.folder, fcntl.LOCK_EX),
         subprocess.Popen(
             reaping,
             stdin=subprocess.PIPE,
@@ -37,10 +37,10 @@ def tethered(home: Path, name: str) -> Iterator[Custody]:
         ) as reaper,
     ):
         try:
-            yield custody
+            yield owned
         finally:
             try:
-                custody.release()
+                owned.release()
             finally:
                 reaper.kill()
 
@@ -50,7 +50,7 @@ def sweep(home: Path) -> None:
     for folder in (home / _FOLDER).glob("*/"):
         try:
             with _owning(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                Custody(folder).release()
+                OwnedResources(folder).release()
         except BlockingIOError:
             continue
         except (LabError, OSError) as error:
@@ -72,4 +72,4 @@ def _owning(folder: Path, mode: int) -> Iterator[None]:
 if __name__ == "__main__":
     orphan = Path(sys.argv[1])
     with _owning(orphan, fcntl.LOCK_EX):
-        Custody(orphan).release()
+        OwnedResources(orphan).release()

@@ -15,7 +15,7 @@ from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.models import Model
 from agentlab.core.settings import Settings
 from agentlab.stacks.choice import RuntimeName, choose_runtime
-from agentlab.stacks.owned_resources import Custody, alone
+from agentlab.stacks.owned_resources import OwnedResources, alone
 from agentlab.stacks.spec import load_stack
 
 Progress = Callable[[str], None]
@@ -45,8 +45,8 @@ class Kept:
     def __init__(self, settings: Settings, file: Path, wanted: RuntimeName | None = None) -> None:
         self.settings, self.file, self._wanted = settings, file.resolve(), wanted
         self._folder = settings.home / "stacks" / sha256(os.fsencode(self.file))[:16]
-        self._keeper = Custody(self._folder / "keeper")
-        self.stack = Custody(self._folder / "stack")
+        self._keeper = OwnedResources(self._folder / "keeper")
+        self.stack = OwnedResources(self._folder / "stack")
         self.log = self._folder / "log.jsonl"
         self.secrets = self._folder / "secrets.json"
 

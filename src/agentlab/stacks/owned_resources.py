@@ -50,7 +50,7 @@ class Project(Model):
 
 
 @dataclass(frozen=True)
-class Custody:
+class OwnedResources:
     folder: Path
 
     def make_scratch(self) -> Path:

@@ -23,7 +23,7 @@ import psutil
 from agentlab.core.errors import HarnessFault
 from agentlab.core.models import Json
 from agentlab.stacks.output import Output
-from agentlab.stacks.owned_resources import Custody
+from agentlab.stacks.owned_resources import OwnedResources
 from agentlab.stacks.runtime import Line, OnLine, State, pause, service_failed
 from agentlab.stacks.spec import Action, Fault, Service, Stack, fill, names_in, values_of
 from agentlab.store.postgres import postmaster as account
@@ -41,13 +41,13 @@ class ProcessRuntime:
         self,
         stack: Stack,
         secrets: Mapping[str, str],
-        custody: Custody,
+        owned: OwnedResources,
         postgres: Callable[[], programs.Programs],
     ) -> None:
         """`postgres` is called only for a stack that uses it, since it may download."""
         self._stack = stack
         self._services = stack.spec.services
-        self._custody = custody
+        self._custody = owned
         self._obtain_postgres = postgres
         self._postgres_major: int | None = None
         self._ports = free_ports(self._services)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from anyio.lowlevel import RunVar
 from sqlalchemy import Connection, func, select
 
-from agentlab.core.cancelling import whatever_happens
+from agentlab.core.cancelling import shield_from_cancel
 from agentlab.store.database import Database
 from agentlab.store.statements import Statement, commit, roll_back
 from agentlab.store.strands import Lane
@@ -32,7 +32,7 @@ async def write_in_group(database: Database, work: Callable[[Connection], T]) ->
         group = gathering[database] = _Group(database, lambda: gathering.pop(database))
     place = len(group.works)
     group.works.append(work)
-    results: list[T] | None = await whatever_happens(group.results)
+    results: list[T] | None = await shield_from_cancel(group.results)
     return await database.write(work) if results is None else results[place]
 
 

@@ -11,7 +11,7 @@ from agentlab.core.tools import SUBMIT_ANSWER, Briefing
 from agentlab.gateway.offer import offer_for
 from agentlab.gateway.schemas import sketch
 from agentlab.runner.admission import check_case
-from agentlab.runner.case_versions import require_same_edition
+from agentlab.runner.case_versions import require_same_case_version
 from agentlab.runner.lifecycle import Started, start_run
 from agentlab.runner.shared_servers import require_idle_server
 from agentlab.store.files import put_agent
@@ -23,7 +23,7 @@ from agentlab.worlds.registry import open_case, world_of
 
 def start_trial(lab: Lab, case: Case, seed: int) -> tuple[Started, Briefing]:
     check_case(case, [PERSON], lab.settings)
-    require_same_edition(lab, case)
+    require_same_case_version(lab, case)
     snapshot = open_for_a_person(lab, case, seed)
     with lab.database.transaction() as connection:
         put_agent(connection, PERSON)

@@ -9,7 +9,7 @@ from agentlab.captures.library import Library
 from agentlab.cases.catalogue import read_catalogue
 from agentlab.core.cases import Case
 from agentlab.reports.progress import job_report
-from agentlab.runner.job_requests import Order, agent_choices, launch
+from agentlab.runner.job_requests import JobRequest, agent_choices, launch
 from agentlab.runner.jobs import Job, cancel, get_job
 from agentlab.runner.meter import DEFAULT_COST_USD
 from agentlab.runner.worker_liveness import shared_workers
@@ -60,7 +60,7 @@ def form(bench: Bench, case: str = "", capture: str = "", agent: str = "") -> Re
 
 @router.post("/api/jobs")
 async def admit(bench: Bench, request: Request) -> Response:
-    order = await read_order(bench.lab, request, Order)
+    order = await read_order(bench.lab, request, JobRequest)
     return json_reply(job_report(await asyncio.to_thread(launch, bench.lab, order)), 202)
 
 

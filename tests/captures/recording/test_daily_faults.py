@@ -6,7 +6,7 @@ from agentlab.core.redaction import Redactor
 from agentlab.stacks import faults
 from agentlab.stacks.choice import make_runtime, stack_path
 from agentlab.stacks.observe import observe
-from agentlab.stacks.owned_resources import Custody
+from agentlab.stacks.owned_resources import OwnedResources
 from agentlab.stacks.spec import load_stack
 from tests.support.stacks import alive, children_of, home_in, need_postgres
 
@@ -15,7 +15,9 @@ def test_each_fault_breaks_the_feed_logs_its_cause_and_is_undone(tmp_path, scrat
     settings, stack = home_in(tmp_path), load_stack(stack_path(None))
     need_postgres(settings)
     secrets, lines, before = stack.make_secrets(), [], set(children_of())
-    runtime = make_runtime("process", stack, secrets, Custody(tmp_path / "held"), settings, print)
+    runtime = make_runtime(
+        "process", stack, secrets, OwnedResources(tmp_path / "held"), settings, print
+    )
 
     def feed():
         token = secrets["session_token"]

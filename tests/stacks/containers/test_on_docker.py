@@ -16,7 +16,7 @@ from agentlab.stacks.containers.confinement import EDGE
 from agentlab.stacks.containers.engine import OWNER, connect
 from agentlab.stacks.containers.isolation import check_isolation
 from agentlab.stacks.containers.runtime import DockerRuntime
-from agentlab.stacks.owned_resources import Custody
+from agentlab.stacks.owned_resources import OwnedResources
 from agentlab.stacks.spec import load_stack
 from tests.support.bakery import bakery
 from tests.support.commands import Commands
@@ -68,8 +68,8 @@ def project_in(progress):
 
 
 def unstarted(file, image, undo, progress=print):
-    custody = Custody(file.parent.parent / "custody")
-    runtime = DockerRuntime(load_stack(file), {"stock_key": "k"}, custody, image, progress)
+    owned = OwnedResources(file.parent.parent / "custody")
+    runtime = DockerRuntime(load_stack(file), {"stock_key": "k"}, owned, image, progress)
     undo.callback(runtime.down)
     return runtime
 

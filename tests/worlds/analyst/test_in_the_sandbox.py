@@ -108,15 +108,15 @@ def test_a_corrupt_bundle_fails_though_its_manifest_is_made_to_match(lab):
 
 def test_a_changed_source_fails(lab, monkeypatch):
     """No sandbox lets code write it, so here the change is made on its way in."""
-    run_errand = workspace.run_errand
+    run_script = workspace.run_script
 
     def with_a_change(errand):
         with closing(sqlite3.connect(":memory:")) as database:
             database.deserialize(errand.read_only["source.sqlite"])
             database.executescript("UPDATE catalog SET name = 'Changed'")
-            return run_errand(replace(errand, read_only={"source.sqlite": database.serialize()}))
+            return run_script(replace(errand, read_only={"source.sqlite": database.serialize()}))
 
-    monkeypatch.setattr(workspace, "run_errand", with_a_change)
+    monkeypatch.setattr(workspace, "run_script", with_a_change)
 
     assert judged(lab, python(RIGHT), RENDER) == ("fail", "The source database was changed.")
 

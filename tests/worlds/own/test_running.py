@@ -14,7 +14,7 @@ from agentlab.core.results import Ending
 from agentlab.experiments.lifecycle import resume_experiment, start_experiment
 from agentlab.experiments.plan import draft_plan
 from agentlab.gateway.dispatch import Call, Gateway
-from agentlab.runner.execute import admit_investigation
+from agentlab.runner.execute import enqueue_run
 from agentlab.runner.lifecycle import finish_run, start_run
 from agentlab.store.files import put_agent
 from agentlab.store.records import new_id
@@ -153,7 +153,7 @@ def test_a_mistake_in_a_run_is_a_harness_fault_that_says_where(edit, lab, file, 
 def test_a_job_runs_the_code_that_was_admitted_and_the_next_sees_an_edit(edit, lab):
     def admit_then_edit(worker):
         case, agent = load_case("lost-refund"), find_agent("careful")
-        job = admit_investigation(lab, case, agent, worker=worker)
+        job = enqueue_run(lab, case, agent, worker=worker)
         edit("habits.py", 'passed("No', 'failed("No')
         forget_loaded_code()
         return job

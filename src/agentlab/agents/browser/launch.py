@@ -11,9 +11,9 @@ from pathlib import Path
 from agentlab.agents.browser.chromium import find_chromium
 from agentlab.agents.browser.protocol import GAVE_UP, Evidence, Orders
 from agentlab.agents.process.host import NOT_FOUND_STATUS
-from agentlab.agents.process.launch_spec import Handover, Posting
+from agentlab.agents.process.launch_spec import Handover, LaunchSpec
 from agentlab.core.agents import Agent, AppSettings
-from agentlab.core.cancelling import whatever_happens
+from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.errors import BadInput, HarnessFault, LabError
 from agentlab.core.events import Exited
 from agentlab.core.redaction import Redactor
@@ -82,7 +82,7 @@ _MARK = "AGENTLAB_MARK"
 
 @asynccontextmanager
 async def app_handover(
-    agent: Agent, posting: Posting, meter: FilingMeter
+    agent: Agent, launch_spec: LaunchSpec, meter: FilingMeter
 ) -> AsyncIterator[Handover]:
     check_app(agent)  # A worker may have another environment than the command that admitted it.
     with ExitStack() as stack:
@@ -90,24 +90,24 @@ async def app_handover(
         homes = homes_folder(agent) if agent.definition.app.home else scratch
         evidence = Evidence(stack.enter_context(_fresh_folder(scratch)))
         orders = Orders(
-            url=posting.url,
-            token=posting.token,
-            secrets=posting.secrets,
+            url=launch_spec.url,
+            token=launch_spec.token,
+            secrets=launch_spec.secrets,
             app=agent.definition.app,
             chromium=find_chromium(),
             home=str(stack.enter_context(_fresh_folder(homes))),
             evidence=str(evidence.folder),
-            model_url=posting.tap_url,
+            model_url=launch_spec.tap_url,
         )
 
         def redactor() -> Redactor:
-            return Redactor([*posting.secrets, *evidence.secrets()])
+            return Redactor([*launch_spec.secrets, *evidence.secrets()])
 
         told = {_MARK: secrets.token_hex(16), "TMPDIR": str(scratch)}
         try:
             yield Handover(told, _MARK, redactor, orders.model_dump_json().encode(), scratch)
         finally:
-            await whatever_happens(evidence.attach(meter, redactor()))
+            await shield_from_cancel(evidence.attach(meter, redactor()))
 
 
 def host_failure(exited: Exited) -> LabError:

@@ -27,10 +27,10 @@ from agentlab.agents.process.isolation import (
     hidden_from,
     kept_from_agents,
 )
-from agentlab.agents.process.launch_spec import Handover, Posting
+from agentlab.agents.process.launch_spec import Handover, LaunchSpec
 from agentlab.agents.process.program import command_of, is_in_its_folder, program_of
 from agentlab.core.agents import Agent, Origin
-from agentlab.core.cancelling import whatever_happens
+from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.errors import AgentFailure, BadInput, LabError
 from agentlab.core.events import Exited, Launched, Noted, Output
 from agentlab.core.redaction import Redactor
@@ -39,7 +39,7 @@ from agentlab.process.copies import SCRATCH_PREFIX, Copy
 from agentlab.process.environment import variables
 from agentlab.process.output import MAX_BYTES, Kept, last_words, quotable
 from agentlab.process.sandbox.session import Confined, confined
-from agentlab.process.sandbox.spec import Cell
+from agentlab.process.sandbox.spec import SandboxSpec
 from agentlab.process.start_checks import CANNOT_START
 from agentlab.process.supervisor import Launch, Process, running
 
@@ -47,21 +47,21 @@ from agentlab.process.supervisor import Launch, Process, running
 @asynccontextmanager
 async def laid_out(
     agent: Agent,
-    posting: Posting,
+    launch_spec: LaunchSpec,
     handover: Handover,
     variables: dict[str, str],
     meter: FilingMeter,
-) -> AsyncIterator[Launch | Cell]:
+) -> AsyncIterator[Launch | SandboxSpec]:
     """A copy lasts as long as the block. The time that it takes to make is not the agent's."""
     origin = agent.origin
     assert origin, "admission refuses code that has none"
-    folder, command = Path(origin.folder), command_of(agent.definition, posting.task)
+    folder, command = Path(origin.folder), command_of(agent.definition, launch_spec.task)
 
-    def choose(stack: ExitStack) -> Launch | Cell:
+    def choose(stack: ExitStack) -> Launch | SandboxSpec:
         if agent.isolated:
-            return _in_the_sandbox(agent, folder, command, variables, posting)
+            return _in_the_sandbox(agent, folder, command, variables, launch_spec)
         check_confined_if_blind(agent)
-        hidden = hidden_from(agent, folder, posting.private)
+        hidden = hidden_from(agent, folder, launch_spec.private)
         launch = Launch(command, folder, variables, handover.mark, handover.scratch, hidden)
         if is_in_its_folder(agent, folder):
             return launch
@@ -72,18 +72,24 @@ async def laid_out(
 
     with ExitStack() as stack:
         with meter.clock_stopped():
-            launch = await whatever_happens(asyncio.to_thread(choose, stack))
+            launch = await shield_from_cancel(asyncio.to_thread(choose, stack))
         yield launch
 
 
 def _in_the_sandbox(
-    agent: Agent, folder: Path, command: list[str], variables: dict[str, str], posting: Posting
-) -> Cell:
-    port, hidden = urlsplit(posting.url).port, kept_from_agents(posting.hidden)
+    agent: Agent,
+    folder: Path,
+    command: list[str],
+    variables: dict[str, str],
+    launch_spec: LaunchSpec,
+) -> SandboxSpec:
+    port, hidden = urlsplit(launch_spec.url).port, kept_from_agents(launch_spec.hidden)
     assert port, "a worker's address names its port"
     imports = program_of(agent.definition, folder).python_path(agent.files, folder)
     library = client_library()
-    return Cell(command, folder, agent.files, variables, port, hidden, library, python_path=imports)
+    return SandboxSpec(
+        command, folder, agent.files, variables, port, hidden, library, python_path=imports
+    )
 
 
 def _in_a_copy(agent: Agent, origin: Origin, launch: Launch, root: Path) -> Launch:
@@ -115,24 +121,24 @@ PARTING_SECONDS = 5
 """How long a program that has answered may take to exit by itself."""
 
 
-async def attempt(agent: Agent, posting: Posting, meter: FilingMeter) -> Exited:
+async def attempt(agent: Agent, launch_spec: LaunchSpec, meter: FilingMeter) -> Exited:
     """However it ends, cancellation included, its processes are gone and its output is saved."""
     definition, origin = agent.definition, agent.origin
     assert origin, "admission refuses code that has none"
     stdout = Kept(MAX_ANSWER_BYTES if definition.answer == "stdout" else MAX_BYTES)
     stderr, process = Kept(), None
     async with (
-        _handed_over(agent, posting, meter) as handover,
-        laid_out(agent, posting, handover, _variables(posting, handover), meter) as launch,
+        _handed_over(agent, launch_spec, meter) as handover,
+        laid_out(agent, launch_spec, handover, _variables(launch_spec, handover), meter) as launch,
     ):
         await meter.record(
             Launched(
                 command=list(definition.command or [definition.target or ""]),
-                variables=sorted(posting.passed),
-                unset_variables=sorted(set(definition.env) - set(posting.passed)),
+                variables=sorted(launch_spec.passed),
+                unset_variables=sorted(set(definition.env) - set(launch_spec.passed)),
                 from_copy=launch.folder != Path(origin.folder),
-                tapped=posting.tap_url is not None,
-                isolated=isinstance(launch, Cell),
+                tapped=launch_spec.tap_url is not None,
+                isolated=isinstance(launch, SandboxSpec),
                 confinement="confined" if launch.hidden else "unconfined",
                 git_revision=origin.revision,
                 git_changes_sha256=origin.changes_sha256,
@@ -140,7 +146,7 @@ async def attempt(agent: Agent, posting: Posting, meter: FilingMeter) -> Exited:
         )
         try:
             async with _running(launch, handover.stdin, stdout, stderr) as process:
-                await _first(process.exited, posting.answered)
+                await _first(process.exited, launch_spec.answered)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(process.exited.wait(), PARTING_SECONDS)
         finally:
@@ -154,7 +160,7 @@ async def attempt(agent: Agent, posting: Posting, meter: FilingMeter) -> Exited:
         changed = "The agent's files changed while it ran, so it may have read another version's."
         await meter.record(Noted(code="agent_changed", message=changed))
     # A printed answer is submitted as it was printed, and redacted only when it is saved.
-    printed = stdout.saved(Redactor([posting.token], patterns=False))
+    printed = stdout.saved(Redactor([launch_spec.token], patterns=False))
     return exited.model_copy(update={"stdout": _placeless(printed, launch)})
 
 
@@ -171,18 +177,18 @@ def without_an_answer(exited: Exited) -> LabError:
 
 
 def _handed_over(
-    agent: Agent, posting: Posting, meter: FilingMeter
+    agent: Agent, launch_spec: LaunchSpec, meter: FilingMeter
 ) -> AbstractAsyncContextManager[Handover]:
     if agent.definition.browser:
-        return app_handover(agent, posting, meter)
-    return nullcontext(posting.in_variables)
+        return app_handover(agent, launch_spec, meter)
+    return nullcontext(launch_spec.in_variables)
 
 
 @asynccontextmanager
 async def _running(
-    launch: Launch | Cell, stdin: bytes | None, stdout: Kept, stderr: Kept
+    launch: Launch | SandboxSpec, stdin: bytes | None, stdout: Kept, stderr: Kept
 ) -> AsyncIterator[Process | Confined]:
-    if isinstance(launch, Cell):
+    if isinstance(launch, SandboxSpec):
         async with confined(launch, stdout, stderr) as inside:
             yield inside
     else:
@@ -210,11 +216,11 @@ def _piped(content: bytes | None) -> Iterator[int]:
         os.close(source)
 
 
-def _variables(posting: Posting, handover: Handover) -> dict[str, str]:
-    return {**variables(posting.passed), **handover.variables, **posting.tap_variables}
+def _variables(launch_spec: LaunchSpec, handover: Handover) -> dict[str, str]:
+    return {**variables(launch_spec.passed), **handover.variables, **launch_spec.tap_variables}
 
 
-def _placeless(output: Output, launch: Launch | Cell) -> Output:
+def _placeless(output: Output, launch: Launch | SandboxSpec) -> Output:
     """A traceback names the agent's folder, and runs are shown and sent to other people."""
     text = output.text
     for folder, short in ((launch.folder, "./"), (launch.variables.get("HOME"), "~/")):

@@ -22,7 +22,7 @@ class Handover:
 
 
 @dataclass(frozen=True)
-class Posting:
+class LaunchSpec:
     """`passed` are the variables that it named."""
 
     url: str

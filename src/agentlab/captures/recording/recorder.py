@@ -73,8 +73,8 @@ def record(
                 f"The recording of {left[0].capture_id} was killed before it could clean up.",
                 "Run `agentlab capture recover` first.",
             )
-        custody = marker_of(settings, first.capture_id).custody
-        running = make_runtime(runtime, stack, made_up, custody, settings, progress)
+        owned = marker_of(settings, first.capture_id).owned
+        running = make_runtime(runtime, stack, made_up, owned, settings, progress)
         progress(
             f"plan: start a new copy of {spec.name} on the {runtime} runtime, "
             f"{faults.describe(chosen)} ({fault_name}), then remove that copy"

@@ -15,7 +15,7 @@ from agentlab.core.captures import CAPTURE_ID
 from agentlab.core.errors import HarnessFault
 from agentlab.core.instants import nanoseconds, now, stamp
 from agentlab.core.settings import Settings
-from agentlab.stacks.owned_resources import Custody, alone
+from agentlab.stacks.owned_resources import OwnedResources, alone
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class Marker:
         return self.captures / f".{self.capture_id}"
 
     @property
-    def custody(self) -> Custody:
-        return Custody(self.path / "stack")
+    def owned(self) -> OwnedResources:
+        return OwnedResources(self.path / "stack")
 
 
 def marker_of(settings: Settings, capture_id: str) -> Marker:
@@ -82,7 +82,7 @@ def recover(settings: Settings, progress: Callable[[str], None]) -> list[str]:
     interrupted = []
     with sole_operation(settings):
         for marker in markers_left(settings):
-            ended = marker.custody.release(lambda what: progress(f"removed {what}"))
+            ended = marker.owned.release(lambda what: progress(f"removed {what}"))
             for service, pids in ended.items():
                 progress(f"ended {service} (process {', '.join(map(str, pids))})")
             if marker.staging.exists():

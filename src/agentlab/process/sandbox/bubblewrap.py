@@ -22,9 +22,9 @@ from agentlab.process.sandbox.spec import (
     SANDBOX_FAILED,
     TO_HAND_OVER,
     WRITABLE,
-    Cell,
     Entry,
     Room,
+    SandboxSpec,
     Unusable,
     check_not_hidden,
     output_of,
@@ -63,7 +63,7 @@ class Bubblewrap:
         )
         return output_of(["bwrap", "--version"], "bubblewrap does not work ({}).")
 
-    def entry(self, cell: Cell) -> Entry:
+    def entry(self, cell: SandboxSpec) -> Entry:
         command, script, programs = cell.words, cell.own_program, []
         if script is None and (program := locate(command[0], cell.original)):
             command[0], script, programs = str(program), start_of(program), [program]

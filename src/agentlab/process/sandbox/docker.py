@@ -11,9 +11,9 @@ from agentlab.process.sandbox.spec import (
     DATA,
     TO_HAND_OVER,
     WRITABLE,
-    Cell,
     Entry,
     Room,
+    SandboxSpec,
     Unusable,
     output_of,
 )
@@ -58,7 +58,7 @@ class Docker:
         )
         return f"Docker {version}, with the image {self.image}"
 
-    def entry(self, cell: Cell) -> Entry:
+    def entry(self, cell: SandboxSpec) -> Entry:
         name = f"agentlab-sandbox-{secrets.token_hex(8)}"
         room = cell.room
         limits, data = (_bounded(room), room.read_only) if room else (_UNBOUNDED, {})

@@ -20,10 +20,10 @@ from agentlab.core.redaction import Redactor
 from agentlab.process.output import Kept
 from agentlab.process.sandbox.choice import all_of_the_lab
 from agentlab.process.sandbox.session import OutOfMemory, confined
-from agentlab.process.sandbox.spec import DATA, SANDBOX_FAILED, WORKSPACE, Bounds, Cell, Room
+from agentlab.process.sandbox.spec import DATA, SANDBOX_FAILED, WORKSPACE, Bounds, Room, SandboxSpec
 from agentlab.process.sandbox.workspaces import MOST_PATH_BYTES, fits, folders_of, is_usable
 
-__all__ = ["BAD_ERRAND", "DATA", "WORKSPACE", "Bounds", "Done", "Errand", "is_usable", "run_errand"]
+__all__ = ["BAD_ERRAND", "DATA", "WORKSPACE", "Bounds", "Done", "Script", "is_usable", "run_script"]
 
 BAD_ERRAND = "bad_errand"
 
@@ -42,7 +42,7 @@ _VARIABLES = {
 
 
 @dataclass(frozen=True)
-class Errand:
+class Script:
     script: str
     """A path within the workspace."""
     workspace: Mapping[str, bytes] = field(repr=False)
@@ -72,7 +72,7 @@ class Done:
     """False if a bound kept the workspace from coming back. It is then the one passed in."""
 
 
-def run_errand(errand: Errand) -> Done:
+def run_script(errand: Script) -> Done:
     """Whatever the code does gives a `Done`. A sandbox that fails is a harness fault."""
     _check(errand)
     bounds, sizes = errand.bounds, list(map(len, errand.workspace.values()))
@@ -96,7 +96,7 @@ def run_errand(errand: Errand) -> Done:
     )
 
 
-def _undone(errand: Errand, bound: Bound, stdout: Kept, stderr: Kept) -> Done:
+def _undone(errand: Script, bound: Bound, stdout: Kept, stderr: Kept) -> Done:
     """No warden reported, so all is as it was passed in."""
     hashes = {name: sha256(content) for name, content in errand.read_only.items()}
     workspace = dict(errand.workspace)
@@ -108,7 +108,7 @@ def _text(kept: Kept) -> Output:
     return kept.saved(Redactor(patterns=False))
 
 
-def _check(errand: Errand) -> None:
+def _check(errand: Script) -> None:
     unusable = [name for name in errand.workspace if not is_usable(name)]
     unusable += [name for name in errand.read_only if "/" in name or not is_usable(name)]
     if unusable:
@@ -125,8 +125,8 @@ def _check(errand: Errand) -> None:
         raise BadInput(BAD_ERRAND, problem, "Write the script first.")
 
 
-async def _run(errand: Errand, stdout: Kept, stderr: Kept) -> bytearray:
-    cell = Cell(
+async def _run(errand: Script, stdout: Kept, stderr: Kept) -> bytearray:
+    cell = SandboxSpec(
         command=[sys.executable, f"{WORKSPACE}/{errand.script}"],
         original=Path(WORKSPACE),
         files={},

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from agentlab.core.cancelling import whatever_happens
+from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.errors import BadInput, HarnessFault, LabError
 from agentlab.process.output import Kept
 from agentlab.process.sandbox import sandbox_init as warden
@@ -20,8 +20,8 @@ from agentlab.process.sandbox.spec import (
     DATA,
     SANDBOX_FAILED,
     SCRATCH,
-    Cell,
     Entry,
+    SandboxSpec,
     check_not_hidden,
     reason_in,
 )
@@ -121,7 +121,7 @@ class Confined:
 
 
 @asynccontextmanager
-async def confined(cell: Cell, stdout: Kept, stderr: Kept) -> AsyncIterator[Confined]:
+async def confined(cell: SandboxSpec, stdout: Kept, stderr: Kept) -> AsyncIterator[Confined]:
     """Whatever goes wrong with the sandbox itself is a harness fault."""
     program = Confined(stdout, stderr)
     try:
@@ -195,14 +195,14 @@ async def _opened(
     except _Lost as error:
         lost = error
     finally:
-        await whatever_happens(end())
+        await shield_from_cancel(end())
     if lost:
         if await asyncio.to_thread(_output, entry.autopsy if program.started.done() else ()):
             raise OutOfMemory
         raise _failed(str(lost), reason_in(bytes(said)))
 
 
-def _prepare(cell: Cell) -> tuple[Entry, dict[Path, bytes]]:
+def _prepare(cell: SandboxSpec) -> tuple[Entry, dict[Path, bytes]]:
     check_not_hidden([cell.original / name for name in cell.files], cell.hidden)
     try:
         sandbox = find_sandbox()
@@ -214,7 +214,7 @@ def _prepare(cell: Cell) -> tuple[Entry, dict[Path, bytes]]:
     return entry, {**contents, **entry.contents}
 
 
-def _orders(cell: Cell, entry: Entry, contents: dict[Path, bytes]) -> bytes:
+def _orders(cell: SandboxSpec, entry: Entry, contents: dict[Path, bytes]) -> bytes:
     """The token travels here, and so is in no command line or container's settings."""
     named = ((os.fsencode(path), content) for path, content in contents.items())
     files = [warden.frame(warden.FILE, len(name), name + content) for name, content in named]
@@ -254,7 +254,7 @@ def _output(command: Sequence[str]) -> bytes:
         return b""
 
 
-def _unstartable(cell: Cell, reason: str) -> LabError:
+def _unstartable(cell: SandboxSpec, reason: str) -> LabError:
     return BadInput(
         CANNOT_START,
         f"{Path(cell.command[0]).name[:80]} cannot start in the sandbox: {reason}.",

@@ -101,7 +101,7 @@ _OVERSEER = _as_words("sandbox_init", "workspaces", "script_supervisor")
 
 
 @dataclass(frozen=True)
-class Cell:
+class SandboxSpec:
     """One program to confine. `files` are its own, named from `original`, its folder outside."""
 
     command: Sequence[str]
@@ -184,7 +184,7 @@ class Sandbox(Protocol):
     def describe(self) -> str:
         """Its name and version, once it has been seen to work. Raises `Unusable` if it does not."""
 
-    def entry(self, cell: Cell) -> Entry: ...
+    def entry(self, cell: SandboxSpec) -> Entry: ...
 
 
 class Unusable(Exception):

@@ -16,7 +16,7 @@ from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.files import replace_file
 from agentlab.core.models import Json
 from agentlab.core.settings import environment
-from agentlab.stacks.owned_resources import Custody
+from agentlab.stacks.owned_resources import OwnedResources
 from agentlab.stacks.runtime import after_printing, pause
 
 _PROGRAMS = (("docker", "compose"), ("docker-compose",))
@@ -48,12 +48,12 @@ class Compose:
         project: str,
         file: Path,
         variables: Mapping[str, str],
-        custody: Custody,
+        owned: OwnedResources,
         cancel: Event,
     ) -> None:
         self._project, self._file, self._variables = project, file, variables
-        self._custody, self._cancel = custody, cancel
-        self._scratch = custody.make_scratch()
+        self._custody, self._cancel = owned, cancel
+        self._scratch = owned.make_scratch()
         self._program, self.version = self._find()
 
     def resolve(self, progress: Callable[[str], None]) -> Json:

@@ -17,7 +17,7 @@ from agentlab.stacks.containers.isolation import check_isolation
 from agentlab.stacks.containers.logs import Logs
 from agentlab.stacks.containers.ownership import Containers, NotOurs, refuse_clashes
 from agentlab.stacks.containers.readiness import Readiness
-from agentlab.stacks.owned_resources import GRACE_SECONDS, Custody
+from agentlab.stacks.owned_resources import GRACE_SECONDS, OwnedResources
 from agentlab.stacks.processes import HOST, free_ports
 from agentlab.stacks.runtime import OnLine, State
 from agentlab.stacks.spec import Action, Stack, fill, values_of
@@ -32,7 +32,7 @@ class DockerRuntime:
         self,
         stack: Stack,
         secrets: Mapping[str, str],
-        custody: Custody,
+        owned: OwnedResources,
         python_image: str,
         progress: Callable[[str], None],
     ) -> None:
@@ -40,7 +40,7 @@ class DockerRuntime:
         assert stack.spec.docker is not None
         self._spec, self._docker = stack.spec, stack.spec.docker
         self._file = stack.folder / self._docker.compose
-        self._custody, self._python_image, self._progress = custody, python_image, progress
+        self._custody, self._python_image, self._progress = owned, python_image, progress
         self._project = f"agentlab-{self._spec.name.rstrip('-')}-{token_hex(6)}"
         self._port = free_ports([self._spec.entry])[self._spec.entry]
         self._values = values_of(self._docker.ports, secrets)

@@ -11,7 +11,7 @@ from agentlab.core.attachments import Shelf
 from agentlab.core.canonical import sha256
 from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.models import Json, Model
-from agentlab.process.sandbox.script_run import DATA, Bounds, Done, Errand, is_usable, run_errand
+from agentlab.process.sandbox.script_run import DATA, Bounds, Done, Script, is_usable, run_script
 from agentlab.process.sandbox.workspaces import fits, folders_of
 from agentlab.worlds.analyst import querying
 from agentlab.worlds.analyst.rendering.bundle import FOLDER
@@ -116,7 +116,7 @@ def limits() -> dict[str, str]:
 
 
 def _within_bounds(script: str, files: Mapping[str, bytes], database: bytes) -> Done:
-    done = run_errand(Errand(script, files, {SOURCE_FILE: database}, BOUNDS))
+    done = run_script(Script(script, files, {SOURCE_FILE: database}, BOUNDS))
     if done.stopped_by:
         raise BadInput(
             "sandbox_limit",
