@@ -1,12 +1,15 @@
 import json
 import math
+import random
 from datetime import date
+from enum import Enum
+from uuid import UUID
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from agentlab.core.canonical import MAX_DEPTH, canonical, compact, parse_json, parse_known
+from agentlab.core.canonical import MAX_DEPTH, canonical, compact, parse_json, sha256
 
 texts = st.text(st.sampled_from('a"\\\0\n\u2028\uffff😀\ud83d\ude00'), max_size=3)
 values = st.recursive(
@@ -27,11 +30,53 @@ def test_what_is_read_back_is_spelt_the_same(value):
     assert canonical(parse_json(json.dumps(parse_json(spelt), indent=2))) == spelt
 
 
-@given(values | st.floats(allow_nan=False, allow_infinity=False) | st.integers(10**18, 10**40))
-def test_the_quick_parser_reads_what_the_strict_one_does(value):
-    spelt = canonical(value)
+def random_value(rng, depth=3):
+    """Build a value with `random()` alone, whose sequence is the same in every Python version."""
 
-    assert compact(parse_known(spelt)) == compact(parse_json(spelt))
+    def pick(choices):
+        return choices[int(rng.random() * len(choices))]
+
+    def text():
+        letters = pick(["aB_1~ .0e+-:", 'a1"\\\0\n\x7fé\u2028\uffff😀\ud83d\ude00'])
+        return "".join(pick(letters) for _ in range(pick(range(5))))
+
+    def several():
+        return [random_value(rng, depth - 1) for _ in range(pick(range(4)))]
+
+    scalars = [
+        text,
+        lambda: pick([None, True, False, -0.0, 2**63, 2**64, -(2**70)]),
+        lambda: pick(range(-999, 999)),
+        lambda: float(f"{pick(range(-999, 999))}e{pick(range(-12, 23))}"),
+        rng.random,
+    ]
+    containers = [
+        several,
+        lambda: {text(): item for item in several()},
+        lambda: {pick(range(-3, 20)): item for item in several()},
+    ]
+    return pick(scalars + containers * depth)()
+
+
+@pytest.mark.parametrize(
+    ("serialise", "digest"),
+    [
+        (canonical, "41330cd6bdd10c2de4c7c7d7a8b8fd1b1ba0c7935084afb063e9ec1c41120a1b"),
+        (compact, "a8d96cea54e324f1d8b9737191b3341e1d19be8c0f441bdf2528348e8e673540"),
+    ],
+    ids=["canonical", "compact"],
+)
+def test_seeded_values_give_the_bytes_that_stored_seals_were_made_with(serialise, digest):
+    """The digests come from the code of commit 3f57453, and must never change."""
+    rng = random.Random(15)
+
+    assert sha256(b"\n".join(serialise(random_value(rng)) for _ in range(5000))) == digest
+
+
+def test_a_uuid_and_an_enum_are_written_as_their_values():
+    value = [UUID(int=1), Enum("Letter", {"A": "a"}).A]
+
+    assert canonical(value) == b'["00000000-0000-0000-0000-000000000001","a"]'
 
 
 numbers = st.floats(allow_nan=False, allow_infinity=False) | st.builds(
@@ -44,10 +89,9 @@ plain = st.recursive(
 )
 
 
-@settings(max_examples=1500)
 @given(plain | values)
 @example([0.00001, 0.0001, 1e15, 1e16, "\x7f"])
-def test_the_quick_writer_spells_what_the_standard_one_does(value):
+def test_canonical_json_is_standard_json_with_sorted_keys_and_whole_numbers_as_integers(value):
     spelt = json.dumps(value, separators=(",", ":"))
     plainest = json.loads(spelt, parse_float=lambda n: int(f) if (f := float(n)) % 1 == 0 else f)
 

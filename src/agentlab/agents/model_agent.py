@@ -3,8 +3,6 @@
 import json
 from collections.abc import Sequence
 
-import orjson
-
 from agentlab.agents.toolbox import Toolbox
 from agentlab.core.agents import Agent
 from agentlab.core.attachments import pictures_among, without_media
@@ -70,7 +68,7 @@ async def _run_calls(
         if isinstance(arguments, Noted):
             await meter.record(arguments)
             results.append(
-                ToolResult(call.id, _spell(error_body(arguments.code, arguments.message)))
+                ToolResult(call.id, _tool_text(error_body(arguments.code, arguments.message)))
             )
             continue
         outcome = await toolbox.call(call.name, arguments)
@@ -81,7 +79,7 @@ async def _run_calls(
         # The toolbox refuses an oversized read by itself, which leaves no receipt.
         body, media = without_media(outcome.body)
         results.append(
-            ToolResult(call.id, _spell(body), outcome.status != 413, pictures_among(media))
+            ToolResult(call.id, _tool_text(body), outcome.status != 413, pictures_among(media))
         )
     return results
 
@@ -131,9 +129,6 @@ def _was_cut(reply: ModelReplied) -> bool:
     return reply.finish_reason == "length"
 
 
-def _spell(body: Json) -> str:
-    """Escaping every letter outside ASCII would multiply the tokens of a log in another script."""
-    try:
-        return orjson.dumps(body).decode()
-    except TypeError:  # The quick way refuses a lone surrogate.
-        return json.dumps(body, ensure_ascii=False, separators=(",", ":"))
+def _tool_text(body: Json) -> str:
+    """Serialise a result for the model, unescaped: escapes multiply the tokens of other scripts."""
+    return json.dumps(body, ensure_ascii=False, separators=(",", ":"))

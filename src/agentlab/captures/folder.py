@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import json
 import os
 import pickle
 import stat
@@ -21,7 +22,7 @@ from agentlab.captures.filters import LogGroup, RequestGroup, message_text, path
 from agentlab.captures.index import Entry, Index, short_hash
 from agentlab.captures.manifest import CONTROLLER, EVIDENCE, MANIFEST, VERSION, Artifact, Manifest
 from agentlab.captures.scan import Logged, scan_controller, scan_evidence
-from agentlab.core.canonical import parse_json, parse_known, sha256
+from agentlab.core.canonical import parse_json, sha256
 from agentlab.core.captures import HttpObservation, Pins, Watch, level_named
 from agentlab.core.causes import Cause
 from agentlab.core.errors import BadInput
@@ -140,7 +141,7 @@ class Capture:
                 line = os.pread(handle, entry.length, entry.offset)
                 if short_hash(line) != entry.line_hash:
                     raise changed(self.id)
-                yield parse_known(line)
+                yield json.loads(line)
 
 
 def verify_folder(folder: Path, indexes: Path | None = None) -> Capture:

@@ -11,7 +11,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
 from pydantic import BaseModel
 
 from agentlab.llm.providers import Wire
@@ -59,10 +58,7 @@ class Shortcut:
         return self.reply.model_construct(**await transport.post(self.path, offered, content))
 
     def _encode(self, body: object) -> bytes:
-        try:
-            return orjson.dumps(body)
-        except TypeError:
-            return json.dumps(self._plain(body), allow_nan=False).encode()
+        return json.dumps(self._plain(body), allow_nan=False).encode()
 
     def _plain(self, value: Any) -> Any:
         if isinstance(value, BaseModel):

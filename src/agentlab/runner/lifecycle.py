@@ -1,12 +1,13 @@
 """Start a run, and finish it: observe, judge and seal in the caller's transaction."""
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
 
 from agentlab.core.agents import AgentRef
-from agentlab.core.canonical import canonical, parse_known, sha256
+from agentlab.core.canonical import canonical, sha256
 from agentlab.core.cases import Snapshot
 from agentlab.core.errors import HarnessFault, LabError, Stopped
 from agentlab.core.events import Noted, Observed, parse_event
@@ -168,7 +169,7 @@ def _finish(
 
 
 def _trace_of(stored: list[StoredEvent]) -> Trace:
-    return Trace([parse_event(parse_known(event.payload)) for event in stored])
+    return Trace([parse_event(json.loads(event.payload)) for event in stored])
 
 
 def gateway_of(lab: Lab) -> Desk:

@@ -1,5 +1,6 @@
 """A saved run with its integrity checked and its parts parsed, as far as damage allows."""
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection
 
 from agentlab.core.answers import cited_ids
-from agentlab.core.canonical import MAX_DEPTH, parse_json, parse_known, sha256
+from agentlab.core.canonical import MAX_DEPTH, parse_json, sha256
 from agentlab.core.cases import Snapshot
 from agentlab.core.errors import BadInput, Exit, Tampered
 from agentlab.core.events import Answered, Event, Noted, parse_event
@@ -76,7 +77,7 @@ class SavedRun:
     def _parse(self, stored: Sequence[StoredEvent]) -> list[Event]:
         if self.integrity.status == "verified":
             with suppress(ValueError):  # A later release may have events that this one has not.
-                return [parse_event(parse_known(each.payload)) for each in stored]
+                return [parse_event(json.loads(each.payload)) for each in stored]
         return [read_event(each) for each in stored]
 
     @cached_property

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 from sqlalchemy.dialects import postgresql
 
-from agentlab.core.canonical import canonical, parse_known, sha256
+from agentlab.core.canonical import canonical, sha256
 from agentlab.core.cases import Snapshot
 from agentlab.core.events import Attached, Intervention, Receipt, StageEnded
 from agentlab.core.models import Json, Model
@@ -94,7 +94,7 @@ def read_state(connection: Connection, trial_id: str) -> Json:
 
 
 def load_snapshot(connection: Connection, run: Header) -> Snapshot:
-    return Snapshot.model_validate(parse_known(get_file(connection, run.snapshot_sha256)))
+    return Snapshot.model_validate(json.loads(get_file(connection, run.snapshot_sha256)))
 
 
 def save_state(connection: Connection, trial_id: str, state: Model | Json) -> None:

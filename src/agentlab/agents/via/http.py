@@ -5,6 +5,7 @@ cookies of a general client cost more than the exchange itself.
 """
 
 import asyncio
+import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from urllib.parse import urlsplit
@@ -13,7 +14,6 @@ from httptools import HttpParserError, HttpResponseParser
 
 from agentlab.agents.toolbox import Toolbox, raise_if_final
 from agentlab.agents.via.wire import DEADLINE_SECONDS, reply_from, request_for, unreachable
-from agentlab.core.canonical import parse_known
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Json
 from agentlab.core.replies import TOOLS_PREFIX, Reply
@@ -57,7 +57,7 @@ class _Line:
         while not response.whole and (received := await self._reader.read(_CHUNK_BYTES)):
             parser.feed_data(received)
         self._spent = not response.whole or response.header("Connection") == "close"
-        body = parse_known(b"".join(response.pieces))
+        body = json.loads(b"".join(response.pieces))
         return reply_from(parser.get_status_code(), response.header, body)
 
     @property
