@@ -23,7 +23,7 @@ from collections import Counter
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
-import httpx
+import httpx2
 from fastapi.openapi.utils import get_openapi
 
 from agentlab.cases.catalogue import load_case
@@ -204,7 +204,7 @@ def fuzz_workbench(options, lab, url, real):
     """Then what Schemathesis cannot send or take: lone surrogates, and streams that never end."""
     document = workbench_schema(lab, real)
     statuses = fuzz(options, url, document) if options.examples else Counter()
-    with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
+    with httpx2.Client(base_url=url, trust_env=False, timeout=120) as client:
         for path, methods in document["paths"].items():
             for address in spoilt_addresses(path, methods.get("get", {}).get("parameters", [])):
                 send(client, statuses, "GET", address)
@@ -283,7 +283,7 @@ def replay_spoilt(options, lab, url, case, tools):
         headers = {"Authorization": f"Bearer {started.token}"}
         return send(client, statuses, method, address, content, headers)
 
-    with httpx.Client(base_url=url, trust_env=False, timeout=120) as client:
+    with httpx2.Client(base_url=url, trust_env=False, timeout=120) as client:
         for name, given in [*calls, ("submit_answer", solved.answer)]:
             tool = by_name.get(name)
             copies = [each for each in spoilt(given) if isinstance(each, dict)]

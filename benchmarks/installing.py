@@ -19,7 +19,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from tests.support.investigators import options, solving
 from tests.support.model_server import PROTOCOLS, ModelServer
@@ -99,7 +99,7 @@ def demonstrate(user, agentlab, **where):
                     break
             require(address, f"the demo ended early\n{said}{'' if address else demo.stdout.read()}")
             seconds = time.monotonic() - began
-            with httpx.Client(trust_env=False, timeout=60) as browser:
+            with httpx2.Client(trust_env=False, timeout=60) as browser:
                 page = browser.get(address[1]).raise_for_status()
                 for path in ["/runs", *re.findall(r'"(/static/[^"]+)"', page.text)]:
                     browser.get(page.url.join(path)).raise_for_status()

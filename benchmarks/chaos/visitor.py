@@ -4,7 +4,7 @@ import itertools
 import threading
 from contextlib import closing, suppress
 
-import httpx
+import httpx2
 
 from agentlab.cases.catalogue import case_named
 from agentlab.core.agents import Limits
@@ -20,7 +20,7 @@ class Visitor:
     def __init__(self, lab, url, trials):
         self.deliveries = []
         self._trials = [start_trial(lab, case_named(CASE), seed)[0] for seed in range(trials)]
-        self._http = httpx.Client(base_url=url, trust_env=False, timeout=60)
+        self._http = httpx2.Client(base_url=url, trust_env=False, timeout=60)
         self._leaving = threading.Event()
         self._thread = threading.Thread(target=self._visit, daemon=True)
 
@@ -42,7 +42,7 @@ class Visitor:
         """Each asks for a deployment that no other did, so no receipt can stand in for another."""
         most = (Limits().tool_calls - 1) * len(self._trials)
         for number, trial in zip(range(most), itertools.cycle(self._trials)):
-            with suppress(httpx.TransportError):
+            with suppress(httpx2.TransportError):
                 self._call(trial, "GET", "get-logs", {"deploymentId": f"visit-{number}"})
                 if number % _VISITS_A_PAGE == 0:
                     self._http.get("/experiments")

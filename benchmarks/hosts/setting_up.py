@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 
-import httpx
+import httpx2
 
 from benchmarks.hosts.faults import CONCURRENCY
 from tests.support.commands import eventually
@@ -50,5 +50,5 @@ def _run(container, *words):
 
 def _status(deployment, path, token=None):
     url, auth = f"http://127.0.0.1:{deployment.port}{path}", token and ("any", token)
-    with suppress(httpx.TransportError):
-        return httpx.get(url, auth=auth, trust_env=False, timeout=60).status_code
+    with suppress(httpx2.TransportError):
+        return httpx2.get(url, auth=auth, trust_env=False, timeout=60).status_code

@@ -7,7 +7,7 @@ import sys
 import time
 
 import configuration
-import httpx
+import httpx2
 import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -19,15 +19,15 @@ PASSED_ON = {"accept", "authorization", "content-type", "www-authenticate"}
 
 log = logging.getLogger("daily.gateway")
 
-upstream = httpx.AsyncClient(
+upstream = httpx2.AsyncClient(
     timeout=30,
-    limits=httpx.Limits(max_keepalive_connections=0),
+    limits=httpx2.Limits(max_keepalive_connections=0),
     trust_env=False,
 )
 
 
 def follow_settings() -> None:
-    wanted = httpx.URL(configuration.read()["UPSTREAM_URL"])
+    wanted = httpx2.URL(configuration.read()["UPSTREAM_URL"])
     if upstream.base_url.netloc != wanted.netloc:
         log.info("settings reloaded: upstream changed from %s to %s", upstream.base_url, wanted)
         upstream.base_url = wanted
@@ -38,12 +38,12 @@ async def forward(request: Request) -> Response:
     try:
         reply = await upstream.request(
             request.method,
-            httpx.URL(path=request.url.path, query=request.url.query.encode() or None),
+            httpx2.URL(path=request.url.path, query=request.url.query.encode() or None),
             headers={name: value for name, value in request.headers.items() if name in PASSED_ON},
         )
-    except httpx.TransportError as error:
+    except httpx2.TransportError as error:
         log.error("upstream %s failed: %s: %s", upstream.base_url, type(error).__name__, error)
-        timed_out = isinstance(error, httpx.TimeoutException)
+        timed_out = isinstance(error, httpx2.TimeoutException)
         return JSONResponse({"error": "upstream_unavailable"}, 504 if timed_out else 502)
     headers = {name: value for name, value in reply.headers.items() if name in PASSED_ON}
     return Response(reply.content, reply.status_code, headers)

@@ -1,7 +1,6 @@
 import asyncio
 import json
 
-import httpx
 import httpx2
 import pytest
 from mcp import Client
@@ -32,7 +31,7 @@ def post(url, token, message, method="POST"):
         "Content-Type": "application/json",
     }
     content = json.dumps({"jsonrpc": "2.0", "id": 1, **message})
-    return httpx.request(method, f"{url}/mcp", headers=headers, content=content, trust_env=False)
+    return httpx2.request(method, f"{url}/mcp", headers=headers, content=content, trust_env=False)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agentlab.core.canonical import compact
-from agentlab.llm.normalize import NoReply, mend, read_arguments
+from agentlab.llm.normalize import NoReply, normalize_reply, read_arguments
 from tests.support.model_agents import ANSWER, READ, every_protocol, run
 from tests.support.model_server import (
     BODIES,
@@ -188,7 +188,7 @@ def test_an_empty_message_is_left_out_of_the_history(protocol):
         max_leaves=5,
     ),
 )
-def test_any_value_in_a_tool_call_is_mended_into_one_call(wire, junk):
+def test_any_value_in_a_tool_call_is_normalized_into_one_call(wire, junk):
     fields = dict.fromkeys(["id", "call_id", "name", "arguments", "input", "function"], junk)
     body = {
         "choices": [{"message": {"tool_calls": [dict(fields)]}}],
@@ -197,6 +197,6 @@ def test_any_value_in_a_tool_call_is_mended_into_one_call(wire, junk):
     }
     used = set()
 
-    assert len(mend(wire, body, "m", used)) == len(used) == 1
+    assert len(normalize_reply(wire, body, "m", used)) == len(used) == 1
     with pytest.raises(NoReply):
-        mend(wire, junk, "m", used)
+        normalize_reply(wire, junk, "m", used)

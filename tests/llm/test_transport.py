@@ -4,43 +4,50 @@ import asyncio
 import json
 import socket
 import ssl
-from contextlib import aclosing, asynccontextmanager, closing, nullcontext
+from contextlib import asynccontextmanager, closing, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
+import httpx2
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from agentlab.core.errors import HarnessFault
+from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.llm.failures import Failure
 from agentlab.llm.network import tls
-from agentlab.llm.transport import MendingTransport
+from agentlab.llm.providers import proxy_for
+from agentlab.llm.transport import ModelTransport
 from tests.support.model_agents import endpoint_at
 from tests.support.model_server import ModelServer, chat_body, reply
 
 DAY = timedelta(days=1)
 
 
+async def post(endpoint, times=1):
+    async with httpx2.AsyncClient(transport=ModelTransport(endpoint), trust_env=False) as http:
+        for _ in range(times):
+            response = await http.post(f"{endpoint.url}/chat/completions", json={"messages": []})
+    return response.json()
+
+
 async def converse(endpoint):
-    async with aclosing(MendingTransport(endpoint)) as transport:
-        for _ in range(2):
-            await transport.post("/chat/completions", {}, b"{}")
+    await post(endpoint, times=2)
 
 
 @asynccontextmanager
 async def sending(*packets):
-    """A port whose packets come further apart than the transport's looks at its connection."""
+    """Listen on a port that answers with these packets, one at a time."""
 
     async def serve(reader, writer):
         with closing(writer):
             await reader.readuntil(b"\r\n\r\n")
             for packet in packets:
                 writer.write(packet)
-                await asyncio.sleep(0.3)
+                await asyncio.sleep(0.05)
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server, asyncio.timeout(20):
         yield server.sockets[0].getsockname()[1]
@@ -79,11 +86,18 @@ def test_a_refused_tunnel_is_not_billed_and_keeps_the_proxys_password():
     assert not raised.value.maybe_billed
 
 
-@pytest.mark.parametrize("proxy", ["http://127.0.0.1:port", "http://[::1", "http://127.0.0.1:{}"])
-def test_no_trouble_with_a_proxy_shows_its_password(proxy):
+@pytest.mark.parametrize("address", ["@127.0.0.1:port", "@[::1", "/more@127.0.0.1:1"])
+def test_a_malformed_proxy_is_refused_without_showing_its_password(address):
+    with pytest.raises(BadInput, match="HTTPS_PROXY") as raised:
+        proxy_for("https://models.example/v1", {"HTTPS_PROXY": f"http://me:hunter2{address}"})
+
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_proxy_that_speaks_no_http_does_not_show_its_password():
     async def ask():
         async with sending(b"no HTTP at all\r\n\r\n") as port:
-            await converse(behind(proxy.format(port), f"https://127.0.0.1:{port}/v1"))
+            await converse(behind(f"http://127.0.0.1:{port}", f"https://127.0.0.1:{port}/v1"))
 
     with pytest.raises(Failure) as raised:
         asyncio.run(ask())
@@ -104,7 +118,7 @@ def test_a_server_is_reached_over_tls_only_if_it_is_trusted(trusted, tmp_path, m
     )
     secure = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     secure.load_cert_chain(both)
-    monkeypatch.setattr("agentlab.llm.transport.tls", tls.__wrapped__)
+    monkeypatch.setattr("agentlab.llm.network.tls", tls.__wrapped__)
     if trusted:
         monkeypatch.setenv("SSL_CERT_FILE", str(both))
 
@@ -123,11 +137,8 @@ IN_A_CHUNK = b"%x\r\n%s\r\n0\r\n\r\n" % (len(WHOLE), WHOLE)
 
 
 async def answered_with(*packets):
-    async with (
-        sending(*packets) as port,
-        aclosing(MendingTransport(endpoint_at(f"http://127.0.0.1:{port}/v1"))) as transport,
-    ):
-        return await transport.post("/chat/completions", {}, b"{}")
+    async with sending(*packets) as port:
+        return await post(endpoint_at(f"http://127.0.0.1:{port}/v1"))
 
 
 def test_a_slow_reply_with_many_headers_is_read_whole():
@@ -144,8 +155,9 @@ def test_a_slow_reply_with_many_headers_is_read_whole():
         ([HEAD + b"\r\n1\r\n \r\n", b"HTTP/1.1 502 Bad Gateway\r\n\r\n"], True),
         ([HEAD + b"\r\n1\r\n \r\n"], True),
         ([HEAD + b"Content-Length: 5\r\n\r\n" + IN_A_CHUNK], False),
+        ([b"no HTTP at all\r\n\r\n"], False),
     ],
-    ids=["garbled midway", "cut off", "framed twice"],
+    ids=["garbled midway", "cut off", "framed twice", "not HTTP"],
 )
 def test_a_broken_reply_is_the_providers_fault_at_once_and_may_be_billed(packets, retried):
     with pytest.raises(Failure) as raised:

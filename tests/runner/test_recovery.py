@@ -1,6 +1,6 @@
 from contextlib import closing
 
-import httpx
+import httpx2
 from starlette.applications import Starlette
 
 from agentlab.agents.catalogue import program
@@ -57,7 +57,7 @@ def test_an_answer_given_before_the_worker_died_is_kept_and_not_judged(lab):
     with served(Starlette(routes=tool_routes(gateway_of(lab)))) as url:
         with closing(lab.database.session()) as session:
             started = begin(lab, session)
-            tools = httpx.Client(
+            tools = httpx2.Client(
                 base_url=f"{url}/api/tools",
                 headers={"Authorization": f"Bearer {started.token}"},
                 trust_env=False,

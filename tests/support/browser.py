@@ -6,7 +6,7 @@ import tempfile
 from contextlib import chdir, closing, contextmanager
 from pathlib import Path
 
-import httpx
+import httpx2
 from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import sync_playwright
 
@@ -82,7 +82,7 @@ def throwaway_workbench():
             embedded.stop(settings.home)
 
 
-class Person(httpx.Client):
+class Person(httpx2.Client):
     """Drives a trial on a recording of daily through the workbench's tool routes, call by call."""
 
     def __init__(self, lab, url, case):

@@ -21,7 +21,7 @@ from agentlab.core.settings import Settings
 from agentlab.store.postgres import programs
 
 _NOT_NEEDED = re.compile(r"site-packages|test|idlelib|tkinter|ensurepip|config-.*|.*\.opt-\d\.pyc")
-_DAILY_NEEDS = ("httpx", "psycopg", "psycopg-binary", "psycopg-pool", "starlette", "uvicorn")
+_DAILY_NEEDS = ("httpx2", "psycopg", "psycopg-binary", "psycopg-pool", "starlette", "uvicorn")
 _PACKAGES = "packages"
 _PIP_WHEELS = sysconfig.get_config_var("WHEEL_PKG_DIR")
 _FOR_WHEELS = (

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
+import httpx2
 import psutil
 
 from agentlab.cases.catalogue import load_case
@@ -45,7 +45,7 @@ def answer(*cited, conclusion="found"):
 class ModelCall:
     lab: Lab
     run_id: str
-    http: httpx.Client
+    http: httpx2.Client
 
     def send(self, tool, **arguments):
         return self.http.post(f"/{tool}", content=json.dumps(arguments), timeout=PATIENCE)

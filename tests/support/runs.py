@@ -6,7 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import httpx
+import httpx2
 from starlette.applications import Starlette
 
 from agentlab.agents.catalogue import find_agent
@@ -71,7 +71,7 @@ def as_person(lab, case="plain-rollback"):
     headers = {"Authorization": f"Bearer {started.token}"}
     with (
         served(Starlette(routes=tool_routes(gateway_of(lab)))) as url,
-        httpx.Client(
+        httpx2.Client(
             base_url=f"{url}/api/tools", headers=headers, trust_env=False, timeout=PATIENCE
         ) as tools,
     ):

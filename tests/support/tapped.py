@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from agentlab.agents.catalogue import find_agent
 from tests.support.commands import PATIENCE, eventually
@@ -99,7 +99,7 @@ def puppet(lab, upstream, keys="", **options):
     agent, headers = find_agent(str(folder / "agent.toml")), {"Authorization": f"Bearer {KEY}"}
     with (
         ThreadPoolExecutor(1) as pool,
-        httpx.Client(headers=headers, timeout=PATIENCE, trust_env=False, verify=False) as http,
+        httpx2.Client(headers=headers, timeout=PATIENCE, trust_env=False, verify=False) as http,
     ):
         running = pool.submit(run, lab, agent=agent, **options)
         try:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from agentlab.runner.worker import open_worker
 from agentlab.web.app import create_app
@@ -18,7 +18,7 @@ from tests.support.model_server import reply
 from tests.support.runs import served
 
 
-class Browser(httpx.Client):
+class Browser(httpx2.Client):
     """Asks what the pages' scripts ask."""
 
     def __init__(self, url):

@@ -1,41 +1,31 @@
 """One conversation with a model, in which every attempt is reserved, sent and settled."""
 
 import asyncio
-import dataclasses
 from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 
 from pydantic_ai.messages import (
-    BinaryContent,
-    ModelMessage,
-    ModelRequest,
-    ModelRequestPart,
     ModelResponse,
-    SystemPromptPart,
-    ThinkingPart,
-    ToolCallPart,
-    ToolReturnPart,
-    UserPromptPart,
 )
 
-from agentlab.core.canonical import compact
 from agentlab.core.errors import AgentFailure
 from agentlab.core.events import ModelFailed, ModelReplied, ModelRequested, RequestedCall
 from agentlab.core.tools import ToolDescription
 from agentlab.llm import failures
 from agentlab.llm.classify import SMALLEST_USEFUL_CAP, Cause, prompt_was_truncated
-from agentlab.llm.dialogue import Dialogue
+from agentlab.llm.conversation import Conversation
 from agentlab.llm.failures import Failure
-from agentlab.llm.messages import Message, Prompt, ToolResult
+from agentlab.llm.messages import Message, Prompt
 from agentlab.llm.meter import Meter
-from agentlab.llm.normalize import map_text, sendable
 from agentlab.llm.prices import Tokens
 from agentlab.llm.providers import Endpoint
 from agentlab.llm.reasoning import thinking_budget
-from agentlab.llm.transport import MendingTransport, Received
+from agentlab.llm.transport import ModelTransport, Received
 
 FIRST_CAP = 16_384
 LARGEST_CAP = 65_536
+MAX_CUTS = 3
+"""How many replies in a row the lab's own cap may cut off before it gives up."""
 _SMALLEST_CAP_FOR_A_RATE_LIMIT = 2_048
 
 
@@ -68,90 +58,25 @@ class OutputCap:
         return True
 
 
-# JSON full of IDs and timestamps is denser than prose, which has about four.
-CHARACTERS_PER_TOKEN = 3
-TOKENS_PER_PICTURE = 1_600
-
-
-class History:
-    def __init__(self, tools_characters: int) -> None:
-        self._unsent: list[ModelMessage] = []
-        self.estimated_tokens = tools_characters // CHARACTERS_PER_TOKEN
-        self._open_calls: dict[str, ToolCallPart] = {}
-        self.holds_reasoning = False
-
-    def take_unsent(self) -> list[ModelMessage]:
-        unsent, self._unsent = self._unsent, []
-        return unsent
-
-    def add_request(self, new: Sequence[Message]) -> None:
-        # Some chat templates pair results with calls by position, so they go in the calls' order.
-        results = {item.call_id: item for item in new if isinstance(item, ToolResult)}
-        parts: list[ModelRequestPart] = [
-            ToolReturnPart(part.tool_name, _content(results[call_id]), part.tool_call_id)
-            for call_id, part in self._open_calls.items()
-        ]
-        for item in new:
-            if isinstance(item, Prompt):
-                kind = SystemPromptPart if item.role == "system" else UserPromptPart
-                parts.append(kind(sendable(item.content)))
-        self._unsent.append(ModelRequest(parts))
-        self._open_calls = {}
-        self.estimated_tokens += sum(len(item.content) for item in new) // CHARACTERS_PER_TOKEN
-        self.estimated_tokens += TOKENS_PER_PICTURE * sum(len(r.pictures) for r in results.values())
-
-    def add_reply(self, response: ModelResponse, reply: ModelReplied) -> None:
-        parts = [
-            dataclasses.replace(
-                part,
-                **{
-                    field.name: map_text(getattr(part, field.name), sendable)
-                    for field in dataclasses.fields(part)
-                },
-            )
-            for part in response.parts
-        ]
-        self._unsent.append(dataclasses.replace(response, parts=parts))
-        self.holds_reasoning |= any(isinstance(part, ThinkingPart) for part in parts)
-        ids = [call.id for call in reply.tool_calls]
-        self._open_calls = dict(zip(ids, response.tool_calls, strict=True))
-        if reply.usage:
-            self.estimated_tokens = reply.usage.input_tokens + reply.usage.output_tokens
-        else:
-            written = len(reply.text) + sum(len(call.arguments) for call in reply.tool_calls)
-            self.estimated_tokens += written // CHARACTERS_PER_TOKEN
-
-
-def _content(result: ToolResult) -> str | list[str | BinaryContent]:
-    text = sendable(result.content)
-    pictures = [BinaryContent(p.content, media_type=p.media_type) for p in result.pictures]
-    return [text, *pictures] if pictures else text
-
-
-MAX_CUTS = 3
-"""How many replies in a row the lab's own cap may cut off before it gives up."""
-
-
 class ModelClient:
     def __init__(
         self,
         endpoint: Endpoint,
         meter: Meter,
         tools: Sequence[ToolDescription],
-        transport: MendingTransport,
+        transport: ModelTransport,
     ) -> None:
         self._endpoint = endpoint
         self._meter = meter
-        self._dialogue = Dialogue(endpoint, tools, transport)
+        self._conversation = Conversation(endpoint, tools, transport)
         self._transport = transport
-        self._history = History(len(compact(list(tools))))
         self._call = 0
         self._cap = OutputCap(endpoint)
         self._counted: tuple[str, int] | None = None
         """Who served the last call, and how many prompt tokens it counted."""
         self._cuts = 0
-        self.cut_by_the_lab: failures.Failure | None = None
-        """Set while the last reply is one that was cut off at a cap which the agent did not set."""
+        self.cut_by_the_lab: Failure | None = None
+        """The failure to report if the last reply was cut at a cap that the agent did not set."""
 
     async def ask(self, messages: Sequence[Message], *, retry: bool = True) -> ModelReplied:
         """Make one call. `messages` are the new ones, with a result for each open tool call.
@@ -162,9 +87,11 @@ class ModelClient:
         if self.cut_by_the_lab and self._cuts >= MAX_CUTS:
             raise self.cut_by_the_lab.as_error()
         self._call += 1
-        if self._history.holds_reasoning and any(isinstance(each, Prompt) for each in messages):
+        if self._conversation.holds_reasoning and any(
+            isinstance(each, Prompt) for each in messages
+        ):
             self._counted = None  # Servers drop the reasoning of earlier turns, as they should.
-        self._history.add_request(messages)
+        self._conversation.add_request(messages)
         attempt, lowered, earlier = 1, 0, self.cut_by_the_lab
         while True:
             try:
@@ -213,7 +140,7 @@ class ModelClient:
         self._cap.raise_after_a_cut()
 
     async def _reserve(self, attempt: int, messages: Sequence[Message]) -> int:
-        most = Tokens(self._history.estimated_tokens, self._cap.tokens)
+        most = Tokens(self._conversation.estimated_tokens, self._cap.tokens)
         request = ModelRequested(
             call=self._call,
             attempt=attempt,
@@ -225,20 +152,20 @@ class ModelClient:
         )
         return await self._meter.reserve(request)
 
-    async def _send(self, cap: int) -> ModelReplied | failures.Failure:
+    async def _send(self, cap: int) -> ModelReplied | Failure:
         self._transport.outcome = None
         try:
-            response = await self._dialogue.send(self._history.take_unsent(), cap)
+            response = await self._conversation.send(cap)
             reply = self._replied(response)
-            self._history.add_reply(response, reply)
+            self._conversation.add_reply(response, reply)
         # The SDKs raise anything at all on a shape that they do not expect.
         except Exception as error:
             return self._explain(error)
         return reply
 
-    def _explain(self, error: Exception) -> failures.Failure:
+    def _explain(self, error: Exception) -> Failure:
         match self._transport.outcome:
-            case failures.Failure() as failure:
+            case Failure() as failure:
                 return failure
             case Received():
                 return failures.unreadable(self._endpoint, f"{type(error).__name__}: {error}")
@@ -261,7 +188,7 @@ class ModelClient:
             usage=received.tokens and self._endpoint.tariff.usage(received.tokens),
         )
 
-    def _failed(self, attempt: int, failure: failures.Failure, wait: float | None) -> ModelFailed:
+    def _failed(self, attempt: int, failure: Failure, wait: float | None) -> ModelFailed:
         return ModelFailed(
             call=self._call,
             attempt=attempt,
@@ -277,5 +204,5 @@ class ModelClient:
 async def open_client(
     endpoint: Endpoint, meter: Meter, tools: Sequence[ToolDescription] = ()
 ) -> AsyncIterator[ModelClient]:
-    async with aclosing(MendingTransport(endpoint)) as transport:
+    async with aclosing(ModelTransport(endpoint)) as transport:
         yield ModelClient(endpoint, meter, tools, transport)

@@ -121,7 +121,21 @@ def unsendable(endpoint: Endpoint, error: Exception) -> Failure:
     return Failure(MISCONFIGURED, message, "Correct `model` or [settings].")
 
 
-def unreachable(endpoint: Endpoint, error: Exception) -> Failure:
+def from_network_error(endpoint: Endpoint, error: Exception) -> Failure:
+    """Explain an error of the HTTP client, by whether the request may have reached the server."""
+    import httpx2  # The commands that only need this module's codes start faster without it.
+
+    if isinstance(error, httpx2.ProxyError):
+        status = str(error).partition(" ")[0]
+        return _unreachable(endpoint, ConnectionError(f"it answered {status}"))
+    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+        return _unreachable(endpoint, error)
+    if str(error).startswith("illegal status line"):
+        return unreadable(endpoint, f"it is not HTTP: {error}")
+    return lost(endpoint, TimeoutError() if isinstance(error, httpx2.TimeoutException) else error)
+
+
+def _unreachable(endpoint: Endpoint, error: Exception) -> Failure:
     route = " through the proxy" if endpoint.proxy else ""
     ollama = endpoint.provider.vendor == "ollama"
     return Failure(

@@ -24,26 +24,19 @@ class NoReply(Exception):
 
 
 @dataclasses.dataclass(frozen=True)
-class Written:
+class RawToolCall:
     """A tool call exactly as the model wrote it."""
 
     name: str
     arguments: str
 
 
-def mend(wire: Wire, body: Any, model: str, used_ids: set[str]) -> list[Written]:
+def normalize_reply(wire: Wire, body: Any, model: str, used_ids: set[str]) -> list[RawToolCall]:
     """Mend `body`, and return its tool calls as they were. New call IDs join `used_ids`."""
     if not isinstance(body, dict) or body.get("error"):
         raise NoReply(body)
     _default(body, id="", model=model)
-    return _MENDERS[wire](body, used_ids)
-
-
-def mend_request(wire: Wire, body: Json) -> Json:
-    """OpenAI takes a Responses message without its `type`, and llama.cpp does not."""
-    if wire != "responses":
-        return body
-    return {**body, "input": [{"type": "message", **item} for item in body["input"]]}
+    return _NORMALIZERS[wire](body, used_ids)
 
 
 def read_arguments(text: str) -> Json:
@@ -89,12 +82,12 @@ def text_of(parts: list[Any]) -> str:
     return "".join(text for text in texts if isinstance(text, str))
 
 
-def sendable(text: str) -> str:
+def escape_surrogates(text: str) -> str:
     """UTF-8 cannot carry a lone surrogate, so it goes as the escape that JSON would use."""
     return text.encode(errors="backslashreplace").decode()
 
 
-def _chat(body: Json, used_ids: set[str]) -> list[Written]:
+def _chat(body: Json, used_ids: set[str]) -> list[RawToolCall]:
     choice = next(iter(_objects(body.get("choices"))), {})
     if choice.get("error"):
         raise NoReply(choice)
@@ -112,7 +105,7 @@ def _chat(body: Json, used_ids: set[str]) -> list[Written]:
     for call in calls:
         function = next(iter(_objects([call.get("function")])), {})
         call.update(type="function", id=_wire_id(call.get("id"), used_ids), function=function)
-        written.append(_mend_call(function, "arguments", json.dumps))
+        written.append(_normalize_call(function, "arguments", json.dumps))
     content = message.get("content")
     if isinstance(content, list):
         content = text_of(content)
@@ -120,7 +113,7 @@ def _chat(body: Json, used_ids: set[str]) -> list[Written]:
     return written
 
 
-def _responses(body: Json, used_ids: set[str]) -> list[Written]:
+def _responses(body: Json, used_ids: set[str]) -> list[RawToolCall]:
     output = _objects(body.get("output"))
     # A model that reasons up to the cap leaves an incomplete reply with nothing in it.
     status = body.get("status") or "completed"
@@ -131,14 +124,14 @@ def _responses(body: Json, used_ids: set[str]) -> list[Written]:
     for item in output:
         if item.get("type") == "function_call":
             item["call_id"] = _wire_id(item.get("call_id"), used_ids)
-            written.append(_mend_call(item, "arguments", json.dumps))
+            written.append(_normalize_call(item, "arguments", json.dumps))
         for part in _objects(item.get("content")):
             if part.get("type") == "refusal":
                 part.update(type="output_text", text=part.pop("refusal", ""), annotations=[])
     return written
 
 
-def _anthropic(body: Json, used_ids: set[str]) -> list[Written]:
+def _anthropic(body: Json, used_ids: set[str]) -> list[RawToolCall]:
     content = _objects(body.get("content"))
     if not (content or body.get("stop_reason")):
         raise NoReply(body)
@@ -148,22 +141,22 @@ def _anthropic(body: Json, used_ids: set[str]) -> list[Written]:
     for block in content:
         if block.get("type") == "tool_use":
             block["id"] = _wire_id(block.get("id"), used_ids)
-            written.append(_mend_call(block, "input", dict))
+            written.append(_normalize_call(block, "input", dict))
     return written
 
 
-_MENDERS = {"chat": _chat, "responses": _responses, "anthropic": _anthropic}
+_NORMALIZERS = {"chat": _chat, "responses": _responses, "anthropic": _anthropic}
 
 
-def _mend_call(call: Json, field: str, spell: Callable[[Json], object]) -> Written:
+def _normalize_call(call: Json, field: str, serialise: Callable[[Json], object]) -> RawToolCall:
     """Leave a name and arguments that any server takes back in the history."""
-    written = Written(_as_text(call.get("name")), _as_text(call.get(field)))
+    written = RawToolCall(_as_text(call.get("name")), _as_text(call.get(field)))
     try:
         arguments = read_arguments(written.arguments)
     except ValueError:
         arguments = {}
     call["name"] = re.sub(r"[^A-Za-z0-9_-]", "_", written.name[:64]) or "unnamed"
-    call[field] = spell(map_text(arguments, sendable))
+    call[field] = serialise(map_text(arguments, escape_surrogates))
     return written
 
 

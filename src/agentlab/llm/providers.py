@@ -267,7 +267,18 @@ def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
             "Models can be reached only through an http:// or https:// proxy.",
             f"Set {parts.scheme.upper()}_PROXY to one, or add {parts.hostname} to NO_PROXY.",
         )
-    return proxy if "://" in proxy else f"http://{proxy}"
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    import httpx2  # Only a proxy needs it here, and commands start faster without it.
+
+    try:
+        httpx2.URL(proxy)
+    except httpx2.InvalidURL:  # Its message may quote a part of the password.
+        raise BadInput(
+            "invalid_setting",
+            "The proxy's address is not a valid URL.",
+            f"Correct {parts.scheme.upper()}_PROXY or ALL_PROXY. Percent-encode any password.",
+        ) from None
+    return proxy
 
 
 def _host(url: str) -> str:

@@ -1,26 +1,25 @@
-"""The one place where a model's bytes cross the network: add the key, bound and mend the reply."""
+"""The HTTP transport under the SDKs: it adds the key, and limits and normalises each reply."""
 
 import asyncio
 import json
-from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import aclosing
 from dataclasses import dataclass
 
-import aiohttp
+import httpx2
 
+from agentlab.core.canonical import compact
 from agentlab.core.models import Json
 from agentlab.llm import failures
 from agentlab.llm.classify import Cause, classify_end
-from agentlab.llm.network import CONNECT_SECONDS, tls
+from agentlab.llm.network import CONNECT_SECONDS, http_transport
 from agentlab.llm.normalize import (
     NoReply,
-    Written,
+    RawToolCall,
     are_whole,
+    escape_surrogates,
     map_text,
-    mend,
-    mend_request,
+    normalize_reply,
     reason_for_end,
-    sendable,
 )
 from agentlab.llm.prices import Tokens
 from agentlab.llm.providers import Endpoint
@@ -31,87 +30,50 @@ MAX_REPLY_BYTES = 4 * 2**20
 
 # The SDKs add headers from the process's own variables, and those may hold other credentials.
 _SENT_HEADERS = ("accept", "content-type", "user-agent", "anthropic-version", "anthropic-beta")
-# Many servers hang up after five idle seconds, and a request that meets that has an unknown cost.
-_IDLE_SECONDS = 4
-_LONGEST_HEADER, _MOST_HEADERS = 64 * 1024, 1024
-_LOOK_SECONDS = 0.2
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
 
 
 @dataclass(frozen=True)
 class Received:
-    """What mending takes out of a reply, and the trace needs."""
+    """The facts that the trace needs from a reply, read before it is normalised."""
 
-    calls: list[Written]
+    calls: list[RawToolCall]
     tokens: Tokens | None
     served_by: str
-    """A gateway may pass each call to another provider, which counts tokens in its own way."""
+    """The provider and model that answered. Each behind a gateway counts tokens in its own way."""
 
 
-class MendingTransport:
-    """Carries one conversation. The SDK above never sees the key, nor an error to retry."""
+class ModelTransport(httpx2.AsyncBaseTransport):
+    """Sends the requests of one conversation. The SDK sees neither the key nor an error reply."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        secure = endpoint.url.lower().startswith("https:")
-        self._network = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                ssl=tls() if secure else True, keepalive_timeout=_IDLE_SECONDS
-            ),
-            proxy=endpoint.proxy,
-            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=["accept-encoding"],
-            max_field_size=_LONGEST_HEADER,
-            max_headers=_MOST_HEADERS,
-        )
+        self._network = http_transport(endpoint.proxy)
         self._call_ids: set[str] = set()
         self._reasoning = ChatReasoning()
         self.outcome: Received | failures.Failure | None = None
-        """How the last request ended."""
+        """How the last request ended, whatever the SDK then made of it."""
 
-    def prepare(self, body: Json) -> Json:
-        """A request as pydantic-ai wrote it, with what servers need and it leaves out."""
-        wire, tuning = self._endpoint.provider.wire, self._endpoint.tuning
-        if wire == "chat":
-            return self._reasoning.restore(body)
-        if wire == "anthropic" and "thinking" not in (tuning.extra_body or {}):
-            return with_thinking_budget(body, tuning.thinking)
-        return mend_request(wire, body)
-
-    async def post(self, path: str, headers: Mapping[str, str], content: bytes) -> Json:
-        """The reply, mended. `headers` are in lower case."""
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        outgoing = httpx2.Request(
+            request.method,
+            request.url,
+            headers=self._headers(request.headers),
+            content=compact(self._adjust(json.loads(await request.aread()))),
+            extensions={"timeout": {"connect": CONNECT_SECONDS}},
+        )
         try:
-            body, self.outcome = self._read(*await self._exchange(path, headers, content))
+            body, self.outcome = self._read(*await self._exchange(outgoing))
         except failures.Failure as failure:
             self.outcome = failure
             raise
-        return body
+        # httpx2's `json=` refuses the lone surrogates and NaN that a reply may hold.
+        headers = {"content-type": "application/json"}
+        return httpx2.Response(200, headers=headers, content=json.dumps(body))
 
     async def aclose(self) -> None:
-        await self._network.close()
+        await self._network.aclose()
 
-    async def _exchange(
-        self, path: str, headers: Mapping[str, str], content: bytes
-    ) -> tuple[aiohttp.ClientResponse, bytes]:
-        endpoint = self._endpoint
-        request = self._network.post(
-            endpoint.url + path, headers=self._headers(headers), data=content, allow_redirects=False
-        )
-        try:
-            async with asyncio.timeout(endpoint.tuning.timeout), request as response:
-                return response, await self._content(response)
-        except _NEVER_SENT as error:
-            raise failures.unreachable(endpoint, error) from None
-        except aiohttp.ClientHttpProxyError as error:
-            refused = ConnectionError(f"it answered {error.status}")
-            raise failures.unreachable(endpoint, refused) from None
-        except aiohttp.ClientResponseError as error:
-            raise failures.unreadable(endpoint, f"it is not HTTP: {error.message}") from None
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            raise failures.lost(endpoint, error) from None
-
-    def _headers(self, offered: Mapping[str, str]) -> dict[str, str]:
+    def _headers(self, offered: httpx2.Headers) -> dict[str, str]:
         headers = {name: offered[name] for name in _SENT_HEADERS if name in offered}
         if (key := self._endpoint.key) is None:
             return headers
@@ -119,17 +81,43 @@ class MendingTransport:
             return {**headers, "x-api-key": key}
         return {**headers, "authorization": f"Bearer {key}"}
 
-    async def _content(self, response: aiohttp.ClientResponse) -> bytes:
+    def _adjust(self, body: Json) -> Json:
+        """Add to a request what servers need and pydantic-ai leaves out."""
+        wire, tuning = self._endpoint.provider.wire, self._endpoint.tuning
+        if wire == "chat":
+            return self._reasoning.restore(body)
+        if wire == "responses":
+            # OpenAI takes a message without its `type`, and llama.cpp does not.
+            return {**body, "input": [{"type": "message", **item} for item in body["input"]]}
+        if "thinking" in (tuning.extra_body or {}):
+            return body
+        return with_thinking_budget(body, tuning.thinking)
+
+    async def _exchange(self, request: httpx2.Request) -> tuple[httpx2.Response, bytes]:
+        try:
+            async with (
+                asyncio.timeout(self._endpoint.tuning.timeout),
+                aclosing(await self._network.handle_async_request(request)) as response,
+            ):
+                return response, await self._content(response)
+        except (httpx2.HTTPError, OSError) as error:
+            raise failures.from_network_error(self._endpoint, error) from None
+
+    async def _content(self, response: httpx2.Response) -> bytes:
+        if "content-length" in response.headers and "transfer-encoding" in response.headers:
+            problem = "it has both a Content-Length and a Transfer-Encoding"
+            raise failures.unreadable(self._endpoint, problem)
         content = bytearray()
-        while chunk := await _next_chunk(response):
+        async for chunk in response.aiter_bytes():
             content += chunk
             if len(content) > MAX_REPLY_BYTES:
                 problem = f"it is larger than {MAX_REPLY_BYTES // 2**20} MiB"
                 raise failures.unreadable(self._endpoint, problem)
         return bytes(content)
 
-    def _read(self, response: aiohttp.ClientResponse, content: bytes) -> tuple[Json, Received]:
-        endpoint, status = self._endpoint, response.status
+    def _read(self, response: httpx2.Response, content: bytes) -> tuple[Json, Received]:
+        """Return the normalised body and its facts. Raise Failure if it holds no usable reply."""
+        endpoint, status = self._endpoint, response.status_code
         text = content.decode("utf-8-sig", errors="replace")
         try:
             body = map_text(json.loads(text), self._without_key)
@@ -140,7 +128,7 @@ class MendingTransport:
         tokens = read_usage(endpoint.provider.wire, body)
         reason = reason_for_end(endpoint.provider.wire, body)
         try:
-            calls = mend(endpoint.provider.wire, body, endpoint.name, self._call_ids)
+            calls = normalize_reply(endpoint.provider.wire, body, endpoint.name, self._call_ids)
         except NoReply as missing:
             if cause := classify_end(reason, whole_calls=False):
                 raise failures.ended_early(endpoint, cause, reason, tokens) from None
@@ -149,7 +137,7 @@ class MendingTransport:
         if cause not in (None, Cause.CUT_AT_CAP):
             raise failures.ended_early(endpoint, cause, reason, tokens)
         if endpoint.provider.wire == "chat":
-            self._reasoning.keep(map_text(body["choices"][0]["message"], sendable))
+            self._reasoning.keep(map_text(body["choices"][0]["message"], escape_surrogates))
         return body, Received(calls, tokens, f"{body.get('provider')} {body['model']}")
 
     def _without_key(self, text: str) -> str:
@@ -157,15 +145,3 @@ class MendingTransport:
         return (
             text.replace(key, failures.REDACTED) if len(key) >= failures.SHORTEST_SECRET else text
         )
-
-
-async def _next_chunk(response: aiohttp.ClientResponse) -> bytes:
-    """When a body's framing breaks, aiohttp hangs up and leaves its reader waiting for ever."""
-    body = response.content
-    while True:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(None if body.is_eof() else _LOOK_SECONDS) as look:
-                return await body.readany()
-        open_still = response.connection and not response.connection.closed
-        if not look.expired() or not (open_still or body.is_eof()):
-            raise aiohttp.ClientPayloadError("the reply stops short")

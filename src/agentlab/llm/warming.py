@@ -20,5 +20,5 @@ def _load(endpoint: Endpoint) -> None:
     with _loading:
         if endpoint.model not in _loaded:
             importlib.import_module("agentlab.llm.client")
-            importlib.import_module("agentlab.llm.dialogue").load(endpoint)
+            importlib.import_module("agentlab.llm.conversation").load_sdk(endpoint)
             _loaded.add(endpoint.model)

@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 
 from agentlab.agents.browser import chromium
@@ -128,7 +128,7 @@ def test_the_port_of_an_apps_tap_leads_to_no_tool(lab):
         async with (
             open_worker_server(gateway_of(lab)) as board,
             board.plugged_apart(Tap()) as url,
-            httpx.AsyncClient(trust_env=False, verify=False) as http,
+            httpx2.AsyncClient(trust_env=False, verify=False) as http,
         ):
             origins = (board.url, url.partition("/tap/")[0])
             return [(await http.get(f"{each}/api/tools")).status_code for each in origins]

@@ -4,7 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import httpx
+import httpx2
 import pytest
 
 from agentlab.core.events import ModelRequested
@@ -48,7 +48,7 @@ def has_exited(sql):
 )
 def test_a_limit_stops_the_program_with_nothing_more_sent(lab, keys, at_once, calls, named):
     def ask(_):
-        with suppress(httpx.TransportError):  # The run may be over by then.
+        with suppress(httpx2.TransportError):  # The run may be over by then.
             agent.ask(**PROMPT)
 
     with ModelServer(OK) as server, puppet(lab, server.url, keys) as agent:

@@ -7,7 +7,7 @@ from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import anthropic
-import httpx
+import httpx2
 import openai
 import pytest
 
@@ -123,7 +123,7 @@ def test_a_stream_that_breaks_off_does_so_for_the_agent_too_and_its_cost_is_unkn
     with (
         ModelServer(stream(*events(protocol, HELLO)[:3], None)) as server,
         puppet(lab, server.url, price) as agent,
-        pytest.raises(httpx.RemoteProtocolError),
+        pytest.raises(httpx2.RemoteProtocolError),
     ):
         agent.ask(protocol)
 

@@ -16,7 +16,7 @@ from agentlab.core.errors import first_cause
 from agentlab.core.models import Json
 from agentlab.core.replies import MCP_PATH, Reply
 from agentlab.core.tools import ToolDescription
-from agentlab.llm.network import tls
+from agentlab.llm.network import http_transport
 
 
 @asynccontextmanager
@@ -32,7 +32,7 @@ async def connect(url: str, token: str) -> AsyncIterator[Toolbox]:
         headers={"Authorization": f"Bearer {token}"},
         timeout=DEADLINE_SECONDS,
         trust_env=False,
-        verify=tls(),
+        transport=http_transport(),
     )
     try:
         async with http, Client(streamable_http_client(url + MCP_PATH, http_client=http)) as client:

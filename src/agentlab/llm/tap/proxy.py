@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 
 from agentlab.core.errors import HarnessFault, LabError
 from agentlab.llm import failures
-from agentlab.llm.network import CONNECT_SECONDS, tls
+from agentlab.llm.network import CONNECT_SECONDS, http_transport
 from agentlab.llm.providers import Endpoint
 from agentlab.llm.tap.account import Account, Entry
 from agentlab.llm.tap.traffic import (
@@ -112,7 +112,7 @@ class Tap:
         self._refusal: LabError | None = None
         self._upstream = httpx2.URL(endpoint.url)
         self._address = upstream
-        self._network = httpx2.AsyncHTTPTransport(verify=tls(), proxy=endpoint.proxy)
+        self._network = http_transport(endpoint.proxy)
         self._in_flight: set[asyncio.Task[None]] = set()
         self._entries: dict[int, Entry] = {}
         self._root = self._upstream.raw_path.decode().rstrip("/")
@@ -333,10 +333,7 @@ def _explain(endpoint: Endpoint, error: Exception) -> failures.Failure:
         return error
     if isinstance(error, Unreadable):
         return failures.unreadable(endpoint, str(error))
-    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-        return failures.unreachable(endpoint, error)
-    silent = isinstance(error, httpx2.TimeoutException)
-    return failures.lost(endpoint, TimeoutError() if silent else error)
+    return failures.from_network_error(endpoint, error)
 
 
 def _end_to_end(headers: _Headers, *, rewritten: bool) -> list[tuple[bytes, bytes]]:
