@@ -5,8 +5,8 @@ from urllib.parse import urljoin
 
 from agentlab.cases.catalogue import load_case
 from agentlab.core.canonical import MAX_DEPTH
-from agentlab.gateway import afterwards
-from agentlab.gateway.desk import MAX_BODY_BYTES
+from agentlab.gateway import transactions
+from agentlab.gateway.calls import MAX_BODY_BYTES
 from agentlab.gateway.mcp_route import MAX_MESSAGE_BYTES
 from agentlab.store.saved_run import load_run
 from agentlab.trials.verifying import verify_trial
@@ -52,7 +52,7 @@ def test_calls_are_counted_together_over_http_and_mcp(lab):
 
 
 def test_calls_after_a_pass_are_bounded_too(lab, sql, monkeypatch):
-    monkeypatch.setattr(afterwards, "MOST_LOGGED", 2)
+    monkeypatch.setattr(transactions, "MOST_LATER_CALLS", 2)
     with as_person(lab) as (_, tools):
         tools.post("/rollback-deployment", content=ORDER)
         assert verify_trial(lab, "latest").sealed

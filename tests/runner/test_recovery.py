@@ -8,11 +8,11 @@ from agentlab.cases.catalogue import load_case
 from agentlab.gateway.routes import tool_routes
 from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import claim
-from agentlab.runner.lifecycle import gateway_of, start_run
+from agentlab.runner.lifecycle import start_run
 from agentlab.runner.recovery import recover
 from agentlab.runner.worker_liveness import announce
 from agentlab.store.saved_run import load_run
-from agentlab.trials.opening import start_trial
+from agentlab.trials.opening import gateway_for_people, start_trial
 from agentlab.worlds.registry import world_named
 from tests.support.commands import eventually
 from tests.support.investigators import LOOK, options, right_answer
@@ -54,7 +54,7 @@ def test_after_sigkill_the_next_command_interrupts_that_run_and_no_other(lab, sq
 
 
 def test_an_answer_given_before_the_worker_died_is_kept_and_not_judged(lab):
-    with served(Starlette(routes=tool_routes(gateway_of(lab)))) as url:
+    with served(Starlette(routes=tool_routes(gateway_for_people(lab)))) as url:
         with closing(lab.database.session()) as session:
             started = begin(lab, session)
             tools = httpx2.Client(

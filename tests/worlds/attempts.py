@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from collections import Counter
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -10,15 +9,14 @@ from agentlab.agents.programs.catalogue import PROGRAMS
 from agentlab.cases.catalogue import load_case
 from agentlab.checks.coverage import check_coverage
 from agentlab.core.canonical import canonical
-from agentlab.core.errors import AgentFailure, BadInput
-from agentlab.core.events import Answered, Observed, Receipt, parse_event
-from agentlab.core.replies import Reply
+from agentlab.core.errors import AgentFailure
+from agentlab.core.events import Answered, Observed, parse_event
 from agentlab.core.results import Ending
 from agentlab.core.settings import Settings
-from agentlab.core.tools import Changed
 from agentlab.core.trace import Trace
 from agentlab.core.worlds import Trial
-from agentlab.gateway import faults
+from agentlab.faults import decide
+from agentlab.gateway.calls import Call, deliver, perform
 from agentlab.gateway.offer import offer_for
 from agentlab.runner.judge import judge, settle_ending
 from agentlab.worlds.recording.world import case_for_capture
@@ -49,7 +47,7 @@ class Attempt:
         self.state = self.snapshot.state
         self.events = []
         self.slept = []
-        self._fault_calls = Counter()
+        self._fault_counts = {}
 
     @classmethod
     def on_recording(cls, home, records=None, **options):
@@ -62,34 +60,20 @@ class Attempt:
         return self.send(route, given).body
 
     def send(self, route, given):
-        """Through the gateway's own schedule of faults, which keeps its counts and events here."""
-        tool = next(each for each in self.world.tools(self._trial) if each.route.endswith(route))
-        arguments = tool.input.model_validate(given)
+        """As the gateway serves a call, with the state, counts and events kept here."""
+        trial = self._trial
+        tool = next(each for each in self.world.tools(trial) if each.route.endswith(route))
+        done = perform(trial, tool, tool.input.model_validate(given), self._decide(tool, "before"))
+        if not done.reply.is_error:
+            done = deliver(trial, tool, done, self._decide(tool, "after"))
+        self.state = self.state if done.state is None else done.state
+        self.events += [*done.faults, Call(tool.method, route, given).receipt(tool, done.reply)]
+        return done.reply
 
-        def perform(as_it_is_now):
-            outcome = as_it_is_now.handler(arguments)
-            if isinstance(outcome, Changed):
-                self.state, outcome = outcome.state.model_dump(), outcome.reply
-            return Reply(200, outcome.model_dump())
-
-        run = SimpleNamespace(id="")
-        schedule = faults.Schedule(None, self.settings, run, self._trial, tool, redactor=None)
-        try:
-            with self._in_place_of_the_store():
-                reply = schedule.around(perform)
-        except BadInput as error:
-            reply = Reply.refusing(error)
-        receipt = Receipt(
-            tool=tool.name,
-            effect=tool.effect,
-            input=given,
-            records_field=tool.records_field,
-            status=reply.status,
-            body=reply.body,
-            lab_fault=reply.lab_fault,
-        )
-        self.events.append(receipt)
-        return reply
+    def _decide(self, tool, point):
+        decision = decide(self.snapshot.faults, self._fault_counts, tool.case_name, point)
+        self._fault_counts = decision.counts
+        return decision.fired
 
     def intervene(self, move):
         self.state = self.world.intervene(self._trial, move).state.model_dump()
@@ -148,16 +132,3 @@ class Attempt:
     @property
     def _trial(self):
         return Trial("trial", self.snapshot, self.state, self.settings)
-
-    def _in_place_of_the_store(self):
-        def count(_connection, _trial_id, aimed):
-            self._fault_calls.update(aimed)
-            return self._fault_calls
-
-        return patch.multiple(
-            faults,
-            count_towards_faults=count,
-            load_trial=lambda *_: self._trial,
-            save_state=lambda _connection, _id, state: setattr(self, "state", state.model_dump()),
-            append_event=lambda _connection, _id, event, _redactor: self.events.append(event),
-        )

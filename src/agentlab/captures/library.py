@@ -27,7 +27,6 @@ from agentlab.core.captures import CAPTURE_ID, Pins
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Model
 from agentlab.core.settings import bundled
-from agentlab.store.strands import aside
 
 Shelf = Literal["home", "bundled"]
 
@@ -126,7 +125,7 @@ def _places(library: Library, shelf: Shelf, capture_id: str) -> tuple[Path, Path
 
 @functools.lru_cache(maxsize=16)
 def _verified(folder: Path, _stamp: Stamp, indexes: Path) -> Capture:
-    return aside(lambda: verify_folder(folder, indexes))
+    return verify_folder(folder, indexes)
 
 
 @functools.lru_cache(maxsize=4096)

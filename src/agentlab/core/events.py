@@ -44,7 +44,7 @@ class Receipt(_Event):
     checks: bool = Field(default=False, exclude_if=operator.not_)
     wire: Wire | None = Field(default=None, exclude_if=operator.not_)
     outcome: CallOutcome | None = Field(default=None, exclude_if=operator.not_)
-    """Whether it took effect. It is saved only where the world knows more than the reply shows."""
+    """Whether a write took effect, whatever the agent was shown. Older runs may not say."""
 
     @model_validator(mode="after")
     def _is_readable(self) -> Self:

@@ -74,6 +74,18 @@ class Changed:
 
 
 @dataclass(frozen=True)
+class Forwarded:
+    """What an `external` tool's handler returns: its reply, and how to note the call in the state.
+
+    Such calls overlap, so `update` is given the state as it is when this one commits.
+    """
+
+    reply: Model
+    update: Callable[[Json], Model]
+    outcome: CallOutcome | None = None
+
+
+@dataclass(frozen=True)
 class Tool:
     """`handler` takes the validated input, and refuses a call by raising BadInput."""
 
@@ -83,7 +95,7 @@ class Tool:
     description: str
     input: type[Model]
     output: type[Model]
-    handler: Callable[[Any], Model | Changed]
+    handler: Callable[[Any], Model | Changed | Forwarded]
     records_field: str | None = None
     """The list in the reply whose items an answer may cite by `id`."""
     schema: Json | None = None
@@ -93,6 +105,8 @@ class Tool:
 
     listed_as: str | None = None
     """How a case names it, if that is not the last part of its route."""
+    external: bool = False
+    """Whether it passes calls on to a service that orders them itself, so writes overlap too."""
 
     @property
     def case_name(self) -> str:

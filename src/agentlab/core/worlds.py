@@ -29,6 +29,8 @@ class Trial:
     state: Json
     settings: Settings
     shelf: Shelf = field(default_factory=NoShelf)
+    state_sha256: str = ""
+    """The hash of the state as it was loaded, by which the gateway tells that it has changed."""
 
 
 @dataclass(frozen=True)

@@ -5,48 +5,32 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, func, insert, select, true, update
-from sqlalchemy.dialects.postgresql import INTERVAL
 
 from agentlab.core.canonical import sha256
 from agentlab.core.errors import BadInput
 from agentlab.core.settings import Settings
 from agentlab.core.worlds import Trial
 from agentlab.store.records import Header
-from agentlab.store.runs import NEWEST_FIRST
-from agentlab.store.statements import Outcome, Statement, given
 from agentlab.store.tables import events, grants, runs, trials
-from agentlab.store.trials import as_trial, lock_newest
+from agentlab.store.trials import LOCK_NEWEST, as_trial, lock_newest
 
 LIFETIME = timedelta(hours=1)
 
-_UNREVOKED = (grants.c.trial_id == bindparam("trial")) & grants.c.revoked_at.is_(None)
-_EXPIRY = func.now() + bindparam("lifetime", type_=INTERVAL)
-_ISSUE = Statement(insert(grants).values(**given("token_sha256", "trial_id"), expires_at=_EXPIRY))
-_REVOKE = Statement(update(grants).where(_UNREVOKED).values(revoked_at=func.now()))
-_RENEW = Statement(update(grants).where(_UNREVOKED).values(expires_at=_EXPIRY))
-_WORKING = Statement(select(grants.c.trial_id).where(_UNREVOKED, grants.c.expires_at > func.now()))
-_GRANTED = (
-    select(runs)
-    .join(grants, grants.c.trial_id == runs.c.trial_id)
-    .where(
-        grants.c.token_sha256 == bindparam("hash"),
-        grants.c.revoked_at.is_(None),
-        grants.c.expires_at > func.now(),
-    )
-    .order_by(*NEWEST_FIRST)
-    .limit(1)
-)
-_LOCK = Statement(_GRANTED.with_for_update(of=runs, key_share=True))
-_RUN = _GRANTED.with_only_columns(runs.c.id, runs.c.trial_id).subquery()
+_UNREVOKED = grants.c.revoked_at.is_(None)
+_WORKS = _UNREVOKED & (grants.c.expires_at > func.now())
+_BY_TOKEN = (grants.c.token_sha256 == bindparam("hash")) & _WORKS
+_LOCK = LOCK_NEWEST.join(grants, grants.c.trial_id == runs.c.trial_id).where(_BY_TOKEN)
 _COUNTS = (
     select(*(func.count().filter(events.c.kind == k).label(k) for k in ("receipt", "answer")))
-    .where(events.c.run_id == _RUN.c.id)
-    .lateral()
+    .where(events.c.run_id == bindparam("run"))
+    .subquery()
 )
-_STANDING = Statement(
-    select(_RUN.c.id, trials.c.state, trials.c.state_sha256, _COUNTS)
-    .join_from(_RUN, trials, trials.c.id == _RUN.c.trial_id)
+# The grant is checked again, since it may have been revoked during the wait for the lock.
+_PROGRESS = (
+    select(trials.c.state, trials.c.state_sha256, _COUNTS)
+    .join_from(trials, grants, grants.c.trial_id == trials.c.id)
     .join(_COUNTS, true())
+    .where(_BY_TOKEN)
 )
 
 
@@ -59,34 +43,33 @@ class Granted(NamedTuple):
 
 def issue_grant(connection: Connection, trial_id: str) -> str:
     token = f"lab_{secrets.token_hex(24)}"
-    _ISSUE(connection, token_sha256=_hash(token), trial_id=trial_id, lifetime=LIFETIME)
+    issuing = insert(grants).values(expires_at=func.now() + LIFETIME)
+    connection.execute(issuing, {"token_sha256": hash_token(token), "trial_id": trial_id})
     return token
 
 
 def revoke_grants(connection: Connection, trial_id: str) -> None:
-    _REVOKE(connection, trial=trial_id)
+    theirs = update(grants).where(grants.c.trial_id == trial_id, _UNREVOKED)
+    connection.execute(theirs.values(revoked_at=func.now()))
 
 
 def renew_grants(connection: Connection, trial_id: str) -> None:
-    _RENEW(connection, trial=trial_id, lifetime=LIFETIME)
+    theirs = update(grants).where(grants.c.trial_id == trial_id, _UNREVOKED)
+    connection.execute(theirs.values(expires_at=func.now() + LIFETIME))
 
 
-def is_granted(connection: Connection, trial_id: str) -> bool:
-    return _WORKING(connection, trial=trial_id).first() is not None
+def working_token_hash(connection: Connection, trial_id: str) -> str | None:
+    """Find the hash of the trial's token, unless that is expired or revoked."""
+    query = select(grants.c.token_sha256).where(grants.c.trial_id == trial_id, _WORKS)
+    return connection.scalars(query).first()
 
 
 def lock_granted(connection: Connection, token: str, settings: Settings) -> Granted:
-    """The run that the token acts in, locked so that its calls happen one at a time."""
-    digest, read = _hash(token), list[Outcome]()
-
-    def lock() -> Outcome:
-        locked = _LOCK(connection, hash=digest)
-        # It goes in the same round trip, and yet sees all that the lock had to wait for.
-        read.append(_STANDING(connection, hash=digest))
-        return locked
-
-    run = lock_newest(lock)
-    if run is None or (now := read[-1].first()) is None or now.id != run.id:
+    """Lock the run that the token acts in, and load its trial."""
+    given = {"hash": hash_token(token)}
+    run = lock_newest(connection, _LOCK, given)
+    now = connection.execute(_PROGRESS, {**given, "run": run.id}).first() if run else None
+    if run is None or now is None:
         raise BadInput(
             "unauthorized",
             "Send `Authorization: Bearer TOKEN` with a token that is neither expired nor revoked.",
@@ -95,5 +78,5 @@ def lock_granted(connection: Connection, token: str, settings: Settings) -> Gran
     return Granted(run, trial, now.receipt, bool(now.answer))
 
 
-def _hash(token: str) -> str:
+def hash_token(token: str) -> str:
     return sha256(token.encode(errors="replace"))

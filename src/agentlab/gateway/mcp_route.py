@@ -13,8 +13,8 @@ from agentlab.core.models import Json
 from agentlab.core.replies import TOOLS_PREFIX, Reply
 from agentlab.core.results import Traffic
 from agentlab.core.tools import Briefing
-from agentlab.gateway.calls import Call
-from agentlab.gateway.desk import MAX_BODY_BYTES, Desk, too_large
+from agentlab.gateway.calls import MAX_BODY_BYTES, Call, too_large
+from agentlab.gateway.gateway import Gateway
 from agentlab.gateway.mcp_server import tool_server
 
 MAX_MESSAGE_BYTES = 8 * MAX_BODY_BYTES
@@ -22,10 +22,10 @@ MAX_MESSAGE_BYTES = 8 * MAX_BODY_BYTES
 
 
 async def serve_mcp(
-    desk: Desk, token: str, briefing: Briefing, scope: Scope, receive: Receive, send: Send
+    gateway: Gateway, token: str, briefing: Briefing, scope: Scope, receive: Receive, send: Send
 ) -> None:
     async def call(name: str, arguments: Json) -> Reply:
-        return await desk.call(token, replace(_call(briefing, name, arguments), via="mcp"))
+        return await gateway.call(token, replace(_call(briefing, name, arguments), via="mcp"))
 
     heard = said = 0
     start: list[Message] = []
@@ -46,7 +46,7 @@ async def serve_mcp(
         said += len(message.get("body", b""))
         # Before the client hears anything, since its run may end the moment that it does.
         if not message.get("more_body"):
-            await desk.count(
+            await gateway.count(
                 token, Traffic(round_trips=1, request_bytes=heard, response_bytes=said)
             )
         if start:

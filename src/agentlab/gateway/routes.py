@@ -15,36 +15,36 @@ from agentlab.core.errors import BadInput
 from agentlab.core.events import Via
 from agentlab.core.replies import LAB_FAULT_HEADER, MCP_PATH, TOOLS_PREFIX, VIA_HEADER, Reply
 from agentlab.core.tools import Briefing
-from agentlab.gateway.calls import Call
-from agentlab.gateway.desk import MAX_BODY_BYTES, Desk, too_large
+from agentlab.gateway.calls import MAX_BODY_BYTES, Call, too_large
+from agentlab.gateway.gateway import Gateway
 
 _WAYS: dict[str, Via] = {"cli": "cli", "mcp": "mcp"}
 
 
-def tool_routes(desk: Desk) -> list[Route]:
+def tool_routes(gateway: Gateway) -> list[Route]:
     async def serve(request: Request) -> Response:
         route = f"/{request.path_params.get('route', '')}"
         if route == "/" and request.method == "GET":
-            return _response(await desk.briefing(_token(request), sent=True))
+            return _response(await gateway.briefing(_token(request), sent=True))
         try:
-            return _response(await desk.call(_token(request), await _call(request, route)))
+            return _response(await gateway.call(_token(request), await _call(request, route)))
         except ClientDisconnect:
             return Response(status_code=400)
 
     methods = ["GET", "POST", "PUT", "PATCH", "DELETE"]
     return [
         *(Route(TOOLS_PREFIX + end, serve, methods=methods) for end in ("", "/{route:path}")),
-        *(Route(MCP_PATH + end, _Mcp(desk)) for end in ("", "/")),
+        *(Route(MCP_PATH + end, _Mcp(gateway)) for end in ("", "/")),
     ]
 
 
 @dataclass(frozen=True)
 class _Mcp:
-    desk: Desk
+    gateway: Gateway
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         token = _token(Request(scope))
-        listing = await self.desk.briefing(token)
+        listing = await self.gateway.briefing(token)
         if not listing.ok:
             await _response(listing)(scope, receive, send)
             return
@@ -55,7 +55,7 @@ class _Mcp:
         # The SDK takes a second to load, so that waits until an agent uses it.
         route = await asyncio.to_thread(importlib.import_module, "agentlab.gateway.mcp_route")
         briefing = Briefing.model_validate(listing.body)
-        await route.serve_mcp(self.desk, token, briefing, scope, receive, send)
+        await route.serve_mcp(self.gateway, token, briefing, scope, receive, send)
 
 
 def _token(request: Request) -> str:

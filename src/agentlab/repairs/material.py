@@ -149,5 +149,6 @@ def load_material(suite: str, folder: Path) -> Material:
 def _judges_sha256() -> str:
     """Of the code that draws, runs and judges cases, wherever it is installed."""
     sources = [path for name in _JUDGES for path in (PACKAGE / name).rglob("[!.]*.py")]
+    sources.append(PACKAGE / "faults.py")
     digests = {path.relative_to(PACKAGE).as_posix(): sha256(path.read_bytes()) for path in sources}
     return sha256(canonical(sorted(digests.items())))

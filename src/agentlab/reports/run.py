@@ -129,7 +129,7 @@ def summarise(header: Header, saved_result: bytes | None, integrity: Integrity) 
 def report(run: SavedRun) -> RunReport:
     summary = dict(summarise(run.header, run.record.run.result, run.integrity))
     if run.integrity.status == "not_finished":
-        summary["usage"] = usage_of(run.trace.events, metered=run.header.agent_kind != "person")
+        summary["usage"] = usage_of(run.trace.events, metered=run.header.metered)
     judgement = run.result.judgement if run.result else None
     return RunReport(
         **summary,

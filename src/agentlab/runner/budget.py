@@ -4,10 +4,9 @@ Calls queue for the experiment's lock only where there is a budget to keep. A tr
 needs both locks takes the run's before the experiment's.
 """
 
-import functools
 import json
 
-from sqlalchemy import Boolean, Connection, bindparam, func, insert, literal, select, update
+from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from agentlab.core.canonical import canonical
 from agentlab.core.errors import MISTAKES_IN_FILES
@@ -15,10 +14,7 @@ from agentlab.core.events import ModelRequested
 from agentlab.core.models import Model
 from agentlab.core.results import Ending, RunError
 from agentlab.runner.jobs import settle
-from agentlab.store.database import Database
-from agentlab.store.grouping import write_in_group
-from agentlab.store.runs import appending_to, as_row, lock_run
-from agentlab.store.statements import Statement, given
+from agentlab.store.runs import append_event, lock_run
 from agentlab.store.tables import charges, experiments, jobs
 
 _RESERVED = charges.c.state == "reserved"
@@ -29,44 +25,21 @@ _UNKNOWN_CHARGE = RunError(
     blame="lab",
 )
 
-_THIS = experiments.c.id == bindparam("experiment")
-_LOCK = Statement(
-    select(experiments.c.max_cost_usd, experiments.c.halted)
-    .where(_THIS)
-    .with_for_update(key_share=True)
+_RESERVE = insert(charges).values(state="reserved")
+_LIMITS = select(experiments.c.max_cost_usd, experiments.c.halted).where(
+    experiments.c.id == bindparam("experiment")
 )
-_CHARGED = [charges.c.run_id, charges.c.call, charges.c.attempt, charges.c.usd]
-_CHARGE = (
-    insert(charges)
-    .from_select(
-        [*_CHARGED, "experiment_id", "state"],
-        select(
-            *(bindparam(c.name, type_=c.type) for c in _CHARGED),
-            experiments.c.id,
-            literal("reserved"),
-        )
-        .where(_THIS, experiments.c.halted.is_(None))
-        .where(experiments.c.max_cost_usd.is_(None) | bindparam("affordable", type_=Boolean)),
-    )
-    .returning(charges.c.run_id)
-    .cte()
-)
-_RESERVE = appending_to(_CHARGE.c.run_id)
-_OPEN = (charges.c.run_id == bindparam("run")) & _RESERVED
-_ANY_OPEN = Statement(select(charges.c.call).where(_OPEN))
-_SETTLE = Statement(
+_SETTLE = (
     update(charges)
-    .where(_OPEN, charges.c.call == bindparam("number"))
-    .values(state="settled", **given("usd"))
+    .where(charges.c.run_id == bindparam("run"), charges.c.call == bindparam("number"), _RESERVED)
+    .values(state="settled")
 )
-_SPENDING = Statement(
-    select(
-        func.coalesce(func.sum(charges.c.usd).filter(charges.c.state == "settled"), 0),
-        func.coalesce(func.sum(charges.c.usd).filter(charges.c.state != "settled"), 0),
-        func.count().filter(_RESERVED),
-        func.count().filter(charges.c.state == "unknown"),
-    ).where(charges.c.experiment_id == bindparam("experiment"))
-)
+_SPENDING = select(
+    func.coalesce(func.sum(charges.c.usd).filter(charges.c.state == "settled"), 0),
+    func.coalesce(func.sum(charges.c.usd).filter(charges.c.state != "settled"), 0),
+    func.count().filter(_RESERVED),
+    func.count().filter(charges.c.state == "unknown"),
+).where(charges.c.experiment_id == bindparam("experiment"))
 
 
 class Spending(Model):
@@ -79,7 +52,8 @@ class Spending(Model):
 
 
 def spending(connection: Connection, experiment_id: str) -> Spending:
-    [(settled, held, in_flight, unknown)] = _SPENDING(connection, experiment=experiment_id)
+    totals = connection.execute(_SPENDING, {"experiment": experiment_id}).one()
+    settled, held, in_flight, unknown = totals
     return Spending(
         settled_usd=round(settled, 10),
         held_usd=round(held, 10),
@@ -88,48 +62,48 @@ def spending(connection: Connection, experiment_id: str) -> Spending:
     )
 
 
-async def reserve_charge(
-    database: Database, experiment_id: str, run_id: str, request: ModelRequested
+def reserve_charge(
+    connection: Connection, experiment_id: str, run_id: str, request: ModelRequested
 ) -> bool | RunError:
-    """True to go ahead, False to ask again once other calls have settled, or why it is halted.
+    """Reserve the most that a model call could cost, and save its request as an event.
 
-    The request is saved as an event together with its reservation.
+    Return True if it may go ahead, False if it must wait for other calls to settle, or else why
+    the experiment is halted.
     """
     most = request.most_cost_usd
+    budget, halted = connection.execute(_LIMITS, {"experiment": experiment_id}).one()
+    if halted or (budget is not None and most != 0):
+        granted = _check_budget(connection, experiment_id, run_id, most)
+        if granted is not True:
+            return granted
+    append_event(connection, run_id, request)
     charge = {"run_id": run_id, "call": request.call, "attempt": request.attempt, "usd": most}
-    reserve = functools.partial(_RESERVE, experiment=experiment_id, **charge, **as_row(request))
-
-    def in_turn(connection: Connection) -> bool | RunError:
-        if (granted := _allow(connection, experiment_id, run_id, most)) is True:
-            reserve(connection, affordable=True)
-        return granted
-
-    # A call that no budget bears on waits for no other.
-    at_once = await write_in_group(database, functools.partial(reserve, affordable=most == 0))
-    return bool(at_once.changed) or await database.write(in_turn)
+    connection.execute(_RESERVE, {"experiment_id": experiment_id, **charge})
+    return True
 
 
-def _allow(
+def _check_budget(
     connection: Connection, experiment_id: str, run_id: str, most: float | None
 ) -> bool | RunError:
     lock_run(connection, run_id)
     budget, halted = _lock(connection, experiment_id)
     if halted:
         return halted
-    if budget is not None and most != 0:
-        if most is None:
-            return halt(connection, experiment_id, _UNKNOWN_CHARGE)
-        so_far = spending(connection, experiment_id)
-        if so_far.settled_usd + so_far.held_usd + most > budget:
-            if so_far.calls_in_flight:
-                return False
-            message = (
-                f"With ${so_far.settled_usd + so_far.held_usd:.4f} spent or held, the next model "
-                f"call could cost ${most:.4f}, past the budget of ${budget:g}."
-            )
-            spent = RunError(code="budget_reached", message=message, blame="nobody")
-            return halt(connection, experiment_id, spent)
-    return True
+    if budget is None:
+        return True
+    if most is None:
+        return halt(connection, experiment_id, _UNKNOWN_CHARGE)
+    so_far = spending(connection, experiment_id)
+    if so_far.settled_usd + so_far.held_usd + most <= budget:
+        return True
+    if so_far.calls_in_flight:
+        return False
+    message = (
+        f"With ${so_far.settled_usd + so_far.held_usd:.4f} spent or held, the next model "
+        f"call could cost ${most:.4f}, past the budget of ${budget:g}."
+    )
+    spent = RunError(code="budget_reached", message=message, blame="nobody")
+    return halt(connection, experiment_id, spent)
 
 
 def settle_charge(
@@ -141,7 +115,7 @@ def settle_charge(
 ) -> None:
     """Settle one call's reservation. An unknown cost keeps it held, or with no `call`, them all."""
     if usd is not None:
-        _SETTLE(connection, run=run_id, number=call, usd=usd)
+        connection.execute(_SETTLE, {"run": run_id, "number": call, "usd": usd})
         return
     # Before the charge's own row, or this would deadlock with a run that is being finished.
     budget, _ = _lock(connection, experiment_id)
@@ -158,7 +132,7 @@ def close_account(connection: Connection, experiment_id: str, run_id: str, endin
     if ending.error and ending.error.code in _FATAL_FOR_ALL:
         halt(connection, experiment_id, ending.error)
     # The run's lock keeps this answer true, and most runs then need no lock on the experiment.
-    if _ANY_OPEN(connection, run=run_id).first():
+    if connection.execute(select(charges).where(charges.c.run_id == run_id, _RESERVED)).first():
         settle_charge(connection, experiment_id, run_id, None)
 
 
@@ -194,5 +168,6 @@ def halt_if_budgeted(connection: Connection, experiment_id: str, why: RunError) 
 
 
 def _lock(connection: Connection, experiment_id: str) -> tuple[float | None, RunError | None]:
-    [(budget, halted)] = _LOCK(connection, experiment=experiment_id)
+    locking = _LIMITS.with_for_update(key_share=True)
+    budget, halted = connection.execute(locking, {"experiment": experiment_id}).one()
     return budget, RunError.model_validate(json.loads(halted)) if halted else None

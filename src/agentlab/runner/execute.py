@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import json
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -12,12 +11,13 @@ from sqlalchemy import Connection
 from agentlab.agents.prepare import prepare
 from agentlab.core.agents import Agent, AgentRef, Origin
 from agentlab.core.canonical import canonical, sha256
-from agentlab.core.cases import Case, Snapshot
+from agentlab.core.cases import Case
 from agentlab.core.errors import HarnessFault, Stopped
 from agentlab.core.events import Via
 from agentlab.core.models import Model
 from agentlab.core.results import Ending
 from agentlab.core.worlds import CalledOff
+from agentlab.gateway.grants import hash_token
 from agentlab.runner.admission import check_case, check_runnable, limits_of
 from agentlab.runner.assessments import cover_at_once
 from agentlab.runner.budget import close_account
@@ -33,7 +33,7 @@ from agentlab.runner.worker_liveness import is_private
 from agentlab.store.files import get_agent, get_file, put_agents
 from agentlab.store.lab import Lab
 from agentlab.store.records import new_id
-from agentlab.worlds.registry import is_brief, open_case, world_of
+from agentlab.worlds.registry import open_case, world_of
 
 # A world may take seconds to open, settle or close. In the loop's few threads, that would hold up
 # other runs' events and the worker's own polling.
@@ -117,17 +117,13 @@ async def execute_run(context: JobContext) -> None:
 
 async def _run(context: JobContext, spec: RunSpec, case: Case, agent: Agent) -> None:
     lab, world = context.lab, world_of(case)
-    aside = functools.partial(asyncio.get_running_loop().run_in_executor, _WORLD_THREADS)
-
-    async def tend(step: Callable[[Snapshot], None]) -> None:
-        return step(snapshot) if is_brief(case) else await aside(step, snapshot)
-
+    in_thread = functools.partial(asyncio.get_running_loop().run_in_executor, _WORLD_THREADS)
     called_off = CalledOff()
     context.stop.add_done_callback(lambda _: called_off.set_result(None))
     try:
         if context.stop.done() and world.server(case):
             raise Stopped("cancelled", "Cancelled while waiting for its turn on the server.")
-        snapshot = await aside(open_case, case, spec.seed, lab.settings, called_off)
+        snapshot = await in_thread(open_case, case, spec.seed, lab.settings, called_off)
     except Stopped:
         stopped = context.stop.result()
         await context.commit(lambda connection: conclude(connection, lab, context.job, stopped))
@@ -139,11 +135,13 @@ async def _run(context: JobContext, spec: RunSpec, case: Case, agent: Agent) -> 
         limits = limits_of(agent, spec.max_cost_usd).within(case.limits)
         driver = Driver(context, agent, started, limits, spec.via, case)
         ending = await context.attempt(driver.drive())
-        with suppress(Exception):  # Observing meets it again, and records it.
-            await tend(world.settle)
-        await context.commit(functools.partial(_conclude_and_cover, context, ending))
+        failed = ending.error is not None
+        async with context.server.gateway.paused(hash_token(started.token), for_good=failed):
+            with suppress(Exception):  # Observing meets it again, and records it.
+                await in_thread(world.settle, snapshot)
+            await context.commit(functools.partial(_conclude_and_cover, context, ending))
     finally:
-        await tend(world.close)
+        await in_thread(world.close, snapshot)
 
 
 def _conclude_and_cover(context: JobContext, ending: Ending, connection: Connection) -> None:

@@ -17,7 +17,7 @@ from agentlab.core.errors import HarnessFault, LabError
 from agentlab.core.public_errors import disclosed_error
 from agentlab.core.redaction import Redactor
 from agentlab.core.results import Ending
-from agentlab.gateway.desk import Desk
+from agentlab.gateway.gateway import Gateway
 from agentlab.gateway.listener import bind, serving, url_of
 from agentlab.gateway.routes import tool_routes
 from agentlab.runner.jobs import Job, hold
@@ -42,10 +42,10 @@ class _Taps(dict[str, "Tap"]):
 
 
 class WorkerServer:
-    def __init__(self, desk: Desk, url: str) -> None:
-        self.desk = desk
+    def __init__(self, gateway: Gateway, url: str) -> None:
+        self.gateway = gateway
         self.url = url
-        self._tools = Starlette(routes=tool_routes(desk))
+        self._tools = Starlette(routes=tool_routes(gateway))
         self._taps = _Taps()
 
     @contextmanager
@@ -71,9 +71,9 @@ class WorkerServer:
 
 
 @asynccontextmanager
-async def open_worker_server(desk: Desk) -> AsyncIterator[WorkerServer]:
+async def open_worker_server(gateway: Gateway) -> AsyncIterator[WorkerServer]:
     with bind("127.0.0.1", 0) as listener:
-        server = WorkerServer(desk, url_of(listener))
+        server = WorkerServer(gateway, url_of(listener))
         async with serving(server, listener):
             yield server
 
@@ -99,7 +99,7 @@ class JobContext:
             hold(connection, self.job)
             return write(connection)
 
-        return await self.lab.database.write(claimed)
+        return await self.lab.database.write(claimed, slow=True)
 
     async def attempt(self, work: Coroutine[Any, Any, object]) -> Ending:
         """Run `work` until it ends or the job is stopped, and say how that went."""

@@ -13,7 +13,6 @@ from agentlab.core.instants import from_datetime
 from agentlab.core.models import Json, Model
 from agentlab.core.results import Ending, FinalStatus, RunError
 from agentlab.store.records import new_id
-from agentlab.store.statements import Statement, given
 from agentlab.store.tables import jobs
 
 JobKind = Literal["investigate", "coverage", "review", "record"]
@@ -26,19 +25,8 @@ ONE_RECORDING = (
 )
 
 # Spelt so that no index of active jobs applies. One looks empty until a long queue is analysed.
-_THIS_IF_ACTIVE = (jobs.c.id == bindparam("job")) & func.coalesce(ACTIVE, False)
-_MINE = jobs.c.worker == bindparam("worker")
-_ENQUEUE = Statement(
-    insert(jobs)
-    .values(
-        status="queued",
-        **given("id", "kind", "run_id", "spec", "worker", "request_id", "request_sha256"),
-    )
-    .on_conflict_do_nothing()
-    .returning(jobs)
-)
-_HOLD = Statement(select(jobs.c.id).where(_THIS_IF_ACTIVE, _MINE).with_for_update())
-_SETTLE = Statement(update(jobs).where(_THIS_IF_ACTIVE).values(given("status", "error", "worker")))
+_STILL_ACTIVE = func.coalesce(ACTIVE, False)
+_MINE = jobs.c.worker == bindparam("claimant")
 _WAITING = (
     select(jobs.c.id)
     .where(
@@ -50,15 +38,13 @@ _WAITING = (
     .with_for_update(skip_locked=True)
     .cte()
 )
-_TO_CANCEL = Statement(
-    select(jobs.c.id).where(jobs.c.status == "running", _MINE, jobs.c.cancel_requested)
-)
-_CLAIM = Statement(
+_CLAIM = (
     update(jobs)
     .where(jobs.c.id == any_(func.array(select(_WAITING.c.id).scalar_subquery())))
-    .values(status="running", **given("worker"))
+    .values(status="running", worker=bindparam("claimant"))
     .returning(jobs)
 )
+_TO_CANCEL = select(jobs.c.id).where(jobs.c.status == "running", _MINE, jobs.c.cancel_requested)
 
 
 class Job(Model):
@@ -97,16 +83,17 @@ def enqueue(
     request: Request | None = None,
 ) -> Job:
     """With `worker`, only that one may claim the job."""
-    row = _ENQUEUE(
-        connection,
-        id=new_id(),
-        kind=kind,
-        run_id=run_id,
-        spec=canonical(spec or {}),
-        worker=worker,
-        request_id=request and request.id,
-        request_sha256=request and request.sha256,
-    ).first()
+    job = {
+        "id": new_id(),
+        "kind": kind,
+        "status": "queued",
+        "run_id": run_id,
+        "spec": canonical(spec or {}),
+        "worker": worker,
+        "request_id": request and request.id,
+        "request_sha256": request and request.sha256,
+    }
+    row = connection.execute(insert(jobs).on_conflict_do_nothing().returning(jobs), job).first()
     if row:
         return _job(row)
     if earlier := request and job_for_request(connection, request):
@@ -154,12 +141,12 @@ def select_jobs(connection: Connection, *conditions: Any, limit: int | None = No
 
 def claim(connection: Connection, worker: int, *, most: int, shared: bool) -> list[Job]:
     """The worker's own jobs, and if it is `shared`, anybody's. Experiments wait for the rest."""
-    rows = _CLAIM(connection, worker=worker, shared=shared, most=most)
+    rows = connection.execute(_CLAIM, {"claimant": worker, "shared": shared, "most": most})
     return sorted(map(_job, rows), key=lambda job: job.created_at)
 
 
 def asked_to_cancel(connection: Connection, worker: int) -> set[str]:
-    return {row.id for row in _TO_CANCEL(connection, worker=worker)}
+    return set(connection.scalars(_TO_CANCEL, {"claimant": worker}))
 
 
 def take_over(connection: Connection, run_id: str, kind: JobKind, worker: int) -> Job | None:
@@ -171,7 +158,8 @@ def take_over(connection: Connection, run_id: str, kind: JobKind, worker: int) -
 
 def hold(connection: Connection, job: Job) -> None:
     """Lock the job until the commit, or refuse the whole transaction if its claim is lost."""
-    if _HOLD(connection, job=job.id, worker=job.worker).first() is None:
+    claimed = select(jobs.c.id).where(jobs.c.id == job.id, jobs.c.worker == job.worker)
+    if connection.scalar(claimed.where(_STILL_ACTIVE).with_for_update()) is None:
         raise HarnessFault("claim_lost", "The job was given up for lost while it was running.")
 
 
@@ -180,7 +168,8 @@ def settle(connection: Connection, condition: Any, ending: Ending) -> None:
 
 
 def settle_job(connection: Connection, job: Job, ending: Ending) -> None:
-    _SETTLE(connection, job=job.id, worker=job.worker, **_ended(ending))
+    this = update(jobs).where(jobs.c.id == job.id, _STILL_ACTIVE)
+    connection.execute(this, {"worker": job.worker, **_ended(ending)})
 
 
 def cancel(connection: Connection, job_id: str) -> Job:

@@ -1,60 +1,56 @@
 """Start a run, and finish it: observe, judge and seal in the caller's transaction."""
 
-import json
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-
-from sqlalchemy import Connection
-
 from agentlab.core.agents import AgentRef
-from agentlab.core.canonical import canonical, sha256
+from agentlab.core.canonical import canonical
+from agentlab.core.canonical import sha256
 from agentlab.core.cases import Snapshot
-from agentlab.core.errors import HarnessFault, LabError, Stopped
-from agentlab.core.events import Noted, Observed, parse_event
+from agentlab.core.errors import HarnessFault
+from agentlab.core.errors import LabError
+from agentlab.core.errors import Stopped
+from agentlab.core.events import Noted
+from agentlab.core.events import Observed
+from agentlab.core.events import parse_event
 from agentlab.core.models import Json
-from agentlab.core.results import Ending, Judgement, Result
+from agentlab.core.results import Ending
+from agentlab.core.results import Judgement
+from agentlab.core.results import Result
 from agentlab.core.trace import Trace
-from agentlab.core.usage import extraction_of, usage_of
-from agentlab.core.worlds import Trial
-from agentlab.gateway.desk import Desk
-from agentlab.gateway.dispatch import Gateway
-from agentlab.gateway.grants import issue_grant, revoke_grants
-from agentlab.gateway.pace import at_its_pace
-from agentlab.gateway.secrets import redactor_for
+from agentlab.core.usage import extraction_of
+from agentlab.core.usage import usage_of
+from agentlab.gateway.grants import issue_grant
+from agentlab.gateway.grants import revoke_grants
+from agentlab.gateway.transactions import redactor_for
 from agentlab.llm.failures import HARNESS_FAULTS
-from agentlab.runner.jobs import enqueue
-from agentlab.runner.judge import judge, settle_ending
-from agentlab.runner.worker_liveness import shared_workers
+from agentlab.runner.judge import judge
+from agentlab.runner.judge import settle_ending
 from agentlab.store.files import put_files
 from agentlab.store.lab import Lab
-from agentlab.store.records import (
-    SEAL_VERSION,
-    Header,
-    StoredEvent,
-    StoredRun,
-    new_id,
-    row_time,
-    trace_digest,
-)
-from agentlab.store.runs import (
-    append_event,
-    create_run,
-    delete_originals,
-    load_events,
-    lock_run,
-    save_finished,
-    unredacted,
-)
-from agentlab.store.trials import (
-    create_trial,
-    keep_passed_state,
-    load_snapshot,
-    load_trial,
-    save_state,
-    traffic_of,
-)
+from agentlab.store.records import Header
+from agentlab.store.records import SEAL_VERSION
+from agentlab.store.records import StoredEvent
+from agentlab.store.records import StoredRun
+from agentlab.store.records import new_id
+from agentlab.store.records import row_time
+from agentlab.store.records import trace_digest
+from agentlab.store.runs import append_event
+from agentlab.store.runs import create_run
+from agentlab.store.runs import delete_originals
+from agentlab.store.runs import load_events
+from agentlab.store.runs import lock_run
+from agentlab.store.runs import save_finished
+from agentlab.store.runs import unredacted
+from agentlab.store.trials import create_trial
+from agentlab.store.trials import load_snapshot
+from agentlab.store.trials import load_trial
+from agentlab.store.trials import save_state
+from agentlab.store.trials import traffic_of
 from agentlab.worlds.recording.world import ANY_RECORDING
-from agentlab.worlds.registry import observe, world_of
+from agentlab.worlds.registry import observe
+from dataclasses import dataclass
+from dataclasses import field
+from dataclasses import replace
+from sqlalchemy import Connection
+import json
 
 
 def note_of(fault: HarnessFault) -> Noted:
@@ -90,27 +86,24 @@ class Finished:
 
 
 def finish_run(
-    connection: Connection, lab: Lab, run_id: str, ending: Ending, *, observed: Json | None = None
+    connection: Connection,
+    lab: Lab,
+    run_id: str,
+    ending: Ending,
+    *,
+    observed: Json | None = None,
+    trial_goes_on: bool = False,
 ) -> Finished | None:
-    """None if it never started or has already finished. `observed` was taken under its lock."""
+    """Observe, judge and seal a run. Return None if it never started or has already finished.
+
+    Give `observed` if it was taken under the run's lock. Unless the `trial_goes_on` to another
+    run, its token is revoked and its state is redacted.
+    """
     run = lock_run(connection, run_id)
     if run is None or run.header.status != "running":
         return None
     header = run.header
     trial = load_trial(connection, header, lab.settings)
-    return at_its_pace(
-        header, trial, lambda: _finish(connection, lab, header, trial, ending, observed)
-    )
-
-
-def _finish(
-    connection: Connection,
-    lab: Lab,
-    header: Header,
-    trial: Trial,
-    ending: Ending,
-    observed: Json | None,
-) -> Finished:
     redactor = redactor_for(connection, header, trial.snapshot.case)
     try:
         facts = observe(trial) if observed is None else observed
@@ -120,16 +113,12 @@ def _finish(
             ending = Ending.failing(error if isinstance(error, Stopped) else fault)
     else:
         append_event(connection, header.id, Observed(facts=facts), redactor)
-    if header.agent_kind == "person":  # A job closes the world that it opened.
-        with suppress(LabError):  # A world that cannot be loaded is already the run's fault.
-            world_of(trial.snapshot.case).close(trial.snapshot)
 
     stored = load_events(connection, header.id)
     originals = unredacted(connection, header.id, stored)
     trace = _trace_of(stored)
     true_trace = trace if originals is stored else _trace_of(originals)
     ending = redactor.model(settle_ending(ending, true_trace))
-    by_person = header.agent_kind == "person"
     snapshot = load_snapshot(connection, header) if trial.snapshot.case.stages else trial.snapshot
     judgement = redactor.model(judge(snapshot, true_trace, ending))
     if excused := ending_by_provider(trace, judgement):
@@ -138,7 +127,7 @@ def _finish(
     result = Result(
         ending=ending,
         answer=trace.answer,
-        usage=usage_of(trace.events, metered=not by_person),
+        usage=usage_of(trace.events, metered=header.metered),
         judgement=judgement,
         extraction=extraction_of(trace.events),
         traffic=traffic_of(connection, header.trial_id),
@@ -158,31 +147,15 @@ def _finish(
     save_finished(connection, replace(unsealed, seal=seal))
     if originals is not stored:
         delete_originals(connection, header.id)
-    if not by_person:
-        # Only a person's trial goes on from its state.
+    if not trial_goes_on:
         if originals is not stored and (state := redactor.json(trial.state)) != trial.state:
             save_state(connection, header.trial_id, state)
         revoke_grants(connection, header.trial_id)
-    elif result.judgement.verdict == "pass":
-        keep_passed_state(connection, header.trial_id)
     return Finished(unsealed.header, seal.fingerprint, snapshot, result, trace)
 
 
 def _trace_of(stored: list[StoredEvent]) -> Trace:
     return Trace([parse_event(json.loads(event.payload)) for event in stored])
-
-
-def gateway_of(lab: Lab) -> Desk:
-    """A run that a person drives has no job to finish it, so its answer does."""
-
-    def on_answer(connection: Connection, run: Header) -> None:
-        if run.agent_kind == "person":
-            finish_run(connection, lab, run.id, Ending(status="completed"))
-            # With no worker to take it, the job would only stand in the way of a review.
-            if run.capture_id and shared_workers(connection):
-                enqueue(connection, "coverage", run.id)
-
-    return Desk(Gateway(lab.database, lab.settings, on_answer))
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager
 
 from sqlalchemy import Connection
 
@@ -17,14 +16,13 @@ from agentlab.core.usage import Tally
 from agentlab.llm.meter import Remark
 from agentlab.llm.prices import Tariff, Tokens
 from agentlab.runner.budget import halt_if_budgeted, reserve_charge, settle_charge
+from agentlab.runner.clock import AgentClock, loop_time
 from agentlab.store.database import Database
-from agentlab.store.grouping import write_in_group
 from agentlab.store.runs import append_event
 from agentlab.store.trials import RunShelf
 
 DEFAULT_COST_USD = 1.0
 _WAIT_SECONDS = 0.2
-_GRANT_SECONDS = 3_600
 _UNSEEN = RunError(
     code="cost_unknown",
     message="The program made no call through its tap, so a cost limit cannot be kept. Have it "
@@ -58,12 +56,9 @@ class RunMeter:
         self._calls_before = self._last_call = 0
         self._experiment_id = experiment_id
         self._tariff = tariff
-        self._clock: asyncio.Timeout | None = None
-        self._deadline = self._excused_until = self._tools_expire = 0.0
+        self.clock = AgentClock(limits.seconds)
         self._sent: dict[int, tuple[float, float]] = {}
         """By call, when its first attempt and its latest one were sent."""
-        self.over = False
-        """Whether the agent has ended."""
         self._database = database
         self._run_id = run_id
         self._limits = limits.with_defaults() if default_limits else limits
@@ -71,27 +66,17 @@ class RunMeter:
         self._used = Tally()
         self._provider_failure: ModelFailed | None = None
 
-    @asynccontextmanager
-    async def clock(self) -> AsyncIterator[None]:
-        """The run's time limit, to enter when the agent starts. After it, no call is granted."""
-        self._deadline, self._tools_expire = _now() + self._limits.seconds, _now() + _GRANT_SECONDS
-        async with asyncio.timeout_at(self._deadline) as self._clock:
-            try:
-                yield
-            finally:
-                self._clock, self.over = None, True
-
     async def reserve(self, request: ModelRequested) -> int:
         request = request.model_copy(update={"call": self._calls_before + request.call})
         # A program may make several calls at once, and each must see the others.
         async with self._turn:
-            with self.clock_stopped():
+            with self.clock.stopped():
                 while (granted := await self._grant(request)) is None:
                     await asyncio.sleep(_WAIT_SECONDS)
             request = granted
             self._used.add(request)
             self._in_flight[request.call] = request
-            sent = _now()
+            sent = loop_time()
             first, _ = self._sent.get(request.call, (sent, sent))
             self._sent[request.call] = first, sent
             self._last_call = max(self._last_call, request.call)
@@ -102,10 +87,10 @@ class RunMeter:
         first, latest = self._sent.get(result.call, (0, 0))
         self._provider_failure = None
         if isinstance(result, ModelReplied):
-            self._excuse(first, latest)
+            self.clock.excuse(first, latest)
         elif result.retry_in_seconds is not None:
             self._provider_failure = result
-            self._excuse(first, _now() + result.retry_in_seconds)
+            self.clock.excuse(first, loop_time() + result.retry_in_seconds)
         await shield_from_cancel(self._save(result))  # It may have been paid for.
         self._in_flight.pop(result.call, None)
 
@@ -120,16 +105,10 @@ class RunMeter:
 
     def allow_wait(self, seconds: float) -> None:
         """Stop the agent's clock for as long as its provider has told it to wait."""
-        self._excuse(_now(), _now() + seconds)
+        self.clock.excuse(loop_time(), loop_time() + seconds)
 
-    def _excuse(self, start: float, end: float) -> None:
-        """Give back time that a failing provider took, unless it was given back already."""
-        if (seconds := end - max(start, self._excused_until)) <= 0:
-            return
-        self._excused_until = end
-        self._deadline += seconds
-        if self._clock and not self._clock.expired() and self._clock.when() is not None:
-            self._clock.reschedule(min(self._deadline, self._tools_expire))
+    def clock_stopped(self) -> AbstractContextManager[None]:
+        return self.clock.stopped()
 
     def apart(self, limits: Limits) -> "RunMeter":
         """For the lab's own calls in this run: on the same budget, and on no limit of the agent."""
@@ -153,10 +132,11 @@ class RunMeter:
                 f"The run's {self._limits.seconds:g} s ran out while the provider was failing: "
                 f"{failure.message}",
             )
-        if self._deadline > self._tools_expire and self._excused_until:
+        if self.clock.outlasted_the_grant:
             return HarnessFault(
-                "provider_error",
-                "Waiting for the provider took the run past the hour that its tools stay open.",
+                "provider_error" if self.clock.was_excused else "grant_expired",
+                f"Waiting for the {'provider' if self.clock.was_excused else 'lab'} took the run "
+                "past the hour that its tools stay open.",
             )
         limit = f"{self._limits.seconds:g} s"
         call = f", still waiting for model call {self._used.model_calls}"
@@ -171,7 +151,7 @@ class RunMeter:
 
     async def _grant(self, request: ModelRequested) -> ModelRequested | None:
         """The request as it was saved, or None to ask again once other calls have settled."""
-        if self.over:
+        if self.clock.over:
             raise Stopped("closed", "The run has ended.")
         self._check_limits(request)
         if self._could_be_spent():
@@ -244,48 +224,25 @@ class RunMeter:
         return request.model_copy(update={"max_output_tokens": cap, "most_cost_usd": most})
 
     async def _try_to_reserve(self, request: ModelRequested) -> bool | RunError:
-        if self._experiment_id:
-            return await reserve_charge(self._database, self._experiment_id, self._run_id, request)
-        await write_in_group(self._database, lambda to: append_event(to, self._run_id, request))
-        return True
+        def reserve(connection: Connection) -> bool | RunError:
+            if self._experiment_id:
+                return reserve_charge(connection, self._experiment_id, self._run_id, request)
+            append_event(connection, self._run_id, request)
+            return True
 
-    @contextmanager
-    def clock_stopped(self) -> Iterator[None]:
-        """Waiting for other calls, or for the ledger's lock, takes none of the agent's time."""
-        clock, stopped = self._clock, _now()
-        if clock is None or clock.expired() or clock.when() is None:
-            yield
-            return
-        clock.reschedule(None)
-        try:
-            yield
-        finally:
-            self._deadline += _now() - stopped
-            if self._clock:
-                clock.reschedule(min(self._deadline, self._tools_expire))
+        return await self._database.write(reserve)
 
     async def _save(self, event: Event) -> None:
-        result = event if isinstance(event, ModelReplied | ModelFailed) else None
-
         def save(connection: Connection) -> None:
             append_event(connection, self._run_id, event, self.redactor)
-            if self._experiment_id and result:
-                settle_charge(
-                    connection, self._experiment_id, self._run_id, _cost(result), result.call
-                )
+            if self._experiment_id and isinstance(event, ModelReplied | ModelFailed):
+                cost = _cost(event)
+                settle_charge(connection, self._experiment_id, self._run_id, cost, event.call)
 
-        # Only one waits for the run's lock, so that a slow tool ties up no more connections.
-        async with self._saving:
-            if self._experiment_id and result and _cost(result) is None:
-                # It locks the experiment, after which no other run may be locked.
+        with self.clock.stopped():
+            async with self._saving:  # One run takes one of the database's threads at a time.
                 await self._database.write(save)
-            else:
-                await write_in_group(self._database, save)
         self._used.add(event)
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()
 
 
 def _cost(result: ModelReplied | ModelFailed) -> float | None:

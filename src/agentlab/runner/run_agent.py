@@ -26,9 +26,9 @@ from agentlab.core.phrases import listed
 from agentlab.core.settings import environment
 from agentlab.core.tools import SUBMIT_ANSWER
 from agentlab.core.usage import FREE_MODEL, PARTLY_TAPPED
-from agentlab.gateway.desk import Watch
+from agentlab.gateway.gateway import Watch
 from agentlab.gateway.schemas import input_schema
-from agentlab.gateway.secrets import redactor_of
+from agentlab.gateway.transactions import redactor_of
 from agentlab.llm.messages import Prompt
 from agentlab.llm.prices import Tariff
 from agentlab.llm.providers import resolve
@@ -165,22 +165,23 @@ class Driver:
         meter = await self._meter(tariff, free=bool(tariff and tariff.free))
         try:
             url, token = self.context.server.url, self.started.token
-            async with open_toolbox(url, token, self.via) as toolbox, meter.clock():
-                await work(toolbox, meter)
+            with self.context.server.gateway.watching(token, Watch(meter.clock.stopped)):
+                async with open_toolbox(url, token, self.via) as toolbox, meter.clock.running():
+                    await work(toolbox, meter)
         except TimeoutError:
             raise meter.out_of_time() from None
 
     async def _drive_program(self) -> None:
         definition, passed = self.agent.definition, passed_on(self.agent.definition.env)
-        watch = Watch(secrets_among(passed))
         meter = await self._meter(None, free=bool(definition.price and definition.price.free))
+        watch = Watch(meter.clock.stopped)
         guard = await asyncio.to_thread(post_guard, self.case.used_files)
         routes = await asyncio.to_thread(routes_of, self.agent)
         if routes.tapped and routes.untapped:
             message = f"Calls made with {listed(routes.untapped)} do not go through the tap."
             await meter.record(Noted(code=PARTLY_TAPPED, message=message))
         async with self._tapped(routes, watch, meter) as line:
-            with self.context.server.desk.watching(self.started.token, watch):
+            with self.context.server.gateway.watching(self.started.token, watch):
                 working = asyncio.create_task(self._attempt(passed, watch, meter, line))
                 try:
                     either: list[asyncio.Future[Any]] = [working, watch.doomed]
@@ -233,7 +234,7 @@ class Driver:
             hidden=[settings.home, *guarded_folders().values(), *self.case.answer_files],
             private=keys_and_answers(settings, self.case.answer_files),
         )
-        async with meter.clock():
+        async with meter.clock.running():
             return await attempt(self.agent, launch_spec, meter)
 
     async def _conclude(self, exited: Exited, trouble: LabError | None, meter: RunMeter) -> None:
@@ -260,11 +261,11 @@ class Driver:
         from agentlab.llm.tap.proxy import Tap
 
         def stop_agent(error: LabError) -> None:
-            if not meter.over:
+            if not meter.clock.over:
                 watch.doom(error)
 
         definition, server = self.agent.definition, self.context.server
-        secrets = [self.started.token, *watch.secrets]
+        secrets = [self.started.token, *secrets_among(passed_on(definition.env))]
         line = _Taps([], Account(definition, meter, secrets), {})
         async with AsyncExitStack() as stack:
             for route in routes.tapped:

@@ -9,24 +9,23 @@ from typing import TypeVar
 
 from sqlalchemy import Connection, update
 
+from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.errors import LabError
 from agentlab.core.results import Ending
+from agentlab.gateway.gateway import Gateway
 from agentlab.runner.assessments import cover
 from agentlab.runner.execute import execute_run
 from agentlab.runner.job_context import JobContext, WorkerServer, ending_for, open_worker_server
 from agentlab.runner.jobs import CANCELLED, Job, JobKind, asked_to_cancel, claim, settle
-from agentlab.runner.lifecycle import gateway_of
-from agentlab.runner.recording import clearing
+from agentlab.runner.recording import clearing, record_capture
 from agentlab.runner.recovery import abandon, recover
 from agentlab.runner.review import review
 from agentlab.runner.worker_liveness import announce, is_private
 from agentlab.store.lab import Lab
-from agentlab.store.strands import Lane, aside
 from agentlab.store.tables import jobs
 
 T = TypeVar("T")
 
-_SESSIONS = Lane(4)
 _AT_A_TIME = 4
 """Jobs that start together take each step together, and each then waits for all the others."""
 _POLL_SECONDS = 0.1
@@ -34,18 +33,11 @@ _RECOVER_SECONDS = 2.0
 _CUT_OFF = Ending.stopped("interrupted", "The worker lost its database before it had finished.")
 
 
-async def _record(context: JobContext) -> None:
-    # Every command that runs a case hosts a worker, and should not load the recorder for it.
-    from agentlab.runner.recording import record_capture
-
-    await record_capture(context)
-
-
 _PERFORMERS: dict[JobKind, Callable[[JobContext], Awaitable[None]]] = {
     "investigate": execute_run,
     "coverage": cover,
     "review": review,
-    "record": _record,
+    "record": record_capture,
 }
 
 
@@ -85,14 +77,14 @@ class Worker:
 
     async def _in_session(self, work: Callable[[], T]) -> T:
         with self._lab.database.explained():
-            return await _SESSIONS.run(work)
+            return await shield_from_cancel(asyncio.to_thread(work))
 
     def _poll(self, concurrency: int) -> tuple[list[Job], set[str]]:
         """On the connection that holds the lock, so that a worker which lost it claims nothing."""
         shared = not is_private(self.number)
         if shared and time.monotonic() - self._recovered_at > _RECOVER_SECONDS:
             self._recovered_at = time.monotonic()
-            aside(lambda: recover(self._lab))
+            recover(self._lab)
         room = min(concurrency - len(self._running), _AT_A_TIME)
         to_cancel = asked_to_cancel(self._session, self.number) if self._running else set()
         claimed = claim(self._session, self.number, most=room, shared=shared) if room else []
@@ -133,7 +125,7 @@ async def open_worker(lab: Lab, *, shared: bool) -> AsyncIterator[Worker]:
     with closing(lab.database.session()) as session:
         with lab.database.explained():
             number = announce(session, shared=shared)
-        async with open_worker_server(gateway_of(lab)) as server:
+        async with open_worker_server(Gateway(lab)) as server:
             yield Worker(lab, session, number, server)
 
 

@@ -1,7 +1,9 @@
 """Connections and transactions, with PostgreSQL's failures turned into the lab's errors."""
 
+import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -9,17 +11,18 @@ import psycopg
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import Connection, create_engine, event
-from sqlalchemy.exc import DBAPIError, DisconnectionError, PendingRollbackError, TimeoutError
+from sqlalchemy import Connection, create_engine
+from sqlalchemy.exc import DBAPIError, PendingRollbackError, TimeoutError
 
+from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.errors import BadInput, HarnessFault, database_full
-from agentlab.store.pipeline import PipelinedConnection
-from agentlab.store.statements import commit, link_of, roll_back
-from agentlab.store.strands import Lane, aside, in_a_strand
 
 T = TypeVar("T")
 
-_WRITERS = Lane(6)
+# The pool has a connection for each of these threads, and more for pages and commands.
+_QUICK_THREADS = ThreadPoolExecutor(6, thread_name_prefix="database")
+_SLOW_THREADS = ThreadPoolExecutor(8, thread_name_prefix="database-slow")
+_POOL_SIZE = 24
 _SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
 # Without keepalives, a peer that is cut off holds its locks, or waits for a reply, for hours.
 _CLIENT_DEFAULTS = {
@@ -37,14 +40,12 @@ _SERVER_SETTINGS = """
     SELECT set_config(name, 'lz4', false) FROM pg_settings
     WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals)
 """
-# A strand finds rows by their keys. One plan serves, if it never bets on a table staying small.
-_PLAN_ONCE = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off"
 NO_TIME = datetime.min.replace(tzinfo=UTC)
 """Stands for a stored time that Python cannot hold, such as `infinity`. No seal matches it."""
 
 
 class _AnyTime(Loader):
-    """The stock loader raises on such a time, so one rewritten row would stop every list."""
+    """Read an impossible time as NO_TIME, so that one rewritten row does not stop every list."""
 
     def load(self, data: Buffer) -> datetime:
         try:
@@ -55,45 +56,52 @@ class _AnyTime(Loader):
 
 class Database:
     def __init__(self, url: str, *, advice: str) -> None:
-        """`advice` is the next step to give when the server does not answer."""
+        """Connect lazily. `advice` is the next step to give when the server does not answer."""
         self._parameters = {**_CLIENT_DEFAULTS, **parse_url(url)}
         self._advice = advice
         self._engine = create_engine(
             "postgresql+psycopg://",
             creator=self._connect,
             isolation_level="READ COMMITTED",
-            pool_size=8,
+            pool_size=_POOL_SIZE,
             max_overflow=0,
+            pool_pre_ping=True,
             pool_use_lifo=True,
             hide_parameters=True,
         )
-        event.listen(self._engine, "checkout", _refuse_if_ended)
-        self._of_strands: list[Connection] = []
 
-    def transaction(self) -> AbstractContextManager[Connection]:
-        return self._for_a_strand() if in_a_strand() else self._from_the_pool()
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        with self.explained(), self._engine.begin() as connection:
+            yield connection
 
-    async def write(self, work: Callable[[Connection], T]) -> T:
-        """One transaction from the event loop. It runs in a strand, whose rules `work` keeps."""
+    async def write(self, work: Callable[[Connection], T], *, slow: bool = False) -> T:
+        """Run one transaction in a thread. Cancelling the caller does not cut it short.
+
+        `slow` work, such as judging a run, has its own threads, so no tool call waits for it.
+        """
 
         def transact() -> T:
             with self.transaction() as connection:
                 return work(connection)
 
-        return await _WRITERS.run(transact)
+        threads = _SLOW_THREADS if slow else _QUICK_THREADS
+        return await shield_from_cancel(asyncio.wrap_future(threads.submit(transact)))
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """One consistent moment, so that a run and its events agree while it is being finished."""
+        """Read from one snapshot, so that a run and its events agree while it is being finished."""
         with self.explained(), self._engine.connect() as connection:
             yield connection.execution_options(
                 isolation_level="REPEATABLE READ", postgresql_readonly=True
             )
 
     def session(self) -> Connection:
-        """A connection outside the pool, whose locks last exactly as long as it does."""
+        """Open a connection outside the pool. Its advisory locks last as long as it does."""
         with self.explained():
-            return self._detached(isolation_level="AUTOCOMMIT")
+            connection = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+            connection.detach()
+            return connection
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -120,63 +128,15 @@ class Database:
             raise HarnessFault("database_refused", f"The database refused: {detail}.") from error
 
     def close(self) -> None:
-        while self._of_strands:
-            self._of_strands.pop().close()
         self._engine.dispose()
 
-    def _detached(self, **options: Any) -> Connection:
-        connection = self._engine.connect().execution_options(**options)
-        connection.detach()
-        return connection
-
-    @contextmanager
-    def _from_the_pool(self) -> Iterator[Connection]:
-        with self.explained(), self._engine.begin() as connection:
-            yield connection
-
-    @contextmanager
-    def _for_a_strand(self) -> Iterator[Connection]:
-        """Waiting for the pool would stop the loop, so strands keep their own. Lanes bound them."""
-        with self.explained():
-            connection = self._spare() or aside(self._for_lookups)
-            try:
-                yield connection
-                commit(connection)
-            except BaseException:
-                roll_back(connection)
-                raise
-            finally:
-                self._of_strands.append(connection)
-
-    def _for_lookups(self) -> Connection:
-        """To SQLAlchemy it stays in one transaction, so a lost link is never quietly replaced."""
-        connection = self._detached()
-        connection.exec_driver_sql(_PLAN_ONCE)
-        commit(connection)
-        return connection
-
-    def _spare(self) -> Connection | None:
-        with suppress(IndexError):
-            while True:
-                connection = self._of_strands.pop()
-                if not (connection.invalidated or link_of(connection).ended):
-                    return connection
-                connection.invalidate()
-        return None
-
-    def _connect(self) -> PipelinedConnection:
-        connection = PipelinedConnection.connect(**self._parameters)  # type: ignore[arg-type]
-        # Once it has prepared a statement itself, psycopg drops them all at every rollback.
-        connection.prepare_threshold = None
+    def _connect(self) -> psycopg.Connection[Any]:
+        # A prepared plan that was made while a table was small would go on scanning all of it.
+        connection = psycopg.connect(prepare_threshold=None, **self._parameters)  # type: ignore[arg-type]
         connection.adapters.register_loader("timestamptz", _AnyTime)
         connection.execute(_SERVER_SETTINGS)
         connection.commit()
         return connection
-
-
-def _refuse_if_ended(connection: PipelinedConnection, *_: object) -> None:
-    if connection.ended:
-        raise DisconnectionError
 
 
 def parse_url(url: str) -> dict[str, str | int | None]:

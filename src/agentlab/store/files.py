@@ -10,11 +10,9 @@ from agentlab.core.agents import Agent, AgentDefinition, Origin
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.errors import Tampered
 from agentlab.core.files import as_bytes, as_text
-from agentlab.store.statements import Statement, any_of, given
-from agentlab.store.tables import agent_versions, files
+from agentlab.store.tables import agent_versions, files, one_of
 
-_PUT = Statement(insert(files).values(given("sha256", "content")).on_conflict_do_nothing())
-_BY_HASH = Statement(select(files).where(files.c.sha256 == any_of("digests")))
+_PUT = insert(files).on_conflict_do_nothing()
 _MOST_REMEMBERED = 512
 _LARGEST_REMEMBERED = 64 * 1024
 _checked: dict[str, bytes] = {}
@@ -23,12 +21,14 @@ _checked: dict[str, bytes] = {}
 def put_files(connection: Connection, contents: Iterable[bytes]) -> None:
     """Writers cannot deadlock if each gives all its new files at once, since they are sorted."""
     for digest, content in sorted({sha256(content): content for content in contents}.items()):
-        _PUT(connection, sha256=digest, content=content)
+        connection.execute(_PUT, {"sha256": digest, "content": content})
 
 
 def fetch_files(connection: Connection, digests: Iterable[str]) -> dict[str, bytes]:
     """Whatever is stored under these hashes, unchecked."""
-    found = _BY_HASH(connection, digests=wanted) if (wanted := list(digests)) else ()
+    if not (wanted := list(digests)):
+        return {}
+    found = connection.execute(select(files).where(one_of(files.c.sha256, wanted)))
     return {row.sha256: row.content or b"" for row in found}
 
 

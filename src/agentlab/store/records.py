@@ -47,6 +47,11 @@ class Header(Model):
     seal_version: int | None = None
 
     @property
+    def metered(self) -> bool:
+        """Whether the lab could see the run's model calls. It cannot see a person's."""
+        return self.agent_kind != "person"
+
+    @property
     def unfinished(self) -> bool:
         """Whether nothing of the second half is set."""
         fields = type(self).model_fields.items()

@@ -2,14 +2,11 @@
 
 import functools
 import re
-import sys
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
 from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
     Connection,
     DateTime,
     Row,
@@ -18,7 +15,6 @@ from sqlalchemy import (
     delete,
     exists,
     insert,
-    literal,
     select,
     update,
 )
@@ -43,13 +39,13 @@ from agentlab.store.records import (
     agent_file_digests,
     attached_digests,
 )
-from agentlab.store.statements import Statement, any_of, given
 from agentlab.store.tables import (
     assessments,
     attempts,
     events,
     experiments,
     jobs,
+    one_of,
     original_events,
     repairs,
     runs,
@@ -86,38 +82,12 @@ ASKED_FOR = ~exists().where(attempts.c.run_id == runs.c.id, attempts.c.yardstick
 """Not one of the fixed guesses that an experiment adds for scale, which would bury the rest."""
 IN_SIGHT = runs.c.id.not_in(BLIND_RUNS)
 
-_THIS = runs.c.id == bindparam("id")
 _ENDING = [name for name, field in Header.model_fields.items() if not field.is_required()]
 _SEAL = list(Seal.model_fields)
-_CREATE = Statement(insert(runs).values(given(*Header.model_fields)))
-_READ = Statement(select(runs).where(_THIS))
-_LOCK = Statement(select(runs).where(_THIS).with_for_update(key_share=True))
-_FINISH = Statement(update(runs).where(_THIS).values(given(*_ENDING, "result", *_SEAL)))
-_CONTENT = (events.c.kind, events.c.payload)
+_READ = select(runs).where(runs.c.id == bindparam("run"))
+_LOCK = _READ.with_for_update(key_share=True)
 # A trigger numbers the event, under the run's lock.
-_APPEND = Statement(insert(events).values(seq=0, **given("run_id", "kind", "payload")))
-_EVENTS = Statement(
-    select(events.c.seq, events.c.kind, events.c.payload)
-    .where(events.c.run_id == bindparam("run"), events.c.seq > bindparam("after", type_=BigInteger))
-    .order_by(events.c.seq)
-)
-_EVENTS_OF_MANY = Statement(
-    select(events).where(events.c.run_id == any_of("runs")).order_by(events.c.run_id, events.c.seq)
-)
-_KEEP_ORIGINAL = Statement(
-    postgresql.insert(original_events)
-    .values(given("run_id", "saved_sha256", "payload"))
-    .on_conflict_do_nothing()
-)
-_OF_THIS_RUN = original_events.c.run_id == bindparam("run")
-_ORIGINALS = Statement(select(original_events).where(_OF_THIS_RUN))
-_DELETE_ORIGINALS = Statement(delete(original_events).where(_OF_THIS_RUN))
-_ASSESS = Statement(insert(assessments).values(given(*assessments.c.keys())))
-_ASSESSMENTS_OF_MANY = Statement(
-    select(assessments)
-    .where(assessments.c.run_id == any_of("runs"))
-    .order_by(assessments.c.created_at, assessments.c.id)
-)
+_APPEND = insert(events).values(seq=0).inline()
 
 
 def find_run(connection: Connection, name: str) -> str:
@@ -151,18 +121,20 @@ def run_exists(connection: Connection, run_id: str) -> bool:
 
 
 def create_run(connection: Connection, header: Header) -> None:
-    _CREATE(connection, **_columns(header))
+    connection.execute(insert(runs), _columns(header))
 
 
 def lock_run(connection: Connection, run_id: str) -> StoredRun | None:
     """Hold back other writers of the run, its events and its trial until the commit."""
-    row = _LOCK(connection, id=run_id).first()
+    row = connection.execute(_LOCK, {"run": run_id}).first()
     return stored_run(row) if row else None
 
 
 def save_finished(connection: Connection, run: StoredRun) -> None:
     assert run.seal, "a run finishes only with its seal"
-    _FINISH(connection, **_columns(run.header), result=run.result, **_columns(run.seal))
+    ending = {name: value for name, value in _columns(run.header).items() if name in _ENDING}
+    finished = {**ending, "result": run.result, **_columns(run.seal)}
+    connection.execute(update(runs).where(runs.c.id == run.header.id), finished)
 
 
 def delete_run(connection: Connection, run_id: str) -> None:
@@ -178,50 +150,41 @@ def append_event(
     """Save the event redacted. Its original is kept apart, for the checks, until the run ends."""
     saved = (redactor or Redactor()).model(event)
     payload = canonical(saved)
-    _APPEND(connection, run_id=run_id, kind=event.kind, payload=payload)
+    connection.execute(_APPEND, {"run_id": run_id, "kind": event.kind, "payload": payload})
     if saved is not event:
-        _KEEP_ORIGINAL(
-            connection, run_id=run_id, saved_sha256=sha256(payload), payload=canonical(event)
-        )
+        original = {"run_id": run_id, "saved_sha256": sha256(payload), "payload": canonical(event)}
+        connection.execute(postgresql.insert(original_events).on_conflict_do_nothing(), original)
 
 
 def unredacted(connection: Connection, run_id: str, saved: list[StoredEvent]) -> list[StoredEvent]:
     """An open run's events as they happened. It is the same list if none was redacted."""
-    kept = {row.saved_sha256: row.payload for row in _ORIGINALS(connection, run=run_id)}
+    rows = connection.execute(select(original_events).where(original_events.c.run_id == run_id))
+    kept = {row.saved_sha256: row.payload for row in rows}
     if not kept:
         return saved
     return [StoredEvent(e.seq, e.kind, kept.get(sha256(e.payload), e.payload)) for e in saved]
 
 
 def delete_originals(connection: Connection, run_id: str) -> None:
-    _DELETE_ORIGINALS(connection, run=run_id)
-
-
-def appending_to(run_id: ColumnElement[str]) -> Statement:
-    """Appends the event that it is given by `as_row`, if the query of `run_id` finds a run."""
-    parts = (bindparam(column.name, type_=column.type) for column in _CONTENT)
-    found = select(run_id, literal(0), *parts)
-    return Statement(insert(events).from_select([events.c.run_id, events.c.seq, *_CONTENT], found))
-
-
-def as_row(event: Event) -> Json:
-    return {"kind": event.kind, "payload": canonical(Redactor().model(event))}
+    connection.execute(delete(original_events).where(original_events.c.run_id == run_id))
 
 
 def load_events(
     connection: Connection, run_id: str, *, after: int | None = None
 ) -> list[StoredEvent]:
-    rows = _EVENTS(connection, run=run_id, after=-sys.maxsize if after is None else after)
-    return list(map(_stored_event, rows))
+    query = select(events).where(events.c.run_id == run_id).order_by(events.c.seq)
+    if after is not None:
+        query = query.where(events.c.seq > after)
+    return list(map(_stored_event, connection.execute(query)))
 
 
 def save_assessment(connection: Connection, assessment: StoredAssessment) -> None:
     row = {**_columns(assessment.header), "body": assessment.body, **_columns(assessment.seal)}
-    _ASSESS(connection, **row)
+    connection.execute(insert(assessments), row)
 
 
 def load_record(connection: Connection, run_id: str) -> Record:
-    row = _READ(connection, id=run_id).first()
+    row = connection.execute(_READ, {"run": run_id}).first()
     if row is None:
         raise BadInput("not_found", "There is no such run.", "`agentlab runs` lists them.")
     return load_records(connection, [stored_run(row)])[0]
@@ -235,13 +198,15 @@ def load_records(connection: Connection, stored: Sequence[StoredRun]) -> list[Re
         connection, {d for h in headers for d in (h.snapshot_sha256, h.agent_sha256)}
     )
     traces: dict[str, list[StoredEvent]] = {run_id: [] for run_id in ids}
-    for row in _EVENTS_OF_MANY(connection, runs=ids):
+    their_events = select(events).where(one_of(events.c.run_id, ids))
+    for row in connection.execute(their_events.order_by(events.c.run_id, events.c.seq)):
         traces[row.run_id].append(_stored_event(row))
     of_agents = {h.agent_sha256: agent_file_digests(h, files) for h in headers}
     named = {h.id: [*of_agents[h.agent_sha256], *attached_digests(traces[h.id])] for h in headers}
     files |= fetch_files(connection, {digest for each in named.values() for digest in each})
     assessed: dict[str, list[StoredAssessment]] = {run_id: [] for run_id in ids}
-    for row in _ASSESSMENTS_OF_MANY(connection, runs=ids):
+    later = select(assessments).where(one_of(assessments.c.run_id, ids))
+    for row in connection.execute(later.order_by(assessments.c.created_at, assessments.c.id)):
         header, seal = _model(AssessmentHeader, assessments, row), _model(Seal, assessments, row)
         assessed[row.run_id].append(StoredAssessment(header, row.body or b"", seal))
 

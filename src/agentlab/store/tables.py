@@ -1,11 +1,14 @@
 """The tables, as queries see them. Their checks and triggers are in `alembic/versions/`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from sqlalchemy import (
+    ARRAY,
     BigInteger,
     Boolean,
     Column,
+    ColumnElement,
     DateTime,
     Double,
     ForeignKey,
@@ -17,7 +20,9 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    any_,
     column,
+    literal,
     table,
     text,
 )
@@ -297,3 +302,8 @@ reviewers = Table(
 repair_grounds = table("repair_grounds", column("repair_id"), column("id"))
 named_files = table("named_files", column("sha256"))
 needed_files = table("needed_files", column("sha256"))
+
+
+def one_of(column: ColumnElement[str], values: Iterable[str]) -> ColumnElement[bool]:
+    """Match any of the values. Unlike `IN`, it takes one parameter however many they are."""
+    return column == any_(literal(list(values), ARRAY(Text)))

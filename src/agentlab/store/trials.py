@@ -1,10 +1,11 @@
 """A trial's state. Whoever changes it holds the lock of the trial's run."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, func, insert, select, update
+from sqlalchemy import Connection, Select, bindparam, func, insert, select, update
 from sqlalchemy.dialects import postgresql
 
 from agentlab.core.canonical import canonical, sha256
@@ -15,15 +16,17 @@ from agentlab.core.results import Traffic
 from agentlab.core.settings import Settings
 from agentlab.core.stages import following
 from agentlab.core.worlds import Trial
+from agentlab.store.database import Database
 from agentlab.store.files import get_file, put_files
 from agentlab.store.records import Header
-from agentlab.store.runs import append_event, stored_run
-from agentlab.store.statements import Outcome, Statement, given
-from agentlab.store.tables import events, later_calls, trials
+from agentlab.store.runs import NEWEST_FIRST, append_event, stored_run
+from agentlab.store.tables import events, later_calls, runs, trials
 
 
 @dataclass(frozen=True)
 class RunShelf:
+    """A run's files, within a transaction."""
+
     connection: Connection
     run_id: str
 
@@ -39,30 +42,56 @@ class RunShelf:
         append_event(self.connection, self.run_id, event)
 
 
+@dataclass(frozen=True)
+class PendingShelf:
+    """A run's files, for a tool that runs outside any transaction. `save` commits what it added."""
+
+    database: Database
+    _contents: dict[str, bytes] = field(default_factory=dict)
+    _attached: list[Attached] = field(default_factory=list)
+
+    def put(self, content: bytes) -> str:
+        self._contents[digest := sha256(content)] = content
+        return digest
+
+    def get(self, sha256: str) -> bytes:
+        if sha256 in self._contents:
+            return self._contents[sha256]
+        with self.database.reading() as connection:
+            return get_file(connection, sha256)
+
+    def attach(self, name: str, content: bytes) -> None:
+        self._attached.append(Attached(name=name, sha256=self.put(content), bytes=len(content)))
+
+    def save(self, connection: Connection, run_id: str) -> None:
+        put_files(connection, self._contents.values())
+        for event in self._attached:
+            append_event(connection, run_id, event)
+
+
 _THIS = trials.c.id == bindparam("trial")
-_SAVED = given("state", "state_sha256")
-_CREATE = Statement(
-    postgresql.insert(trials).values(**given("id"), **_SAVED).on_conflict_do_nothing()
-)
-_STATE = Statement(select(trials.c.state, trials.c.state_sha256).where(_THIS))
-_SAVE_STATE = Statement(update(trials).where(_THIS).values(_SAVED))
+_STATE = select(trials.c.state, trials.c.state_sha256).where(_THIS)
 _TRAFFIC = [trials.c[name] for name in Traffic.model_fields]
-_TRAFFIC_SO_FAR = Statement(select(*_TRAFFIC).where(_THIS))
-_ADD_TRAFFIC = Statement(
-    update(trials).where(_THIS).values({c: c + bindparam(f"more_{c.name}") for c in _TRAFFIC})
-)
+LOCK_NEWEST = select(runs).order_by(*NEWEST_FIRST).limit(1).with_for_update(of=runs, key_share=True)
+_LOCK_TRIAL = LOCK_NEWEST.where(runs.c.trial_id == bindparam("trial"))
 _OUTSIDE = "The world was changed by something other than the lab's tools."
 
 
 def create_trial(connection: Connection, trial_id: str, state: Json) -> None:
-    """Unless it exists, as when a second run of it is imported."""
-    _CREATE(connection, id=trial_id, **_saved(state))
+    """Create the trial unless it exists, as it does when a second run of it is imported."""
+    creating = postgresql.insert(trials).on_conflict_do_nothing()
+    connection.execute(creating, {"id": trial_id, **_saved(state)})
 
 
-def lock_newest(lock: Callable[[], Outcome]) -> Header | None:
-    """The run that a locking query finds, even if another replaced it while that one waited."""
+def lock_trial(connection: Connection, trial_id: str) -> Header | None:
+    """Lock the trial's newest run, and return it."""
+    return lock_newest(connection, _LOCK_TRIAL, {"trial": trial_id})
+
+
+def lock_newest(connection: Connection, query: Select[Any], parameters: Json) -> Header | None:
+    """Run a `LOCK_NEWEST` query, again if a newer run may have begun while it waited."""
     found = None
-    while row := lock().first():
+    while row := connection.execute(query, parameters).first():
         run = stored_run(row).header
         if run.status == "running" or run == found:
             return run
@@ -71,25 +100,25 @@ def lock_newest(lock: Callable[[], Outcome]) -> Header | None:
 
 
 def load_trial(connection: Connection, run: Header, settings: Settings) -> Trial:
-    """For the holder of the run's lock. A change that the lab did not make is recorded."""
-    [(state, digest)] = _STATE(connection, trial=run.trial_id)
+    """Load a trial whose run is locked, and record any change that the lab did not make."""
+    state, digest = connection.execute(_STATE, {"trial": run.trial_id}).one()
     return as_trial(connection, run, settings, state, digest)
 
 
 def as_trial(
     connection: Connection, run: Header, settings: Settings, state: bytes, digest: str | None
 ) -> Trial:
-    """As `load_trial`, for one who has read the state and its hash already."""
+    """Build a trial from a state and a hash that were read under its run's lock."""
     if run.status == "running" and digest not in (None, sha256(state)):
         append_event(connection, run.id, Intervention(summary=_OUTSIDE, detail={}))
+        state = canonical(json.loads(state))
         save_state(connection, run.trial_id, json.loads(state))
     snapshot, shelf = _snapshot_now(connection, run), RunShelf(connection, run.id)
-    return Trial(run.trial_id, snapshot, json.loads(state), settings, shelf)
+    return Trial(run.trial_id, snapshot, json.loads(state), settings, shelf, sha256(state))
 
 
 def read_state(connection: Connection, trial_id: str) -> Json:
-    [row] = _STATE(connection, trial=trial_id)
-    state: Json = json.loads(row.state)
+    state: Json = json.loads(connection.execute(_STATE, {"trial": trial_id}).one().state)
     return state
 
 
@@ -98,7 +127,7 @@ def load_snapshot(connection: Connection, run: Header) -> Snapshot:
 
 
 def save_state(connection: Connection, trial_id: str, state: Model | Json) -> None:
-    _SAVE_STATE(connection, trial=trial_id, **_saved(state))
+    connection.execute(update(trials).where(trials.c.id == trial_id), _saved(state))
 
 
 def keep_passed_state(connection: Connection, trial_id: str) -> None:
@@ -120,24 +149,26 @@ def begin_again(connection: Connection, trial_id: str, state: Json, *, faults_to
     connection.execute(update(trials).where(trials.c.id == trial_id).values(fresh))
 
 
-def count_towards_faults(connection: Connection, trial_id: str, aimed: list[int]) -> dict[int, int]:
-    """Count one more call for each of these faults, by position, and give their new counts."""
-    this = trials.c.id == trial_id
-    calls = json.loads(connection.scalar(select(trials.c.fault_calls).where(this)) or "{}")
-    calls |= {str(index): calls.get(str(index), 0) + 1 for index in aimed}
-    connection.execute(update(trials).where(this).values(fault_calls=canonical(calls)))
-    return {index: calls[str(index)] for index in aimed}
+def load_fault_counts(connection: Connection, trial_id: str) -> dict[int, int]:
+    """Load the calls that each planned fault has counted, by its position in the plan."""
+    saved = connection.scalar(select(trials.c.fault_calls).where(trials.c.id == trial_id))
+    return {int(position): count for position, count in json.loads(saved or "{}").items()}
+
+
+def save_fault_counts(connection: Connection, trial_id: str, counts: Mapping[int, int]) -> None:
+    saved = canonical({str(position): count for position, count in counts.items()})
+    connection.execute(update(trials).where(trials.c.id == trial_id).values(fault_calls=saved))
 
 
 def add_traffic(connection: Connection, run: Header, traffic: Traffic) -> None:
     if run.status == "running":
-        more = {f"more_{name}": amount for name, amount in traffic}
-        _ADD_TRAFFIC(connection, trial=run.trial_id, **more)
+        more = {name: trials.c[name] + amount for name, amount in traffic}
+        connection.execute(update(trials).where(trials.c.id == run.trial_id).values(more))
 
 
 def traffic_of(connection: Connection, trial_id: str) -> Traffic:
-    """Of the trial's open run, in the requests whose size no receipt holds."""
-    [row] = _TRAFFIC_SO_FAR(connection, trial=trial_id)
+    """Total the open run's requests whose size no receipt holds."""
+    row = connection.execute(select(*_TRAFFIC).where(trials.c.id == trial_id)).one()
     return Traffic.model_validate(row._asdict())
 
 

@@ -4,7 +4,7 @@ from sqlalchemy import Connection, delete, exists, select
 
 from agentlab.core.errors import Refused
 from agentlab.core.models import Model
-from agentlab.gateway.grants import is_granted
+from agentlab.gateway.grants import working_token_hash
 from agentlab.runner.jobs import ACTIVE
 from agentlab.store.lab import Lab
 from agentlab.store.tables import jobs, repair_grounds, runs, trials
@@ -31,7 +31,8 @@ def clean_trial(lab: Lab, name: str, *, abandon: bool = False) -> Cleaned:
 
 
 def _require_unused(connection: Connection, held: Held, run_ids: list[str], abandon: bool) -> None:
-    if held.run.status == "running" and is_granted(connection, held.trial.id) and not abandon:
+    in_use = held.run.status == "running" and working_token_hash(connection, held.trial.id)
+    if in_use and not abandon:
         raise Refused(
             "conflict",
             "This trial is in use: its run is open, and its token still works.",

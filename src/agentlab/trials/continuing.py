@@ -11,7 +11,7 @@ from agentlab.core.phrases import listed
 from agentlab.core.results import Ending
 from agentlab.core.stages import at_stage
 from agentlab.gateway.grants import renew_grants
-from agentlab.runner.lifecycle import add_run, finish_run
+from agentlab.runner.lifecycle import add_run
 from agentlab.store.files import put_agent
 from agentlab.store.lab import Lab
 from agentlab.store.records import new_id
@@ -20,7 +20,7 @@ from agentlab.store.saved_run import read_run
 from agentlab.store.tables import runs
 from agentlab.store.trials import begin_again, load_snapshot, passed_state
 from agentlab.trials.finding import Held, hold_own_trial
-from agentlab.trials.opening import open_for_a_person
+from agentlab.trials.opening import finish_trial_run, open_for_a_person
 
 _RESET = Ending.stopped("cancelled", "The trial was reset before this run had passed.")
 
@@ -77,7 +77,7 @@ def reset_trial(lab: Lab, name: str) -> Continued:
         baseline = load_snapshot(connection, first)
         if held.world.held:  # What a process holds cannot be put back, only started afresh.
             baseline = open_for_a_person(lab, baseline.case, baseline.seed)
-        finish_run(connection, lab, held.run.id, _RESET)
+        finish_trial_run(connection, lab, held.run.id, _RESET)
         return _begin(connection, held, baseline)
 
 

@@ -2,30 +2,22 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, exists, select
+from sqlalchemy import Connection, exists, select
 
 from agentlab.core.errors import BadInput
 from agentlab.core.worlds import Trial, World
 from agentlab.store.lab import Lab
 from agentlab.store.records import Header
 from agentlab.store.runs import NEWEST_FIRST, find_id, in_sight
-from agentlab.store.statements import Statement
 from agentlab.store.tables import grants, runs, trials
-from agentlab.store.trials import load_trial, lock_newest
+from agentlab.store.trials import load_trial, lock_trial
 from agentlab.worlds.registry import world_of
 
 _HINT = "`agentlab trial start CASE` makes one and prints its ID."
-_NEWEST = Statement(
-    select(runs)
-    .where(runs.c.trial_id == bindparam("trial"))
-    .order_by(*NEWEST_FIRST)
-    .limit(1)
-    .with_for_update(key_share=True)
-)
 
 
 class Held(NamedTuple):
-    """A trial whose newest run is locked: calls in flight have ended, and new ones wait."""
+    """A trial whose newest run is locked, so that no call starts or commits."""
 
     run: Header
     trial: Trial
@@ -62,7 +54,7 @@ def was_opened_here(connection: Connection, trial_id: str) -> bool:
 
 def hold_trial(connection: Connection, lab: Lab, name: str) -> Held:
     trial_id = find_trial(connection, name)
-    run = lock_newest(lambda: _NEWEST(connection, trial=trial_id))
+    run = lock_trial(connection, trial_id)
     if run is None:
         raise BadInput("not_found", "There is no such trial.", _HINT)
     return Held(run, load_trial(connection, run, lab.settings))

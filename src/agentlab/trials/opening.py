@@ -1,23 +1,31 @@
-"""Open a trial for a person, and write the prompt that they give to a coding assistant."""
+"""Start and finish the runs of a person's trial, and write the prompt for their assistant."""
 
 import shlex
+from contextlib import suppress
+
+from sqlalchemy import Connection
 
 from agentlab.agents.catalogue import PERSON
 from agentlab.core.cases import Case, Snapshot
+from agentlab.core.errors import LabError
 from agentlab.core.models import Json
 from agentlab.core.replies import MCP_PATH, TOOLS_PREFIX
+from agentlab.core.results import Ending
 from agentlab.core.stages import at_stage
 from agentlab.core.tools import SUBMIT_ANSWER, Briefing
+from agentlab.gateway.gateway import Gateway
 from agentlab.gateway.offer import offer_for
 from agentlab.gateway.schemas import sketch
 from agentlab.runner.admission import check_case
 from agentlab.runner.case_versions import require_same_case_version
-from agentlab.runner.lifecycle import Started, start_run
+from agentlab.runner.jobs import enqueue
+from agentlab.runner.lifecycle import Finished, Started, finish_run, start_run
 from agentlab.runner.shared_servers import require_idle_server
+from agentlab.runner.worker_liveness import shared_workers
 from agentlab.store.files import put_agent
 from agentlab.store.lab import Lab
-from agentlab.store.records import new_id
-from agentlab.store.trials import load_trial
+from agentlab.store.records import Header, new_id
+from agentlab.store.trials import keep_passed_state, load_trial
 from agentlab.worlds.registry import open_case, world_of
 
 
@@ -36,6 +44,32 @@ def open_for_a_person(lab: Lab, case: Case, seed: int) -> Snapshot:
     snapshot = open_case(case, seed, lab.settings)
     world_of(case).close(snapshot)  # The process that serves its tools opens what they need.
     return at_stage(snapshot, 1, snapshot.state, through=1) if case.stages else snapshot
+
+
+def finish_trial_run(
+    connection: Connection, lab: Lab, run_id: str, ending: Ending, *, observed: Json | None = None
+) -> Finished | None:
+    """Finish a run that has no job to close its world, and keep its trial for the next run."""
+    finished = finish_run(connection, lab, run_id, ending, observed=observed, trial_goes_on=True)
+    if finished:
+        with suppress(LabError):  # A world that cannot be loaded is already the run's fault.
+            world_of(finished.snapshot.case).close(finished.snapshot)
+        if finished.run.verdict == "pass":
+            keep_passed_state(connection, finished.run.trial_id)
+    return finished
+
+
+def gateway_for_people(lab: Lab) -> Gateway:
+    """Make a gateway on which an answer finishes a person's run."""
+
+    def on_answer(connection: Connection, run: Header) -> None:
+        if run.agent_kind == "person":
+            finish_trial_run(connection, lab, run.id, Ending(status="completed"))
+            # With no worker to take it, the job would only stand in the way of a review.
+            if run.capture_id and shared_workers(connection):
+                enqueue(connection, "coverage", run.id)
+
+    return Gateway(lab, on_answer)
 
 
 def prompt_for(briefing: Briefing, url: str, token: str, *, answered: bool = True) -> str:

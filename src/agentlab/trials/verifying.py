@@ -10,12 +10,12 @@ from agentlab.core.results import Ending
 from agentlab.core.trace import Trace
 from agentlab.gateway.grants import renew_grants
 from agentlab.runner.judge import judge, settle_ending
-from agentlab.runner.lifecycle import finish_run
 from agentlab.store.lab import Lab
 from agentlab.store.runs import append_event, load_events, unredacted
 from agentlab.store.saved_run import read_event, read_run
 from agentlab.trials.finding import Held, hold_own_trial
 from agentlab.trials.hints import WITHHELD, hint_for
+from agentlab.trials.opening import finish_trial_run
 from agentlab.worlds.registry import observe
 
 _COMPLETED = Ending(status="completed")
@@ -77,7 +77,7 @@ def verify_trial(lab: Lab, name: str, *, reveal: bool = False) -> Verification:
             renew_grants(connection, trial.id)  # Or more work would need a reset, after an hour.
             shown = found.reason if reveal else reason
             return _told(held, hoped.revision, found.verdict, shown, sealed=False)
-        finish_run(connection, lab, run.id, _COMPLETED, observed=trace.observed)
+        finish_trial_run(connection, lab, run.id, _COMPLETED, observed=trace.observed)
         return _told(held, hoped.revision, found.verdict, found.reason, sealed=True)
 
 

@@ -21,8 +21,8 @@ from agentlab.core.errors import (
 )
 from agentlab.core.settings import bundled
 from agentlab.gateway.routes import tool_routes
-from agentlab.runner.lifecycle import gateway_of
 from agentlab.store.lab import Lab
+from agentlab.trials.opening import gateway_for_people
 from agentlab.web import captures, cases, jobs, recordings, runs_list, side_by_side, uploads
 from agentlab.web.experiment import routes as experiment
 from agentlab.web.guards import Access, Guard
@@ -31,7 +31,6 @@ from agentlab.web.repair import routes as repair
 from agentlab.web.routing import Workbench, error_reply, json_reply, public_message
 from agentlab.web.run import routes as run
 from agentlab.web.trial import routes as trial
-from agentlab.web.trial import routes as trial_orders
 
 
 def create_app(
@@ -39,10 +38,11 @@ def create_app(
 ) -> ASGIApp:
     """Setting `closing` ends the open streams, which would otherwise hold up a shutdown."""
     app = FastAPI(openapi_url=None)
-    app.state.workbench = Workbench(lab, closing or asyncio.Event())
-    app.router.routes += tool_routes(gateway_of(lab))
+    gateway = gateway_for_people(lab)
+    app.state.workbench = Workbench(lab, gateway, closing or asyncio.Event())
+    app.router.routes += tool_routes(gateway)
     pages = (runs_list, run, side_by_side, jobs, experiment, repair, captures, recordings, cases)
-    for feature in (*pages, uploads, trial, trial_orders):
+    for feature in (*pages, uploads, trial):
         app.include_router(feature.router)
     app.mount("/static", StaticFiles(directory=bundled("static")))
     for kind in (LabError, HTTPException, RequestValidationError, ClientDisconnect, Exception):

@@ -12,6 +12,7 @@ from agentlab.core.canonical import compact, parse_json
 from agentlab.core.errors import BadInput, LabError, error_body, http_status
 from agentlab.core.models import Model, explain
 from agentlab.core.public_errors import disclosed
+from agentlab.gateway.gateway import Gateway
 from agentlab.gateway.routes import read_body
 from agentlab.store.lab import Lab
 
@@ -19,6 +20,7 @@ from agentlab.store.lab import Lab
 @dataclass(frozen=True)
 class Workbench:
     lab: Lab
+    gateway: Gateway
     closing: asyncio.Event
 
 

@@ -91,11 +91,6 @@ def world_of(case: Case) -> World:
     return world_named(case.world)
 
 
-def is_brief(case: Case) -> bool:
-    """Only the lab's own code is taken at its word."""
-    return case.world in _BUNDLED and not case.checks and WORLDS[case.world].brief
-
-
 def checks_of(case: Case) -> dict[str, ExtraCheck]:
     return {name: _as_check(*_find_check(name, case)) for name in case.checks}
 

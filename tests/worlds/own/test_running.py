@@ -1,5 +1,6 @@
 """Runs on a user's own world and checks, and what later readers of them may execute."""
 
+import asyncio
 import re
 import shutil
 from contextlib import suppress
@@ -13,7 +14,8 @@ from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.results import Ending
 from agentlab.experiments.lifecycle import resume_experiment, start_experiment
 from agentlab.experiments.plan import draft_plan
-from agentlab.gateway.dispatch import Call, Gateway
+from agentlab.gateway.calls import Call
+from agentlab.gateway.gateway import Gateway
 from agentlab.runner.execute import enqueue_run
 from agentlab.runner.lifecycle import finish_run, start_run
 from agentlab.store.files import put_agent
@@ -56,9 +58,9 @@ class Shop(World):
 def by_hand(lab, *calls, **answer):
     """The run and its replies. A trial needs no agent's process, so it is quick."""
     started, _ = start_trial(lab, load_case("lost-refund"), 0)
-    gateway = Gateway(lab.database, lab.settings, lambda *_: None)
+    gateway = Gateway(lab)
     calls = [*calls, Call("POST", "/submit-answer", ANSWER | answer)]
-    replies = [gateway.call(started.token, call) for call in calls]
+    replies = [asyncio.run(gateway.call(started.token, call)) for call in calls]
     with lab.database.transaction() as connection:
         finish_run(connection, lab, started.run.id, Ending(status="completed"))
     return load_run(lab, started.run.id), replies
@@ -234,14 +236,14 @@ def test_a_world_may_implement_the_whole_interface(edit, lab, mistake, verdict, 
     for old, new in mistake.items():
         edit("shop.py", old, new)
     snapshot = registry.open_case(load_case("lost-refund"), 0, lab.settings)
-    gateway = Gateway(lab.database, lab.settings, lambda *_: None)
+    gateway = Gateway(lab)
     with lab.database.transaction() as connection:
         put_agent(connection, PERSON)
         started = start_run(connection, new_id(), snapshot, PERSON.ref)
 
     with suppress(HarnessFault):
-        gateway.call(started.token, LIST)
-        gateway.call(started.token, Call("POST", "/submit-answer", ANSWER))
+        asyncio.run(gateway.call(started.token, LIST))
+        asyncio.run(gateway.call(started.token, Call("POST", "/submit-answer", ANSWER)))
     with lab.database.transaction() as connection:
         finish_run(connection, lab, started.run.id, Ending(status="completed"))
 

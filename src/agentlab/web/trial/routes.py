@@ -1,10 +1,14 @@
 """One trial: its page, its display data, and its stream."""
 
+import asyncio
+from contextlib import nullcontext
+
 from fastapi import APIRouter, Response
 from fastapi.responses import RedirectResponse
 
 from agentlab.core.errors import BadInput, LabError
 from agentlab.core.models import Json
+from agentlab.gateway.grants import working_token_hash
 from agentlab.store.lab import Lab
 from agentlab.trials import report as wording
 from agentlab.trials.finding import find_trial
@@ -104,11 +108,18 @@ def _data(view: TrialView) -> Json:
 
 
 @router.post("/api/trials/{trial_id}/{order}")
-def take_order(bench: Bench, trial_id: str, order: Order) -> Response:
-    if not (bench.lab.settings.local_execution and held_trial(bench.lab, trial_id)):
+async def take_order(bench: Bench, trial_id: str, order: Order) -> Response:
+    """Carry out a command of `agentlab trial` on a world that lives in this process."""
+    lab = bench.lab
+    held = (
+        await asyncio.to_thread(held_trial, lab, trial_id) if lab.settings.local_execution else None
+    )
+    if not held:
         raise BadInput("forbidden", "This workbench does not hold that trial's world.")
+    token_sha256 = await lab.database.write(lambda connection: working_token_hash(connection, held))
     try:
-        return json_reply(ORDERS[order][0](bench.lab, trial_id))
+        async with bench.gateway.paused(token_sha256) if token_sha256 else nullcontext():
+            return json_reply(await asyncio.to_thread(ORDERS[order][0], lab, trial_id))
     except LabError as error:
         # The next steps of these are commands and flags, and name no path.
         if error.code in ("conflict", "not_verified"):

@@ -12,7 +12,7 @@ from agentlab.core.diffs import Change, changes_between
 from agentlab.core.errors import LabError
 from agentlab.core.events import StageEnded
 from agentlab.core.stages import at_stage
-from agentlab.gateway.grants import is_granted
+from agentlab.gateway.grants import working_token_hash
 from agentlab.reports.narration import VERDICT_WORDS
 from agentlab.store.lab import Lab
 from agentlab.store.saved_run import SavedRun
@@ -84,7 +84,7 @@ def view_trial(lab: Lab, name: str) -> TrialView:
             own=here and newest.header.agent_kind == "person",
             verifiable=verifiable,
             drifted=drifted,
-            token_works=is_granted(connection, trial_id),
+            token_works=working_token_hash(connection, trial_id) is not None,
         )
 
 
@@ -97,7 +97,7 @@ def trial_pulse(connection: Connection, trial_id: str) -> object:
     return (
         connection.execute(chain.where(runs.c.trial_id == trial_id).order_by(runs.c.id)).all(),
         connection.execute(world.where(trials.c.id == trial_id)).all(),
-        is_granted(connection, trial_id),
+        working_token_hash(connection, trial_id) is not None,
     )
 
 

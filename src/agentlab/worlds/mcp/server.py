@@ -251,7 +251,8 @@ class Server:
 
         async def note(response: httpx2.Response) -> None:
             """The client passes these on as if a tool had failed. With 400, one has."""
-            if response.request.method == "POST":
+            # Once calls overlap, one that is served must not clear another's refusal.
+            if response.request.method == "POST" and not (self._refused and self._client.done()):
                 self._refused = response.status_code if response.status_code > 400 else None
 
         url = self._setup.url or ""

@@ -4,6 +4,7 @@ import functools
 import json
 import re
 import secrets
+import threading
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ConfigDict
@@ -13,7 +14,7 @@ from agentlab.core.canonical import MAX_DEPTH, canonical, compact, parse_json
 from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.events import CallOutcome
 from agentlab.core.models import Json, Model
-from agentlab.core.tools import Changed, Tool, names_for_models
+from agentlab.core.tools import Forwarded, Tool, names_for_models
 from agentlab.core.worlds import CalledOff, Trial
 from agentlab.worlds.mcp.setup import Setup
 
@@ -28,6 +29,7 @@ MAX_MEDIA_BYTES = 5 << 20
 
 _FITS_A_PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 
+_starting = threading.Lock()
 _servers: dict[str, "Server"] = {}
 _listings: dict[str, list["Offered"]] = {}
 """By server, its tools as it listed them. The state holds a redacted copy."""
@@ -42,7 +44,7 @@ class Offered(Model):
     read_only: bool
 
 
-class Forwarded(Model):
+class ServerCall(Model):
     """A call that reached the server, whether or not its reply reached the agent."""
 
     tool: str
@@ -54,7 +56,7 @@ class State(Model):
     server: str
     """Names the trial's connection, in the one process that holds it."""
     tools: list[Offered]
-    calls: tuple[Forwarded, ...] = ()
+    calls: tuple[ServerCall, ...] = ()
 
 
 class Arguments(Model):
@@ -108,6 +110,7 @@ def tools(trial: Trial) -> list[Tool]:
             records_field="replies",
             schema=tool.input_schema,
             listed_as=tool.name,
+            external=True,
         )
         for tool in _listings.get(state.server, state.tools)
     ]
@@ -133,13 +136,14 @@ def _offered(server: "Server", tool: "types.Tool") -> Offered:
 
 def _forward(
     trial: Trial, state: State, tool: Offered, shown_name: str, given: Arguments
-) -> Changed:
+) -> Forwarded:
     name, arguments = tool.name, given.model_extra or {}
     try:
         json.dumps(arguments, ensure_ascii=False).encode()
     except UnicodeEncodeError:
         raise BadInput("invalid_input", "MCP cannot carry a lone surrogate.") from None
-    server = _server_of(trial, state)
+    with _starting:
+        server = _server_of(trial, state)
     result, rejected = server.call(name, arguments)
     record = {"id": f"reply-{secrets.token_hex(5)}", "tool": shown_name}
     said, is_error = _fit_to_save(server, _content(result), "a reply"), result.is_error
@@ -148,12 +152,13 @@ def _forward(
     if too_much := _over_the_limit(said):
         said, is_error = {"text": f"The call reached the server. {too_much}"}, True
         outcome = outcome if result.is_error else "happened"
-    call = Forwarded(tool=name, arguments=arguments, is_error=result.is_error)
-    return Changed(
-        Replies(replies=[record | said], is_error=is_error),
-        state.model_copy(update={"calls": (*state.calls, call)}),
-        outcome,
-    )
+    call = ServerCall(tool=name, arguments=arguments, is_error=result.is_error)
+
+    def with_the_call(saved: Json) -> State:
+        now = State.model_validate(saved)
+        return now.model_copy(update={"calls": (*now.calls, call)})
+
+    return Forwarded(Replies(replies=[record | said], is_error=is_error), with_the_call, outcome)
 
 
 def _lacks_an_argument(tool: Offered, arguments: Json) -> bool:

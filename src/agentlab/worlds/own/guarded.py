@@ -122,7 +122,7 @@ class Guarded(World):
             return self._code.returned(method(*arguments), kind, method)
 
     def _guard(self, tool: Tool) -> Tool:
-        def handler(arguments: Any) -> Model | Changed:
+        def handler(arguments: Any) -> Any:
             with self._code.blamed(BadInput, at=tool.handler):
                 done = tool.handler(arguments)
                 reply = done.reply if isinstance(done, Changed) else done

@@ -1,0 +1,201 @@
+"""The two short transactions of a tool call: one admits it, and one commits what it did."""
+
+import functools
+import json
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from sqlalchemy import Connection
+
+from agentlab import faults
+from agentlab.core.agents import AgentDefinition
+from agentlab.core.cases import Case
+from agentlab.core.errors import BadInput, LabError
+from agentlab.core.events import Answered
+from agentlab.core.models import Model
+from agentlab.core.redaction import Redactor
+from agentlab.core.replies import Reply
+from agentlab.core.tools import NEXT_STAGE, SUBMIT_ANSWER, Tool
+from agentlab.core.worlds import Trial
+from agentlab.faults import Fired
+from agentlab.gateway.calls import Call, Performed, bound_to, deliver, no_such_tool, tools_closed
+from agentlab.gateway.grants import lock_granted
+from agentlab.gateway.offer import offer_for
+from agentlab.process.environment import passed_on, secrets_among
+from agentlab.store.files import get_file
+from agentlab.store.lab import Lab
+from agentlab.store.records import Header
+from agentlab.store.runs import append_event
+from agentlab.store.trials import (
+    PendingShelf,
+    count_later_calls,
+    load_fault_counts,
+    load_trial,
+    lock_trial,
+    log_later_call,
+    save_fault_counts,
+    save_state,
+)
+from agentlab.worlds.registry import world_of
+
+MOST_LATER_CALLS = 1_000
+
+
+@dataclass(frozen=True)
+class Admitted:
+    """A call that will get a receipt. It has `arguments` for its tool, or else a `refusal`."""
+
+    call: Call
+    run: Header
+    trial: Trial
+    shelf: PendingShelf
+    tool: Tool | None
+    calls_before: int
+    limit: int
+    arguments: Model | None = None
+    refusal: LabError | None = None
+    faults_before: tuple[Fired, ...] = ()
+
+    @property
+    def ends_a_stage(self) -> bool:
+        """Whether it is an answer or `next_stage`, which must come after every earlier call."""
+        return bool(self.tool and self.tool.name in (SUBMIT_ANSWER, NEXT_STAGE))
+
+    @property
+    def changes_state(self) -> bool:
+        """Whether it may replace the simulated world's state, by itself or through a fault."""
+        if self.tool is None or self.refusal or self.tool.external:
+            return False
+        moves = (fault.tool for fault in self.trial.snapshot.faults if fault.move)
+        return self.tool.effect == "write" or self.tool.case_name in moves
+
+
+def admit(
+    connection: Connection, lab: Lab, token: str, call: Call, calls_before: int | None
+) -> Admitted:
+    """Check the grant, the limit and the input, and decide the faults that come before the call.
+
+    Give `calls_before` while other calls are in flight, since those have no receipts to count.
+    """
+    run, trial, receipts, answered = lock_granted(connection, token, lab.settings)
+    # A trial whose grant outlives its passed run stays open, and logs later calls apart.
+    passed = run.verdict == "pass"
+    if passed:
+        closed = count_later_calls(connection, run.id) >= MOST_LATER_CALLS
+    else:
+        closed = answered or run.status != "running"
+    if closed:
+        raise tools_closed()
+    shelf = PendingShelf(lab.database)
+    trial = replace(trial, shelf=shelf)
+    tool = offer_for(trial).at(call.route)
+    call = call.without(token).without_blanks(tool)
+    limit = _definition(connection, run).limits.within(trial.snapshot.case.limits).tool_calls
+    made = 0 if passed else receipts if calls_before is None else calls_before
+    admitted = Admitted(call, run, trial, shelf, tool, made, limit)
+    answers = tool is not None and tool.name == SUBMIT_ANSWER
+    try:
+        if passed and (answered or answers or world_of(trial.snapshot.case).held):
+            raise tools_closed()
+        # An agent that has used every call may still end its run with an answer.
+        if made >= limit and not answers:
+            raise _over(limit)
+        if tool is None:
+            raise no_such_tool()
+        arguments = call.arguments_for(tool)
+    except LabError as error:
+        return replace(admitted, refusal=_over(limit) if made >= limit else error)
+    fired = _decide(connection, admitted, "before")
+    return replace(admitted, arguments=arguments, faults_before=fired)
+
+
+def refresh(connection: Connection, lab: Lab, admitted: Admitted) -> Admitted:
+    """Bind an admitted call to its trial's present state."""
+    shelf = PendingShelf(lab.database)
+    trial = replace(_lock_again(connection, lab, admitted), shelf=shelf)
+    tool = admitted.tool and bound_to(trial, admitted.tool)
+    return replace(admitted, trial=trial, shelf=shelf, tool=tool)
+
+
+def commit(connection: Connection, lab: Lab, admitted: Admitted, done: Performed) -> Reply | None:
+    """Save a call's change with its receipt, and return the reply that the agent is to get.
+
+    Save nothing and return None if the call changed a state that is no longer the present one.
+    """
+    run, tool = admitted.run, admitted.tool
+    now = _lock_again(connection, lab, admitted)
+    if done.state is not None and now.state_sha256 != admitted.trial.state_sha256:
+        return None
+    if done.update:
+        done = replace(done, state=done.update(now.state).model_dump())
+    if tool and not done.reply.is_error:
+        done = deliver(now, tool, done, _decide(connection, admitted, "after"))
+    if done.state is not None:
+        save_state(connection, run.trial_id, done.state)
+    admitted.shelf.save(connection, run.id)
+    _save_events(connection, admitted, done)
+    return done.reply
+
+
+def _save_events(connection: Connection, admitted: Admitted, done: Performed) -> None:
+    run, tool, arguments = admitted.run, admitted.tool, admitted.arguments
+    redactor = redactor_for(connection, run, admitted.trial.snapshot.case)
+    receipt = admitted.call.receipt(tool, done.reply)
+    if run.status != "running":
+        log_later_call(connection, run.id, redactor.model(receipt))
+        return
+    events = list(done.faults)
+    if tool and tool.name == SUBMIT_ANSWER and arguments and done.reply.ok:
+        events.append(Answered(answer=arguments.model_dump(exclude_unset=True)))
+    # The first call past the limit has its receipt. More would let an agent fill the disk.
+    elif admitted.calls_before <= admitted.limit:
+        events.append(receipt)
+    for event in [*events, done.stage_ended] if done.stage_ended else events:
+        append_event(connection, run.id, event, redactor)
+
+
+def _lock_again(connection: Connection, lab: Lab, admitted: Admitted) -> Trial:
+    """Lock and load the call's trial, unless another process has since ended or reset its run."""
+    if lock_trial(connection, admitted.trial.id) != admitted.run:
+        raise tools_closed()
+    return load_trial(connection, admitted.run, lab.settings)
+
+
+def _decide(
+    connection: Connection, admitted: Admitted, point: Literal["before", "after"]
+) -> tuple[Fired, ...]:
+    trial, tool = admitted.trial, admitted.tool
+    if not (tool and trial.snapshot.faults) or admitted.run.status != "running":
+        return ()
+    counts = load_fault_counts(connection, trial.id)
+    decision = faults.decide(trial.snapshot.faults, counts, tool.case_name, point)
+    if decision.counts != counts:
+        save_fault_counts(connection, trial.id, decision.counts)
+    return decision.fired
+
+
+def _over(limit: int) -> BadInput:
+    return BadInput("limit_reached", f"The agent went past its limit of {limit:,} tool calls.")
+
+
+def redactor_for(connection: Connection, run: Header, case: Case) -> Redactor:
+    """Make the redactor for what a stored run saves."""
+    return redactor_of(_definition(connection, run).env, case)
+
+
+def redactor_of(agent_variables: tuple[str, ...], case: Case) -> Redactor:
+    """Make a redactor for known patterns, and for the variables that the agent and world get."""
+    try:
+        names = [*agent_variables, *world_of(case).variables(case)]
+    except LabError:  # A run whose world cannot be loaded must still be sealed.
+        names = [*agent_variables]
+    return Redactor(secrets_among(passed_on(names)) if names else ())
+
+
+def _definition(connection: Connection, run: Header) -> AgentDefinition:
+    return _parse_definition(get_file(connection, run.agent_sha256))
+
+
+@functools.lru_cache(maxsize=64)
+def _parse_definition(manifest: bytes) -> AgentDefinition:
+    return AgentDefinition.model_validate(json.loads(manifest)["definition"])
