@@ -3,7 +3,10 @@
 python -m tests.formats.make
 
 Run it after a format changes, and leave the earlier folders as they are: they stand for the data
-that users have. Its agent is a scripted model, and its keys are thrown away.
+that users have. Its agents are scripted, and its keys are thrown away.
+
+0010 is this script's output in a checkout of 3f57453, whose checks wrongly passed the runs on the
+locked-out log and the refund that was sent twice.
 """
 
 import contextlib
@@ -34,9 +37,46 @@ HERE = Path(__file__).resolve().parent
 STAGE = Path("/tmp/sample-lab")
 """A repair's sealed history names its project's folder, so that is the same on every machine."""
 ACCESS_LOG = "".join(
-    f'192.0.2.1 - - [02/Jan/2026:03:04:0{second} +0000] "GET /feed HTTP/1.1" {status} 12\n'
-    for second, status in enumerate((200, 503, 503, 200, 200))
+    f'192.0.2.1 - - [02/Jan/2026:03:04:{second:02d} +0000] "GET /feed HTTP/1.1" {status} 12\n'
+    for second, status in enumerate([200] * 3 + [401] * 12)
 )
+REFUND = {
+    "scenarios/refund.toml": """\
+id = "refund"
+version = 1
+title = "A refund ends in an error, and is sent again"
+world = "mcp"
+task = "Refund the order."
+tools = ["refund"]
+setup = { command = ["{python}", "till.py"], conclusions = ["done", "not_done"] }
+expect = { conclusion = "done", calls = [{ tool = "refund", count = 1 }] }
+""",
+    "scenarios/till.py": """\
+import json, sys
+
+paid = 0
+for request in map(json.loads, sys.stdin):
+    if request["method"] == "initialize":
+        version, info = request["params"]["protocolVersion"], {"name": "till", "version": "1"}
+        result = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": info}
+    elif request["method"] == "tools/list":
+        result = {"tools": [{"name": "refund", "inputSchema": {"type": "object"}}]}
+    elif request["method"] == "tools/call":
+        paid += 1
+        text = "The bank timed out." if paid == 1 else "Refunded."
+        result = {"content": [{"type": "text", "text": text}], "isError": paid == 1}
+    else:
+        continue
+    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+""",
+    "agents/twice.toml": 'name = "twice"\npython = "twice:run"\n',
+    "agents/twice.py": """\
+def run(task, tools):
+    tools.call("refund")
+    cited = [tools.call("refund").body["replies"][0]["id"]]
+    return dict(diagnosis="Paid.", evidenceIds=cited, uncertainty="None.", conclusion="done")
+""",
+}
 
 
 def fill(lab, ask, target):
@@ -51,6 +91,11 @@ def fill(lab, ask, target):
         tools.post("/rollback-deployment", json={"targetDeploymentId": "A"})
         verify_trial(lab, "latest")
     ask("export", drawn(lab, {"note.txt": "A file."}).header.id, "--output", target / "run.json")
+    for name, text in REFUND.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    refund_id = ask("run", "refund", "--agent", "twice")["id"]
+    ask("export", refund_id, "--output", target / "refund.json")
     Path("access.log").write_text(ACCESS_LOG)
     capture_id = ask("capture", "import", "access.log", "--name", "shop")["captureId"]
     experiment_id = ask("run", "--capture", capture_id, "--repeats", 2)["id"]
