@@ -27,7 +27,7 @@ import httpx2
 from fastapi.openapi.utils import get_openapi
 
 from agentlab.cases.catalogue import load_case
-from agentlab.cases.starter import EXAMPLE_CAPTURE
+from agentlab.cases.from_capture import EXAMPLE_CAPTURE
 from agentlab.core.agents import CaseLimits
 from agentlab.core.settings import Settings
 from agentlab.experiments.launch import ExperimentOrder, Wish

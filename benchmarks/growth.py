@@ -13,11 +13,11 @@ import time
 from contextlib import chdir, closing, contextmanager
 from pathlib import Path
 
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.core.settings import Settings
 from agentlab.runner.recovery import open_lab
 from agentlab.store.postgres import embedded
 from agentlab.store.tables import metadata
-from agentlab.worlds.recording.world import case_for_capture
 from tests.support import captures
 from tests.support.browser import serve
 from tests.support.commands import Commands

@@ -10,11 +10,11 @@ import psycopg
 
 from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.core.settings import Settings
 from agentlab.runner.execute import enqueue_run
 from agentlab.runner.worker_liveness import shared_workers
 from agentlab.store.lab import connect
-from agentlab.worlds.recording.world import case_for_capture
 from tests.support.browser import Person, serve
 from tests.support.captures import write_capture
 from tests.support.commands import Commands, eventually

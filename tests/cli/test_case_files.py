@@ -27,7 +27,7 @@ def test_case_suite_template_and_code_files_are_found_in_any_letter_case(cli):
 
 
 def test_a_large_capture_is_copied_only_when_asked(cli, monkeypatch):
-    monkeypatch.setattr("agentlab.cases.starter.LARGE_CAPTURE_BYTES", 1000, raising=False)
+    monkeypatch.setattr("agentlab.cases.from_capture.LARGE_CAPTURE_BYTES", 1000, raising=False)
     Path("api.log").write_text("2024-06-02 12:30:00 INFO up\n" * 20)
     capture = cli("capture", "import", "api.log", "--json").json["captureId"]
 

@@ -8,10 +8,10 @@ import pytest
 
 from agentlab.captures.manifest import CONTROLLER, EVIDENCE, MANIFEST
 from agentlab.captures.paging import MAX_PAGE_BYTES
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.core.replies import LAB_FAULT_HEADER
 from agentlab.gateway.calls import MAX_BODY_BYTES
 from agentlab.store.saved_run import load_run
-from agentlab.worlds.recording.world import case_for_capture
 from tests.support.captures import log, numbered, outage, write_capture
 from tests.support.runs import as_person
 from tests.worlds.attempts import answer, availability

@@ -2,12 +2,12 @@ import json
 
 import pytest
 
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.core.canonical import MAX_DEPTH, sha256
 from agentlab.core.errors import BadInput
 from agentlab.reports.export import read_export, write_export
 from agentlab.reports.verify import verify_export
 from agentlab.store.saved_run import load_run
-from agentlab.worlds.recording.world import case_for_capture
 from tests.store.sealed import full_run
 from tests.support.captures import log, outage, request, write_capture
 from tests.support.runs import as_person, run

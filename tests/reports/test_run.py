@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from agentlab.agents.catalogue import PERSON, program
 from agentlab.cases.catalogue import load_case
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.core.errors import BadInput
 from agentlab.experiments.lifecycle import start_experiment
 from agentlab.experiments.plan import draft_plan
@@ -15,7 +16,6 @@ from agentlab.store.runs import create_run
 from agentlab.store.saved_run import load_run
 from agentlab.store.trials import create_trial
 from agentlab.trials.opening import start_trial
-from agentlab.worlds.recording.world import case_for_capture
 from tests.support.captures import write_capture
 from tests.support.runs import perform, run
 

@@ -2,6 +2,7 @@ import psycopg
 import pytest
 
 from agentlab.agents.catalogue import program
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.core.errors import BadInput, Tampered
 from agentlab.core.results import Ending
 from agentlab.runner import assessments as coverage
@@ -10,7 +11,6 @@ from agentlab.runner.execute import conclude, enqueue_run
 from agentlab.runner.jobs import claim
 from agentlab.runner.lifecycle import start_run
 from agentlab.store.saved_run import load_run
-from agentlab.worlds.recording.world import case_for_capture
 from agentlab.worlds.registry import world_named
 from tests.support.captures import write_capture
 from tests.support.runs import perform, run

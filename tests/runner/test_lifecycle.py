@@ -2,12 +2,12 @@ import shutil
 
 import pytest
 
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.core.results import Ending
 from agentlab.runner import lifecycle as finish
 from agentlab.runner.lifecycle import finish_run
 from agentlab.store.saved_run import load_run
 from agentlab.worlds.deployments.world import Deployments
-from agentlab.worlds.recording.world import case_for_capture
 from tests.support.captures import write_capture
 from tests.support.runs import as_person, run
 from tests.worlds.attempts import COMPLETED, answer, availability

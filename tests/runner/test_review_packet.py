@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.core.errors import BadInput
 from agentlab.runner.review import packet_for
 from agentlab.store.saved_run import load_run
-from agentlab.worlds.recording.world import case_for_capture
 from tests.support.captures import at, failing, log, numbered, ready, write_capture
 from tests.support.runs import as_person, run
 

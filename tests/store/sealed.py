@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from agentlab.worlds.recording.world import case_for_capture
+from agentlab.cases.from_capture import case_for_capture
 from tests.support.captures import failing, ready, write_capture
 from tests.support.runs import run
 

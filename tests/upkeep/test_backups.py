@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.settings import Settings
 from agentlab.experiments.lifecycle import start_experiment
@@ -10,7 +11,6 @@ from agentlab.store.lab import connect
 from agentlab.store.postgres.programs import silent
 from agentlab.store.saved_run import load_run
 from agentlab.upkeep.backups import DUMP, back_up, restore
-from agentlab.worlds.recording.world import case_for_capture
 from tests.support.captures import write_capture
 from tests.support.runs import run
 from tests.support.trying import draft

@@ -7,6 +7,7 @@ from psycopg.errors import IntegrityError
 
 from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.core.canonical import canonical
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Model
@@ -25,7 +26,6 @@ from agentlab.trials.opening import start_trial
 from agentlab.trials.verifying import verify_trial
 from agentlab.upkeep.deletion_groups import cutoff
 from agentlab.upkeep.pruning import plan_prune, prune, sweep_files
-from agentlab.worlds.recording.world import case_for_capture
 from tests.support import repairs
 from tests.support.captures import write_capture
 from tests.support.commands import eventually

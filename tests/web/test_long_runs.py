@@ -5,9 +5,9 @@ import re
 
 import pytest
 
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.store import saved_run as saved
 from agentlab.web.offline import run_html
-from agentlab.worlds.recording.world import case_for_capture
 from tests.support.browser import Person
 from tests.support.captures import failing, ready, write_capture
 from tests.support.runs import as_person

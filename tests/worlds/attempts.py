@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 from agentlab.agents.programs.catalogue import PROGRAMS
 from agentlab.cases.catalogue import load_case
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.checks.coverage import check_coverage
 from agentlab.core.canonical import canonical
 from agentlab.core.errors import AgentFailure
@@ -19,7 +20,6 @@ from agentlab.faults import decide
 from agentlab.gateway.calls import Call, deliver, perform
 from agentlab.gateway.offer import offer_for
 from agentlab.runner.judge import judge, settle_ending
-from agentlab.worlds.recording.world import case_for_capture
 from agentlab.worlds.registry import open_case, world_named
 from tests.support.captures import write_capture
 

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentlab.cases.catalogue import problem_with
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.core.captures import path_fits
 from agentlab.core.cases import Case
 from agentlab.core.errors import BadInput
 from agentlab.core.settings import Settings
 from agentlab.worlds.recording.availability import Availability
-from agentlab.worlds.recording.world import case_for_capture
 from tests.support.captures import at, log, numbered, request, write_capture
 from tests.worlds.attempts import Attempt
 

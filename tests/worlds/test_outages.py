@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 from pydantic import ValidationError
 
+from agentlab.captures.pinned import pinned_capture
 from agentlab.cases.suites import load_suite
 from agentlab.core.causes import MEANINGS
 from agentlab.core.errors import BadInput
@@ -12,7 +13,6 @@ from agentlab.core.settings import bundled
 from agentlab.gateway.offer import offer_for
 from agentlab.worlds.recording.availability import availability_of
 from agentlab.worlds.recording.cause import OutageAnswer
-from agentlab.worlds.recording.world import pinned_capture
 from tests.support.captures import failing, log, ready
 from tests.support.outages import DAILY, flaws_of, leaks_in
 from tests.worlds.attempts import Attempt, answer, availability

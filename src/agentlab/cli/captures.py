@@ -175,8 +175,8 @@ def read(capture_id: CaptureId, as_json: AsJson = False) -> None:
 
     Example: agentlab capture read 20260102T030405Z-a1b2c3
     """
+    from agentlab.captures.queries import read_back
     from agentlab.reports.narration import record_line
-    from agentlab.worlds.recording.readback import read_back
 
     found = read_back(_library().open(capture_id))
     lines: list[Line] = [

@@ -93,7 +93,7 @@ def new(
     """
     from rich.filesize import decimal
 
-    from agentlab.cases.starter import write_case
+    from agentlab.cases.from_capture import write_case
     from agentlab.core.settings import load_settings
 
     made = write_case(name, capture, load_settings(), copy_large=copy_large)

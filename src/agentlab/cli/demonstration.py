@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from agentlab.agents.catalogue import find_agent, program
 from agentlab.captures.recording.recorder import record
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.cases.suites import load_suite
 from agentlab.cli.conclusion import experiment_lines
 from agentlab.cli.conducting import conduct
@@ -26,7 +27,6 @@ from agentlab.runner.admission import check_runnable
 from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import Job
 from agentlab.store.lab import Lab
-from agentlab.worlds.recording.world import case_for_capture
 
 _SUITE = "operator/development"
 _NEXT = (

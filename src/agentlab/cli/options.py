@@ -125,8 +125,8 @@ def experiment_named(lab: "Lab", name: str) -> str | None:
 
 def chosen_case(name: str | None, capture_id: str | None) -> "Case":
     from agentlab.cases.catalogue import case_named
+    from agentlab.cases.from_capture import case_for_capture
     from agentlab.core.settings import load_settings
-    from agentlab.worlds.recording.world import case_for_capture
 
     if name is not None and capture_id is None:
         return case_named(name)

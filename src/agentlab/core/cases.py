@@ -11,6 +11,12 @@ from agentlab.core.captures import Pins
 from agentlab.core.faults import Fault, alternatives
 from agentlab.core.models import Json, Model, Table, explain
 
+ANY_RECORDING = "any-recording"
+"""The ID of the case that is made on the spot for a capture that no case names."""
+
+BLANK = "FILL IN"
+"""The start of each value that a new case file leaves to its author."""
+
 
 class Stage(Table):
     task: str

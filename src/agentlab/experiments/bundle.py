@@ -15,6 +15,7 @@ from sqlalchemy import Connection, select
 from sqlalchemy.dialects.postgresql import insert
 
 from agentlab.captures.library import Library
+from agentlab.captures.pinned import pinned_capture
 from agentlab.captures.transfer import PackedCapture, pack_capture, unpack_capture
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.errors import BadInput, Tampered
@@ -33,7 +34,6 @@ from agentlab.store.records import Record
 from agentlab.store.restore import restore_records
 from agentlab.store.saved_run import SavedRun, read_run, readable
 from agentlab.store.tables import attempts, charges, experiments
-from agentlab.worlds.recording.world import pinned_capture
 
 
 class PackedAttempt(Model):

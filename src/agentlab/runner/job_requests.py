@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from agentlab.agents.catalogue import Listed, list_agents, program, with_revision
 from agentlab.cases.catalogue import load_case
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.core.agents import Agent
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.errors import BadInput
@@ -24,7 +25,6 @@ from agentlab.runner.review import enqueue_review, reviewer_from, usual_reviewer
 from agentlab.stacks.choice import RuntimeName
 from agentlab.store.lab import Lab
 from agentlab.store.saved_run import load_run
-from agentlab.worlds.recording.world import case_for_capture
 
 _OF_A_RECORDING = {"stack", "stack_sha256", "fault", "runtime", "pace"}
 

@@ -12,7 +12,9 @@ from sqlalchemy import Connection
 from agentlab.captures.folder import Capture
 from agentlab.captures.index import Index
 from agentlab.captures.library import Library
+from agentlab.captures.queries import LogsQuery, ObservationsQuery
 from agentlab.captures.recording.recovery import markers_left
+from agentlab.cases.from_capture import draft_case
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Json, explain
 from agentlab.reports.progress import latest_recordings
@@ -31,8 +33,6 @@ from agentlab.web.live import Frame, stream
 from agentlab.web.rendering import page, render
 from agentlab.web.routing import Bench, json_reply
 from agentlab.web.timeline import timeline
-from agentlab.worlds.recording.draft import draft_case
-from agentlab.worlds.recording.queries import LogsQuery, ObservationsQuery
 
 PAGE_SIZE = 50
 

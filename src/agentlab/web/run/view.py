@@ -10,6 +10,7 @@ from typing import Literal
 from pydantic import ValidationError
 
 from agentlab.captures.folder import Capture
+from agentlab.captures.pinned import named_watch, pinned_capture
 from agentlab.core.errors import BadInput, LabError
 from agentlab.core.events import Extracting
 from agentlab.core.models import Json
@@ -29,7 +30,6 @@ from agentlab.web.run.activity import Step, step_numbers, step_of
 from agentlab.web.run.files import ListedFile, list_files
 from agentlab.web.run.selection import Selection
 from agentlab.web.timeline import Timeline, timeline
-from agentlab.worlds.recording.world import named_watch, pinned_capture
 
 _BY_GRAVITY = (None, "supported", "uncertain", "unsupported")
 _CODE_OR_WORD = re.compile(r"(`[^`]+`|\w+(?:[-.:/]\w+)*)")

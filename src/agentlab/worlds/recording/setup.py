@@ -2,48 +2,19 @@
 
 import datetime
 from collections.abc import Iterator
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from agentlab.captures.library import Shelf
-from agentlab.core.captures import CAPTURE_ID, EVERY_PATH, Ready, Watch
-from agentlab.core.cases import Case
+from agentlab.captures.pinned import WatchRule, as_list
+from agentlab.captures.queries import Levels, Statuses, Time
+from agentlab.core.captures import CAPTURE_ID
+from agentlab.core.cases import BLANK, Case
 from agentlab.core.instants import nanoseconds
-from agentlab.core.models import Json, Table
+from agentlab.core.models import Table
 from agentlab.core.phrases import listed
 from agentlab.worlds.conclusions import Conclusions, Text, require_listed
-from agentlab.worlds.recording.queries import Levels, Statuses, Time
-
-BLANK = "FILL IN"
-"""How each value begins that a new case file leaves to its author."""
-
-_Status = Annotated[int, Field(ge=100, le=499, strict=True)]
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) else value
-
-
-class ReadyRule(Table):
-    status: tuple[_Status, ...] = ()
-    fields: Json = Field(default_factory=dict)
-    lists: tuple[str, ...] = ()
-
-    _one_or_more = field_validator("status", "lists", mode="before")(_as_list)
-
-
-class WatchRule(Table):
-    paths: tuple[Annotated[str, Field(pattern=r"^[/*]")], ...] = Field((EVERY_PATH,), min_length=1)
-    ready: ReadyRule = Field(default_factory=ReadyRule)
-
-    _one_or_more = field_validator("paths", mode="before")(_as_list)
-
-    @property
-    def watch(self) -> Watch:
-        rule = self.ready
-        ready = Ready(status=rule.status or None, fields=rule.fields, lists=rule.lists)
-        return Watch(path=self.paths, ready=ready)
 
 
 class Setup(Table):
@@ -67,7 +38,7 @@ class FactRule(Table):
     since: Time | None = None
     until: Time | None = None
 
-    _one_or_more = field_validator("ids", mode="before")(_as_list)
+    _one_or_more = field_validator("ids", mode="before")(as_list)
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:

@@ -1,15 +1,12 @@
 """The tools that read a capture's evidence. None can reach its controller records."""
 
-import functools
 from collections.abc import Callable
-from typing import Any
 
 from agentlab.captures.folder import Capture
-from agentlab.captures.index import Index
-from agentlab.captures.paging import Oversized, Overview, Page, Selection, overview_of
+from agentlab.captures.paging import Oversized, Overview, Page, overview_of
+from agentlab.captures.queries import LogsQuery, ObservationsQuery, page_of
 from agentlab.core.models import Json, Model
 from agentlab.core.tools import Tool
-from agentlab.worlds.recording.queries import LogsQuery, ObservationsQuery
 
 _PAGING = (
     "This is a fixed recording of the past, not the present state. Records come in recorded "
@@ -45,11 +42,11 @@ class Summary(Overview, _Evidence):
 
 def tools(app: str, open_capture: Callable[[], Capture]) -> list[Tool]:
     def get_logs(query: LogsQuery) -> LogsPage:
-        page = _page(capture := open_capture(), query)
+        page = page_of(capture := open_capture(), query)
         return LogsPage(logs=page.records, **_envelope(capture, page))
 
     def get_observations(query: ObservationsQuery) -> ObservationsPage:
-        page = _page(capture := open_capture(), query)
+        page = page_of(capture := open_capture(), query)
         return ObservationsPage(observations=page.records, **_envelope(capture, page))
 
     def get_summary(_: NoQuery) -> Summary:
@@ -89,15 +86,6 @@ def tools(app: str, open_capture: Callable[[], Capture]) -> list[Tool]:
             handler=get_summary,
         ),
     ]
-
-
-@functools.lru_cache(maxsize=16)
-def _page(capture: Capture, query: LogsQuery | ObservationsQuery) -> Page:
-    """An experiment's runs ask for the same pages. A capture whose files change is another."""
-    index: Index[Any] = capture.logs if isinstance(query, LogsQuery) else capture.observations
-    return Selection[Any](capture, index, query.filter, query.binding).page(
-        query.cursor, query.limit
-    )
 
 
 def _source(capture: Capture) -> Json:

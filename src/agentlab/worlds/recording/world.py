@@ -4,14 +4,14 @@ import json
 
 from agentlab.captures.folder import Capture, changed
 from agentlab.captures.library import Library, Shelf
+from agentlab.captures.pinned import RecordingState, named_watch, pinned_capture
 from agentlab.captures.transfer import adopt
 from agentlab.captures.watching import watched
 from agentlab.core.answers import Answer, answer_among
-from agentlab.core.captures import Pins, Watch
-from agentlab.core.cases import Case, PinnedCapture, Snapshot
+from agentlab.core.cases import ANY_RECORDING, Case, PinnedCapture, Snapshot
 from agentlab.core.causes import Cause
 from agentlab.core.errors import BadInput
-from agentlab.core.models import Json, Model
+from agentlab.core.models import Json
 from agentlab.core.results import Check, Conduct, Fact, Found, passed
 from agentlab.core.scripts import Rehearsal
 from agentlab.core.settings import Settings
@@ -33,24 +33,8 @@ from agentlab.worlds.recording.facts import Question, check_question, question_f
 from agentlab.worlds.recording.outcome import RecordingAnswer, check_availability
 from agentlab.worlds.recording.posing import briefing, locate, pose
 from agentlab.worlds.recording.rehearsal import rehearsal_of
-from agentlab.worlds.recording.setup import Setup, WatchRule, parse, validate
+from agentlab.worlds.recording.setup import parse, validate
 from agentlab.worlds.recording.tools import tools
-
-ANY_RECORDING = "any-recording"
-"""The ID of the case that is made on the spot for a capture that no case names."""
-
-_TASK = (
-    "Investigate how the application behaved during the recorded period. Find out whether its "
-    "requests failed, what probably caused that, and whether they recovered. Cite the records "
-    "that support your answer, and say what remains uncertain."
-)
-
-
-class _State(Model):
-    app: str
-    capture_id: str
-    shelf: Shelf
-    pins: Pins
 
 
 class _Observed(Availability):
@@ -111,7 +95,7 @@ class Recording(World):
             case=case,
             seed=seed,
             task=task,
-            state=_State(
+            state=RecordingState(
                 app=app, capture_id=capture.id, shelf=shelf, pins=capture.pins
             ).model_dump(),
             expectation=expectation,
@@ -157,33 +141,6 @@ class Recording(World):
         if cause and cause.kind != "none":
             facts.append(cause_fact(cause, truth.cause_shown_by))
         return facts
-
-
-def case_for_capture(capture_id: str, settings: Settings) -> Case:
-    library = Library(settings.captures)
-    shelf = library.shelf_of(capture_id)
-    capture = library.open(capture_id, shelf)
-    setup = Setup(capture=capture.id, evidence_sha256=capture.pins.evidence, shelf=shelf)
-    return Case(
-        id=ANY_RECORDING,
-        version=1,
-        title=f"A recording of {capture.manifest.app}",
-        world=Recording.name,
-        task=_TASK,
-        tools=Recording.tool_names,
-        setup=setup.model_dump(exclude_none=True),
-    )
-
-
-def pinned_capture(snapshot: Snapshot, settings: Settings) -> Capture:
-    state = _State.model_validate(snapshot.state)
-    return Library(settings.captures).open_pinned(state.capture_id, state.shelf, state.pins)
-
-
-def named_watch(case: Case) -> Watch | None:
-    """The case's own, which replaces the one in the capture's manifest."""
-    rule = case.setup.get("watch")
-    return None if rule is None else WatchRule.model_validate(rule).watch
 
 
 def _question(snapshot: Snapshot) -> Question | None:

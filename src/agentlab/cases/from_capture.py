@@ -1,13 +1,22 @@
-"""The text of a new case file, which the command writes and the workbench offers for download."""
+"""Make a case for a capture: a ready one in memory, or a file for its author to fill in."""
 
 import json
+import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 from agentlab.captures.folder import Capture
+from agentlab.captures.library import Library
+from agentlab.captures.transfer import put_beside
+from agentlab.cases.catalogue import USER_CASES, read_catalogue
+from agentlab.core.cases import ANY_RECORDING, BLANK, Case
 from agentlab.core.errors import BadInput
+from agentlab.core.files import read_text, write_output
 from agentlab.core.models import Json
-from agentlab.worlds.recording.setup import BLANK
+from agentlab.core.settings import Settings
 
 EXAMPLE_CAPTURE = "20261225T102747Z-01b6c1"
 """The bundled recording in which Daily's database is shut down."""
@@ -93,3 +102,62 @@ def _title(capture: Capture, record_id: str) -> str:
 def _toml(value: object) -> str:
     """Printable text, and a list of it, is spelt alike in JSON and in TOML."""
     return json.dumps(value, ensure_ascii=False)
+
+
+LARGE_CAPTURE_BYTES = 50_000_000
+"""About where hosts of git repositories begin to object to a file."""
+
+
+_TASK = (
+    "Investigate how the application behaved during the recorded period. Find out whether its "
+    "requests failed, what probably caused that, and whether they recovered. Cite the records "
+    "that support your answer, and say what remains uncertain."
+)
+
+
+def case_for_capture(capture_id: str, settings: Settings) -> Case:
+    """Return a case that asks whether the capture's requests failed, why, and if they recovered."""
+    library = Library(settings.captures)
+    shelf = library.shelf_of(capture_id)
+    capture = library.open(capture_id, shelf)
+    return Case(
+        id=ANY_RECORDING,
+        version=1,
+        title=f"A recording of {capture.manifest.app}",
+        world="recording",
+        task=_TASK,
+        tools=("get-logs", "get-http-observations", "get-summary"),
+        setup={"capture": capture.id, "evidence_sha256": capture.pins.evidence, "shelf": shelf},
+    )
+
+
+@dataclass(frozen=True)
+class NewCase:
+    """`capture_left_out` says that the capture was too large to be copied unasked."""
+
+    path: Path
+    written: list[Path]
+    capture_bytes: int
+    capture_left_out: bool
+
+
+def write_case(
+    name: str, capture_id: str | None, settings: Settings, *, copy_large: bool = False
+) -> NewCase:
+    """A case that is there already, as one that was downloaded, only gains its capture."""
+    capture = Library(settings.captures).open(capture_id or EXAMPLE_CAPTURE)
+    text = draft_case(name, capture) if capture_id else example_case(name, capture)
+    taken = read_catalogue().sources.get(name)
+    path = Path(os.path.relpath(taken[0].path)) if taken else USER_CASES / f"{name}.toml"
+    copied_before = (path.parent / capture.id).exists()
+    if taken and not (capture_id and capture_id in read_text(path) and not copied_before):
+        raise BadInput("already_exists", f"{path} already defines {name}.", "Choose another name.")
+    size = sum(artifact.bytes for artifact in capture.manifest.artifacts.values())
+    left_out = size > LARGE_CAPTURE_BYTES and not (copy_large or copied_before)
+    written = [put_beside(capture, path.parent)] if capture_id and not left_out else []
+    if not taken:
+        with suppress(OSError):  # Writing the file then says what is wrong.
+            USER_CASES.mkdir(exist_ok=True)
+        write_output(path, text.encode())
+        written.insert(0, path)
+    return NewCase(path, written, size, left_out)

@@ -1,16 +1,20 @@
-"""What an agent may ask of a capture, taken in the spellings that people and models use."""
+"""Query a capture's logs and requests, a page at a time."""
 
+import functools
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from agentlab.captures.filters import NONE, LogGroup, RequestGroup, lines_with, requests_with
-from agentlab.captures.index import Filter
+from agentlab.captures.folder import Capture
+from agentlab.captures.index import Filter, Index
+from agentlab.captures.paging import Oversized, Page, Selection
 from agentlab.core.captures import LEVELS, level_named
 from agentlab.core.instants import from_datetime, nanoseconds
-from agentlab.core.models import Model
+from agentlab.core.models import Json, Model
 
 _STATUS = re.compile(rf"[1-9]([0-9][0-9]|xx)|{NONE}")
 # A `+` that was not escaped in a query arrives as a space.
@@ -107,3 +111,36 @@ class ObservationsQuery(_Query):
     @property
     def filter(self) -> Filter[RequestGroup]:
         return requests_with(path=self.path, statuses=_each(self.status), **self._period)
+
+
+@functools.lru_cache(maxsize=16)
+def page_of(capture: Capture, query: LogsQuery | ObservationsQuery) -> Page:
+    """Return the page that a query asks for. It is cached, since runs repeat the same queries."""
+    index: Index[Any] = capture.logs if isinstance(query, LogsQuery) else capture.observations
+    return Selection[Any](capture, index, query.filter, query.binding).page(
+        query.cursor, query.limit
+    )
+
+
+class ReadBack(Model):
+    capture_id: str
+    logs: list[Json]
+    observations: list[Json]
+    oversized: list[Oversized]
+
+
+def read_back(capture: Capture) -> ReadBack:
+    """Read a whole capture page by page, to show exactly what an agent could get."""
+    logs, requests = list(_pages(capture, LogsQuery)), list(_pages(capture, ObservationsQuery))
+    return ReadBack(
+        capture_id=capture.id,
+        logs=[record for page in logs for record in page.records],
+        observations=[record for page in requests for record in page.records],
+        oversized=[entry for page in (*logs, *requests) for entry in page.oversized],
+    )
+
+
+def _pages(capture: Capture, query: type[LogsQuery | ObservationsQuery]) -> Iterator[Page]:
+    yield (page := page_of(capture, query()))
+    while page.next_cursor is not None:
+        yield (page := page_of(capture, query(cursor=page.next_cursor)))
