@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from agentlab.agents.toolbox import Toolbox
 from agentlab.core.agents import Agent
+from agentlab.core.answers import answer_from_reply
 from agentlab.core.attachments import pictures_among, without_media
 from agentlab.core.errors import AgentFailure, error_body
-from agentlab.core.events import ModelReplied, Noted, RequestedCall
+from agentlab.core.events import Answered, ModelReplied, Noted, RequestedCall
 from agentlab.core.models import Json
 from agentlab.core.tools import SUBMIT_ANSWER
 from agentlab.llm.failures import MALFORMED_CALL
@@ -20,6 +21,7 @@ from agentlab.llm.warming import warm
 MAX_REMINDERS = 2
 """How many replies in a row may call no tool and be forgiven."""
 REMINDER = f"Only tool calls are read. Call a tool now, or call {SUBMIT_ANSWER} with your answer."
+REPLY_IN_TEXT = f"This task has no {SUBMIT_ANSWER}. Finish with your reply to the user, as text."
 CUT_SHORT = "Your reply was cut off at the output limit, so be briefer."
 MALFORMED = "The server could not read your last tool call, so it did not run. Write it again."
 
@@ -30,6 +32,9 @@ async def run_model_agent(agent: Agent, endpoint: Endpoint, toolbox: Toolbox, me
     from agentlab.llm.client import open_client
 
     instructions = [Prompt("system", agent.instructions)] if agent.instructions else []
+    text_reply = SUBMIT_ANSWER not in toolbox.tools
+    if text_reply and SUBMIT_ANSWER in agent.instructions:
+        instructions = [Prompt("system", f"{agent.instructions.rstrip()}\n\n{REPLY_IN_TEXT}")]
     messages: Sequence[Message] = [*instructions, Prompt("user", toolbox.task)]
     reminders = 0
     async with open_client(endpoint, meter, list(toolbox.tools.values())) as client:
@@ -47,10 +52,13 @@ async def run_model_agent(agent: Agent, endpoint: Endpoint, toolbox: Toolbox, me
                 if (results := await _run_calls(reply, toolbox, meter)) is None:
                     return
                 messages, reminders = results, 0
+            elif text_reply and reply.text.strip() and not _was_cut(reply):
+                await meter.record(Answered(answer=answer_from_reply(reply.text.strip())))
+                return
             elif client.cut_by_the_lab:
-                messages = [_reminder(reply)]
+                messages = [_reminder(reply, text_reply)]
             elif reminders < MAX_REMINDERS:
-                messages, reminders = [_reminder(reply)], reminders + 1
+                messages, reminders = [_reminder(reply, text_reply)], reminders + 1
             else:
                 raise _no_answer(reply)
 
@@ -111,8 +119,9 @@ def _not_run(calls: list[RequestedCall]) -> Noted:
     )
 
 
-def _reminder(reply: ModelReplied) -> Prompt:
-    return Prompt("user", f"{CUT_SHORT} {REMINDER}" if _was_cut(reply) else REMINDER)
+def _reminder(reply: ModelReplied, text_reply: bool) -> Prompt:
+    reminder = "Call a tool now, or write your reply." if text_reply else REMINDER
+    return Prompt("user", f"{CUT_SHORT} {reminder}" if _was_cut(reply) else reminder)
 
 
 def _no_answer(reply: ModelReplied) -> AgentFailure:

@@ -37,7 +37,7 @@ async def prepare(agent: Agent) -> Work:
         raise HarnessFault("agent_changed", f"This worker has another version of {name}.")
     if script := _script_of(agent):
         return lambda toolbox, _meter: _act_out(script, toolbox)
-    return lambda toolbox, _meter: run_program(name, toolbox)
+    return lambda toolbox, meter: run_program(name, toolbox, meter)
 
 
 def _script_of(agent: Agent) -> Script | None:

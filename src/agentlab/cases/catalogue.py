@@ -21,7 +21,7 @@ from agentlab.core.errors import BadInput
 from agentlab.core.files import file_named, read_text, read_toml, toml_files
 from agentlab.core.models import explain
 from agentlab.core.settings import bundled
-from agentlab.core.worlds import World
+from agentlab.core.worlds import HasMoves, HasSources, TakesAnswer, World
 from agentlab.worlds.own.code import CodeFault, file_of
 from agentlab.worlds.registry import WORLDS, checks_of, world_of
 
@@ -42,6 +42,8 @@ def problem_with(case: Case) -> str | None:
     known = world.tool_names or case.tools
     if unknown := [tool for tool in case.tools if tool not in known]:
         return f"`tools` lists {unknown[0]!r}, but that world has {', '.join(known)}"
+    if case.citations and not isinstance(world, TakesAnswer):
+        return "`citations` needs a world with an `answer_shape`, and that one takes a plain reply"
     where = ""
     try:
         world.validate(case)
@@ -70,12 +72,13 @@ def _problem_with_values(case: Case) -> str | None:
 
 
 def _problem_with_faults(case: Case, world: World) -> str | None:
+    moves = world.moves if isinstance(world, HasMoves) else ()
     for fault in case.possible_faults:
         if fault.tool not in case.tools:
             return f"a fault aims at {fault.tool!r}, but `tools` lists {', '.join(case.tools)}"
-        if fault.move is not None and fault.move not in world.moves:
-            moves = ", ".join(world.moves) or "none"
-            return f"a fault's `move` is {fault.move!r}, but that world has {moves}"
+        if fault.move is not None and fault.move not in moves:
+            known = ", ".join(moves) or "none"
+            return f"a fault's `move` is {fault.move!r}, but that world has {known}"
     return None
 
 
@@ -130,7 +133,7 @@ class Catalogue:
             case = _with_code(case, source.path.parent)
             if problem := problem_with(case):
                 raise _invalid(origin, problem)
-            sources = world_of(case).sources(case, source.path.parent)
+            sources = _sources_of(case, source.path.parent)
         except (ValueError, CodeFault) as error:
             raise _invalid(origin, str(error).removesuffix(".")) from None
         suites = [each for split in case.suites for each in (split.partition("/")[0], split)]
@@ -227,6 +230,11 @@ def _with_code(case: Case, folder: Path) -> Case:
         return case.model_copy(update={"code": {file: read_text(folder / file) for file in named}})
     except BadInput as error:
         raise ValueError(error.message) from None
+
+
+def _sources_of(case: Case, folder: Path) -> dict[str, str]:
+    world = world_of(case)
+    return dict(world.sources(case, folder)) if isinstance(world, HasSources) else {}
 
 
 def _generate(suite: SuiteFile, name: str, path: Path) -> Case:

@@ -1,4 +1,6 @@
-"""The five evidence checks: did the answer rest on what the lab really delivered?"""
+"""The lab's own checks of a run, for each form of answer that a world can ask for."""
+
+from dataclasses import dataclass
 
 from pydantic import ValidationError
 
@@ -23,24 +25,40 @@ VERSION = 1
 _NOT_ASKED = "The case does not ask for evidence."
 
 
-def check_evidence(
-    trace: Trace,
-    ending: Ending,
-    shape: type[Answer],
-    capture: PinnedCapture | None,
-    *,
-    must_read: bool = True,
-    must_cite: bool = False,
-) -> Evidence:
-    missing = [cited for cited in trace.cited if trace.record(cited) is None]
-    checks = EvidenceChecks(
-        execution=_execution(ending),
-        answer=_answer(trace, ending, shape),
-        tool_trace=check_trace(trace, capture),
-        retrieval=_retrieval(trace, ending) if must_read else not_evaluated(_NOT_ASKED),
-        citations=_citations(trace, missing, must_cite),
-    )
-    return Evidence(checks=checks, missing_evidence_ids=missing)
+@dataclass(frozen=True)
+class TextReply:
+    """The agent ends with plain text. The lab checks only that it finished and replied."""
+
+    def check(self, trace: Trace, ending: Ending, capture: PinnedCapture | None) -> Evidence:
+        checks = EvidenceChecks(
+            execution=_execution(ending),
+            answer=_unanswered(trace, ending, "gave no reply") or passed("The agent replied."),
+            tool_trace=check_trace(trace, capture),
+        )
+        return Evidence(checks=checks, missing_evidence_ids=[])
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """The agent submits an answer of this shape, which must cite only what the lab delivered."""
+
+    shape: type[Answer] = Answer
+    must_read: bool = False
+    must_cite: bool = False
+
+    def check(self, trace: Trace, ending: Ending, capture: PinnedCapture | None) -> Evidence:
+        missing = [cited for cited in trace.cited if trace.record(cited) is None]
+        checks = EvidenceChecks(
+            execution=_execution(ending),
+            answer=_unanswered(trace, ending, "submitted no answer") or _shape(trace, self.shape),
+            tool_trace=check_trace(trace, capture),
+            retrieval=_retrieval(trace, ending) if self.must_read else not_evaluated(_NOT_ASKED),
+            citations=_citations(trace, missing, self.must_cite),
+        )
+        return Evidence(checks=checks, missing_evidence_ids=missing)
+
+
+AnswerForm = TextReply | Diagnosis
 
 
 def check_trace(trace: Trace, capture: PinnedCapture | None) -> Check:
@@ -71,13 +89,18 @@ def _execution(ending: Ending) -> Check:
     return (failed if ending.blame == "agent" else not_evaluated)(ending.error.message)
 
 
-def _answer(trace: Trace, ending: Ending, shape: type[Answer]) -> Check:
+def _unanswered(trace: Trace, ending: Ending, lapse: str) -> Check | None:
+    """Judge a run that has no answer. Return None if it has one."""
     if trace.verified:
         return not_evaluated("A person verified the state, so no answer was needed.")
-    if trace.answer is None:
-        if ending.blame in ("lab", "nobody"):
-            return not_evaluated("The run was cut short before an answer.")
-        return failed("The agent submitted no answer.")
+    if trace.answer is not None:
+        return None
+    if ending.blame in ("lab", "nobody"):
+        return not_evaluated("The run was cut short before an answer.")
+    return failed(f"The agent {lapse}.")
+
+
+def _shape(trace: Trace, shape: type[Answer]) -> Check:
     try:
         shape.model_validate(trace.answer)
     except ValidationError as error:

@@ -43,6 +43,11 @@ class Run:
             trace=own,
         )
 
+    @property
+    def reply(self) -> str:
+        """The agent's plain reply, or "" if it gave none."""
+        return self.trace.reply
+
     def effects(self, tool: str, /, **arguments: Any) -> Effects:
         """How often a tool of the case took effect with these arguments. Others are free."""
         names = names_for_models(self.case.tools)

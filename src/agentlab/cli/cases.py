@@ -185,12 +185,13 @@ def _chosen(names: list[str], suite: str | None) -> list["Case"]:
 
 
 def _first_try(case: "Case") -> str:
+    from agentlab.core.worlds import HasReference
     from agentlab.worlds.registry import world_of
 
     if case.reference != "reference":
         return f"run {case.id} --agent {shlex.quote(case.reference)}"
     world = world_of(case)
-    if not world.has_reference:
+    if not isinstance(world, HasReference):
         return f"trial start {case.id}"
     return f"run {case.id}{'' if world.is_solvable(case) else ' --model PROVIDER:MODEL'}"
 

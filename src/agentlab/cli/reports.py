@@ -28,7 +28,11 @@ def verdict_line(run: RunSummary) -> Line:
 
 
 def report_lines(run: RunReport) -> Iterator[Line]:
-    if run.answer:
+    if run.reply:
+        yield ""
+        yield [("Reply", "bold")]
+        yield from (f"  {line}" for line in run.reply.splitlines())
+    elif run.answer:
         yield ""
         yield [("Answer", "bold"), " (extracted from its prose)" if run.extracted else ""]
         fields = [[name, _spelt(value)] for name, value in run.answer.items()]

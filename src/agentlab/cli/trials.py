@@ -36,17 +36,17 @@ def start(
     from agentlab.core.answers import Answer
     from agentlab.trials.opening import mcp_config, prompt_for, start_trial
     from agentlab.web.addresses import DEFAULT_URL, running_server
-    from agentlab.worlds.registry import world_of
+    from agentlab.worlds.abilities import answer_shape, can_verify
 
     chosen = chosen_case(case, capture)
     lab = the_lab()
     started, briefing = start_trial(lab, chosen, seed)
     live = running_server(lab.settings)
     url, run = live or DEFAULT_URL, started.run
-    world = world_of(chosen)
+    shape = answer_shape(started.snapshot)
     answered = not (
-        world.can_verify(started.snapshot)
-        and set(world.answer_shape(started.snapshot).model_fields) == set(Answer.model_fields)
+        can_verify(started.snapshot)
+        and (shape is None or set(shape.model_fields) == set(Answer.model_fields))
     )
     prompt = prompt_for(briefing, url, started.token, answered=answered)
     config = mcp_config(url, started.token)

@@ -1,4 +1,4 @@
-"""What every answer holds. Each world adds the conclusion that it can judge."""
+"""The two forms of answer: a plain reply, and a diagnosis to which a world adds a conclusion."""
 
 import functools
 from contextlib import suppress
@@ -8,7 +8,7 @@ from pydantic import Field, ValidationInfo, create_model, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from agentlab.core.canonical import parse_json
-from agentlab.core.models import Model
+from agentlab.core.models import Json, Model
 
 _NESTED = ("{", "[", "null")
 
@@ -53,6 +53,16 @@ def answer_among(conclusions: tuple[str, ...], *, cited: bool = True) -> type[An
     field = Field(description="The one of these that the evidence supports.")
     base = Answer if cited else UncitedAnswer
     return create_model("Conclusion", __base__=base, conclusion=(choice, field))
+
+
+def answer_from_reply(text: str) -> Json:
+    """Return a plain reply as it is saved in a run."""
+    return {"reply": text}
+
+
+def reply_in(answer: Json | None) -> str:
+    """Return the text of a saved plain reply, or "" for any other answer."""
+    return str(answer["reply"]) if answer and answer.keys() == {"reply"} else ""
 
 
 def cited_ids(answer: Any) -> list[str]:

@@ -110,6 +110,8 @@ class Snapshot(Model):
     expectation: Json
     capture: PinnedCapture | None = None
     faults: list[Fault] = Field(default_factory=list)
+    text_reply: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether the agent replies in plain text, and is offered no `submit_answer`."""
     stage: int = Field(default=1, exclude_if=(1).__eq__)
     last_stage: int = Field(default=1, exclude_if=(1).__eq__)
     """An agent that the lab starts does every stage in one run. A person has a run for each."""

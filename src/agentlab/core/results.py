@@ -1,7 +1,7 @@
 """A run's ending, verdict, coverage and reviews, as they are saved."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -53,11 +53,17 @@ class NamedCheck(Check):
 
 
 class EvidenceChecks(Model):
+    """The lab's own checks of a run. A run with a plain reply has only the first three."""
+
     execution: Check
     answer: Check
     tool_trace: Check
-    retrieval: Check
-    citations: Check
+    retrieval: Check | None = Field(default=None, exclude_if=operator.not_)
+    citations: Check | None = Field(default=None, exclude_if=operator.not_)
+
+    def __iter__(self) -> Generator[tuple[str, Check], None, None]:
+        """Yield the name and result of each check that the run has."""
+        yield from ((name, check) for name, check in super().__iter__() if check)
 
 
 class Evidence(Model):

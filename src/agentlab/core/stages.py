@@ -26,9 +26,10 @@ def at_stage(snapshot: Snapshot, stage: int, state: Json, *, through: int) -> Sn
         task, expect = case.stages[stage - 2].task, case.stages[stage - 2].expect
     parts = [f"Stage {stage} of {len(case.stages) + 1}. {task.strip()}"]
     if stage < through:
+        finish = "Give your reply" if snapshot.text_reply else f"Call {SUBMIT_ANSWER}"
         parts.append(
             f"When this stage is done, call {NEXT_STAGE} for the next one's task. "
-            f"Call {SUBMIT_ANSWER} only after the last."
+            f"{finish} only after the last."
         )
     started = {"task": "\n\n".join(parts), "state": state, "expectation": expect}
     return snapshot.model_copy(update={**started, "stage": stage, "last_stage": through})

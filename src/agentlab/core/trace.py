@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from agentlab.core.answers import cited_ids
+from agentlab.core.answers import cited_ids, reply_in
 from agentlab.core.events import (
     Answered,
     Attached,
@@ -32,6 +32,11 @@ class Trace:
     @cached_property
     def answer(self) -> Json | None:
         return next((event.answer for event in self.events if isinstance(event, Answered)), None)
+
+    @property
+    def reply(self) -> str:
+        """The agent's plain reply, or "" if it gave none."""
+        return reply_in(self.answer)
 
     @cached_property
     def observed(self) -> Json | None:

@@ -34,7 +34,7 @@ from agentlab.store.files import get_agent, get_file, put_agents
 from agentlab.store.lab import Lab
 from agentlab.store.records import new_id
 from agentlab.store.tables import attempts, experiments, jobs
-from agentlab.worlds.registry import world_of
+from agentlab.worlds.abilities import runs_code
 
 _CANCELLED = RunError(code="cancelled", message="The experiment was cancelled.", blame="nobody")
 _NO_WORKER = Ending.stopped("interrupted", "No worker was running to take it.")
@@ -129,7 +129,7 @@ def resume_experiment(
             for each in {slot.agent for slot in slots}
         ]
         cases = [_frozen_case(connection, each) for each in {slot.case.sha256 for slot in slots}]
-        if not origins and any(case.code or world_of(case).runs_code(case) for case in cases):
+        if not origins and any(case.code or runs_code(case) for case in cases):
             raise BadInput(
                 "foreign_code",
                 "That experiment was imported, and its cases name code or servers of their own.",

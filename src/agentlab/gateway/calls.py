@@ -19,7 +19,8 @@ from agentlab.core.worlds import Trial
 from agentlab.faults import Fired
 from agentlab.gateway.offer import offer_for
 from agentlab.gateway.schemas import input_schema, sketch
-from agentlab.worlds.registry import observe, world_of
+from agentlab.worlds.abilities import intervene
+from agentlab.worlds.registry import observe
 
 MAX_BODY_BYTES = 256 * 1024
 
@@ -158,7 +159,7 @@ def _run_tool(trial: Trial, tool: Tool, arguments: Model) -> Performed:
 
 def _move(trial: Trial, fired: Fired, tool: Tool, events: list[Event]) -> Json | None:
     """Let another actor change the world. Add the event, and return the new state if any."""
-    moved = world_of(trial.snapshot.case).intervene(trial, fired.fault.move or "")
+    moved = intervene(trial, fired.fault.move or "")
     if moved is None:
         return None
     # The event is saved ahead of the call's receipt, so it says which side of the call it was on.

@@ -13,6 +13,7 @@ from agentlab.core.stages import at_stage
 from agentlab.core.tools import NEXT_STAGE, SUBMIT_ANSWER, Briefing, Tool, ToolListing, WholeNumber
 from agentlab.core.worlds import Trial
 from agentlab.gateway.schemas import input_schema, sketch
+from agentlab.worlds.abilities import answer_shape
 from agentlab.worlds.registry import world_of
 
 SUBMIT_ROUTE = "/submit-answer"
@@ -61,7 +62,9 @@ def offer_for(trial: Trial) -> Offer:
     listed = [tool for tool in world.tools(trial) if tool.case_name in case.tools]
     if trial.snapshot.last_stage > 1 and trial.snapshot.follows is None:
         listed.append(_next_stage(trial))
-    return Offer(trial.snapshot.task, [*listed, _submit(world.answer_shape(trial.snapshot))])
+    if shape := answer_shape(trial.snapshot):
+        listed.append(_submit(shape))
+    return Offer(trial.snapshot.task, listed)
 
 
 def _next_stage(trial: Trial) -> Tool:
@@ -74,7 +77,8 @@ def _next_stage(trial: Trial) -> Tool:
         if done.finished != now.stage:
             raise BadInput("invalid_target", f"This is stage {now.stage}.")
         if now.stage == now.last_stage:
-            raise BadInput("invalid_target", f"This is the last stage, so call {SUBMIT_ANSWER}.")
+            finish = "give your reply" if now.text_reply else f"call {SUBMIT_ANSWER}"
+            raise BadInput("invalid_target", f"This is the last stage, so {finish}.")
         onward = at_stage(now, now.stage + 1, trial.state, through=now.last_stage)
         return StageTask(stage=onward.stage, task=onward.task)
 

@@ -36,6 +36,7 @@ from agentlab.store.trials import (
     save_fault_counts,
     save_state,
 )
+from agentlab.worlds.abilities import passed_variables
 from agentlab.worlds.registry import world_of
 
 MOST_LATER_CALLS = 1_000
@@ -186,7 +187,7 @@ def redactor_for(connection: Connection, run: Header, case: Case) -> Redactor:
 def redactor_of(agent_variables: tuple[str, ...], case: Case) -> Redactor:
     """Make a redactor for known patterns, and for the variables that the agent and world get."""
     try:
-        names = [*agent_variables, *world_of(case).variables(case)]
+        names = [*agent_variables, *passed_variables(case)]
     except LabError:  # A run whose world cannot be loaded must still be sealed.
         names = [*agent_variables]
     return Redactor(secrets_among(passed_on(names)) if names else ())

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from agentlab.core.events import (
+    Answered,
     Exited,
     Extracting,
     Launched,
@@ -14,7 +15,7 @@ from agentlab.core.events import (
     Tampering,
 )
 
-Remark = Noted | Launched | Exited | Tampering | Extracting
+Remark = Answered | Noted | Launched | Exited | Tampering | Extracting
 
 
 class Meter(Protocol):

@@ -5,6 +5,7 @@ import re
 from typing import Any, assert_never
 
 from agentlab.core.agents import without_folders
+from agentlab.core.answers import reply_in
 from agentlab.core.events import (
     Answered,
     Attached,
@@ -50,7 +51,7 @@ def narrate(event: Event) -> str:
         case Receipt():
             return f"{event.tool}({arguments_of(event)}) -> {delivery_of(event)}"
         case Answered():
-            return "Submitted its answer"
+            return "Gave its reply" if reply_in(event.answer) else "Submitted its answer"
         case ModelRequested():
             again = f", attempt {event.attempt}" if event.attempt > 1 else ""
             return f"Asked {event.model} (call {event.call}{again})"

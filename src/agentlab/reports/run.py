@@ -8,6 +8,7 @@ from pydantic import Field
 from sqlalchemy import Connection, select, tuple_
 
 from agentlab.checks.unfired import unfired_faults
+from agentlab.core.answers import reply_in
 from agentlab.core.captures import CAPTURE_ID
 from agentlab.core.events import Launched
 from agentlab.core.instants import SECOND, nanoseconds
@@ -90,6 +91,10 @@ class RunReport(RunSummary):
     reviews: list[ReviewAttempt]
     regrade: Judgement | None
     integrity: Integrity
+
+    @property
+    def reply(self) -> str:
+        return reply_in(self.answer)
 
     @property
     def unfired_note(self) -> str | None:

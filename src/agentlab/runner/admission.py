@@ -16,6 +16,7 @@ from agentlab.core.settings import Settings, environment
 from agentlab.llm.providers import resolve
 from agentlab.llm.tap.routes import routes_of
 from agentlab.runner.tamper_guard import check_outside, guarded_folders
+from agentlab.worlds.abilities import drives_apps, is_solvable
 from agentlab.worlds.registry import world_of
 
 
@@ -62,7 +63,7 @@ def check_case(case: Case, agents: list[Agent], settings: Settings) -> None:
         _check_kind(case, agent.definition)
     world.check_available(case, settings)
     for name in filter(None, (agent.definition.program for agent in agents)):
-        if not (world.is_solvable(case) or name == SCRIPTED or PROGRAMS[name].guesses):
+        if not (is_solvable(case) or name == SCRIPTED or PROGRAMS[name].guesses):
             raise BadInput(
                 "no_program",
                 f"{name} is rule-based, and cannot solve {case.id}. Choose an agent of your own, "
@@ -73,15 +74,14 @@ def check_case(case: Case, agents: list[Agent], settings: Settings) -> None:
 
 def _check_kind(case: Case, definition: AgentDefinition) -> None:
     """Whoever holds the token of a world that drives apps can claim to have seen anything."""
-    drives_apps = world_of(case).drives_apps
-    if drives_apps and not definition.browser:
+    if drives_apps(case) and not definition.browser:
         raise BadInput(
             "wrong_kind",
             f"{case.id} tests an app through a browser, so only a `browser` agent can attempt it, "
             f"and {definition.name} is not one.",
             f"Run it with --agent {SAMPLE_APP}, or see `agentlab agent new NAME --kind browser`.",
         )
-    if definition.browser and not drives_apps:
+    if definition.browser and not drives_apps(case):
         raise BadInput(
             "wrong_kind",
             f"{definition.name} drives an app, which cannot call the tools of {case.id}.",

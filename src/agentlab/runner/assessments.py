@@ -12,6 +12,7 @@ from agentlab.core.errors import BadInput
 from agentlab.core.models import Model
 from agentlab.core.results import Coverage, Ending, Judgement, Result, not_evaluated
 from agentlab.core.trace import Trace
+from agentlab.core.worlds import HasFacts
 from agentlab.runner.job_context import JobContext
 from agentlab.runner.jobs import Job, Request, enqueue, settle_job, take_over
 from agentlab.runner.judge import evaluators, judge
@@ -69,7 +70,8 @@ def coverage_of(snapshot: Snapshot, result: Result, trace: Trace) -> Coverage:
         return unassessed("The recording could not be read when the run finished.")
     if file_of(snapshot.case.world):
         return unassessed("A world in a case's own file is not run again on a saved run.")
-    facts = world_named(snapshot.case.world).facts(snapshot, trace.observed)
+    world = world_named(snapshot.case.world)
+    facts = list(world.facts(snapshot, trace.observed)) if isinstance(world, HasFacts) else []
     if result.ending.status != "completed":
         return unassessed("The investigation did not complete.", facts)
     if result.judgement.evidence.checks.tool_trace.status != "pass":
@@ -83,7 +85,7 @@ def evaluator_of(snapshot: Snapshot) -> str:
     if file_of(name := snapshot.case.world):
         return f"coverage-v{VERSION}"
     world = world_named(name)
-    return f"coverage-v{VERSION}/{world.name}-v{world.version}"
+    return f"coverage-v{VERSION}/{name}-v{world.version}"
 
 
 def is_assessed(run: SavedRun) -> bool:

@@ -13,6 +13,7 @@ from agentlab.core.errors import MISTAKES_IN_FILES, BadInput, LabError
 from agentlab.core.events import Via
 from agentlab.core.models import Model
 from agentlab.core.settings import Settings, bundled
+from agentlab.core.worlds import Rehearses
 from agentlab.process.sandbox.choice import NO_SANDBOX
 from agentlab.runner.admission import check_case
 from agentlab.runner.case_versions import require_same_case_version
@@ -23,6 +24,7 @@ from agentlab.runner.worker import open_worker
 from agentlab.store.lab import Lab
 from agentlab.store.runs import delete_run
 from agentlab.store.saved_run import load_run
+from agentlab.worlds.abilities import is_solvable
 from agentlab.worlds.registry import world_of
 
 _CONCURRENCY = 6
@@ -109,7 +111,8 @@ def _cast(lab: Lab, case: Case, agents: dict[str, Agent]) -> list[_Player]:
     """Those that the world derives, and then those that the case names. `agents` is a cache."""
     cast: list[_Player] = []
     named = [(case.reference, "pass"), *((name, "fail") for name in case.controls)]
-    if rehearsal := world_of(case).rehearsal(case, lab.settings):
+    world = world_of(case)
+    if isinstance(world, Rehearses) and (rehearsal := world.rehearsal(case, lab.settings)):
         scripts = [(rehearsal.right, "pass"), *((each, "fail") for each in rehearsal.wrong)]
         cast = [_Player(each.name, scripted(each), expected) for each, expected in scripts]
         named = named[1:] if case.reference == "reference" else named
@@ -127,7 +130,7 @@ def _cast(lab: Lab, case: Case, agents: dict[str, Agent]) -> list[_Player]:
 
 
 def _require_controls(case: Case) -> None:
-    if not world_of(case).is_solvable(case) and _is_bundled(case.reference):
+    if not is_solvable(case) and _is_bundled(case.reference):
         raise BadInput(
             "invalid_case",
             f"No bundled program knows the tools of {case.id}, so it needs its own reference.",
@@ -157,7 +160,7 @@ def _free_agent(name: str, case: Case) -> Agent:
 
 def _needs_controls(case: Case, problem: str) -> BadInput:
     wrong = ", ".join(name for name in PROGRAMS if name != "reference")
-    choices = f", or some of: {wrong}" if world_of(case).is_solvable(case) else ""
+    choices = f", or some of: {wrong}" if is_solvable(case) else ""
     return BadInput("invalid_case", problem, f"Set `controls` to programs in ./agents{choices}.")
 
 

@@ -33,6 +33,7 @@ from agentlab.runner.worker_liveness import is_private
 from agentlab.store.files import get_agent, get_file, put_agents
 from agentlab.store.lab import Lab
 from agentlab.store.records import new_id
+from agentlab.worlds.abilities import settle, shared_server
 from agentlab.worlds.registry import open_case, world_of
 
 # A world may take seconds to open, settle or close. In the loop's few threads, that would hold up
@@ -121,7 +122,7 @@ async def _run(context: JobContext, spec: RunSpec, case: Case, agent: Agent) -> 
     called_off = CalledOff()
     context.stop.add_done_callback(lambda _: called_off.set_result(None))
     try:
-        if context.stop.done() and world.server(case):
+        if context.stop.done() and shared_server(case):
             raise Stopped("cancelled", "Cancelled while waiting for its turn on the server.")
         snapshot = await in_thread(open_case, case, spec.seed, lab.settings, called_off)
     except Stopped:
@@ -138,7 +139,7 @@ async def _run(context: JobContext, spec: RunSpec, case: Case, agent: Agent) -> 
         failed = ending.error is not None
         async with context.server.gateway.paused(hash_token(started.token), for_good=failed):
             with suppress(Exception):  # Observing meets it again, and records it.
-                await in_thread(world.settle, snapshot)
+                await in_thread(settle, snapshot)
             await context.commit(functools.partial(_conclude_and_cover, context, ending))
     finally:
         await in_thread(world.close, snapshot)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from agentlab.checks import evidence
 from agentlab.checks.extra import Run
 from agentlab.checks.unfired import unfired_faults
-from agentlab.core.answers import Answer
 from agentlab.core.cases import Case, Snapshot
 from agentlab.core.errors import AgentFailure, HarnessFault, LabError
 from agentlab.core.events import Tampering
@@ -22,7 +21,9 @@ from agentlab.core.results import (
 )
 from agentlab.core.stages import Stretch, stretches
 from agentlab.core.trace import Trace
-from agentlab.core.worlds import World
+from agentlab.core.worlds import HasParts, JudgesConduct, World
+from agentlab.worlds.abilities import verify
+from agentlab.worlds.answers import Investigation, answer_form
 from agentlab.worlds.registry import checks_of, world_of
 
 log = logging.getLogger(__name__)
@@ -32,9 +33,10 @@ OWN_CASE_RULES = {"own case": 1}
 
 
 def evaluators(case: Case) -> dict[str, int]:
+    """Return the version of everything that has a part in the case's verdict."""
     extra = {f"check {name}": check.version for name, check in checks_of(case).items()}
     world = world_of(case)
-    own = OWN_CASE_RULES if case.checks or not world.needs_evidence else {}
+    own = OWN_CASE_RULES if case.checks or not isinstance(world, Investigation) else {}
     return {"evidence": evidence.VERSION, case.world: world.version, **own, **extra}
 
 
@@ -59,31 +61,28 @@ def settle_ending(reported: Ending, trace: Trace) -> Ending:
 def judge(
     snapshot: Snapshot, trace: Trace, ending: Ending, *, taken: Sequence[NamedCheck] = ()
 ) -> Judgement:
-    """It runs the case's own code. `taken` are results that count as they stand."""
-    case, shape, versions, checks_to_run, unloadable = snapshot.case, Answer, {}, {}, None
-    named: dict[str, int] = {}
-    must_read = case.citations
+    """Judge a run, which runs the case's own code. `taken` are results that count as they stand."""
+    case = snapshot.case
+    form, versions, load_error = answer_form(None, snapshot), {}, None
+    check_versions: dict[str, int] = {}
     try:
-        world, checks_to_run = world_of(case), checks_of(case)
-        named = dict.fromkeys(world.part_names, world.version)
-        named |= {name: check.version for name, check in checks_to_run.items()}
-        must_read = must_read or world.needs_evidence
-        shape, versions = world.answer_shape(snapshot), evaluators(case)
-    except LabError as error:  # The run must still be sealed, wherever that falls to.
-        unloadable = error.message
-    found = evidence.check_evidence(
-        trace, ending, shape, snapshot.capture, must_read=must_read, must_cite=case.citations
-    )
+        world, extra_checks = world_of(case), checks_of(case)
+        check_versions = dict.fromkeys(_part_names(world), world.version)
+        check_versions |= {name: check.version for name, check in extra_checks.items()}
+        form, versions = answer_form(world, snapshot), evaluators(case)
+    except LabError as error:  # A run whose code cannot be loaded must still be sealed.
+        load_error = error.message
+    found = form.check(trace, ending, snapshot.capture)
     checks = found.checks
     conduct, extra = Conduct(), {each.name: each for each in taken}
 
     def note(name: str, result: Check) -> None:
         extra[name] = NamedCheck(
-            name=name, version=named[name], status=result.status, reason=result.reason
+            name=name, version=check_versions[name], status=result.status, reason=result.reason
         )
 
     def conclude(verdict: Verdict, reason: str, outcome: Check) -> Judgement:
-        for name in named:
+        for name in check_versions:
             if name not in extra:
                 note(name, not_evaluated(reason if verdict == "harness_fault" else outcome.reason))
         return Judgement(
@@ -103,42 +102,48 @@ def judge(
     if ending.error and ending.blame != "agent":
         verdict: Verdict = "harness_fault" if ending.blame == "lab" else "not_assessed"
         return conclude(verdict, ending.error.message, not_evaluated("The run was cut short."))
-    if unloadable:
-        return conclude("harness_fault", unloadable, not_evaluated(unloadable))
+    if load_error:
+        return conclude("harness_fault", load_error, not_evaluated(load_error))
     if checks.tool_trace.status == "fail":
         unreliable = not_evaluated("The trace cannot be relied on.")
         return conclude("harness_fault", checks.tool_trace.reason, unreliable)
     try:
         assert trace.observed is not None, "a run is observed before it is judged"
         *earlier, last = stretches(snapshot, trace)
-        conduct = world.conduct(last.snapshot, last.trace, trace.observed)
-        for name, part in world.parts(last.snapshot, last.trace, trace.observed).items():
-            note(name, part)
+        if isinstance(world, JudgesConduct):
+            conduct = world.conduct(last.snapshot, last.trace, trace.observed)
+        if isinstance(world, HasParts):
+            for name, part in world.parts(last.snapshot, last.trace, trace.observed).items():
+                note(name, part)
         if checks.execution.status == "fail" or checks.answer.status == "fail":
             outcome = not_evaluated("The run did not end with an acceptable answer.")
         else:
             outcome = _outcome(world, earlier, last)
-            for name, check in checks_to_run.items():
+            for name, check in extra_checks.items():
                 note(name, check(Run.of(snapshot, trace)))
     except HarnessFault as error:
         return conclude("harness_fault", error.message, not_evaluated(error.message))
     except Exception as error:
-        log.exception("The outcome check of %s crashed", snapshot.case.id)
+        log.exception("The outcome check of %s crashed", case.id)
         crash = f"The outcome check crashed ({type(error).__name__})."
         return conclude("harness_fault", crash, not_evaluated(crash))
-    for result in (*dict(checks).values(), outcome, *extra.values()):
+    for result in (*(check for _, check in checks), outcome, *extra.values()):
         if result.status == "fail":
             return conclude("fail", result.reason, outcome)
-    for result in (outcome, *(extra[name] for name in extra if name not in world.part_names)):
+    for result in (outcome, *(extra[name] for name in extra if name not in _part_names(world))):
         if result.status == "not_evaluated":
             return conclude("not_assessed", result.reason, outcome)
     return conclude("pass", outcome.reason, outcome)
 
 
+def _part_names(world: World) -> tuple[str, ...]:
+    return world.part_names if isinstance(world, HasParts) else ()
+
+
 def _outcome(world: World, earlier: Sequence[Stretch], last: Stretch) -> Check:
-    """That of the first stage that did not pass, or else of the last."""
+    """Return the outcome of the first stage that did not pass, or else of the last."""
     for each in (*earlier, last):
-        judging = world.verify if each.trace.answer is None else world.check
+        judging = verify if each.trace.answer is None else world.check
         outcome, now = judging(each.snapshot, each.trace, each.observed or {}), each.snapshot
         if now.case.stages:
             place = f"Stage {now.stage} of {len(now.case.stages) + 1}"

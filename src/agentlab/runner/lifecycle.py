@@ -1,56 +1,45 @@
 """Start a run, and finish it: observe, judge and seal in the caller's transaction."""
 
+import json
+from dataclasses import dataclass, field, replace
+
+from sqlalchemy import Connection
+
 from agentlab.core.agents import AgentRef
-from agentlab.core.canonical import canonical
-from agentlab.core.canonical import sha256
-from agentlab.core.cases import ANY_RECORDING
-from agentlab.core.cases import Snapshot
-from agentlab.core.errors import HarnessFault
-from agentlab.core.errors import LabError
-from agentlab.core.errors import Stopped
-from agentlab.core.events import Noted
-from agentlab.core.events import Observed
-from agentlab.core.events import parse_event
+from agentlab.core.canonical import canonical, sha256
+from agentlab.core.cases import ANY_RECORDING, Snapshot
+from agentlab.core.errors import HarnessFault, LabError, Stopped
+from agentlab.core.events import Noted, Observed, parse_event
 from agentlab.core.models import Json
-from agentlab.core.results import Ending
-from agentlab.core.results import Judgement
-from agentlab.core.results import Result
+from agentlab.core.results import Ending, Judgement, Result
 from agentlab.core.trace import Trace
-from agentlab.core.usage import extraction_of
-from agentlab.core.usage import usage_of
-from agentlab.gateway.grants import issue_grant
-from agentlab.gateway.grants import revoke_grants
+from agentlab.core.usage import extraction_of, usage_of
+from agentlab.gateway.grants import issue_grant, revoke_grants
 from agentlab.gateway.transactions import redactor_for
 from agentlab.llm.failures import HARNESS_FAULTS
-from agentlab.runner.judge import judge
-from agentlab.runner.judge import settle_ending
+from agentlab.runner.judge import judge, settle_ending
 from agentlab.store.files import put_files
 from agentlab.store.lab import Lab
-from agentlab.store.records import Header
-from agentlab.store.records import SEAL_VERSION
-from agentlab.store.records import StoredEvent
-from agentlab.store.records import StoredRun
-from agentlab.store.records import new_id
-from agentlab.store.records import row_time
-from agentlab.store.records import trace_digest
-from agentlab.store.runs import append_event
-from agentlab.store.runs import create_run
-from agentlab.store.runs import delete_originals
-from agentlab.store.runs import load_events
-from agentlab.store.runs import lock_run
-from agentlab.store.runs import save_finished
-from agentlab.store.runs import unredacted
-from agentlab.store.trials import create_trial
-from agentlab.store.trials import load_snapshot
-from agentlab.store.trials import load_trial
-from agentlab.store.trials import save_state
-from agentlab.store.trials import traffic_of
+from agentlab.store.records import (
+    SEAL_VERSION,
+    Header,
+    StoredEvent,
+    StoredRun,
+    new_id,
+    row_time,
+    trace_digest,
+)
+from agentlab.store.runs import (
+    append_event,
+    create_run,
+    delete_originals,
+    load_events,
+    lock_run,
+    save_finished,
+    unredacted,
+)
+from agentlab.store.trials import create_trial, load_snapshot, load_trial, save_state, traffic_of
 from agentlab.worlds.registry import observe
-from dataclasses import dataclass
-from dataclasses import field
-from dataclasses import replace
-from sqlalchemy import Connection
-import json
 
 
 def note_of(fault: HarnessFault) -> Noted:

@@ -47,6 +47,8 @@ def packet_for(run: SavedRun, max_bytes: int, *, measured: bool = True) -> Packe
     snapshot, result = run.require_sealed("reviewed")
     if result.answer is None or result.ending.status != "completed":
         raise BadInput("conflict", "Only a run that completed with an answer can be reviewed.")
+    if snapshot.text_reply:
+        raise BadInput("conflict", "A review weighs a diagnosis, and this run has a plain reply.")
     if result.judgement.evidence.checks.tool_trace.status != "pass":
         raise BadInput("conflict", "The run's trace cannot be relied on, so it is not reviewed.")
     records = [versions[0].record for versions in run.trace.received.values()]

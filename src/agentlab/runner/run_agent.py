@@ -16,11 +16,11 @@ from agentlab.agents.process.launch_spec import LaunchSpec
 from agentlab.agents.process.prose import citing_only, instructions_for, is_answer, json_in, plain
 from agentlab.agents.toolbox import open_toolbox
 from agentlab.core.agents import Agent, AgentDefinition, Limits
-from agentlab.core.answers import Answer
+from agentlab.core.answers import Answer, answer_from_reply
 from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.cases import Case
 from agentlab.core.errors import AgentFailure, HarnessFault, LabError, Tampered
-from agentlab.core.events import Exited, Extracting, ModelReplied, Noted, Tampering, Via
+from agentlab.core.events import Answered, Exited, Extracting, ModelReplied, Noted, Tampering, Via
 from agentlab.core.models import Json, explain
 from agentlab.core.phrases import listed
 from agentlab.core.settings import environment
@@ -39,7 +39,7 @@ from agentlab.runner.job_context import JobContext
 from agentlab.runner.lifecycle import Started, note_of
 from agentlab.runner.meter import RunMeter
 from agentlab.runner.tamper_guard import Guard, guarded_folders, post_guard
-from agentlab.worlds.registry import world_of
+from agentlab.worlds.abilities import answer_shape
 
 if TYPE_CHECKING:
     from agentlab.llm.tap.account import Account
@@ -59,8 +59,8 @@ async def submit_printed(
     text = plain(exited.stdout.text)
     answer = json_in(text)
     if answer is None or (definition.extract and not is_answer(answer)):
-        extractor, prose = _extractor_for(text, definition, exited), meter.redactor.text(text)
-        shape = world_of(started.snapshot.case).answer_shape(started.snapshot)
+        extractor, prose = _extractor_for(definition, exited), meter.redactor.text(text)
+        shape = answer_shape(started.snapshot) or Answer
         answer = await _extract(prose, extractor, shape, meter.apart(extractor.limits))
     async with open_toolbox(context.server.url, started.token) as toolbox:
         reply = await toolbox.call(SUBMIT_ANSWER, answer)
@@ -69,8 +69,9 @@ async def submit_printed(
         raise AgentFailure("no_answer", f"The answer that it printed was refused: {reason}")
 
 
-def _extractor_for(text: str, definition: AgentDefinition, exited: Exited) -> AgentDefinition:
-    """Raises where the text is no conclusion, so that no model is paid to read it."""
+def _printed_text(exited: Exited) -> str:
+    """Return all that a program printed. Raise if it failed, or printed nothing or too much."""
+    text = plain(exited.stdout.text)
     if exited.status != 0 or not text:
         raise without_an_answer(exited)
     if exited.stdout.omitted_bytes:
@@ -80,6 +81,12 @@ def _extractor_for(text: str, definition: AgentDefinition, exited: Exited) -> Ag
             f"{MAX_ANSWER_BYTES:,}.",
             "Send its logs to stderr.",
         )
+    return text
+
+
+def _extractor_for(definition: AgentDefinition, exited: Exited) -> AgentDefinition:
+    """Return the model that reads a program's prose. Raise if there is none, or nothing to read."""
+    _printed_text(exited)
     if definition.extractor is None:
         raise AgentFailure(
             "no_answer",
@@ -228,6 +235,7 @@ class Driver:
             url=self.context.server.url,
             task=self.started.snapshot.task,
             answered=watch.answered,
+            text_reply=self.started.snapshot.text_reply,
             token=self.started.token,
             passed=passed,
             tap_variables=line.variables if line else {},
@@ -242,6 +250,11 @@ class Driver:
         definition = self.agent.definition
         if definition.browser:
             raise host_failure(exited)
+        if self.started.snapshot.text_reply:
+            if trouble and not (exited.status == 0 and plain(exited.stdout.text)):
+                raise trouble
+            await meter.record(Answered(answer=answer_from_reply(_printed_text(exited))))
+            return
         prints = definition.answer == "stdout"
         # A program that gives up because its provider is failing has not failed.
         if trouble and not (prints and exited.status == 0 and _holds_an_answer(exited)):

@@ -10,14 +10,14 @@ from agentlab.core.cases import Case
 from agentlab.core.errors import BadInput
 from agentlab.store.lab import Lab
 from agentlab.store.locks import exclusively, is_held
-from agentlab.worlds.registry import world_of
+from agentlab.worlds.abilities import shared_server
 
 _POLL_SECONDS = 0.1
 
 
 def refuse_shared_state(runs: Iterable[tuple[Case, int]]) -> None:
     """Refuse a plan in which a run would meet what another left. Each case comes with its runs."""
-    shared = [(case, n, server) for case, n in runs if (server := world_of(case).server(case))]
+    shared = [(case, n, server) for case, n in runs if (server := shared_server(case))]
     uses: Counter[str] = Counter()
     for _, count, server in shared:
         uses[server.address] += count
@@ -33,7 +33,7 @@ def refuse_shared_state(runs: Iterable[tuple[Case, int]]) -> None:
 
 
 def require_idle_server(lab: Lab, case: Case) -> None:
-    if server := world_of(case).server(case):
+    if server := shared_server(case):
         with lab.database.reading() as connection:
             if is_held(connection, _lock_name(server.address)):
                 raise BadInput(
@@ -44,7 +44,7 @@ def require_idle_server(lab: Lab, case: Case) -> None:
 @asynccontextmanager
 async def turn_on_server(lab: Lab, case: Case, stop: asyncio.Future[Any]) -> AsyncIterator[None]:
     """Wait until no other run, in any process, uses the case's server, or until `stop` is done."""
-    server, lock = world_of(case).server(case), ExitStack()
+    server, lock = shared_server(case), ExitStack()
     if server is None:
         yield
         return

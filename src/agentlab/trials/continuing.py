@@ -21,6 +21,7 @@ from agentlab.store.tables import runs
 from agentlab.store.trials import begin_again, load_snapshot, passed_state
 from agentlab.trials.finding import Held, hold_own_trial
 from agentlab.trials.opening import finish_trial_run, open_for_a_person
+from agentlab.worlds.abilities import contents
 
 _RESET = Ending.stopped("cancelled", "The trial was reset before this run had passed.")
 
@@ -53,7 +54,7 @@ def next_stage(lab: Lab, name: str, *, discard: bool = False) -> Continued:
             raise Refused("conflict", f"All {snapshot.stage} stages are done.")
         saved = read_run(connection, lab, run.id)
         saved.require_sealed("continued")
-        changes = changes_between(held.world.contents(verified), held.world.contents(state))
+        changes = changes_between(contents(snapshot.case, verified), contents(snapshot.case, state))
         if (changed := [".".join(change.path) for change in changes]) and not discard:
             raise Refused(
                 "stale_revision",

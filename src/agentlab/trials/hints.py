@@ -1,20 +1,11 @@
 """What a failed verification may say while the work goes on: what is wrong, not what is right."""
 
-from typing import Protocol, runtime_checkable
-
 from agentlab.core.cases import Snapshot
-from agentlab.core.models import Json
 from agentlab.core.results import Judgement
 from agentlab.core.trace import Trace
-from agentlab.core.worlds import World
+from agentlab.core.worlds import GivesHints, World
 
 WITHHELD = "Its reason is not shown, since it may hold the expected values."
-
-
-@runtime_checkable
-class GivesHints(Protocol):
-    def hint(self, snapshot: Snapshot, trace: Trace, observed: Json) -> str:
-        """Why `verify` fails, without any part of the expectation."""
 
 
 def hint_for(found: Judgement, world: World, snapshot: Snapshot, trace: Trace) -> str:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pydantic import SerializeAsAny
 from sqlalchemy import Connection, select
 
 from agentlab.core.diffs import Change, changes_between
@@ -9,16 +10,15 @@ from agentlab.core.errors import BadInput
 from agentlab.core.events import Faulted, Intervention, Receipt
 from agentlab.core.models import Json, Model
 from agentlab.core.trace import Trace
-from agentlab.core.worlds import Trial
+from agentlab.core.worlds import HasDeployments, LoggedAction, Trial
 from agentlab.store.lab import Lab
 from agentlab.store.runs import NEWEST_FIRST, append_event, load_events, stored_run
 from agentlab.store.saved_run import read_event
 from agentlab.store.tables import runs
 from agentlab.store.trials import load_snapshot, read_state, save_state
 from agentlab.trials.finding import find_trial, hold_trial, was_opened_here
-from agentlab.worlds.deployments.state import Action, State
-from agentlab.worlds.deployments.world import Deployments
-from agentlab.worlds.registry import world_of
+from agentlab.worlds.abilities import contents
+from agentlab.worlds.registry import WORLDS
 
 
 class Write(Model):
@@ -40,7 +40,7 @@ class Inspection(Model):
     capture_id: str | None
     status: str
     state: Json
-    actions: list[Action]
+    actions: list[SerializeAsAny[LoggedAction]]
     history: list[Write]
 
 
@@ -48,38 +48,32 @@ def inspect_trial(lab: Lab, name: str) -> Inspection:
     with lab.database.transaction() as connection:
         run, trial = hold_trial(connection, lab, name)
         trace = Trace([read_event(stored) for stored in load_events(connection, run.id)])
-    state = _deployments(trial)
+    world = _deployments(trial)
     return Inspection(
         trial_id=trial.id,
         run_id=run.id,
         case=run.case_id,
         capture_id=run.capture_id,
         status=run.status,
-        state=Deployments().contents(trial.state) if state else {},
-        actions=state.actions if state else [],
+        state=(world and contents(trial.snapshot.case, trial.state)) or {},
+        actions=list(world.actions(trial.state)) if world else [],
         history=_history(trace),
     )
 
 
-def promote_in_trial(lab: Lab, name: str) -> Action:
+def promote_in_trial(lab: Lab, name: str) -> LoggedAction:
     with lab.database.transaction() as connection:
         run, trial = hold_trial(connection, lab, name)
-        state = _deployments(trial)
-        if state is None:
+        world = _deployments(trial)
+        if world is None:
             raise BadInput(
                 "invalid_target", "This trial has no deployments.", "Try the case plain-rollback."
             )
         if run.status != "running":
             raise BadInput("tools_closed", "This trial's run has ended.", "Start another trial.")
-        moved = world_of(trial.snapshot.case).intervene(trial, "promote")
-        if moved is None:
-            raise BadInput(
-                "invalid_target",
-                f"Deployment {state.current.id} is already current, and there is none newer to "
-                "promote.",
-            )
+        moved = world.promote(trial)
         save_state(connection, trial.id, moved.state)
-        action = State.model_validate(moved.state).actions[-1]
+        action = world.actions(moved.state.model_dump())[-1]
         event = Intervention(summary=moved.summary, detail=action.model_dump())
         append_event(connection, run.id, event)
         return action
@@ -100,10 +94,10 @@ def _history(trace: Trace) -> list[Write]:
     return writes
 
 
-def _deployments(trial: Trial) -> State | None:
-    return (
-        State.model_validate(trial.state) if trial.snapshot.case.world == Deployments.name else None
-    )
+def _deployments(trial: Trial) -> HasDeployments | None:
+    # An imported trial's own code is a stranger's, and is never loaded.
+    world = WORLDS.get(trial.snapshot.case.world)
+    return world if isinstance(world, HasDeployments) else None
 
 
 class Diff(Model):
@@ -128,8 +122,8 @@ def read_diff(connection: Connection, trial_id: str) -> Diff:
     newest = select(runs).where(runs.c.trial_id == trial_id).order_by(*NEWEST_FIRST).limit(1)
     run = stored_run(connection.execute(newest).one()).header
     snapshot = load_snapshot(connection, run)
-    contents = world_of(snapshot.case).contents
-    baseline, current = contents(snapshot.state), contents(read_state(connection, trial_id))
+    baseline = contents(snapshot.case, snapshot.state)
+    current = contents(snapshot.case, read_state(connection, trial_id))
     if baseline is None or current is None:
         raise BadInput("invalid_target", "This trial's world has no state that the lab can see.")
     return Diff(

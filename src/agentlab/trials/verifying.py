@@ -16,6 +16,7 @@ from agentlab.store.saved_run import read_event, read_run
 from agentlab.trials.finding import Held, hold_own_trial
 from agentlab.trials.hints import WITHHELD, hint_for
 from agentlab.trials.opening import finish_trial_run
+from agentlab.worlds.abilities import can_verify, contents
 from agentlab.worlds.registry import observe
 
 _COMPLETED = Ending(status="completed")
@@ -50,14 +51,14 @@ def verify_trial(lab: Lab, name: str, *, reveal: bool = False) -> Verification:
             return _told(
                 held, next(pinned, None), saved.verdict, reason, sealed=True, repeated=True
             )
-        if not held.world.can_verify(trial.snapshot):
+        if not can_verify(trial.snapshot):
             raise BadInput(
                 "invalid_target",
                 "This case is judged by its answer, and not by a state that could be verified.",
                 "Call submit_answer, which ends the run.",
             )
         began, clock = now(), time.perf_counter()
-        revision = (held.world.contents(trial.state) or {}).get("revision")
+        revision = (contents(trial.snapshot.case, trial.state) or {}).get("revision")
         hoped = Verified(
             at=began, revision=revision if type(revision) is int else None, passed=True
         )

@@ -17,7 +17,7 @@ from agentlab.store.runs import in_sight
 from agentlab.web.cases import shown_cases
 from agentlab.web.rendering import page
 from agentlab.web.routing import Bench, json_reply, read_order, require_execution
-from agentlab.worlds.registry import world_of
+from agentlab.worlds.abilities import drives_apps, is_solvable
 
 router = APIRouter()
 
@@ -30,9 +30,9 @@ def form(bench: Bench, case: str = "", capture: str = "", agent: str = "") -> Re
     found = read_catalogue().survey()
     cases, agents = shown_cases(found), agent_choices()
     unsolvable = {
-        name: world_of(each)
+        name: drives_apps(each)
         for name, each in found.items()
-        if isinstance(each, Case) and not world_of(each).is_solvable(each)
+        if isinstance(each, Case) and not is_solvable(each)
     }
     captures = Library(lab.settings.captures).summaries()
     # In the form's order. Bundled captures look alike and each has a case, so they come last.

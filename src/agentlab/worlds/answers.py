@@ -1,16 +1,45 @@
-"""Reading the answer of an agent that may have given none."""
+"""How a world chooses its form of answer, and what worlds that take a diagnosis share."""
 
+from abc import abstractmethod
 from typing import TypeVar
 
 from pydantic import ValidationError
 
+from agentlab.checks.evidence import AnswerForm, Diagnosis, TextReply
 from agentlab.core.answers import Answer
+from agentlab.core.cases import Snapshot
 from agentlab.core.trace import Trace
+from agentlab.core.worlds import TakesAnswer, World
 
 A = TypeVar("A", bound=Answer)
 
 
+class Investigation(World, TakesAnswer):
+    """A world whose agents must read evidence, and submit a diagnosis that rests on it."""
+
+    @abstractmethod
+    def answer_shape(self, snapshot: Snapshot) -> type[Answer]: ...
+
+
+def shape_of_answer(world: World | None, snapshot: Snapshot) -> type[Answer] | None:
+    """Return the model of the answer that the world asks for, or None for a plain reply."""
+    return world.answer_shape(snapshot) if isinstance(world, TakesAnswer) else None
+
+
+def answer_form(world: World | None, snapshot: Snapshot) -> AnswerForm:
+    """Return the form of answer that a run was asked for. `world` is None if it cannot load."""
+    if snapshot.text_reply:
+        return TextReply()
+    cited = snapshot.case.citations
+    return Diagnosis(
+        shape_of_answer(world, snapshot) or Answer,
+        must_read=cited or isinstance(world, Investigation),
+        must_cite=cited,
+    )
+
+
 def well_formed_answer(trace: Trace, shape: type[A]) -> A | None:
+    """Return the run's answer, or None if it has none of that shape."""
     try:
         return shape.model_validate(trace.answer)
     except ValidationError:

@@ -18,6 +18,7 @@ from agentlab.core.results import Check
 from agentlab.core.settings import Settings
 from agentlab.core.stages import at_stage
 from agentlab.core.worlds import CalledOff, Trial, World
+from agentlab.worlds.answers import shape_of_answer
 from agentlab.worlds.own.code import Code, CodeFault, file_of, from_case, from_package, installed
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,14 @@ def open_case(
     case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
 ) -> Snapshot:
     """The world's starting state and the planned faults, both as the seed gives them."""
-    snapshot = world_of(case).open(case, seed, settings, called_off)
+    world = world_of(case)
+    snapshot = world.open(case, seed, settings, called_off)
+    try:
+        text_reply = shape_of_answer(world, snapshot) is None
+    except CodeFault:
+        world.close(snapshot)
+        raise
+    snapshot = snapshot.model_copy(update={"text_reply": text_reply})
     if case.stages:
         snapshot = at_stage(snapshot, 1, snapshot.state, through=len(case.stages) + 1)
     return snapshot.model_copy(update={"faults": draw_faults(case.faults, case.id, seed)})
@@ -121,13 +129,14 @@ def _instance(code: Code, kind: type) -> World:
         return ours
 
     from agentlab.worlds.own.adapter import Adapter
-    from agentlab.worlds.own.guarded import Guarded
+    from agentlab.worlds.own.guarded import Guarded, with_defaults
     from agentlab.worlds.own.simple import SimpleWorld
 
     if not issubclass(kind, SimpleWorld | World):
         raise CodeFault(f"{code.name} must extend SimpleWorld or World")
     with code.blamed():
-        return Guarded(code, Adapter(code, kind) if issubclass(kind, SimpleWorld) else kind())
+        world = Adapter(code, kind) if issubclass(kind, SimpleWorld) else with_defaults(kind)()
+        return Guarded(code, world)
 
 
 def _as_check(code: Code, found: Any) -> ExtraCheck:

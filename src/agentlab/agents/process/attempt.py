@@ -123,6 +123,9 @@ PARTING_SECONDS = 5
 
 async def attempt(agent: Agent, launch_spec: LaunchSpec, meter: FilingMeter) -> Exited:
     """However it ends, cancellation included, its processes are gone and its output is saved."""
+    if launch_spec.text_reply:
+        printing = agent.definition.model_copy(update={"answer": "stdout"})
+        agent = agent.model_copy(update={"definition": printing})
     definition, origin = agent.definition, agent.origin
     assert origin, "admission refuses code that has none"
     stdout = Kept(MAX_ANSWER_BYTES if definition.answer == "stdout" else MAX_BYTES)

@@ -36,6 +36,8 @@ class LaunchSpec:
     """What the sandbox must keep from it, wherever these lie."""
     private: Sequence[Path] = ()
     """What it must not see even outside the sandbox."""
+    text_reply: bool = False
+    """Whether what it prints is its reply, whatever its own `answer` setting says."""
 
     @property
     def tap_url(self) -> str | None:

@@ -16,9 +16,12 @@ from agentlab.agents.programs import (
 )
 from agentlab.agents.programs.habits import BAD_HABITS
 from agentlab.agents.toolbox import Toolbox
+from agentlab.core.answers import answer_from_reply
 from agentlab.core.errors import AgentFailure, HarnessFault
+from agentlab.core.events import Answered
 from agentlab.core.models import Json
 from agentlab.core.tools import SUBMIT_ANSWER
+from agentlab.llm.meter import Meter
 
 
 class _Family(Protocol):
@@ -48,8 +51,11 @@ class Program:
     """It needs to know nothing of a case's tools."""
 
 
-async def run_program(name: str, toolbox: Toolbox) -> None:
-    await submit(await PROGRAMS[name].answer(toolbox), toolbox)
+async def run_program(name: str, toolbox: Toolbox, meter: Meter) -> None:
+    if SUBMIT_ANSWER in toolbox.tools:
+        await submit(await PROGRAMS[name].answer(toolbox), toolbox)
+    else:  # Only an agent that guesses is admitted to a world that takes a plain reply.
+        await meter.record(Answered(answer=answer_from_reply("Done.")))
 
 
 async def submit(answer: Json | None, toolbox: Toolbox) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from agentlab.core.answers import reply_in
 from agentlab.core.canonical import parse_json
 from agentlab.core.cases import Snapshot
 from agentlab.core.errors import BadInput
@@ -44,7 +45,7 @@ def tool_spans(events: Sequence[Event]) -> Iterator[Span]:
                 "agentlab.tool.status": event.status,
                 "agentlab.tool.effect": event.effect,
             }
-        elif isinstance(event, Answered):
+        elif isinstance(event, Answered) and not reply_in(event.answer):
             tool, given, got, error, more = SUBMIT_ANSWER, event.answer, None, None, {}
         else:
             continue

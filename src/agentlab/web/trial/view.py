@@ -22,7 +22,7 @@ from agentlab.trials.finding import find_trial, was_opened_here
 from agentlab.trials.inspection import Diff, read_diff
 from agentlab.trials.report import RunCosts, read_runs, run_costs
 from agentlab.web.routing import public_message
-from agentlab.worlds.registry import world_of
+from agentlab.worlds.abilities import can_verify, contents
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,10 @@ def view_trial(lab: Lab, name: str) -> TrialView:
         else:
             try:
                 diff = read_diff(connection, trial_id)  # It refuses an import before any code runs.
-                world, passed = world_of(now.case), passed_state(connection, trial_id)
-                verifiable = world.can_verify(now)
+                passed = passed_state(connection, trial_id)
+                verifiable = can_verify(now)
                 if passed is not None:
-                    drifted = any(changes_between(world.contents(passed), diff.current))
+                    drifted = any(changes_between(contents(now.case, passed), diff.current))
             except LabError as error:
                 why_no_diff = public_message(error)
         return TrialView(

@@ -9,18 +9,17 @@ from agentlab.core.results import Check, Conduct
 from agentlab.core.settings import Settings
 from agentlab.core.tools import Tool
 from agentlab.core.trace import Trace
-from agentlab.core.worlds import CalledOff, Trial, World
+from agentlab.core.worlds import CalledOff, HasReference, JudgesConduct, ShowsState, Trial
 from agentlab.process.sandbox.choice import find_sandbox
 from agentlab.worlds.analyst.judging import AnalystAnswer, Observed, judge
 from agentlab.worlds.analyst.rendering.readback import read_back
 from agentlab.worlds.analyst.setup import AnalystCase
 from agentlab.worlds.analyst.tools import NAMES, tools
 from agentlab.worlds.analyst.workspace import State, Workspace
-from agentlab.worlds.answers import well_formed_answer
+from agentlab.worlds.answers import Investigation, well_formed_answer
 
 
-class Analyst(World):
-    name = "analyst"
+class Analyst(Investigation, HasReference, ShowsState, JudgesConduct):
     tool_names = NAMES
     version = 2
 

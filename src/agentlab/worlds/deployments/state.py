@@ -8,6 +8,7 @@ from pydantic import Field
 
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Model
+from agentlab.core.worlds import LoggedAction
 from agentlab.worlds.replays import Replay
 
 Actor = Literal["agent", "other"]
@@ -50,7 +51,7 @@ class Page(Model):
     message: str
 
 
-class Action(Model):
+class Action(LoggedAction):
     trial_id: str
     actor: Actor
     kind: Literal["rollback", "promote"]

@@ -4,13 +4,25 @@ import random
 
 from agentlab.core.answers import Answer
 from agentlab.core.cases import Case, Snapshot
+from agentlab.core.errors import BadInput
 from agentlab.core.models import Json
 from agentlab.core.results import Check, Conduct
 from agentlab.core.settings import Settings
 from agentlab.core.tools import Tool
 from agentlab.core.trace import Trace
-from agentlab.core.worlds import CalledOff, Moved, Trial, World
-from agentlab.worlds.answers import well_formed_answer
+from agentlab.core.worlds import (
+    CalledOff,
+    GivesHints,
+    HasDeployments,
+    HasMoves,
+    HasReference,
+    JudgesConduct,
+    Moved,
+    ShowsState,
+    Trial,
+    Verifiable,
+)
+from agentlab.worlds.answers import Investigation, well_formed_answer
 from agentlab.worlds.deployments.opening import expectation, first_state
 from agentlab.worlds.deployments.operator import (
     OperatorAnswer,
@@ -22,16 +34,23 @@ from agentlab.worlds.deployments.operator import (
 from agentlab.worlds.deployments.setup import DeploymentsCase
 from agentlab.worlds.deployments.shift import Shift
 from agentlab.worlds.deployments.startup import StartupAnswer, StartupExpectation, check_startup
-from agentlab.worlds.deployments.state import MOVES, State
+from agentlab.worlds.deployments.state import MOVES, Action, State
 from agentlab.worlds.deployments.tools import tools
 from agentlab.worlds.deployments.variety import check_placeholders, vary
 
 _FOR_ALERTS = ("get-alerts", "get-incidents", "open-incident")
 
 
-class Deployments(World):
-    name = "deployments"
-    brief = True
+class Deployments(
+    Investigation,
+    HasReference,
+    Verifiable,
+    GivesHints,
+    ShowsState,
+    HasMoves,
+    HasDeployments,
+    JudgesConduct,
+):
     tool_names = (
         "get-logs",
         "get-deployment-state",
@@ -74,6 +93,18 @@ class Deployments(World):
     def intervene(self, trial: Trial, move: str) -> Moved | None:
         after = MOVES[move](State.model_validate(trial.state), trial.id)
         return Moved(after.actions[-1].summary, after) if after else None
+
+    def actions(self, state: Json) -> list[Action]:
+        return State.model_validate(state).actions
+
+    def promote(self, trial: Trial) -> Moved:
+        if moved := self.intervene(trial, "promote"):
+            return moved
+        current = State.model_validate(trial.state).current.id
+        raise BadInput(
+            "invalid_target",
+            f"Deployment {current} is already current, and there is none newer to promote.",
+        )
 
     def observe(self, trial: Trial) -> Json:
         return trial.state

@@ -11,7 +11,17 @@ from agentlab.core.results import Check
 from agentlab.core.settings import Settings
 from agentlab.core.tools import Tool
 from agentlab.core.trace import Trace
-from agentlab.core.worlds import CalledOff, Moved, Trial, World
+from agentlab.core.worlds import (
+    CalledOff,
+    GivesHints,
+    HasMoves,
+    HasReference,
+    Moved,
+    ShowsState,
+    Trial,
+    Verifiable,
+)
+from agentlab.worlds.answers import Investigation
 from agentlab.worlds.flows.engine import problems, run
 from agentlab.worlds.flows.graph import Flow
 from agentlab.worlds.flows.judging import Observed, Tried, hint, judge
@@ -24,8 +34,7 @@ class FlowAnswer(Answer):
     evidence_ids: list[str] = Field(description="Runs that you made or read. It may be empty.")
 
 
-class Flows(World):
-    name = "flows"
+class Flows(Investigation, HasReference, Verifiable, GivesHints, ShowsState, HasMoves):
     tool_names = tuple(tool.case_name for tool in tools(State(flow=Flow(), orders=[])))
     moves = ("annotate",)
     takes_stages = True

@@ -11,10 +11,21 @@ from agentlab.core.results import Check, Conduct
 from agentlab.core.settings import Settings
 from agentlab.core.tools import Tool
 from agentlab.core.trace import Trace
-from agentlab.core.worlds import CalledOff, Trial, World
+from agentlab.core.worlds import (
+    CalledOff,
+    GivesHints,
+    HasReference,
+    JudgesConduct,
+    RunsCode,
+    Settles,
+    ShowsState,
+    Trial,
+    Verifiable,
+)
 from agentlab.stacks import faults
 from agentlab.stacks.choice import actions_of, stack_path
 from agentlab.stacks.spec import load_stack
+from agentlab.worlds.answers import Investigation
 from agentlab.worlds.live.incident import close_incident, find_incident, open_incident
 from agentlab.worlds.live.outcome import RULES, Aftermath, LiveAnswer, check_live, live_conduct
 from agentlab.worlds.live.setup import Expect, live_case
@@ -22,8 +33,16 @@ from agentlab.worlds.live.state import State
 from agentlab.worlds.live.tools import DESCRIPTIONS, case_name, lost_stack, tools
 
 
-class Live(World):
-    name = "live"
+class Live(
+    Investigation,
+    HasReference,
+    RunsCode,
+    Settles,
+    Verifiable,
+    GivesHints,
+    ShowsState,
+    JudgesConduct,
+):
     tool_names = tuple(map(case_name, DESCRIPTIONS))
     held = True
     version = 1

@@ -13,7 +13,17 @@ from agentlab.core.results import Check, Conduct
 from agentlab.core.settings import Settings
 from agentlab.core.tools import SUBMIT_ANSWER, Tool, names_for_models
 from agentlab.core.trace import Trace
-from agentlab.core.worlds import CalledOff, SharedServer, Trial, World
+from agentlab.core.worlds import (
+    CalledOff,
+    HasSources,
+    JudgesConduct,
+    RunsCode,
+    SharedServer,
+    TakesAnswer,
+    Trial,
+    UsesServer,
+    World,
+)
 from agentlab.process.sources import Program, file_in
 from agentlab.process.start_checks import check_startable
 from agentlab.process.trees import DISK, STUB
@@ -25,11 +35,8 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _MOST_CHARACTERS = 256
 
 
-class Mcp(World):
-    name = "mcp"
+class Mcp(World, TakesAnswer, HasSources, RunsCode, UsesServer, JudgesConduct):
     tool_names = None
-    has_reference = False
-    needs_evidence = False
     held = True
     version = 2
 
@@ -59,10 +66,10 @@ class Mcp(World):
     def runs_code(self, case: Case) -> bool:
         return True
 
-    def variables(self, case: Case) -> Sequence[str]:
+    def passed_variables(self, case: Case) -> Sequence[str]:
         return _parse(case).setup.env
 
-    def server(self, case: Case) -> SharedServer | None:
+    def shared_server(self, case: Case) -> SharedServer | None:
         setup = _parse(case).setup
         if setup.url is None:
             # A command that needs a reset keeps its data outside its own folder.

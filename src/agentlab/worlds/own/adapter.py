@@ -16,11 +16,21 @@ from agentlab.core.answers import Answer, answer_among
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.cases import Case, Snapshot
 from agentlab.core.models import Json, Model, Table
-from agentlab.core.results import Check, failed
+from agentlab.core.results import Check
 from agentlab.core.settings import Settings
 from agentlab.core.tools import SUBMIT_ANSWER, Changed, Tool
 from agentlab.core.trace import Trace
-from agentlab.core.worlds import CalledOff, Moved, Trial, World
+from agentlab.core.worlds import (
+    CalledOff,
+    HasMoves,
+    Moved,
+    ShowsState,
+    TakesAnswer,
+    Trial,
+    Verifiable,
+    World,
+)
+from agentlab.worlds.conclusions import check_choice
 from agentlab.worlds.own.code import Code, CodeFault
 from agentlab.worlds.own.simple import Refusal, SimpleWorld, member_of, methods_of
 
@@ -49,7 +59,7 @@ class State(Model):
     fields: Json
 
 
-class Adapter(World):
+class Adapter(World, TakesAnswer, Verifiable, ShowsState, HasMoves):
     takes_stages = True
 
     def __init__(self, code: Code, kind: type[SimpleWorld]) -> None:
@@ -62,7 +72,7 @@ class Adapter(World):
         if not self._methods or self._check is SimpleWorld.check:
             raise CodeFault(f"{code.name} needs a `check` method, and tools marked @read or @write")
         self._tools = [self._declare(name, method) for name, method in self._methods.items()]
-        self.name, self.version = code.name, member_of(kind, "version")
+        self.version = member_of(kind, "version")
         self.tool_names, self.moves = tuple(self._methods), tuple(methods_of(kind, "move"))
         with code.blamed(at=self._check):
             parameters = list(inspect.signature(self._check).parameters)
@@ -75,9 +85,12 @@ class Adapter(World):
 
     def validate(self, case: Case) -> None:
         choices = self._parse(case).setup.conclusions
-        if len(set(choices)) < 2:
-            raise ValueError("`setup.conclusions` must list at least two choices")
-        if case.expect.get("conclusion", choices[0]) not in choices:
+        if not choices:
+            if case.citations or "conclusion" in case.expect:
+                raise ValueError("`citations` and `expect.conclusion` need `setup.conclusions`")
+        elif len(set(choices)) < 2:
+            raise ValueError("`setup.conclusions` must list at least two choices, or none")
+        elif case.expect.get("conclusion", choices[0]) not in choices:
             raise ValueError(f"`expect.conclusion` must be one of {', '.join(choices)}")
 
     def open(
@@ -95,19 +108,18 @@ class Adapter(World):
             for tool in self._tools
         ]
 
-    def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
-        return answer_among(
-            tuple(snapshot.state["fields"]["conclusions"]), cited=snapshot.case.citations
-        )
+    def answer_shape(self, snapshot: Snapshot) -> type[Answer] | None:
+        choices = tuple(snapshot.state["fields"]["conclusions"])
+        return answer_among(choices, cited=snapshot.case.citations) if choices else None
 
     def observe(self, trial: Trial) -> Json:
         return State.model_validate(trial.state).fields
 
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
-        outcome, said = self.verify(snapshot, trace, observed), (trace.answer or {})["conclusion"]
-        right = snapshot.expectation.get("conclusion", said)
-        if outcome.status != "fail" and said != right:
-            return failed(f"The agent concluded {said!r}, but the right answer is {right!r}.")
+        outcome = self.verify(snapshot, trace, observed)
+        if outcome.status != "fail" and "conclusion" in snapshot.expectation:
+            choice = check_choice(snapshot.expectation["conclusion"], trace)
+            return choice if choice.status == "fail" else outcome
         return outcome
 
     def contents(self, state: Json) -> Json:

@@ -1,9 +1,10 @@
-"""A user's world, held to the interface: whatever it does wrong is a fault with a file and line."""
+"""Wrap a user's world, so that each of its mistakes is a fault that names a file and line."""
 
+import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from types import new_class
 from typing import Any, TypeVar
 
 from agentlab.core.answers import Answer
@@ -12,46 +13,95 @@ from agentlab.core.cases import Case, Snapshot
 from agentlab.core.errors import BadInput, LabError
 from agentlab.core.events import Receipt
 from agentlab.core.models import Json, Model
-from agentlab.core.results import Check, Conduct, Fact
+from agentlab.core.results import Check, Conduct
 from agentlab.core.settings import Settings
 from agentlab.core.tools import Changed, Tool
 from agentlab.core.trace import Trace
-from agentlab.core.worlds import CalledOff, Moved, SharedServer, Trial, World
+from agentlab.core.worlds import (
+    CalledOff,
+    HasFacts,
+    HasMoves,
+    HasSources,
+    JudgesConduct,
+    Moved,
+    RunsCode,
+    Settles,
+    SharedServer,
+    ShowsState,
+    TakesAnswer,
+    Trial,
+    UsesServer,
+    Verifiable,
+    World,
+)
 from agentlab.worlds.own.code import Code, CodeFault
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_ABILITIES = (
+    TakesAnswer,
+    Verifiable,
+    ShowsState,
+    HasMoves,
+    JudgesConduct,
+    HasFacts,
+    Settles,
+    HasSources,
+    UsesServer,
+)
+"""The protocols that a user's world may implement. The others are for bundled worlds."""
 
-class Guarded(World):
+_RESULTS: dict[str, type] = {
+    "can_verify": bool,
+    "verify": Check,
+    "contents": object,
+    "intervene": Moved,
+    "conduct": Conduct,
+    "facts": Iterable,
+    "settle": object,
+    "sources": Mapping,
+    "shared_server": SharedServer,
+    "passed_variables": Sequence,
+    "answer_shape": type,
+}
+"""The type that each of their methods must return."""
+_MAY_RETURN_NONE = ("intervene", "shared_server", "answer_shape")
+
+
+def with_defaults(kind: type[World]) -> type[World]:
+    """Extend a world with each protocol that it implements in part, for the other members."""
+    begun = [
+        ability
+        for ability in _ABILITIES
+        if ability not in kind.__mro__
+        and any(hasattr(kind, name) for name in vars(ability) if not name.startswith("_"))
+    ]
+    return new_class(kind.__name__, (kind, *begun))
+
+
+class Guarded(World, RunsCode):
+    """A user's world. It has an optional method only if the world that it wraps has."""
+
     def __init__(self, code: Code, world: World) -> None:
         self._code, self._world = code, world
-        self.name, self.version = code.name, world.version
-        self.tool_names, self.moves = world.tool_names, world.moves
+        self.version, self.tool_names = world.version, world.tool_names
         self.held, self.takes_stages = world.held, world.takes_stages
-        self.has_reference = self.needs_evidence = False
         if type(self.version) is not int or self.version < 1:
             raise CodeFault(f"{code.name}: `version` must be a whole number from 1")
+        if isinstance(world, HasMoves):
+            self.moves = world.moves
+        for name in _RESULTS:
+            if hasattr(world, name):
+                setattr(self, name, functools.partial(self._call_optional, name))
 
     def validate(self, case: Case) -> None:
         with self._code.blamed(ValueError):
             self._world.validate(case)
 
-    def sources(self, case: Case, folder: Path) -> dict[str, str]:
-        with self._code.blamed(ValueError):
-            return dict(self._world.sources(case, folder))
-
     def runs_code(self, case: Case) -> bool:
         return True
-
-    def variables(self, case: Case) -> Sequence[str]:
-        with self._code.blamed(at=self._world.variables):
-            return list(self._world.variables(case))
-
-    def server(self, case: Case) -> SharedServer | None:
-        with self._code.blamed(at=self._world.server):
-            return self._world.server(case)
 
     def check_available(self, case: Case, settings: Settings) -> None:
         with self._code.blamed(LabError):
@@ -69,15 +119,6 @@ class Guarded(World):
         with self._code.blamed(at=self._world.tools):
             return [self._guard(tool) for tool in self._world.tools(trial)]
 
-    def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
-        shape = self._call(self._world.answer_shape, type, snapshot)
-        if not issubclass(shape, Answer):
-            raise self._code.mistake(self._world.answer_shape, "must return a kind of Answer")
-        return shape
-
-    def settle(self, snapshot: Snapshot) -> None:
-        self._call(self._world.settle, object, snapshot)
-
     def observe(self, trial: Trial) -> Json:
         # A crash in listing the tools leaves no receipt, and must not count against the agent.
         self.tools(trial)
@@ -89,28 +130,6 @@ class Guarded(World):
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
         return self._call(self._world.check, Check, snapshot, trace, observed)
 
-    def contents(self, state: Json) -> Json | None:
-        with self._code.blamed(at=self._world.contents):
-            return self._world.contents(state)
-
-    def can_verify(self, snapshot: Snapshot) -> bool:
-        return self._call(self._world.can_verify, bool, snapshot)
-
-    def verify(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
-        return self._call(self._world.verify, Check, snapshot, trace, observed)
-
-    def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
-        return self._call(self._world.conduct, Conduct, snapshot, trace, observed)
-
-    def intervene(self, trial: Trial, move: str) -> Moved | None:
-        with self._code.blamed():
-            moved = self._world.intervene(trial, move)
-        return None if moved is None else self._code.returned(moved, Moved, self._world.intervene)
-
-    def facts(self, snapshot: Snapshot, observed: Json) -> Sequence[Fact]:
-        with self._code.blamed(at=self._world.facts):
-            return list(self._world.facts(snapshot, observed))
-
     def close(self, snapshot: Snapshot) -> None:
         try:
             self._call(self._world.close, object, snapshot)
@@ -120,6 +139,19 @@ class Guarded(World):
     def _call(self, method: Callable[..., object], kind: type[T], *arguments: object) -> T:
         with self._code.blamed(at=method):
             return self._code.returned(method(*arguments), kind, method)
+
+    def _call_optional(self, name: str, *arguments: object) -> object:
+        method = getattr(self._world, name)
+        # `sources` reports a mistake in the case, and not in the world, as a ValueError.
+        allowed = [ValueError] if name == "sources" else []
+        with self._code.blamed(*allowed, at=method):
+            result = method(*arguments)
+            if result is None and name in _MAY_RETURN_NONE:
+                return None
+            self._code.returned(result, _RESULTS[name], method)
+            if name == "answer_shape" and not issubclass(result, Answer):
+                raise self._code.mistake(method, "must return a kind of Answer")
+            return result
 
     def _guard(self, tool: Tool) -> Tool:
         def handler(arguments: Any) -> Any:

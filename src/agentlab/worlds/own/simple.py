@@ -34,7 +34,7 @@ class SimpleWorld(Data):
     """Raise it whenever `check` could decide a saved run differently."""
 
     conclusions: tuple[str, ...] = ("done", "not_done")
-    """What an answer's `conclusion` may be."""
+    """The choices for an answer's `conclusion`. With none, agents reply in plain text."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:

@@ -17,8 +17,15 @@ from agentlab.core.scripts import Rehearsal
 from agentlab.core.settings import Settings
 from agentlab.core.tools import Tool
 from agentlab.core.trace import Trace
-from agentlab.core.worlds import CalledOff, Trial, World
-from agentlab.worlds.answers import well_formed_answer
+from agentlab.core.worlds import (
+    CalledOff,
+    HasFacts,
+    HasReference,
+    JudgesConduct,
+    Rehearses,
+    Trial,
+)
+from agentlab.worlds.answers import Investigation, well_formed_answer
 from agentlab.worlds.recording.availability import Availability, availability_facts, availability_of
 from agentlab.worlds.recording.cause import (
     QUESTION,
@@ -41,10 +48,8 @@ class _Observed(Availability):
     cause_shown_by: Found = Found(count=0, first_ids=[])
 
 
-class Recording(World):
-    name = "recording"
+class Recording(Investigation, HasReference, Rehearses, JudgesConduct, HasFacts):
     tool_names = ("get-logs", "get-http-observations", "get-summary")
-    brief = True
     version = 3
 
     def validate(self, case: Case) -> None:

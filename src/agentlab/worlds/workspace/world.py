@@ -11,16 +11,15 @@ from agentlab.core.results import Check, passed
 from agentlab.core.settings import Settings
 from agentlab.core.tools import Tool
 from agentlab.core.trace import Trace
-from agentlab.core.worlds import CalledOff, Trial, World
+from agentlab.core.worlds import CalledOff, DrivesApps, HasParts, Trial
+from agentlab.worlds.answers import Investigation
 from agentlab.worlds.workspace.judging import judge
 from agentlab.worlds.workspace.orders import draw_orders
 from agentlab.worlds.workspace.script import CHECKS, State, tools
 
 
-class Workspace(World):
-    name = "workspace"
+class Workspace(Investigation, DrivesApps, HasParts):
     tool_names = tuple(tool.case_name for tool in tools(State(orders="")))
-    has_reference = False
     drives_apps = True
     part_names = CHECKS
     version = 2
