@@ -17,7 +17,14 @@ def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
 
 @pytest.mark.parametrize(
     ("content", "reason"),
-    [(b"one\ncaf\xe9", "line 2"), (b"x" * 11, "larger than the limit"), (None, "Cannot read")],
+    [
+        (b"one\ncaf\xe9", "line 2"),
+        (b"\xef\xbb\xbfone\n\xe9", "line 2"),
+        ("one".encode("utf-16-le"), "byte order mark.* Save it as UTF-8"),
+        ("a".encode("utf-32"), "UTF-32.* Save it as UTF-8"),
+        (b"x" * 11, "larger than the limit"),
+        (None, "Cannot read"),
+    ],
 )
 def test_a_file_that_cannot_be_read_says_why(tmp_path, content, reason):
     if content:

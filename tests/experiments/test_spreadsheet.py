@@ -62,6 +62,8 @@ def test_a_file_reads_the_same_however_it_was_saved(content):
         ("case,agent,passed,evaluator\na,b,1,x\na,c,1,", "evaluator 'x' on line 2 and ''"),
         (b"PK\x03\x04\x00\x00", "Save a spreadsheet as CSV"),
         (b"a\0b", "Save it as CSV"),
+        (CLEAN.encode("utf-32"), "Save it as CSV UTF-8"),
+        ((HEADER + "成功,b,1").encode("shift_jis"), "line 2 has a name in an unknown encoding"),
         (HEADER + "".join(f"a,{n},1\n" for n in range(51)), "line 52 is past the limit"),
     ],
     ids=lambda value: ascii(value)[:30],

@@ -2,18 +2,26 @@
 
 import codecs
 import os
+import re
 import tempfile
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
+import webencodings
 from pydantic import BaseModel, ValidationError
 
 from agentlab.core.errors import BadInput, HarnessFault, is_out_of_room
 from agentlab.core.models import explain
 
 MAX_TEXT_BYTES = 1 << 20
+
+_LENIENT = "agentlab.lenient"
+_NOT_UTF8 = re.compile("[\udc80-\udcff]+")
+_WINDOWS_1252 = {
+    0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)
+}
 
 M = TypeVar("M", bound=BaseModel)
 Reader = Callable[[Path], str]
@@ -28,7 +36,13 @@ def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:
         raise BadInput(
             "unreadable_file", f"Cannot read {path}: {error.strerror}.", "Check the path."
         ) from None
-    return decode_text(raw, path, limit=limit)
+    if "\0" in (text := decode_text(raw, path, limit=limit)):
+        raise BadInput(
+            "unreadable_file",
+            f"{path} holds NUL characters, as UTF-16 without a byte order mark and UTF-32 do.",
+            "Save it as UTF-8.",
+        )
+    return text
 
 
 def decode_text(raw: bytes, path: Path | str, *, limit: int) -> str:
@@ -38,15 +52,37 @@ def decode_text(raw: bytes, path: Path | str, *, limit: int) -> str:
             f"{path} is larger than the limit of {limit >> 20} MiB.",
             "Check that it is the right file.",
         )
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
+        text: str = webencodings.decode(raw, "utf-8", "strict")[0]
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInput(
             "unreadable_file", f"{path} is not UTF-8 text (line {line}).", "Save it as UTF-8."
         ) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_leniently(chunks: Iterable[bytes]) -> Iterator[str]:
+    """Decode UTF-8, or the UTF-16 that a byte order mark names, without ever failing.
+
+    Each byte that is not UTF-8 becomes a lone surrogate, for `as_windows_1252` to replace.
+    """
+    texts: Iterator[str] = webencodings.iter_decode(chunks, "utf-8", _LENIENT)[0]
+    return texts
+
+
+def as_windows_1252(text: str) -> str:
+    """Read the bytes that were not UTF-8 as Windows-1252, which Excel and older programs write."""
+    return _NOT_UTF8.sub(lambda found: found[0].translate(_WINDOWS_1252), text)
+
+
+def _keep_bad_bytes(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    bad = error.object[error.start : error.end]
+    return as_text(bad) if error.encoding == "utf-8" else "\N{REPLACEMENT CHARACTER}", error.end
+
+
+codecs.register_error(_LENIENT, _keep_bad_bytes)
 
 
 def as_text(content: bytes) -> str:

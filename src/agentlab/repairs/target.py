@@ -1,10 +1,11 @@
 """The one file that a repair may change, and the agent that another content of it would make."""
 
-import codecs
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
+
+import webencodings
 
 from agentlab.agents.catalogue import INVESTIGATOR, find_agent
 from agentlab.core.agents import Agent, AgentDefinition
@@ -27,12 +28,6 @@ from agentlab.runner.tamper_guard import check_outside
 Role = Literal["settings", "instructions", "code"]
 
 _PROSE = (".md", ".txt", ".rst")
-_MARKS = {
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-    b"": "utf-8",
-}
 
 
 @dataclass(frozen=True)
@@ -159,14 +154,15 @@ def text_of(content: bytes) -> str:
 
 def saved_like(original: bytes, content: bytes) -> bytes:
     """In the original's encoding and line endings. What is not text is left as it is."""
-    mark = next(filter(original.startswith, _MARKS))
-    first_line = original.decode(_MARKS[mark], errors="replace").partition("\n")[0]
+    before, encoding = webencodings.decode(original, "utf-8")
+    mark: bytes = webencodings.encode("\ufeff", encoding)
     try:
         text = decode_text(content, "It", limit=len(content))
     except BadInput:
         return content
-    ending = "\r\n" if first_line.endswith("\r") else "\n"
-    return mark + text.replace("\n", ending).encode(_MARKS[mark])
+    ending = "\r\n" if before.partition("\n")[0].endswith("\r") else "\n"
+    saved: bytes = webencodings.encode(text.replace("\n", ending), encoding)
+    return mark + saved if original.startswith(mark) else saved
 
 
 def read_content(path: Path, what: str) -> bytes:

@@ -48,6 +48,23 @@ def test_a_file_as_people_save_it_gives_the_clean_files_records(tmp_path, saved)
     assert imported(tmp_path, saved)[1] == imported(tmp_path, LOG)[1]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "warning"),
+    [("cp1252", "Windows-1252"), ("utf-16-le", "save it as UTF-8"), ("utf-32", "save it as UTF-8")],
+)
+def test_text_that_may_have_been_misread_has_a_warning(tmp_path, encoding, warning):
+    made, _ = imported(tmp_path, LOG.encode(encoding))
+
+    assert any(warning in each for each in made.warnings)
+
+
+def test_utf_16_that_stops_within_a_character_keeps_what_came_before(tmp_path):
+    _, records = imported(tmp_path, LOG.encode("utf-16")[:-1])
+
+    assert records[0] == imported(tmp_path, LOG)[1][0]
+    assert records[1]["message"].endswith("INFO up\N{REPLACEMENT CHARACTER}")
+
+
 def test_a_folder_is_read_oldest_rotation_first_and_its_path_is_not_kept(tmp_path):
     (logs := tmp_path / "logs").mkdir()
     files = {"a.log": b"new", "a.log.2.gz": gzip.compress(b"mid"), "a.log.10": b"old"}

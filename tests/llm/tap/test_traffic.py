@@ -1,5 +1,6 @@
 """What is read from a reply depends on its bytes alone, and what cannot be read is unknown."""
 
+import asyncio
 import gzip
 import json
 
@@ -9,7 +10,14 @@ from hypothesis import strategies as st
 
 from agentlab.llm.prices import Tokens
 from agentlab.llm.tap import traffic as framing
-from agentlab.llm.tap.traffic import Inflater, Reading, Unreadable, read_request, readable_codings
+from agentlab.llm.tap.traffic import (
+    Inflater,
+    Reading,
+    Unreadable,
+    event_data,
+    read_request,
+    readable_codings,
+)
 from tests.support.model_server import BODIES, PROTOCOLS, Usage, call, events, reply
 
 WIRES = dict(zip(PROTOCOLS, ["chat", "responses", "anthropic"], strict=True))
@@ -19,8 +27,20 @@ REPLY = reply(TEXT, call("a", {"x": "é"}), call("b", {"y": 2}), usage=Usage(120
 
 def read(protocol, *chunks, streamed=True, coding=""):
     reading, inflater = Reading(WIRES[protocol], streamed=streamed), Inflater(coding)
-    for chunk in chunks:
-        reading.feed(inflater.feed(chunk))
+
+    async def plain():
+        for chunk in chunks:
+            yield inflater.feed(chunk)
+
+    async def read_events():
+        async for data in event_data(plain()):
+            reading.feed_event(data)
+
+    if streamed:
+        asyncio.run(read_events())
+    else:
+        for chunk in chunks:
+            reading.feed(inflater.feed(chunk))
     return reading.finish()
 
 
@@ -56,6 +76,12 @@ def test_a_stream_that_stops_anywhere_has_the_right_count_or_none(protocol):
     counts = {read(protocol, content[:end]).tokens for end in range(0, len(content) + 7, 7)}
 
     assert counts == {None, Tokens(120, 7, cache_read=100)}
+
+
+def test_the_last_event_counts_without_the_blank_line_after_it():
+    content = b"".join(events("openai-responses", REPLY)).rstrip()
+
+    assert read("openai-responses", content).tokens == Tokens(120, 7, cache_read=100)
 
 
 def test_a_running_count_is_not_taken_for_the_total():

@@ -1,11 +1,9 @@
 """Find the files of an import, unpack them within its limits, and read them as text."""
 
 import bz2
-import codecs
 import functools
 import gzip
 import io
-import json
 import lzma
 import os
 import re
@@ -22,6 +20,7 @@ from typing import IO, Any
 from agentlab.captures.importing import entries as limits
 from agentlab.captures.importing.entries import MAX_HELD_CHARACTERS, Unreadable
 from agentlab.core.errors import BadInput
+from agentlab.core.files import as_windows_1252, decode_leniently
 
 STDIN = "stdin"
 
@@ -171,10 +170,7 @@ def _packer(head: bytes) -> Callable[[Any], Any] | None:
 _ANSI = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z0-9])")
 _CONTROL = re.compile("[\x01-\x06\x0e-\x1a\x1c\x1d\x1f\x7f\ufffd]")
 _BINARY = re.compile(rb"\x89PNG|%PDF-|\x7fELF|GIF8[79]a|\xff\xd8\xff|SQLite format|LPKSHHRH")
-_NOT_UTF8 = re.compile("[\udc80-\udcff]")
-_WINDOWS = {
-    0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)
-}
+_WIDE = re.compile(r"(?:[^\0]\0{1,3}){4}")
 
 
 def cleaned(text: str) -> str:
@@ -230,29 +226,23 @@ class Text:
 
 
 def _decoded(pieces: Iterator[bytes], warn: Callable[[str], None]) -> Iterator[str]:
+    """Yield a file's text with plain newlines. Raise Unreadable if it starts as binary data."""
     head = next(pieces, b"")
-    encoding = _encoding(head)
-    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True)
-    first = True
-    for piece in chain([head], pieces, [b""]):
-        text = decoder.decode(piece, not piece).replace("\0", "").replace("\ufeff", "")
+    newlines, first = io.IncrementalNewlineDecoder(None, translate=True), True
+    for piece in chain(decode_leniently(chain([head], pieces)), [""]):
+        text = newlines.decode(piece.replace("\0", "").replace("\ufeff", ""), final=not piece)
         if first and text:
             first, sample = False, text[:8192]
             if _BINARY.match(head) or len(_CONTROL.findall(sample)) > max(1, len(sample) / 25):
-                raise Unreadable("binary_input", "is binary", "Export the logs as text or JSON.")
-        if not text.isascii() and _NOT_UTF8.search(text):
+                advice = "Export the logs as text or JSON, in UTF-8."
+                raise Unreadable("binary_input", "is binary", advice)
+        if "\0" in piece and _WIDE.search(piece):
+            warn(
+                "NULs between letters were removed. If it is UTF-32, or UTF-16 without a byte "
+                "order mark, letters outside Latin-1 may be wrong: save it as UTF-8."
+            )
+        if not text.isascii() and (converted := as_windows_1252(text)) != text:
             warn("Bytes that are not UTF-8 were read as Latin-1 (Windows-1252).")
-            text = text.translate(_WINDOWS)
+            text = converted
         if text:
             yield text
-
-
-def _encoding(head: bytes) -> str:
-    """A log that was truncated while open starts with NULs too, so wide text must alternate."""
-    guess = json.detect_encoding(head)
-    if not guess.endswith(("-le", "-be")):
-        return guess
-    width, sample = 2 if "16" in guess else 4, head[:4096]
-    low, high = sample[::width].count(0), sample[width - 1 :: width].count(0)
-    return guess if abs(low - high) > len(sample) / width / 2 else "utf-8"

@@ -1,12 +1,12 @@
 """Rows of results from a CSV file, however a spreadsheet saved it."""
 
-import codecs
 import csv
 import io
 import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 
+from agentlab.core.files import as_windows_1252, decode_leniently
 from agentlab.experiments.external import inspect_ai, promptfoo
 from agentlab.experiments.external.rows import Refusal, Row
 
@@ -15,22 +15,18 @@ _VERSIONS = ("case_version", "evaluator")
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # lines
 _LONGEST_COLUMN = 100
+_NOT_IN_WINDOWS_1252 = frozenset("\x81\x8d\x8f\x90\x9d")
 
 _Table = Iterator[tuple[int, list[str]]]
 
 
 def decoded(raw: bytes) -> str:
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Excel's plain "CSV" is Windows-1252, which is almost never valid UTF-8 by accident.
-    for encoding in ["utf-16"] if wide else ["utf-8", "cp1252"]:
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            # Files that were joined carry a byte order mark at each seam.
-            return text.replace("\ufeff", "").removesuffix("\x1a")
-    raise Refusal("this is not a text file in a known encoding.", "Save it as CSV UTF-8.")
+    """Decode a file of results. Raise Refusal if it is not text."""
+    text = as_windows_1252("".join(decode_leniently([raw])))
+    if "\0" in text:
+        raise Refusal("this is not a text file in a known encoding.", "Save it as CSV UTF-8.")
+    # Files that were joined carry a byte order mark at each seam.
+    return text.replace("\ufeff", "").removesuffix("\x1a")
 
 
 def rows(text: str, scorer: str | None) -> Iterator[Row]:
@@ -94,6 +90,10 @@ def _own_rows(table: _Table, delimiter: str) -> Iterator[Row]:
             case, agent, passed, version, evaluator = (
                 named.get(name, "") for name in (*_REQUIRED, *_VERSIONS)
             )
+            if _NOT_IN_WINDOWS_1252.intersection(case + agent):
+                raise Refusal(
+                    f"line {line} has a name in an unknown encoding.", "Save it as CSV UTF-8."
+                )
             yield Row(f"line {line}", case, agent, passed, version, evaluator)
 
 

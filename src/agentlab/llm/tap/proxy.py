@@ -23,6 +23,8 @@ from agentlab.llm.tap.traffic import (
     Reading,
     Said,
     Unreadable,
+    event_data,
+    is_only_usage,
     read_request,
     readable_codings,
 )
@@ -57,19 +59,12 @@ class UsageChunkFilter:
         text, start, kept = self._unfinished + chunk, 0, []
         for end in _END_OF_EVENT.finditer(text, max(0, len(self._unfinished) - 3)):
             event, start = text[start : end.end()], end.end()
-            kept.append(b"" if _is_only_usage(event) else event)
+            kept.append(b"" if is_only_usage(event) else event)
         self._unfinished = text[start:]
         return b"".join(kept)
 
     def finish(self) -> bytes:
-        return b"" if _is_only_usage(self._unfinished) else self._unfinished
-
-
-def _is_only_usage(event: bytes) -> bool:
-    with suppress(ValueError, RecursionError, AttributeError):
-        part = json.loads(event.partition(b"data:")[2])
-        return bool(part.get("usage")) and not (part.get("choices") or part.get("error"))
-    return False
+        return b"" if is_only_usage(self._unfinished) else self._unfinished
 
 
 DRAIN_SECONDS = 60
@@ -252,12 +247,18 @@ class Tap:
         status, headers = response.status_code, response.headers
         reading = Reading(entry.asked.wire, streamed=True)
         inflater, without_usage = Inflater(headers.get("content-encoding", "")), UsageChunkFilter()
+
+        async def relayed() -> AsyncIterator[bytes]:
+            async for chunk in response.aiter_raw():
+                yield (plain := inflater.feed(chunk))
+                # By now the loop below has handled every event that this chunk completes.
+                await reply.body(without_usage.feed(plain) if hide_usage else chunk, more=True)
+
         await reply.start(response, rewritten=hide_usage)
-        async for chunk in response.aiter_raw():
-            reading.feed(plain := inflater.feed(chunk))
+        async for data in event_data(relayed()):
+            reading.feed_event(data)
             if reading.ended:
                 await self._account.settle(entry, status, headers, reading)
-            await reply.body(without_usage.feed(plain) if hide_usage else chunk, more=True)
         await self._account.settle(entry, status, headers, reading)
         await reply.body(without_usage.finish(), more=False)
 

@@ -3,10 +3,12 @@
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+import httpx2
 
 from agentlab.llm.classify import end_reason
 from agentlab.llm.normalize import are_whole, text_of
@@ -18,7 +20,8 @@ MAX_BODY_BYTES = 64 << 20
 
 _COMPRESSED = ("gzip", "x-gzip", "deflate")
 _EITHER_HEADER = zlib.MAX_WBITS | 32
-_LINE_END = re.compile(rb"\r\n|\r|\n")
+_END_OF_EVENT = b"\n\n"
+"""Added at the end of a stream, since some servers leave it off their last event."""
 
 
 class Unreadable(Exception):
@@ -50,27 +53,29 @@ class Inflater:
         return plain
 
 
-class Events:
-    """The data of each server-sent event, once the blank line after it has come."""
+async def event_data(chunks: AsyncIterator[bytes]) -> AsyncIterator[str]:
+    """Yield the data of each server-sent event. A chunk is read only once the last is used up."""
 
-    def __init__(self) -> None:
-        self._line = bytearray()
-        self._data: list[bytes] = []
-        self._after_return = False
+    async def ended() -> AsyncIterator[bytes]:
+        async for chunk in chunks:
+            yield chunk
+        yield _END_OF_EVENT
 
-    def feed(self, chunk: bytes) -> Iterator[bytes]:
-        if not chunk:
-            return
-        *ends, rest = _LINE_END.split(chunk.removeprefix(b"\n") if self._after_return else chunk)
-        self._after_return = chunk.endswith(b"\r")
-        for end in ends:
-            line, self._line = bytes(self._line + end), bytearray()
-            if line.startswith(b"data:"):
-                self._data.append(line.removeprefix(b"data:").strip())
-            elif not line and self._data:
-                data, self._data = b"\n".join(self._data), []
-                yield data
-        self._line += rest
+    async for event in _event_source(ended()):
+        yield event.data
+
+
+def is_only_usage(event: bytes) -> bool:
+    """Return whether one event of a chat stream holds usage, and no choice or error."""
+    parts = (_object(each.data) for each in _event_source(event + _END_OF_EVENT))
+    return any(p.get("usage") and not (p.get("choices") or p.get("error")) for p in parts)
+
+
+def _event_source(content: bytes | AsyncIterator[bytes]) -> httpx2.EventSource:
+    """Return httpx2's parser for these bytes, whose size `Inflater` has already limited."""
+    headers, request = {"content-type": "text/event-stream"}, httpx2.Request("GET", "/")
+    response = httpx2.Response(200, headers=headers, content=content, request=request)
+    return httpx2.EventSource(response, max_event_size=None)
 
 
 _CHARACTERS_PER_TOKEN = 4
@@ -187,21 +192,20 @@ class Reading:
         self.ended = False
         """Whether the event has come after which a client stops reading."""
         self._wire = wire or "chat"
-        self._events = Events()
         self._content = bytearray()
         self._said = Said()
         self._usage: dict[str, Any] = {}
 
     def feed(self, chunk: bytes) -> None:
-        if not self.streamed:
-            self._content += chunk
-            return
-        for data in self._events.feed(chunk):
-            if not self.ended:
-                part = _object(data)
-                self._take(part)
-                failed = self._said.error and self._wire != "responses"
-                self.ended = data == b"[DONE]" or part.get("type") in _LAST_EVENTS or bool(failed)
+        """Add a piece of a reply that is not a stream of events."""
+        self._content += chunk
+
+    def feed_event(self, data: str) -> None:
+        if not self.ended:
+            part = _object(data)
+            self._take(part)
+            failed = bool(self._said.error) and self._wire != "responses"
+            self.ended = data.strip() == "[DONE]" or part.get("type") in _LAST_EVENTS or failed
 
     @property
     def body(self) -> object:
@@ -213,7 +217,6 @@ class Reading:
     def finish(self) -> Said:
         said, usage = self._said, self._usage
         if self.streamed:
-            self.feed(b"\n\n")
             # A stream may count as it goes, so only one that got to its end knows its total.
             said.whole = bool(said.finish_reason) or (self.ended and not said.error)
         elif part := _object(bytes(self._content)):
