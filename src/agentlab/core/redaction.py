@@ -115,16 +115,72 @@ CUES = sorted({cue for cues in _CUES.values() for cue in cues})
 _ANY_CUE = re.compile("|".join(map(re.escape, CUES)))
 SECRET_FIELD = re.compile(rf"(?i)(?:{_PASSWORD}|{_NAME}|authorization|cookies?)\Z")
 """The end of a JSON key whose text value is a secret, whatever that value looks like."""
+HEADER_FIELD = re.compile(
+    r"(?:(?:http[._]?)?req(?:uest)?[._]?)?(?:headers(?:\..+)?|cookies?|authorization)"
+    r"|http[._]request[._]header[._].+"
+    # As web servers name them: cs(Cookie), csCookie, http_authorization, x-C(sid).
+    r"|[\w.@()-]{0,60}(?:cookies?|authorization)(?:[._ -]?headers?|_s)?\)?|x-[CS]\(.+\)"
+    r"|[a-z]{2}\([\w-]{0,60}(?:key|token|secret|auth|password|session|signature)[\w-]{0,60}\)",
+    re.IGNORECASE,
+)
+"""The names of fields that hold a request's headers or cookies."""
+_SECRET_PARAMETER = (
+    r"[\w.-]{0,40}(?:token|key|secret|password|signature|session_?id)|auth|code|jwt|session|si[dg]"
+)
+SECRET_IN_URL = re.compile(rf"""[?&#;](?:{_SECRET_PARAMETER})=([^\s&#"'<>\\]+)""", re.IGNORECASE)
+"""A parameter of an address that a browser was given. Its group is the secret."""
+CREDENTIAL_SETTING = re.compile(
+    r"api.?key|secret|password|authorization|credential|byok|headers$|(\b|_|access|auth)token$",
+    re.IGNORECASE,
+)
+"""The name of a model setting that could hold a credential."""
+SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|DSN", re.IGNORECASE)
+"""The name of a variable that may hold a secret."""
+CREDENTIAL_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSPHRASE)$")
+"""The name of a variable that plainly holds a credential."""
+
+_NAME_IN_CODE = r"(?:api[_-]?key|secret(?:[_-]?(?:access[_-]?)?key)?|pass(?:word|wd|phrase)|token)"
+_PAIR = rf"(?i){_NAME_IN_CODE}[\"']?"
+_STAND_INS = "none|null|true|false|string|value|password|unused|dummy|ollama|not[_-]needed"
+_PLACEHOLDER = (
+    rf"(?![<$%{{\[*]|your|redacted|placeholder|xxx|[\w-]*(?:\.{{3}}|…)|(?:{_STAND_INS})(?![\w-]))"
+)
+# In quotes, anything but the name of a variable.
+_VARIABLE = r"(?-i:[A-Z]+|[A-Z\d]+(?:_[A-Z\d]+)+)[\"']"
+_QUOTED_IN_CODE = rf"[\"']{_PLACEHOLDER}(?!{_VARIABLE})[^\s\"'{{}}]{{6,}}[\"']"
+# With no quotes it has a digit and a letter, and is not used as code uses a name.
+_BARE_IN_CODE = r"(?=[\w+/~!@#-]*\d)(?=[\d_]*[a-z])[\w+/~!@#-]{6,}+(?![(\[),]|\.\S| =)"
+
+SECRETS_IN_CODE = {
+    "a private key": PRIVATE_KEY,
+    **{kind: rf"(?<![\w-])(?:{shape})" for kind, (_, shape) in API_KEYS.items()},
+    "a JSON web token": rf"(?<![\w-]){JWT}",
+    # Redaction hides whatever follows these words. Source code has names and placeholders there.
+    "a bearer token": r"(?i)\bbearer[ \t]+(?=[\w.~+/=-]*\d|[\w~+/=-]{20})[\w.~+/=-]{8,}",
+    "basic credentials": r"(?i)authorization\W{1,5}basic[ \t]+[a-z0-9+/]{12,}",
+    "a password in an address": rf"(?i)://[^\s/:\"'@]{{0,200}}:{_PLACEHOLDER}[^\s/\"'@]{{1,200}}@",
+    "a key or password pair": (
+        rf"{_PAIR}((: \w+)?[ \t]*[=:][ \t]*{_QUOTED_IN_CODE}|(=|:[ \t]*){_BARE_IN_CODE})"
+    ),
+}
+"""What must not be saved in a repair, by description. These spare the placeholders in code."""
+# Outside code there are no variables, so any word after the sign is the value, unless it is a call.
+PAIR_IN_PROSE = rf"{_PAIR}[ \t]*=(?!=)[ \t]*{_PLACEHOLDER}(?![\w.]+[(\[])[^\s\"'`]{{4,}}"
 
 
 def patterns_for(text: str) -> dict[str, re.Pattern[str]]:
     """The patterns that could match in this text, by kind. Their matching group is the secret."""
     lowered = text.lower()
     # One search is quicker on the short strings that make up most JSON, and slower on long ones.
-    if len(lowered) < 100 and not _ANY_CUE.search(lowered):
+    if len(lowered) < 100 and not _has_cue(lowered):
         return {}
     present = set(filter(lowered.__contains__, CUES))
     return {kind: _compiled(kind) for kind, cues in _CUES.items() if not present.isdisjoint(cues)}
+
+
+@functools.lru_cache(maxsize=4096)  # Records repeat their keys, and many of their values.
+def _has_cue(lowered: str) -> bool:
+    return bool(_ANY_CUE.search(lowered))
 
 
 @functools.cache
@@ -250,5 +306,10 @@ class Redactor:
 
 
 def _is_secret_field(key: object, value: object) -> bool:
-    named = isinstance(key, str) and SECRET_FIELD.search(key[-40:])
-    return bool(named) and isinstance(value, str) and value not in ("", REDACTED)
+    named = isinstance(key, str) and _ends_as_a_secret_name(key[-40:])
+    return named and isinstance(value, str) and value not in ("", REDACTED)
+
+
+@functools.lru_cache(maxsize=4096)
+def _ends_as_a_secret_name(key: str) -> bool:
+    return bool(SECRET_FIELD.search(key))

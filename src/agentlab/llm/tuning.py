@@ -9,14 +9,11 @@ from pydantic import AliasChoices, ConfigDict, Field, ValidationError, field_val
 from agentlab.core.canonical import canonical
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Json, Table, explain
+from agentlab.core.redaction import CREDENTIAL_SETTING
 
 CapField = Literal["max_tokens", "max_completion_tokens"]
 Effort = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
 
-_CREDENTIAL = re.compile(
-    r"api.?key|secret|password|authorization|credential|byok|headers$|(\b|_|access|auth)token$",
-    re.IGNORECASE,
-)
 _BEYOND_THE_CAP = re.compile(r"max_(\w+_)?tokens|(n|num)_predict|n|n_cmpl|best_of")
 _THE_LABS_OWN = re.compile(r"models?|messages|input|system|instructions|tools|stream|background")
 
@@ -63,7 +60,7 @@ class Tuning(Table):
 
 def read_tuning(settings: Json) -> Tuning:
     for name in _names(settings):
-        if _CREDENTIAL.search(name):
+        if CREDENTIAL_SETTING.search(name):
             raise BadInput(
                 "invalid_settings",
                 f"[settings] is saved with every run, and `{name}` could hold a credential.",

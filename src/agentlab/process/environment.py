@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from agentlab.core.redaction import CREDENTIAL_VARIABLE, SECRET_VARIABLE
 from agentlab.core.settings import environment
 
 _BASIC = ("HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE")
@@ -16,8 +17,6 @@ _PYTHON = {
     # Python would go on using the bytecode of a file that is edited twice within a second.
     "PYTHONDONTWRITEBYTECODE": "1",
 }
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASS|CREDENTIAL|AUTH|COOKIE|DSN", re.IGNORECASE)
-_CREDENTIAL_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSPHRASE)$")
 _SHORTEST_CREDENTIAL = 12
 _SHORTEST_SECRET = 6
 _SHORTEST_UNNAMED_SECRET = 16
@@ -53,7 +52,7 @@ def secrets_among(passed: Mapping[str, str]) -> list[str]:
         value
         for name, value in passed.items()
         if len(value)
-        >= (_SHORTEST_SECRET if _SECRET_NAME.search(name) else _SHORTEST_UNNAMED_SECRET)
+        >= (_SHORTEST_SECRET if SECRET_VARIABLE.search(name) else _SHORTEST_UNNAMED_SECRET)
     ]
 
 
@@ -62,7 +61,7 @@ def credentials_among(passed: Mapping[str, str]) -> dict[str, str]:
     return {
         name: value
         for name, value in passed.items()
-        if _CREDENTIAL_NAME.search(name) and len(value) >= _SHORTEST_CREDENTIAL
+        if CREDENTIAL_VARIABLE.search(name) and len(value) >= _SHORTEST_CREDENTIAL
     }
 
 

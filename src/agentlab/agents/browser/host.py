@@ -25,14 +25,9 @@ from agentlab.core.canonical import sha256
 from agentlab.core.errors import HarnessFault
 from agentlab.core.models import Json
 from agentlab.core.phrases import counted, listed
-from agentlab.core.redaction import Redactor
+from agentlab.core.redaction import SECRET_IN_URL, Redactor
 from agentlab.core.tools import SUBMIT_ANSWER
 from agentlab.process.output import quotable
-
-_SECRET_PARAMETER = (
-    r"[\w.-]{0,40}(?:token|key|secret|password|signature|session_?id)|auth|code|jwt|session|si[dg]"
-)
-_IN_AN_ADDRESS = re.compile(rf"""[?&#;](?:{_SECRET_PARAMETER})=([^\s&#"'<>\\]+)""", re.IGNORECASE)
 
 # A shorter value, as in theme=dark, would blot out ordinary words wherever they stood.
 _SHORTEST_LEARNT = 12
@@ -40,7 +35,7 @@ _SHORTEST_LEARNT = 12
 
 def secrets_in(addresses: Iterable[str], cookies: Iterable[str]) -> set[str]:
     """What the browser was given, so that it is also cleared where it stands alone."""
-    tokens = [token for address in addresses for token in _IN_AN_ADDRESS.findall(address)]
+    tokens = [token for address in addresses for token in SECRET_IN_URL.findall(address)]
     return {value for value in (*tokens, *cookies) if len(value) >= _SHORTEST_LEARNT}
 
 

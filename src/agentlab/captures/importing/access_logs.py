@@ -3,9 +3,9 @@
 import re
 
 from agentlab.captures.importing.entries import Entry, Exchange, Found
-from agentlab.captures.importing.fields import PRIVATE, entry_of, with_pairs
+from agentlab.captures.importing.fields import entry_of, with_pairs
 from agentlab.captures.importing.times import Clock
-from agentlab.core.redaction import REDACTED
+from agentlab.core.redaction import HEADER_FIELD, REDACTED
 
 _LINE = re.compile(
     r"(?:[^\s\[]++ |(?<=- )\[[\da-f.:, ]++\] ){0,6}?"
@@ -153,7 +153,7 @@ class ExtendedLog:
 
     def without_cookies(self, entry: Entry) -> Entry:
         """In a line that does not fit the fields, any `name=value` may be part of a cookie."""
-        if any(map(PRIVATE.fullmatch, self.names)):
+        if any(map(HEADER_FIELD.fullmatch, self.names)):
             entry.message = _ASSIGNED.sub(REDACTED, entry.message)
         return entry
 

@@ -10,7 +10,7 @@ from agentlab.captures.importing.entries import Entry, Unreadable
 from agentlab.captures.importing.times import Clock
 from agentlab.core.canonical import MAX_DEPTH, deeper_than
 from agentlab.core.captures import Level, level_in, level_named, level_numbered
-from agentlab.core.redaction import REDACTED
+from agentlab.core.redaction import HEADER_FIELD, REDACTED
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -95,16 +95,6 @@ MESSAGE = [
     "mt",
 ]
 
-PRIVATE = re.compile(
-    r"(?:(?:http[._]?)?req(?:uest)?[._]?)?(?:headers(?:\..+)?|cookies?|authorization)"
-    r"|http[._]request[._]header[._].+"
-    # As web servers name them: cs(Cookie), csCookie, http_authorization, x-C(sid).
-    r"|[\w.@()-]{0,60}(?:cookies?|authorization)(?:[._ -]?headers?|_s)?\)?|x-[CS]\(.+\)"
-    r"|[a-z]{2}\([\w-]{0,60}(?:key|token|secret|auth|password|session|signature)[\w-]{0,60}\)",
-    re.IGNORECASE,
-)
-"""The names of fields that hold a request's headers or cookies."""
-
 _NANOSECONDS = {"instantepochsecond": "instantnanoofsecond", "timestampseconds": "timestampnanos"}
 _PUNCTUATION = re.compile(r"[\W_]+")
 _PAIR = re.compile(r'(?:(?<=\S) [\w.-]++(?= )){0,2}\s*([\w.@/-]+)=(?:"((?:[^"\\]|\\.)*+)"|(\S*))')
@@ -157,7 +147,7 @@ def with_pairs(message: str, pairs: Iterable[tuple[str, Any]]) -> str:
         f'{name}="{text}"' if isinstance(value, str) and " " in text else f"{name}={text}"
         for name, value in pairs
         if value not in (None, "")
-        if (text := REDACTED if PRIVATE.fullmatch(name) else spelt(value))
+        if (text := REDACTED if HEADER_FIELD.fullmatch(name) else spelt(value))
     )
     return " ".join(filter(None, [message, *shown]))
 

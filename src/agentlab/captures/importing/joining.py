@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from agentlab.captures.importing.entries import MAX_RECORD_BYTES, Entry, Found
+from agentlab.core.redaction import PRIVATE_KEY
 
 _PATIENCE = 200
 """How many records of other services may come between two lines of one record."""
@@ -23,7 +24,7 @@ _SIGN = re.compile(
     r"|(?P<function>(?:main|runtime|testing|[\w.-]+(?:/[\w.%-]++)*/[\w%-]+)\.[\w.()*\[\]]+$)"
     r"|(?P<panic>panic: |fatal error: )"
     r"|(?P<uncaught>Exception in thread |Unhandled exception|thread '.*' panicked)"
-    r"|(?P<key>.{0,200}-----BEGIN [A-Z ]*PRIVATE KEY-----$)"
+    rf"|(?P<key>.{{0,200}}{PRIVATE_KEY}$)"
     r"|(?P<detail>(?:\S+ ){0,6}?(?:\S*:)?(?:STATEMENT|DETAIL|HINT|CONTEXT|QUERY|LOCATION):  )"
     rf"|(?P<thrown>{_THROWN})"
 )

@@ -8,12 +8,12 @@ from typing import Any
 from pydantic.alias_generators import to_snake
 
 from agentlab.captures.importing.entries import Entry, Found
-from agentlab.captures.importing.fields import PRIVATE, entry_of, first_text, spelt, with_pairs
+from agentlab.captures.importing.fields import entry_of, first_text, spelt, with_pairs
 from agentlab.captures.importing.files import cleaned
 from agentlab.captures.importing.har import har_entries
 from agentlab.captures.importing.times import Clock
 from agentlab.core.captures import LEVELS, Level, level_in, level_named, level_numbered
-from agentlab.core.redaction import REDACTED
+from agentlab.core.redaction import HEADER_FIELD, REDACTED
 
 # Some writers keep the names of the protocol's own definition.
 _other_spelling = functools.cache(to_snake)
@@ -140,7 +140,7 @@ def _fit_to_keep(value: Any) -> Any:
     """Without colours, request headers or cookies."""
     if isinstance(value, dict):
         return {
-            name: REDACTED if PRIVATE.fullmatch(name) else _fit_to_keep(item)
+            name: REDACTED if HEADER_FIELD.fullmatch(name) else _fit_to_keep(item)
             for name, item in value.items()
         }
     if isinstance(value, list):
