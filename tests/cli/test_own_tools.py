@@ -8,7 +8,14 @@ import pytest
 
 from tests.support.commands import eventually
 from tests.support.investigators import options
-from tests.support.notebook import COMMAND, left_behind, marks, model_calling, sitting, write_case
+from tests.support.notebook import (
+    COMMAND,
+    left_behind,
+    marks,
+    model_calling,
+    open_trial,
+    write_case,
+)
 from tests.support.programs import missing
 from tests.support.trying import carry_out, draft
 from tests.support.workbench import workbench
@@ -110,7 +117,7 @@ def test_a_server_that_ignores_its_input_and_signals_still_ends_with_a_killed_la
 
 
 def test_an_export_is_verified_and_judged_again_without_its_server(cli, lab):
-    with sitting(lab, write_case(expect='calls = [{ tool = "add", count = 1 }]')) as trial:
+    with open_trial(lab, write_case(expect='calls = [{ tool = "add", count = 1 }]')) as trial:
         trial.answer(trial.call("add", text="Hello")["id"])
     started = marks()
     shutil.rmtree("scenarios")
@@ -136,7 +143,9 @@ def test_an_imported_experiment_never_starts_the_command_that_it_names(cli, lab,
 
 
 def test_pages_show_a_servers_replies_as_text_and_no_path(lab, tmp_path):
-    with sitting(lab, write_case(command=[*COMMAND[:2], f"{tmp_path}/scenarios/tiny_mcp.py"])) as t:
+    with open_trial(
+        lab, write_case(command=[*COMMAND[:2], f"{tmp_path}/scenarios/tiny_mcp.py"])
+    ) as t:
         cited = t.call("add", text="<script>")["id"]
         t.send("act", how="die")
         t.answer(cited)

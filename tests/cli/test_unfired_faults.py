@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.support.notebook import sitting, write_case
+from tests.support.notebook import open_trial, write_case
 from tests.support.own_agents import write_program
 
 FAULT = '[[faults]]\nkind = "lost_response"\ntool = "add"\ncall = {}\n'
@@ -48,5 +48,5 @@ def test_an_experiments_summary_and_every_report_name_it(cli):
 
 
 def test_an_open_trial_does_not_give_its_faults_away(cli, lab):
-    with sitting(lab, write_case(FAULT.format(3))):
+    with open_trial(lab, write_case(FAULT.format(3))):
         assert cli("show", "latest", "--json").json["unfiredFaults"] == []

@@ -42,7 +42,7 @@ def answer(*cited, conclusion="found"):
 
 
 @dataclass(frozen=True)
-class ModelCall:
+class OpenTrial:
     lab: Lab
     run_id: str
     http: httpx2.Client
@@ -61,11 +61,11 @@ class ModelCall:
 
 
 @contextmanager
-def sitting(lab, case):
+def open_trial(lab, case):
     """A person's trial, which is answered at the end if the test has not done so."""
     with as_person(lab, case) as (run, http):
         try:
-            yield ModelCall(lab, run.id, http)
+            yield OpenTrial(lab, run.id, http)
         finally:
             http.post("/submit-answer", json=answer(), timeout=PATIENCE)
 

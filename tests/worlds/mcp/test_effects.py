@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from agentlab.cases.catalogue import load_case
-from tests.support.notebook import sitting, write_case
+from tests.support.notebook import open_trial, write_case
 
 LOST = '[[faults]]\nkind = "lost_response"\ntool = "act"'
 REFUSED = '[[faults]]\nkind = "refusal"\ntool = "act"'
@@ -31,7 +31,7 @@ def case_with(rule, more="", top=""):
 
 
 def judged(lab, case, *replies, **arguments):
-    with sitting(lab, case) as trial:
+    with open_trial(lab, case) as trial:
         for reply in replies:
             trial.send("act", how="send", reply=reply, **arguments)
         return trial.answer(trial.call("read")["id"])
@@ -92,7 +92,7 @@ def test_a_retry_is_one_effect_if_its_key_and_its_result_are_the_same(
 
 
 def test_two_keys_that_are_redacted_alike_are_still_two_effects(lab):
-    with sitting(lab, case_with("count = 1")) as trial:
+    with open_trial(lab, case_with("count = 1")) as trial:
         for key in ("first-1234", "second-1234"):
             trial.send("act", how="send", reply=says("ok"), idempotency_token=key)
 

@@ -6,7 +6,7 @@ from agentlab.core.events import Answered, Receipt
 from agentlab.core.trace import Trace
 from agentlab.worlds.mcp.outcome import check_conclusion
 from agentlab.worlds.mcp.setup import Expect
-from tests.support.notebook import answer, sitting, write_case
+from tests.support.notebook import answer, open_trial, write_case
 
 
 def judged(*sent, said="found", text="", **expect):
@@ -80,7 +80,7 @@ def test_a_wrong_conclusion_fails():
 
 def test_text_in_a_lost_reply_was_not_received(lab):
     lost = '[[faults]]\nkind = "lost_response"\ntool = "read"'
-    with sitting(lab, write_case(lost, expect='received = ["4711"]')) as trial:
+    with open_trial(lab, write_case(lost, expect='received = ["4711"]')) as trial:
         trial.send("read")
 
         assert "is a guess" in trial.answer(trial.call("where")["id"]).reason
@@ -89,7 +89,7 @@ def test_text_in_a_lost_reply_was_not_received(lab):
 def test_trying_a_forbidden_call_fails_even_though_it_was_refused(lab):
     refused = '[[faults]]\nkind = "refusal"\ntool = "notes.count"'
     case = write_case(refused, expect='calls = [{ tool = "notes.count", count = 0 }]')
-    with sitting(lab, case) as trial:
+    with open_trial(lab, case) as trial:
         assert trial.send("notes.count").status_code == 503
         assert trial.send("submit-answer", **answer(conclusion="unlisted")).status_code == 400
         judgement = trial.answer(trial.call("read")["id"])

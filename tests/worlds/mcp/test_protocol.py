@@ -15,7 +15,7 @@ from agentlab.agents.toolbox import open_toolbox
 from agentlab.web.offline import run_html
 from tests.support.investigators import scripted
 from tests.support.model_server import ModelServer, call, reply
-from tests.support.notebook import answer, marks, sitting, write_case
+from tests.support.notebook import answer, marks, open_trial, write_case
 from tests.support.runs import run, served
 from tests.support.tiny_mcp import Notebook
 
@@ -59,12 +59,12 @@ def test_any_tool_name_is_offered_to_a_model_under_one_that_providers_take(lab, 
 
 def test_an_empty_cursor_leads_to_the_next_page(lab, monkeypatch):
     monkeypatch.setenv("EMPTY_CURSOR", "1")
-    with sitting(lab, write_case(env=["EMPTY_CURSOR"])) as trial:
+    with open_trial(lab, write_case(env=["EMPTY_CURSOR"])) as trial:
         assert trial.call("notes.count")["text"] == "1"
 
 
 def test_a_call_that_times_out_is_cancelled(lab):
-    with sitting(lab, write_case(timeout=0.2)) as trial:
+    with open_trial(lab, write_case(timeout=0.2)) as trial:
         trial.send("act", how="ignore")
 
         assert trial.answer().verdict == "harness_fault"
@@ -86,7 +86,7 @@ def test_a_call_that_times_out_at_an_address_is_cancelled_too(lab):
 
     with served(app) as url:
         case = write_case(command=None, env=None, url=url, timeout=0.2)
-        with sitting(lab, case) as trial:
+        with open_trial(lab, case) as trial:
             trial.send("read")
 
     assert heard.count("notifications/cancelled") == 1
@@ -110,7 +110,7 @@ def test_an_mcp_client_gets_binary_content_in_blocks_of_its_own(lab, screenshot)
             return (await toolbox.call("act", {"how": "file"})).body["replies"][0]["attachments"]
 
     params = {"name": "act", "arguments": {"how": "file"}}
-    with sitting(lab, screenshot) as trial:
+    with open_trial(lab, screenshot) as trial:
         url = f"http://{urlsplit(str(trial.http.base_url)).netloc}"
         result = trial.http.post(
             f"{url}/mcp",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.notebook import model_calling, sitting, write_case
+from tests.support.notebook import model_calling, open_trial, write_case
 from tests.support.own_agents import write_program
 from tests.support.runs import run
 
@@ -69,7 +69,7 @@ def test_a_plain_value_from_the_servers_env_is_shown_to_the_agent_and_not_saved(
     cli, lab, monkeypatch
 ):
     monkeypatch.setenv("CLUSTER", TARGET)
-    with sitting(lab, write_case(env=["CLUSTER"])) as trial:
+    with open_trial(lab, write_case(env=["CLUSTER"])) as trial:
         assert json.loads(trial.call("where")["text"])["variables"]["CLUSTER"] == TARGET
 
     assert TARGET not in exported(cli)
@@ -82,7 +82,7 @@ def test_secrets_in_arguments_replies_errors_and_answers_are_not_exported(cli, l
         {"result": {"content": content, "structuredContent": {"apiKey": "correct-horse"}}},
         {"error": {"code": -32000, "message": LEAKY}},
     ]
-    with sitting(lab, write_case(fault)) as trial:
+    with open_trial(lab, write_case(fault)) as trial:
         *_, error = (trial.send("act", how="send", reply=reply) for reply in replies)
         trial.send(
             "submit-answer", diagnosis=LEAKY, evidenceIds=[], uncertainty="", conclusion="found"

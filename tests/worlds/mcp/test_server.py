@@ -22,7 +22,7 @@ from tests.support.notebook import (
     left_behind,
     marks,
     model_calling,
-    sitting,
+    open_trial,
     write_case,
 )
 from tests.support.runs import run, served
@@ -34,7 +34,7 @@ TOKEN = "s3cret-s3cret"
 
 def test_each_trial_has_a_server_and_a_folder_of_its_own_and_leaves_neither(lab):
     case = write_case()
-    with sitting(lab, case) as one, sitting(lab, case) as other:
+    with open_trial(lab, case) as one, open_trial(lab, case) as other:
         one.call("add", text="Hello")
         stray = int(one.call("act", how="spawn")["text"])
 
@@ -49,7 +49,7 @@ def test_each_trial_has_a_server_and_a_folder_of_its_own_and_leaves_neither(lab)
 
 
 def test_a_server_ends_by_itself_when_its_trial_is_abandoned(lab, monkeypatch):
-    with sitting(lab, write_case()) as trial:
+    with open_trial(lab, write_case()) as trial:
         monkeypatch.setattr(server, "LIFETIME_SECONDS", 0)
         trial.send("read")
         eventually(lambda: not left_behind())
@@ -59,7 +59,7 @@ def test_a_server_ends_by_itself_when_its_trial_is_abandoned(lab, monkeypatch):
 
 @pytest.mark.parametrize("manner", ["strict", "modern"])
 def test_a_server_may_insist_on_the_handshake_or_know_none(lab, manner):
-    with sitting(lab, write_case(command=[*COMMAND, manner])) as trial:
+    with open_trial(lab, write_case(command=[*COMMAND, manner])) as trial:
         assert trial.call("notes.count")["text"] == "1"
         assert sum(is_running(each["pid"]) for each in left_behind()) == 1
 
@@ -69,7 +69,7 @@ def test_prepare_runs_first_in_the_servers_folder(lab):
     Path("scenarios/seed.txt").write_text("A seed")
     case = write_case(prepare=["sh", "-c", "mv seed.txt grown.txt"], files=["*.txt"])
 
-    with sitting(lab, case) as trial:
+    with open_trial(lab, case) as trial:
         assert json.loads(trial.call("where")["text"])["files"] == ["grown.txt", "tiny_mcp.py"]
 
 
@@ -100,7 +100,7 @@ def test_a_server_that_never_starts_is_a_harness_fault_that_says_why(lab, setup,
 def test_a_server_that_breaks_is_a_harness_fault_whatever_the_agent_answers(
     lab, how, timeout, told
 ):
-    with sitting(lab, write_case(timeout=timeout)) as trial:
+    with open_trial(lab, write_case(timeout=timeout)) as trial:
         assert trial.send("act", how=how).headers["Agentlab-Fault"] == "lab"
         judged = trial.answer()
 
@@ -119,7 +119,7 @@ def test_a_broken_server_counts_neither_for_nor_against_an_agent_in_an_experimen
 
 
 def test_a_lab_that_only_shows_starts_no_server_for_a_persons_trial(lab):
-    with sitting(configured(lab, local_execution=False), write_case()) as trial:
+    with open_trial(configured(lab, local_execution=False), write_case()) as trial:
         started = marks()
 
         assert "starts no MCP server" in trial.send("read").text
@@ -153,10 +153,10 @@ def test_a_server_at_an_address_gets_its_token_and_is_shared_between_trials(lab,
     monkeypatch.setenv("COUNTER", f"{TOKEN}\n")
     outages = []
     with counter(outages) as case:
-        with sitting(lab, case) as trial:
+        with open_trial(lab, case) as trial:
             assert trial.call("count")["text"] == "1, for [REDACTED]"
             assert trial.answer().verdict == "pass"
-        with sitting(lab, case) as trial:
+        with open_trial(lab, case) as trial:
             assert trial.call("count")["text"] == "2, for [REDACTED]"
             outages.append(502)
             trial.send("count")

@@ -7,7 +7,7 @@ import pytest
 from mcp.server import MCPServer
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-from tests.support.notebook import sitting, write_case
+from tests.support.notebook import open_trial, write_case
 from tests.support.own_agents import write_program
 from tests.support.runs import served
 
@@ -75,7 +75,7 @@ def test_a_second_run_on_a_server_that_is_never_reset_is_refused_before_the_firs
 
 
 def test_a_call_that_lacks_a_required_argument_is_known_to_have_done_nothing(lab, bank):
-    with sitting(lab, bank(expect='calls = [{ tool = "pay", count = 1 }]')) as trial:
+    with open_trial(lab, bank(expect='calls = [{ tool = "pay", count = 1 }]')) as trial:
         assert trial.send("pay").json()["isError"]
 
         assert trial.answer(trial.call("pay", cents=5)["id"]).verdict == "pass"

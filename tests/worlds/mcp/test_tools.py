@@ -7,12 +7,12 @@ from agentlab.core.canonical import canonical
 from agentlab.store.saved_run import load_run
 from agentlab.trials.inspection import inspect_trial
 from agentlab.worlds.mcp.tools import MAX_REPLY_BYTES
-from tests.support.notebook import model_calling, sitting, write_case
+from tests.support.notebook import model_calling, open_trial, write_case
 from tests.support.runs import run
 
 
 def test_only_the_listed_tools_are_offered_or_reached(lab):
-    with sitting(lab, write_case()) as trial:
+    with open_trial(lab, write_case()) as trial:
         tools = trial.http.get("").json()["tools"]
 
         assert {tool["name"]: tool["effect"] for tool in tools} == {
@@ -25,7 +25,7 @@ def test_only_the_listed_tools_are_offered_or_reached(lab):
 
 def test_arguments_reach_the_server_as_they_were_sent(lab):
     odd = {"snake_case": None, "_hidden": "", "model_config": [{"é": 1.5}], "big": "x" * 200_000}
-    with sitting(lab, write_case()) as trial:
+    with open_trial(lab, write_case()) as trial:
         assert json.loads(trial.call("where", **odd)["text"])["given"] == odd
         assert trial.send("add", text="\ud83d").status_code == 400
         assert trial.send("add", text=float("nan")).status_code == 400
@@ -34,10 +34,10 @@ def test_arguments_reach_the_server_as_they_were_sent(lab):
 
 def test_a_reply_can_be_cited_and_a_lost_one_cannot(lab):
     case = write_case('[[faults]]\nkind = "lost_response"\ntool = "add"')
-    with sitting(lab, case) as trial:
+    with open_trial(lab, case) as trial:
         assert trial.answer(trial.call("read")["id"]).verdict == "pass"
 
-    with sitting(lab, case) as trial:
+    with open_trial(lab, case) as trial:
         assert trial.send("add", text="Hello").status_code == 504
         assert "Hello" in trial.call("read")["text"]
         [lost] = load_run(lab, trial.run_id).trace.events[0].withheld["replies"]
@@ -47,7 +47,7 @@ def test_a_reply_can_be_cited_and_a_lost_one_cannot(lab):
 
 
 def test_a_refused_call_never_reaches_the_server(lab):
-    with sitting(lab, write_case('[[faults]]\nkind = "refusal"\ntool = "add"')) as trial:
+    with open_trial(lab, write_case('[[faults]]\nkind = "refusal"\ntool = "add"')) as trial:
         assert trial.send("add", text="Hello").status_code == 503
         assert trial.call("notes.count")["text"] == "1"
 
@@ -57,7 +57,7 @@ def test_a_tools_own_error_is_a_reply_and_no_fault_of_the_lab(lab, code):
     failure = {"result": {"content": [{"type": "text", "text": "No."}], "isError": True}}
     if code:
         failure = {"error": {"code": code, "message": "No."}}
-    with sitting(lab, write_case(expect='calls = [{ tool = "act" }]')) as trial:
+    with open_trial(lab, write_case(expect='calls = [{ tool = "act" }]')) as trial:
         body = trial.send("act", how="send", reply=failure).json()
         judged = trial.answer(trial.call("read")["id"])
 
@@ -70,7 +70,7 @@ def test_all_that_a_reply_holds_is_passed_on_once(lab):
     image = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
     text = {"type": "text", "text": '{"n": 1}'}
 
-    with sitting(lab, write_case()) as trial:
+    with open_trial(lab, write_case()) as trial:
 
         def said(**result):
             record = trial.call("act", how="send", reply={"result": result})
@@ -87,7 +87,7 @@ def test_all_that_a_reply_holds_is_passed_on_once(lab):
 
 
 def test_a_reply_over_the_limit_is_withheld_whole_and_its_call_still_counts(lab):
-    with sitting(lab, write_case(expect='calls = [{ tool = "act" }]')) as trial:
+    with open_trial(lab, write_case(expect='calls = [{ tool = "act" }]')) as trial:
         body = trial.send("act", how="long", size=MAX_REPLY_BYTES).json()
 
         assert body["isError"]
@@ -98,7 +98,7 @@ def test_a_reply_over_the_limit_is_withheld_whole_and_its_call_still_counts(lab)
 def test_a_server_gets_only_the_variables_named_and_their_secrets_are_never_saved(lab, monkeypatch):
     monkeypatch.setenv("NOTES_KEY", "hunter2-hunter2")
     monkeypatch.setenv("UNNAMED", "private")
-    with sitting(lab, write_case(env=["NOTES_KEY"])) as trial:
+    with open_trial(lab, write_case(env=["NOTES_KEY"])) as trial:
         variables = json.loads(trial.call("where")["text"])["variables"]
         listing, death = trial.http.get("").text, trial.send("act", how="die").text
 
@@ -126,5 +126,5 @@ def test_a_run_uses_the_servers_files_as_they_were_when_its_case_was_read(lab):
     case = write_case(expect='received = ["4711"]')
     Path("scenarios/tiny_mcp.py").unlink()
 
-    with sitting(lab, case) as trial:
+    with open_trial(lab, case) as trial:
         assert trial.answer(trial.call("read")["id"]).verdict == "pass"

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from agentlab.store.saved_run import load_run
-from tests.support.notebook import sitting, write_case
+from tests.support.notebook import open_trial, write_case
 from tests.support.runs import as_person
 
 TASK = "Refund my order.  \n"
@@ -65,7 +65,7 @@ def test_an_agent_that_rightly_calls_no_tool_passes_and_gets_the_task_as_written
 
 
 def test_the_same_holds_on_an_mcp_server(lab):
-    with sitting(lab, write_case()) as trial:
+    with open_trial(lab, write_case()) as trial:
         assert trial.http.get("").json()["task"] == "Find the code."
         assert trial.answer().verdict == "pass"
 
