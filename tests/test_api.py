@@ -33,7 +33,7 @@ def test_the_example_tests_pass(project):
 def test_the_manual_shows_the_files_that_are_tested():
     files = [path.read_text() for path in EXAMPLE.rglob("*") if path.suffix in (".py", ".toml")]
     manual = (ROOT / "docs/reference/extending.md").read_text().partition("## A world")[2]
-    shown = re.findall(r"```(?:python|toml)\n(?!\[project)(.*?)```", manual, re.DOTALL)
+    shown = re.findall(r"```(?:python|toml)\n(?!\[project|\[setup)(.*?)```", manual, re.DOTALL)
 
     assert len(shown) == 4
     assert [block for block in shown if not any(block in file for file in files)] == []

@@ -59,7 +59,9 @@ class Provider:
 
     def __call__(self, request):
         with self._lock:
-            usage = Usage(self._random.randrange(100, 5000), self._random.randrange(10, 200))
+            # A count that fell as the conversation grew would mean dropped messages.
+            read = 1000 * len(request.results) + self._random.randrange(100, 1000)
+            usage = Usage(read, self._random.randrange(10, 200))
             thinking = self._random.uniform(0, 0.1)
         given = [each.arguments for each in request.calls]
         inputs = [json.loads(each) if isinstance(each, str) else each for each in given]

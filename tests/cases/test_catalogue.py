@@ -24,6 +24,7 @@ def test_a_users_case_is_found_at_any_depth_however_windows_saved_it(encoding):
     write("a/b/mine.toml", MINE.replace("\n", "\r\n"), encoding)
 
     renamed = {"id": "mine", "template": "mine", "folder": Path("scenarios/a/b").resolve()}
+    renamed["read_from"] = (str(renamed["folder"] / "mine.toml"),)
     assert load_case("mine") == load_case("missing-config").model_copy(update=renamed)
 
 

@@ -138,3 +138,15 @@ def test_other_json_is_refused_with_its_cause(offline, content, cause):
     refused = offline("experiment", "analyze", "r.json")
 
     assert refused.code == 4 and cause in refused.stderr
+
+
+def test_cases_with_one_template_are_one_piece_of_evidence(offline):
+    rows = [f"c{n},{agent},{int(agent == 'b')},One" for n in range(8) for agent in "ab"]
+    Path("results.csv").write_text("\n".join(["case,agent,passed,Template", *rows]))
+
+    [found] = offline("experiment", "analyze", "results.csv", "--json").json["comparisons"]
+
+    assert (found["acrossCases"]["templates"], found["acrossCases"]["verdict"]) == (
+        1,
+        "inconclusive",
+    )

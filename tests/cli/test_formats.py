@@ -106,6 +106,8 @@ def test_runs_that_were_wrongly_passed_keep_their_verdicts_and_are_listed(cli, p
     assert "verdict: pass -> not_assessed" in run["changed"]
     listed = [(each["sealedVerdict"], each["currentVerdict"]) for each in experiment["changed"]]
     assert listed == [("pass", "fail")] * 2
+    everywhere = {each["runId"] for each in cli("evaluate", "--current", "--json").json["changed"]}
+    assert everywhere == {refund, *(each["runId"] for each in experiment["changed"])}
     for run_id in (refund, *(each["runId"] for each in experiment["changed"])):
         sealed = cli("show", run_id, "--json").json
         assert (sealed["verdict"], sealed["integrity"]["status"]) == ("pass", "verified")

@@ -31,6 +31,9 @@ LOGS = {
     "after a recovery": ([(1, ("/cart", 503), OK), (20, DENIED)], "unknown"),
     "down beside health checks": ([(3, OK), (4, ("/cart", 503), ("/healthz", 200))], "unknown"),
     "up again beside them": ([(4, ("/cart", 503), ("/healthz", 200)), (1, OK)], "recovered"),
+    "a route with IDs": ([(1, ("/healthz", 200), (f"/o/{n}", 401)) for n in range(20)], "unknown"),
+    "down, with IDs": ([(1, (f"/o/a-{n}", 503), ("/healthz", 200)) for n in range(9)], "unknown"),
+    "missing orders": ([(1, ("/o/1", 200), (f"/o/9{n}", 404)) for n in range(20)], "healthy"),
     "a scanner": ([(3, OK), (40, ("/wp-admin", 404))], "healthy"),
     "challenges": ([(20, DENIED, DENIED, OK)], "healthy"),
 }

@@ -176,8 +176,9 @@ def test_ctrl_c_ends_all_that_the_agent_started_and_saves_its_output(agentlab, l
 
 
 def test_a_killed_lab_leaves_no_process_and_no_copy(agentlab, tmp_path):
-    write_program({"agent.sh": BROOD, "pids": ""}, command=BROOD_COMMAND)
+    write_program({"agent.sh": BROOD}, command=BROOD_COMMAND)
     commit()
+    write_files("agents/mine", {"pids": ""})  # Not in the commit, so the copy links to it.
     write_files("agents/mine", {"agent.sh": "exit"})
     (scratch := tmp_path / "scratch").mkdir()
     process = agentlab.start(*RUN, "mine@git:HEAD", TMPDIR=str(scratch))

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.commands import eventually
 from tests.support.model_server import Held, ModelServer, call, error, reply
+from tests.support.notebook import write_case
+from tests.support.own_agents import write_program
 from tests.support.trying import CASE, scores, solver, write_agent
 
 QUEUED = ("--repeats", 1, "--queue", "--json")
@@ -174,3 +176,22 @@ def test_resume_finds_a_capture_that_was_put_back_beside_its_case(lab, cli, fold
     Path("away").rename(Path(folder, capture))
 
     assert cli("experiment", "resume", "latest").code == 0
+
+
+def test_a_run_that_the_checks_could_not_decide_is_not_tried_until_they_can(cli):
+    write_case(expect='calls = [{ tool = "act", count = 1 }]')
+    error = {"result": {"content": [], "isError": True}}
+    write_program(
+        "from agentlab.agents.via.blocking import Tools\n"
+        "tools = Tools.from_environment()\n"
+        f"tools.call('act', how='send', reply={error})\n"
+        "tools.call('submit_answer', diagnosis='Done.', conclusion='found')\n"
+    )
+
+    compared = cli("compare", "constant", "mine", "--case", "notes", "--repeats", "1")
+    runs = cli("runs", "--json").json
+    resumed = cli("experiment", "resume", "latest")
+
+    assert (compared.code, resumed.code) == (2, 2)
+    assert "setup.error_effects" in compared.stdout and "experiment resume" not in compared.stdout
+    assert cli("runs", "--json").json == runs

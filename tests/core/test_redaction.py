@@ -1,6 +1,7 @@
 """What the redactor hides, what it leaves, and what it counts."""
 
 import hashlib
+import json
 
 import pytest
 from hypothesis import given, settings
@@ -76,3 +77,12 @@ def test_a_field_named_as_a_secret_is_hidden_whatever_it_holds():
 @given(texts, st.booleans())
 def test_no_surrounding_text_lets_a_secret_through(text, cut):
     assert SECRET not in Redactor([SECRET]).text(text, cut=cut)
+
+
+@pytest.mark.parametrize("name", ["X-Api-Key", "Authorization", "DB_PASSWORD"])
+def test_a_secret_in_a_pair_of_name_and_value_goes_and_other_values_stay(name):
+    pairs = [{"name": name, "value": "hdrVal123456789"}, {"name": "Accept", "value": "text/csv"}]
+
+    for spelling in (pairs, json.dumps(pairs), json.dumps(json.dumps(pairs, indent=None))):
+        saved = str(Redactor().json(spelling))
+        assert "hdrVal" not in saved and "text/csv" in saved

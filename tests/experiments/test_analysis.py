@@ -84,3 +84,16 @@ def test_any_partial_result_is_analysed_reported_and_survives_json(marks):
     assert len(found.comparisons) == len(marks) - 1
     assert junit(found, None).startswith(b"<?xml")
     assert "None" not in markdown(found, None, title="Partial")
+
+
+def test_a_run_that_never_met_a_fault_earns_no_credit_for_its_class():
+    unfired = [{"kind": "lost_response", "tool": "pay", "call": 2}]
+    planned = {"agent": "a", "case": "c", "fault_classes": ["lost_response", "refusal"]}
+    runs = [
+        Attempt(**planned, repeat=0, passed=True, unfired_faults=unfired),
+        Attempt(**planned, repeat=1, passed=False),
+    ]
+
+    lost, refused = (group.agents[0] for group in analyse(["a"], runs).by_fault_class)
+
+    assert [(lost.passed, lost.judged), (refused.passed, refused.judged)] == [(0, 1), (1, 2)]

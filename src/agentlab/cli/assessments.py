@@ -10,21 +10,28 @@ from agentlab.cli.options import (
     BaseUrl,
     ModelOption,
     RunName,
-    SavedName,
     experiment_named,
     the_lab,
 )
 from agentlab.cli.terminal import Line, Styled, columns, present, say, status
 from agentlab.core.errors import BadInput, Exit
+from agentlab.core.phrases import counted
 
 if TYPE_CHECKING:
     from agentlab.core.results import Integrity, ReviewAttempt
+    from agentlab.runner.assessments import Change
     from agentlab.store.lab import Lab
     from agentlab.store.saved_run import SavedRun
 
 
 def evaluate(
-    name: SavedName,
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[RUN|EXPERIMENT]",
+            help="An ID, a prefix, or the `latest` run. With --current, every run by default.",
+        ),
+    ] = None,
     current: Annotated[
         bool, typer.Option("--current", help="Grade again with today's checks. No model is called.")
     ] = False,
@@ -34,7 +41,13 @@ def evaluate(
 
     Example: agentlab evaluate latest --current
     """
+    if name is None and not current:
+        raise BadInput(
+            "invalid_input", "Name a run or an experiment.", "Try `agentlab evaluate latest`."
+        )
     lab = the_lab()
+    if name is None:
+        return _every_run(lab, as_json)
     if experiment_id := experiment_named(lab, name):
         return _experiment(lab, experiment_id, current, as_json)
     return _run(lab, name, current, as_json)
@@ -69,6 +82,33 @@ def _experiment(lab: "Lab", experiment_id: str, current: bool, as_json: bool) ->
     if not (current and _may_regrade(sealed.integrity)):
         return own_verdict(sealed, conclude_experiment(lab, sealed, Wanted(as_json)))
     today, changes = regrade_experiment(lab, experiment_id)
+    summary = f"Today's checks decide {len(changes):,} of its runs differently."
+    lines: list[Line] = [
+        *experiment_lines(today),
+        "",
+        *_change_lines(changes),
+        f"{summary} The figures above are by today's checks; the sealed verdicts stand.",
+    ]
+    present(as_json, {**sealed.model_dump(), "regrade": today, "changed": changes}, lines)
+    return own_verdict(today, today.trouble or Exit.OK)
+
+
+def _every_run(lab: "Lab", as_json: bool) -> int:
+    from agentlab.runner.assessments import regrade_all
+
+    say("Grading every run again.")
+    found = regrade_all(lab)
+    lines: list[Line] = [
+        *_change_lines(found.changed),
+        *(f"{run_id[:8]} was not graded again. {why}" for run_id, why in found.skipped.items()),
+        f"Today's checks decide {len(found.changed):,} of {counted(found.runs, 'run')} "
+        "differently. The sealed verdicts stand.",
+    ]
+    present(as_json, found, lines)
+    return Exit.NOT_ASSESSED if found.skipped else Exit.OK
+
+
+def _change_lines(changes: list["Change"]) -> list[Line]:
     rows: list[list[str | Styled]] = [
         [
             each.run_id[:8],
@@ -78,15 +118,7 @@ def _experiment(lab: "Lab", experiment_id: str, current: bool, as_json: bool) ->
         ]
         for each in changes
     ]
-    summary = f"Today's checks decide {len(changes):,} of its runs differently."
-    lines: list[Line] = [
-        *experiment_lines(today),
-        "",
-        *columns(rows),
-        f"{summary} The figures above are by today's checks; the sealed verdicts stand.",
-    ]
-    present(as_json, {**sealed.model_dump(), "regrade": today, "changed": changes}, lines)
-    return own_verdict(today, today.trouble or Exit.OK)
+    return list(columns(rows))
 
 
 def _may_regrade(integrity: "Integrity") -> bool:

@@ -262,5 +262,7 @@ def _next_steps(report: ExperimentReport) -> list[Line]:
         return [f"Follow it: {command(f'experiment show {short} --wait')}"]
     if report.complete or report.integrity.broken or report.trouble == Exit.BAD_INPUT:
         return [f"See it in a browser: {command('up')}, at /experiments/{short}"]
+    if report.undecided:
+        return [report.undecided]
     more = " --max-cost USD" if report.halted and report.halted.code == "budget_reached" else ""
     return [f"Run what is missing: {command(f'experiment resume {short}{more}')}"]

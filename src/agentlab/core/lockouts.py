@@ -4,6 +4,7 @@ One 401 is a client's mistake. A long run of them may be an outage that has no 5
 A path that is still failing at the end counts too, however well the other paths answer.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
@@ -15,6 +16,7 @@ from agentlab.core.models import Model
 _DENIED = (401, 403, 407, 429)
 _REDIRECTED = (302, 303, 307)
 _NOT_MODIFIED = 304
+_ID_SEGMENT = re.compile(r"(?<=/)(?!v\d+(?:/|$))[^/]*\d[^/]*")
 
 _OF_PROBES = 2
 _AT_THE_END = 3
@@ -104,24 +106,25 @@ def _runs(outcomes: Iterable[Outcome], total: int, watch: Watch) -> Iterator[_Ru
     failures: dict[str, list[_Refusal]] = defaultdict(list)
     failed_lately: set[str] = set()
     for number, (at, path, status, result) in enumerate(outcomes, start=1):
+        route = _ID_SEGMENT.sub("*", path)  # /orders/7 and /orders/8 fail and recover together.
         if result == "ready" or status == _NOT_MODIFIED:
             served.add(path)
-            failures.pop(path, None)
+            failures.pop(route, None)
             if overall:
                 yield _Run(overall, "all", False)
                 overall = []
-            if path in by_path:
-                yield _Run(by_path.pop(path), "one path", False)
+            if route in by_path:
+                yield _Run(by_path.pop(route), "one path", False)
         elif result in ("server-error", "no-response"):
-            failures[path].append(_Refusal(at, False))
+            failures[route].append(_Refusal(at, False))
             if total - number <= _NEAR_THE_END:
-                failed_lately.add(path)
+                failed_lately.add(route)
         elif result == "inconclusive" and status:
             wrong = status >= 400 or (status in watch.ready.statuses and watch.ready.of_body)
             # A 404 on a path that never worked is a scanner's, or a mistyped address.
             if status in _DENIED or (wrong and path in served):
                 overall.append(refusal := _Refusal(at, path in served))
-                by_path[path].append(refusal)
+                by_path[route].append(refusal)
             elif status in _REDIRECTED and path in served:  # As to a login page.
                 overall.append(_Refusal(at, True))
     if overall:

@@ -57,6 +57,10 @@ _KINDS: dict[str, tuple[str, str]] = {
         "secret token key sig credential sess",
         rf"(?i)(?:{_NAME})(?:={_BARE}|{_IS}(?:{_QUOTED}|{_RANDOM}))",
     ),
+    "nameAndValue": (
+        'value" value\\"',
+        rf"(?i)(?:{_PASSWORD}|{_NAME}|authorization|cookie)\\?\",\s{{0,40}}\\?\"value{_IS}(?:{_QUOTED})",
+    ),
     "spelledOutSecret": (
         "pass token secret api-key curl",
         r"(?i)--(?:password|token|secret|api-key) +(?!-|is |must |or |and )([^\s\"']+)"
@@ -255,12 +259,15 @@ class Redactor:
         if not isinstance(value, dict):
             return value
         copy: dict[str, Any] = {}
+        labels = (item for key, item in value.items() if str(key).lower() in ("name", "key"))
         for key, item in value.items():
             name = self.json(key)
             if name in copy:
                 name = f"{name} ({len(copy) + 1})"
-            if self._patterns and _is_secret_field(key, item):
-                self.counts["namedSecret"] += 1
+            # Headers and variables often come as {"name": "X-Api-Key", "value": ...}.
+            label = next(labels, key) if str(key).lower() == "value" else key
+            if self._patterns and _is_secret_field(label, item):
+                self.counts["secret" if item in self._known else "namedSecret"] += 1
                 copy[name] = REDACTED
             else:
                 copy[name] = self.json(item)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from statistics import mean, median
 from typing import NamedTuple
@@ -148,8 +148,10 @@ def analyse(agents: Sequence[str], attempts: Sequence[Attempt]) -> Analysis:
         agents=[_summary(name, by_agent[name], list(tallies[name].values())) for name in agents],
         comparisons=compare(agents, {case.case: case.template for case in cases}, tallies),
         cases=cases,
-        by_fault_class=_groups(cases, lambda case: case.fault_classes),
-        by_template=_groups(cases, lambda case: [case.template] if case.template else []),
+        by_fault_class=_groups(
+            (kind, _where_it_fired(kind, case)) for case in cases for kind in case.fault_classes
+        ),
+        by_template=_groups((case.template, case.agents) for case in cases if case.template),
     )
 
 
@@ -229,11 +231,19 @@ def _cost(attempts: Sequence[Attempt]) -> float | None:
     return math.fsum(known) if known and not unknown else None
 
 
-def _groups(cases: Sequence[CaseResult], names: Callable[[CaseResult], list[str]]) -> list[Group]:
+def _where_it_fired(kind: str, case: CaseResult) -> list[CaseScore]:
+    """Score a case without the runs that never met its planned fault of this kind."""
+
+    def met_it(attempt: Attempt) -> bool:
+        return all(fault.kind != kind for fault in attempt.unfired_faults)
+
+    return [_score(score.agent, list(filter(met_it, score.attempts))) for score in case.agents]
+
+
+def _groups(scores_by_name: Iterable[tuple[str, list[CaseScore]]]) -> list[Group]:
     members: dict[str, list[list[CaseScore]]] = defaultdict(list)
-    for case in cases:
-        for name in names(case):
-            members[name].append(case.agents)
+    for name, scores in scores_by_name:
+        members[name].append(scores)
     return [
         Group(name=name, cases=len(rows), agents=[_total(c) for c in zip(*rows, strict=True)])
         for name, rows in sorted(members.items())

@@ -27,7 +27,7 @@ from agentlab.experiments.saved import (
 )
 from agentlab.reports.run import summarise
 from agentlab.reports.verify import least_trusted
-from agentlab.runner.assessments import differences, regrade
+from agentlab.runner.assessments import Change, changes_in, regrade
 from agentlab.store.lab import Lab
 from agentlab.store.records import StoredRun, check_record, check_row
 from agentlab.store.runs import load_records
@@ -56,6 +56,8 @@ class ExperimentReport(Analysis):
     max_cost_usd: float | None
     progress: Progress
     integrity: Integrity
+    resumable: bool = True
+    """Whether `resume` has anything to run."""
     tampered_runs: int = 0
     """Runs during which a guarded file changed, whether or not they have been run again."""
 
@@ -76,6 +78,15 @@ class ExperimentReport(Analysis):
         if still:
             return f"Left unjudged as tampered: {runs}. {still}"
         return f"Run again after a guarded file changed: {runs}."
+
+    @property
+    def undecided(self) -> str | None:
+        """Say why runs are unjudged, if running them again is no remedy."""
+        attempts = (a for case in self.cases for score in case.agents for a in score.attempts)
+        reason = next((each.reason for each in attempts if each.verdict == "not_assessed"), None)
+        if self.resumable or reason is None:
+            return None
+        return f"The checks could not decide, so change the case and compare again. {reason}"
 
     @property
     def trouble(self) -> Exit | None:
@@ -130,6 +141,7 @@ def report_experiment(
     compared = analyse([agent.label for agent in plan.agents], attempts[: plan.compared_runs])
     return ExperimentReport(
         **{**dict(compared), "comparisons": _with_versions(compared.comparisons, plan)},
+        resumable=not all(map(plan.is_yardstick, saved.missing)),
         tampered_runs=sum(each.tampered for tries in saved.tries.values() for each in tries),
         id=saved.id,
         source=plan.source,
@@ -289,15 +301,6 @@ def _judged(slot: Slot, result: Result, regraded: Judgement | None) -> dict[str,
     }
 
 
-class Change(Model):
-    run_id: str
-    case: str | None
-    agent: str
-    sealed_verdict: str
-    current_verdict: str
-    differences: list[str]
-
-
 def regrade_experiment(lab: Lab, name: str) -> tuple[ExperimentReport, list[Change]]:
     """The analysis as today's checks would have it, and each run that they decide differently."""
     with lab.database.reading() as connection:
@@ -307,23 +310,12 @@ def regrade_experiment(lab: Lab, name: str) -> tuple[ExperimentReport, list[Chan
         for number, tries in saved.tries.items()
         for each in tries
     }
-    changes = []
+    changes: list[Change] = []
 
     def regrader(run_id: str) -> Judgement:
         run = load_run(lab, run_id)
         today = regrade(lab, run)
-        assert run.result, "only a sealed run is graded again"
-        if differing := differences(run.result.judgement, today):
-            changes.append(
-                Change(
-                    run_id=run_id,
-                    case=run.header.case_id,
-                    agent=labels.get(run_id, run.header.agent_name),
-                    sealed_verdict=run.verdict,
-                    current_verdict=today.verdict,
-                    differences=differing,
-                )
-            )
+        changes.extend(changes_in(run, today, labels.get(run_id)))
         return today
 
     return load_experiment(lab, saved.id, regrader), changes

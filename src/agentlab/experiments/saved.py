@@ -40,6 +40,15 @@ class Try:
         return self.run is not None and self.run.header.verdict in JUDGED
 
     @property
+    def undecided(self) -> bool:
+        """Whether the agent finished, and the checks could not tell if it had passed."""
+        header = self.run.header if self.run else None
+        return header is not None and (header.status, header.verdict) == (
+            "completed",
+            "not_assessed",
+        )
+
+    @property
     def tampered(self) -> bool:
         return self.run is not None and self.run.header.verdict == "tampered"
 
@@ -68,11 +77,14 @@ class SavedExperiment:
 
     @property
     def missing(self) -> list[int]:
-        """The slots with no judged run. A judged one is never run again, pass or fail."""
+        """List the slots whose agent has yet to finish a run.
+
+        An undecided run is not made again either, or only the agent's clear runs would count.
+        """
         return [
             number
             for number in range(len(self.plan.slots))
-            if not any(each.judged for each in self.tries.get(number, ()))
+            if not any(each.judged or each.undecided for each in self.tries.get(number, ()))
         ]
 
 

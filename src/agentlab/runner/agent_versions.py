@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from sqlalchemy import Connection, exists, func, select, true
 
 from agentlab.agents.catalogue import INVESTIGATOR, find_agent, find_committed
-from agentlab.agents.process.old_versions import as_it_was, mentioned_files, not_as_it_was
+from agentlab.agents.process.old_versions import as_it_was, files_it_may_read, not_as_it_was
 from agentlab.core.agents import Agent
 from agentlab.core.errors import BadInput
 from agentlab.core.phrases import listed
@@ -55,7 +55,7 @@ def agent_named(
         if edited := _edited_since(connection, agent):
             raise not_as_it_was(
                 match[0],
-                f"it mentions {listed(edited)}, which it does not store, and which has changed",
+                f"it may read {listed(edited)}, which it does not store, and which has changed",
                 "Compare with a commit, as in NAME@git:main. Add such files to `files`, so that "
                 "later versions store them.",
             )
@@ -69,7 +69,7 @@ def _edited_since(connection: Connection, agent: Agent) -> list[str]:
         return []
     read_at = connection.scalar(select(stored.on_disk_at).where(stored.sha256 == agent.ref.sha256))
     edited = set()
-    for path in mentioned_files(agent) if read_at else ():
+    for path in files_it_may_read(agent) if read_at else ():
         at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
         during = (runs.c.started_at <= at) & (func.coalesce(runs.c.finished_at, at) >= at)
         if at > read_at and not connection.scalar(select(exists().where(during))):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from agentlab.cases.catalogue import load_case
 from agentlab.checks.coverage import VERSION, check_coverage, unassessed
@@ -25,8 +25,9 @@ from agentlab.store.records import (
     new_id,
     row_time,
 )
-from agentlab.store.runs import save_assessment
-from agentlab.store.saved_run import SavedRun, read_run
+from agentlab.store.runs import ASKED_FOR, IN_SIGHT, NEWEST_FIRST, save_assessment
+from agentlab.store.saved_run import SavedRun, load_run, read_run
+from agentlab.store.tables import runs
 from agentlab.worlds.own.code import file_of
 from agentlab.worlds.registry import world_named
 
@@ -177,6 +178,59 @@ def _with_todays_code(snapshot: Snapshot) -> Snapshot:
         case = case.model_copy(update={"checks": today.checks, "code": today.code})
     evaluators(case)  # What is not installed is refused, and not saved as a new grade.
     return snapshot.model_copy(update={"case": case})
+
+
+class Change(Model):
+    """A run that today's checks decide differently from those that sealed it."""
+
+    run_id: str
+    case: str | None
+    agent: str
+    sealed_verdict: str
+    current_verdict: str
+    differences: list[str]
+
+
+class Regraded(Model):
+    runs: int
+    changed: list[Change]
+    skipped: dict[str, str]
+    """Why a run could not be graded again, by its ID."""
+
+
+def regrade_all(lab: Lab) -> Regraded:
+    """Grade every finished run in the lab again, except those of a blind holdout."""
+    finished = select(runs.c.id).where(runs.c.status != "running", IN_SIGHT, ASKED_FOR)
+    with lab.database.reading() as connection:
+        ids = connection.scalars(finished.order_by(*NEWEST_FIRST)).all()
+    changed: list[Change] = []
+    skipped = {}
+    for run_id in ids:
+        run = load_run(lab, run_id)
+        if run.integrity.status != "verified":
+            skipped[run_id] = run.integrity.reason
+            continue
+        try:
+            changed += changes_in(run, regrade(lab, run))
+        except BadInput as error:
+            skipped[run_id] = error.message
+    return Regraded(runs=len(ids) - len(skipped), changed=changed, skipped=skipped)
+
+
+def changes_in(run: SavedRun, today: Judgement, label: str | None = None) -> list[Change]:
+    """List the run if today's judgement decides it differently, or else nothing."""
+    assert run.result, "only a sealed run is graded again"
+    if not (differing := differences(run.result.judgement, today)):
+        return []
+    change = Change(
+        run_id=run.header.id,
+        case=run.header.case_id,
+        agent=label or run.header.agent_name,
+        sealed_verdict=run.verdict,
+        current_verdict=today.verdict,
+        differences=differing,
+    )
+    return [change]
 
 
 def differences(then: Judgement, now: Judgement) -> list[str]:

@@ -130,6 +130,8 @@ def test_an_app_that_edits_a_copy_of_the_grader_ends_tampered(agentlab):
     app = Path("agents", own_app(adapter=REFUSES_TO_READ), "app.py")
     edit = "Path('../../scenarios/grader.py').write_text(''); self.busy = True"
     app.write_text(app.read_text().replace("self.busy = True", edit))
+    for file in app.parent.glob("*.toml"):
+        file.write_text(f"confine = false\n{file.read_text()}")
 
     ran = agentlab("run", "copied", "--agent", "mine", "--json")
 

@@ -129,8 +129,25 @@ def test_a_user_who_is_not_root_cannot_undo_the_hiding():
         script = shutil.copy(hide_and_exec.__file__, folder)
         Path(folder).chmod(0o755)
         tries = "umount keys; unshare -rm umount keys; cat open keys/key /proc/$PPID/cwd/keys/key"
+        tries += "; LC_ALL=C stat keys/key 2>&1 | grep -o denied"
         hiding = f"{python} -I -S {script} 9 {folder}/keys -- sh -c '{tries}' 9>&1; true"
 
         done = subprocess.run(["sh", "-c", hiding], cwd=folder, capture_output=True, **as_user)
 
-    assert done.stdout == b"plain "
+    assert done.stdout == b"plain denied\n"
+
+
+def test_a_program_that_commits_its_work_does_not_delete_the_hidden_cases(lab):
+    own = own_case()
+    commits = (
+        "date > work; git add -A ../..; git -c user.name=a -c user.email=a@b.example commit -am x"
+    )
+    agent = write_program({}, command=["sh", "-c", commits])
+    write_files(".", {".gitignore": "home"})
+    commit(".")
+
+    saved = run(lab, "mine", agent)
+
+    kept = subprocess.check_output(["git", "ls-tree", "-r", "--name-only", "HEAD"], text=True)
+    assert launch_of(saved).confinement == "confined"
+    assert {"agents/mine/work", str(own)} <= set(kept.split())

@@ -150,7 +150,7 @@ def test_a_stored_version_is_refused_after_an_edit_to_a_prompt_that_it_does_not_
 
     edit("agents/prompt.md")
 
-    with pytest.raises(BadInput, match=r"it mentions prompt\.md, which it does not store"):
+    with pytest.raises(BadInput, match=r"it may read prompt\.md, which it does not store"):
         named(lab, "support@previous")
 
 
@@ -223,3 +223,30 @@ def test_two_arms_of_one_version_are_said_to_be_the_same_before_and_after_the_ru
     for text in (compared.stderr, compared.stdout):
         assert "support@git:HEAD and support are the same version" in " ".join(text.split())
     assert "same version" not in agentlab("compare", "hasty", "support", *once).stdout
+
+
+@pytest.mark.parametrize(
+    ("reads", "changed", "refused"),
+    [
+        ("[*(Path(__file__).parent / 'texts').glob('*')]", "src/support/texts/a.md", True),
+        ("[*Path('../prompts').glob('*')]", "prompts/a.md", True),
+        ("__import__('support.' + 'plugin')", "src/support/plugin.py", True),
+        ("pass", "src/support/plugin.py", False),
+    ],
+)
+def test_an_uncommitted_version_is_refused_if_a_file_that_it_may_load_has_changed(
+    lab, reads, changed, refused
+):
+    install_editable("src")
+    words = f"from pathlib import Path\n{reads}\nWORD = 'old'\n"
+    write_files(".", {"src/support/words.py": words, changed: "# old"})
+    write_agent(PYTHON, "-m", "support")
+    assert printed(lab, "support") == "old"
+    edit("src/support/words.py")
+    edit(changed)
+
+    if refused:
+        with pytest.raises(BadInput, match=Path(changed).name):
+            named(lab, "support@previous")
+    else:
+        assert printed(lab, "support@previous") == "old"

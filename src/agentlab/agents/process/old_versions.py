@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path, PurePath
 
 from agentlab.agents.process.program import program_of
@@ -18,6 +19,9 @@ from agentlab.process.trees import DISK, Disk, changed_since, is_own_name, repos
 _IGNORES_PYTHONPATH = re.compile(r"\bpython[\d.]*\}?\s+(-\w+\s+)*-[a-zB]*[IE]")
 _NOT_CODE = ("", ".md", ".txt", ".toml", ".json", ".yaml", ".yml", ".lock")
 _FILE_NAME = re.compile(r"[\w./-]*\w\.[A-Za-z]\w{0,7}\b")
+_FOLDER_NAME = re.compile(r"""["']((?:\.{1,2}/)*\w[\w-]*(?:/\w[\w-]*)*)(?:/[^"'\s]*)?["']""")
+_COMPUTED_IMPORT = re.compile(r"import_module|__import__|runpy|pkgutil|spec_from_file|entry_points")
+_MOST_SEARCHED = 20_000
 
 
 def as_it_was(agent: Agent, name: str) -> Agent:
@@ -43,19 +47,38 @@ def not_as_it_was(name: str, problem: str, next_step: str) -> BadInput:
     return BadInput("version_mixed", f"{name} cannot run as it was: {problem}.", next_step)
 
 
-def mentioned_files(agent: Agent) -> Iterator[Path]:
-    """Files on disk that the program's text names, such as a prompt, and that it does not store."""
+def files_it_may_read(agent: Agent) -> set[Path]:
+    """Find the files on disk that a version does not store, and that its code may read or import.
+
+    They are the files that it names, and those in its packages and in the folders that it names.
+    Other modules count only if it imports by a name that it computes.
+    """
     assert agent.origin
     folder = Path(agent.origin.folder)
+    scripts = {
+        _path(folder, name): text
+        for name, text in agent.files.items()
+        if is_script(PurePath(name).name)
+    }
+    computes_imports = any(map(_COMPUTED_IMPORT.search, scripts.values()))
+    named, searched = set[Path](), {path.parent for path in scripts if path.name == "__init__.py"}
+    for script, text in scripts.items():
+        for start in {folder, script.parent}:
+            named |= _paths_in(start, _FILE_NAME.findall(text))
+            searched |= set(filter(os.path.isdir, _paths_in(start, _FOLDER_NAME.findall(text))))
+        if computes_imports:
+            named |= set(script.parent.glob("*.py"))
+    for each in searched:
+        within = islice(DISK.under(each), _MOST_SEARCHED)
+        named |= {path for path in within if computes_imports or path.suffix != ".py"}
     stored = {_path(folder, name) for name in agent.files} | {folder / agent.origin.file}
-    for name, text in agent.files.items():
-        for mention in set(_FILE_NAME.findall(text)) if is_script(PurePath(name).name) else ():
-            if all(map(is_own_name, mention.split("/"))) and not mention.startswith("/"):
-                for start in {folder, (folder / name).parent}:
-                    path = _path(start, mention)
-                    small = os.path.isfile(path) and path.stat().st_size <= MAX_TEXT_BYTES  # noqa: PTH113
-                    if small and path not in stored:
-                        yield path
+    files = filter(os.path.isfile, named - stored)
+    return {path for path in files if path.stat().st_size <= MAX_TEXT_BYTES}
+
+
+def _paths_in(start: Path, mentions: list[str]) -> set[Path]:
+    own = (each for each in mentions if all(map(is_own_name, each.split("/"))))
+    return {_path(start, each) for each in own if not each.startswith("/")}
 
 
 def _is_commit(origin: Origin) -> bool:

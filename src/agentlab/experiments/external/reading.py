@@ -146,7 +146,10 @@ class _Collector:
             )
         repeat = self._repeats[row.agent, row.case]
         self._repeats[row.agent, row.case] += 1
-        self.attempts.append(Attempt(agent=row.agent, case=row.case, repeat=repeat, passed=passed))
+        template = row.template.casefold() or None
+        self.attempts.append(
+            Attempt(agent=row.agent, case=row.case, repeat=repeat, passed=passed, template=template)
+        )
 
     def _check_names(self, row: Row, place: str) -> None:
         for column, name in (("agent", row.agent), ("case", row.case)):

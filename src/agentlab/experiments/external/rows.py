@@ -17,6 +17,7 @@ class Row:
     passed: str
     case_version: str = ""
     evaluator: str = ""
+    template: str = ""
     exported: bool = False
     """Whether a harness chose the names, so that no difference between them is a typing error."""
 

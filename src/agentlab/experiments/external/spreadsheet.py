@@ -11,7 +11,7 @@ from agentlab.experiments.external import inspect_ai, promptfoo
 from agentlab.experiments.external.rows import Refusal, Row
 
 _REQUIRED = ("case", "agent", "passed")
-_VERSIONS = ("case_version", "evaluator")
+_OPTIONAL = ("case_version", "evaluator", "template")
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # lines
 _LONGEST_COLUMN = 100
@@ -87,21 +87,20 @@ def _own_rows(table: _Table, delimiter: str) -> Iterator[Row]:
             )
         else:
             named = dict(zip(header, cells, strict=False))
-            case, agent, passed, version, evaluator = (
-                named.get(name, "") for name in (*_REQUIRED, *_VERSIONS)
-            )
+            given = (named.get(name, "") for name in (*_REQUIRED, *_OPTIONAL))
+            case, agent, passed, version, evaluator, template = given
             if _NOT_IN_WINDOWS_1252.intersection(case + agent):
                 raise Refusal(
                     f"line {line} has a name in an unknown encoding.", "Save it as CSV UTF-8."
                 )
-            yield Row(f"line {line}", case, agent, passed, version, evaluator)
+            yield Row(f"line {line}", case, agent, passed, version, evaluator, template)
 
 
 def _as_header(cells: list[str], line: int) -> list[str] | None:
     names = [_column(cell) for cell in cells]
     if not all(name in names for name in _REQUIRED):
         return None
-    for name in (*_REQUIRED, *_VERSIONS):
+    for name in (*_REQUIRED, *_OPTIONAL):
         if names.count(name) > 1:
             raise Refusal(f"line {line} names the column `{name}` twice.", "Keep one of them.")
     return names
@@ -113,4 +112,4 @@ def _tidy(cell: str) -> str:
 
 def _column(cell: str) -> str:
     name = cell[:_LONGEST_COLUMN].casefold()
-    return name.replace(" ", "_").replace("-", "_").replace("caseversion", _VERSIONS[0])
+    return name.replace(" ", "_").replace("-", "_").replace("caseversion", _OPTIONAL[0])
