@@ -15,6 +15,8 @@ from agentlab.store.saved_run import load_run
 from agentlab.store.trials import read_state, save_state
 from agentlab.trials import opening
 from tests.support.commands import eventually
+from tests.support.investigators import scripted
+from tests.support.model_server import ModelServer, call, reply
 from tests.support.own_agents import write_files, write_program
 from tests.support.runs import as_person, run
 
@@ -124,6 +126,16 @@ def test_twenty_calls_are_in_their_tools_at_once_and_each_gets_a_receipt(lab, po
     assert {reply.status_code for reply in replies} == {200}
     assert saved.verdict == "pass"
     assert len(saved.trace.observed.get("calls", range(20))) == 20
+
+
+def test_a_models_parallel_reads_overlap_and_its_writes_keep_their_place(lab):
+    calls = [call("add"), *(call("meet") for _ in range(20)), call("add"), call("look")]
+    with ModelServer(reply(*calls), reply(call("submit_answer", DONE))) as server:
+        saved = run(lab, "simple", scripted(server))
+
+    seen = [each["records"][0]["value"] for each in server.requests[-1].results]
+    assert (seen[0], sorted(seen[1:21]), seen[21:]) == (1, list(range(20)), [2, 2])
+    assert saved.verdict == "pass"
 
 
 def test_parallel_writes_to_a_simulated_world_lose_nothing_and_are_saved_in_order(lab, pool):

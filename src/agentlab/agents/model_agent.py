@@ -1,7 +1,9 @@
 """The investigation: ask the model, run the tools that it calls, and stop at an accepted answer."""
 
+import asyncio
 import json
 from collections.abc import Sequence
+from itertools import takewhile
 
 from agentlab.agents.toolbox import Toolbox
 from agentlab.core.agents import Agent
@@ -66,30 +68,46 @@ async def run_model_agent(agent: Agent, endpoint: Endpoint, toolbox: Toolbox, me
 async def _run_calls(
     reply: ModelReplied, toolbox: Toolbox, meter: Meter
 ) -> list[ToolResult] | None:
-    """Each call's result in the order of running, or None once an answer is accepted."""
+    """Run a reply's calls and return their results, or None once an answer is accepted.
+
+    Neighbouring reads run at once. Any other call runs alone, in the order that the model gave.
+    """
+
+    def is_read(call: RequestedCall) -> bool:
+        return call.name in toolbox.tools and toolbox.tools[call.name].effect == "read"
+
     # An answer goes first, so that it is judged on what the model had seen when it wrote it.
     waiting = sorted(reply.tool_calls, key=lambda call: call.name != SUBMIT_ANSWER)
     results = []
     while waiting:
-        call = waiting.pop(0)
-        arguments = _admit(call, reply, toolbox)
-        if isinstance(arguments, Noted):
-            await meter.record(arguments)
-            results.append(
-                ToolResult(call.id, _tool_text(error_body(arguments.code, arguments.message)))
-            )
-            continue
-        outcome = await toolbox.call(call.name, arguments)
-        if call.name == SUBMIT_ANSWER and outcome.ok:
-            if waiting:
-                await meter.record(_not_run(waiting))
-            return None
-        # The toolbox refuses an oversized read by itself, which leaves no receipt.
-        body, media = without_media(outcome.body)
-        results.append(
-            ToolResult(call.id, _tool_text(body), outcome.status != 413, pictures_among(media))
-        )
+        batch = list(takewhile(is_read, waiting)) or waiting[:1]
+        del waiting[: len(batch)]
+        running = (_run_call(call, reply, toolbox, meter) for call in batch)
+        for result in await asyncio.gather(*running, return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+            if result is None:
+                if waiting:
+                    await meter.record(_not_run(waiting))
+                return None
+            results.append(result)
     return results
+
+
+async def _run_call(
+    call: RequestedCall, reply: ModelReplied, toolbox: Toolbox, meter: Meter
+) -> ToolResult | None:
+    """Run one call and return its result, or None if it is an answer that was accepted."""
+    arguments = _admit(call, reply, toolbox)
+    if isinstance(arguments, Noted):
+        await meter.record(arguments)
+        return ToolResult(call.id, _tool_text(error_body(arguments.code, arguments.message)))
+    outcome = await toolbox.call(call.name, arguments)
+    if call.name == SUBMIT_ANSWER and outcome.ok:
+        return None
+    # The toolbox refuses an oversized read by itself, which leaves no receipt.
+    body, media = without_media(outcome.body)
+    return ToolResult(call.id, _tool_text(body), outcome.status != 413, pictures_among(media))
 
 
 def _admit(call: RequestedCall, reply: ModelReplied, toolbox: Toolbox) -> Json | Noted:

@@ -48,6 +48,7 @@ class ToolDescription(Model):
     name: str
     description: str
     input_schema: Json
+    effect: Literal["read", "write"] = "write"
 
 
 class ToolListing(ToolDescription):
@@ -55,7 +56,6 @@ class ToolListing(ToolDescription):
 
     method: Literal["GET", "POST"]
     path: str
-    effect: Literal["read", "write"] = "write"
 
 
 class Briefing(Model):

@@ -27,6 +27,7 @@ from agentlab.core.settings import environment
 from agentlab.core.tools import SUBMIT_ANSWER
 from agentlab.core.usage import FREE_MODEL, PARTLY_TAPPED
 from agentlab.gateway.gateway import Watch
+from agentlab.gateway.grants import hash_token
 from agentlab.gateway.schemas import input_schema
 from agentlab.gateway.transactions import redactor_of
 from agentlab.llm.messages import Prompt
@@ -253,7 +254,9 @@ class Driver:
         if self.started.snapshot.text_reply:
             if trouble and not (exited.status == 0 and plain(exited.stdout.text)):
                 raise trouble
-            await meter.record(Answered(answer=answer_from_reply(_printed_text(exited))))
+            # A call that the program left in flight comes before its answer.
+            async with self.context.server.gateway.paused(hash_token(self.started.token)):
+                await meter.record(Answered(answer=answer_from_reply(_printed_text(exited))))
             return
         prints = definition.answer == "stdout"
         # A program that gives up because its provider is failing has not failed.

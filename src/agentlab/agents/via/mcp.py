@@ -41,6 +41,9 @@ async def connect(url: str, token: str) -> AsyncIterator[Toolbox]:
                     name=tool.name,
                     description=tool.description or "",
                     input_schema=tool.input_schema,
+                    effect="read"
+                    if tool.annotations and tool.annotations.read_only_hint
+                    else "write",
                 )
                 for tool in (await client.list_tools()).tools
             ]
