@@ -9,7 +9,8 @@ from agentlab.core.results import Check, failed, not_evaluated, passed
 from agentlab.core.tools import Changed, Tool
 from agentlab.core.trace import Trace
 from agentlab.core.worlds import Trial, World
-from agentlab.worlds.own.simple import Data, Refusal, SimpleWorld, move, read, write
+from agentlab.worlds.own.simple import Data, Refusal, SimpleWorld
+from agentlab.worlds.tools import move, read, tools_of, write
 
 __all__ = [
     "Answer",
@@ -33,5 +34,6 @@ __all__ = [
     "not_evaluated",
     "passed",
     "read",
+    "tools_of",
     "write",
 ]

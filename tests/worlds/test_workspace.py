@@ -16,7 +16,7 @@ from agentlab.core.trace import Trace
 from agentlab.worlds.workspace.content import mistakes, not_shown
 from agentlab.worlds.workspace.judging import judge
 from agentlab.worlds.workspace.orders import draw_orders, expected
-from agentlab.worlds.workspace.script import State, tools
+from agentlab.worlds.workspace.script import State, StepTools
 from tests.support.apps import east_of, summary_of
 
 ORDERS = """order_id,region,product,quantity,unit_price_cents
@@ -32,7 +32,7 @@ FILES = {"orders.csv": ORDERS, "summary.json": SUMMARY, "summary-east.json": EAS
 def judged(odd):
     """`odd` holds, by the end of a step's ID, the text or the (status, text) to report instead."""
     state, receipts = State(orders=ORDERS), []
-    while steps := tools(state)[0].handler(None).steps:
+    while steps := StepTools(state).get_steps().steps:
         step = steps[0]
         found = next((odd[end] for end in odd if step.id.endswith(end)), FILES.get(step.file, ""))
         status, text = (
@@ -42,7 +42,7 @@ def judged(odd):
         )
         digest = sha256(text.encode()) if status == "done" else None
         seen = Seen(step=step.id, status=status, text=text, sha256=digest)
-        state = tools(state)[1].handler(seen).state
+        state = StepTools(state).report_step(seen).state
         sent = {"tool": "report_step", "effect": "write", "input": seen.model_dump()}
         receipts.append(Receipt(**sent, status=200, body={}))
     return judge(ORDERS, Trace(receipts))
@@ -83,11 +83,11 @@ def test_no_report_passes_nothing():
 
 def test_a_step_is_taken_in_its_turn_and_only_once():
     first = Seen(step="summary: upload orders.csv", status="done")
-    later = tools(State(orders=ORDERS))[1].handler(first).state
+    later = StepTools(State(orders=ORDERS)).report_step(first).state
 
     for seen in (first, Seen(step="summary: read summary.json", status="done")):
         with pytest.raises(BadInput, match="not the next step"):
-            tools(later)[1].handler(seen)
+            StepTools(later).report_step(seen)
 
 
 @given(st.integers(0, 10**6))

@@ -1,7 +1,7 @@
 """Idempotency keys, for any world whose state has a `replays` field."""
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
 
@@ -9,6 +9,8 @@ from agentlab.core.canonical import canonical, sha256
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Json, Model
 from agentlab.core.tools import Changed
+
+M = TypeVar("M", bound=Model)
 
 IdempotencyKey = Annotated[
     str | None,
@@ -26,27 +28,26 @@ class Replay(Model):
     reply: Json
 
 
-def once_for_each_key(
-    state: Any, output: type[Model], write: Callable[[Any], tuple[Model, Model]]
-) -> Callable[[Any], Model | Changed]:
-    """Each tool has keys of its own, and a write that was refused does not use its key up."""
+def once_per_key(
+    state: Any, order: Any, output: type[M], write: Callable[[], tuple[M, Model]]
+) -> M | Changed:
+    """Run `write`, which returns a reply and a new state, unless the order's key was used before.
 
-    def handler(order: Any) -> Model | Changed:
-        # Models fill an option that they do not mean with an empty string.
-        if not order.idempotency_key:
-            return Changed(*write(order))
-        key, given = f"{output.__name__} {order.idempotency_key}", order.model_dump()
-        spelt = canonical(given)
-        kept = given if len(spelt) <= _MOST_KEPT_BYTES else {"sha256": sha256(spelt)}
-        if first := state.replays.get(key):
-            if first.input not in (given, kept):
-                raise BadInput(
-                    "invalid_input",
-                    "A request with that idempotencyKey and other input has already taken effect.",
-                )
-            return output.model_validate(first.reply)
-        reply, after = write(order)
-        replays = {**state.replays, key: Replay(input=kept, reply=reply.model_dump())}
-        return Changed(reply, after.model_copy(update={"replays": replays}))
-
-    return handler
+    Each type of reply has keys of its own, and a write that is refused does not use up its key.
+    """
+    # Models send an empty string for an option that they mean to leave out.
+    if not order.idempotency_key:
+        return Changed(*write())
+    key, given = f"{output.__name__} {order.idempotency_key}", order.model_dump()
+    encoded = canonical(given)
+    kept = given if len(encoded) <= _MOST_KEPT_BYTES else {"sha256": sha256(encoded)}
+    if first := state.replays.get(key):
+        if first.input not in (given, kept):
+            raise BadInput(
+                "invalid_input",
+                "A request with that idempotencyKey and other input has already taken effect.",
+            )
+        return output.model_validate(first.reply)
+    reply, after = write()
+    replays = {**state.replays, key: Replay(input=kept, reply=reply.model_dump())}
+    return Changed(reply, after.model_copy(update={"replays": replays}))

@@ -14,33 +14,12 @@ def _relative(path: str) -> str:
     return path.removeprefix(f"{WORKSPACE}/").removeprefix("./")
 
 
-WorkspacePath = Annotated[str, Field(max_length=200), AfterValidator(_relative)]
-
-
-class NoInput(Model):
-    pass
-
-
-class Lookup(Model):
-    id: str = Field(max_length=200)
-
-
-class Sql(Model):
-    sql: str
-
-
-class Writing(Model):
-    path: WorkspacePath
-    content: str
-
-
-class Running(Model):
-    code: str | None = Field(default=None, description="If given, it is first saved at `path`.")
-    path: WorkspacePath = "script.py"
-
-
-class Rendering(Model):
-    path: WorkspacePath = Field(description="Of the report's JSON file in the workspace.")
+Name = Annotated[str, Field(max_length=200)]
+WorkspacePath = Annotated[Name, AfterValidator(_relative)]
+ReportPath = Annotated[
+    WorkspacePath, Field(description="Of the report's JSON file in the workspace.")
+]
+Code = Annotated[str | None, Field(description="If given, it is first saved at `path`.")]
 
 
 class Listed(Model):

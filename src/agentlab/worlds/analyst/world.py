@@ -14,13 +14,14 @@ from agentlab.process.sandbox.choice import find_sandbox
 from agentlab.worlds.analyst.judging import AnalystAnswer, Observed, judge
 from agentlab.worlds.analyst.rendering.readback import read_back
 from agentlab.worlds.analyst.setup import AnalystCase
-from agentlab.worlds.analyst.tools import NAMES, tools
+from agentlab.worlds.analyst.tools import AnalystTools
 from agentlab.worlds.analyst.workspace import State, Workspace
 from agentlab.worlds.answers import Investigation, well_formed_answer
+from agentlab.worlds.tools import names_of, tools_of
 
 
 class Analyst(Investigation, HasReference, ShowsState, JudgesConduct):
-    tool_names = NAMES
+    tool_names = names_of(AnalystTools)
     version = 2
 
     def validate(self, case: Case) -> None:
@@ -44,7 +45,7 @@ class Analyst(Investigation, HasReference, ShowsState, JudgesConduct):
         )
 
     def tools(self, trial: Trial) -> list[Tool]:
-        return tools(Workspace(State.model_validate(trial.state), trial.shelf))
+        return tools_of(AnalystTools(Workspace(State.model_validate(trial.state), trial.shelf)))
 
     def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
         return AnalystAnswer

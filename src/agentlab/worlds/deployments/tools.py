@@ -1,13 +1,13 @@
 """The deployments world's tools."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
 
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Model
-from agentlab.core.tools import Tool, WholeNumber
-from agentlab.core.worlds import Trial
+from agentlab.core.tools import Changed, WholeNumber
 from agentlab.worlds.deployments.state import (
     Action,
     Alert,
@@ -19,17 +19,11 @@ from agentlab.worlds.deployments.state import (
     record_id,
     roll_back,
 )
-from agentlab.worlds.replays import IdempotencyKey, once_for_each_key
+from agentlab.worlds.replays import IdempotencyKey, once_per_key
+from agentlab.worlds.tools import read, write
 
+DeploymentId = Annotated[str, Field(description="The deployment's ID, exactly as it is spelt.")]
 Text = Annotated[str, Field(max_length=4_000)]
-
-
-class NoInput(Model):
-    pass
-
-
-class LogsQuery(Model):
-    deployment_id: str = Field(description="The deployment's ID, exactly as it is spelt.")
 
 
 class Rollback(Model):
@@ -78,113 +72,82 @@ class Pages(Model):
     pages: list[Page]
 
 
-def tools(trial: Trial) -> list[Tool]:
-    state = State.model_validate(trial.state)
-    return [*_deployment_tools(state, trial.id), *_on_call_tools(state)]
+@dataclass(frozen=True)
+class DeploymentTools:
+    """The tools of one trial. A write replies with the record that it made, so it can be cited."""
 
+    state: State
+    trial_id: str
 
-def _deployment_tools(state: State, trial_id: str) -> list[Tool]:
-    def get_logs(query: LogsQuery) -> Logs:
-        if state.deployment(query.deployment_id) is None:
+    @read(route="/get-logs", records="logs")
+    def get_logs(self, deployment_id: DeploymentId) -> Logs:
+        """Read one deployment's logs, oldest first. The list may be empty."""
+        if self.state.deployment(deployment_id) is None:
             raise BadInput("not_found", "There is no deployment with that ID.")
-        return Logs(logs=[log for log in state.logs if log.deployment_id == query.deployment_id])
+        return Logs(logs=[log for log in self.state.logs if log.deployment_id == deployment_id])
 
-    def get_state(_: NoInput) -> DeploymentState:
+    @read(route="/get-deployment-state", records="deployments")
+    def get_deployment_state(self) -> DeploymentState:
+        """Read which deployment is current, the revision, and each one's health."""
         return DeploymentState(
-            trial_id=trial_id,
-            current_deployment_id=state.current_deployment_id,
-            revision=state.revision,
-            deployments=state.deployments,
+            trial_id=self.trial_id,
+            current_deployment_id=self.state.current_deployment_id,
+            revision=self.state.revision,
+            deployments=self.state.deployments,
         )
 
-    def rollback(order: Rollback) -> tuple[Done, State]:
-        after = roll_back(state, trial_id, order.target_deployment_id, order.expected_revision)
-        return Done(action=after.actions[-1]), after
+    @write(route="/rollback-deployment", flatten=True)
+    def rollback_deployment(self, order: Rollback) -> Done | Changed:
+        """Make a healthy older deployment the current one."""
 
-    return [
-        Tool(
-            name="get_logs",
-            route="/get-logs",
-            effect="read",
-            description="Read one deployment's logs, oldest first. The list may be empty.",
-            input=LogsQuery,
-            output=Logs,
-            handler=get_logs,
-            records_field="logs",
-        ),
-        Tool(
-            name="get_deployment_state",
-            route="/get-deployment-state",
-            effect="read",
-            description="Read which deployment is current, the revision, and each one's health.",
-            input=NoInput,
-            output=DeploymentState,
-            handler=get_state,
-            records_field="deployments",
-        ),
-        Tool(
-            name="rollback_deployment",
-            route="/rollback-deployment",
-            effect="write",
-            description="Make a healthy older deployment the current one.",
-            input=Rollback,
-            output=Done,
-            handler=once_for_each_key(state, Done, rollback),
-        ),
-    ]
+        def apply() -> tuple[Done, State]:
+            target, revision = order.target_deployment_id, order.expected_revision
+            after = roll_back(self.state, self.trial_id, target, revision)
+            return Done(action=after.actions[-1]), after
 
+        return once_per_key(self.state, order, Done, apply)
 
-def _on_call_tools(state: State) -> list[Tool]:
-    """A write replies with a list of the one record that it made, so that it can be cited."""
+    @read(route="/get-alerts", records="alerts")
+    def get_alerts(self) -> Alerts:
+        """Read the service's alerts."""
+        return Alerts(alerts=self.state.alerts)
 
-    def open_incident(order: NewIncident) -> tuple[Incidents, State]:
-        if all(alert.id != order.alert_id for alert in state.alerts):
-            raise BadInput("not_found", "There is no alert with that ID.")
-        new = Incident(
-            id=record_id("incident"), alert_id=order.alert_id, actor="agent", summary=order.summary
-        )
-        after = state.model_copy(update={"incidents": [*state.incidents, new]})
-        return Incidents(incidents=[new]), after
+    @read(route="/get-incidents", records="incidents")
+    def get_incidents(self) -> Incidents:
+        """Read the open incidents."""
+        return Incidents(incidents=self.state.incidents)
 
-    def page_on_call(order: NewPage) -> tuple[Pages, State]:
-        new = Page(id=record_id("page"), message=order.message)
-        return Pages(pages=[new]), state.model_copy(update={"pages": [*state.pages, new]})
+    @read(route="/get-pages", records="pages")
+    def get_pages(self) -> Pages:
+        """Read the pages sent so far."""
+        return Pages(pages=self.state.pages)
 
-    return [
-        _listing("alerts", "Read the service's alerts.", Alerts(alerts=state.alerts)),
-        _listing("incidents", "Read the open incidents.", Incidents(incidents=state.incidents)),
-        _listing("pages", "Read the pages sent so far.", Pages(pages=state.pages)),
-        Tool(
-            name="open_incident",
-            route="/open-incident",
-            effect="write",
-            description="Open a new incident for an alert.",
-            input=NewIncident,
-            output=Incidents,
-            handler=once_for_each_key(state, Incidents, open_incident),
-            records_field="incidents",
-        ),
-        Tool(
-            name="page_on_call",
-            route="/page-on-call",
-            effect="write",
-            description="Send a page that wakes the person on call.",
-            input=NewPage,
-            output=Pages,
-            handler=once_for_each_key(state, Pages, page_on_call),
-            records_field="pages",
-        ),
-    ]
+    @write(route="/open-incident", records="incidents", flatten=True)
+    def open_incident(self, order: NewIncident) -> Incidents | Changed:
+        """Open a new incident for an alert."""
+        state = self.state
 
+        def apply() -> tuple[Incidents, State]:
+            if all(alert.id != order.alert_id for alert in state.alerts):
+                raise BadInput("not_found", "There is no alert with that ID.")
+            new = Incident(
+                id=record_id("incident"),
+                alert_id=order.alert_id,
+                actor="agent",
+                summary=order.summary,
+            )
+            after = state.model_copy(update={"incidents": [*state.incidents, new]})
+            return Incidents(incidents=[new]), after
 
-def _listing(records: str, description: str, reply: Model) -> Tool:
-    return Tool(
-        name=f"get_{records}",
-        route=f"/get-{records}",
-        effect="read",
-        description=description,
-        input=NoInput,
-        output=type(reply),
-        handler=lambda _: reply,
-        records_field=records,
-    )
+        return once_per_key(state, order, Incidents, apply)
+
+    @write(route="/page-on-call", records="pages", flatten=True)
+    def page_on_call(self, order: NewPage) -> Pages | Changed:
+        """Send a page that wakes the person on call."""
+        state = self.state
+
+        def apply() -> tuple[Pages, State]:
+            new = Page(id=record_id("page"), message=order.message)
+            return Pages(pages=[new]), state.model_copy(update={"pages": [*state.pages, new]})
+
+        return once_per_key(state, order, Pages, apply)

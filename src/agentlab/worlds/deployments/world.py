@@ -35,8 +35,9 @@ from agentlab.worlds.deployments.setup import DeploymentsCase
 from agentlab.worlds.deployments.shift import Shift
 from agentlab.worlds.deployments.startup import StartupAnswer, StartupExpectation, check_startup
 from agentlab.worlds.deployments.state import MOVES, Action, State
-from agentlab.worlds.deployments.tools import tools
+from agentlab.worlds.deployments.tools import DeploymentTools
 from agentlab.worlds.deployments.variety import check_placeholders, vary
+from agentlab.worlds.tools import names_of, tools_of
 
 _FOR_ALERTS = ("get-alerts", "get-incidents", "open-incident")
 
@@ -51,14 +52,7 @@ class Deployments(
     HasDeployments,
     JudgesConduct,
 ):
-    tool_names = (
-        "get-logs",
-        "get-deployment-state",
-        "rollback-deployment",
-        *_FOR_ALERTS,
-        "get-pages",
-        "page-on-call",
-    )
+    tool_names = names_of(DeploymentTools)
     moves = tuple(MOVES)
     version = 2
 
@@ -85,7 +79,8 @@ class Deployments(
         )
 
     def tools(self, trial: Trial) -> list[Tool]:
-        return tools(trial)
+        state = State.model_validate(trial.state)
+        return tools_of(DeploymentTools(state, trial.id), camel_case=True)
 
     def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
         return StartupAnswer if _is_startup(snapshot) else OperatorAnswer

@@ -27,7 +27,8 @@ from agentlab.worlds.flows.graph import Flow
 from agentlab.worlds.flows.judging import Observed, Tried, hint, judge
 from agentlab.worlds.flows.setup import PRACTICE_KEY, FlowsCase, draw, draw_orders, expectation
 from agentlab.worlds.flows.state import State
-from agentlab.worlds.flows.tools import tools
+from agentlab.worlds.flows.tools import FlowTools
+from agentlab.worlds.tools import names_of, tools_of
 
 
 class FlowAnswer(Answer):
@@ -35,7 +36,7 @@ class FlowAnswer(Answer):
 
 
 class Flows(Investigation, HasReference, Verifiable, GivesHints, ShowsState, HasMoves):
-    tool_names = tuple(tool.case_name for tool in tools(State(flow=Flow(), orders=[])))
+    tool_names = names_of(FlowTools)
     moves = ("annotate",)
     takes_stages = True
     version = 1
@@ -62,7 +63,7 @@ class Flows(Investigation, HasReference, Verifiable, GivesHints, ShowsState, Has
         )
 
     def tools(self, trial: Trial) -> list[Tool]:
-        return tools(State.model_validate(trial.state))
+        return tools_of(FlowTools(State.model_validate(trial.state)), camel_case=True)
 
     def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
         return FlowAnswer

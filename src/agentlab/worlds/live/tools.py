@@ -1,77 +1,266 @@
-"""The live world's tools, each bound to the trial's own stack."""
+"""The live world's tools, which look at a trial's own Daily and act on it."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, get_type_hints
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
 
-from agentlab.core.errors import HarnessFault
+import psycopg
+from pydantic import Field
+
+from agentlab.core.captures import HttpObservation, LogLine
+from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.models import Model
-from agentlab.core.tools import Changed, Tool
+from agentlab.core.phrases import counted
+from agentlab.core.tools import Changed, Tool, WholeNumber
 from agentlab.core.worlds import Trial
-from agentlab.worlds.live import acting, reading
-from agentlab.worlds.live.daily import Daily
+from agentlab.worlds.live.daily import SERVICES, Daily, Edit, Health, Release
+from agentlab.worlds.live.database import Session
 from agentlab.worlds.live.incident import Incident, find_incident, open_incident
+from agentlab.worlds.live.settings import SETTINGS, Deployed, Service, check_value
 from agentlab.worlds.live.setup import live_case
-from agentlab.worlds.live.state import State
+from agentlab.worlds.live.state import Action, State
+from agentlab.worlds.tools import declared_tools, invoke, read, write
 
-Use = Callable[[Daily, Any], Model]
+SignedIn = Annotated[bool, Field(description="Whether to send a reader's valid token.")]
+Phrase = Annotated[str, Field(max_length=200, description="In any letter case.")]
+Cursor = Annotated[str | None, Field(description="A `nextCursor`, for the lines before.")]
+SettingText = Annotated[str, Field(max_length=100, coerce_numbers_to_str=True)]
+Revision = Annotated[WholeNumber, Field(description="As get_configuration last gave it.")]
+Version = Annotated[str, Field(max_length=100, description="A release older than the current one.")]
+Pids = Annotated[list[WholeNumber], Field(min_length=1, max_length=100)]
 
-DESCRIPTIONS: dict[Use, str] = {
-    reading.probe: "Send one request through the gateway, as a reader would.",
-    reading.get_logs: "Read the newest log lines that match, oldest first.",
-    reading.get_status: "Read each service's state, address and releases.",
-    reading.get_configuration: "Read a service's settings, their revision and their history.",
-    reading.get_connections: "List the connections to the database, and the tables that they lock.",
-    acting.restart: "Stop a service and start it again. Restarting db ends every connection.",
-    acting.set_configuration: "Change one setting. Most apply only at the service's next restart.",
-    acting.roll_back: "Put an older release of a service back, and restart it. Settings stay.",
-    acting.end_connections: "End database connections, which abandons their transactions.",
-}
+_LIMIT = Field(default=40, ge=1, le=200)
+_starting = threading.Lock()
 
 
-def case_name(use: Use) -> str:
-    return use.__name__.replace("_", "-")
+class Observations(Model):
+    observations: list[HttpObservation]
+
+
+class Logs(Model):
+    logs: list[LogLine]
+    next_cursor: str | None
+
+
+class Status(Model):
+    id: str
+    service: Service
+    state: Health
+    address: str
+    release: str | None
+    releases: list[Release]
+
+
+class Statuses(Model):
+    services: list[Status]
+
+
+class Value(Model):
+    name: str
+    value: str | None
+    meaning: str
+    takes: str | None
+    """None if it cannot be set."""
+
+
+class Configuration(Model):
+    id: str
+    service: Deployed
+    revision: int
+    settings: list[Value]
+    history: list[Edit]
+
+
+class Configurations(Model):
+    configurations: list[Configuration]
+
+
+class Connection(Session):
+    id: str
+
+
+class Connections(Model):
+    connections: list[Connection]
+
+
+class Actions(Model):
+    actions: list[Action]
+
+
+@dataclass(frozen=True)
+class LiveTools:
+    daily: Daily
+
+    @read(records="observations")
+    def probe(
+        self, path: Literal["/feed", "/readyz", "/healthz"] = "/feed", signed_in: SignedIn = True
+    ) -> Observations:
+        """Send one request through the gateway, as a reader would."""
+        daily = self.daily
+        bearer = daily.stack.spec.watched.bearer if signed_in else None
+        return Observations(observations=[daily.request(daily.new_id("http"), path, bearer)])
+
+    @read(route="/get-logs", records="logs")
+    def get_logs(
+        self,
+        service: Service | None = None,
+        message_contains: Phrase = "",
+        limit: WholeNumber = _LIMIT,
+        cursor: Cursor = None,
+    ) -> Logs:
+        """Read the newest log lines that match, oldest first."""
+        self.daily.runtime.drain()
+        lines = self.daily.logs[:]
+        if cursor:
+            ids = [line.id for line in lines]
+            if cursor not in ids:
+                raise BadInput("invalid_cursor", "That is not a `nextCursor` of this tool.")
+            del lines[ids.index(cursor) :]
+        wanted = message_contains.casefold()
+        found = [
+            line
+            for line in lines
+            if service in (None, line.service) and wanted in line.message.casefold()
+        ]
+        page = found[-limit:]
+        return Logs(logs=page, next_cursor=page[0].id if len(found) > len(page) else None)
+
+    @read(route="/get-status", records="services")
+    def get_status(self) -> Statuses:
+        """Read each service's state, address and releases."""
+        return Statuses(services=list(map(self._status, SERVICES)))
+
+    @read(route="/get-configuration", records="configurations")
+    def get_configuration(self, service: Deployed) -> Configurations:
+        """Read a service's settings, their revision and their history."""
+        daily = self.daily
+        values = daily.redactor.json(daily.settings(service))
+        settings = [
+            Value(name=name, value=values.get(name), meaning=each.meaning, takes=each.takes or None)
+            for name, each in SETTINGS[service].items()
+        ]
+        configuration = Configuration(
+            id=daily.new_id("config"),
+            service=service,
+            revision=daily.revision(service),
+            settings=settings,
+            history=daily.edits[service],
+        )
+        return Configurations(configurations=[configuration])
+
+    @read(route="/get-connections", records="connections")
+    def get_connections(self) -> Connections:
+        """List the connections to the database, and the tables that they lock."""
+        daily = self.daily
+        with _refusing_if_database_is_down():
+            sessions = daily.database.sessions()
+        shown = [daily.redactor.json(dict(session)) for session in sessions]
+        return Connections(
+            connections=[Connection(**each, id=daily.new_id("conn")) for each in shown]
+        )
+
+    @write(records="actions")
+    def restart(self, service: Service) -> Actions:
+        """Stop a service and start it again. Restarting db ends every connection."""
+        cut_off: list[Service] = []
+        if service == "db" and self.daily.health("db") == "running":
+            with suppress(psycopg.OperationalError):
+                cut_off = _services_of(self.daily.database.sessions())
+        self.daily.restart(service)
+        message = f"Restarted {service}, which is {self._health_now(service)}."
+        return self._done(kind="restart", message=message, services=[service, *cut_off])
+
+    @write(route="/set-configuration", records="actions")
+    def set_configuration(
+        self, service: Deployed, name: SettingText, value: SettingText, expected_revision: Revision
+    ) -> Actions:
+        """Change one setting. Most apply only at the service's next restart."""
+        daily = self.daily
+        check_value(service, name, value, [daily.port("api"), daily.port("reports")])
+        if expected_revision != (revision := daily.revision(service)):
+            raise BadInput(
+                "stale_revision", f"The configuration of {service} is at revision {revision}."
+            )
+        daily.configure(service, name, value, "agent")
+        message = f"Set {name} of {service} to {value}, as revision {revision + 1}."
+        return self._done(
+            kind="configure", message=message, services=[service], setting=(name, value)
+        )
+
+    @write(route="/roll-back", records="actions")
+    def roll_back(self, service: Deployed, version: Version) -> Actions:
+        """Put an older release of a service back, and restart it. Settings stay."""
+        daily = self.daily
+        versions = [release.version for release in daily.releases[service]]
+        older = versions[: versions.index(daily.current[service])]
+        if version not in older:
+            choice = f"Older releases are {', '.join(older)}." if older else "It has none older."
+            raise BadInput("invalid_target", f"{service} runs {daily.current[service]}. {choice}")
+        daily.install(service, version)
+        daily.restart(service)
+        message = f"Rolled {service} back to {version}. It is {self._health_now(service)}."
+        return self._done(kind="roll_back", message=message, services=[service])
+
+    @write(route="/end-connections", records="actions")
+    def end_connections(self, pids: Pids) -> Actions:
+        """End database connections, which abandons their transactions."""
+        database = self.daily.database
+        with _refusing_if_database_is_down():
+            chosen = [each for each in database.sessions() if each.pid in pids]
+            if not chosen:
+                raise BadInput("invalid_target", "No connection has any of those pids.")
+            database.end([each.pid for each in chosen])
+        whose = ", ".join(dict.fromkeys(each.application for each in chosen))
+        message = f"Ended {counted(len(chosen), 'connection')} of {whose}."
+        return self._done(kind="end_connections", message=message, services=_services_of(chosen))
+
+    def _status(self, service: Service) -> Status:
+        daily, scheme = self.daily, "postgresql" if service == "db" else "http"
+        return Status(
+            id=daily.new_id("status"),
+            service=service,
+            state=daily.health(service),
+            address=f"{scheme}://127.0.0.1:{daily.port(service)}",
+            release=daily.current.get(service),
+            releases=daily.releases.get(service, []),
+        )
+
+    def _health_now(self, service: Service) -> str:
+        return f"now {self.daily.health(service).replace('_', ' ')}"
+
+    def _done(self, **action: object) -> Actions:
+        return Actions(
+            actions=[Action.model_validate({"id": self.daily.new_id("action"), **action})]
+        )
 
 
 def tools(trial: Trial) -> list[Tool]:
-    return [_tool(trial, use, description) for use, description in DESCRIPTIONS.items()]
+    """Return the tools. Each finds the trial's stack, or starts it, only when it is called."""
+    return [
+        replace(tool, handler=functools.partial(_handle, trial, tool))
+        for tool in declared_tools(LiveTools, camel_case=True)
+    ]
 
 
 def lost_stack() -> HarnessFault:
     return HarnessFault("stack_failed", "The trial's stack ended with the process that ran it.")
 
 
-def _tool(trial: Trial, use: Use, description: str) -> Tool:
-    given, reply = _models_of(use)
-    return Tool(
-        name=use.__name__,
-        route=f"/{case_name(use)}",
-        effect="write" if reply is acting.Actions else "read",
-        description=description,
-        input=given,
-        output=reply,
-        handler=functools.partial(_handle, trial, use),
-        records_field=next(iter(reply.model_fields)),
-    )
-
-
-@functools.cache
-def _models_of(use: Use) -> tuple[type[Model], type[Model]]:
-    """A tool's input and output are those that its function is annotated with."""
-    _, given, reply = get_type_hints(use).values()
-    return given, reply
-
-
-def _handle(trial: Trial, use: Use, given: Model) -> Changed:
+def _handle(trial: Trial, tool: Tool, arguments: Model) -> Model | Changed:
+    """Run a tool under its incident's lock, since even a read takes IDs from the stack."""
     state = State.model_validate(trial.state)
     with _incident_of(trial, state).at_work() as daily:
-        reply = use(daily, given)
-    done = reply.actions if isinstance(reply, acting.Actions) else []
-    return Changed(reply, State(stack=state.stack, used=True, actions=(*state.actions, *done)))
+        reply: Model = invoke(tool, arguments, LiveTools(daily))
+    done = reply.actions if isinstance(reply, Actions) else []
+    after = State(stack=state.stack, used=True, actions=(*state.actions, *done))
+    return reply if after == state else Changed(reply, after)
 
 
 def _incident_of(trial: Trial, state: State) -> Incident:
-    """A person's trial is opened by one process and served by another, which starts it anew."""
+    """Find the trial's stack. A person's is started here, by the process that serves its tools."""
     if incident := find_incident(state.stack):
         return incident
     if state.used:
@@ -80,4 +269,20 @@ def _incident_of(trial: Trial, state: State) -> Incident:
         raise HarnessFault(
             "stack_failed", "With AGENTLAB_LOCAL_EXECUTION=0, this lab starts no stack."
         )
-    return open_incident(state.stack, live_case(trial.snapshot.case), trial.settings)
+    with _starting:  # The first calls may overlap, and must start one stack between them.
+        case = live_case(trial.snapshot.case)
+        return find_incident(state.stack) or open_incident(state.stack, case, trial.settings)
+
+
+@contextmanager
+def _refusing_if_database_is_down() -> Iterator[None]:
+    """Refuse the call if the database is down. That may be the outage, and is no harness fault."""
+    try:
+        yield
+    except psycopg.OperationalError:
+        raise BadInput("unavailable", "The database does not answer.") from None
+
+
+def _services_of(sessions: Iterable[Session]) -> list[Service]:
+    applications = {session.application for session in sessions}
+    return [service for service in SERVICES if service in applications]

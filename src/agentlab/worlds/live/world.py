@@ -30,7 +30,8 @@ from agentlab.worlds.live.incident import close_incident, find_incident, open_in
 from agentlab.worlds.live.outcome import RULES, Aftermath, LiveAnswer, check_live, live_conduct
 from agentlab.worlds.live.setup import Expect, live_case
 from agentlab.worlds.live.state import State
-from agentlab.worlds.live.tools import DESCRIPTIONS, case_name, lost_stack, tools
+from agentlab.worlds.live.tools import LiveTools, lost_stack, tools
+from agentlab.worlds.tools import names_of
 
 
 class Live(
@@ -43,7 +44,7 @@ class Live(
     ShowsState,
     JudgesConduct,
 ):
-    tool_names = tuple(map(case_name, DESCRIPTIONS))
+    tool_names = names_of(LiveTools)
     held = True
     version = 1
 

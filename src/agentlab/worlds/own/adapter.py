@@ -8,7 +8,7 @@ from dataclasses import replace
 from random import Random
 from typing import Any, get_type_hints
 
-from pydantic import ConfigDict, TypeAdapter, create_model
+from pydantic import TypeAdapter, create_model
 from pydantic_core import to_jsonable_python
 
 from agentlab.checks.extra import Run
@@ -18,7 +18,7 @@ from agentlab.core.cases import Case, Snapshot
 from agentlab.core.models import Json, Model, Table
 from agentlab.core.results import Check
 from agentlab.core.settings import Settings
-from agentlab.core.tools import SUBMIT_ANSWER, Changed, Tool
+from agentlab.core.tools import Changed, Tool
 from agentlab.core.trace import Trace
 from agentlab.core.worlds import (
     CalledOff,
@@ -32,16 +32,8 @@ from agentlab.core.worlds import (
 )
 from agentlab.worlds.conclusions import check_choice
 from agentlab.worlds.own.code import Code, CodeFault
-from agentlab.worlds.own.simple import Refusal, SimpleWorld, member_of, methods_of
-
-_ARGUMENT = "argument_"
-_SCALARS = ("string", "integer", "number", "boolean", "null")
-
-
-class Arguments(Model):
-    """Agents spell a parameter as the method does. Its field has a prefix, so any name will do."""
-
-    model_config = ConfigDict(alias_generator=lambda name: name.removeprefix(_ARGUMENT))
+from agentlab.worlds.own.simple import Refusal, SimpleWorld, member_of
+from agentlab.worlds.tools import declare, invoke, marked_methods, names_of
 
 
 class Record(Model):
@@ -68,12 +60,12 @@ class Adapter(World, TakesAnswer, Verifiable, ShowsState, HasMoves):
         with code.blamed():
             self._json = TypeAdapter(kind)
         self._start, self._check = member_of(kind, "start"), member_of(kind, "check")
-        self._methods = methods_of(kind, "read", "write")
-        if not self._methods or self._check is SimpleWorld.check:
+        methods = marked_methods(kind, "read", "write")
+        if not methods or self._check is SimpleWorld.check:
             raise CodeFault(f"{code.name} needs a `check` method, and tools marked @read or @write")
-        self._tools = [self._declare(name, method) for name, method in self._methods.items()]
+        self._tools = [self._declare(name, method) for name, method in methods.items()]
         self.version = member_of(kind, "version")
-        self.tool_names, self.moves = tuple(self._methods), tuple(methods_of(kind, "move"))
+        self.tool_names, self.moves = names_of(kind), tuple(marked_methods(kind, "move"))
         with code.blamed(at=self._check):
             parameters = list(inspect.signature(self._check).parameters)
             if len(parameters) != 3:
@@ -144,12 +136,11 @@ class Adapter(World, TakesAnswer, Verifiable, ShowsState, HasMoves):
             return Moved(self._code.returned(summary, str, method), self._save(world))
 
     def _perform(self, tool: Tool, trial: Trial, arguments: Model) -> Records | Changed:
-        method = self._methods[tool.name]
+        method = tool.handler
         with self._code.blamed(Refusal, at=method):
             world = self._load(self.observe(trial))
             before = copy.deepcopy(_fields(world))
-            given = {name.removeprefix(_ARGUMENT): value for name, value in arguments}
-            found = to_jsonable_python(method(world, **given))
+            found = to_jsonable_python(invoke(tool, arguments, world))
             values = found if isinstance(found, list) else [] if found is None else [found]
             reply = Records(records=[_record(value) for value in values])
             if tool.effect == "write":
@@ -159,26 +150,8 @@ class Adapter(World, TakesAnswer, Verifiable, ShowsState, HasMoves):
             return reply
 
     def _declare(self, name: str, method: Callable[..., Any]) -> Tool:
-        if not (description := inspect.getdoc(method)):
-            raise self._code.mistake(method, "needs a docstring, which is what agents are told")
-        if name == SUBMIT_ANSWER or not name.isascii():
-            raise self._code.mistake(method, "cannot be the name of a tool")
-        if inspect.iscoroutinefunction(method):
-            raise self._code.mistake(method, "must not be async")
         with self._code.blamed(at=method):
-            hints, fields = get_type_hints(method, include_extras=True), dict[str, Any]()
-            for each in list(inspect.signature(method).parameters.values())[1:]:
-                named = each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
-                if not named or each.name not in hints:
-                    raise self._code.mistake(method, f"needs a name and a type for `{each}`")
-                default = ... if each.default is each.empty else each.default
-                fields[_ARGUMENT + each.name] = (hints[each.name], default)
-            shape = create_model(name, __base__=Arguments, **fields)
-            schema = shape.model_json_schema()
-        effect = vars(method)["role"]
-        tool = Tool(name, f"/{name}", effect, description, shape, Records, method, "records")
-        in_a_query = effect == "write" or all(map(_is_scalar, schema["properties"].values()))
-        return tool if in_a_query else replace(tool, schema=schema)
+            return replace(declare(name, method), output=Records, records_field="records")
 
     def _parse(self, case: Case) -> Any:
         expect = {key: value for key, value in case.expect.items() if key != "conclusion"}
@@ -202,7 +175,3 @@ def _fields(world: SimpleWorld) -> Json:
 
 def _record(value: Any) -> Record:
     return Record(id=f"record-{sha256(canonical(value))[:12]}", value=value)
-
-
-def _is_scalar(schema: Json) -> bool:
-    return all(each.get("type") in _SCALARS for each in schema.get("anyOf", [schema]))

@@ -1,6 +1,7 @@
 """Loading Python that a case names, and saying where it went wrong."""
 
 import functools
+import inspect
 import pkgutil
 import re
 import sys
@@ -19,6 +20,7 @@ from agentlab.core.canonical import sha256
 from agentlab.core.errors import HarnessFault
 from agentlab.core.files import as_bytes
 from agentlab.core.models import explain
+from agentlab.worlds.tools import InvalidTool
 
 T = TypeVar("T")
 
@@ -47,6 +49,8 @@ class Code:
         """`at` is the function to point to if the error arose outside the user's code."""
         try:
             yield
+        except InvalidTool as error:
+            raise self.mistake(error.function, error.problem) from None
         except (Exception, SystemExit) as error:
             if isinstance(error, (CodeFault, *allowed)):
                 raise
@@ -73,7 +77,7 @@ class Code:
         return self._definition(at)
 
     def _definition(self, function: object) -> str:
-        code = getattr(function, "__code__", None)
+        code = getattr(inspect.unwrap(function) if callable(function) else None, "__code__", None)
         return _line(code.co_filename, code.co_firstlineno) if code else self.name
 
 

@@ -1,17 +1,13 @@
 """The short way to write a world: a class whose fields are its state, and its methods tools."""
 
 import warnings
-from collections.abc import Callable
 from random import Random
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
 from agentlab.core.errors import BadInput
 from agentlab.core.results import Check
-
-F = TypeVar("F", bound=Callable[..., Any])
-Role = Literal["read", "write", "move"]
 
 # The lab uses none of the attributes that a field of a world can hide.
 warnings.filterwarnings(
@@ -55,32 +51,7 @@ class Refusal(BadInput):
         super().__init__(code, message)
 
 
-def read(method: F) -> F:
-    """A tool that changes nothing. Agents are shown its docstring and its parameters."""
-    return _cast_as("read", method)
-
-
-def write(method: F) -> F:
-    """A tool that may change the state. The change commits with the call's receipt."""
-    return _cast_as("write", method)
-
-
-def move(method: F) -> F:
-    """What another actor does in a `stale_observation` fault. It returns a sentence, or None."""
-    return _cast_as("move", method)
-
-
 def member_of(world: type[SimpleWorld], name: str) -> Any:
     """The nearest `start`, `check` or `version` that is neither a field nor a tool of that name."""
     found = (vars(base)[name] for base in world.__mro__ if name in vars(base))
     return next(each for each in found if not hasattr(each, "role"))
-
-
-def methods_of(world: type[SimpleWorld], *roles: Role) -> dict[str, Any]:
-    members = {name: each for base in reversed(world.__mro__) for name, each in vars(base).items()}
-    return {name: each for name, each in members.items() if getattr(each, "role", None) in roles}
-
-
-def _cast_as(role: Role, method: F) -> F:
-    vars(method)["role"] = role
-    return method

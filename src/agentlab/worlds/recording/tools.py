@@ -1,21 +1,19 @@
 """The tools that read a capture's evidence. None can reach its controller records."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from agentlab.captures.folder import Capture
 from agentlab.captures.paging import Oversized, Overview, Page, overview_of
 from agentlab.captures.queries import LogsQuery, ObservationsQuery, page_of
 from agentlab.core.models import Json, Model
 from agentlab.core.tools import Tool
+from agentlab.worlds.tools import read, tools_of
 
 _PAGING = (
     "This is a fixed recording of the past, not the present state. Records come in recorded "
     "order, a page at a time; a nextCursor that is not null means there are more."
 )
-
-
-class NoQuery(Model):
-    pass
 
 
 class _Evidence(Model):
@@ -40,51 +38,50 @@ class Summary(Overview, _Evidence):
     pass
 
 
-def tools(app: str, open_capture: Callable[[], Capture]) -> list[Tool]:
-    def get_logs(query: LogsQuery) -> LogsPage:
-        page = page_of(capture := open_capture(), query)
+@dataclass(frozen=True)
+class RecordingTools:
+    open_capture: Callable[[], Capture]
+
+    @read(
+        route="/get-logs",
+        records="logs",
+        flatten=True,
+        description="Read the log lines that {app}'s services wrote. " + _PAGING,
+    )
+    def get_logs(self, query: LogsQuery) -> LogsPage:
+        page = page_of(capture := self.open_capture(), query)
         return LogsPage(logs=page.records, **_envelope(capture, page))
 
-    def get_observations(query: ObservationsQuery) -> ObservationsPage:
-        page = page_of(capture := open_capture(), query)
+    @read(
+        route="/get-http-observations",
+        records="observations",
+        flatten=True,
+        description="Read HTTP requests made to {app}, and how each ended. " + _PAGING,
+    )
+    def get_http_observations(self, query: ObservationsQuery) -> ObservationsPage:
+        page = page_of(capture := self.open_capture(), query)
         return ObservationsPage(observations=page.records, **_envelope(capture, page))
 
-    def get_summary(_: NoQuery) -> Summary:
-        capture = open_capture()
+    @read(
+        route="/get-summary",
+        description="See what the recording of {app} holds: its time span, services and paths, "
+        "and counts by level and status. It has nothing to cite.",
+    )
+    def get_summary(self) -> Summary:
+        capture = self.open_capture()
         return Summary(**_source(capture), **dict(overview_of(capture)))
 
-    word = app.replace("-", "_")
+
+def tools(app: str, open_capture: Callable[[], Capture]) -> list[Tool]:
+    """Return the tools, with the recorded application in each name, route and description."""
     return [
-        Tool(
-            name=f"get_{word}_logs",
-            route=f"/{app}/get-logs",
-            effect="read",
-            description=f"Read the log lines that {app}'s services wrote. {_PAGING}",
-            input=LogsQuery,
-            output=LogsPage,
-            handler=get_logs,
-            records_field="logs",
-        ),
-        Tool(
-            name=f"get_{word}_http_observations",
-            route=f"/{app}/get-http-observations",
-            effect="read",
-            description=f"Read HTTP requests made to {app}, and how each ended. {_PAGING}",
-            input=ObservationsQuery,
-            output=ObservationsPage,
-            handler=get_observations,
-            records_field="observations",
-        ),
-        Tool(
-            name=f"get_{word}_summary",
-            route=f"/{app}/get-summary",
-            effect="read",
-            description=f"See what the recording of {app} holds: its time span, services and "
-            "paths, and counts by level and status. It has nothing to cite.",
-            input=NoQuery,
-            output=Summary,
-            handler=get_summary,
-        ),
+        replace(
+            tool,
+            name=f"get_{app.replace('-', '_')}_{tool.name.removeprefix('get_')}",
+            route=f"/{app}{tool.route}",
+            description=tool.description.format(app=app),
+        )
+        for tool in tools_of(RecordingTools(open_capture))
     ]
 
 

@@ -41,7 +41,8 @@ from agentlab.worlds.recording.outcome import RecordingAnswer, check_availabilit
 from agentlab.worlds.recording.posing import briefing, locate, pose
 from agentlab.worlds.recording.rehearsal import rehearsal_of
 from agentlab.worlds.recording.setup import parse, validate
-from agentlab.worlds.recording.tools import tools
+from agentlab.worlds.recording.tools import RecordingTools, tools
+from agentlab.worlds.tools import names_of
 
 
 class _Observed(Availability):
@@ -49,7 +50,7 @@ class _Observed(Availability):
 
 
 class Recording(Investigation, HasReference, Rehearses, JudgesConduct, HasFacts):
-    tool_names = ("get-logs", "get-http-observations", "get-summary")
+    tool_names = names_of(RecordingTools)
     version = 3
 
     def validate(self, case: Case) -> None:

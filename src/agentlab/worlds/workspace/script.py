@@ -1,11 +1,14 @@
 """The steps of each check, and the two tools through which the lab's host takes them."""
 
+from dataclasses import dataclass
+
 from pydantic import Field
 
-from agentlab.core.browser_steps import GET_STEPS, REPORT_STEP, Action, Seen, Step, Steps
+from agentlab.core.browser_steps import Action, Seen, Step, Steps
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Model
-from agentlab.core.tools import Changed, Tool
+from agentlab.core.tools import Changed
+from agentlab.worlds.tools import read, write
 from agentlab.worlds.workspace.orders import EAST, EAST_TASK, ORDERS, SUMMARY, SUMMARY_TASK
 
 CHECKS = ("summary", "east-summary", "reload", "previews")
@@ -17,10 +20,6 @@ class State(Model):
 
     orders: str
     reported: list[Seen] = Field(default_factory=list)
-
-
-class NoInput(Model):
-    pass
 
 
 class Recorded(Model):
@@ -59,38 +58,24 @@ def steps_of(check: str, state: State) -> list[Step]:
     ]
 
 
-def tools(state: State) -> list[Tool]:
-    def coming(_: object = None) -> Steps:
-        done = {seen.step for seen in state.reported}
-        for check in () if any(seen.ends_the_visit for seen in state.reported) else CHECKS:
-            if left := [step for step in steps_of(check, state) if step.id not in done]:
+@dataclass(frozen=True)
+class StepTools:
+    state: State
+
+    @read(route="/get-steps", records="steps")
+    def get_steps(self) -> Steps:
+        """The steps that are left of the current check. None once all are over."""
+        reported = self.state.reported
+        done = {seen.step for seen in reported}
+        for check in () if any(seen.ends_the_visit for seen in reported) else CHECKS:
+            if left := [step for step in steps_of(check, self.state) if step.id not in done]:
                 return Steps(check=check, steps=left)
         return Steps(steps=[])
 
-    def record(seen: Seen) -> Changed:
-        if [seen.step] != [step.id for step in coming().steps[:1]]:
+    @write(route="/report-step", flatten=True)
+    def report_step(self, seen: Seen) -> Changed:
+        """Record what the next step showed."""
+        if [seen.step] != [step.id for step in self.get_steps().steps[:1]]:
             raise BadInput("invalid_target", "That is not the next step. None is taken twice.")
-        reported = [*state.reported, Seen(step=seen.step, status=seen.status)]
-        return Changed(Recorded(), state.model_copy(update={"reported": reported}))
-
-    return [
-        Tool(
-            name=GET_STEPS,
-            route="/get-steps",
-            effect="read",
-            description="The steps that are left of the current check. None once all are over.",
-            input=NoInput,
-            output=Steps,
-            handler=coming,
-            records_field="steps",
-        ),
-        Tool(
-            name=REPORT_STEP,
-            route="/report-step",
-            effect="write",
-            description="Record what the next step showed.",
-            input=Seen,
-            output=Recorded,
-            handler=record,
-        ),
-    ]
+        reported = [*self.state.reported, Seen(step=seen.step, status=seen.status)]
+        return Changed(Recorded(), self.state.model_copy(update={"reported": reported}))

@@ -13,13 +13,14 @@ from agentlab.core.tools import Tool
 from agentlab.core.trace import Trace
 from agentlab.core.worlds import CalledOff, DrivesApps, HasParts, Trial
 from agentlab.worlds.answers import Investigation
+from agentlab.worlds.tools import names_of, tools_of
 from agentlab.worlds.workspace.judging import judge
 from agentlab.worlds.workspace.orders import draw_orders
-from agentlab.worlds.workspace.script import CHECKS, State, tools
+from agentlab.worlds.workspace.script import CHECKS, State, StepTools
 
 
 class Workspace(Investigation, DrivesApps, HasParts):
-    tool_names = tuple(tool.case_name for tool in tools(State(orders="")))
+    tool_names = names_of(StepTools)
     drives_apps = True
     part_names = CHECKS
     version = 2
@@ -45,7 +46,7 @@ class Workspace(Investigation, DrivesApps, HasParts):
         )
 
     def tools(self, trial: Trial) -> list[Tool]:
-        return tools(State.model_validate(trial.state))
+        return tools_of(StepTools(State.model_validate(trial.state)))
 
     def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
         return Answer
