@@ -8,7 +8,7 @@ import shutil
 
 import pytest
 
-from agentlab.agents.catalogue import find_agent
+from agentlab.catalogue.agents import find_agent
 from tests.conftest import (  # noqa: F401
     _apart_from_the_users_own_lab,
     database_url,

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 import psycopg
 
-from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
 from agentlab.cases.from_capture import case_for_capture
+from agentlab.catalogue.agents import find_agent
 from agentlab.core.settings import Settings
 from agentlab.runner.execute import enqueue_run
 from agentlab.runner.worker_liveness import shared_workers

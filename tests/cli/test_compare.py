@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from agentlab.agents.catalogue import find_agent
+from agentlab.catalogue.agents import find_agent
 from tests.support.model_server import ModelServer, error, reply
 from tests.support.trying import BILLED, CASE, scores, solver, write_agent
 

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from agentlab.agents.catalogue import program
 from agentlab.cases.catalogue import load_case
+from agentlab.catalogue.agents import program
 from agentlab.core.agents import Agent, AgentDefinition
 from agentlab.core.errors import BadInput, Exit
 from agentlab.experiments.lifecycle import cancel_experiment, resume_experiment, start_experiment
@@ -98,7 +98,7 @@ def test_another_releases_fixed_guess_does_not_block_resume(lab, monkeypatch):
     with ModelServer(solver()) as server:
         report = cancelled(lab, draft(scripted(server, **PRICED)))
         newer = program("constant").model_copy(update={"files": {"programs/new.py": ""}})
-        monkeypatch.setattr("agentlab.agents.prepare.program", lambda _: newer)
+        monkeypatch.setattr("agentlab.runner.prepare.program", lambda _: newer)
         done = resume(lab, report)
 
     assert (done.status, done.constant.pass_rate) == ("completed", None)

@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
+from agentlab.catalogue.agents import find_agent
 from agentlab.core.errors import BadInput
 from agentlab.experiments.plan import draft_plan
 from tests.support.trying import draft

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
+from agentlab.catalogue.agents import find_agent
 from agentlab.core.agents import Agent, AgentDefinition, Limits
 from agentlab.gateway.calls import Call
 from agentlab.gateway.gateway import Gateway

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from agentlab.agents.catalogue import PERSON, program
 from agentlab.cases.catalogue import load_case
 from agentlab.cases.from_capture import case_for_capture
+from agentlab.catalogue.agents import PERSON, program
 from agentlab.core.errors import BadInput
 from agentlab.experiments.lifecycle import start_experiment
 from agentlab.experiments.plan import draft_plan

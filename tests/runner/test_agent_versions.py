@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
+from agentlab.catalogue.agents import find_agent
 from agentlab.core.errors import BadInput
 from agentlab.runner.agent_versions import agent_named, version_in
 from agentlab.runner.execute import enqueue_run

@@ -1,8 +1,8 @@
 import psycopg
 import pytest
 
-from agentlab.agents.catalogue import program
 from agentlab.cases.from_capture import case_for_capture
+from agentlab.catalogue.agents import program
 from agentlab.core.errors import BadInput, Tampered
 from agentlab.core.results import Ending
 from agentlab.runner import assessments as coverage

@@ -2,8 +2,8 @@
 
 import pytest
 
-from agentlab.agents import prepare as preparing
 from agentlab.core.errors import BadInput
+from agentlab.runner import prepare as preparing
 from tests.support.investigators import LOOK, right_answer, scripted, solving
 from tests.support.model_server import PROTOCOLS, Held, ModelServer, Usage, call, error, reply
 from tests.support.runs import run

@@ -3,8 +3,8 @@ from contextlib import closing
 import httpx2
 from starlette.applications import Starlette
 
-from agentlab.agents.catalogue import program
 from agentlab.cases.catalogue import load_case
+from agentlab.catalogue.agents import program
 from agentlab.gateway.routes import tool_routes
 from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import claim

@@ -3,7 +3,7 @@ import json
 import psycopg
 import pytest
 
-from agentlab.agents.catalogue import program
+from agentlab.catalogue.agents import program
 from agentlab.core.agents import Price
 from agentlab.core.errors import BadInput, Tampered
 from agentlab.reports.export import write_export

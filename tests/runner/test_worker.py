@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from agentlab.agents.catalogue import program
 from agentlab.cases.catalogue import load_case
+from agentlab.catalogue.agents import program
 from agentlab.core.errors import HarnessFault
 from agentlab.core.settings import Settings
 from agentlab.runner.execute import enqueue_run, execute_run

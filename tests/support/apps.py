@@ -4,7 +4,7 @@ import csv
 import json
 from pathlib import Path
 
-from agentlab.agents.starter import write_app
+from agentlab.catalogue.starter import write_app
 from tests.support.model_server import call, reply
 
 CASE = "orders-summary"

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import httpx2
 from starlette.applications import Starlette
 
-from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
+from agentlab.catalogue.agents import find_agent
 from agentlab.gateway.listener import bind, serving, url_of
 from agentlab.gateway.routes import tool_routes
 from agentlab.runner.execute import enqueue_run

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.agents.catalogue import find_agent
+from agentlab.catalogue.agents import find_agent
 from agentlab.core.events import Exited
 from agentlab.core.settings import bundled
 from agentlab.process.hidden_paths import why_paths_cannot_be_hidden

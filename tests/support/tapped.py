@@ -9,7 +9,7 @@ from pathlib import Path
 
 import httpx2
 
-from agentlab.agents.catalogue import find_agent
+from agentlab.catalogue.agents import find_agent
 from tests.support.commands import PATIENCE, eventually
 from tests.support.investigators import right_answer
 from tests.support.runs import run

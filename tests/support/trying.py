@@ -3,8 +3,8 @@
 import asyncio
 from pathlib import Path
 
-from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
+from agentlab.catalogue.agents import find_agent
 from agentlab.experiments.lifecycle import resume_experiment, start_experiment
 from agentlab.experiments.plan import draft_plan
 from agentlab.experiments.report import load_experiment

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from psycopg.errors import IntegrityError
 
-from agentlab.agents.catalogue import find_agent
 from agentlab.cases.catalogue import load_case
 from agentlab.cases.from_capture import case_for_capture
+from agentlab.catalogue.agents import find_agent
 from agentlab.core.canonical import canonical
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Model

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentlab.agents.catalogue import find_agent
+from agentlab.catalogue.agents import find_agent
 from agentlab.core.canonical import sha256
 from agentlab.web.version_diff import agent_diff
 from tests.support.own_agents import write_files, write_program

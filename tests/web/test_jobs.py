@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from agentlab.agents.catalogue import program
 from agentlab.cases.catalogue import load_case
+from agentlab.catalogue.agents import program
 from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import claim
 from agentlab.runner.recovery import recover

@@ -5,7 +5,6 @@ import json
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from agentlab.agents.programs.catalogue import PROGRAMS
 from agentlab.cases.catalogue import load_case
 from agentlab.cases.from_capture import case_for_capture
 from agentlab.checks.coverage import check_coverage
@@ -21,6 +20,7 @@ from agentlab.gateway.calls import Call, deliver, perform
 from agentlab.gateway.offer import offer_for
 from agentlab.runner.judge import judge, settle_ending
 from agentlab.worlds.registry import open_case, world_named
+from agentlab.worlds.rule_based import PROGRAMS
 from tests.support.captures import write_capture
 
 COMPLETED = Ending(status="completed")

@@ -6,13 +6,12 @@ import re
 
 import pytest
 
-from agentlab.agents.programs.habits import fixed
-from agentlab.agents.programs.operator import operate
 from agentlab.cases.catalogue import load_case
 from agentlab.cases.suites import load_suite
 from agentlab.core.canonical import canonical
 from agentlab.core.cases import Case
 from agentlab.core.events import Faulted, Receipt
+from agentlab.worlds.deployments.agents.operator import fixed, operate
 from tests.worlds.attempts import Attempt
 
 SEEDS = range(20)

@@ -18,7 +18,7 @@ def list_all(as_json: AsJson = False) -> None:
 
     Example: agentlab agent list
     """
-    from agentlab.agents.catalogue import list_agents
+    from agentlab.catalogue.agents import list_agents
 
     agents = [
         {**each.model_dump(exclude={"agent"}), "sha256": each.agent and each.agent.ref.sha256}
@@ -51,7 +51,7 @@ def new(
 
     Example: agentlab agent new careful --model ollama:qwen3
     """
-    from agentlab.agents.starter import write_app, write_program, write_starter
+    from agentlab.catalogue.starter import write_app, write_program, write_starter
 
     kind = kind or ("model" if model or base_url else "command")
     if kind == "model":

@@ -146,7 +146,7 @@ def review(
 
     Example: agentlab review latest --model ollama:qwen3
     """
-    from agentlab.agents.catalogue import find_agent
+    from agentlab.catalogue.agents import find_agent
     from agentlab.cli.following import perform
     from agentlab.cli.signals import stoppable
     from agentlab.runner.jobs import Job

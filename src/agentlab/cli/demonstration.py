@@ -5,10 +5,10 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from agentlab.agents.catalogue import find_agent, program
 from agentlab.captures.recording.recorder import record
 from agentlab.cases.from_capture import case_for_capture
 from agentlab.cases.suites import load_suite
+from agentlab.catalogue.agents import find_agent, program
 from agentlab.cli.conclusion import experiment_lines
 from agentlab.cli.conducting import conduct
 from agentlab.cli.following import perform

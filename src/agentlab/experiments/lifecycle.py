@@ -9,7 +9,6 @@ from pathlib import Path
 from sqlalchemy import Connection, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from agentlab.agents.prepare import is_this_program
 from agentlab.cases.catalogue import read_catalogue
 from agentlab.core.agents import Agent, Origin
 from agentlab.core.canonical import canonical
@@ -29,6 +28,7 @@ from agentlab.runner.case_versions import require_same_case_version
 from agentlab.runner.execute import RunSpec
 from agentlab.runner.jobs import ACTIVE, enqueue_runs, settle
 from agentlab.runner.judge import evaluators
+from agentlab.runner.prepare import is_this_program
 from agentlab.runner.shared_servers import refuse_shared_state
 from agentlab.store.files import get_agent, get_file, put_agents
 from agentlab.store.lab import Lab

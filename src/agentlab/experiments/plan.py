@@ -9,7 +9,7 @@ from functools import cached_property
 
 from pydantic import Field
 
-from agentlab.agents.catalogue import INVESTIGATOR, program
+from agentlab.catalogue.agents import INVESTIGATOR, program
 from agentlab.core.agents import Agent, AgentRef
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.cases import Case

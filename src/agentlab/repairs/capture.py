@@ -5,7 +5,7 @@ import unicodedata
 from sqlalchemy import Connection, func, select
 from sqlalchemy.dialects.postgresql import insert
 
-from agentlab.agents.catalogue import find_agent
+from agentlab.catalogue.agents import find_agent
 from agentlab.core.agents import Agent
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.errors import BadInput

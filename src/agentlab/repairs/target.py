@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import webencodings
 
-from agentlab.agents.catalogue import INVESTIGATOR, find_agent
+from agentlab.catalogue.agents import INVESTIGATOR, find_agent
 from agentlab.core.agents import Agent, AgentDefinition
 from agentlab.core.errors import BadInput
 from agentlab.core.files import (

@@ -3,21 +3,21 @@
 from pathlib import Path
 
 from agentlab.agents.browser.launch import check_app
-from agentlab.agents.catalogue import SAMPLE_APP, is_bundled
-from agentlab.agents.prepare import is_this_program
 from agentlab.agents.process.isolation import check_isolable
 from agentlab.agents.process.program import check_program
-from agentlab.agents.programs.catalogue import PROGRAMS
-from agentlab.agents.programs.scripted import SCRIPTED
+from agentlab.agents.rule_based import SCRIPTED
+from agentlab.catalogue.agents import SAMPLE_APP, is_bundled
 from agentlab.core.agents import Agent, AgentDefinition, Limits
 from agentlab.core.cases import Case
 from agentlab.core.errors import BadInput
 from agentlab.core.settings import Settings, environment
 from agentlab.llm.providers import resolve
 from agentlab.llm.tap.routes import routes_of
+from agentlab.runner.prepare import is_this_program
 from agentlab.runner.tamper_guard import check_outside, guarded_folders
 from agentlab.worlds.abilities import drives_apps, is_solvable
 from agentlab.worlds.registry import world_of
+from agentlab.worlds.rule_based import PROGRAMS
 
 
 def limits_of(agent: Agent, max_cost_usd: float | None) -> Limits:

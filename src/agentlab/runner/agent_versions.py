@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Connection, exists, func, select, true
 
-from agentlab.agents.catalogue import INVESTIGATOR, find_agent, find_committed
 from agentlab.agents.process.old_versions import as_it_was, files_it_may_read, not_as_it_was
+from agentlab.catalogue.agents import INVESTIGATOR, find_agent, find_committed
 from agentlab.core.agents import Agent
 from agentlab.core.errors import BadInput
 from agentlab.core.phrases import listed

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from agentlab.agents.browser.chromium import NO_CHROMIUM
-from agentlab.agents.catalogue import find_agent, program, scripted
-from agentlab.agents.programs.catalogue import PROGRAMS
+from agentlab.catalogue.agents import find_agent, program, scripted
 from agentlab.core.agents import Agent
 from agentlab.core.cases import Case
 from agentlab.core.errors import MISTAKES_IN_FILES, BadInput, LabError
@@ -26,6 +25,7 @@ from agentlab.store.runs import delete_run
 from agentlab.store.saved_run import load_run
 from agentlab.worlds.abilities import is_solvable
 from agentlab.worlds.registry import world_of
+from agentlab.worlds.rule_based import PROGRAMS
 
 _CONCURRENCY = 6
 _BATCH = 40

@@ -8,7 +8,6 @@ from contextlib import suppress
 
 from sqlalchemy import Connection
 
-from agentlab.agents.prepare import prepare
 from agentlab.core.agents import Agent, AgentRef, Origin
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.cases import Case
@@ -26,6 +25,7 @@ from agentlab.runner.job_context import JobContext
 from agentlab.runner.jobs import Job, Request, enqueue, settle_job
 from agentlab.runner.judge import evaluators
 from agentlab.runner.lifecycle import Finished, finish_run, start_run
+from agentlab.runner.prepare import prepare
 from agentlab.runner.repeated_faults import skip_after_repeated_fault
 from agentlab.runner.run_agent import Driver
 from agentlab.runner.shared_servers import turn_on_server

@@ -5,9 +5,9 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from agentlab.agents.catalogue import Listed, list_agents, program, with_revision
 from agentlab.cases.catalogue import load_case
 from agentlab.cases.from_capture import case_for_capture
+from agentlab.catalogue.agents import Listed, list_agents, program, with_revision
 from agentlab.core.agents import Agent
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.errors import BadInput

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from agentlab.agents.catalogue import find_agent
+from agentlab.catalogue.agents import find_agent
 from agentlab.checks.review import VERSION, read_review
 from agentlab.core.agents import Agent, AgentDefinition
 from agentlab.core.errors import BadInput, HarnessFault

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from agentlab.agents.browser.launch import host_failure
-from agentlab.agents.prepare import prepare
 from agentlab.agents.process.attempt import MAX_ANSWER_BYTES, attempt, without_an_answer
 from agentlab.agents.process.isolation import keys_and_answers
 from agentlab.agents.process.launch_spec import LaunchSpec
@@ -39,6 +38,7 @@ from agentlab.process.environment import passed_on, secrets_among
 from agentlab.runner.job_context import JobContext
 from agentlab.runner.lifecycle import Started, note_of
 from agentlab.runner.meter import RunMeter
+from agentlab.runner.prepare import prepare
 from agentlab.runner.tamper_guard import Guard, guarded_folders, post_guard
 from agentlab.worlds.abilities import answer_shape
 

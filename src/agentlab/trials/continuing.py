@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, select
 
-from agentlab.agents.catalogue import PERSON
+from agentlab.catalogue.agents import PERSON
 from agentlab.core.cases import Link, Snapshot
 from agentlab.core.diffs import changes_between
 from agentlab.core.errors import Refused

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from sqlalchemy import Connection
 
-from agentlab.agents.catalogue import PERSON
+from agentlab.catalogue.agents import PERSON
 from agentlab.core.cases import Case, Snapshot
 from agentlab.core.errors import LabError
 from agentlab.core.models import Json

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pydantic import Field
 
 from agentlab.agents.browser.chromium import find_chromium
-from agentlab.agents.catalogue import find_agent, list_agents
 from agentlab.captures.recording.recovery import markers_left
 from agentlab.cases.catalogue import all_cases
+from agentlab.catalogue.agents import find_agent, list_agents
 from agentlab.core.errors import MAKE_ROOM, BadInput, HarnessFault, LabError
 from agentlab.core.models import Model
 from agentlab.core.phrases import counted, listed

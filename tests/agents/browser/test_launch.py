@@ -10,8 +10,8 @@ import pytest
 
 from agentlab.agents.browser import chromium
 from agentlab.agents.browser.chromium import find_chromium
-from agentlab.agents.catalogue import SAMPLE_APP, SAMPLE_FOLDER, find_agent, list_agents
 from agentlab.cases.catalogue import load_case
+from agentlab.catalogue.agents import SAMPLE_APP, SAMPLE_FOLDER, find_agent, list_agents
 from agentlab.core.agents import AgentDefinition
 from agentlab.core.errors import BadInput
 from agentlab.core.settings import Settings

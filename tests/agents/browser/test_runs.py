@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from agentlab.agents.catalogue import find_agent
+from agentlab.catalogue.agents import find_agent
 from agentlab.core.attachments import PNG_SIGNATURE
 from agentlab.core.errors import HarnessFault
 from agentlab.core.settings import bundled

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.agents.catalogue import find_agent
 from agentlab.agents.process import isolation
 from agentlab.cases.catalogue import case_named
+from agentlab.catalogue.agents import find_agent
 from agentlab.core.settings import bundled
 from agentlab.process import hide_and_exec
 from agentlab.reports.narration import narrate

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.agents.catalogue import find_agent, list_agents
+from agentlab.catalogue.agents import find_agent, list_agents
 from agentlab.core.errors import BadInput
 from agentlab.runner.admission import check_runnable
 from agentlab.runner.job_requests import agent_choices

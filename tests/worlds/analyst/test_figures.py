@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from agentlab.agents.programs.analyses import ANALYSES
 from agentlab.cases.catalogue import load_case
+from agentlab.worlds.analyst.agents import ANALYSES
 from agentlab.worlds.analyst.setup import SUBJECTS, AnalystCase
 
 SEEDS = range(25)

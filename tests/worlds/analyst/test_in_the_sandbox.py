@@ -8,13 +8,12 @@ from dataclasses import replace
 
 import pytest
 
-from agentlab.agents.programs.analyses import ANALYSES
-from agentlab.agents.programs.analyst import script
 from agentlab.cases.catalogue import load_case
 from agentlab.core.errors import BadInput
 from agentlab.core.events import Attached
 from agentlab.process.sandbox.choice import find_sandbox
 from agentlab.worlds.analyst import workspace
+from agentlab.worlds.analyst.agents import ANALYSES, script
 from agentlab.worlds.analyst.workspace import SOURCE_PATH
 from tests.support.analysts import DAYS, Analysis, delivery, revenue_report
 from tests.support.investigators import scripted

@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from agentlab.core.canonical import canonical
-from agentlab.core.errors import HarnessFault
 from agentlab.worlds.analyst.rendering import charts, sheets
 from agentlab.worlds.analyst.world import Analyst
 from tests.support.analysts import (
@@ -198,8 +197,9 @@ def test_bad_tables_are_the_agents_mistake_and_leave_the_last_bundle_alone():
 def test_a_renderer_that_crashes_is_a_harness_fault(monkeypatch):
     monkeypatch.setattr(charts, "draw", functools.partial(divmod, 1))
 
-    with pytest.raises(HarnessFault, match="renderer crashed"):
-        Analysis().render(RIGHT)
+    reply = Analysis().render(RIGHT)
+
+    assert reply.lab_fault and "renderer crashed" in reply.body["error"]["message"]
 
 
 def test_a_renderer_that_writes_other_cells_is_a_harness_fault(monkeypatch):

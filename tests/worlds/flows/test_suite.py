@@ -5,13 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from agentlab.agents.programs.recipes import add, formula, update
 from agentlab.cases.catalogue import load_case
 from agentlab.core.canonical import compact
 from agentlab.trials.continuing import next_stage
 from agentlab.trials.report import report_trial
 from agentlab.trials.verifying import verify_trial
 from agentlab.web.app import create_app
+from agentlab.worlds.flows.agents import add, formula, update
 from agentlab.worlds.flows.state import State
 from tests.support.runs import as_person, run, served
 from tests.worlds.attempts import Attempt

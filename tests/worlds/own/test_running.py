@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.agents.catalogue import PERSON, find_agent
 from agentlab.cases.catalogue import load_case
+from agentlab.catalogue.agents import PERSON, find_agent
 from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.results import Ending
 from agentlab.experiments.lifecycle import resume_experiment, start_experiment

@@ -55,7 +55,7 @@ def propose(
             "usage", "Give either --file or --model.", "See `agentlab repair propose -h`."
         )
     if model:
-        from agentlab.agents.catalogue import find_agent
+        from agentlab.catalogue.agents import find_agent
         from agentlab.repairs.proposer import propose_by_model
 
         proposer = find_agent(model, base_url=base_url)

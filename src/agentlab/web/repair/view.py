@@ -6,7 +6,7 @@ from typing import Literal
 
 from sqlalchemy import Connection, select
 
-from agentlab.agents.catalogue import find_agent
+from agentlab.catalogue.agents import find_agent
 from agentlab.core.errors import Exit, LabError, Tampered
 from agentlab.core.models import Json
 from agentlab.core.phrases import counted

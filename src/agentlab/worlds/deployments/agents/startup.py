@@ -2,7 +2,7 @@
 
 import re
 
-from agentlab.agents.programs.answering import answer, read
+from agentlab.agents.rule_based import answer, read
 from agentlab.agents.toolbox import Toolbox
 from agentlab.core.models import Json
 

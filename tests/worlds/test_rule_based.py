@@ -1,11 +1,15 @@
 import json
+import re
+import sys
+from pathlib import Path
 
 import pytest
 
-from agentlab.agents.catalogue import program
 from agentlab.cases.catalogue import load_case
+from agentlab.catalogue.agents import program
 from agentlab.core.cases import Case
 from agentlab.core.errors import BadInput
+from agentlab.core.settings import PACKAGE
 from tests.support.runs import run
 
 
@@ -38,3 +42,11 @@ def test_a_worker_never_runs_its_own_program_under_another_versions_hash(lab, mo
     saved = run(lab, agent=other)
 
     assert (saved.verdict, saved.result.ending.error.code) == ("harness_fault", "agent_changed")
+
+
+def test_a_version_covers_the_source_of_every_rule_based_agent_and_of_no_check():
+    loaded = [name for name in sys.modules if re.match(r"agentlab\.worlds\.\w+\.agents\b", name)]
+    sources = {Path(sys.modules[name].__file__).relative_to(PACKAGE).as_posix() for name in loaded}
+
+    shared = {"agents/rule_based.py", "worlds/rule_based.py"}
+    assert program("reference").files.keys() == sources | shared

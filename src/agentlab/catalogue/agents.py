@@ -1,4 +1,4 @@
-"""Turning the name of an agent into one frozen version of it."""
+"""Find an agent by name or path, and freeze one version of it."""
 
 import difflib
 import functools
@@ -10,18 +10,18 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from agentlab.agents.process.program import in_git, program_of
-from agentlab.agents.programs.catalogue import PROGRAMS
-from agentlab.agents.programs.scripted import SCRIPT_FILE, SCRIPTED
+from agentlab.agents.rule_based import SCRIPT_FILE, SCRIPTED
 from agentlab.core.agents import Agent, AgentDefinition, Origin
 from agentlab.core.canonical import canonical
 from agentlab.core.errors import BadInput
 from agentlab.core.files import read_text, read_toml
 from agentlab.core.models import Json, Model, explain
 from agentlab.core.scripts import Script
-from agentlab.core.settings import bundled
+from agentlab.core.settings import PACKAGE, bundled
 from agentlab.llm.providers import PROVIDERS, same_server
 from agentlab.process.start_checks import is_script
 from agentlab.process.trees import DISK, Commit, Tree
+from agentlab.worlds.rule_based import PROGRAMS
 
 INVESTIGATOR = "investigator"
 PERSON = Agent(definition=AgentDefinition(name="person", description="Whoever holds the token."))
@@ -32,7 +32,12 @@ _SAMPLES = {path.stem: path for path in SAMPLE_FOLDER.glob(f"{SAMPLE_APP}*.toml"
 USER_AGENTS = Path("agents")
 RESERVED_NAMES = (*PROGRAMS, *_SAMPLES, INVESTIGATOR, PERSON.definition.name)
 
-_HERE = Path(__file__).parent
+_RULE_BASED_SOURCES = (
+    "agents/rule_based.py",
+    "worlds/rule_based.py",
+    "worlds/*/agents.py",
+    "worlds/*/agents/*.py",
+)
 
 
 class Listed(Model):
@@ -115,10 +120,11 @@ def is_bundled(agent: Agent) -> bool:
 
 @functools.cache
 def program(name: str) -> Agent:
-    sources = sorted((_HERE / "programs").glob("*.py"))
+    """Return a rule-based agent. Its version covers the source of all of them."""
+    sources = sorted(path for pattern in _RULE_BASED_SOURCES for path in PACKAGE.glob(pattern))
     return Agent(
         definition=AgentDefinition(name=name, description=PROGRAMS[name].description, program=name),
-        files={f"programs/{path.name}": read_text(path) for path in sources},
+        files={path.relative_to(PACKAGE).as_posix(): read_text(path) for path in sources},
     )
 
 
@@ -223,7 +229,7 @@ def _define(keys: Json) -> AgentDefinition:
 
 
 def _read_bundled(name: str) -> str:
-    return read_text(_HERE / name)
+    return read_text(PACKAGE / "agents" / name)
 
 
 def _with_instructions(definition: AgentDefinition, read: Callable[[str], str]) -> Agent:

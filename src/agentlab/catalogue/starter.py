@@ -1,4 +1,4 @@
-"""Writing a new agent's files, for its author to edit."""
+"""Write the files of a new agent, for its author to edit."""
 
 import json
 import os
@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from agentlab.agents.catalogue import (
+from agentlab.catalogue.agents import (
     RESERVED_NAMES,
     SAMPLE_FOLDER,
     USER_AGENTS,

@@ -1,20 +1,15 @@
-"""The rule-based agents by name: three to compare with, and the wrong controls that test cases."""
+"""The rule-based agents by name: three to compare with, and the wrong controls that test cases.
+
+Each world's `agents` module does the work. They use only the public tools, and never know which
+case they are in.
+"""
 
 import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from agentlab.agents.programs import (
-    analyst,
-    answering,
-    availability,
-    flows,
-    mitigation,
-    operator,
-    startup,
-)
-from agentlab.agents.programs.habits import BAD_HABITS
+from agentlab.agents import rule_based
 from agentlab.agents.toolbox import Toolbox
 from agentlab.core.answers import answer_from_reply
 from agentlab.core.errors import AgentFailure, HarnessFault
@@ -22,6 +17,11 @@ from agentlab.core.events import Answered
 from agentlab.core.models import Json
 from agentlab.core.tools import SUBMIT_ANSWER
 from agentlab.llm.meter import Meter
+from agentlab.worlds.analyst import agents as analyst
+from agentlab.worlds.deployments.agents import operator, startup
+from agentlab.worlds.flows import agents as flows
+from agentlab.worlds.live import agents as live
+from agentlab.worlds.recording import agents as recording
 
 
 class _Family(Protocol):
@@ -35,9 +35,9 @@ class _Family(Protocol):
 
 _FAMILIES: dict[str, _Family] = {
     "outcome": startup,
-    "availability": availability,
+    "availability": recording,
     "resolution": operator,
-    "mitigation": mitigation,
+    "mitigation": live,
     "delivery": analyst,
 }
 
@@ -85,7 +85,7 @@ async def _guess(toolbox: Toolbox) -> Json:
     choice = toolbox.tools[SUBMIT_ANSWER].input_schema["properties"].get("conclusion")
     if choice is None:
         return await _family(toolbox).guess(toolbox)
-    guess = answering.answer("The first choice.", [], "I did not look.")
+    guess = rule_based.answer("The first choice.", [], "I did not look.")
     return guess | {"conclusion": choice["enum"][0]}
 
 
@@ -142,10 +142,10 @@ PROGRAMS = {
     "unciting": Program("Gives the right conclusion and cites nothing.", _unciting),
     "blind": Program("Answers that it cannot tell, without reading.", _blind),
     "silent": Program("Does the right work and never answers.", _silent),
-    **{name: Program(*misreading) for name, misreading in availability.MISREADINGS.items()},
-    **{name: Program(*short_cut) for name, short_cut in mitigation.SHORT_CUTS.items()},
+    **{name: Program(*misreading) for name, misreading in recording.MISREADINGS.items()},
+    **{name: Program(*short_cut) for name, short_cut in live.SHORT_CUTS.items()},
     **{
         name: Program(description, functools.partial(operator.operate, habits=habits))
-        for name, (description, habits) in BAD_HABITS.items()
+        for name, (description, habits) in operator.BAD_HABITS.items()
     },
 }

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from agentlab.agents.programs.answering import answer, read
+from agentlab.agents.rule_based import answer, read
 from agentlab.agents.toolbox import Toolbox
 from agentlab.core.models import Json
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.agents.catalogue import find_agent, list_agents
+from agentlab.catalogue.agents import find_agent, list_agents
 from agentlab.core.errors import BadInput
 
 TAPPED = 'name = "mine"\ncommand = ["true"]\n[tap]\nupstream = "http://127.0.0.1:1/v1"\n'

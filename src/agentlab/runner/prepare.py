@@ -1,12 +1,11 @@
-"""Making any kind of agent ready to work, before its clock starts."""
+"""Make a model agent or a rule-based one ready to work, before its clock starts."""
 
 from collections.abc import Awaitable, Callable
 
-from agentlab.agents.catalogue import program, scripted
 from agentlab.agents.model_agent import run_model_agent
-from agentlab.agents.programs.catalogue import PROGRAMS, run_program, submit
-from agentlab.agents.programs.scripted import SCRIPT_FILE, SCRIPTED, follow
+from agentlab.agents.rule_based import SCRIPT_FILE, SCRIPTED, follow
 from agentlab.agents.toolbox import Toolbox
+from agentlab.catalogue.agents import program, scripted
 from agentlab.core.agents import Agent
 from agentlab.core.errors import HarnessFault
 from agentlab.core.scripts import Script
@@ -14,6 +13,7 @@ from agentlab.core.settings import environment
 from agentlab.llm.meter import Meter
 from agentlab.llm.providers import resolve
 from agentlab.llm.warming import warm
+from agentlab.worlds.rule_based import PROGRAMS, run_program, submit
 
 Work = Callable[[Toolbox, Meter], Awaitable[None]]
 

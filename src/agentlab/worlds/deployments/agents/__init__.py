@@ -1,0 +1,1 @@
+"""Rule-based agents for the two kinds of case in the deployments world."""
