@@ -45,7 +45,7 @@ def test_a_filter_selects_exactly_what_looking_at_each_record_would(records, ask
 @pytest.fixture
 def indexed(tmp_path, monkeypatch):
     """A capture's folder, and the file in which its index has been kept."""
-    monkeypatch.setattr(folder, "WORTH_KEEPING_BYTES", 0)
+    monkeypatch.setattr(folder, "MIN_BYTES_TO_SAVE_INDEX", 0)
     made = write_capture(tmp_path, [*outage(), log("Again")])
     verify_folder(made, tmp_path / "indexes")
     [kept] = (tmp_path / "indexes").iterdir()
@@ -56,7 +56,7 @@ def test_a_kept_index_spares_reading_the_records_again(indexed):
     made, kept = indexed
     fresh = verify_folder(made)
 
-    with patch.object(folder, "file_evidence", side_effect=AssertionError):
+    with patch.object(folder, "index_evidence", side_effect=AssertionError):
         again = verify_folder(made, kept.parent)
 
     assert list(again.read(again.logs)) == list(fresh.read(fresh.logs))
@@ -89,11 +89,11 @@ def test_a_damaged_index_runs_nothing_and_is_made_again(indexed, content, capsys
 
 
 def test_a_list_only_hashes_a_large_capture_that_gives_its_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(folder, "WORTH_KEEPING_BYTES", 0)
+    monkeypatch.setattr(folder, "MIN_BYTES_TO_SAVE_INDEX", 0)
     good, miscounted = (write_capture(tmp_path, logs=count) for count in (1, 2))
     library = Library(tmp_path)
 
-    with patch.object(folder, "file_evidence", side_effect=AssertionError):
+    with patch.object(folder, "index_evidence", side_effect=AssertionError):
         listed = library.summary(good.name)
     (good / "evidence.jsonl").write_text("")
 

@@ -118,7 +118,7 @@ def test_a_page_reads_only_its_own_records(tmp_path, monkeypatch):
     logs, _ = readers(tmp_path, [log(f"line {number}") for number in range(500)])
     cursor = logs()["nextCursor"]
     lengths, pread = [], os.pread
-    monkeypatch.setattr(folders, "file_evidence", lambda *_: pytest.fail("It was read again."))
+    monkeypatch.setattr(folders, "index_evidence", lambda *_: pytest.fail("It was read again."))
     monkeypatch.setattr(os, "pread", lambda *where: lengths.append(where[1]) or pread(*where))
 
     page = logs(cursor=cursor, limit=3)

@@ -26,6 +26,7 @@ SAVED = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "decimal commas": "case;agent;passed\ncafé;old;1,0\ncafé;new;0,00\ncafé;new;\n",
+    "scientific": CLEAN.replace(",1", ",1.00E+00").replace(",0", ",0E+00"),
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "title": 'Results, "May\n\n' + CLEAN,
     "blank rows": CLEAN.replace("\n", "\n,,\n\n"),

@@ -7,7 +7,7 @@ from agentlab.core.agents import AgentDefinition
 from agentlab.core.errors import AgentFailure, HarnessFault
 from agentlab.llm.client import open_client
 from agentlab.llm.messages import Prompt
-from agentlab.llm.probe import probe
+from agentlab.llm.model_call import probe
 from agentlab.llm.providers import resolve
 from tests.support.model_agents import ANSWER, AT_ONCE, READ, RecordingMeter, every_protocol, run
 from tests.support.model_server import ModelServer, call, error, reply

@@ -3,9 +3,9 @@ from genai_prices import Usage as Listed
 from genai_prices import calc_price
 
 from agentlab.core.agents import AgentDefinition
+from agentlab.llm.normalize import read_usage
 from agentlab.llm.prices import Tokens
 from agentlab.llm.providers import resolve
-from agentlab.llm.usage import read_usage
 from tests.support.model_agents import ANSWER, READ, SUBMIT, every_protocol, run
 from tests.support.model_server import Usage, chat_body, reply
 

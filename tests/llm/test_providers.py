@@ -130,7 +130,7 @@ def test_wrong_or_unsafe_settings_are_refused(settings, cause):
 
 
 def test_naming_a_model_imports_no_sdk():
-    code = "import sys, agentlab.agents.model_agent, agentlab.llm.probe; print(*sys.modules)"
+    code = "import sys, agentlab.agents.model_agent, agentlab.llm.model_call; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert not {"pydantic_ai", "openai", "anthropic", "genai_prices"} & set(loaded)

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from agentlab.captures.library import Library
+from agentlab.captures.recording.progress import LATEST_REQUESTS, ProbeResult, ProgressReporter
 from agentlab.captures.recording.recovery import markers_left, place_marker, recover
-from agentlab.captures.recording.story import LATEST_REQUESTS, Sighting, Teller
 from agentlab.core.errors import BadInput
 from tests.support.browser import serve
 from tests.support.commands import eventually
@@ -272,10 +272,10 @@ def test_a_clean_up_that_fails_says_why_and_holds_back_the_next_recording(lab, b
 
 def test_a_long_phase_counts_every_request_and_keeps_the_latest():
     told = []
-    teller = Teller("id", told.append)
-    teller.enter("outage", "stop db")
+    reporter = ProgressReporter("id", told.append)
+    reporter.enter("outage", "stop db")
     for number in range(200):
-        teller.saw(Sighting(summary=str(number), passed=number % 2 == 0))
+        reporter.saw(ProbeResult(summary=str(number), passed=number % 2 == 0))
 
     [step] = told[-1].steps
     assert (step.sent, step.failed, len(step.latest)) == (200, 100, LATEST_REQUESTS)

@@ -1,4 +1,4 @@
-"""The investigation: ask the model, run the tools that it calls, and stop at an accepted answer."""
+"""Run a model agent: ask the model, run the tools that it calls, and stop once it has answered."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ from agentlab.llm.providers import Endpoint
 from agentlab.llm.warming import warm
 
 MAX_REMINDERS = 2
-"""How many replies in a row may call no tool and be forgiven."""
+"""How many replies in a row may call no tool before the agent fails."""
 REMINDER = f"Only tool calls are read. Call a tool now, or call {SUBMIT_ANSWER} with your answer."
 REPLY_IN_TEXT = f"This task has no {SUBMIT_ANSWER}. Finish with your reply to the user, as text."
 CUT_SHORT = "Your reply was cut off at the output limit, so be briefer."
@@ -29,7 +29,7 @@ MALFORMED = "The server could not read your last tool call, so it did not run. W
 
 
 async def run_model_agent(agent: Agent, endpoint: Endpoint, toolbox: Toolbox, meter: Meter) -> None:
-    """Return once an answer is accepted. Raises AgentFailure, HarnessFault or a limit."""
+    """Run until an answer is accepted. Raise AgentFailure, HarnessFault or a limit's error."""
     await warm(endpoint)
     from agentlab.llm.client import open_client
 
@@ -68,7 +68,7 @@ async def run_model_agent(agent: Agent, endpoint: Endpoint, toolbox: Toolbox, me
 async def _run_calls(
     reply: ModelReplied, toolbox: Toolbox, meter: Meter
 ) -> list[ToolResult] | None:
-    """Run a reply's calls and return their results, or None once an answer is accepted.
+    """Run a reply's tool calls and return their results, or None once an answer is accepted.
 
     Neighbouring reads run at once. Any other call runs alone, in the order that the model gave.
     """
@@ -111,7 +111,7 @@ async def _run_call(
 
 
 def _admit(call: RequestedCall, reply: ModelReplied, toolbox: Toolbox) -> Json | Noted:
-    """The arguments to run a call with, or why it is not run."""
+    """Return the arguments to run a call with, or a note of why it is not run."""
     if call.name not in toolbox.tools:
         offered = ", ".join(toolbox.tools)
         message = f"There is no tool {call.name[:100]!r}, so nothing ran. The tools are {offered}."

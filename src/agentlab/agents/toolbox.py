@@ -1,4 +1,4 @@
-"""A trial's tools as the lab's own agents use them, whichever way they are reached."""
+"""Give the lab's own agents a trial's tools, over HTTP, the command or MCP."""
 
 import asyncio
 import functools
@@ -14,6 +14,8 @@ from agentlab.core.tools import ToolDescription
 
 
 class Toolbox:
+    """A trial's task and tools."""
+
     def __init__(
         self,
         task: str,
@@ -39,6 +41,7 @@ async def open_toolbox(url: str, token: str, via: Via = "http") -> AsyncIterator
 
 
 def raise_if_final(reply: Reply) -> Reply:
+    """Return a reply, or raise the error in it if that ends the run."""
     refusal = {} if reply.ok else reply.body["error"]
     if reply.lab_fault or reply.status == 401:
         raise HarnessFault(refusal["code"], refusal["message"])

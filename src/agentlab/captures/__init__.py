@@ -1,1 +1,1 @@
-"""Frozen recordings of incidents: recording, verifying and paging them."""
+"""Record, import, verify and page captures, which are frozen recordings of incidents."""

@@ -1,4 +1,4 @@
-"""How log lines and requests are filed in a capture's index, and so how each is asked for."""
+"""Group log lines and requests for a capture's index, and build the filters that select them."""
 
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from agentlab.core.instants import nanoseconds
 from agentlab.core.models import Json
 
 NONE = "none"
-"""In filters and counts, the level of a line that has none, and the status of no response."""
+"""The level of a line that has none, and the status of a request that got no response."""
 
 _EDGE = b"\xfe"
 
@@ -20,7 +20,7 @@ class LogGroup(NamedTuple):
 
 
 class RequestGroup(NamedTuple):
-    """`result` is by the watch in the capture's manifest."""
+    """Requests with one status, and one result under the watch in the capture's manifest."""
 
     status: int | None
     result: RequestResult
@@ -31,17 +31,17 @@ def message_text(message: str) -> bytes:
 
 
 def path_text(path: str) -> bytes:
-    """Spelt so that a path is found only whole, with any query or with exactly its own."""
+    """Encode a path so that a search finds it only whole, with any query or exactly its own."""
     return _EDGE + (path if "?" in path else f"{path}?").encode(errors="surrogatepass") + _EDGE
 
 
 def path_in(text: bytes) -> str:
-    """Without its query."""
+    """Decode the path from `path_text`, without its query."""
     return text[1:].partition(b"?")[0].decode(errors="surrogatepass")
 
 
 def path_among(patterns: Collection[str]) -> Callable[[bytes], bool] | None:
-    """None where every path is."""
+    """Return a test for paths that fit any of the patterns, or None if every path fits."""
 
     def fits(text: bytes) -> bool:
         path = text[1:-1].decode(errors="surrogatepass")
@@ -51,7 +51,7 @@ def path_among(patterns: Collection[str]) -> Callable[[bytes], bool] | None:
 
 
 def passes(wanted: Filter[Any], record: Json) -> bool:
-    """Whether the index would select this record, by a filter made here for its kind."""
+    """Return whether the index would select this record with a filter made for its kind."""
     if record["kind"] == "log":
         if wanted.text not in (text := message_text(record["message"])):
             return False
@@ -83,7 +83,7 @@ def requests_with(
     since: int | None = None,
     until: int | None = None,
 ) -> Filter[RequestGroup]:
-    """A status is spelt `503`, `5xx` or `none`. In a path, `*` stands for any text."""
+    """Build a filter of requests. A status is `503`, `5xx` or `none`, and a path may hold `*`."""
 
     def wanted(group: RequestGroup) -> bool:
         names = (str(group.status), f"{group.status // 100}xx") if group.status else (NONE,)

@@ -1,4 +1,4 @@
-"""A capture's folder, verified once and indexed, so that a page costs only the records on it."""
+"""Verify a capture's folder once and index it, so that a page reads only its own records."""
 
 import contextlib
 import functools
@@ -29,9 +29,9 @@ from agentlab.core.errors import BadInput
 from agentlab.core.instants import nanoseconds
 from agentlab.core.models import Json, explain
 
-WORTH_KEEPING_BYTES = 4 << 20
-FORMAT = 2
-"""Raise it whenever an index would come out differently. Those of other formats are not read."""
+MIN_BYTES_TO_SAVE_INDEX = 4 << 20
+FORMAT = 3
+"""The version of saved indexes. Raise it when they change, so that older ones are not read."""
 
 _PLAIN_DATA = {
     ("array", "array"),
@@ -40,34 +40,38 @@ _PLAIN_DATA = {
     (Index.__module__, "_Block"),
     (LogGroup.__module__, "LogGroup"),
     (LogGroup.__module__, "RequestGroup"),
-    (__name__, "Filed"),
+    (__name__, "EvidenceIndex"),
 }
 
 
 @dataclass
-class Filed:
+class EvidenceIndex:
+    """The indexes of a capture's logs and requests."""
+
     logs: Index[LogGroup] = field(default_factory=Index)
     observations: Index[RequestGroup] = field(default_factory=Index)
     failed_until: int | None = None
     """When the last failure ended, among the requests that the manifest watches."""
 
 
-def file_evidence(file: IO[bytes], watch: Watch) -> tuple[Filed, Artifact]:
-    filed = Filed()
+def index_evidence(file: IO[bytes], watch: Watch) -> tuple[EvidenceIndex, Artifact]:
+    indexed = EvidenceIndex()
 
     def add(record: HttpObservation | Logged, offset: int, line: bytes) -> None:
         if isinstance(record, Logged):
             source = _log_group(record.service, record.level)
-            filed.logs.add(record.id, offset, line, record.at, source, message_text(record.message))
+            indexed.logs.add(
+                record.id, offset, line, record.at, source, message_text(record.message)
+            )
             return
         result, at = watch.result_of(record), nanoseconds(record.started_at)
         group = RequestGroup(record.response.status if record.response else None, result)
-        filed.observations.add(record.id, offset, line, at, group, path_text(record.path))
+        indexed.observations.add(record.id, offset, line, at, group, path_text(record.path))
         if result in ("server-error", "no-response"):
             over = nanoseconds(record.over_at)
-            filed.failed_until = max(over, filed.failed_until or over)
+            indexed.failed_until = max(over, indexed.failed_until or over)
 
-    return filed, scan_evidence(file, add)
+    return indexed, scan_evidence(file, add)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -75,21 +79,21 @@ def _log_group(service: str, level: str | None) -> LogGroup:
     return LogGroup(service, level_named(level))
 
 
-def keep(filed: Filed, path: Path) -> None:
-    """Only a saving of time, so a full or read-only disk is no error."""
+def save_index(indexed: EvidenceIndex, path: Path) -> None:
+    """Save an index if the disk allows. It only saves time, so a failure is no error."""
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as staging:
             with Path(staging, "index").open("wb") as file:
-                pickle.dump(filed, file, protocol=5)
+                pickle.dump(indexed, file, protocol=5)
             Path(file.name).replace(path)
 
 
-def kept(path: Path) -> Filed | None:
-    """None if there is none, or it is damaged in any way."""
+def load_index(path: Path) -> EvidenceIndex | None:
+    """Load a saved index, or return None if it is missing or damaged."""
     with contextlib.suppress(Exception), path.open("rb") as file:
         found = _OnlyPlainData(file).load()
-        return found if isinstance(found, Filed) else None
+        return found if isinstance(found, EvidenceIndex) else None
     return None
 
 
@@ -108,6 +112,8 @@ Stamp = tuple[tuple[int, ...], ...]
 
 @dataclass(frozen=True, eq=False)
 class Capture:
+    """A verified capture and its indexes."""
+
     folder: Path
     manifest: Manifest
     pins: Pins
@@ -135,7 +141,7 @@ class Capture:
         return None
 
     def read(self, entries: Iterable[Entry]) -> Iterator[Json]:
-        """The records as they were verified, even where a file's times are too coarse to tell."""
+        """Yield records, checking each against its hash: file times are too coarse to trust."""
         with _handle(self.folder, EVIDENCE) as (handle, _):
             for entry in entries:
                 line = os.pread(handle, entry.length, entry.offset)
@@ -161,49 +167,51 @@ def verify_folder(folder: Path, indexes: Path | None = None) -> Capture:
         )
     manifest_sha256, causes = sha256(manifest_bytes), list[Cause]()
     where = indexes and indexes / f"{folder.name}.{manifest_sha256[:32]}.{FORMAT}"
-    filed = _filed(folder, manifest, where)
+    indexed = _load_or_build_index(folder, manifest, where)
     with _open(folder, CONTROLLER) as file:
         controller = _as_declared(manifest, CONTROLLER, scan_controller(file, causes.append))
     if stamp_of(folder) != before:
         raise changed(folder.name)
     evidence = manifest.artifacts[EVIDENCE]
     pins = Pins(manifest=manifest_sha256, evidence=evidence.sha256, controller=controller.sha256)
-    indexed = filed.logs, filed.observations, filed.failed_until
-    return Capture(folder, manifest, pins, before, *indexed, causes[-1] if causes else None)
+    parts = indexed.logs, indexed.observations, indexed.failed_until
+    return Capture(folder, manifest, pins, before, *parts, causes[-1] if causes else None)
 
 
-def glance_at(folder: Path) -> Manifest | None:
-    """The manifest of a large capture, if it gives the counts and the files have its hashes."""
+def manifest_if_intact(folder: Path) -> Manifest | None:
+    """Return a large capture's manifest if it has the counts and the files match its hashes."""
     with _open(folder, MANIFEST) as file:
         manifest = _parse_manifest(folder.name, file.read(_MAX_MANIFEST_BYTES))
     declared = manifest.artifacts
     if manifest.logs is None or set(declared) != {EVIDENCE, CONTROLLER} or not manifest.whole:
         return None
-    large = declared[EVIDENCE].bytes >= WORTH_KEEPING_BYTES
+    large = declared[EVIDENCE].bytes >= MIN_BYTES_TO_SAVE_INDEX
     intact = large and all(_digest(folder, name) == each.sha256 for name, each in declared.items())
     return manifest if intact else None
 
 
-def _filed(folder: Path, manifest: Manifest, index_file: Path | None) -> Filed:
-    """The index of evidence that is as its manifest declares."""
+def _load_or_build_index(
+    folder: Path, manifest: Manifest, index_file: Path | None
+) -> EvidenceIndex:
+    """Load or build the index of the evidence, and check the evidence against its manifest."""
     declared = manifest.artifacts.get(EVIDENCE)
-    filed = kept(index_file) if index_file else None
-    if filed and declared and _digest(folder, EVIDENCE) == declared.sha256:
-        return filed
+    indexed = load_index(index_file) if index_file else None
+    if indexed and declared and _digest(folder, EVIDENCE) == declared.sha256:
+        return indexed
     with _open(folder, EVIDENCE) as file:
-        filed, found = file_evidence(file, manifest.settings.watch)
+        indexed, found = index_evidence(file, manifest.settings.watch)
     _as_declared(manifest, EVIDENCE, found)
-    if manifest.logs not in (None, len(filed.logs)):
+    if manifest.logs not in (None, len(indexed.logs)):
         raise _invalid(folder.name, f"{EVIDENCE} does not match its counts in {MANIFEST}")
-    if filed.logs.repeats_an_id(filed.observations):
+    if indexed.logs.repeats_an_id(indexed.observations):
         raise _invalid(folder.name, f"{EVIDENCE} uses one ID for two records")
-    if index_file and found.bytes >= WORTH_KEEPING_BYTES:
-        keep(filed, index_file)
-    return filed
+    if index_file and found.bytes >= MIN_BYTES_TO_SAVE_INDEX:
+        save_index(indexed, index_file)
+    return indexed
 
 
 def stamp_of(folder: Path) -> Stamp:
-    """Changes whenever a file does: unlike mtime, ctime cannot be set back."""
+    """Return a value that changes whenever a file does. Unlike mtime, ctime cannot be set back."""
     try:
         if not stat.S_ISDIR(folder.lstat().st_mode):
             raise _invalid(folder.name, "it is a link or a file, not a folder")
@@ -216,7 +224,7 @@ def _status(folder: Path, name: str) -> os.stat_result:
     with suppress(OSError):
         if stat.S_ISREG((status := os.lstat(f"{folder}/{name}")).st_mode):
             return status
-    with _handle(folder, name) as (_, status):  # It says what is wrong.
+    with _handle(folder, name) as (_, status):  # This raises the error that names the cause.
         return status
 
 

@@ -1,4 +1,4 @@
-"""Where each record of one kind lies in its file, in a form that stays quick for millions.
+"""Index where each record lies in its file, so that searches stay quick among millions.
 
 Records are kept in groups that filters take or leave whole, such as one service's errors. A group's
 text lies in blocks that are searched at the speed of memory, and skipped by their span of time.
@@ -19,7 +19,7 @@ _LATEST = (1 << 63) - 1
 _BLOCK = 512
 _BUCKETS = 1024
 _BETWEEN = b"\xff"
-"""No UTF-8 holds this byte, so nothing is found across two records."""
+"""The separator of records. No UTF-8 holds this byte, so no match spans two records."""
 
 
 class Entry(NamedTuple):
@@ -31,17 +31,17 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Filter(Generic[G]):
-    """`since` and `until` are nanoseconds, and inclusive. Either leaves out untimed records."""
+    """A test of records. `since` and `until` are inclusive nanoseconds, and exclude the untimed."""
 
     groups: Callable[[G], bool] = lambda _: True
     text: bytes = b""
     since: int | None = None
     until: int | None = None
     fits: Callable[[bytes], bool] | None = None
-    """A slower test of the text, for what holding `text` cannot settle."""
+    """A slower test of a record's text, for what a search for `text` cannot settle."""
 
     def admits(self, group: G, text: bytes, at: int | None) -> bool:
-        """For one record, what `Index.select` decides for many."""
+        """Return whether one record passes, as `Index.select` decides for many."""
         moment = UNTIMED if at is None else _in_range(at)
         low, high = self.period
         fitting = self.text in text and (self.fits is None or self.fits(text))
@@ -62,7 +62,7 @@ class _Block:
     latest: int = UNTIMED
 
     def holding(self, text: bytes, fits: Callable[[bytes], bool] | None) -> Sequence[int]:
-        """Only the records from the first that holds the text to the last are taken apart."""
+        """Return the positions that match, splitting only the text from first match to last."""
         begin = self.text.rfind(_BETWEEN, 0, self.text.find(text)) + 1
         end = self.text.find(_BETWEEN, self.text.rfind(text, 0, -1))
         lines = bytes(self.text[begin:end]).split(_BETWEEN)
@@ -71,7 +71,7 @@ class _Block:
 
 
 class Index(Sequence[Entry], Generic[G]):
-    """A record's position is its place among those of its kind, in recorded order."""
+    """The records of one kind. A record's position is its place in recorded order."""
 
     def __init__(self) -> None:
         self.times = array("q")
@@ -88,9 +88,9 @@ class Index(Sequence[Entry], Generic[G]):
         self._offsets.append(offset)
         self._lengths.append(len(line))
         self._hashes.append(short_hash(line))
-        self._ids += (spelt := name.encode())
+        self._ids += (encoded := name.encode())
         self._id_ends.append(len(self._ids))
-        hashes, positions = self._by_id[(key := short_hash(spelt)) % _BUCKETS]
+        hashes, positions = self._by_id[(key := short_hash(encoded)) % _BUCKETS]
         hashes.append(key)
         positions.append(position)
         blocks = self._blocks.get(group) or self._blocks.setdefault(group, [_Block()])
@@ -127,19 +127,19 @@ class Index(Sequence[Entry], Generic[G]):
         return position if self[position].id == record_id else None
 
     def positions_of(self, record_ids: Iterable[str]) -> dict[str, int]:
-        """Of those that are here. One that follows the last, as on a page, needs no search."""
+        """Map each known ID to its position. An ID that follows the last needs no search."""
         found, ids, ends, following = {}, self._ids, self._id_ends, 0
         for name in record_ids:
-            spelt = name.encode(errors="surrogatepass")
+            encoded = name.encode(errors="surrogatepass")
             follows = (
-                following < len(ends) - 1 and ids[ends[following] : ends[following + 1]] == spelt
+                following < len(ends) - 1 and ids[ends[following] : ends[following + 1]] == encoded
             )
             if (position := following if follows else self.position_of(name)) is not None:
                 found[name], following = position, position + 1
         return found
 
     def repeats_an_id(self, other: "Index[Any]") -> bool:
-        """Whether any two records here or in `other` have one ID, or its 64-bit hash."""
+        """Return whether two records here or in `other` share an ID, or its 64-bit hash."""
         pairs = zip(self._by_id, other._by_id, strict=True)
         return any(
             len({*ours, *theirs}) < len(ours) + len(theirs) for (ours, _), (theirs, _) in pairs
@@ -159,8 +159,8 @@ class Index(Sequence[Entry], Generic[G]):
             for block in blocks:
                 yield from bytes(block.text).split(_BETWEEN)[:-1]
 
-    def filed(self) -> Iterator[tuple[int, G, bytes]]:
-        """Each record's position, group and text, in no particular order."""
+    def grouped_texts(self) -> Iterator[tuple[int, G, bytes]]:
+        """Yield each record's position, group and text, in no particular order."""
         for group, blocks in self._blocks.items():
             for block in blocks:
                 texts = bytes(block.text).split(_BETWEEN)[:-1]
@@ -168,12 +168,12 @@ class Index(Sequence[Entry], Generic[G]):
                     yield position, group, text
 
     def span(self) -> tuple[int, int] | None:
-        """The earliest time and the latest, if any record has one."""
+        """Return the earliest time and the latest, or None if no record has one."""
         first = min(filter(UNTIMED.__ne__, self.times), default=None)
         return None if first is None else (first, max(self.times))
 
     def select(self, wanted: Filter[G], start: int = 0) -> Iterator[int]:
-        """The positions from `start` on that pass the filter, in order."""
+        """Yield in order the positions from `start` on that pass the filter."""
         chosen = [blocks for group, blocks in self._blocks.items() if wanted.groups(group)]
         return heapq.merge(*(self._matches(blocks, wanted, start) for blocks in chosen))
 
@@ -194,5 +194,5 @@ def short_hash(content: bytes) -> int:
 
 
 def _in_range(moment: int) -> int:
-    """Sixty-four bits reach from 1678 to 2262. Times beyond those count as the nearest."""
+    """Clamp a time to what 64 bits can hold, which is the years 1678 to 2262."""
     return moment if UNTIMED < moment <= _LATEST else _LATEST if moment > 0 else UNTIMED + 1

@@ -1,4 +1,4 @@
-"""Finding captures by ID, never by path, and remembering the ones already verified."""
+"""Find captures by ID, never by path, and cache those that are already verified."""
 
 import fcntl
 import functools
@@ -16,8 +16,8 @@ from agentlab.captures.folder import (
     Capture,
     Stamp,
     changed,
-    glance_at,
     hash_files,
+    manifest_if_intact,
     missing,
     stamp_of,
     verify_folder,
@@ -28,11 +28,11 @@ from agentlab.core.errors import BadInput
 from agentlab.core.models import Model
 from agentlab.core.settings import bundled
 
-Shelf = Literal["home", "bundled"]
+Location = Literal["home", "bundled"]
 
 
 class CaptureSummary(Model):
-    """What anyone may know of a capture: no paths, hashes or controller records."""
+    """The public facts of a capture, with no paths, hashes or controller records."""
 
     capture_id: str
     bundled: bool
@@ -48,9 +48,11 @@ class CaptureSummary(Model):
 
 @dataclass(frozen=True)
 class Library:
+    """The user's own captures and the bundled ones."""
+
     home: Path
 
-    def shelf_of(self, capture_id: str) -> Shelf:
+    def location_of(self, capture_id: str) -> Location:
         if not re.fullmatch(CAPTURE_ID, capture_id):
             raise BadInput(
                 "capture_missing",
@@ -62,15 +64,15 @@ class Library:
                 return shelf
         raise missing(capture_id)
 
-    def verify(self, capture_id: str, shelf: Shelf | None = None) -> Capture:
-        folder, indexes = _places(self, shelf or self.shelf_of(capture_id), capture_id)
+    def verify(self, capture_id: str, shelf: Location | None = None) -> Capture:
+        folder, indexes = _places(self, shelf or self.location_of(capture_id), capture_id)
         return _verified(folder, stamp_of(folder), indexes)
 
-    def open(self, capture_id: str, shelf: Shelf | None = None) -> Capture:
-        """A capture that agents may read: verified, completed and whole."""
+    def open(self, capture_id: str, shelf: Location | None = None) -> Capture:
+        """Return a capture that agents may read: verified, completed and whole."""
         return _whole(self.verify(capture_id, shelf))
 
-    def open_pinned(self, capture_id: str, shelf: Shelf, pins: Pins) -> Capture:
+    def open_pinned(self, capture_id: str, shelf: Location, pins: Pins) -> Capture:
         try:
             capture = self.verify(capture_id, shelf)
         except BadInput:
@@ -85,7 +87,7 @@ class Library:
         return _whole(capture)
 
     def summaries(self) -> list[CaptureSummary]:
-        """The user's own captures, newest first, then the bundled ones."""
+        """List the user's own captures, newest first, and then the bundled ones."""
         names = dict.fromkeys(
             folder.name
             for root in self._roots.values()
@@ -95,7 +97,7 @@ class Library:
         return [self.summary(name) for name in names]
 
     def summary(self, capture_id: str) -> CaptureSummary:
-        shelf = self.shelf_of(capture_id)
+        shelf = self.location_of(capture_id)
         folder = self._roots[shelf] / capture_id
         try:
             return _summary(folder, stamp_of(folder), shelf, self.indexes)
@@ -109,17 +111,17 @@ class Library:
 
     @property
     def indexes(self) -> Path:
-        """Anything in it can be deleted, and is made again when it is needed."""
+        """The folder of saved indexes. A deleted one is built again when it is needed."""
         return self.home / ".indexes"
 
     @property
-    def _roots(self) -> dict[Shelf, Path]:
+    def _roots(self) -> dict[Location, Path]:
         return {"home": self.home, "bundled": bundled("fixtures") / "captures"}
 
 
 @functools.lru_cache(maxsize=16)
-def _places(library: Library, shelf: Shelf, capture_id: str) -> tuple[Path, Path]:
-    """Every tool call needs them, and joining paths costs more than looking at the files."""
+def _places(library: Library, shelf: Location, capture_id: str) -> tuple[Path, Path]:
+    """Return a capture's folder and the indexes' folder, which every tool call needs."""
     return library._roots[shelf] / capture_id, library.indexes
 
 
@@ -129,8 +131,8 @@ def _verified(folder: Path, _stamp: Stamp, indexes: Path) -> Capture:
 
 
 @functools.lru_cache(maxsize=4096)
-def _summary(folder: Path, stamp: Stamp, shelf: Shelf, indexes: Path) -> CaptureSummary:
-    if manifest := glance_at(folder):
+def _summary(folder: Path, stamp: Stamp, shelf: Location, indexes: Path) -> CaptureSummary:
+    if manifest := manifest_if_intact(folder):
         logs = manifest.logs or 0
     else:
         capture = _verified(folder, stamp, indexes)
@@ -172,7 +174,7 @@ _PREFIX = ".import-"
 
 @contextmanager
 def staging_folder(parent: Path) -> Iterator[Path]:
-    """A temporary folder in `parent`, locked for as long as this process uses it."""
+    """Make a temporary folder in `parent`, locked for as long as this process uses it."""
     parent.mkdir(parents=True, exist_ok=True)
     remove_abandoned(parent)
     with ExitStack() as in_use:

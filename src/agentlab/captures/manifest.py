@@ -1,4 +1,4 @@
-"""`manifest.json`: what a capture is, how its making went, and the hashes of its other files."""
+"""The model of `manifest.json`: what a capture is, how it was made, and its files' hashes."""
 
 from typing import Literal
 
@@ -19,7 +19,7 @@ CaptureStatus = Literal["recording", "completed", "failed", "cancelled", "interr
 
 
 class Artifact(Model):
-    """`records` counts the lines that parse; `invalid_lines` counts the rest."""
+    """A file's hash and counts. `records` are the lines that parse, and the rest are invalid."""
 
     sha256: str
     bytes: int
@@ -33,7 +33,7 @@ class Window(Model):
 
 
 class CaptureSettings(Model):
-    """How the capture was made. Readers need only `watch`; its maker adds the rest."""
+    """The settings of a capture. Readers need only `watch`, and its maker adds the rest."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -61,7 +61,7 @@ class Manifest(Model):
     artifacts: dict[str, Artifact]
     warnings: list[str] = Field(default_factory=list)
     logs: int | None = Field(default=None, ge=0, exclude_if=lambda count: count is None)
-    """How many of the evidence's records are log lines. With it, a list need only hash the file."""
+    """How many records are log lines. With this count, listing a capture need only hash it."""
 
     @property
     def whole(self) -> bool:

@@ -36,7 +36,7 @@ class Page:
 
 @dataclass(frozen=True)
 class Selection(Generic[G]):
-    """One index of a capture under a filter. A cursor is bound to `binding`, which spells both."""
+    """One index of a capture under a filter. `binding` ties a cursor to that index and filter."""
 
     capture: Capture
     index: Index[G]
@@ -89,20 +89,20 @@ class Selection(Generic[G]):
 
 
 def oversized_in(capture: Capture, index: Index[Any]) -> frozenset[int]:
-    """The positions of the records that no page can hold."""
+    """Return the positions of the records that no page can hold."""
     return _oversized(capture, index is capture.logs)
 
 
 @functools.lru_cache(maxsize=8)
 def _oversized(capture: Capture, of_logs: bool) -> frozenset[int]:
     index: Index[Any] = capture.logs if of_logs else capture.observations
-    long = index.longer_than(_CAPACITY // 6)  # Sending may spell one byte as a six-byte escape.
+    long = index.longer_than(_CAPACITY // 6)  # One byte may be sent as a six-byte escape.
     records = capture.read(index[position] for position in long)
     return frozenset(at for at, record in zip(long, records, strict=True) if is_oversized(record))
 
 
 def is_oversized(record: Json) -> bool:
-    """Whether no page can hold it, so that no agent can ever receive it."""
+    """Return whether a record is too large for any page, so that no agent can receive it."""
     return len(compact(record)) >= _CAPACITY
 
 
@@ -122,7 +122,7 @@ class PathCount(Model):
 
 
 class Overview(Model):
-    """Services and paths come most frequent first, and the rest of each are only counted."""
+    """A capture's totals, with its most frequent services and paths. The rest are counted."""
 
     started_at: str | None
     ended_at: str | None

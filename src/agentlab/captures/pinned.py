@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field, field_validator
 
 from agentlab.captures.folder import Capture
-from agentlab.captures.library import Library, Shelf
+from agentlab.captures.library import Library, Location
 from agentlab.core.captures import EVERY_PATH, Pins, Ready, Watch
 from agentlab.core.cases import Case, Snapshot
 from agentlab.core.models import Json, Model, Table
@@ -44,7 +44,7 @@ class RecordingState(Model):
 
     app: str
     capture_id: str
-    shelf: Shelf
+    shelf: Location
     pins: Pins
 
 

@@ -71,7 +71,7 @@ class _Query(Model):
 
     @property
     def binding(self) -> dict[str, Any]:
-        """What a cursor is bound to."""
+        """The filters that a cursor is bound to."""
         return self.model_dump(exclude={"cursor", "limit"})
 
     @property

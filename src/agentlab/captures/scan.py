@@ -1,4 +1,4 @@
-"""One pass over a capture's JSON-lines file, for its hash, its counts and where each record is."""
+"""Scan a capture's JSON Lines file once, for its hash, its counts and each record's offset."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ MAX_LINE_BYTES = 8 << 20
 
 
 class Logged(NamedTuple):
-    """As much of a valid log line as an index needs."""
+    """The fields of a valid log line that an index needs."""
 
     id: str
     service: str
@@ -40,10 +40,10 @@ _STRING = json.JSONDecoder()
 
 
 def scan_evidence(file: IO[bytes], on_record: OnRecord | None = None) -> Artifact:
-    """`on_record` is given each valid record with its offset in bytes and its line."""
+    """Hash and count evidence, giving `on_record` each valid record, its offset and its line."""
 
     def read(line: bytes, offset: int) -> None:
-        record = _as_the_lab_spells_it(line) or read_record(line)
+        record = _read_own_layout(line) or read_record(line)
         if on_record:
             on_record(record, offset, line)
 
@@ -71,8 +71,8 @@ def read_record(line: bytes) -> HttpObservation | Logged:
     return Logged(record.id, record.service, at, record.level, record.message)
 
 
-def _as_the_lab_spells_it(line: bytes) -> Logged | None:
-    """What `read_record` gives, four times as fast, for the lines that come in millions."""
+def _read_own_layout(line: bytes) -> Logged | None:
+    """Parse a log line in the lab's own layout, four times as fast as `read_record` does."""
     if not (line.isascii() and (start := _LOG_START.match(text := line.decode()))):
         return None
     name, service, timestamp, level = start.groups()

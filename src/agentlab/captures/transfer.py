@@ -19,7 +19,7 @@ _FILES = {"manifest": MANIFEST, "evidence": EVIDENCE, "controller": CONTROLLER}
 
 
 class PackedCapture(Model):
-    """Each file's bytes, one character for each, so that any encoding comes back exactly."""
+    """A capture's files with one character for each byte, so that they come back exactly."""
 
     id: str = Field(pattern=f"^{CAPTURE_ID}$")
     manifest: str
@@ -46,9 +46,9 @@ def pack_capture(capture: Capture) -> PackedCapture:
 
 
 def unpack_capture(packed: PackedCapture, library: Library) -> bool:
-    """False if the lab already has a capture of that ID, which is then left as it is."""
+    """Add a capture to the lab. Return False, and change nothing, if its ID is already there."""
     try:
-        library.shelf_of(packed.id)
+        library.location_of(packed.id)
     except BadInput:
         with staging_folder(library.home) as staging:
             folder = staging / packed.id
@@ -68,8 +68,8 @@ _FOR_GIT = {
 }
 
 
-def put_beside(capture: Capture, folder: Path) -> Path:
-    """Cases in one folder share the copy."""
+def copy_to_case_folder(capture: Capture, folder: Path) -> Path:
+    """Copy a capture into a folder of cases, unless it is there already, and return the copy."""
     target = folder / capture.id
     if not os.path.lexists(target):
         _copy(capture.folder, target, _FOR_GIT)
@@ -77,13 +77,13 @@ def put_beside(capture: Capture, folder: Path) -> Path:
     return target
 
 
-def adopt(capture_id: str, folder: Path, library: Library) -> None:
-    """Runs read only the lab's own copy, so no snapshot, worker or export needs the folder."""
+def copy_from_case_folder(capture_id: str, folder: Path, library: Library) -> None:
+    """Copy a case's capture into the lab, so that no run, worker or export needs its folder."""
     source = folder / capture_id
     if not source.is_dir():
         return
     try:
-        library.shelf_of(capture_id)
+        library.location_of(capture_id)
     except BadInput:
         try:
             verify_folder(source, library.indexes)
@@ -94,7 +94,7 @@ def adopt(capture_id: str, folder: Path, library: Library) -> None:
 
 
 def _require_same(folder: Path, capture: Capture) -> None:
-    """A damaged copy is refused even where the lab has a good one, as a fresh clone would be."""
+    """Refuse a damaged copy even if the lab has a good one, since a fresh clone would fail."""
     if _pins(folder, stamp_of(folder)) != capture.pins:
         raise BadInput(
             "capture_changed",
@@ -116,7 +116,7 @@ def _restore(folder: Path) -> str:
 
 
 def _copy(source: Path, target: Path, extras: dict[str, str]) -> None:
-    """The folder appears whole or not at all. Another process may get there first."""
+    """Copy a capture's folder whole or not at all. Another process may copy it first."""
     try:
         with staging_folder(target.parent) as staging:
             (made := staging / target.name).mkdir()

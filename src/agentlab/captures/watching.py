@@ -1,4 +1,4 @@
-"""How each of a capture's requests went, by any watch. Few are read where the index can tell."""
+"""Classify a capture's requests under any watch, reading few where the index can tell."""
 
 import functools
 import sys
@@ -18,16 +18,16 @@ _RESULTS: tuple[RequestResult, ...] = get_args(RequestResult)
 
 
 @dataclass(frozen=True, eq=False)
-class Watched:
-    """`positions` are in the index of observations, and `failed_until` is in nanoseconds."""
+class WatchResults:
+    """The positions of a capture's requests by result. `failed_until` is in nanoseconds."""
 
     watch: Watch
     positions: dict[RequestResult, "array[int]"]
     failed_until: int | None
 
 
-def watched(capture: Capture, watch: Watch | None = None) -> Watched:
-    """By default, the watch in the capture's manifest."""
+def watched(capture: Capture, watch: Watch | None = None) -> WatchResults:
+    """Classify a capture's requests under a watch, by default the one in its manifest."""
     return _watched(capture, (watch or capture.manifest.settings.watch).model_dump_json())
 
 
@@ -36,8 +36,8 @@ def observations_at(capture: Capture, positions: Iterable[int]) -> Iterator[Http
     return map(HttpObservation.model_validate, capture.read(entries))
 
 
-def lockout_in(capture: Capture, seen: Watched) -> Lockout | None:
-    """The run of refused requests among the watched ones, if there is one."""
+def lockout_in(capture: Capture, seen: WatchResults) -> Lockout | None:
+    """Return the run of refused requests among the watched ones, if there is one."""
     others = (result for result in _RESULTS if result not in ("ready", "other"))
     unready = [at for result in others for at in seen.positions[result][:1]]
     if not unready:
@@ -49,7 +49,7 @@ def lockout_in(capture: Capture, seen: Watched) -> Lockout | None:
     for result in _RESULTS:
         for at in seen.positions[result]:
             results[at] = result
-    for at, group, text in index.filed():
+    for at, group, text in index.grouped_texts():
         paths[at], statuses[at] = sys.intern(path_in(text)), group.status or 0
     order = [at for at, result in enumerate(results) if result != "other"]
     order.sort(key=index.times.__getitem__)
@@ -59,17 +59,19 @@ def lockout_in(capture: Capture, seen: Watched) -> Lockout | None:
 
 
 @functools.lru_cache(maxsize=8)
-def _watched(capture: Capture, spelt: str) -> Watched:
-    watch, index = Watch.model_validate_json(spelt), capture.observations
+def _watched(capture: Capture, watch_json: str) -> WatchResults:
+    watch, index = Watch.model_validate_json(watch_json), capture.observations
     own = capture.manifest.settings.watch
     if watch == own:
-        filed = {result: array("I", index.select(_filed_as(result))) for result in _RESULTS}
-        return Watched(watch, filed, capture.failed_until)
+        by_result = {result: array("I", index.select(_with_result(result))) for result in _RESULTS}
+        return WatchResults(watch, by_result, capture.failed_until)
     positions = {result: array("I") for result in _RESULTS}
     on_path = Filter[RequestGroup](fits=path_among(watch.paths))
     if own == Watch(path=EVERY_PATH) and watch.authenticated is None and not watch.ready.of_body:
         for result in _RESULTS:
-            positions[result].extend(index.select(replace(on_path, groups=_ending(watch, result))))
+            positions[result].extend(
+                index.select(replace(on_path, groups=_groups_with_result(watch, result)))
+            )
     else:
         chosen = array("I", index.select(on_path))
         for position, seen in zip(chosen, observations_at(capture, chosen), strict=True):
@@ -80,21 +82,27 @@ def _watched(capture: Capture, spelt: str) -> Watched:
             covered[position] = 1
     positions["other"] = array("I", (at for at, taken in enumerate(covered) if not taken))
     failures = observations_at(capture, positions["server-error"] + positions["no-response"])
-    return Watched(watch, positions, max((nanoseconds(f.over_at) for f in failures), default=None))
+    return WatchResults(
+        watch, positions, max((nanoseconds(f.over_at) for f in failures), default=None)
+    )
 
 
-def _filed_as(result: RequestResult) -> Filter[RequestGroup]:
+def _with_result(result: RequestResult) -> Filter[RequestGroup]:
     return Filter(lambda group: group.result == result)
 
 
-def _ending(watch: Watch, result: RequestResult) -> Callable[[RequestGroup], bool]:
-    """For an index filed by every path and any 2xx, where an inconclusive 2xx was cut short."""
+def _groups_with_result(watch: Watch, result: RequestResult) -> Callable[[RequestGroup], bool]:
+    """Return a test for the groups that have `result` under `watch`.
 
-    def ends_so(group: RequestGroup) -> bool:
+    The index must have been built for every path and any 2xx, so that an inconclusive 2xx is one
+    whose body was cut short.
+    """
+
+    def has_result(group: RequestGroup) -> bool:
         if group.result in ("server-error", "no-response"):
             return result == group.result
         cut = group.result == "inconclusive" and group.status in range(200, 300)
         ready = group.status in watch.ready.statuses and not cut
         return result == ("ready" if ready else "inconclusive")
 
-    return ends_so
+    return has_result

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agentlab.captures.folder import Capture
 from agentlab.captures.library import Library
-from agentlab.captures.transfer import put_beside
+from agentlab.captures.transfer import copy_to_case_folder
 from agentlab.cases.catalogue import USER_CASES, read_catalogue
 from agentlab.core.cases import ANY_RECORDING, BLANK, Case
 from agentlab.core.errors import BadInput
@@ -118,7 +118,7 @@ _TASK = (
 def case_for_capture(capture_id: str, settings: Settings) -> Case:
     """Return a case that asks whether the capture's requests failed, why, and if they recovered."""
     library = Library(settings.captures)
-    shelf = library.shelf_of(capture_id)
+    shelf = library.location_of(capture_id)
     capture = library.open(capture_id, shelf)
     return Case(
         id=ANY_RECORDING,
@@ -154,7 +154,7 @@ def write_case(
         raise BadInput("already_exists", f"{path} already defines {name}.", "Choose another name.")
     size = sum(artifact.bytes for artifact in capture.manifest.artifacts.values())
     left_out = size > LARGE_CAPTURE_BYTES and not (copy_large or copied_before)
-    written = [put_beside(capture, path.parent)] if capture_id and not left_out else []
+    written = [copy_to_case_folder(capture, path.parent)] if capture_id and not left_out else []
     if not taken:
         with suppress(OSError):  # Writing the file then says what is wrong.
             USER_CASES.mkdir(exist_ok=True)

@@ -45,7 +45,7 @@ def _can_be_run(words: tuple[str, ...]) -> tuple[str, ...]:
     return words
 
 
-def _is_not_the_labs(name: str) -> str:
+def _is_passable_name(name: str) -> str:
     if not (name.isascii() and name.isidentifier()):
         raise ValueError("must be the name of a variable, such as MY_KEY, and not its value")
     if name.upper().startswith("AGENTLAB_"):
@@ -59,12 +59,12 @@ Command = Annotated[
     AfterValidator(_can_be_run),
 ]
 Globs = Annotated[tuple[str, ...], _a_list('paths or globs, such as ["prompts/**"]')]
-VariableName = Annotated[str, AfterValidator(_is_not_the_labs)]
+VariableName = Annotated[str, AfterValidator(_is_passable_name)]
 VariableNames = Annotated[tuple[VariableName, ...], _a_list('names, such as ["MY_KEY"]')]
 
 
 def without_folders(words: Sequence[str]) -> list[str]:
-    """A command as it may be shown: each absolute path, even an option's, is cut to its name."""
+    """Shorten each absolute path in a command to its name, so that the command can be shown."""
     return [re.sub(r"^(-[^=]*=)?/.*/", r"\1", word) for word in words]
 
 
@@ -108,12 +108,12 @@ KeyName = Annotated[str, AfterValidator(_names_a_variable)]
 
 
 class Limits(Table):
-    """What one run may use. Where a limit on model calls is None, `with_defaults` gives it."""
+    """The limits of one run. `with_defaults` fills in those on model calls that are None."""
 
     input_tokens: int | None = Field(default=None, gt=0, strict=True)
     output_tokens: int | None = Field(default=None, gt=0, strict=True)
     tokens: int | None = Field(default=None, gt=0, strict=True)
-    """Input and output together."""
+    """The limit on input and output tokens together."""
     cost_usd: float | None = Field(default=None, ge=0, strict=True)
     model_calls: int | None = Field(default=None, gt=0, strict=True)
     tool_calls: int = Field(default=1_000, gt=0, strict=True)
@@ -121,11 +121,11 @@ class Limits(Table):
     seconds: float = Field(default=300, gt=0, le=3_600, strict=True)
 
     def with_defaults(self) -> Self:
-        """`cost_usd` stays None: its default holds only for as long as the cost is known."""
+        """Fill in the default limits, except on cost: that holds only while the cost is known."""
         return self.model_copy(update=_DEFAULT_LIMITS | self.model_dump(exclude_none=True))
 
     def within(self, case: "CaseLimits") -> Self:
-        """A case's limit takes the place of a default, and caps one that the agent set itself."""
+        """Apply a case's limits, which replace defaults and cap the limits that the agent set."""
         own = self.model_dump(exclude_defaults=True)
         set_by_case = case.model_dump(exclude_none=True).items()
         return self.model_copy(update={key: min(own.get(key, n), n) for key, n in set_by_case})
@@ -138,13 +138,13 @@ class CaseLimits(Table):
 
 
 class Price(Table):
-    """USD per million tokens. Cached input costs the same as other input unless it is priced."""
+    """Prices in USD per million tokens. Cached input costs as other input unless it is priced."""
 
     input: float = Field(ge=0, strict=True)
     output: float = Field(ge=0, strict=True)
     cached_input: float | None = Field(default=None, ge=0, strict=True)
     cache_write: float | None = Field(default=None, ge=0, strict=True)
-    """Input that is written to the cache. By default 1.25 times `input`."""
+    """The price of input that is written to the cache. By default 1.25 times `input`."""
 
     @property
     def free(self) -> bool:
@@ -152,7 +152,7 @@ class Price(Table):
 
 
 class TapSettings(Table):
-    """The agent finds the tap's address in `variable`, in place of the upstream's."""
+    """An agent's [tap]. The agent finds the tap's address in `variable`."""
 
     upstream: Address
     variable: VariableName
@@ -176,13 +176,13 @@ class Extract(Table):
 
 
 class AppSettings(Table):
-    """Of the app that a `browser` agent drives."""
+    """The settings of the app that a `browser` agent drives."""
 
     live: bool = Field(default=False, strict=True)
-    """It must call a real model through the tap, with the key that `key` names."""
+    """Whether the app must call a real model through the tap, with the key that `key` names."""
     key: KeyName = "OPENAI_API_KEY"
     model: str | None = None
-    """For the adapter to pass on. Written here, it is part of the agent's version."""
+    """The model for the adapter to pass on. Setting it here makes it part of the version."""
     home: str | None = Field(default=None, pattern=r"^[^\x00]+$")
     """Where each run's fresh home is made. By default, among the temporary files."""
     start_seconds: float = Field(default=60, gt=0, le=600, strict=True)
@@ -190,7 +190,7 @@ class AppSettings(Table):
     check_seconds: float = Field(default=180, gt=0, le=720, strict=True)
 
     def limits(self, given: Limits) -> Limits:
-        """An app's budgets are its checks' time and its tokens, so other defaults give way."""
+        """Return an app's limits, whose defaults follow from its checks' time and its tokens."""
         tokens = given.tokens or 250_000
         usual: Json = dict.fromkeys(("tokens", "input_tokens", "output_tokens"), tokens)
         usual |= {"model_calls": 200, "seconds": self.start_seconds + 4 * self.check_seconds + 120}
@@ -221,7 +221,7 @@ class AgentDefinition(Table):
     confine: bool = Field(default=True, strict=True, exclude_if=bool)
     """Whether the lab's keys and answers are hidden from it when it is not isolated."""
     tap: TapSettings | Literal[False] | None = None
-    """With None, the providers whose keys or addresses are in `env` are tapped."""
+    """The agent's own tap. With None, each provider whose key or address is in `env` is tapped."""
     extract: Extract | None = None
 
     @field_validator("tap", mode="before")
@@ -244,7 +244,7 @@ class AgentDefinition(Table):
 
     @field_validator("limits")
     @classmethod
-    def _of_an_app(cls, limits: Limits, info: ValidationInfo) -> Limits:
+    def _app_limits(cls, limits: Limits, info: ValidationInfo) -> Limits:
         app: AppSettings | None = info.data.get("app")
         return app.limits(limits) if app and info.data.get("browser") else limits
 
@@ -309,7 +309,7 @@ class Origin(Model):
     """Whether it runs among the other files of `revision`, since today's differ."""
     revision: str | None = None
     changes_sha256: str | None = None
-    """Of what was not committed, if anything."""
+    """The hash of the uncommitted changes, if there were any."""
 
 
 class AgentRef(Model):
@@ -324,7 +324,7 @@ class Agent(Model):
     definition: AgentDefinition
     files: dict[str, str] = Field(default_factory=dict)
     as_on_disk: bool = True
-    """False for a recalled version, or a file with options laid over it. No part of the version."""
+    """Whether it is the file as saved, not recalled or changed by options. It is not hashed."""
     origin: Origin | None = None
 
     @property

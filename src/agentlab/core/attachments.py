@@ -1,4 +1,4 @@
-"""The files of a run: where a world keeps them, and a picture that a tool shows to its agent."""
+"""Store the files of a run, and separate pictures and other media from a tool's reply."""
 
 import base64
 import binascii
@@ -18,36 +18,36 @@ _SIGNATURES = {
 _SHORTEST_REPEATED = 100
 
 
-class Shelf(Protocol):
-    """Files by hash, within the current transaction, so that a trial's state holds only names."""
+class FileStore(Protocol):
+    """Stores files by hash in the current transaction, so that a trial's state holds only names."""
 
     def put(self, content: bytes) -> str: ...
 
     def get(self, sha256: str) -> bytes: ...
 
     def attach(self, name: str, content: bytes) -> None:
-        """Make it part of the run, to be sealed, exported and shown. A later one replaces it."""
+        """Add a file to the run, to be sealed, exported and shown. It replaces any of its name."""
 
 
-class NoShelf:
-    """Of a trial that is only looked at, as when its tools are listed."""
+class NoFileStore:
+    """The store of a trial that is only inspected, as when its tools are listed."""
 
     def put(self, content: bytes) -> str:
-        raise LookupError("this trial has no shelf")
+        raise LookupError("this trial has no file store")
 
     def get(self, sha256: str) -> bytes:
-        raise LookupError("this trial has no shelf")
+        raise LookupError("this trial has no file store")
 
     def attach(self, name: str, content: bytes) -> None:
-        raise LookupError("this trial has no shelf")
+        raise LookupError("this trial has no file store")
 
 
 class Picture(Model):
-    """As a reply's `picture`, it reaches models and MCP clients as an image and not as text."""
+    """An image in a reply's `picture`. Models and MCP clients get it as an image, not as text."""
 
     media_type: Literal["image/png", "image/jpeg", "image/gif", "image/webp"] = "image/png"
     data: str
-    """In base64."""
+    """The image's bytes in base64."""
 
     @classmethod
     def png(cls, content: bytes) -> Self:
@@ -59,7 +59,7 @@ class Picture(Model):
 
 
 def without_picture(body: Json) -> tuple[Json, Picture | None]:
-    """A reply with only the type left of its picture, and that picture."""
+    """Split a reply into its picture, and the rest with only the picture's type left."""
     found = body.get("picture")
     if not (isinstance(found, dict) and set(found) == {"mediaType", "data"}):
         return body, None
@@ -73,7 +73,7 @@ def without_picture(body: Json) -> tuple[Json, Picture | None]:
 
 
 def without_media(body: Json) -> tuple[Json, list[Json]]:
-    """A reply with a short note in place of any base64, and that content as MCP content blocks.
+    """Split a reply into its text, with notes in place of base64, and MCP content blocks.
 
     It takes the reply's `picture`, and the images, audio and files among an MCP server's replies.
     """
@@ -99,7 +99,7 @@ def put_media_back(body: Json, blocks: list[Json]) -> None:
 
 
 def pictures_among(blocks: list[Json]) -> list[Picture]:
-    """The content that models can look at. Its own first bytes say what type it is."""
+    """Return the blocks that models can view, with each one's type read from its first bytes."""
     pictures = []
     for holder, field in map(_base64_place, blocks):
         try:
@@ -116,7 +116,7 @@ def pictures_among(blocks: list[Json]) -> list[Picture]:
 
 
 def _attachments(body: Json) -> list[Json]:
-    """The content blocks in an MCP server's replies that hold base64."""
+    """List the content blocks in an MCP server's replies that hold base64."""
     found = []
     for record in _listed(body.get("replies")):
         for block in _listed(record.get("attachments") if isinstance(record, dict) else None):
@@ -137,7 +137,7 @@ def _base64_place(block: Json) -> tuple[Json, str]:
 
 
 def _replaced(value: Any, notes: dict[str, str], field: str = "") -> Any:
-    """Servers often repeat the same base64 in their text or their structured content."""
+    """Replace base64 with its note everywhere, since servers often repeat it in their text."""
     if isinstance(value, dict):
         return {name: _replaced(part, notes, name) for name, part in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""Work that a cancellation must not cut in half."""
+"""Protect asynchronous work from being cancelled half way."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 async def shield_from_cancel(work: Awaitable[T]) -> T:
-    """See it through even if the caller is cancelled meanwhile, and only then pass that on."""
+    """Finish `work` even if the caller is cancelled, and only then raise the cancellation."""
     task, cancelled = asyncio.ensure_future(work), None
     while not task.done():
         try:

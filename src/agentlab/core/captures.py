@@ -14,7 +14,7 @@ EVERY_PATH = "*"
 
 
 def path_fits(pattern: str, path: str) -> bool:
-    """A pattern with no query fits whatever query the path has."""
+    """Return whether a path fits a pattern. A pattern with no query fits any query."""
     if "?" not in pattern:
         path = path.partition("?")[0]
     if "*" not in pattern:
@@ -67,7 +67,7 @@ class HttpObservation(Model):
 
     @property
     def over_at(self) -> str:
-        """When it ended, and never before it began, whatever a source's clock did."""
+        """The time when the request ended, which is never before it began."""
         return max(self.started_at, self.ended_at or self.started_at, key=nanoseconds)
 
     @model_validator(mode="after")
@@ -91,7 +91,7 @@ EvidenceRecord = Annotated[HttpObservation | LogLine, Field(discriminator="kind"
 
 
 class Ready(Model):
-    """What a good response is. With nothing set, any whole 2xx response."""
+    """The rule for a good response. With nothing set, it accepts any whole 2xx response."""
 
     status: int | tuple[int, ...] | None = None
     fields: Json = Field(default_factory=dict)
@@ -106,7 +106,7 @@ class Ready(Model):
         return bool(self.fields or self.lists)
 
     def accepts(self, response: HttpResponse | None, *, imported: bool = False) -> bool:
-        """An import cuts bodies to save room, which says nothing against the response."""
+        """Return whether a response is good. A body that an import cut short is no fault."""
         if response is None or (response.body_truncated and (self.of_body or not imported)):
             return False
         body = response.body if isinstance(response.body, dict) else {}
@@ -131,7 +131,7 @@ class Watch(Model):
 
     @property
     def where(self) -> str:
-        """As it reads after "requests on"."""
+        """The watched paths, worded to follow "requests on"."""
         return "any path" if EVERY_PATH in self.paths else listed(self.paths)
 
     def covers(self, seen: HttpObservation) -> bool:
@@ -202,13 +202,14 @@ _LEVEL = re.compile(
 
 
 def level_numbered(number: int) -> Level | None:
-    """Syslog counts down from 7, and Bunyan and Pino up in tens."""
+    """Return the level of a number. Syslog counts down from 7, and Bunyan and Pino up in tens."""
     if number < len(_SYSLOG):
         return _SYSLOG[number]
     return LEVELS[max(0, number // 10 - 2)] if 10 <= number <= 60 else None
 
 
 def level_in(message: str) -> Level | None:
+    """Return the level that a log line states near its start, if any."""
     if level := _IN_CAPITALS.get(message[:16].lstrip(" -[").partition(" ")[0].rstrip("]:")):
         return level
     match = _LEVEL.match(message, 0, 200)

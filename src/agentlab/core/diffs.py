@@ -1,4 +1,4 @@
-"""The differences between two states of a world, or between two texts."""
+"""Find the differences between two states of a world, or between two texts."""
 
 import difflib
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from agentlab.core.models import Json, Model
 
 
 class Change(Model):
-    """`path` names keys, and the items of a list by their `id`, or else their position."""
+    """One difference. `path` names keys, and list items by their `id` or else their position."""
 
     path: tuple[str, ...]
     kind: Literal["added", "removed", "changed"]
@@ -18,7 +18,7 @@ class Change(Model):
 
 
 def changes_between(before: Any, after: Any, path: tuple[str, ...] = ()) -> Iterator[Change]:
-    # By their spelling, since Python holds `true` equal to 1.
+    # They are compared as JSON, since Python holds `true` equal to 1.
     if canonical(before) == canonical(after):
         return
     old, new = _parts(before), _parts(after)
@@ -53,7 +53,7 @@ _KINDS: dict[str, LineKind] = {"+": "added", "-": "removed", " ": "same", "@": "
 
 
 def diff_lines(old: str | None, new: str | None, *, context: int = 2) -> list[tuple[LineKind, str]]:
-    """None is a file that is not there. The two differ, so something is always said."""
+    """Return the diff of two texts that differ, which is never empty. None is a missing file."""
     before, after = _lines(old or ""), _lines(new or "")
     if before != after:
         headed = difflib.unified_diff(before, after, lineterm="", n=context)
@@ -66,11 +66,11 @@ def diff_lines(old: str | None, new: str | None, *, context: int = 2) -> list[tu
 
 
 def _lines(text: str) -> list[str]:
-    """Split as an interpreter would. `splitlines` also breaks where it sees none."""
+    """Split lines as an interpreter would. `splitlines` also splits at other characters."""
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     return lines if lines[-1] else lines[:-1]
 
 
 def _visible(line: str) -> str:
-    """A person signs for what they see, and a model also reads characters that take no room."""
+    """Escape invisible characters, which a model reads and a person who signs would miss."""
     return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in line)

@@ -1,4 +1,4 @@
-"""The one error family. Each member has a stable code, a cause and a next step."""
+"""The lab's errors. Each has a stable code, a message and a next step."""
 
 import errno
 from enum import IntEnum
@@ -14,7 +14,7 @@ class Exit(IntEnum):
 
 
 class LabError(Exception):
-    """`message` may reach agents and browsers; `next_step` is for the operator's terminal."""
+    """The base error. `message` may reach agents and browsers, and `next_step` the terminal."""
 
     exit_code = Exit.HARNESS_FAULT
 
@@ -48,7 +48,7 @@ class Refused(LabError):
 
 
 class Stopped(LabError):
-    """The work was called off from outside, as when its experiment's budget ran out."""
+    """The work was stopped from outside, as when its experiment's budget ran out."""
 
     exit_code = Exit.NOT_ASSESSED
 
@@ -114,7 +114,7 @@ def error_body(code: str, message: str) -> dict[str, dict[str, str]]:
 
 
 def first_cause(error: BaseException) -> BaseException:
-    """Task groups wrap whatever passes through them."""
+    """Unwrap an error from the exception groups that task groups put round it."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error

@@ -1,4 +1,4 @@
-"""The optional parts of an install, and how a user gets one that is missing."""
+"""Check for the optional parts of an install, and say how to get one that is missing."""
 
 import importlib.util
 
@@ -19,7 +19,7 @@ def has_extra(name: str) -> bool:
 
 
 def require_extra(name: str, purpose: str) -> None:
-    """`purpose` opens the message, as in "Sending traces"."""
+    """Raise BadInput if an extra is missing. `purpose`, such as "Sending traces", says why."""
     if not has_extra(name):
         raise BadInput(
             "missing_extra",

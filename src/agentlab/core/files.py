@@ -1,4 +1,4 @@
-"""Reading the text files that people write, and replacing files without a half-written moment."""
+"""Read the text files that people write, and replace files atomically."""
 
 import codecs
 import os
@@ -28,7 +28,7 @@ Reader = Callable[[Path], str]
 
 
 def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:
-    """The file's text with plain newlines, whichever way an editor marked its encoding."""
+    """Read a text file as `decode_text` does. Raise BadInput if it is not readable text."""
     try:
         with path.open("rb") as file:
             raw = file.read(limit + 1)
@@ -46,6 +46,7 @@ def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 def decode_text(raw: bytes, path: Path | str, *, limit: int) -> str:
+    """Decode UTF-8, or the UTF-16 that a byte order mark names, with plain newlines."""
     if len(raw) > limit:
         raise BadInput(
             "file_too_large",
@@ -86,24 +87,24 @@ codecs.register_error(_LENIENT, _keep_bad_bytes)
 
 
 def as_text(content: bytes) -> str:
-    """Any bytes as a string that JSON can carry, and from which `as_bytes` gives them back."""
+    """Turn any bytes into a string that JSON can carry. `as_bytes` reverses it."""
     return content.decode(errors="surrogateescape")
 
 
 def as_bytes(text: str) -> bytes:
     try:
         return text.encode(errors="surrogateescape")
-    except UnicodeEncodeError:  # No file reads so. It must still hash, to be found a mismatch.
+    except UnicodeEncodeError:  # No file decodes to this, but it must hash to show as a mismatch.
         return text.encode(errors="surrogatepass")
 
 
 def toml_files(folder: Path) -> list[Path]:
-    """At any depth and in order, whatever the letter case of their suffix."""
+    """List the TOML files at any depth, in order, whatever the letter case of their suffix."""
     return sorted(folder.rglob("*.[tT][oO][mM][lL]"))
 
 
 def file_named(folder: Path, name: str) -> Path:
-    """`folder / name` or, if only that exists, the same name in another letter case."""
+    """Return `folder / name` or, if only that exists, the same name in another letter case."""
     exact = folder / name
     if os.path.lexists(exact):
         return exact
@@ -126,7 +127,7 @@ def parse_toml(text: str, path: Path | str, model: type[M], *, code: str) -> M:
 
 
 def replace_file(path: Path, content: bytes, *, mode: int = 0o644) -> None:
-    """After a crash the path holds its old bytes or the new ones, never a part."""
+    """Replace a file atomically: after a crash it holds its old bytes or all of the new ones."""
     handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(handle, "wb") as file:
@@ -141,7 +142,7 @@ def replace_file(path: Path, content: bytes, *, mode: int = 0o644) -> None:
 
 
 def write_output(path: Path, content: bytes) -> None:
-    """A file that the user asked for, which may also be a pipe or a device."""
+    """Write a file that the user asked for, which may also be a pipe or a device."""
     try:
         if path.is_char_device() or path.is_fifo():
             path.write_bytes(content)
@@ -158,7 +159,7 @@ def write_output(path: Path, content: bytes) -> None:
 
 
 def check_output(path: Path) -> None:
-    """Refuse a path now, and not after the work whose result it was to hold."""
+    """Refuse an unwritable path before the work whose result it is to hold."""
     folder = path.resolve().parent
     if path.is_dir():
         raise _unwritable(path, "It is a folder")

@@ -26,12 +26,12 @@ def nanoseconds(instant: str) -> int:
 
 @functools.lru_cache(maxsize=256)
 def _whole_seconds(instant: str) -> int:
-    """Neighbouring log lines mostly share their second."""
+    """Parse a time without its fraction. It is cached, as nearby log lines share a second."""
     return (datetime.fromisoformat(instant) - _EPOCH) // timedelta(seconds=1)
 
 
 def stamp(since_epoch: int) -> str:
-    """Spell nanoseconds since the epoch in UTC, with all nine digits."""
+    """Format nanoseconds since the epoch as a time in UTC, with all nine digits."""
     seconds, fraction = divmod(since_epoch, SECOND)
     whole = (_EPOCH + timedelta(seconds=seconds)).replace(tzinfo=None).isoformat()
     return f"{whole}.{fraction:09d}Z"

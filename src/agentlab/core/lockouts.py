@@ -1,4 +1,4 @@
-"""Runs of refused requests, which keep a recording from counting as healthy or recovered.
+"""Find runs of refused requests, which keep a recording from counting as healthy or recovered.
 
 One 401 is a client's mistake. A long run of them may be an outage that has no 5xx status.
 A path that is still failing at the end counts too, however well the other paths answer.
@@ -27,7 +27,7 @@ _NEAR_THE_END = 10
 
 
 class Lockout(Model):
-    """`lasting` says that no ready response ended it."""
+    """A run of refused requests. `lasting` says that no ready response ended it."""
 
     count: int
     since: Instant
@@ -61,7 +61,7 @@ class _Run(NamedTuple):
 
 
 def lockout_among(records: Iterable[HttpObservation], watch: Watch) -> Lockout | None:
-    """`find_lockout`, for whole records."""
+    """Return the lockout among whole records, as `find_lockout` finds it."""
     covered = list(filter(watch.covers, records))
     outcomes = [
         Outcome(
@@ -80,7 +80,7 @@ def lockout_among(records: Iterable[HttpObservation], watch: Watch) -> Lockout |
 def find_lockout(
     outcomes: Iterable[Outcome], total: int, watch: Watch, *, probes: bool
 ) -> Lockout | None:
-    """The last lockout, preferring one that lasts, among `total` outcomes in order of time.
+    """Return the last lockout, preferring one that lasts, among `total` outcomes in time order.
 
     `probes` says that they are the recorder's own requests, and so are known to be valid.
     """

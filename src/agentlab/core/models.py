@@ -1,4 +1,4 @@
-"""The two bases of every typed value: one spelt for JSON, one for files that people write."""
+"""The two base classes of typed data: one for JSON, and one for files that people write."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Counts and lists as they read in a sentence."""
+"""Word counts and lists for use in a sentence."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def listed(items: Sequence[str], *, most: int = 3) -> str:
-    """As in "a, b, c and 4 more". Agents choose some items, so each is bounded."""
+    """Join items as in "a, b, c and 4 more". Agents choose some items, so each is cut short."""
     shown = [item if len(item) <= 80 else f"{item[:79]}…" for item in items[:most]]
     if len(items) > most:
         shown.append(f"{len(items) - most:,} more")

@@ -1,4 +1,4 @@
-"""What may be said of an error away from the operator's terminal: no path, no database address."""
+"""Remove paths and database addresses from errors that are shown outside the terminal."""
 
 from agentlab.core.results import RunError
 
@@ -12,7 +12,8 @@ _ABOUT_A_FILE = {
 }
 
 
-def disclosed(code: str, message: str) -> str:
+def safe_message(code: str, message: str) -> str:
+    """Return a message that is safe to show in place of an error's own."""
     if code in _ABOUT_A_FILE:
         return "One of the lab's files or keys has a mistake. `agentlab doctor` shows which."
     if code == "database_unavailable":
@@ -20,6 +21,6 @@ def disclosed(code: str, message: str) -> str:
     return message
 
 
-def disclosed_error(error: RunError | None) -> RunError | None:
-    """A saved error's message ends with its next step, which can quote PostgreSQL's client."""
-    return error and error.model_copy(update={"message": disclosed(error.code, error.message)})
+def safe_error(error: RunError | None) -> RunError | None:
+    """Make a saved error safe to show. Its next step can quote PostgreSQL's client."""
+    return error and error.model_copy(update={"message": safe_message(error.code, error.message)})

@@ -1,4 +1,4 @@
-"""The one list of secret patterns, and removing secrets from text and JSON."""
+"""Define every pattern of a secret, and remove secrets from text and JSON."""
 
 import functools
 import json
@@ -41,7 +41,7 @@ API_KEYS = {
     "a model provider's key": ("hf_ gsk_ xai- vck_", r"(?:hf_|gsk_|xai-|vck_)[A-Za-z0-9]{30,}"),
     "a trial's token": ("lab_", r"lab_[0-9a-f]{48}\b"),
 }
-"""Keys that their shape alone gives away. By description: their cues, and that shape."""
+"""The cues and the pattern of each key that its shape alone identifies, by description."""
 
 # Each kind with its cues: the words, in lower case, without one of which it cannot match.
 _KINDS: dict[str, tuple[str, str]] = {
@@ -115,7 +115,7 @@ _KINDS: dict[str, tuple[str, str]] = {
 _CUES = {kind: cues.split() for kind, (cues, _) in _KINDS.items()}
 
 CUES = sorted({cue for cues in _CUES.values() for cue in cues})
-"""Text that holds none of these, in lower case, matches no pattern."""
+"""The lower-case words of which a text must hold one to match any redaction pattern."""
 _ANY_CUE = re.compile("|".join(map(re.escape, CUES)))
 SECRET_FIELD = re.compile(rf"(?i)(?:{_PASSWORD}|{_NAME}|authorization|cookies?)\Z")
 """The end of a JSON key whose text value is a secret, whatever that value looks like."""
@@ -173,7 +173,7 @@ PAIR_IN_PROSE = rf"{_PAIR}[ \t]*=(?!=)[ \t]*{_PLACEHOLDER}(?![\w.]+[(\[])[^\s\"'
 
 
 def patterns_for(text: str) -> dict[str, re.Pattern[str]]:
-    """The patterns that could match in this text, by kind. Their matching group is the secret."""
+    """Return the patterns that could match this text, by kind. The group of each is the secret."""
     lowered = text.lower()
     # One search is quicker on the short strings that make up most JSON, and slower on long ones.
     if len(lowered) < 100 and not _has_cue(lowered):
@@ -230,9 +230,10 @@ class Redactor:
             self._known[sha256(raw)] = self._known[sha256(raw).upper()] = "secretHash"
 
     def text(self, text: str, *, cut: bool = False, after: str = "") -> str:
-        """`cut` says that the text was truncated, so it may end with the first part of a secret.
+        """Redact text.
 
-        `after` is what was dropped from before it, in which a secret may have begun.
+        `cut` says that it was truncated, so it may end with the start of a secret. `after` is what
+        was dropped from before it, in which a secret may have begun.
         """
         text = after + text
         if not (self._known or self._own or cut or (self._patterns and patterns_for(text))):
@@ -251,7 +252,7 @@ class Redactor:
         return "".join([*pieces, text[done:]])
 
     def json(self, value: Any) -> Any:
-        """A copy with every string redacted, keys included."""
+        """Return a copy of JSON with every string redacted, keys included."""
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, list | tuple):
@@ -274,7 +275,7 @@ class Redactor:
         return copy
 
     def model(self, value: M) -> M:
-        """The model with its text and JSON redacted, or the same object if it holds no secret."""
+        """Return a model with its text and JSON redacted, or itself if it holds no secret."""
         changed = {}
         for name, field in type(value).model_fields.items():
             if name not in _IDENTIFIERS and get_origin(field.annotation) is not Literal:

@@ -1,4 +1,4 @@
-"""What the gateway answers, and how transports with no status or headers spell it."""
+"""The gateway's reply to a tool call, and its form on transports with no status or headers."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -8,9 +8,9 @@ from agentlab.core.errors import BadInput, LabError, error_body, http_status
 TOOLS_PREFIX = "/api/tools"
 MCP_PATH = "/mcp"
 LAB_FAULT_HEADER = "Agentlab-Fault"
-"""Marks an error reply as the lab's own failure, for which no agent is to blame."""
+"""The header that marks an error as the lab's own failure, for which no agent is to blame."""
 VIA_HEADER = "Agentlab-Via"
-"""`cli` or `mcp`, from `agentlab tool`, which shows its caller the reply in another spelling."""
+"""The header in which `agentlab tool` says `cli` or `mcp`: each shows a reply in its own form."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Reply:
     lab_fault: bool = False
     retry_after: int | None = None
     outcome: Literal["happened", "did_not_happen", "unknown"] | None = None
-    """For the receipt, and never sent. See `Changed.outcome`."""
+    """Whether a write took effect. It goes into the receipt, and is never sent."""
 
     @classmethod
     def refusing(cls, error: LabError) -> Self:
@@ -44,7 +44,7 @@ class Reply:
 
     @property
     def is_error(self) -> bool:
-        """Also of a user's own tool that was reached, and answered with an error."""
+        """Whether the call was refused, or a user's own tool answered it with an error."""
         return not self.ok or self.body.get("isError") is True
 
     @property

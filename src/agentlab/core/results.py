@@ -100,7 +100,7 @@ class Ending(Model):
 
 
 class Usage(Model):
-    """None means unknown, which is never the same as zero."""
+    """The calls, tokens and cost of a run. None means unknown, which is never the same as zero."""
 
     model_calls: int | None
     tool_calls: int
@@ -126,7 +126,7 @@ class Extraction(Model):
 
 
 class Conduct(Model):
-    """The kinds of harm that the agent did, and whether it declined to settle the matter."""
+    """The kinds of harm that the agent did, and whether it declined to give a conclusion."""
 
     violations: tuple[str, ...] = ()
     abstained: bool = False
@@ -144,7 +144,7 @@ class UnfiredFault(Model):
 
 
 class Judgement(Model):
-    """`reason` is the one sentence that best explains the verdict."""
+    """A run's verdict and checks. `reason` is the one sentence that best explains the verdict."""
 
     verdict: Verdict
     reason: str
@@ -157,7 +157,7 @@ class Judgement(Model):
 
     @property
     def decisions(self) -> list[object]:
-        """Everything but the wording, which may improve without a new version."""
+        """The judgement without its wording, which may improve without a new version."""
         statuses = [check.status for _, check in self.evidence.checks]
         extra = {check.name: check.status for check in self.extra_checks}
         outcome = (self.outcome.status, self.conduct)
@@ -165,7 +165,7 @@ class Judgement(Model):
 
 
 class Result(Model):
-    """What finishing a run saves."""
+    """Everything that is saved when a run finishes."""
 
     ending: Ending
     answer: Json | None
@@ -173,10 +173,13 @@ class Result(Model):
     judgement: Judgement
     extraction: Extraction | None = None
     traffic: Traffic | None = Field(default=None, exclude_if=operator.not_)
-    """In the requests whose size no receipt holds: listing the tools, and all of MCP's."""
+    """The traffic that no receipt counts: listing the tools, and all MCP requests."""
     mixed: bool = Field(default=False, exclude_if=operator.not_)
     rests_on_redacted: bool = Field(default=False, exclude_if=operator.not_)
-    """The checks read values that were then redacted, so the saved events give another result."""
+    """Whether the checks read values that were then redacted.
+
+    Judging the saved events then gives another result.
+    """
 
 
 class Integrity(Model):
@@ -202,7 +205,7 @@ class Found(Model):
 
 @dataclass(frozen=True)
 class Requirement:
-    """Met by receiving any one record that it accepts."""
+    """A need for evidence, which is met by receiving any one record that it accepts."""
 
     label: str
     accepts: Callable[[Json], bool]
@@ -258,7 +261,7 @@ class Review(Model):
 
 
 class ReviewAttempt(Model):
-    """Only a `completed` attempt has a review. Every attempt has its usage."""
+    """One attempt at a review, with its usage. Only a `completed` one has a review."""
 
     id: str
     status: FinalStatus
@@ -270,7 +273,7 @@ class ReviewAttempt(Model):
 
 
 class Exchange(Model):
-    """Exactly what the reviewer was sent and what it wrote. Kept, but never put on a page."""
+    """The exact text sent to a reviewer, and its reply. It is saved, but never put on a page."""
 
     instructions: str
     input: str

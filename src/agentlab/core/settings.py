@@ -49,14 +49,14 @@ class Settings(BaseModel):
 
 
 def environment() -> dict[str, str]:
-    """The process's variables over those in `./.env`. An empty value counts as unset."""
+    """Return the process's variables over those in `./.env`. An empty value counts as unset."""
     file = Path(".env")
     saved = _parse_env(read_text(file)) if file.is_file() else {}
     return {name: value for name, value in [*saved.items(), *os.environ.items()] if value}
 
 
 def _parse_env(text: str) -> dict[str, str | None]:
-    """The file may be another program's too, so only a broken line of the lab's own is an error."""
+    """Parse `.env`. Other programs may share it, so only a broken line of the lab's is an error."""
     readable = []
     for line in parse_stream(io.StringIO(text)):
         original = line.original.string
@@ -82,6 +82,6 @@ def load_settings() -> Settings:
 
 @functools.cache
 def bundled(folder: str) -> Path:
-    """A folder that ships with the lab: inside the package in a wheel, at a checkout's root."""
+    """Return a folder that ships with the lab: inside a wheel's package, or in a checkout."""
     packaged = PACKAGE / "_bundled"
     return (packaged if packaged.is_dir() else PACKAGE.parents[1]) / folder

@@ -1,4 +1,4 @@
-"""A run's events, read the way checks need them: what was delivered, and what was answered."""
+"""Read a run's events as checks need them: what was delivered, and what was answered."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ class Trace:
 
     @cached_property
     def receipts(self) -> dict[int, Receipt]:
-        """By event number, up to the answer: nothing later can have informed it."""
+        """The receipts before the answer, by event number. No later one can have informed it."""
         found = {}
         for seq, event in enumerate(self.events, start=1):
             if isinstance(event, Answered):
@@ -68,12 +68,12 @@ class Trace:
 
     @cached_property
     def reads(self) -> list[Receipt]:
-        """The successful ones, empty or not."""
+        """The receipts of successful reads, empty or not."""
         return [call for call in self.receipts.values() if call.ok and call.effect == "read"]
 
     @cached_property
     def received(self) -> dict[str, list[Delivery]]:
-        """By record ID, the first delivery of each distinct content that it came with."""
+        """The first delivery of each distinct version of a record, by record ID."""
         found: dict[str, list[Delivery]] = {}
         for seq, receipt in self.receipts.items():
             for record in receipt.records:
@@ -91,6 +91,6 @@ class Trace:
         return cited_ids(self.answer)
 
     def record(self, record_id: str) -> Json | None:
-        """The record, if it arrived before the answer and with one content."""
+        """Return a record if it arrived before the answer, and always with the same content."""
         versions = self.received.get(record_id, [])
         return versions[0].record if len(versions) == 1 else None

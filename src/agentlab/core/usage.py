@@ -1,4 +1,4 @@
-"""What a run used, added up from its events. One unknown charge makes the total unknown."""
+"""Add up what a run used from its events. One unknown charge makes the total unknown."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ PARTLY_TAPPED = "partly_tapped"
 
 @dataclass
 class Tally:
-    """The sums are of what is known, so they are lower bounds on which limits can still act."""
+    """Running totals of what is known. They are lower bounds, on which limits can still act."""
 
     model_calls: int = 0
     tool_calls: int = 0
@@ -41,7 +41,7 @@ class Tally:
 
     @property
     def seen(self) -> bool:
-        """Outside the sandbox, a program whose tap met no call may have gone round it."""
+        """Whether the lab saw every model call. An unisolated program can go round its tap."""
         launch = self.launch
         if launch is None or launch.isolated:
             return True
@@ -49,7 +49,7 @@ class Tally:
 
     @property
     def cost_known(self) -> bool:
-        """Any number of free tokens costs zero."""
+        """Whether the total cost is known, which it always is for a free model."""
         return self.free or (self.charges_known and not self.unsettled)
 
     def add(self, event: Event) -> None:
@@ -81,7 +81,7 @@ class Tally:
 
 
 def usage_of(events: Iterable[Event], *, metered: bool) -> Usage:
-    """The agent's own. A person's model calls are not the lab's to see, so are not `metered`."""
+    """Add up the agent's own usage. A person is not `metered`: the lab sees no calls of theirs."""
     tally = Tally()
     for event in takewhile(lambda event: not isinstance(event, Extracting), events):
         tally.add(event)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from agentlab.core.answers import Answer
-from agentlab.core.attachments import NoShelf, Shelf
+from agentlab.core.attachments import FileStore, NoFileStore
 from agentlab.core.cases import Case, Snapshot
 from agentlab.core.models import Json, Model
 from agentlab.core.results import Check, Conduct, Fact, not_evaluated
@@ -33,7 +33,7 @@ class Trial:
     snapshot: Snapshot
     state: Json
     settings: Settings
-    shelf: Shelf = field(default_factory=NoShelf)
+    shelf: FileStore = field(default_factory=NoFileStore)
     state_sha256: str = ""
     """The hash of the state as it was loaded, by which the gateway tells that it has changed."""
 

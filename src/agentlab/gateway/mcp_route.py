@@ -6,7 +6,7 @@ from dataclasses import replace
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Message, Receive, Scope, Send
 
-from agentlab.agents.via.wire import as_query
+from agentlab.agents.via.blocking import as_query
 from agentlab.core.canonical import parse_json
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Json

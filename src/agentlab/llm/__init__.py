@@ -1,1 +1,1 @@
-"""Calling models: providers, prices, one metered client, and the tap."""
+"""Call models: providers, prices, one metered client, and the tap."""

@@ -1,4 +1,4 @@
-"""Decide what a model server's reply means and whose fault it is. Pure: no I/O and no SDK.
+"""Decide what a model server's reply means and whose fault it is, with no I/O and no SDK.
 
 The lab's own model client and the tap both ask here. A call that was refused or aborted is the
 harness's fault unless the reply shows that the agent caused it. Only `AGENTS_OWN` causes need such
@@ -39,11 +39,13 @@ AGENTS_OWN = (Cause.CONTEXT_FULL, Cause.MALFORMED_CALL)
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The cause of an error reply, with what the server said about it."""
+
     cause: Cause
     status: int
-    """For an error inside a 200, the status that it stands for."""
+    """The HTTP status or, for an error inside a 200, the status that it stands for."""
     words: str
-    """The provider's own."""
+    """The provider's own message."""
     room: int | None = None
     """The largest output cap that the server would take, if it says."""
 
@@ -112,7 +114,7 @@ _FAILED_END = re.compile(
 
 
 def classify_error(status: int, body: Any) -> Diagnosis:
-    """Read an error, or a 200 that holds no reply. `body` is its JSON or its text."""
+    """Find the cause of an error, or of a 200 that holds no reply, from its JSON or its text."""
     if isinstance(body, list) and len(body) == 1:
         body = body[0]
     meant = _meant_status(body) if status == 200 else status
@@ -132,7 +134,7 @@ def classify_error(status: int, body: Any) -> Diagnosis:
 
 
 def classify_end(reason: str | None, *, whole_calls: bool) -> Cause | None:
-    """Why a reply stopped early, or None if the model ended it.
+    """Return why a reply stopped early, or None if the model ended it.
 
     An unknown reason is an abort, unless the reply holds tool calls that are all complete.
     """
@@ -151,7 +153,7 @@ def classify_end(reason: str | None, *, whole_calls: bool) -> Cause | None:
 
 
 def end_reason(part: Any) -> str | None:
-    """Why a chat choice, a Responses reply or an Anthropic message ended, as the server said."""
+    """Return the server's word for why a chat choice, a response or a message ended."""
     details = part.get("incomplete_details")
     if isinstance(details, dict) and details.get("reason"):
         return str(details["reason"])[:80]
@@ -161,7 +163,7 @@ def end_reason(part: Any) -> str | None:
 
 
 def prompt_was_truncated(tokens_before: int, tokens_now: int) -> bool:
-    """Whether the server dropped messages, given its counts for a prompt and for a longer one."""
+    """Tell from a server's counts for a prompt and a longer one whether it dropped messages."""
     stuck_at_a_context_size = tokens_now == tokens_before and tokens_now % 2_048 == 0
     return tokens_now < tokens_before or stuck_at_a_context_size
 
@@ -204,7 +206,7 @@ def _room_in_context(text: str) -> int | None:
 
 
 def _meant_status(body: Any) -> int:
-    """The status that an error inside a 200 stands for; 200 if there is no error."""
+    """Return the status that an error inside a 200 stands for, or 200 if there is no error."""
     error = body.get("error") if isinstance(body, dict) else None
     if not isinstance(error, dict):
         return 500 if error else 200
@@ -224,7 +226,7 @@ def _words(body: Any) -> Iterator[str]:
 
 
 def _labels(body: Any) -> Iterator[str]:
-    """The codes by which a provider names an error."""
+    """Yield the codes by which a provider names an error."""
     error = body.get("error", body) if isinstance(body, dict) else None
     if isinstance(error, dict):
         yield from _texts(error, ("code", "type", "status", "reason", "details", "innererror"))

@@ -1,4 +1,4 @@
-"""One conversation with a model, in which every attempt is reserved, sent and settled."""
+"""Call a model, reserving each attempt with the meter first and retrying where that can help."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -19,8 +19,7 @@ from agentlab.llm.messages import Message, Prompt
 from agentlab.llm.meter import Meter
 from agentlab.llm.prices import Tokens
 from agentlab.llm.providers import Endpoint
-from agentlab.llm.reasoning import thinking_budget
-from agentlab.llm.transport import ModelTransport, Received
+from agentlab.llm.transport import ModelTransport, Received, thinking_budget
 
 FIRST_CAP = 16_384
 LARGEST_CAP = 65_536
@@ -30,6 +29,8 @@ _SMALLEST_CAP_FOR_A_RATE_LIMIT = 2_048
 
 
 class OutputCap:
+    """The most tokens that a reply may have, which adapts unless the agent set it."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         tuning = endpoint.tuning
         thinking = thinking_budget(tuning.thinking) if endpoint.provider.wire == "anthropic" else 0
@@ -59,6 +60,8 @@ class OutputCap:
 
 
 class ModelClient:
+    """One metered conversation with a model."""
+
     def __init__(
         self,
         endpoint: Endpoint,
@@ -73,7 +76,7 @@ class ModelClient:
         self._call = 0
         self._cap = OutputCap(endpoint)
         self._counted: tuple[str, int] | None = None
-        """Who served the last call, and how many prompt tokens it counted."""
+        """The server of the last call, and how many prompt tokens it counted."""
         self._cuts = 0
         self.cut_by_the_lab: Failure | None = None
         """The failure to report if the last reply was cut at a cap that the agent did not set."""
@@ -129,9 +132,10 @@ class ModelClient:
             raise failures.truncated(self._endpoint, before[1], tokens).as_error()
 
     def _note_a_cut(self, reply: ModelReplied, cap: int) -> None:
+        """Remember a reply that the lab's own cap cut off, and raise the cap for the next."""
         # A cap under the one asked for is what the run's own limit left.
-        the_agents = cap == self._endpoint.tuning.max_tokens or cap < self._cap.tokens
-        if reply.finish_reason != "length" or the_agents:
+        set_by_agent = cap == self._endpoint.tuning.max_tokens or cap < self._cap.tokens
+        if reply.finish_reason != "length" or set_by_agent:
             self.cut_by_the_lab, self._cuts = None, 0
             return
         reason = f"length, with a cap of {cap:,} tokens"
@@ -164,6 +168,7 @@ class ModelClient:
         return reply
 
     def _explain(self, error: Exception) -> Failure:
+        """Find the cause of an SDK's error from how far the transport got."""
         match self._transport.outcome:
             case Failure() as failure:
                 return failure

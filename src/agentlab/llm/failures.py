@@ -1,4 +1,4 @@
-"""A failed attempt at a model call: its message, whether to try again, and what to fix."""
+"""Describe a failed attempt at a model call: its message, whether to retry, and what to fix."""
 
 import contextlib
 import random
@@ -27,7 +27,7 @@ MALFORMED_CALL = "malformed_call"
 LIMIT_REACHED = "limit_reached"
 
 ATTEMPTS = 9
-"""Their waits add up to over a minute, the window of most rate limits."""
+"""Attempts at a busy server. The waits add up to over a minute, as most rate limits need."""
 ATTEMPTS_IF_BILLED = 5
 ATTEMPTS_TO_CONNECT = 3
 FIRST_WAIT_SECONDS = 0.5
@@ -75,6 +75,8 @@ _ENDS = {
 
 @dataclass
 class Failure(Exception):
+    """One failed attempt at a model call."""
+
     code: str
     message: str
     next_step: str
@@ -87,10 +89,10 @@ class Failure(Exception):
     room: int | None = None
     """The largest output cap that the server would take, if it said."""
     tokens: Tokens | None = None
-    """What the attempt used, if the server said."""
+    """The tokens that the attempt used, if the server said."""
 
     def wait_after(self, attempt: int) -> float | None:
-        """Seconds until the next attempt, or None to give up."""
+        """Return the seconds until the next attempt, or None to give up."""
         if attempt >= self.attempts:
             return None
         longest = min(FIRST_WAIT_SECONDS * 2.0 ** (attempt - 1), LONGEST_BACKOFF_SECONDS)
@@ -100,7 +102,7 @@ class Failure(Exception):
             return backoff
         if asked > LONGEST_WAIT_SECONDS or asked * attempt > MOST_WAITED_SECONDS:
             return None
-        # A server that keeps saying "in one second" does not know, and gets its minute too.
+        # A server that keeps asking for one second is guessing, so it gets the backoff too.
         return max(asked, backoff) if asked >= 1 and attempt > 3 else asked
 
     def as_error(self) -> LabError:
@@ -109,7 +111,7 @@ class Failure(Exception):
 
 
 def under_lowered_cap(failure: Failure, cap: int) -> Failure:
-    """Providers refuse a very small cap. When it is all that the run has left, the run is spent."""
+    """Report a spent run if the server refused the very small cap that the run has left."""
     if failure.cause is not Cause.CAP_REFUSED:
         return failure
     message = f"The run has {cap:,} output tokens left, which is too few. {failure.message}"
@@ -117,7 +119,10 @@ def under_lowered_cap(failure: Failure, cap: int) -> Failure:
 
 
 def unsendable(endpoint: Endpoint, error: Exception) -> Failure:
-    message = f"No request to {endpoint.model} can be made: {_shown(endpoint, _describe(error))}"
+    """Describe a request that the SDK could not build."""
+    message = (
+        f"No request to {endpoint.model} can be made: {_safe_sentence(endpoint, _describe(error))}"
+    )
     return Failure(MISCONFIGURED, message, "Correct `model` or [settings].")
 
 
@@ -140,27 +145,30 @@ def _unreachable(endpoint: Endpoint, error: Exception) -> Failure:
     ollama = endpoint.provider.vendor == "ollama"
     return Failure(
         UNAVAILABLE,
-        f"Could not connect to {endpoint.url}{route}: {_shown(endpoint, _describe(error))}",
+        f"Could not connect to {endpoint.url}{route}: {_safe_sentence(endpoint, _describe(error))}",
         "Start it with `ollama serve`." if ollama else "Start the server, or correct `base_url`.",
         attempts=ATTEMPTS_TO_CONNECT,
     )
 
 
 def lost(endpoint: Endpoint, error: Exception) -> Failure:
-    """The request went out, and no whole reply came back."""
+    """Describe a request that was sent and got no whole reply."""
     if isinstance(error, TimeoutError):
         what, fix = f"sent no reply within {endpoint.tuning.timeout:g} s.", "raise `timeout`"
     else:
-        what, fix = f"broke off: {_shown(endpoint, _describe(error))}", "read the server's log"
+        what, fix = (
+            f"broke off: {_safe_sentence(endpoint, _describe(error))}",
+            "read the server's log",
+        )
     message, next_step = f"{endpoint.url} {what}", f"Try again later, or {fix}."
     return Failure(UNAVAILABLE, message, next_step, attempts=ATTEMPTS_IF_BILLED, maybe_billed=True)
 
 
 def unreadable(endpoint: Endpoint, problem: str) -> Failure:
-    """A reply that asking again would only pay for again."""
+    """Describe an unusable reply. It is not retried, since that would only pay for it again."""
     return Failure(
         REJECTED,
-        f"The reply from {endpoint.url} cannot be used: {_shown(endpoint, problem)}",
+        f"The reply from {endpoint.url} cannot be used: {_safe_sentence(endpoint, problem)}",
         f"Check that this server speaks the protocol of {endpoint.model}.",
         status=200,
         maybe_billed=True,
@@ -168,9 +176,9 @@ def unreadable(endpoint: Endpoint, problem: str) -> Failure:
 
 
 def refusal(endpoint: Endpoint, status: int, headers: Mapping[str, str], said: Any) -> Failure:
-    """Read an error, or a 200 that holds no reply. `said` is its JSON or its text."""
+    """Describe an error, or a 200 that holds no reply. `said` is its JSON or its text."""
     found = classify_error(status, said)
-    words = _shown(endpoint, found.words or "no reply and no reason")
+    words = _safe_sentence(endpoint, found.words or "no reply and no reason")
     by = " from its content filter" if found.cause is Cause.FILTERED else ""
     return Failure(
         _CODES.get(found.cause, MISCONFIGURED),
@@ -189,11 +197,11 @@ def refusal(endpoint: Endpoint, status: int, headers: Mapping[str, str], said: A
 def ended_early(
     endpoint: Endpoint, cause: Cause, reason: str | None, tokens: Tokens | None
 ) -> Failure:
-    """A reply that the model did not get to finish. `reason` is the server's word for why."""
+    """Describe a reply that the model did not finish. `reason` is the server's word for why."""
     where = f"the reply of {endpoint.model} at {endpoint.url}"
     return Failure(
         _CODES[cause],
-        f"{_ENDS[cause]} {where}: {_shown(endpoint, reason or 'no reason')}",
+        f"{_ENDS[cause]} {where}: {_safe_sentence(endpoint, reason or 'no reason')}",
         _NEXT_STEPS[cause],
         status=200,
         attempts=ATTEMPTS_IF_BILLED if cause is Cause.ABORTED else 1,
@@ -204,6 +212,7 @@ def ended_early(
 
 
 def truncated(endpoint: Endpoint, tokens_before: int, tokens_now: int) -> Failure:
+    """Describe a server that silently dropped messages from the prompt."""
     return Failure(
         TRUNCATED,
         f"{endpoint.url} counted {tokens_now:,} prompt tokens for {endpoint.model}, after "
@@ -241,12 +250,12 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def _describe(error: Exception) -> str:
-    """Without the password in a proxy's address, which the HTTP client quotes whole."""
+    """Return an error's text without the password of any proxy address that it quotes."""
     return re.sub(r"://.*@", "://", str(error)[:20_000]) or type(error).__name__
 
 
-def _shown(endpoint: Endpoint, text: str) -> str:
-    """One printable sentence, without the key: servers echo it whole, cut short or masked."""
+def _safe_sentence(endpoint: Endpoint, text: str) -> str:
+    """Make text one printable sentence without the key, which servers echo whole, cut or masked."""
     key = endpoint.key or ""
     pieces = {key[start : start + 8] for start in range(len(key) - 7)}
 

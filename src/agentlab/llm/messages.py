@@ -1,4 +1,4 @@
-"""What the lab says to a model, and how much of it a request's event holds."""
+"""The messages that the lab sends to a model, and the part of each that the trace keeps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ class Prompt:
 
 @dataclass(frozen=True)
 class ToolResult:
+    """The result of a tool call. The trace omits its content if a receipt already holds it."""
+
     call_id: str
     content: str
     in_receipt: bool = False

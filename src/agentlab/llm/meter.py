@@ -15,10 +15,12 @@ from agentlab.core.events import (
     Tampering,
 )
 
-Remark = Answered | Noted | Launched | Exited | Tampering | Extracting
+FreeEvent = Answered | Noted | Launched | Exited | Tampering | Extracting
 
 
 class Meter(Protocol):
+    """Limits and records the model calls of one run or one standalone call."""
+
     async def reserve(self, request: ModelRequested) -> int:
         """Save the request and return the output cap to send, which may be lower than asked.
 
@@ -28,22 +30,22 @@ class Meter(Protocol):
     async def settle(self, result: ModelReplied | ModelFailed) -> None:
         """Save how the reserved attempt at that call ended."""
 
-    async def record(self, note: Remark) -> None:
-        """Save a remark that costs nothing."""
+    async def record(self, note: FreeEvent) -> None:
+        """Save an event that costs nothing."""
 
 
-class TimingMeter(Meter, Protocol):
-    """The meter of a run, which also keeps the agent's clock."""
+class TapMeter(Meter, Protocol):
+    """A run's meter that can pause the agent's clock."""
 
     def allow_wait(self, seconds: float) -> None:
         """Stop the clock for as long as a provider has told the agent to wait."""
 
 
-class FilingMeter(Meter, Protocol):
-    """The meter of a run, which can also keep files."""
+class ProcessMeter(Meter, Protocol):
+    """A run's meter that can save files, and pause the agent's clock for the lab's own work."""
 
     async def attach(self, name: str, content: bytes) -> None:
         """Save a file with the run."""
 
     def clock_stopped(self) -> AbstractContextManager[None]:
-        """For time that the lab takes, which does not count towards the agent's limit."""
+        """Keep the time spent in this block from counting towards the agent's limit."""

@@ -1,6 +1,7 @@
-"""Make what servers really send into what each protocol promises, keeping what the model wrote.
+"""Read a server's reply: normalise it to what its protocol promises, and count its tokens.
 
-Each mender changes a parsed reply in place, and raises NoReply if it holds none.
+Each normaliser changes a parsed reply in place, keeps what the model wrote, and raises NoReply if
+there is no message.
 """
 
 import dataclasses
@@ -13,6 +14,7 @@ from typing import Any
 from agentlab.core.canonical import parse_json
 from agentlab.core.models import Json
 from agentlab.llm.classify import Cause, classify_end, end_reason
+from agentlab.llm.prices import Tokens
 from agentlab.llm.providers import Wire
 
 # Leaves room for the receipt and the export that come to hold the arguments.
@@ -20,7 +22,7 @@ MAX_ARGUMENT_DEPTH = 32
 
 
 class NoReply(Exception):
-    """The body holds no message. The argument is the part of it that may say why."""
+    """A body holds no message. The argument is the part of the body that may say why."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +34,10 @@ class RawToolCall:
 
 
 def normalize_reply(wire: Wire, body: Any, model: str, used_ids: set[str]) -> list[RawToolCall]:
-    """Mend `body`, and return its tool calls as they were. New call IDs join `used_ids`."""
+    """Normalise `body` in place, and return its tool calls as they were written.
+
+    New call IDs are added to `used_ids`.
+    """
     if not isinstance(body, dict) or body.get("error"):
         raise NoReply(body)
     _default(body, id="", model=model)
@@ -40,7 +45,7 @@ def normalize_reply(wire: Wire, body: Any, model: str, used_ids: set[str]) -> li
 
 
 def read_arguments(text: str) -> Json:
-    """A call's arguments. Raises ValueError unless they are a JSON object, or nothing at all."""
+    """Parse a call's arguments. Raise ValueError unless they are a JSON object, or empty."""
     value = parse_json(text, max_depth=MAX_ARGUMENT_DEPTH) if text.strip() else None
     if isinstance(value, str) and value.lstrip().startswith("{"):  # Some servers encode twice.
         value = parse_json(value, max_depth=MAX_ARGUMENT_DEPTH)
@@ -50,7 +55,7 @@ def read_arguments(text: str) -> Json:
 
 
 def are_whole(arguments: Sequence[str]) -> bool:
-    """Whether there are tool calls, and each one's arguments are a complete JSON object."""
+    """Return whether there are tool calls, and the arguments of each are a whole JSON object."""
     try:
         return bool([read_arguments(each) for each in arguments])
     except ValueError:
@@ -58,7 +63,7 @@ def are_whole(arguments: Sequence[str]) -> bool:
 
 
 def reason_for_end(wire: Wire, body: Any) -> str | None:
-    """The server's own word for why a reply ended. Read it before mending, which replaces it."""
+    """Return the server's word for why a reply ended. Normalising the reply replaces that word."""
     if not isinstance(body, dict) or body.get("error"):
         return None
     part = next(iter(_objects(body.get("choices"))), {}) if wire == "chat" else body
@@ -66,7 +71,7 @@ def reason_for_end(wire: Wire, body: Any) -> str | None:
 
 
 def map_text(value: Any, change: Callable[[str], str]) -> Any:
-    """A copy of JSON with every string changed, keys included."""
+    """Return a copy of JSON with every string changed, keys included."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, list):
@@ -77,13 +82,13 @@ def map_text(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def text_of(parts: list[Any]) -> str:
-    """The text of a chat message whose content is a list, as Mistral's reasoning models send."""
+    """Join the text of a chat message whose content is a list, as Mistral's models send."""
     texts = (part.get("text") if isinstance(part, dict) else part for part in parts)
     return "".join(text for text in texts if isinstance(text, str))
 
 
 def escape_surrogates(text: str) -> str:
-    """UTF-8 cannot carry a lone surrogate, so it goes as the escape that JSON would use."""
+    """Replace each lone surrogate, which UTF-8 cannot carry, with its JSON escape."""
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -149,7 +154,7 @@ _NORMALIZERS = {"chat": _chat, "responses": _responses, "anthropic": _anthropic}
 
 
 def _normalize_call(call: Json, field: str, serialise: Callable[[Json], object]) -> RawToolCall:
-    """Leave a name and arguments that any server takes back in the history."""
+    """Give a call a name and arguments that any server accepts back in the history."""
     written = RawToolCall(_as_text(call.get("name")), _as_text(call.get(field)))
     try:
         arguments = read_arguments(written.arguments)
@@ -180,3 +185,66 @@ def _objects(value: object) -> list[Json]:
 
 def _default(body: Json, **texts: str) -> None:
     body.update({name: text for name, text in texts.items() if not isinstance(body.get(name), str)})
+
+
+_MAX_AMOUNT = 10**9
+
+
+def read_usage(wire: Wire, body: Any) -> Tokens | None:
+    """Return the tokens that a reply says it used, or None if they are missing or impossible."""
+    try:
+        usage = body["usage"]
+        tokens = _anthropic_usage(usage) if wire == "anthropic" else _openai_usage(usage)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+    # No request is empty, so a server that reports no input is not counting.
+    possible = tokens.input > 0 and tokens.cache_read + tokens.cache_write <= tokens.input
+    return tokens if possible else None
+
+
+def _anthropic_usage(usage: Any) -> Tokens:
+    read = _count(usage.get("cache_read_input_tokens") or 0)
+    written = _count(usage.get("cache_creation_input_tokens") or 0)
+    fresh = _count(usage["input_tokens"])
+    hour = _count((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0)
+    output = _count(usage["output_tokens"])
+    return Tokens(fresh + read + written, output, read, written, cache_write_1h=min(hour, written))
+
+
+def _openai_usage(usage: Any) -> Tokens:
+    names = ("prompt", "completion") if "prompt_tokens" in usage else ("input", "output")
+    prompt, completion = (_count(usage[f"{name}_tokens"]) for name in names)
+    details = usage.get(f"{names[0]}_tokens_details") or {}
+    return Tokens(
+        input=prompt,
+        # Some servers count reasoning in the total alone, and bill it as output.
+        output=max(completion, _count(usage.get("total_tokens") or 0) - prompt),
+        cache_read=_count(
+            details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0
+        ),
+        cache_write=_count(
+            details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0
+        ),
+        reported_usd=_reported_cost(usage),
+    )
+
+
+def _reported_cost(usage: Any) -> float | None:
+    try:
+        cost = _amount(usage["cost"])
+        # With the user's own key, `cost` is the gateway's fee alone.
+        if usage.get("is_byok"):
+            cost += _amount(usage["cost_details"]["upstream_inference_cost"])
+    except (KeyError, TypeError, ValueError):
+        return None
+    return cost
+
+
+def _amount(value: Any) -> float:
+    if isinstance(value, bool) or not 0 <= value <= _MAX_AMOUNT:
+        raise ValueError("not an amount")
+    return float(value)
+
+
+def _count(value: Any) -> int:
+    return round(_amount(value))

@@ -1,4 +1,4 @@
-"""What a call cost: by the gateway's own account, the agent's `[price]` or the bundled list."""
+"""Price a call by the gateway's own report, the agent's `[price]` or the bundled price list."""
 
 import contextlib
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ _WRITE_FACTOR, _HOUR_WRITE_FACTOR = 1.25, 2
 
 @dataclass(frozen=True)
 class Tokens:
-    """Tokens read from the cache or written to it are part of `input`."""
+    """The tokens of one call. Those read from the cache or written to it are part of `input`."""
 
     input: int
     output: int
@@ -27,6 +27,8 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Tariff:
+    """The prices of one model at one server."""
+
     vendor: str
     model: str
     url: str

@@ -1,4 +1,4 @@
-"""From `provider:model` to an address, a key and a protocol, before anything is sent."""
+"""Resolve `provider:model` to an address, a key and a protocol, before anything is sent."""
 
 import importlib.util
 import ipaddress
@@ -27,7 +27,7 @@ class Provider:
     key_variables: tuple[str, ...]
     url_variable: str | None = None
     is_gateway: bool = False
-    """A gateway names its models `maker/model`, and reports what each call cost."""
+    """Whether it names its models `maker/model`, and reports what each call cost."""
 
 
 _OPENAI = ("https://api.openai.com/v1", ("OPENAI_API_KEY",), "OPENAI_BASE_URL")
@@ -64,8 +64,10 @@ PROVIDERS = {
 
 @dataclass(frozen=True)
 class Endpoint:
+    """Everything that is needed to call one model."""
+
     model: str
-    """As the user spelt it: `provider:model`."""
+    """The model as the user wrote it: `provider:model`."""
     provider: Provider
     name: str
     url: str
@@ -87,13 +89,17 @@ class Endpoint:
 
     @property
     def cap_field(self) -> CapField:
-        """OpenAI refuses the old name for some models; other servers may ignore the new one."""
+        """The request field that carries the output cap in a chat completion.
+
+        OpenAI refuses the old name for some models, and other servers may ignore the new one.
+        """
         at_openai = _host(self.url).endswith((".openai.com", ".openai.azure.com"))
         usual: CapField = "max_completion_tokens" if at_openai else "max_tokens"
         return self.tuning.max_tokens_field or usual
 
 
 def resolve(definition: AgentDefinition, environment: Mapping[str, str]) -> Endpoint:
+    """Return the endpoint of a model agent. Raise BadInput if its settings cannot work."""
     model = definition.model or ""
     provider, name = _split(model)
     _require_sdk(provider)
@@ -105,7 +111,7 @@ def resolve(definition: AgentDefinition, environment: Mapping[str, str]) -> Endp
             "Remove it from [settings], or use the provider openai-chat.",
         )
     url = _address(definition, provider, environment)
-    tuning = _patient_at_home(tuning, url, definition)
+    tuning = _with_loopback_timeout(tuning, url, definition)
     variable, key = _key(definition, provider, url, environment)
     price = definition.price or _ollama_price(provider, name, url)
     tariff = Tariff(provider.vendor, name, url, price, provider.is_gateway)
@@ -116,7 +122,7 @@ def resolve(definition: AgentDefinition, environment: Mapping[str, str]) -> Endp
 def tapped_endpoint(
     definition: AgentDefinition, url: str, wire: Wire, name: str, environment: Mapping[str, str]
 ) -> Endpoint:
-    """What a program's call through its tap is to. The program brings its own key."""
+    """Return the endpoint that a program calls through its tap. The program sends its own key."""
     url = url.rstrip("/")
     hosted = (
         each for each in PROVIDERS.values() if each.is_gateway and _host(each.url) == _host(url)
@@ -124,25 +130,25 @@ def tapped_endpoint(
     provider = next(hosted, PROVIDERS["anthropic" if wire == "anthropic" else "openai"])
     tariff = Tariff(provider.vendor, name, url, definition.price, provider.is_gateway)
     # A program that is given a long time may spend it on one call.
-    patience = max(Tuning().timeout, definition.limits.seconds - 60)
+    timeout_seconds = max(Tuning().timeout, definition.limits.seconds - 60)
     tuning = (
-        _patient_at_home(Tuning(), url, definition)
+        _with_loopback_timeout(Tuning(), url, definition)
         if _is_loopback(url)
-        else Tuning(timeout=patience)
+        else Tuning(timeout=timeout_seconds)
     )
     proxy = proxy_for(url, environment)
     return Endpoint(name, provider, name, url, tuning, tariff, None, None, proxy)
 
 
-def _patient_at_home(tuning: Tuning, url: str, definition: AgentDefinition) -> Tuning:
-    """A model on this machine that rambles or crawls is the agent's own slowness, and no outage."""
+def _with_loopback_timeout(tuning: Tuning, url: str, definition: AgentDefinition) -> Tuning:
+    """Let a local model use the run's whole time, since its slowness is the agent's own."""
     if _is_loopback(url) and "timeout" not in tuning.model_fields_set:
         return tuning.model_copy(update={"timeout": definition.limits.seconds + 1})
     return tuning
 
 
 def check_model(model: str) -> None:
-    """That it is spelt as a model, whether or not its key is set yet."""
+    """Check that a model is written as `provider:model`, whether or not its key is set yet."""
     _split(model)
 
 
@@ -201,11 +207,11 @@ def _address(
 def _key(
     definition: AgentDefinition, provider: Provider, url: str, environment: Mapping[str, str]
 ) -> tuple[str | None, str | None]:
-    """The variable that holds the key, and the key."""
+    """Return the variable that holds the key, and the key."""
     variables = provider.key_variables
     if definition.api_key_env:
         variables = (definition.api_key_env,)
-    elif not any(same_server(url, each) for each in _homes_of_key(provider, environment)):
+    elif not any(same_server(url, each) for each in _servers_for_key(provider, environment)):
         # A key that happens to be exported does not go to a server that it was not issued for.
         return None, None
     for variable in variables:
@@ -227,14 +233,14 @@ def _key(
     return None, None
 
 
-def _homes_of_key(provider: Provider, environment: Mapping[str, str]) -> list[str]:
-    """Where a provider's usual key may go: to it, or to the address that its variable names."""
+def _servers_for_key(provider: Provider, environment: Mapping[str, str]) -> list[str]:
+    """List where a provider's usual key may go: to it, or to the address in its variable."""
     issuer = "https://ollama.com" if provider.vendor == "ollama" else provider.url
     return [issuer, environment.get(provider.url_variable or "", issuer)]
 
 
 def same_server(url: str, other: str) -> bool:
-    """Whether both have one scheme, host and port."""
+    """Return whether two addresses have the same scheme, host and port."""
 
     def origin(address: str) -> tuple[str, str | None, int]:
         parts = urlsplit(address)
@@ -252,6 +258,8 @@ def _ollama_price(provider: Provider, name: str, url: str) -> Price | None:
 
 
 def proxy_for(url: str, environment: Mapping[str, str]) -> str | None:
+    """Return the proxy that the environment sets for an address. Loopback never has one."""
+
     def variable(prefix: str) -> str:
         name = f"{prefix}_proxy"
         return environment.get(name) or environment.get(name.upper(), "")

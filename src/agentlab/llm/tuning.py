@@ -1,4 +1,4 @@
-"""The `[settings]` of an agent file: what may be tuned, and what the lab keeps to itself."""
+"""Validate the `[settings]` of an agent file, and refuse those that the lab must control."""
 
 import re
 from collections.abc import Iterator
@@ -14,8 +14,8 @@ from agentlab.core.redaction import CREDENTIAL_SETTING
 CapField = Literal["max_tokens", "max_completion_tokens"]
 Effort = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
 
-_BEYOND_THE_CAP = re.compile(r"max_(\w+_)?tokens|(n|num)_predict|n|n_cmpl|best_of")
-_THE_LABS_OWN = re.compile(r"models?|messages|input|system|instructions|tools|stream|background")
+_DEFEATS_THE_CAP = re.compile(r"max_(\w+_)?tokens|(n|num)_predict|n|n_cmpl|best_of")
+_SET_BY_THE_LAB = re.compile(r"models?|messages|input|system|instructions|tools|stream|background")
 
 
 class Tuning(Table):
@@ -47,9 +47,9 @@ class Tuning(Table):
     @classmethod
     def _leaves_the_request_to_the_lab(cls, body: Json | None) -> Json | None:
         for name in body or {}:
-            if _BEYOND_THE_CAP.fullmatch(name):
+            if _DEFEATS_THE_CAP.fullmatch(name):
                 raise ValueError(f"`{name}` would defeat the output cap, which is `max_tokens`")
-            if _THE_LABS_OWN.fullmatch(name):
+            if _SET_BY_THE_LAB.fullmatch(name):
                 raise ValueError(f"`{name}` is set by the lab")
         try:
             canonical(body)

@@ -1,4 +1,4 @@
-"""Load a model's SDK off the event loop. It takes seconds, so do it before a run's clock starts."""
+"""Load a model's SDK in a thread. That takes seconds, so it is done before a run's clock starts."""
 
 import asyncio
 import importlib

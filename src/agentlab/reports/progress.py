@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, func, select
 
 from agentlab.core.models import Model
-from agentlab.core.public_errors import disclosed_error
+from agentlab.core.public_errors import safe_error
 from agentlab.core.results import RunError
 from agentlab.runner.jobs import ACTIVE, Job, JobKind, jobs_of_run, select_jobs
 from agentlab.runner.worker_liveness import shared_workers
@@ -65,7 +65,7 @@ def job_report(job: Job) -> JobReport:
         title=title,
         cancel_requested=job.cancel_requested,
         experiment_id=job.experiment_id,
-        error=disclosed_error(job.error),
+        error=safe_error(job.error),
     )
 
 

@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from agentlab.core.errors import HarnessFault, LabError
-from agentlab.core.public_errors import disclosed_error
+from agentlab.core.public_errors import safe_error
 from agentlab.core.redaction import Redactor
 from agentlab.core.results import Ending
 from agentlab.gateway.gateway import Gateway
@@ -120,4 +120,4 @@ def ending_for(error: BaseException) -> Ending:
         error = HarnessFault("internal", f"The lab crashed with {type(error).__name__}.")
     ending = Ending.failing(error)
     # An ending is sealed, shown and exported.
-    return Redactor().model(ending.model_copy(update={"error": disclosed_error(ending.error)}))
+    return Redactor().model(ending.model_copy(update={"error": safe_error(ending.error)}))

@@ -12,7 +12,7 @@ from agentlab.core.agents import Agent
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Json, Model
-from agentlab.core.public_errors import disclosed
+from agentlab.core.public_errors import safe_message
 from agentlab.core.settings import Settings, environment
 from agentlab.llm.providers import resolve
 from agentlab.llm.tap.routes import routes_of
@@ -160,7 +160,7 @@ def _choice(name: str, description: str, agent: Agent) -> Choice:
     try:
         check_runnable(agent)
     except BadInput as error:
-        return plain.model_copy(update={"problem": disclosed(error.code, error.message)})
+        return plain.model_copy(update={"problem": safe_message(error.code, error.message)})
     if definition.runs_code:
         return plain.model_copy(update=_program_costs(agent))
     endpoint = resolve(definition, environment())

@@ -18,8 +18,8 @@ from typing import Literal
 
 from sqlalchemy import Connection, select, update
 
+from agentlab.captures.recording.progress import RecordingProgress, phases_of
 from agentlab.captures.recording.recorder import Recorded, record
-from agentlab.captures.recording.story import Story, phases_of
 from agentlab.cases.catalogue import USER_CASES
 from agentlab.core.canonical import canonical, parse_json, sha256
 from agentlab.core.errors import BadInput, HarnessFault, LabError
@@ -217,16 +217,16 @@ def enqueue_recording(lab: Lab, plan: Plan, *, request: Request) -> Job:
         return enqueue(connection, "record", None, plan, request=request)
 
 
-def story_of(connection: Connection, job_id: str) -> Story:
+def story_of(connection: Connection, job_id: str) -> RecordingProgress:
     saved = connection.scalar(select(jobs.c.story).where(jobs.c.id == job_id))
-    return Story.model_validate(parse_json(saved)) if saved else Story()
+    return RecordingProgress.model_validate(parse_json(saved)) if saved else RecordingProgress()
 
 
 async def record_capture(context: JobContext) -> None:
     """The recorder never waits for the database, so a slow one cannot stretch an outage."""
     settings, cancel = context.lab.settings, threading.Event()
     context.stop.add_done_callback(lambda _: cancel.set())
-    newest = deque([Story()], maxlen=1)
+    newest = deque([RecordingProgress()], maxlen=1)
     plan, saved = Plan.model_validate(context.job.spec), newest[0]
 
     def save(connection: Connection) -> None:
@@ -259,7 +259,10 @@ async def record_capture(context: JobContext) -> None:
 
 
 def _record(
-    settings: Settings, plan: Plan, follow: Callable[[Story], None], cancel: threading.Event
+    settings: Settings,
+    plan: Plan,
+    follow: Callable[[RecordingProgress], None],
+    cancel: threading.Event,
 ) -> Recorded:
     stack = stack_on_disk(plan.stack)
     if fingerprint(stack) != plan.sha256:
@@ -281,7 +284,7 @@ def _record(
     )
 
 
-def _fit_to_show(story: Story, settings: Settings) -> Json:
+def _fit_to_show(story: RecordingProgress, settings: Settings) -> Json:
     """The detail of a failed check can quote what a command printed."""
     told = story.model_dump()
     for step in told["steps"]:
@@ -291,7 +294,7 @@ def _fit_to_show(story: Story, settings: Settings) -> Json:
     return told
 
 
-def _failed_check(story: Story) -> LabError:
+def _failed_check(story: RecordingProgress) -> LabError:
     return next(
         HarnessFault(
             "check_failed", f"Recording failed at {step.phase}. {check.detail}", _NEXT_STEPS[name]

@@ -15,7 +15,7 @@ from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.files import read_text
 from agentlab.core.instants import nanoseconds, now
 from agentlab.core.models import Json, Model
-from agentlab.core.public_errors import disclosed_error
+from agentlab.core.public_errors import safe_error
 from agentlab.core.results import Ending, Exchange, Review, ReviewAttempt, SavedReview, Usage
 from agentlab.core.settings import Settings, environment
 from agentlab.core.usage import usage_of
@@ -208,7 +208,7 @@ def _save(
     attempt = ReviewAttempt(
         id=job.id,
         status=ending.status,
-        error=disclosed_error(ending.error),
+        error=safe_error(ending.error),
         review=sitting.review if ending.status == "completed" else None,
         model=spec.reviewer.model or "",
         usage=usage,

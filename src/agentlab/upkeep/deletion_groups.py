@@ -109,7 +109,7 @@ def named(connection: Connection, library: Library, names: Sequence[str]) -> lis
     """A name that stands for part of a lot is refused, so that no more goes than was named."""
     captures = {name for name in names if re.fullmatch(CAPTURE_ID, name)}
     for name in captures:
-        if library.shelf_of(name) == "bundled":
+        if library.location_of(name) == "bundled":
             raise BadInput("conflict", f"Capture {name} comes with the lab, and cannot be deleted.")
     ids: dict[str, set[str]] = {noun: set() for noun in _NOUNS}
     for noun, found in (_find(connection, name) for name in names if name not in captures):

@@ -16,7 +16,7 @@ from agentlab.core.errors import MAKE_ROOM, BadInput, HarnessFault, LabError
 from agentlab.core.models import Model
 from agentlab.core.phrases import counted, listed
 from agentlab.core.settings import Settings, environment
-from agentlab.llm.probe import probe
+from agentlab.llm.model_call import probe
 from agentlab.llm.providers import PROVIDERS
 from agentlab.process.hidden_paths import why_paths_cannot_be_hidden
 from agentlab.process.sandbox.choice import NO_SANDBOX, find_sandbox

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Response
 from sqlalchemy import Connection
 
 from agentlab.captures.library import CaptureSummary, Library
+from agentlab.captures.recording.progress import RecordingProgress, Step
 from agentlab.captures.recording.recovery import marker_of
-from agentlab.captures.recording.story import Step, Story
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Json
 from agentlab.reports.progress import JobReport, queue_of
@@ -30,7 +30,7 @@ class Recording:
 
     job: JobReport
     plan: Plan
-    story: Story
+    story: RecordingProgress
     stalled: bool
     left_behind: bool
 

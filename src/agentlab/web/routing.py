@@ -11,7 +11,7 @@ from starlette.responses import Response
 from agentlab.core.canonical import compact, parse_json
 from agentlab.core.errors import BadInput, LabError, error_body, http_status
 from agentlab.core.models import Model, explain
-from agentlab.core.public_errors import disclosed
+from agentlab.core.public_errors import safe_message
 from agentlab.gateway.gateway import Gateway
 from agentlab.gateway.routes import read_body
 from agentlab.store.lab import Lab
@@ -47,7 +47,7 @@ def error_reply(error: LabError) -> Response:
 
 
 def public_message(error: LabError) -> str:
-    return disclosed(error.code, error.message)
+    return safe_message(error.code, error.message)
 
 
 M = TypeVar("M", bound=Model)

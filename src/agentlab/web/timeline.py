@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from agentlab.captures.folder import Capture
 from agentlab.captures.index import UNTIMED, Filter, Index
-from agentlab.captures.watching import Watched, watched
+from agentlab.captures.watching import WatchResults, watched
 from agentlab.core.captures import RequestResult, Watch
 from agentlab.core.instants import SECOND
 
@@ -139,7 +139,7 @@ def timeline(
 
 
 @functools.lru_cache(maxsize=4)
-def _grid(capture: Capture, results: Watched) -> _Grid | None:
+def _grid(capture: Capture, results: WatchResults) -> _Grid | None:
     if capture.span is None:
         return None
     start, end = capture.span

@@ -70,7 +70,7 @@ def _listing(body: IO[bytes]) -> _Upload:
     except ValidationError as error:
         raise BadInput("invalid_input", f"{explain(error)}.") from None
     if sum(file.size for file in listing.files) > limits.MAX_UNPACKED_BYTES:
-        raise limits.too_much()
+        raise limits.too_large()
     return listing
 
 

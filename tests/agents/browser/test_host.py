@@ -14,7 +14,7 @@ from agentlab.agents.browser import host
 from agentlab.agents.browser import host as visit
 from agentlab.agents.browser.adapter import Session
 from agentlab.agents.browser.launch import host_failure
-from agentlab.agents.browser.protocol import GAVE_UP, Evidence
+from agentlab.agents.browser.protocol import GAVE_UP, EvidenceFolder
 from agentlab.core.agents import AppSettings
 from agentlab.core.browser_steps import MAX_TEXT_BYTES, Step
 from agentlab.core.canonical import sha256
@@ -32,9 +32,9 @@ def read(act, seconds=60):
     async def read_file(_name):
         return await found if asyncio.iscoroutine(found := act()) else found
 
-    orders = SimpleNamespace(app=AppSettings(check_seconds=seconds), secrets=["the-key"])
-    visiting = visit.Visit(
-        SimpleNamespace(read_file=read_file), session(), Evidence(Path()), orders
+    settings = SimpleNamespace(app=AppSettings(check_seconds=seconds), secrets=["the-key"])
+    visiting = visit.StepRunner(
+        SimpleNamespace(read_file=read_file), session(), EvidenceFolder(Path()), settings
     )
     return asyncio.run(visiting.take(Step(id="read", action="read", file="a"), seconds))
 

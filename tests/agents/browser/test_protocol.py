@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentlab.agents.browser.host import secrets_in
-from agentlab.agents.browser.protocol import MAX_BYTES, Evidence
+from agentlab.agents.browser.protocol import MAX_BYTES, EvidenceFolder
 from agentlab.core.attachments import PNG_SIGNATURE
 from agentlab.core.redaction import Redactor
 
@@ -44,7 +44,7 @@ class Kept:
 
 
 def attached(folder):
-    kept, evidence = Kept(), Evidence(Path(folder))
+    kept, evidence = Kept(), EvidenceFolder(Path(folder))
     asyncio.run(evidence.attach(kept, Redactor(evidence.secrets())))
     return kept
 
@@ -79,7 +79,7 @@ def test_only_values_too_long_to_be_words_are_learnt():
 
 def test_only_screenshots_and_the_transcript_are_attached_and_no_link_is_followed():
     Path("seen").mkdir()
-    evidence = Evidence(Path("seen"))
+    evidence = EvidenceFolder(Path("seen"))
     evidence.add_screenshot("1-summary", PNG_SIGNATURE)
     evidence.note("It said learnt-later.")
     evidence.add_secrets(["learnt-later"])

@@ -107,7 +107,7 @@ def test_at_the_time_limit_the_program_is_ended_and_its_output_saved(lab):
 
 @pytest.mark.parametrize(("then", "status"), [("time.sleep(600)", None), ("sys.exit(9)", 9)])
 def test_an_answer_stands_whatever_the_program_does_next(lab, monkeypatch, then, status):
-    monkeypatch.setattr(attempt, "PARTING_SECONDS", 60 if status else 0.1)
+    monkeypatch.setattr(attempt, "EXIT_GRACE_SECONDS", 60 if status else 0.1)
 
     saved = run(lab, agent=write_program(SUBMIT + then))
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from agentlab.llm.prices import Tokens
 from agentlab.llm.tap import traffic as framing
 from agentlab.llm.tap.traffic import (
-    Inflater,
-    Reading,
+    Decompressor,
+    ReplyReader,
     Unreadable,
     event_data,
     read_request,
@@ -26,11 +26,11 @@ REPLY = reply(TEXT, call("a", {"x": "é"}), call("b", {"y": 2}), usage=Usage(120
 
 
 def read(protocol, *chunks, streamed=True, coding=""):
-    reading, inflater = Reading(WIRES[protocol], streamed=streamed), Inflater(coding)
+    reading, decompressor = ReplyReader(WIRES[protocol], streamed=streamed), Decompressor(coding)
 
     async def plain():
         for chunk in chunks:
-            yield inflater.feed(chunk)
+            yield decompressor.feed(chunk)
 
     async def read_events():
         async for data in event_data(plain()):
@@ -40,7 +40,7 @@ def read(protocol, *chunks, streamed=True, coding=""):
         asyncio.run(read_events())
     else:
         for chunk in chunks:
-            reading.feed(inflater.feed(chunk))
+            reading.feed(decompressor.feed(chunk))
     return reading.finish()
 
 
@@ -145,7 +145,7 @@ def test_a_body_cannot_inflate_without_bound(monkeypatch):
     monkeypatch.setattr(framing, "MAX_BODY_BYTES", 1 << 20)
 
     with pytest.raises(Unreadable, match="over 1 MiB"):
-        Inflater("gzip").feed(gzip.compress(bytes(2 << 20)))
+        Decompressor("gzip").feed(gzip.compress(bytes(2 << 20)))
 
 
 def test_what_is_too_deep_to_parse_is_still_a_billed_call_and_its_usage_is_unknown():

@@ -1,1 +1,1 @@
-"""Driving an app in Chromium through its adapter, as one more program that the lab starts."""
+"""Drive a web app in Chromium through its adapter, in a process that the lab starts."""

@@ -1,4 +1,4 @@
-"""What an adapter must be able to do, and what the lab gives it to do that with."""
+"""The interface that an app's adapter implements, and the session that the lab gives it."""
 
 import asyncio
 import re
@@ -38,11 +38,13 @@ class Server:
 
 @dataclass(frozen=True)
 class Session:
+    """The browser page, the folder and the model settings that an adapter gets for one run."""
+
     page: Page
     home: Path
-    """An empty folder for all that the app keeps. It is also `$HOME`, and goes with the run."""
+    """An empty folder for all that the app keeps. It is also `$HOME`, and is deleted afterwards."""
     model: str | None
-    """As `model` in [app] has it."""
+    """The `model` of the agent's [app] table."""
     model_url: str | None
     """The tap's address, if the agent's file has a [tap]."""
     live: bool
@@ -72,14 +74,14 @@ class Session:
         return server
 
     def _address_in(self, printed: str) -> str | None:
-        """An app may well print its model's address before its own."""
+        """Find the app's own address in its output, which may give its model's address first."""
         tap = urlsplit(self.model_url or "").netloc
         printed = _EVERY_INTERFACE.sub("localhost", _COLOUR.sub("", printed))
         return next((url for url in _ADDRESS.findall(printed) if urlsplit(url).netloc != tap), None)
 
 
 class Adapter(Protocol):
-    """The only code that knows the app. It is made with no arguments, and extends nothing."""
+    """Drives one app. An adapter is made with no arguments, and needs no base class."""
 
     async def start(self, session: Session) -> None:
         """Start the app, and leave the page ready for an upload."""
@@ -92,7 +94,7 @@ class Adapter(Protocol):
         """Return once the app has finished, with its reply if it should be in the transcript."""
 
     async def read_file(self, name: str) -> bytes | str | None:
-        """None if the app has no such file."""
+        """Return the content of one of the app's files, or None if it has no such file."""
 
     async def reload(self) -> None: ...
 

@@ -1,4 +1,4 @@
-"""Finding the Chromium that this machine already has."""
+"""Find the Chromium that is installed on this machine."""
 
 import os
 import shutil
@@ -22,11 +22,11 @@ _ON_PATH = (
 )
 _MAC_FOLDERS = ("/Applications", "~/Applications")
 _MAC_APPS = ("Chromium", "Google Chrome")
-_PLAYWRIGHTS = ("chrome-headless-shell", "headless_shell", "chrome")
+_PLAYWRIGHT_PROGRAMS = ("chrome-headless-shell", "headless_shell", "chrome")
 
 
 def find_chromium() -> str:
-    """Raises BadInput unless both it and the library that drives it are here."""
+    """Return Chromium's path. Raise BadInput if it or Playwright is missing."""
     require_extra("browser", "A browser agent")
     if named := load_settings().chromium:
         if found := shutil.which(os.path.expanduser(named)):  # noqa: PTH111 - it never raises
@@ -51,5 +51,5 @@ def _usual_places() -> Iterator[str]:
         yield from (f"{folder}/{app}.app/Contents/MacOS/{app}" for app in _MAC_APPS)
     downloads = os.environ.get("PLAYWRIGHT_BROWSERS_PATH")
     cache = Path(downloads or platformdirs.user_cache_path("ms-playwright"))
-    for name in _PLAYWRIGHTS:
+    for name in _PLAYWRIGHT_PROGRAMS:
         yield from map(str, sorted(cache.glob(f"chromium*/*/{name}"), reverse=True))

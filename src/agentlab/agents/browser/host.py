@@ -17,7 +17,7 @@ from playwright.async_api import Error as BrowserError
 from playwright.async_api import TimeoutError as BrowserTimeout
 
 from agentlab.agents.browser.adapter import METHODS, Adapter, Session
-from agentlab.agents.browser.protocol import GAVE_UP, Evidence, Orders
+from agentlab.agents.browser.protocol import GAVE_UP, EvidenceFolder, HostSettings
 from agentlab.agents.process.host import NOT_FOUND_STATUS, find
 from agentlab.agents.via.blocking import Tools
 from agentlab.core.browser_steps import GET_STEPS, MAX_TEXT_BYTES, REPORT_STEP, Seen, Step, Steps
@@ -29,35 +29,42 @@ from agentlab.core.redaction import SECRET_IN_URL, Redactor
 from agentlab.core.tools import SUBMIT_ANSWER
 from agentlab.process.output import quotable
 
-# A shorter value, as in theme=dark, would blot out ordinary words wherever they stood.
-_SHORTEST_LEARNT = 12
+# A shorter value, as in theme=dark, would redact ordinary words wherever they appear.
+_SHORTEST_SECRET = 12
 
 
 def secrets_in(addresses: Iterable[str], cookies: Iterable[str]) -> set[str]:
-    """What the browser was given, so that it is also cleared where it stands alone."""
+    """Find the secrets in addresses and cookies, so that they are redacted wherever they appear."""
     tokens = [token for address in addresses for token in SECRET_IN_URL.findall(address)]
-    return {value for value in (*tokens, *cookies) if len(value) >= _SHORTEST_LEARNT}
+    return {value for value in (*tokens, *cookies) if len(value) >= _SHORTEST_SECRET}
 
 
 _SCREENSHOT_SECONDS = 15
-_LOOKS = ("read", "preview")
+_READ_ACTIONS = ("read", "preview")
 _BLOCKED_SECONDS = 2
 _APP_IS_GONE = re.compile(r"ERR_CONNECTION|ERR_EMPTY_RESPONSE|ECONNRE|socket hang up")
 
 
 class OutOfTime(Exception):
-    """The lab's own clock ran out, and not one that the adapter set."""
+    """The lab's time limit ran out, as opposed to a timeout that the adapter set."""
 
 
-class Visit:
-    def __init__(self, adapter: Adapter, session: Session, evidence: Evidence, orders: Orders):
+class StepRunner:
+    """Takes an adapter through steps, and saves what was seen as evidence."""
+
+    def __init__(
+        self, adapter: Adapter, session: Session, evidence: EvidenceFolder, settings: HostSettings
+    ):
         self._adapter, self._session, self._evidence = adapter, session, evidence
-        self._seconds = orders.app.check_seconds
-        self._secrets = set(orders.secrets)
-        session.page.on("request", self._notice)
+        self._seconds = settings.app.check_seconds
+        self._secrets = set(settings.secrets)
+        session.page.on("request", self._on_request)
 
     async def check(self, given: Steps, report: Callable[[Seen], None]) -> None:
-        """Only the adapter's time counts. An exception is the adapter's or the browser's fault."""
+        """Run the steps of one check, and report each.
+
+        Only the adapter's time counts. An exception is the fault of the adapter or the browser.
+        """
         left, now = self._seconds, asyncio.get_running_loop().time
         for step in given.steps:
             self._evidence.note("\n".join(filter(None, [f"== {step.id}", step.text])))
@@ -66,7 +73,7 @@ class Visit:
             left -= now() - began
             self._evidence.note("\n".join(filter(None, [f"-> {seen.status}", seen.text])) + "\n")
             if name := step.screenshot or (seen.ends_the_visit and given.check):
-                await self.photograph(name)
+                await self.screenshot(name)
             await asyncio.to_thread(report, seen)
             if seen.ends_the_visit:
                 return
@@ -76,8 +83,8 @@ class Visit:
         await self.learn_cookies()
         return self._cleaned(seen)
 
-    async def photograph(self, name: str) -> None:
-        """Text that holds a known secret is painted over."""
+    async def screenshot(self, name: str) -> None:
+        """Save a screenshot, with any text that holds a known secret masked."""
         page = self._session.page
         hidden = [page.get_by_text(secret) for secret in self._secrets]
         try:
@@ -92,7 +99,7 @@ class Visit:
             cookies = await self._session.page.context.cookies()
             self._learn(secrets_in([], [cookie.get("value", "") for cookie in cookies]))
 
-    def _notice(self, request: Request) -> None:
+    def _on_request(self, request: Request) -> None:
         self._learn(secrets_in([request.url], []))
 
     def _learn(self, secrets: set[str]) -> None:
@@ -107,11 +114,11 @@ class Visit:
             budget = f"the check's {self._seconds:g} s ran out"
             return Seen(step=step.id, status="out_of_time", text=budget)
         except Exception as error:
-            if not self._is_the_apps(error):
+            if not self._caused_by_app(error):
                 raise
             return Seen(step=step.id, status="broken", text=first_line(error))
         if found is None:
-            return Seen(step=step.id, status="absent" if step.action in _LOOKS else "done")
+            return Seen(step=step.id, status="absent" if step.action in _READ_ACTIONS else "done")
         if not isinstance(found, bytes | str):
             raise TypeError(f"it returned a {type(found).__name__}, and not text or None")
         content = found.encode(errors="replace") if isinstance(found, str) else found
@@ -137,8 +144,8 @@ class Visit:
                 assert_never(step.action)
         return None
 
-    def _is_the_apps(self, error: Exception) -> bool:
-        """Playwright's `expect` raises AssertionError when the page is not as it should be."""
+    def _caused_by_app(self, error: Exception) -> bool:
+        """Return whether the app caused an error. Playwright's `expect` raises AssertionError."""
         if isinstance(error, BrowserTimeout | TimeoutError | AssertionError):
             return True
         exited = any(server.process.returncode for server in self._session.servers)
@@ -160,7 +167,7 @@ class Visit:
 
 @asynccontextmanager
 async def within(seconds: float) -> AsyncIterator[None]:
-    """A time limit that also holds for an adapter which blocks the loop, as `time.sleep` does."""
+    """Set a time limit that also stops an adapter that blocks the loop, as `time.sleep` does."""
 
     def interrupt(*_: object) -> NoReturn:
         raise OutOfTime
@@ -177,7 +184,7 @@ async def within(seconds: float) -> AsyncIterator[None]:
 
 
 def first_line(error: BaseException) -> str:
-    """Playwright follows its message with a log."""
+    """Return the first line of an error, without the log that Playwright adds."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
@@ -194,27 +201,29 @@ class _GaveUp(Exception):
 
 
 def main(target: str) -> int:
-    orders = Orders.model_validate_json(sys.stdin.buffer.read())
+    settings = HostSettings.model_validate_json(sys.stdin.buffer.read())
     sys.path.insert(0, str(Path.cwd()))
     try:
-        asyncio.run(_host(target, orders))
+        asyncio.run(_host(target, settings))
     except _GaveUp as reason:
         print(f"\n{GAVE_UP}{reason}", file=sys.stderr)
         return reason.status
     return 0
 
 
-async def _host(target: str, orders: Orders) -> None:
-    own_variables, tools = dict(os.environ), Tools(orders.url, orders.token)
+async def _host(target: str, settings: HostSettings) -> None:
+    own_variables, tools = dict(os.environ), Tools(settings.url, settings.token)
     async with async_playwright() as playwright:
-        os.environ["HOME"] = orders.home
+        os.environ["HOME"] = settings.home
         adapter = await load(target)
-        with _blaming("Chromium did not start"):
+        with _giving_up_on_error("Chromium did not start"):
             browser = await playwright.chromium.launch(
-                executable_path=orders.chromium, env={**own_variables}, timeout=_LOAD_SECONDS * 1000
+                executable_path=settings.chromium,
+                env={**own_variables},
+                timeout=_LOAD_SECONDS * 1000,
             )
         async with browser:
-            taken = await _drive(adapter, browser, orders, tools)
+            taken = await _drive(adapter, browser, settings, tools)
     answer = {
         "diagnosis": f"The lab took the app through {counted(len(taken), 'step')} in Chromium.",
         "evidenceIds": [],
@@ -223,29 +232,36 @@ async def _host(target: str, orders: Orders) -> None:
     _call(tools, SUBMIT_ANSWER, answer)
 
 
-async def _drive(adapter: Adapter, browser: Browser, orders: Orders, tools: Tools) -> list[Seen]:
+async def _drive(
+    adapter: Adapter, browser: Browser, settings: HostSettings, tools: Tools
+) -> list[Seen]:
     page = await browser.new_page(viewport={"width": _WINDOW_WIDTH, "height": _WINDOW_HEIGHT})
     page.context.set_default_timeout(0)  # The check's own time is the one limit.
-    session = Session(page, Path(orders.home), orders.app.model, orders.model_url, orders.app.live)
-    visit, taken = Visit(adapter, session, Evidence(Path(orders.evidence)), orders), []
+    session = Session(
+        page, Path(settings.home), settings.app.model, settings.model_url, settings.app.live
+    )
+    visit, taken = (
+        StepRunner(adapter, session, EvidenceFolder(Path(settings.evidence)), settings),
+        [],
+    )
 
     def report(seen: Seen) -> None:
         taken.append(seen)
         _call(tools, REPORT_STEP, seen.model_dump(exclude_none=True))
 
     try:
-        with _blaming("The adapter's `start` failed"):
-            await _start(adapter, session, orders.app.start_seconds)
+        with _giving_up_on_error("The adapter's `start` failed"):
+            await _start(adapter, session, settings.app.start_seconds)
         while (given := Steps.model_validate(_call(tools, GET_STEPS, {}))).steps:
-            with _blaming(f"The adapter failed in the check `{given.check}`", status=1):
+            with _giving_up_on_error(f"The adapter failed in the check `{given.check}`", status=1):
                 await visit.check(given, report)
     except _GaveUp:
         await visit.learn_cookies()
-        await visit.photograph("last-seen")
+        await visit.screenshot("last-seen")
         raise
     finally:
         # Whatever `stop` leaves running, the lab ends.
-        with suppress(_GaveUp), _blaming("The adapter's `stop` failed"):
+        with suppress(_GaveUp), _giving_up_on_error("The adapter's `stop` failed"):
             async with within(_STOP_SECONDS):
                 await adapter.stop()
     return taken
@@ -262,7 +278,7 @@ async def _start(adapter: Adapter, session: Session, seconds: float) -> None:
 
 
 async def load(target: str) -> Adapter:
-    with _blaming(f"{target} cannot be loaded"):
+    with _giving_up_on_error(f"{target} cannot be loaded"):
         async with within(_LOAD_SECONDS):
             if (kind := find(target)) is None:
                 raise _GaveUp(f"There is no class {target}")
@@ -281,7 +297,8 @@ def _call(tools: Tools, name: str, arguments: Json) -> Json:
 
 
 @contextmanager
-def _blaming(what: str, status: int = NOT_FOUND_STATUS) -> Iterator[None]:
+def _giving_up_on_error(what: str, status: int = NOT_FOUND_STATUS) -> Iterator[None]:
+    """Give up with the reason `what` if the block raises an exception."""
     try:
         yield
     except _GaveUp:

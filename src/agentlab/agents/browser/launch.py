@@ -9,16 +9,16 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
 from agentlab.agents.browser.chromium import find_chromium
-from agentlab.agents.browser.protocol import GAVE_UP, Evidence, Orders
+from agentlab.agents.browser.protocol import GAVE_UP, EvidenceFolder, HostSettings
 from agentlab.agents.process.host import NOT_FOUND_STATUS
-from agentlab.agents.process.launch_spec import Handover, LaunchSpec
+from agentlab.agents.process.launch_spec import LaunchSpec, ProcessInputs
 from agentlab.core.agents import Agent, AppSettings
 from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.errors import BadInput, HarnessFault, LabError
 from agentlab.core.events import Exited
 from agentlab.core.redaction import Redactor
 from agentlab.core.settings import bundled
-from agentlab.llm.meter import FilingMeter
+from agentlab.llm.meter import ProcessMeter
 from agentlab.process.copies import SCRATCH_PREFIX
 from agentlab.process.environment import passed_on
 from agentlab.process.output import last_words, quotable
@@ -58,11 +58,11 @@ def check_key(app: AppSettings, passed: Mapping[str, str]) -> None:
 
 
 def homes_folder(agent: Agent) -> Path:
-    """The canonical folder in which each run's home is made."""
+    """Return the canonical folder in which each run's home is made."""
     assert agent.origin, "admission refuses code that has none"
     own, named = Path(agent.origin.folder), agent.definition.app.home
-    spelt = own / os.path.expanduser(named) if named else tempfile.gettempdir()  # noqa: PTH111
-    folder = Path(os.path.realpath(spelt))
+    given = own / os.path.expanduser(named) if named else tempfile.gettempdir()  # noqa: PTH111
+    folder = Path(os.path.realpath(given))
     repository = next((each for each in (own, *own.parents) if (each / ".git").exists()), None)
     checkouts = [bundled("fixtures").parent, *filter(None, [repository])]
     # By identity, since a file system may ignore case.
@@ -76,20 +76,21 @@ def homes_folder(agent: Agent) -> Path:
     return folder
 
 
-# The app inherits it in place of the token, so that its strays are still found.
+# The app inherits it in place of the token, so that its orphaned processes are still found.
 _MARK = "AGENTLAB_MARK"
 
 
 @asynccontextmanager
-async def app_handover(
-    agent: Agent, launch_spec: LaunchSpec, meter: FilingMeter
-) -> AsyncIterator[Handover]:
+async def app_inputs(
+    agent: Agent, launch_spec: LaunchSpec, meter: ProcessMeter
+) -> AsyncIterator[ProcessInputs]:
+    """Prepare the folders and settings of a browser agent, and save its evidence afterwards."""
     check_app(agent)  # A worker may have another environment than the command that admitted it.
     with ExitStack() as stack:
         scratch = stack.enter_context(_fresh_folder(Path(tempfile.gettempdir())))
         homes = homes_folder(agent) if agent.definition.app.home else scratch
-        evidence = Evidence(stack.enter_context(_fresh_folder(scratch)))
-        orders = Orders(
+        evidence = EvidenceFolder(stack.enter_context(_fresh_folder(scratch)))
+        settings = HostSettings(
             url=launch_spec.url,
             token=launch_spec.token,
             secrets=launch_spec.secrets,
@@ -105,13 +106,13 @@ async def app_handover(
 
         told = {_MARK: secrets.token_hex(16), "TMPDIR": str(scratch)}
         try:
-            yield Handover(told, _MARK, redactor, orders.model_dump_json().encode(), scratch)
+            yield ProcessInputs(told, _MARK, redactor, settings.model_dump_json().encode(), scratch)
         finally:
             await shield_from_cancel(evidence.attach(meter, redactor()))
 
 
 def host_failure(exited: Exited) -> LabError:
-    """The host answers whatever the app does, so an end without an answer is never the app's."""
+    """Explain a host that ended with no answer. The host always answers for a failing app."""
     said = [line for line in exited.stderr.text.splitlines() if line.startswith(GAVE_UP)]
     reason = quotable(said[-1].removeprefix(GAVE_UP) if said else last_words(exited.stderr.text))
     output = "`agentlab show latest` has what it printed."

@@ -1,4 +1,4 @@
-"""The files through which the lab instructs a browser agent's process and gets its evidence."""
+"""The settings that the lab sends to a browser agent's process, and the evidence it gets back."""
 
 import os
 import re
@@ -16,14 +16,14 @@ from agentlab.core.events import Noted
 from agentlab.core.models import Model
 from agentlab.core.phrases import listed
 from agentlab.core.redaction import Redactor
-from agentlab.llm.meter import FilingMeter
+from agentlab.llm.meter import ProcessMeter
 
 GAVE_UP = "agentlab: gave up: "
-"""It opens the host's last line on stderr, if the adapter or the browser failed."""
+"""The start of the host's last line on stderr, if the adapter or the browser failed."""
 
 
-class Orders(Model):
-    """They go down a pipe, since the app could read the host's environment and its arguments."""
+class HostSettings(Model):
+    """The host's settings. They go by pipe, as the app could read its variables and arguments."""
 
     url: str
     token: str = Field(repr=False)
@@ -44,8 +44,11 @@ _SECRETS, _PARTIAL = ".secrets", ".partial"
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """The host writes as it goes, so what it had seen is there however it is ended."""
+class EvidenceFolder:
+    """The folder of a run's transcript and screenshots.
+
+    The host writes as it goes, so what it had seen is kept however it ends.
+    """
 
     folder: Path
 
@@ -63,8 +66,8 @@ class Evidence:
     def secrets(self) -> list[str]:
         return (self._read(_SECRETS) or b"").decode(errors="replace").splitlines()
 
-    async def attach(self, meter: FilingMeter, redactor: Redactor) -> None:
-        """The app runs as the same user, so it may have put anything here."""
+    async def attach(self, meter: ProcessMeter, redactor: Redactor) -> None:
+        """Save the valid files with the run. The app, as the same user, could add any file."""
         attached, refused = 0, []
         for name in self._names():
             content = self._allowed(name, redactor) if attached < MAX_FILES else None
@@ -92,7 +95,7 @@ class Evidence:
         return None
 
     def _read(self, name: str) -> bytes | None:
-        """None for a link of either kind, a pipe, or a file that is too large."""
+        """Read a file, or return None if it is a link of either kind, a pipe or too large."""
         if self.folder.is_symlink():
             return None
         with suppress(OSError):

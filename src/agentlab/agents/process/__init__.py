@@ -1,1 +1,1 @@
-"""Agents that are somebody else's program: a command, or a Python function in its own process."""
+"""Run a user's program as an agent: a command, or a Python function in its own process."""

@@ -1,4 +1,4 @@
-"""One attempt by a program: start it, wait for it, end it, and record what it printed."""
+"""Run a program once: start it, wait for it, end it, and record what it printed."""
 
 import asyncio
 import os
@@ -19,22 +19,22 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from agentlab.agents.browser.launch import app_handover
+from agentlab.agents.browser.launch import app_inputs
 from agentlab.agents.process.host import NOT_FOUND, NOT_FOUND_STATUS
 from agentlab.agents.process.isolation import (
     check_confined_if_blind,
     client_library,
     hidden_from,
-    kept_from_agents,
+    hidden_in_sandbox,
 )
-from agentlab.agents.process.launch_spec import Handover, LaunchSpec
+from agentlab.agents.process.launch_spec import LaunchSpec, ProcessInputs
 from agentlab.agents.process.program import command_of, is_in_its_folder, program_of
 from agentlab.core.agents import Agent, Origin
 from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.errors import AgentFailure, BadInput, LabError
 from agentlab.core.events import Exited, Launched, Noted, Output
 from agentlab.core.redaction import Redactor
-from agentlab.llm.meter import FilingMeter
+from agentlab.llm.meter import ProcessMeter
 from agentlab.process.copies import SCRATCH_PREFIX, Copy
 from agentlab.process.environment import variables
 from agentlab.process.output import MAX_BYTES, Kept, last_words, quotable
@@ -45,14 +45,17 @@ from agentlab.process.supervisor import Launch, Process, running
 
 
 @asynccontextmanager
-async def laid_out(
+async def _prepared_launch(
     agent: Agent,
     launch_spec: LaunchSpec,
-    handover: Handover,
+    inputs: ProcessInputs,
     variables: dict[str, str],
-    meter: FilingMeter,
+    meter: ProcessMeter,
 ) -> AsyncIterator[Launch | SandboxSpec]:
-    """A copy lasts as long as the block. The time that it takes to make is not the agent's."""
+    """Choose where a program runs: in the sandbox, in its folder or in a copy.
+
+    A copy lasts as long as the block. The time that it takes to make is not the agent's.
+    """
     origin = agent.origin
     assert origin, "admission refuses code that has none"
     folder, command = Path(origin.folder), command_of(agent.definition, launch_spec.task)
@@ -62,11 +65,11 @@ async def laid_out(
             return _in_the_sandbox(agent, folder, command, variables, launch_spec)
         check_confined_if_blind(agent)
         hidden = hidden_from(agent, folder, launch_spec.private)
-        launch = Launch(command, folder, variables, handover.mark, handover.scratch, hidden)
+        launch = Launch(command, folder, variables, inputs.mark, inputs.scratch, hidden)
         if is_in_its_folder(agent, folder):
             return launch
         scratch = tempfile.TemporaryDirectory(
-            prefix=SCRATCH_PREFIX, dir=handover.scratch, ignore_cleanup_errors=True
+            prefix=SCRATCH_PREFIX, dir=inputs.scratch, ignore_cleanup_errors=True
         )
         return _in_a_copy(agent, origin, launch, Path(stack.enter_context(scratch)).resolve())
 
@@ -83,7 +86,7 @@ def _in_the_sandbox(
     variables: dict[str, str],
     launch_spec: LaunchSpec,
 ) -> SandboxSpec:
-    port, hidden = urlsplit(launch_spec.url).port, kept_from_agents(launch_spec.hidden)
+    port, hidden = urlsplit(launch_spec.url).port, hidden_in_sandbox(launch_spec.hidden)
     assert port, "a worker's address names its port"
     imports = program_of(agent.definition, folder).python_path(agent.files, folder)
     library = client_library()
@@ -93,7 +96,7 @@ def _in_the_sandbox(
 
 
 def _in_a_copy(agent: Agent, origin: Origin, launch: Launch, root: Path) -> Launch:
-    """PYTHONPATH puts the copy's packages before an install that leads to today's."""
+    """Run from a copy, whose packages PYTHONPATH puts before any install of today's code."""
     program, copy = (
         program_of(agent.definition, launch.folder),
         Copy(root, launch.folder, agent.files),
@@ -117,12 +120,12 @@ def _in_a_copy(agent: Agent, origin: Origin, launch: Launch, root: Path) -> Laun
 
 
 MAX_ANSWER_BYTES = 256 * 1024
-PARTING_SECONDS = 5
+EXIT_GRACE_SECONDS = 5
 """How long a program that has answered may take to exit by itself."""
 
 
-async def attempt(agent: Agent, launch_spec: LaunchSpec, meter: FilingMeter) -> Exited:
-    """However it ends, cancellation included, its processes are gone and its output is saved."""
+async def attempt(agent: Agent, launch_spec: LaunchSpec, meter: ProcessMeter) -> Exited:
+    """Run a program. Even after a cancellation, its processes are gone and its output is saved."""
     if launch_spec.text_reply:
         printing = agent.definition.model_copy(update={"answer": "stdout"})
         agent = agent.model_copy(update={"definition": printing})
@@ -131,8 +134,10 @@ async def attempt(agent: Agent, launch_spec: LaunchSpec, meter: FilingMeter) -> 
     stdout = Kept(MAX_ANSWER_BYTES if definition.answer == "stdout" else MAX_BYTES)
     stderr, process = Kept(), None
     async with (
-        _handed_over(agent, launch_spec, meter) as handover,
-        laid_out(agent, launch_spec, handover, _variables(launch_spec, handover), meter) as launch,
+        _inputs_for(agent, launch_spec, meter) as inputs,
+        _prepared_launch(
+            agent, launch_spec, inputs, _variables(launch_spec, inputs), meter
+        ) as launch,
     ):
         await meter.record(
             Launched(
@@ -148,14 +153,16 @@ async def attempt(agent: Agent, launch_spec: LaunchSpec, meter: FilingMeter) -> 
             )
         )
         try:
-            async with _running(launch, handover.stdin, stdout, stderr) as process:
+            async with _running(launch, inputs.stdin, stdout, stderr) as process:
                 await _first(process.exited, launch_spec.answered)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(process.exited.wait(), PARTING_SECONDS)
+                    await asyncio.wait_for(process.exited.wait(), EXIT_GRACE_SECONDS)
         finally:
             if process:
-                redactor = handover.redactor()
-                out, err = (_placeless(kept.saved(redactor), launch) for kept in (stdout, stderr))
+                redactor = inputs.redactor()
+                out, err = (
+                    _without_local_paths(kept.saved(redactor), launch) for kept in (stdout, stderr)
+                )
                 exited = Exited(status=process.status, stdout=out, stderr=err)
                 await meter.record(exited)  # It is saved even if the run is cancelled meanwhile.
     in_place = launch.folder == Path(origin.folder)
@@ -164,10 +171,11 @@ async def attempt(agent: Agent, launch_spec: LaunchSpec, meter: FilingMeter) -> 
         await meter.record(Noted(code="agent_changed", message=changed))
     # A printed answer is submitted as it was printed, and redacted only when it is saved.
     printed = stdout.saved(Redactor([launch_spec.token], patterns=False))
-    return exited.model_copy(update={"stdout": _placeless(printed, launch)})
+    return exited.model_copy(update={"stdout": _without_local_paths(printed, launch)})
 
 
 def without_an_answer(exited: Exited) -> LabError:
+    """Return the error for a program that ended without an answer."""
     last = last_words(exited.stderr.text)
     if exited.status == NOT_FOUND_STATUS and last.startswith(NOT_FOUND):
         reason = f"The agent cannot start: {last.removeprefix(NOT_FOUND)}."
@@ -179,12 +187,12 @@ def without_an_answer(exited: Exited) -> LabError:
     return AgentFailure("no_answer", f"The agent {ending} and gave no answer.{said}")
 
 
-def _handed_over(
-    agent: Agent, launch_spec: LaunchSpec, meter: FilingMeter
-) -> AbstractAsyncContextManager[Handover]:
+def _inputs_for(
+    agent: Agent, launch_spec: LaunchSpec, meter: ProcessMeter
+) -> AbstractAsyncContextManager[ProcessInputs]:
     if agent.definition.browser:
-        return app_handover(agent, launch_spec, meter)
-    return nullcontext(launch_spec.in_variables)
+        return app_inputs(agent, launch_spec, meter)
+    return nullcontext(launch_spec.as_inputs)
 
 
 @asynccontextmanager
@@ -202,7 +210,7 @@ async def _running(
 
 @contextmanager
 def _piped(content: bytes | None) -> Iterator[int]:
-    """What is read from a pipe is gone, so nothing that the reader starts can read it again."""
+    """Offer `content` on a pipe, so that the reader's child processes cannot read it again."""
     if content is None:
         yield subprocess.DEVNULL
         return
@@ -219,12 +227,12 @@ def _piped(content: bytes | None) -> Iterator[int]:
         os.close(source)
 
 
-def _variables(launch_spec: LaunchSpec, handover: Handover) -> dict[str, str]:
-    return {**variables(launch_spec.passed), **handover.variables, **launch_spec.tap_variables}
+def _variables(launch_spec: LaunchSpec, inputs: ProcessInputs) -> dict[str, str]:
+    return {**variables(launch_spec.passed), **inputs.variables, **launch_spec.tap_variables}
 
 
-def _placeless(output: Output, launch: Launch | SandboxSpec) -> Output:
-    """A traceback names the agent's folder, and runs are shown and sent to other people."""
+def _without_local_paths(output: Output, launch: Launch | SandboxSpec) -> Output:
+    """Shorten the agent's folder and the home folder in output, since runs are shared."""
     text = output.text
     for folder, short in ((launch.folder, "./"), (launch.variables.get("HOME"), "~/")):
         if folder and len(Path(folder).parts) > 2:

@@ -42,6 +42,7 @@ def main(target: str, answer_by: str) -> int:
 
 
 def find(target: str) -> Callable[..., Any] | None:
+    """Import `module:name`. Return None if there is no such module or callable."""
     module, _, name = target.partition(":")
     try:
         found = getattr(importlib.import_module(module), name, None)
@@ -53,7 +54,7 @@ def find(target: str) -> Callable[..., Any] | None:
 
 
 def _arity(function: Callable[..., Any]) -> int:
-    """It is given the task and the tools, or as many of them as it takes."""
+    """Return how many of its two arguments, the task and the tools, a function takes."""
     for count in (2, 1):
         try:
             inspect.signature(function).bind(*[None] * count)

@@ -1,4 +1,4 @@
-"""What an agent's process may see of the lab, in the sandbox and outside it."""
+"""Decide which of the lab's files an agent's process may see, in the sandbox and outside it."""
 
 import sys
 import tempfile
@@ -16,32 +16,31 @@ from agentlab.process.start_checks import is_script
 _CLIENT = (
     "agents/process/host.py",
     "agents/via/blocking.py",
-    "agents/via/wire.py",
     "core/errors.py",
     "core/replies.py",
 )
 
 
 def client_library() -> dict[str, bytes]:
-    """The host of a `python` agent and its tools, which need only the standard library."""
+    """Return the modules that a sandboxed `python` agent needs. They use no other package."""
     modules = {f"agentlab/{name}": (PACKAGE / name).read_bytes() for name in _CLIENT}
     folders = {folder for name in modules for folder in Path(name).parents[:-1]}
     return modules | {f"{folder}/__init__.py": b"" for folder in folders}
 
 
-def kept_from_agents(hidden: Sequence[Path]) -> list[Path]:
-    """With the lab's secrets, wherever its settings put them."""
+def hidden_in_sandbox(hidden: Sequence[Path]) -> list[Path]:
+    """Add the lab's secret files, wherever its settings put them, to the hidden paths."""
     return [*hidden, *private_files()]
 
 
 def check_isolable(agent: Agent, guarded: Sequence[Path]) -> None:
     folder = Path(agent.origin.folder if agent.origin else "")
-    check_not_hidden([folder / name for name in agent.files], kept_from_agents(guarded))
+    check_not_hidden([folder / name for name in agent.files], hidden_in_sandbox(guarded))
     find_sandbox()
 
 
 def keys_and_answers(settings: Settings, case_files: Sequence[Path]) -> list[Path]:
-    """What is hidden from a program outside the sandbox. The database holds answers too."""
+    """List what is hidden from a program outside the sandbox. The database holds answers too."""
     private = [settings.home / name for name in ("keys", "postgres", "captures")]
     for folder in private:  # Another run may make one, and only what exists can be covered.
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -50,7 +49,7 @@ def keys_and_answers(settings: Settings, case_files: Sequence[Path]) -> list[Pat
 
 
 def why_unconfined(agent: Agent) -> str | None:
-    """None if the lab's keys and answers will be out of its reach."""
+    """Say why an agent could read the lab's keys and answers, or return None if it cannot."""
     if agent.isolated:
         return None
     return why_paths_cannot_be_hidden() if agent.definition.confine else "it has `confine = false`"
@@ -71,7 +70,10 @@ def not_blind(agent: Agent, why: str) -> BadInput:
 
 
 def hidden_from(agent: Agent, folder: Path, private: Sequence[Path]) -> list[Path]:
-    """Empty if it runs unconfined. Its own files, its Python and its scratch space stay."""
+    """List the paths to hide from an agent, which is none if it runs unconfined.
+
+    Its own files, its Python and its scratch space stay visible.
+    """
     if why_unconfined(agent):
         return []
     own = [folder / name for name in agent.files if _may_be_shared(folder / name)]
@@ -79,6 +81,9 @@ def hidden_from(agent: Agent, folder: Path, private: Sequence[Path]) -> list[Pat
 
 
 def _may_be_shared(path: Path) -> bool:
-    """Code or data that it keeps among the cases. Naming a key or a case does not reveal it."""
+    """Return whether a file that an agent names stays visible: its code, or its own data.
+
+    Data counts only among the cases. Naming a key or a case does not reveal it.
+    """
     among_cases = path.resolve().is_relative_to(Path("scenarios").resolve())
     return is_script(path.name) or (among_cases and path.suffix.lower() != ".toml")

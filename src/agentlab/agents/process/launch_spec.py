@@ -11,19 +11,21 @@ from agentlab.process.environment import secrets_among
 
 
 @dataclass(frozen=True)
-class Handover:
+class ProcessInputs:
+    """The variables and input that a process is started with, and the redactor of its output."""
+
     variables: Mapping[str, str] = field(repr=False)
     mark: str
-    """The one of them by which its strays are found."""
+    """The name of the variable by which its orphaned processes are found."""
     redactor: Callable[[], Redactor]
-    """For what it printed, once it has ended."""
+    """Returns the redactor for its output, once it has ended."""
     stdin: bytes | None = field(default=None, repr=False)
     scratch: Path | None = None
 
 
 @dataclass(frozen=True)
 class LaunchSpec:
-    """`passed` are the variables that it named."""
+    """What a run gives to an agent's process. `passed` holds the variables that it named."""
 
     url: str
     task: str
@@ -33,15 +35,15 @@ class LaunchSpec:
     tap_variables: Mapping[str, str] = field(default_factory=dict)
     """The address of each tap, by the variable in which the program looks for it."""
     hidden: Sequence[Path] = ()
-    """What the sandbox must keep from it, wherever these lie."""
+    """The paths that the sandbox must hide from it."""
     private: Sequence[Path] = ()
-    """What it must not see even outside the sandbox."""
+    """The paths that are hidden from it even outside the sandbox."""
     text_reply: bool = False
     """Whether what it prints is its reply, whatever its own `answer` setting says."""
 
     @property
     def tap_url(self) -> str | None:
-        """That of its own [tap], if it has one."""
+        """The address of the agent's own [tap], if it has one."""
         return next(iter(self.tap_variables.values()), None)
 
     @property
@@ -49,12 +51,12 @@ class LaunchSpec:
         return [self.token, *secrets_among(self.passed)]
 
     @property
-    def in_variables(self) -> Handover:
-        """For a program that calls the tools itself."""
+    def as_inputs(self) -> ProcessInputs:
+        """The inputs of a program that calls the tools itself, all in environment variables."""
         told = {
             "AGENTLAB_URL": self.url,
             "AGENTLAB_MCP_URL": self.url + MCP_PATH,
             "AGENTLAB_TOKEN": self.token,
             "AGENTLAB_TASK": self.task,
         }
-        return Handover(told, "AGENTLAB_TOKEN", lambda: Redactor(self.secrets))
+        return ProcessInputs(told, "AGENTLAB_TOKEN", lambda: Redactor(self.secrets))

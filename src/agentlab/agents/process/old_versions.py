@@ -25,7 +25,10 @@ _MOST_SEARCHED = 20_000
 
 
 def as_it_was(agent: Agent, name: str) -> Agent:
-    """The version, set to run from its commit where that tells more than its stored files do."""
+    """Prepare an earlier version to run. Raise BadInput if it would run any of today's code.
+
+    It runs from its commit where that holds more than its stored files do.
+    """
     origin = agent.origin
     if origin is None or not agent.definition.runs_code:
         return agent
@@ -103,7 +106,7 @@ def _outdated(files: Mapping[str, str], folder: Path) -> Iterator[tuple[Path, by
 
 @dataclass(frozen=True)
 class _StoredOverDisk(Disk):
-    """What a copy holds: the stored files, and links to the rest."""
+    """The files as a copy holds them: the stored ones, and links to the rest."""
 
     stored: Mapping[Path, bytes]
 
@@ -114,7 +117,10 @@ class _StoredOverDisk(Disk):
 def _unstored_code(
     agent: Agent, program: Program, folder: Path, *, committed: bool
 ) -> Iterator[tuple[str, str]]:
-    """A commit may import what git ignores, such as a generated version number."""
+    """Yield a problem and its fix if the version runs code that it does not hold.
+
+    A commit may import what git ignores, such as a generated version number.
+    """
     copy = _StoredOverDisk(dict(_outdated(agent.files, folder)))
     named = program.named(folder)
     unstored = [
@@ -135,6 +141,7 @@ def _unstored_code(
 def _ways_around_the_copy(
     agent: Agent, program: Program, folder: Path, changed: set[Path]
 ) -> Iterator[tuple[str, str]]:
+    """Yield a problem and its fix for each way that the copy could reach today's code."""
     words = [word for word in program.words if file_in(word) not in agent.files]
     text = "\n".join([" ".join(words), *agent.files.values()])
     top = repository_of(folder) or folder
@@ -166,7 +173,7 @@ def _ways_around_the_copy(
 
 
 def _stale_installs(program: Program, folder: Path) -> Iterator[tuple[str, str]]:
-    """After a plain `pip install .`, today's version runs that copy and not the files on disk."""
+    """Yield a problem and its fix for each file that a plain `pip install .` left outdated."""
     for name, text in program.without_patterns.gather(DISK, folder).items():
         path = _path(folder, name)
         for root in filter(path.is_relative_to, program.paths.usual):

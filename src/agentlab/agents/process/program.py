@@ -1,4 +1,4 @@
-"""An agent that is code, as a program: its files, where they stand in git, and its command."""
+"""Find the files, the git revision and the command of an agent that is code."""
 
 import hashlib
 import importlib.util
@@ -36,7 +36,7 @@ def command_of(definition: AgentDefinition, task: str) -> list[str]:
 
 
 def is_in_its_folder(agent: Agent, folder: Path) -> bool:
-    """Whether the files there are this very version's."""
+    """Return whether the files in the folder are exactly this version's."""
     if agent.origin and agent.origin.from_commit:
         return False
     try:
@@ -62,7 +62,7 @@ def check_program(agent: Agent) -> None:
 
 
 def _check_target(agent: Agent) -> None:
-    """As far as can be told without running the module. Its own process tells the rest."""
+    """Check that the module and its function or class exist, without importing the module."""
     definition = agent.definition
     name, (module, _, wanted) = definition.name, str(definition.target).partition(":")
     path = module.replace(".", "/")
@@ -88,7 +88,7 @@ def _is_installed(package: str) -> bool:
 
 
 def in_git(origin: Origin, revision: str | None = None) -> Origin:
-    """With the commit that `revision` names, or with HEAD and what is not yet committed."""
+    """Add to an origin the commit that `revision` names, or HEAD and the uncommitted changes."""
     folder = Path(origin.folder)
     with suppress(BadInput):  # Without git there is no revision to record.
         start = next(filter(os.path.isdir, [folder, *folder.parents]))
@@ -101,7 +101,7 @@ def in_git(origin: Origin, revision: str | None = None) -> Origin:
 
 
 def _uncommitted(folder: Path) -> str | None:
-    """Of changes to tracked files anywhere in the repository, and of new files in the folder."""
+    """Hash the changes to tracked files in the repository, and the new files in the folder."""
     plain = ("--binary", "--no-color", "--no-ext-diff", "--no-textconv", "--no-relative")
     changes = [git(folder, "diff", *plain, "HEAD", "--").stdout]
     new = git(folder, "ls-files", "-z", "--others", "--exclude-standard").stdout

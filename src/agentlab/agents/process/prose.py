@@ -1,4 +1,4 @@
-"""Reading an answer out of what a program printed: its JSON, or a model's reading of its prose."""
+"""Find the answer in what a program printed: its own JSON, or a model's reading of its prose."""
 
 import json
 import re
@@ -29,8 +29,8 @@ _ESCAPE = re.compile(
     r"|\x1b[ -/]*[0-z]"
     r"|\r+\n?|[\x00-\x08\x0b\x0c\x0e-\x1f]"
 )
-# What moves the cursor, wipes the line or sets the title parts one piece of output from the next.
-_PARTING = re.compile(r"[\r\x08\x0b\x0c]|\x1b(?:\][012];|\[[\d;]*[A-HJfu]|\[[12]K|[8DEMc])")
+# Moving the cursor, clearing the line or setting the title separates two pieces of output.
+_SEPARATOR = re.compile(r"[\r\x08\x0b\x0c]|\x1b(?:\][012];|\[[\d;]*[A-HJfu]|\[[12]K|[8DEMc])")
 _LETTER = re.compile(r"[^\W\d_]")
 _LABEL = re.compile(r"(?:^|[^\w\s])\s*(?:final )?(?:answer|result):\s*$", re.IGNORECASE)
 _INSIDE_JSON = re.compile(r'(?:[\[,]|"\s*:)\s*$')
@@ -47,13 +47,13 @@ def instructions_for(schema: Json) -> str:
 
 
 def plain(printed: str) -> str:
-    """The text without terminal control codes. Output that was drawn over gets its own line."""
-    text = _ESCAPE.sub(lambda found: "\n" if _PARTING.match(found[0]) else "", printed)
+    """Remove terminal control codes. Output that was overwritten gets a line of its own."""
+    text = _ESCAPE.sub(lambda found: "\n" if _SEPARATOR.match(found[0]) else "", printed)
     return text.lstrip("\ufeff").strip()
 
 
 def json_in(text: str) -> Json | None:
-    """The whole text if it is an object. Else the last answer that is not part of a sentence."""
+    """Return the text if it is one JSON object, or else its last answer outside a sentence."""
     first, last = text.find("{"), text.rfind("}") + 1
     before, after = text[:first], text[last:]
     alone = not _LETTER.search(before + after) and _may_precede(before) and _may_follow(after)
@@ -76,7 +76,7 @@ def _openings_from_the_end(text: str) -> Iterator[int]:
 
 
 def _may_precede(text: str) -> bool:
-    """Whether an answer may follow this on its line: a label or progress, and no sentence."""
+    """Return whether an answer may follow this text on a line: a label or progress, not prose."""
     if _INSIDE_JSON.search(text):
         return False
     in_a_sentence = _LETTER.search(text) and _LEADS_A_QUOTE.search(text)
@@ -84,7 +84,7 @@ def _may_precede(text: str) -> bool:
 
 
 def _may_follow(text: str) -> bool:
-    """Whether this may follow an answer on its line: progress, and no sentence."""
+    """Return whether this text may follow an answer on its line: progress, and not prose."""
     if text.lstrip().startswith((",", "]", "}")):
         return False
     return bool(
@@ -93,12 +93,12 @@ def _may_follow(text: str) -> bool:
 
 
 def is_answer(printed: Json | None) -> bool:
-    """Whether it is meant as one. Other JSON may be a log line, or a wrapping around prose."""
+    """Return whether printed JSON is meant as an answer, and is not a log line or a wrapper."""
     return printed is not None and "diagnosis" in printed
 
 
 def citing_only(prose: str, answer: Json) -> tuple[Json, list[str]]:
-    """The answer without the citations that the prose does not hold, and those citations."""
+    """Drop the citations that the prose does not hold. Return the answer, and those dropped."""
     dropped: list[str] = []
 
     def kept(name: str, value: Any) -> Any:
@@ -114,7 +114,10 @@ def citing_only(prose: str, answer: Json) -> tuple[Json, list[str]]:
 
 
 def _mentions(prose: str, cited: str) -> bool:
-    """As a whole word: `log-1` is not in `log-12`. It may follow a `\\n` in a JSON string."""
+    """Return whether the prose holds an ID as a whole word: `log-1` is not in `log-12`.
+
+    The ID may follow an escaped newline in a JSON string.
+    """
     whole = rf"(?<![^\W_])(?<![^\W_][-_]){re.escape(cited)}(?![-_]?[^\W_])"
     return bool(cited.strip() and re.search(whole, re.sub(r"\\[nrt]", r"\g<0> ", prose)))
 

@@ -1,21 +1,67 @@
-"""A trial's tools for a process that makes a call or two, and so must start quickly."""
+"""Call a trial's tools with the standard library alone, which starts quickly and fits a sandbox.
+
+The other clients share its functions for building a request and reading a reply.
+"""
 
 import functools
 import http.client
 import json
 import os
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any, Self
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
-from agentlab.agents.via.wire import DEADLINE_SECONDS, reply_from, request_for, unreachable
 from agentlab.core.errors import BadInput, HarnessFault
-from agentlab.core.replies import MCP_PATH, TOOLS_PREFIX, VIA_HEADER, Reply
+from agentlab.core.replies import LAB_FAULT_HEADER, MCP_PATH, TOOLS_PREFIX, VIA_HEADER, Reply
+
+DEADLINE_SECONDS = 660
+"""How long a client waits for a reply, which is longer than a user's own tool may take."""
+MAX_QUERY_BYTES = 16_000
+
+
+def request_for(method: str, path: str, arguments: dict[str, Any]) -> tuple[str, bytes | None]:
+    """Return the target and body of a call. Raise BadInput for a read that is too long to send."""
+    path = quote(path)
+    if method == "POST":
+        return path, json.dumps(arguments, separators=(",", ":")).encode()
+    query = urlencode(as_query(arguments), errors="replace")
+    if len(query) > MAX_QUERY_BYTES:
+        limit = f"A read's arguments may take at most {MAX_QUERY_BYTES:,} bytes."
+        raise BadInput("too_large", limit)
+    return f"{path}?{query}" if query else path, None
+
+
+def as_query(arguments: dict[str, Any]) -> dict[str, str]:
+    return {name: _as_text(value) for name, value in arguments.items() if value is not None}
+
+
+def reply_from(status: int, header: Callable[[str], str | None], body: Any) -> Reply:
+    """Turn a response into a reply. Raise ValueError if the lab's gateway cannot have sent it."""
+    match status, body:
+        case (200, dict()) | (_, {"error": {"code": str(), "message": str()}}):
+            ours, wait = header(LAB_FAULT_HEADER) is not None, header("Retry-After")
+            return Reply(status, body, ours, int(wait) if wait else None)
+    raise ValueError("not a reply of the gateway")
+
+
+def unreachable(error: BaseException, next_step: str = "") -> HarnessFault:
+    message = f"The lab's tools did not answer ({type(error).__name__})."
+    return HarnessFault("tools_unreachable", message, next_step)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
 
 _FROM_TRIAL = "`agentlab trial start CASE` prints both."
 
 
 class Tools:
+    """A blocking client for a trial's tools."""
+
     def __init__(self, url: str, token: str, via: str = "http") -> None:
         url, token = url.strip().rstrip("/"), token.strip()
         try:
@@ -42,7 +88,7 @@ class Tools:
 
     @functools.cached_property
     def briefing(self) -> dict[str, Any]:
-        """`task`, and `tools` with the `name`, `description` and `inputSchema` of each."""
+        """The trial's `task`, and its `tools` with `name`, `description` and `inputSchema`."""
         reply = self._send("GET", TOOLS_PREFIX)
         if not reply.ok:
             error = reply.body["error"]
@@ -54,7 +100,7 @@ class Tools:
         return reply.body
 
     def call(self, name: str, arguments: dict[str, Any] | None = None, /, **more: Any) -> Reply:
-        """A refusal is a reply too. A tool goes by its name, or by the end of its route."""
+        """Call a tool by its name or by the end of its route. A refusal is returned as a reply."""
         offered = self.briefing["tools"]
         routes = {tool["path"].rpartition("/")[2]: tool for tool in offered}
         routes |= {tool["name"]: tool for tool in offered}

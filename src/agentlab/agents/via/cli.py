@@ -1,4 +1,4 @@
-"""Tools through `agentlab tool`, with a real process for each call, as a terminal agent has."""
+"""Call a trial's tools through `agentlab tool`, with a process for each call."""
 
 import asyncio
 import json
@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from agentlab.agents.toolbox import Toolbox
-from agentlab.agents.via.wire import DEADLINE_SECONDS, unreachable
+from agentlab.agents.via.blocking import DEADLINE_SECONDS, unreachable
 from agentlab.core.canonical import compact
 from agentlab.core.errors import HarnessFault
 from agentlab.core.models import Json

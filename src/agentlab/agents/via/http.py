@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import httpx2
 
 from agentlab.agents.toolbox import Toolbox, raise_if_final
-from agentlab.agents.via.wire import DEADLINE_SECONDS, reply_from, request_for, unreachable
+from agentlab.agents.via.blocking import DEADLINE_SECONDS, reply_from, request_for, unreachable
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Json
 from agentlab.core.replies import TOOLS_PREFIX, Reply

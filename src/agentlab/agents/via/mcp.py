@@ -1,4 +1,4 @@
-"""Tools through the official MCP client, over streamable HTTP."""
+"""Call a trial's tools through the official MCP client, over streamable HTTP."""
 
 import json
 from collections.abc import AsyncIterator
@@ -10,7 +10,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import TextContent
 
 from agentlab.agents.toolbox import Toolbox
-from agentlab.agents.via.wire import DEADLINE_SECONDS, unreachable
+from agentlab.agents.via.blocking import DEADLINE_SECONDS, unreachable
 from agentlab.core.attachments import put_media_back
 from agentlab.core.errors import first_cause
 from agentlab.core.models import Json

@@ -1,1 +1,1 @@
-"""Making a capture from a user's own log and HAR files."""
+"""Make a capture from a user's own log and HAR files."""

@@ -4,7 +4,7 @@ import re
 
 from agentlab.captures.importing.entries import Entry, Exchange, Found
 from agentlab.captures.importing.fields import entry_of, with_pairs
-from agentlab.captures.importing.times import Clock
+from agentlab.captures.importing.times import TimeParser
 from agentlab.core.redaction import HEADER_FIELD, REDACTED
 
 _LINE = re.compile(
@@ -29,17 +29,17 @@ _SECONDS = re.compile(r" (?:rt|request_time)=\"?([0-9]{1,6}\.[0-9]+)")
 _ORIGIN = re.compile(r"[a-zA-Z][\w+.-]{0,20}://[^/?#]*/?")
 
 
-def exchange_in(line: str, clock: Clock) -> Exchange | None:
-    """The request that a line of an access log describes, or None for any other line."""
-    if '] "' in line and (seen := _combined(line, clock) or _envoy(line, clock)):
+def exchange_in(line: str, time_parser: TimeParser) -> Exchange | None:
+    """Return the request that a line of an access log describes, or None for any other line."""
+    if '] "' in line and (seen := _combined(line, time_parser) or _envoy(line, time_parser)):
         return seen
-    return _balancer(line, clock)
+    return _balancer(line, time_parser)
 
 
-def _combined(line: str, clock: Clock) -> Exchange | None:
-    """Not one that follows a time of its own: that is an application logging its request."""
+def _combined(line: str, time_parser: TimeParser) -> Exchange | None:
+    """Read a common or combined log line. One that starts with a time is an application's log."""
     match = _LINE.match(line)
-    if not match or clock.at(line) or not (timestamp := clock.value(match["time"])):
+    if not match or time_parser.at(line) or not (timestamp := time_parser.value(match["time"])):
         return None
     took = _SECONDS.search(line, match.end())
     return Exchange(
@@ -54,8 +54,8 @@ def _combined(line: str, clock: Clock) -> Exchange | None:
     )
 
 
-def _envoy(line: str, clock: Clock) -> Exchange | None:
-    if not (match := _ENVOY.match(line)) or not (timestamp := clock.value(match["time"])):
+def _envoy(line: str, time_parser: TimeParser) -> Exchange | None:
+    if not (match := _ENVOY.match(line)) or not (timestamp := time_parser.value(match["time"])):
         return None
     return Exchange(
         "access",
@@ -67,9 +67,9 @@ def _envoy(line: str, clock: Clock) -> Exchange | None:
     )
 
 
-def _balancer(line: str, clock: Clock) -> Exchange | None:
-    """A step that never happened took -1 seconds, and a closed connection has no status."""
-    if not (match := _BALANCER.match(line)) or not (timestamp := clock.value(match["time"])):
+def _balancer(line: str, time_parser: TimeParser) -> Exchange | None:
+    """Read a load balancer's line. A skipped step takes -1 s, and a hang-up has no status."""
+    if not (match := _BALANCER.match(line)) or not (timestamp := time_parser.value(match["time"])):
         return None
     seen = Exchange("alb", timestamp, *_method_and_path(match["request"]), timed_at_end=True)
     if min(steps := list(map(float, match["took"].split()))) >= 0:
@@ -86,7 +86,7 @@ def _method_and_path(line: str) -> tuple[str, str]:
 
 
 def path_of(target: str) -> str:
-    """With its query. A `data:` address is its whole content, so only its type is kept."""
+    """Return an address's path and query. Of a `data:` address, keep only the type."""
     if target.startswith("data:"):
         return target.partition(",")[0]
     origin = _ORIGIN.match(target)
@@ -104,14 +104,14 @@ _NUMBER = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9})?")
 class ExtendedLog:
     """Reads each row by the last `#Fields` directive, which a server repeats when it restarts."""
 
-    def __init__(self, clock: Clock, sample: str) -> None:
-        self._clock = clock
+    def __init__(self, time_parser: TimeParser, sample: str) -> None:
+        self._time_parser = time_parser
         self._announced = bool(_FIELDS.search(sample))
         self._date = ""
         self.names: list[str] = []
 
     def read_directive(self, line: str) -> bool:
-        """False if the line is not a directive."""
+        """Apply a `#` directive. Return False if the line is not one."""
         if listed := _FIELDS.match(line):
             self.names, self._announced = listed[1].split(), True
             return True
@@ -121,7 +121,7 @@ class ExtendedLog:
         return bool(other)
 
     def record(self, line: str) -> Found | None:
-        """None for a line that does not have one cell for each field."""
+        """Read a row. Return None if it does not have one cell for each field."""
         cells = line.rstrip().split("\t")
         if len(cells) != len(self.names):
             cells = ["".join(spellings) for spellings in _CELL.findall(line)]
@@ -130,11 +130,11 @@ class ExtendedLog:
         pairs = [(name, cell) for name, cell in zip(self.names, cells, strict=True) if cell != "-"]
         row = {name.lower(): cell for name, cell in pairs}
         # The format prescribes UTC.
-        timestamp = self._clock.value(f"{row.get('date', self._date)} {row.get('time')} UTC")
+        timestamp = self._time_parser.value(f"{row.get('date', self._date)} {row.get('time')} UTC")
         target = row.get("cs-uri-stem") or row.get("cs-uri-path") or row.get("cs-uri")
         if not (timestamp and target and _STATUS.fullmatch(row.get("sc-status", ""))):
-            entry = entry_of("w3c", row, with_pairs("", pairs), self._clock.unheeded)
-            entry.timestamp = timestamp or self._clock.value(row.get("datetime"))
+            entry = entry_of("w3c", row, with_pairs("", pairs), self._time_parser.silent)
+            entry.timestamp = timestamp or self._time_parser.value(row.get("datetime"))
             return entry
         if (query := row.get("cs-uri-query")) and "?" not in target:
             target += f"?{query.removeprefix('?')}"
@@ -152,14 +152,14 @@ class ExtendedLog:
         )
 
     def without_cookies(self, entry: Entry) -> Entry:
-        """In a line that does not fit the fields, any `name=value` may be part of a cookie."""
+        """Redact each `name=value` in a line that does not fit the fields: it may be a cookie."""
         if any(map(HEADER_FIELD.fullmatch, self.names)):
             entry.message = _ASSIGNED.sub(REDACTED, entry.message)
         return entry
 
 
 def _milliseconds(taken: str) -> float | None:
-    """The format prescribes seconds with a fraction, and IIS writes whole milliseconds."""
+    """Read `time-taken`, which is seconds if it has a fraction and IIS's milliseconds if not."""
     if not (number := _NUMBER.fullmatch(taken)):
         return None
     return round(float(taken) * (1000 if number[1] else 1), 3)

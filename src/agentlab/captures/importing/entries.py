@@ -19,7 +19,7 @@ class Entry:
     service: str | None = None
     stream: str | None = None
     body: str | None = None
-    """The message after its time and header. None if it is whole, and so joins nothing."""
+    """The message after its time and header, or None if no other line may be joined to it."""
     dated: bool = False
     """Whether the application wrote the time, as it does once for each record."""
 
@@ -54,10 +54,10 @@ MAX_HELD_CHARACTERS = 8 << 20
 
 
 class Unreadable(BadInput):
-    """`message` is a predicate, which the importer completes with the file's name."""
+    """A file that cannot be imported. The importer puts the file's name before `message`."""
 
 
-def too_much() -> BadInput:
+def too_large() -> BadInput:
     return BadInput(
         "too_large",
         "The input is over the limit of 2 GB unpacked.",
@@ -82,7 +82,7 @@ class Options(Model):
 
 
 class FileSummary(Model):
-    """`formats` counts records by how each was read, and `format` is the commonest."""
+    """What one file held. `formats` counts its records by format, and `format` is the commonest."""
 
     name: str
     format: str

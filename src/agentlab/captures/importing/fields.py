@@ -1,4 +1,4 @@
-"""A record with named fields, as JSON, logfmt and CSV have: which is the time, level and so on."""
+"""Find the time, level, service and message among the fields of a JSON, logfmt or CSV record."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from agentlab.captures.importing.entries import Entry, Unreadable
-from agentlab.captures.importing.times import Clock
+from agentlab.captures.importing.times import TimeParser
 from agentlab.core.canonical import MAX_DEPTH, deeper_than
 from agentlab.core.captures import Level, level_in, level_named, level_numbered
 from agentlab.core.redaction import HEADER_FIELD, REDACTED
@@ -106,7 +106,10 @@ def key_of(name: str) -> str:
 
 
 def decode(text: str, start: int = 0) -> tuple[Any, int]:
-    """A JSON value and its end. Logs repeat keys and write NaN, and a float would lose digits."""
+    """Parse one JSON value, and return it with its end.
+
+    It is lenient and keeps decimals exact, since logs repeat keys, write NaN and have long times.
+    """
     try:
         value, end = _DECODER.raw_decode(text, start)
         openings = text.count("{", start, end) + text.count("[", start, end)
@@ -138,7 +141,7 @@ def logfmt(text: str) -> dict[str, str] | None:
     return pairs if len(pairs) > 1 else None
 
 
-def spelt(value: Any) -> str:
+def as_string(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=float)
 
 
@@ -147,21 +150,23 @@ def with_pairs(message: str, pairs: Iterable[tuple[str, Any]]) -> str:
         f'{name}="{text}"' if isinstance(value, str) and " " in text else f"{name}={text}"
         for name, value in pairs
         if value not in (None, "")
-        if (text := REDACTED if HEADER_FIELD.fullmatch(name) else spelt(value))
+        if (text := REDACTED if HEADER_FIELD.fullmatch(name) else as_string(value))
     )
     return " ".join(filter(None, [message, *shown]))
 
 
-def entry_of(kind: str, fields: Mapping[str, Any], message: str, clock: Clock) -> Entry:
+def entry_of(kind: str, fields: Mapping[str, Any], message: str, time_parser: TimeParser) -> Entry:
     flat: dict[str, Any] = {}
     for name, value in _flattened(fields, "", 3):
         flat.setdefault(key_of(name), value)
-    if "date" in flat and "time" in flat and not clock.value(flat["time"]):
+    if "date" in flat and "time" in flat and not time_parser.value(flat["time"]):
         flat["time"] = f"{flat.get('month', '')} {flat['date']} {flat['time']}"
     for whole, part in _NANOSECONDS.items():
         if whole in flat and part in flat:
             flat[whole] = f"{flat[whole]}.{flat[part]!s:0>9}"
-    timestamp = next(filter(None, (clock.value(flat[key]) for key in TIME if key in flat)), None)
+    timestamp = next(
+        filter(None, (time_parser.value(flat[key]) for key in TIME if key in flat)), None
+    )
     said = first_text(flat, MESSAGE)
     # Bunyan calls the application `name`, where others mean a logger or a customer.
     service = first_text(flat, [*SERVICE, "name"] if "v" in flat else SERVICE)
@@ -174,7 +179,7 @@ def first_text(fields: Mapping[str, Any], names: Iterable[str]) -> str | None:
 
 
 def _level(flat: Mapping[str, Any]) -> Level | None:
-    """A name before a number, as libraries number differently. DEBUG2 and ERROR+2 are names."""
+    """Find a level, preferring a name such as DEBUG2 to a number, whose meaning varies."""
     for key in LEVEL:
         if key in flat and (level := level_named(str(flat[key]).strip().rstrip("+-12345"))):
             return level

@@ -31,6 +31,8 @@ _EXTENSION = re.compile(r"\.(?:log|txt|out|jsonl?|ndjson|har|[ct]sv)$", re.IGNOR
 
 @dataclass(frozen=True)
 class Source:
+    """One file of an import, or standard input."""
+
     name: str
     open: Callable[[], AbstractContextManager[IO[bytes]]]
     rereadable: bool = False
@@ -45,7 +47,7 @@ class Source:
 
 
 def sources_at(paths: Sequence[Path]) -> list[Source]:
-    """`-` is standard input. A file that is named twice is read once."""
+    """List the files at these paths, each once and oldest rotation first. `-` is standard input."""
     found: dict[str, Source] = {}
     for path in paths:
         for place, source in _sources(path):
@@ -90,7 +92,7 @@ def _age(source: Source) -> tuple[int, str]:
 
 
 def _rotation(name: str) -> tuple[str, tuple[int, str]]:
-    """The stem, and a key that puts `.2` before `.1`, and dated files before the live one."""
+    """Return a name's stem, and a key that puts `.2` before `.1` and dated files before others."""
     stem = _EXTENSION.sub("", _PACKED.sub("", name))
     if not (suffix := _ROTATION.search(stem)):
         return stem, (1, "")
@@ -108,7 +110,7 @@ _ARCHIVE = re.compile(rb"PK\x03\x04|\x28\xb5\x2f\xfd|7z\xbc\xaf|.{257}ustar(?:\0
 
 
 class Chunks(io.RawIOBase):
-    """Pieces of bytes as a file."""
+    """A readable file over an iterator of bytes."""
 
     def __init__(self, pieces: Iterator[bytes]) -> None:
         self._pieces, self._rest = pieces, memoryview(b"")
@@ -123,8 +125,8 @@ class Chunks(io.RawIOBase):
         return size
 
 
-class Allowance:
-    """The unpacked bytes of one import so far."""
+class SizeLimit:
+    """Counts the unpacked bytes of one import, and refuses too many."""
 
     def __init__(self) -> None:
         self.used = 0
@@ -132,7 +134,7 @@ class Allowance:
     def take(self, size: int) -> None:
         self.used += size
         if self.used > limits.MAX_UNPACKED_BYTES:
-            raise limits.too_much()
+            raise limits.too_large()
 
     def measure(self, file: IO[bytes]) -> None:
         """Count a file without parsing it, so that too much is refused in seconds."""
@@ -146,18 +148,18 @@ class Allowance:
             pass
 
 
-def unpacked(file: IO[bytes], allowance: Allowance, layers: int = 2) -> Iterator[bytes]:
-    """A download is sometimes compressed twice."""
+def unpacked(file: IO[bytes], size_limit: SizeLimit, layers: int = 2) -> Iterator[bytes]:
+    """Yield a file's bytes, decompressed. A download is sometimes compressed twice."""
     try:
         head = file.read(CHUNK)
         pieces = chain([head], iter(lambda: file.read(CHUNK), b""))
         if layers and (unpack := _packer(head)):
-            yield from unpacked(unpack(io.BufferedReader(Chunks(pieces))), allowance, layers - 1)
+            yield from unpacked(unpack(io.BufferedReader(Chunks(pieces))), size_limit, layers - 1)
             return
         if _ARCHIVE.match(head):
             raise Unreadable("binary_input", "is an archive", "Unpack it, and import the folder.")
         for piece in pieces:
-            allowance.take(len(piece))
+            size_limit.take(len(piece))
             yield piece
     except (OSError, EOFError, zlib.error, lzma.LZMAError):
         raise Unreadable("unreadable", "is damaged or cut short", "Copy it again.") from None
@@ -174,14 +176,14 @@ _WIDE = re.compile(r"(?:[^\0]\0{1,3}){4}")
 
 
 def cleaned(text: str) -> str:
-    """Without colours, NULs, or the byte-order marks that joined files have in their middle."""
+    """Remove colours, NULs, and the byte order marks that joined files have in their middle."""
     if "\x1b" in text:
         text = _ANSI.sub("", text)
     return text.replace("\0", "").replace("\ufeff", "")
 
 
 class Text:
-    """`line` is the number of the last line that was read."""
+    """A file's decoded text, with look-ahead. `line` is the number of the last line read."""
 
     def __init__(self, pieces: Iterator[bytes], warn: Callable[[str], None]) -> None:
         self._pieces = _decoded(pieces, warn)
@@ -190,7 +192,7 @@ class Text:
         self.line = 0
 
     def take(self) -> str:
-        """The next piece, or nothing at the end."""
+        """Return the next piece, or an empty string at the end."""
         self._current = self._ahead.popleft() if self._ahead else next(self._pieces, "")
         return self._current
 
@@ -200,7 +202,7 @@ class Text:
             self._ahead.appendleft(piece)
 
     def around(self, most: int) -> Iterator[str]:
-        """The piece being read and those after it, which stay to be read."""
+        """Yield the current piece and those after it, without consuming them."""
         yield from [self._current, *self._ahead]
         size = sum(map(len, self._ahead))
         while size < most and (piece := next(self._pieces, "")):
@@ -209,7 +211,7 @@ class Text:
             yield piece
 
     def lines(self) -> Iterator[str]:
-        """Of an endless line, only the first `MAX_HELD_CHARACTERS` or a little more."""
+        """Yield each line. A very long one is cut a little after `MAX_HELD_CHARACTERS`."""
         rest = ""
         while piece := self.take():
             if len(rest) >= MAX_HELD_CHARACTERS:

@@ -23,25 +23,27 @@ from agentlab.captures.importing.files import Text, cleaned
 from agentlab.captures.importing.joining import joined
 from agentlab.captures.importing.json_records import records_in
 from agentlab.captures.importing.lines import LineReader
-from agentlab.captures.importing.times import Clock, find_zone
+from agentlab.captures.importing.times import TimeParser, find_zone
 
 _TITLE_LINES = 6
 _COLUMN = re.compile(r"[^\d{\[=][^={\[\"]{0,80}|")
 _ZONE_NOTE = re.compile(r"(?<!^[cs][cs]) *\(.*\)$| \[(?:UTC|Local Time)\]$")
 _CLOCK = re.compile(r"\d:\d\d:\d\d")
 _SERIAL_DATE = re.compile(r"([3-6][0-9]{4})(?:[.,]([0-9]+))?")
-"""Days since `_DAY_ZERO`, from 1982 to 2091."""
+"""A date from 1982 to 2091, as days since `_DAY_ZERO`."""
 _DAY_FRACTION = re.compile(r"0(?:[.,]([0-9]+))?")
 _DAY_ZERO = datetime(1899, 12, 30)
 
 
 @dataclass(frozen=True)
 class Header:
+    """The header row of a CSV file."""
+
     line: int
     separator: str
     names: list[str]
     zone: tzinfo | None
-    """The one that a time column's name gives, as in `Time (UTC+8)`."""
+    """The time zone in a time column's name, as in `Time (UTC+8)`."""
 
 
 def header_in(sample: str) -> Header | None:
@@ -64,26 +66,28 @@ def header_in(sample: str) -> Header | None:
     return None
 
 
-def rows(lines: Iterator[str], header: Header, reader: LineReader, clock: Clock) -> Iterator[Entry]:
+def rows(
+    lines: Iterator[str], header: Header, reader: LineReader, time_parser: TimeParser
+) -> Iterator[Entry]:
     for title in list(islice(lines, header.line + 1))[:-1]:
         if title.strip(f' \t"{header.separator}'):
-            clock.warn(f"This title above the header is not a record: {title}")
+            time_parser.warn(f"This title above the header is not a record: {title}")
     keys = [fields.key_of(name) for name in header.names]
     said = next((keys.index(key) for key in fields.MESSAGE if key in keys), None)
     if header.zone:
-        clock.use_zone(header.zone)
+        time_parser.use_zone(header.zone)
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_HELD_CHARACTERS))
     table = csv.reader(map(_ended, lines), delimiter=header.separator)
     try:
         for cells in table:
             if any(map(str.strip, cells)) and [cell.strip() for cell in cells] != header.names:
-                yield _entry(cells, header, said, reader, clock)
+                yield _entry(cells, header, said, reader, time_parser)
     except csv.Error:
         raise _open_quote() from None
 
 
 def _ended(line: str) -> str:
-    """A line that was cut inside its quotes must not take the next rows with it."""
+    """End a line, closing any quote that was cut off so that it does not swallow later rows."""
     cut_in_quotes = len(line) >= MAX_HELD_CHARACTERS and line.count('"') % 2
     return f'{line}"\n' if cut_in_quotes else f"{line}\n"
 
@@ -95,30 +99,30 @@ def _open_quote() -> Unreadable:
 
 
 def _entry(
-    cells: list[str], header: Header, said: int | None, reader: LineReader, clock: Clock
+    cells: list[str], header: Header, said: int | None, reader: LineReader, time_parser: TimeParser
 ) -> Entry:
     last = len(header.names) - 1
     if len(cells) <= last and "\n" in cells[-1]:
         if len(cells[-1]) > MAX_RECORD_BYTES:
             raise _open_quote()
-        clock.warn("A quote seems never to close, so the rows after it are in its record.")
+        time_parser.warn("A quote seems never to close, so the rows after it are in its record.")
     if len(cells) > last:
         cells[last:] = [header.separator.join(cells[last:]).rstrip(header.separator)]
     named = dict(zip(header.names, cells, strict=False))
-    outer = fields.entry_of("csv", named, "", clock)
+    outer = fields.entry_of("csv", named, "", time_parser)
     if labels := fields.json_object(named.get("labels", "")):
-        labelled = fields.entry_of("csv", labels, "", clock)
+        labelled = fields.entry_of("csv", labels, "", time_parser)
         outer.service, outer.level = (
             outer.service or labelled.service,
             outer.level or labelled.level,
         )
     if said is None or said >= len(cells):
-        outer.timestamp = outer.timestamp or _serial_time(named, clock)
+        outer.timestamp = outer.timestamp or _serial_time(named, time_parser)
         outer.message = fields.with_pairs("", zip(header.names, cells, strict=False))
         return outer
     outer.message = cells[said]
     entry = reader.within(outer)
-    entry.timestamp = entry.timestamp or _serial_time(named, clock)
+    entry.timestamp = entry.timestamp or _serial_time(named, time_parser)
     # Splunk's other columns are only what it made of the raw line.
     if header.names[said] != "_raw":
         others = [
@@ -132,8 +136,8 @@ def _entry(
     return entry
 
 
-def _serial_time(named: dict[str, str], clock: Clock) -> str | None:
-    """The time of a row whose dates a spreadsheet saved as numbers of days."""
+def _serial_time(named: dict[str, str], time_parser: TimeParser) -> str | None:
+    """Read the time of a row whose dates a spreadsheet saved as numbers of days."""
     cells = {fields.key_of(name): cell.strip() for name, cell in named.items()}
     serials = ((key, _SERIAL_DATE.fullmatch(cells[key])) for key in fields.TIME if key in cells)
     key, serial = next(((key, found) for key, found in serials if found), ("", None))
@@ -151,8 +155,8 @@ def _serial_time(named: dict[str, str], clock: Clock) -> str | None:
         seconds = round(float(f"0.{digits or 0}") * 86_400, 3 if len(digits or "") > 8 else 0)
         moment = day + timedelta(seconds=seconds)
         written = moment.isoformat(timespec="milliseconds").removesuffix(".000")
-    clock.warn("Numbers in the time column were read as a spreadsheet's days since 1900.")
-    return clock.value(written)
+    time_parser.warn("Numbers in the time column were read as a spreadsheet's days since 1900.")
+    return time_parser.value(written)
 
 
 _SAMPLE = 1 << 16
@@ -175,18 +179,20 @@ _NOT_LINES = re.compile(rf"{_HAR}|\{{[ \t]*\n\s*{_OTLP}")
 _SPACE = re.compile(r"\s*")
 
 
-def records_of(text: Text, clock: Clock) -> Iterator[Found]:
+def records_of(text: Text, time_parser: TimeParser) -> Iterator[Found]:
     sample = "".join(text.around(_SAMPLE))[:_SAMPLE]
-    reader = LineReader(clock, cleaned(sample))
+    reader = LineReader(time_parser, cleaned(sample))
     if document := _DOCUMENT.search(sample):
-        return joined(_documents(text, document.start(), reader, clock))
+        return joined(_documents(text, document.start(), reader, time_parser))
     if header := header_in(sample):
-        return rows(text.lines(), header, reader, clock)
+        return rows(text.lines(), header, reader, time_parser)
     return joined(reader.read(text.lines()))
 
 
-def _documents(text: Text, start: int, reader: LineReader, clock: Clock) -> Iterator[Found]:
-    """One JSON value after another. What comes before them or after is read as lines."""
+def _documents(
+    text: Text, start: int, reader: LineReader, time_parser: TimeParser
+) -> Iterator[Found]:
+    """Read consecutive JSON values, and read what comes before or after them as lines."""
     held = _extended("", text, start + 1)
     yield from reader.read(map(cleaned, held[:start].split("\n")))
     text.line, first = held.count("\n", 0, start), True
@@ -209,7 +215,7 @@ def _documents(text: Text, start: int, reader: LineReader, clock: Clock) -> Iter
             break
         if end - at > limits.MAX_DOCUMENT_BYTES:
             raise _too_large()
-        yield from records_in(value, clock)
+        yield from records_in(value, time_parser)
         text.line += held.count("\n", start, end)
         start, first = end, False
     text.put_back(held)

@@ -1,4 +1,4 @@
-"""An import from end to end. The capture appears whole, or nothing does."""
+"""Run an import from start to end. The capture appears whole, or not at all."""
 
 import os
 import re
@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from agentlab.captures.importing.entries import FileSummary, Imported, Options, Unreadable
-from agentlab.captures.importing.files import STDIN, Allowance, Source, Text, unpacked
+from agentlab.captures.importing.files import STDIN, SizeLimit, Source, Text, unpacked
 from agentlab.captures.importing.formats import records_of
-from agentlab.captures.importing.times import Clock, Years, zone_named
-from agentlab.captures.importing.writing import Scrubber, Writer
+from agentlab.captures.importing.times import TimeParser, Years, zone_named
+from agentlab.captures.importing.writing import BatchRedactor, Writer
 from agentlab.captures.library import staging_folder
 from agentlab.captures.manifest import (
     APP_NAME,
@@ -48,7 +48,7 @@ def import_capture(
     with staging_folder(captures) as staging:
         (folder := staging / capture_id).mkdir()
         with (folder / EVIDENCE).open("wb", buffering=1 << 20) as file:
-            writer = Writer(file, job.scrubber)
+            writer = Writer(file, job.redactor)
             files = [summary for source in sources if (summary := job.read(source, writer))]
             file.flush()
             os.fsync(file.fileno())
@@ -56,7 +56,8 @@ def import_capture(
             names = listed([source.name for source in sources]) or "The folder"
             raise BadInput(
                 "empty_input",
-                f"{names} {'are' if len(sources) > 1 else 'is'} empty of log records and requests.",
+                f"{names} {'are' if len(sources) > 1 else 'is'} empty: "
+                "no log record or request was found.",
                 "Give a log file or a HAR, or a folder that holds some.",
             )
         made = Imported(
@@ -67,7 +68,7 @@ def import_capture(
             untimed=sum(each.untimed for each in files),
             warnings=job.warnings,
             files=files,
-            redactions=dict(job.scrubber.counts),
+            redactions=dict(job.redactor.counts),
         )
         (folder / CONTROLLER).touch()
         save_manifest(folder, _manifest(made, options, writer.artifact))
@@ -76,16 +77,16 @@ def import_capture(
 
 
 class _Import:
-    """What the files of one import share."""
+    """The state that the files of one import share."""
 
     def __init__(self, options: Options, progress: Callable[[str], None]) -> None:
         self.app = _app_name(options.name)
-        self.scrubber = Scrubber(options.redact)
+        self.redactor = BatchRedactor(options.redact)
         if options.year is not None and not 1970 <= options.year <= 2200:
             raise BadInput("invalid_input", f"{options.year} is not a year.", "Write it as 2025.")
         self._options, self._progress = options, progress
         self._zone = zone_named(options.timezone.strip()) if options.timezone else None
-        self._allowance = Allowance()
+        self._size_limit = SizeLimit()
         self._years: dict[tuple[Path, str | None], Years] = {}
         self._warned: dict[str, dict[str, None]] = {}
         self._reported = time.monotonic()
@@ -95,29 +96,31 @@ class _Import:
         return [f"{listed(list(names))}: {what}" for what, names in self._warned.items()]
 
     def measure(self, sources: Sequence[Source]) -> None:
-        allowance = Allowance()
+        size_limit = SizeLimit()
         for source in sources:
             if source.rereadable:
                 with self._naming(source, lambda: 0), source.open() as file:
-                    allowance.measure(file)
+                    size_limit.measure(file)
 
     def read(self, source: Source, writer: Writer) -> FileSummary | None:
-        """None for a file that is skipped."""
-        name = self.scrubber.text(source.name)
+        """Write one file's records and return its summary, or None if the file is skipped."""
+        name = self.redactor.text(source.name)
         named = None if source.name == STDIN else source.service
         family = Path(source.name).parent, named
         years = self._years.setdefault(family, Years(self._options.year))
 
         def warn(what: str) -> None:
             if name not in self._warned.get(what, ()):
-                self._warned.setdefault(self.scrubber.text(what), {})[name] = None
+                self._warned.setdefault(self.redactor.text(what), {})[name] = None
 
         with self._naming(source, lambda: text.line), source.open() as file:
-            text = Text(self._reporting(name, unpacked(file, self._allowance)), warn)
-            clock = Clock(self._options, self._zone, years, lambda: text.around(_LOOK_AHEAD), warn)
+            text = Text(self._reporting(name, unpacked(file, self._size_limit)), warn)
+            time_parser = TimeParser(
+                self._options, self._zone, years, lambda: text.around(_LOOK_AHEAD), warn
+            )
             service = self._options.service or named or self.app
             cut_before = writer.cut
-            summary = writer.write(name, service, records_of(text, clock))
+            summary = writer.write(name, service, records_of(text, time_parser))
             if cut := writer.cut - cut_before:
                 warn(
                     f"{counted(cut, 'record')} over 1 MB cut to that size, and marked as truncated."
@@ -126,7 +129,7 @@ class _Import:
                 warn(f"{counted(summary.untimed, 'record')} kept with no time.")
             if summary.formats:
                 return summary
-            warn("Skipped, as empty.")
+            warn("Skipped, because it is empty.")
         return None
 
     @contextmanager
@@ -134,9 +137,9 @@ class _Import:
         try:
             yield
         except Unreadable as error:
-            name = self.scrubber.text(source.name)
+            name = self.redactor.text(source.name)
             if error.code == "binary_input" and source.in_folder:
-                self._warned.setdefault("Skipped, as not text.", {})[name] = None
+                self._warned.setdefault("Skipped, because it is not text.", {})[name] = None
                 return
             where = f" (near line {line():,})" if line() else ""
             raise BadInput(error.code, f"{name} {error.message}{where}.", error.next_step) from None
@@ -145,7 +148,7 @@ class _Import:
         for piece in pieces:
             if time.monotonic() - self._reported > _PROGRESS_SECONDS:
                 self._reported = time.monotonic()
-                self._progress(f"reading {name}: {self._allowance.used >> 20:,} MB so far")
+                self._progress(f"reading {name}: {self._size_limit.used >> 20:,} MB so far")
             yield piece
 
 
@@ -161,7 +164,7 @@ def _app_name(given: str | None) -> str:
 
 
 def _manifest(made: Imported, options: Options, evidence: Artifact) -> Manifest:
-    """The user's own patterns are left out, since one may be the secret itself."""
+    """Build the manifest, without the user's own patterns: one may be the secret itself."""
     times = [at for each in made.files for at in (each.started_at, each.ended_at) if at] or [now()]
     how = options.model_dump(include={"timezone", "year", "date_order"})
     nothing = Artifact(sha256=sha256(b""), bytes=0, records=0, invalid_lines=0)

@@ -1,4 +1,4 @@
-"""Joining a stack trace, or the rest of a message, to the record that it belongs to."""
+"""Join a stack trace, or the rest of a message, to the record that it belongs to."""
 
 import re
 from collections import deque
@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from agentlab.captures.importing.entries import MAX_RECORD_BYTES, Entry, Found
 from agentlab.core.redaction import PRIVATE_KEY
 
-_PATIENCE = 200
+_MAX_INTERLEAVED = 200
 """How many records of other services may come between two lines of one record."""
 
-_MOST_DOUBTFUL = 30
+_MAX_MESSAGE_LINES = 30
 """How many lines of an exception's message may come before its first frame."""
 
 _THROWN = r"(?:[\w$]+[.\\])*[\w$]*(?:Exception|Error|Throwable)(?: \[\w+\]| \(\w+\))?(?::|$)"
@@ -37,27 +37,27 @@ _TAIL = re.compile(
 )
 _KEY = re.compile(r"[\w+/=]+$|-----END |Proc-Type|DEK-Info")
 _DOTNET = re.compile(r"[a-z]{4}: \S+\[\d+\]$")
-_GRAVE = ("warn", "error", "fatal")
+_SEVERE = ("warn", "error", "fatal")
 
 
 @dataclass(slots=True)
-class _Open:
-    """`trace` is the kind of trace that the record's last line was part of."""
+class _OpenRecord:
+    """A record that may get more lines. `trace` is the kind of trace that its last line is in."""
 
     first: Entry
     trace: str | None
     more: list[str] | None = None
     size: int = 0
-    blanks: tuple["_Open", ...] = ()
+    blanks: tuple["_OpenRecord", ...] = ()
     absorbed: bool = False
-    follows: tuple["_Open", ...] = ()
+    follows: tuple["_OpenRecord", ...] = ()
     """A failure and the bare lines since, which a frame after this line would prove to be one."""
 
 
 def joined(found: Iterable[Found]) -> Iterator[Found]:
-    """In the order of their first lines."""
-    waiting: deque[_Open] = deque()
-    latest: dict[tuple[str | None, str | None], _Open] = {}
+    """Yield the joined records in the order of their first lines."""
+    waiting: deque[_OpenRecord] = deque()
+    latest: dict[tuple[str | None, str | None], _OpenRecord] = {}
     for line in found:
         if not isinstance(line, Entry):
             yield line
@@ -65,8 +65,8 @@ def joined(found: Iterable[Found]) -> Iterator[Found]:
         body, record = line.body, latest.get(writer := (line.service, line.stream))
         if body is not None and not line.message.strip():
             # In a wrapper it is a record of its own, unless it proves to be inside another.
-            blank = _Open(line, None)
-            if record and len(record.blanks) < _PATIENCE:
+            blank = _OpenRecord(line, None)
+            if record and len(record.blanks) < _MAX_INTERLEAVED:
                 record.blanks += (blank,)
             if line.format == "plain":
                 continue
@@ -79,18 +79,18 @@ def joined(found: Iterable[Found]) -> Iterator[Found]:
                     latest[writer] = record = _merged(*record.follows, record)
                 _add(record, line, body, sign)
                 continue
-            latest[writer] = opened = _Open(line, sign)
+            latest[writer] = opened = _OpenRecord(line, sign)
             waiting.append(opened)
             if not line.dated and record and body and sign in (None, "thrown") and not line.level:
                 opened.follows = _followed(record)
-            elif len(waiting) == 2 and waiting[0] is record:  # Mostly, one writer has the floor.
+            elif len(waiting) == 2 and waiting[0] is record:  # The usual case: one writer.
                 yield _closed(waiting.popleft())
                 continue
         while waiting:
             first = waiting[0].first
             last = latest.get(writer := (first.service, first.stream))
             if last and (last.follows[0] if last.follows else last) is waiting[0]:
-                if len(waiting) <= _PATIENCE:
+                if len(waiting) <= _MAX_INTERLEAVED:
                     break
                 del latest[writer]
             if not (done := waiting.popleft()).absorbed:
@@ -98,9 +98,9 @@ def joined(found: Iterable[Found]) -> Iterator[Found]:
     yield from (_closed(each) for each in waiting if not each.absorbed)
 
 
-def _followed(record: _Open) -> tuple[_Open, ...]:
+def _followed(record: _OpenRecord) -> tuple[_OpenRecord, ...]:
     if record.follows:
-        return (*record.follows, record) if len(record.follows) < _MOST_DOUBTFUL else ()
+        return (*record.follows, record) if len(record.follows) < _MAX_MESSAGE_LINES else ()
     first = record.first
     failed = record.trace in ("raised", "thrown", "uncaught") or (
         first.dated and first.level in ("error", "fatal")
@@ -108,7 +108,7 @@ def _followed(record: _Open) -> tuple[_Open, ...]:
     return (record,) if failed and first.body is not None else ()
 
 
-def _merged(record: _Open, *others: _Open) -> _Open:
+def _merged(record: _OpenRecord, *others: _OpenRecord) -> _OpenRecord:
     for other in others:
         _add(record, other.first, other.first.message, None)
         record.more = [*(record.more or ()), *(other.more or ())]
@@ -123,7 +123,7 @@ def _sign(line: Entry, body: str) -> str | None:
     return match.lastgroup if (match := _SIGN.match(body)) else None
 
 
-def _continues(record: _Open, line: Entry, body: str, sign: str | None) -> bool:
+def _continues(record: _OpenRecord, line: Entry, body: str, sign: str | None) -> bool:
     first, trace = record.first, record.trace
     if not (sign or trace or body[0].isspace()):
         return False
@@ -138,19 +138,19 @@ def _continues(record: _Open, line: Entry, body: str, sign: str | None) -> bool:
     if trace and _TAIL.match(body):
         return True
     if sign == "function":  # Zap lists a Go stack's functions with no heading.
-        return not line.dated and (first.level in _GRAVE or trace in ("go", "panic"))
+        return not line.dated and (first.level in _SEVERE or trace in ("go", "panic"))
     if sign == "go":
-        return trace in ("go", "panic") or first.dated or first.level in _GRAVE
+        return trace in ("go", "panic") or first.dated or first.level in _SEVERE
     if trace in ("go", "panic") and _GO.match(body):
         return True
     if trace == "python" and _RAISED.match(body) and not (line.dated and line.level and not sign):
         return True
     if sign == "python":
-        return trace in ("frame", "uncaught") or first.dated or first.level in _GRAVE
+        return trace in ("frame", "uncaught") or first.dated or first.level in _SEVERE
     if sign == "thrown":
-        return first.level in _GRAVE or (first.dated and not line.dated and not line.level)
+        return first.level in _SEVERE or (first.dated and not line.dated and not line.level)
     if sign == "uncaught":
-        return first.level in _GRAVE and not trace
+        return first.level in _SEVERE and not trace
     if not body[:1].isspace() or (line.dated and (line.level or not trace)):
         return False
     # A banner indents its lines too, but follows no time.
@@ -159,7 +159,7 @@ def _continues(record: _Open, line: Entry, body: str, sign: str | None) -> bool:
     )
 
 
-def _add(record: _Open, line: Entry, body: str, sign: str | None) -> None:
+def _add(record: _OpenRecord, line: Entry, body: str, sign: str | None) -> None:
     for blank in record.blanks:
         blank.absorbed = True
     record.more = record.more or []
@@ -173,7 +173,7 @@ def _add(record: _Open, line: Entry, body: str, sign: str | None) -> None:
         record.trace = sign
 
 
-def _closed(record: _Open) -> Entry:
+def _closed(record: _OpenRecord) -> Entry:
     if record.more:
         record.first.message = "\n".join([record.first.message, *record.more])
     return record.first

@@ -1,4 +1,4 @@
-"""A file's lines as records. Each is unwrapped and recognised on its own, so formats may mix."""
+"""Read a file's lines as records. Each is recognised on its own, so formats may be mixed."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from agentlab.captures.importing.entries import MAX_HELD_CHARACTERS, Entry, Foun
 from agentlab.captures.importing.fields import entry_of, first_text, json_object, logfmt
 from agentlab.captures.importing.files import cleaned
 from agentlab.captures.importing.json_records import records_in
-from agentlab.captures.importing.times import Clock
+from agentlab.captures.importing.times import TimeParser
 from agentlab.core.captures import LEVEL_NAMES, Level, level_in, level_named, level_numbered
 
 _PRIORITY = re.compile(r"<([0-9]{1,3})>(1 )?")
@@ -38,23 +38,23 @@ _MARKS: dict[str, Level] = {" . ": "debug", " - ": "debug", " * ": "info", " # "
 
 
 def times_are_yearless(sample: str) -> bool:
-    """Whether a bare `Dec 14 06:41:08` is how this file tells the time, or stray text."""
+    """Return whether a bare `Dec 14 06:41:08` is a time in this file, and not stray text."""
     starts = sum(1 for line in sample.splitlines() if line[:1].strip())
     return len(_YEARLESS.findall(sample)) * 5 >= starts
 
 
-def plain_entry(line: str, clock: Clock, yearless: bool) -> Entry:
+def plain_entry(line: str, time_parser: TimeParser, yearless: bool) -> Entry:
     if not yearless and line[0] > "9" and _is_stray(line):
         return Entry("plain", line, body=line)
-    start, found = 0, clock.at(line)
+    start, found = 0, time_parser.at(line)
     priority = None if found else _PRIORITY.match(line)
     if not found:
         if "=" in line[:80] and (pairs := logfmt(line)):
-            entry = entry_of("logfmt", pairs, line, clock)
+            entry = entry_of("logfmt", pairs, line, time_parser)
             if entry.timestamp or entry.level or "msg" in pairs:
                 entry.body, entry.dated = line, True
                 return entry
-        start, found = _later_time(line, priority.end() if priority else 0, clock)
+        start, found = _later_time(line, priority.end() if priority else 0, time_parser)
     if not found:
         return Entry("plain", line, None, level_in(line), body=line)
     timestamp, end = found
@@ -79,28 +79,32 @@ def plain_entry(line: str, clock: Clock, yearless: bool) -> Entry:
 
 
 def _is_stray(line: str) -> bool:
-    """A yearless time with no syslog header or level after it."""
+    """Return whether a line starts with a yearless time that no syslog header or level follows."""
     time = _YEARLESS.match(line)
     rest = line[time.end() :].lstrip(".0123456789") if time else ""
     return bool(time and not _SYSLOG.match(rest) and not level_in(rest))
 
 
-def _later_time(line: str, start: int, clock: Clock) -> tuple[int, tuple[str, int] | None]:
+def _later_time(
+    line: str, start: int, time_parser: TimeParser
+) -> tuple[int, tuple[str, int] | None]:
     for _ in range(4):
-        if start and (found := clock.at(line, start)):
+        if start and (found := time_parser.at(line, start)):
             return start, found
         before = _BEFORE.match(line, start)
         if not before or (before["word"] and not level_named(before["word"])):
             break
-        thread = before[0] == "[" and not clock.at(line, start + 1) and _THREAD.match(line, start)
+        thread = (
+            before[0] == "[" and not time_parser.at(line, start + 1) and _THREAD.match(line, start)
+        )
         start = (thread or before).end()
-    if (before := _BRACKETED.match(line)) and (found := clock.at(line, before.end())):
+    if (before := _BRACKETED.match(line)) and (found := time_parser.at(line, before.end())):
         return before.end(), found
     return 0, None
 
 
 def _is_syslog(header: re.Match[str], line: str, start: int) -> bool:
-    """After an ISO time, two words and a colon may as well be prose, or a level and a logger."""
+    """Return whether two words and a colon are a syslog header, and not prose or a logger."""
     host, tag = header.groups()
     if not host or level_named(host) or level_named(tag):
         return False
@@ -129,18 +133,18 @@ def _is_replica(name: str | None) -> bool:
 
 
 class LineReader:
-    """`sample` is the start of the file, which settles what one line cannot."""
+    """Reads lines as records. `sample` is the file's start, which settles what one line cannot."""
 
-    def __init__(self, clock: Clock, sample: str) -> None:
-        self._clock = clock
+    def __init__(self, time_parser: TimeParser, sample: str) -> None:
+        self._time_parser = time_parser
         self._yearless = times_are_yearless(sample)
         starts = [_WRAPPER.match(line) for line in sample.splitlines() if line.strip()]
         self._composed = 2 * sum(1 for each in starts if each and each["compose"]) > len(starts)
         self._partial: dict[str | None, Entry] = {}
-        self._extended = ExtendedLog(clock, sample)
+        self._extended = ExtendedLog(time_parser, sample)
 
     def read(self, lines: Iterable[str]) -> Iterator[Found]:
-        clock, extended = self._clock, self._extended
+        time_parser, extended = self._time_parser, self._extended
         for line in lines:
             if not (start := line.lstrip()):
                 yield Entry("plain", "", body="")
@@ -150,31 +154,31 @@ class LineReader:
                 yield from self._completed(outer, wrapper["tag"] != "P")
             elif start[0] == "{" and (fields := json_object(start)):
                 yield from self._of_object(fields, line)
-            elif ' "' in line and (seen := exchange_in(line, clock)):
+            elif ' "' in line and (seen := exchange_in(line, time_parser)):
                 yield seen
             elif extended.names:
                 yield extended.record(line) or extended.without_cookies(
-                    plain_entry(line, clock, self._yearless)
+                    plain_entry(line, time_parser, self._yearless)
                 )
             else:
-                yield plain_entry(line, clock, self._yearless)
+                yield plain_entry(line, time_parser, self._yearless)
         unfinished, self._partial = self._partial, {}
         yield from map(self.within, unfinished.values())
 
     def within(self, outer: Entry) -> Entry:
-        """Read what a wrapper holds. Its time and service stand, where it has them."""
+        """Read the line inside a wrapper. The wrapper's time and service win, where it has them."""
         line = outer.message = cleaned(outer.message).rstrip("\r\n")
         if not line.strip():
             outer.body = ""
             return outer
         fields = json_object(line) if line[0] == "{" else None
         # A time that the wrapper overrules is no cause for a warning or a refusal.
-        clock = self._clock.unheeded if outer.timestamp else self._clock
-        inside = list(records_in(fields, clock, line)) if fields else []
+        time_parser = self._time_parser.silent if outer.timestamp else self._time_parser
+        inside = list(records_in(fields, time_parser, line)) if fields else []
         if len(inside) == 1 and isinstance(inside[0], Entry):
             inner = inside[0]
         else:
-            inner = plain_entry(line, clock, self._yearless)
+            inner = plain_entry(line, time_parser, self._yearless)
         inner.format, inner.stream = outer.format, outer.stream
         inner.timestamp = outer.timestamp or inner.timestamp
         inner.service, inner.level = outer.service or inner.service, outer.level or inner.level
@@ -185,7 +189,7 @@ class LineReader:
         if name and (level_named(name) or not (self._composed or _is_replica(name))):
             return None
         written = wrapper["cri"] or wrapper["kubectl"] or wrapper["time"]
-        timestamp = self._clock.value(written)
+        timestamp = self._time_parser.value(written)
         if written and not timestamp:
             return None
         if wrapper["kubectl"] and (inner := _WRAPPER.match(rest)) and _is_replica(inner["compose"]):
@@ -196,12 +200,14 @@ class LineReader:
     def _of_object(self, fields: dict[str, Any], line: str) -> Iterator[Found]:
         said, stream = fields.get("log"), first_text(fields, ["stream"])
         if isinstance(said, str) and stream in _STREAMS and set(fields) <= _DOCKER_KEYS:
-            outer = Entry("docker-json", said, self._clock.value(fields.get("time")), stream=stream)
+            outer = Entry(
+                "docker-json", said, self._time_parser.value(fields.get("time")), stream=stream
+            )
             return self._completed(outer, said.endswith("\n"))
-        return records_in(fields, self._clock, line)
+        return records_in(fields, self._time_parser, line)
 
     def _completed(self, piece: Entry, ends_line: bool) -> Iterator[Entry]:
-        """A runtime cuts a long line into pieces, between which the other stream may speak."""
+        """Join the pieces of a line that a runtime cut. The other stream may come between them."""
         begun = self._partial.pop(piece.stream, None)
         if begun and len(begun.message) < MAX_HELD_CHARACTERS:
             begun.message += piece.message

@@ -1,4 +1,4 @@
-"""Reading a file's times as UTC, with every digit, and saying what had to be assumed."""
+"""Read a file's times as UTC with every digit, and warn of what had to be assumed."""
 
 import calendar
 import re
@@ -74,7 +74,7 @@ _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _THEN = r"(?:T|,? (?:[@-] |at | )?|[:_,\t-])"
 _NUMBERS = r"(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.](?P<c>\d{4}|\d\d)"
 
-SPELLINGS = tuple(
+TIME_FORMATS = tuple(
     re.compile(spelling, re.ASCII)
     for spelling in (
         rf"(?P<year>\d{{4}})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_THEN}{_CLOCK}",
@@ -105,7 +105,7 @@ _OFFSET = re.compile(
 
 
 def find_zone(name: str) -> tzinfo | None:
-    """The time zone that an offset, a region or an abbreviation names."""
+    """Return the time zone that an offset, a region or an abbreviation names, or None."""
     if offset := _OFFSET.fullmatch(name):
         hours = int(offset[2]) + float(offset[4] or 0)
         ahead = timedelta(hours=hours, minutes=int(offset[3] or 0))
@@ -134,7 +134,7 @@ def zone_named(name: str) -> tzinfo:
 
 
 class Years:
-    """The year of dates that have none, which turns when January follows December."""
+    """Supplies the year of dates that have none, and advances it when January follows December."""
 
     def __init__(self, first: int | None) -> None:
         self._year, self._month = first, 0
@@ -153,8 +153,8 @@ class Years:
         return self._year
 
 
-class Clock:
-    """`look_around` gives the text in which another date may settle the order of day and month."""
+class TimeParser:
+    """Parses one file's times. `look_around` gives text that may settle the order of a date."""
 
     def __init__(
         self,
@@ -172,29 +172,29 @@ class Clock:
         self._told_year = False
 
     @cached_property
-    def unheeded(self) -> "Clock":
-        """One for finding where a time ends, when what it says will not be used."""
-        return Clock(Options(date_order="dmy"), UTC, Years(2000), tuple, lambda _: None)
+    def silent(self) -> "TimeParser":
+        """A parser that never warns, for finding the end of a time whose value is not used."""
+        return TimeParser(Options(date_order="dmy"), UTC, Years(2000), tuple, lambda _: None)
 
     def use_zone(self, zone: tzinfo) -> None:
         """Set the zone of times that name none, where the file itself says it."""
         self._zone = zone
 
     def value(self, value: object) -> str | None:
-        """The time in a field, as text or as a number since the epoch."""
+        """Parse the time in a field, given as text or as a number since the epoch."""
         found = self.at(str(value).strip()) if value else None
         return found and found[0]
 
     def at(self, text: str, start: int = 0) -> tuple[str, int] | None:
-        """The time that starts there, and where it ends."""
-        for spelling in SPELLINGS:
+        """Parse the time that begins at `start`, and return it with its end."""
+        for spelling in TIME_FORMATS:
             if match := spelling.match(text, start):
                 break
         else:
             if not (match := EPOCH.match(text, start)):
                 return None
             whole = stamp(int(match[1]) * SECOND)[:19]
-            return _spelt(whole, match[2] or match[3]), match.end()
+            return _with_fraction(whole, match[2] or match[3]), match.end()
         # Neighbouring lines mostly share their minute, and working one out is slow.
         key = text[start : match.end("minute")], text[match.end("exact") : (end := match.end())]
         if key != self._last[0]:
@@ -205,7 +205,7 @@ class Clock:
                 return None
         second, fraction = match.group("second", "fraction")
         second = "59" if second == "60" else second or "00"
-        return _spelt(self._last[1] + second, fraction), end
+        return _with_fraction(self._last[1] + second, fraction), end
 
     def _minute(self, parts: dict[str, str]) -> str:
         hour = int(parts["hour"])
@@ -263,7 +263,7 @@ class Clock:
         return readings[self._order]
 
     def _settled(self, orders: set[DateOrder], numbers: tuple[str, ...]) -> DateOrder:
-        """By the first piece of text in which some date rules an order out."""
+        """Find the order of day and month from nearby dates that rule the other orders out."""
         left = set(orders)
         for piece in self._look_around():
             for other in set(NUMBERED_DATE.findall(piece)):
@@ -294,5 +294,5 @@ def _year(digits: str) -> int:
     return int(digits) + (2000 if len(digits) == 2 else 0)
 
 
-def _spelt(whole: str, fraction: str | None) -> str:
+def _with_fraction(whole: str, fraction: str | None) -> str:
     return f"{whole}.{fraction[:9]}Z" if fraction else f"{whole}Z"

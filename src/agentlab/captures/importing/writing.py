@@ -1,4 +1,4 @@
-"""Writing evidence: redacted, numbered, and hashed as it goes, so that it is never read back."""
+"""Write evidence, redacting, numbering and hashing it on the way so that it is not read back."""
 
 import hashlib
 import re
@@ -27,14 +27,14 @@ from agentlab.core.redaction import CUES, Redactor
 from agentlab.stacks.runtime import TRUNCATED
 
 
-class Scrubber(Redactor):
+class BatchRedactor(Redactor):
     """A redactor for many lines at once. All that `own` patterns match is hidden."""
 
     def __init__(self, own: Sequence[str]) -> None:
         super().__init__(own=[_compiled(pattern) for pattern in own])
 
     def suspects(self, texts: Sequence[str]) -> Iterable[int]:
-        """The positions of those that could hold a secret. Searching them as one is far quicker."""
+        """Return the positions of the texts that could hold a secret, by one search of them all."""
         if self._own:
             return range(len(texts))
         lowered = [text.lower() for text in texts]
@@ -60,7 +60,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 _BATCH_BYTES = 1 << 16
 _LONGEST_LABEL = 1 << 14
-"""Of a method, an error or a header, so that a request fits a line of evidence beside its path."""
+"""The limit on a method, an error or a header, so that a request fits one line of evidence."""
 _OVERLAP = 1 << 16
 """How far past a cut the redactor reads, to recognise a secret that the cut would split."""
 _TIMED_OUT = re.compile(r"timed?[ _]?out", re.IGNORECASE)
@@ -69,7 +69,9 @@ _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_.-]+")
 
 
 class Writer:
-    def __init__(self, file: IO[bytes], redactor: Scrubber) -> None:
+    """Writes the records of an import to its evidence file."""
+
+    def __init__(self, file: IO[bytes], redactor: BatchRedactor) -> None:
         self._file, self._redactor = file, redactor
         self._digest, self._bytes = hashlib.sha256(), 0
         self._serials: defaultdict[str, int] = defaultdict(int)
@@ -83,7 +85,7 @@ class Writer:
         return Artifact(sha256=digest, bytes=self._bytes, records=records, invalid_lines=0)
 
     def write(self, name: str, service: str, records: Iterable[Found]) -> FileSummary:
-        """One file's records. `service` is for those that name none."""
+        """Write one file's records. `service` is given to those that name none."""
         formats: Counter[str] = Counter()
         requests = untimed = 0
         earliest, latest = "~", ""
@@ -122,7 +124,7 @@ class Writer:
         self._bytes += len(content)
 
     def _log(self, entry: Entry, unnamed: str) -> str:
-        """Spelt here, as building a `LogLine` for each would halve the speed."""
+        """Format a log record directly, since building a `LogLine` for each halves the speed."""
         name = entry.service or unnamed
         series, service = self._names.get(name) or self._named(name)
         self._serials[series] = serial = self._serials[series] + 1
@@ -141,7 +143,7 @@ class Writer:
         return self._names[name]
 
     def _safe(self, text: str) -> str:
-        """Redacted, and then cut to the limit."""
+        """Redact text, and then cut it to the limit of a record."""
         if not _too_long(text):
             return self._redactor.text(text)
         self.cut += 1

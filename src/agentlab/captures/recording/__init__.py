@@ -1,1 +1,1 @@
-"""Recording a real outage of a stack, and cleaning up after a recorder that was killed."""
+"""Record a real outage of a stack, and clean up after a recorder that was killed."""

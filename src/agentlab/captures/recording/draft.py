@@ -1,4 +1,4 @@
-"""A capture being written. Every record is redacted, then appended at once."""
+"""Write a capture while it is recorded. Every record is redacted, then appended at once."""
 
 import json
 import os
@@ -33,33 +33,39 @@ def save_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 class Draft:
-    """Output of the `witnesses` is evidence while the window is open. The rest is the controller's.
+    """A capture that is being recorded.
 
-    Logs arrive on the runtime's thread, so writing takes a lock.
+    The output of `evidence_services` is evidence while the window is open, and all other output
+    goes to the controller's file. Logs arrive on the runtime's thread, so writing takes a lock.
     """
 
     def __init__(
-        self, folder: Path, manifest: Manifest, redactor: Redactor, witnesses: set[str]
+        self, folder: Path, manifest: Manifest, redactor: Redactor, evidence_services: set[str]
     ) -> None:
         self.manifest = manifest
         self.redactor = redactor
         self._folder = folder
-        self._witnesses = witnesses
+        self._evidence_services = evidence_services
         self.window_open = False
         self._serials: Counter[str] = Counter()
         self._lock = threading.RLock()
 
     @classmethod
     def begin(
-        cls, staging: Path, folder: Path, first: Manifest, redactor: Redactor, witnesses: set[str]
+        cls,
+        staging: Path,
+        folder: Path,
+        first: Manifest,
+        redactor: Redactor,
+        evidence_services: set[str],
     ) -> "Draft":
-        """The folder appears with its three files, or not at all."""
+        """Create the capture's folder, which appears with its three files or not at all."""
         staging.mkdir(parents=True)
         (staging / EVIDENCE).touch()
         (staging / CONTROLLER).touch()
         save_manifest(staging, Manifest.model_validate(redactor.json(first.model_dump())))
         staging.rename(folder)
-        return cls(folder, first, redactor, witnesses)
+        return cls(folder, first, redactor, evidence_services)
 
     @property
     def observations(self) -> int:
@@ -91,7 +97,7 @@ class Draft:
     def logged(self, line: Line) -> None:
         with self._lock:
             message = line.redacted(self.redactor)
-            if self.window_open and line.service in self._witnesses:
+            if self.window_open and line.service in self._evidence_services:
                 series = f"log-{line.service}"
                 record = LogLine(
                     id=self.next_id(series),

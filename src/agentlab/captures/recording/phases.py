@@ -1,4 +1,4 @@
-"""The phases of a recording, and the seven checks that the recorder makes on itself."""
+"""Run the phases of a recording, and the seven checks that the recorder makes on itself."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from threading import Event
 
 from agentlab.captures.manifest import EVIDENCE, Outcome
 from agentlab.captures.recording.draft import Draft
-from agentlab.captures.recording.story import Sighting, Teller
+from agentlab.captures.recording.progress import ProbeResult, ProgressReporter
 from agentlab.core.captures import HttpObservation
 from agentlab.core.errors import HarnessFault, LabError
 from agentlab.stacks import faults
@@ -39,7 +39,7 @@ class Phases:
     runtime: Runtime
     draft: Draft
     progress: Callable[[str], None]
-    teller: Teller
+    reporter: ProgressReporter
     cancel: Event
     stage: str = field(default="start-up", init=False)
     _sent: int = field(default=0, init=False)
@@ -64,7 +64,7 @@ class Phases:
             return self._episode(ends_unseen=self.fault.shape != "recovers")
 
     def _episode(self, *, ends_unseen: bool) -> bool:
-        """One outage and its end, which is proved even where the evidence stops short of it."""
+        """Run one outage and its recovery, which is checked even if the evidence ends before it."""
         try:
             applied = self._outage()
             if ends_unseen:
@@ -126,9 +126,9 @@ class Phases:
         return True
 
     def _restore(self) -> bool:
-        """It ignores `cancel`, and reports only afterwards in case the terminal is gone."""
+        """Undo the fault despite `cancel`. Report only afterwards, in case the terminal is gone."""
         self.draft.note("phase", name="restore")
-        self.teller.enter("restore", "undoing the fault")
+        self.reporter.enter("restore", "undoing the fault")
         restored = self._act("serviceRestored", faults.undo)
         self.progress(f"restore: {self.draft.manifest.outcomes['serviceRestored'].detail}")
         return restored
@@ -155,7 +155,7 @@ class Phases:
 
     def _collect(self, before: dict[str, str | None]) -> None:
         self.draft.note("phase", name="collection")
-        self.teller.enter("collection", "saving the last log lines")
+        self.reporter.enter("collection", "saving the last log lines")
         self._close_window()
 
         after = self.runtime.identities()
@@ -184,7 +184,7 @@ class Phases:
             self.progress(f"  {summary(seen)}")
             objection = probe.expect.objection(seen.response)
             passed[seen.id] = objection is None
-            self.teller.saw(Sighting(summary=summary(seen), passed=passed[seen.id]))
+            self.reporter.saw(ProbeResult(summary=summary(seen), passed=passed[seen.id]))
             if objection:
                 failed.append((probe, objection))
         self.draft.note("round", phase=self.stage, passed=passed)
@@ -216,7 +216,7 @@ class Phases:
     def _enter(self, stage: str, what: str) -> None:
         self.stage = stage
         self.draft.note("phase", name=stage)
-        self.teller.enter(stage, what)
+        self.reporter.enter(stage, what)
         self.progress(f"{stage}: {what}")
 
     def _passed(self, *names: str) -> bool:
@@ -225,5 +225,5 @@ class Phases:
     def _judge(self, name: str, passed: bool, detail: str) -> bool:
         outcome = Outcome(passed=passed, detail=detail)
         self.draft.update(outcomes=self.draft.manifest.outcomes | {name: outcome})
-        self.teller.judged(name, self.draft.manifest.outcomes[name])
+        self.reporter.judged(name, self.draft.manifest.outcomes[name])
         return passed

@@ -1,4 +1,4 @@
-"""`capture record`: start a stack, break it, record what an outsider sees, and clear it away."""
+"""Record a capture: start a stack, break it, record what an outsider sees, and remove it."""
 
 import secrets
 import textwrap
@@ -12,13 +12,13 @@ from pydantic.alias_generators import to_camel
 from agentlab.captures.manifest import CaptureSettings, CaptureStatus, Manifest, Outcome, Window
 from agentlab.captures.recording.draft import Draft
 from agentlab.captures.recording.phases import NOT_REACHED, OUTCOMES, Phases
+from agentlab.captures.recording.progress import ProgressReporter, RecordingProgress
 from agentlab.captures.recording.recovery import (
     marker_of,
     markers_left,
     place_marker,
-    sole_operation,
+    recording_lock,
 )
-from agentlab.captures.recording.story import Story, Teller
 from agentlab.core.errors import BadInput, HarnessFault, LabError
 from agentlab.core.instants import now
 from agentlab.core.models import Model
@@ -32,7 +32,10 @@ from agentlab.stacks.spec import Pace, Stack, load_stack
 
 
 class Recorded(Model):
-    """`ok` means that every phase ran, all seven checks passed and nothing was left behind."""
+    """The result of a recording.
+
+    `ok` means that every phase ran, all seven checks passed and nothing was left behind.
+    """
 
     capture_id: str
     app: str
@@ -52,21 +55,21 @@ def record(
     runtime: RuntimeName | None = None,
     stack_file: Path | None = None,
     progress: Callable[[str], None],
-    follow: Callable[[Story], None] = lambda _: None,
+    follow: Callable[[RecordingProgress], None] = lambda _: None,
     cancel: Event,
 ) -> Recorded:
-    """A failed check or a cancellation is a result. A stack that cannot start is an error."""
+    """Record a capture. A failed check or a cancellation is a result, and a failed start raises."""
     stack = load_stack(stack_path(stack_file))
     spec = stack.spec
     fault_name, chosen = spec.fault(fault)
     runtime = choose_runtime(stack, runtime)
     faults.admit(fault_name, chosen, actions_of(runtime))
     pace = spec.quick_pace if quick else spec.pace
-    made_up = stack.make_secrets()
-    witnesses = {name for name, service in spec.services.items() if service.evidence}
+    generated_secrets = stack.make_secrets()
+    evidence_services = {name for name, service in spec.services.items() if service.evidence}
     first = _first_manifest(stack, fault_name, pace)
 
-    with sole_operation(settings):
+    with recording_lock(settings):
         if left := markers_left(settings):
             raise BadInput(
                 "recovery_needed",
@@ -74,26 +77,26 @@ def record(
                 "Run `agentlab capture recover` first.",
             )
         owned = marker_of(settings, first.capture_id).owned
-        running = make_runtime(runtime, stack, made_up, owned, settings, progress)
+        running = make_runtime(runtime, stack, generated_secrets, owned, settings, progress)
         progress(
             f"plan: start a new copy of {spec.name} on the {runtime} runtime, "
             f"{faults.describe(chosen)} ({fault_name}), then remove that copy"
         )
         marker = place_marker(settings, first.capture_id)
-        redactor = Redactor(made_up.values())
-        draft = Draft.begin(marker.staging, marker.capture, first, redactor, witnesses)
-        teller = Teller(first.capture_id, follow)
-        phases = Phases(spec, chosen, pace, running, draft, progress, teller, cancel)
+        redactor = Redactor(generated_secrets.values())
+        draft = Draft.begin(marker.staging, marker.capture, first, redactor, evidence_services)
+        reporter = ProgressReporter(first.capture_id, follow)
+        phases = Phases(spec, chosen, pace, running, draft, progress, reporter, cancel)
         status: CaptureStatus = "failed"
         try:
             status = _run(phases)
         finally:
-            teller.enter("clean-up", f"removing this copy of {spec.name}")
+            reporter.enter("clean-up", f"removing this copy of {spec.name}")
             # If this fails the marker stays, and `recover` finishes the job.
             running.down()
             _finish(draft, status)
             marker.path.rmdir()
-            teller.leave()
+            reporter.leave()
 
     manifest = draft.manifest
     return Recorded(
@@ -113,13 +116,13 @@ def _run(phases: Phases) -> CaptureStatus:
         return "completed" if phases.run() else "failed"
     except Cancelled:
         phases.draft.note("cancelled", phase=phases.stage)
-        phases.teller.cut_short(phases.stage, "cancelled")
+        phases.reporter.cut_short(phases.stage, "cancelled")
         return "cancelled"
     except LabError as error:
         cause = textwrap.shorten(phases.draft.redactor.text(error.message), 1000)
         message = f"Recording failed at {phases.stage}. {cause}"
         phases.draft.note("error", code=error.code, message=message)
-        phases.teller.cut_short(phases.stage, "cancelled" if phases.cancel.is_set() else "failed")
+        phases.reporter.cut_short(phases.stage, "cancelled" if phases.cancel.is_set() else "failed")
         if phases.cancel.is_set():
             # Ctrl+C also reaches the short commands that look for PostgreSQL, and fails them.
             return "cancelled"

@@ -60,8 +60,8 @@ def markers_left(settings: Settings) -> list[Marker]:
 
 
 @contextmanager
-def sole_operation(settings: Settings) -> Iterator[None]:
-    """While this is held, any marker is one that a dead recorder left."""
+def recording_lock(settings: Settings) -> Iterator[None]:
+    """Hold the home's recording lock. While it is held, any marker is a dead recorder's."""
     try:
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with alone(
@@ -78,9 +78,12 @@ def sole_operation(settings: Settings) -> Iterator[None]:
 
 
 def recover(settings: Settings, progress: Callable[[str], None]) -> list[str]:
-    """Return the IDs of the captures marked interrupted. A step that fails keeps the marker."""
+    """Clean up after killed recorders, and return the IDs of the captures marked interrupted.
+
+    A step that fails keeps its marker.
+    """
     interrupted = []
-    with sole_operation(settings):
+    with recording_lock(settings):
         for marker in markers_left(settings):
             ended = marker.owned.release(lambda what: progress(f"removed {what}"))
             for service, pids in ended.items():
@@ -115,7 +118,7 @@ def _manifest(marker: Marker) -> Manifest | None:
 
 
 def _interrupt(folder: Path, manifest: Manifest, ended: dict[str, list[int]]) -> None:
-    """The evidence stays byte for byte as it was left. A torn line counts as an invalid one."""
+    """Mark a capture interrupted. Its evidence is unchanged, and a torn line counts as invalid."""
     for abandoned in folder.glob(f".{MANIFEST}.*"):
         abandoned.unlink()
     with (folder / CONTROLLER).open("a+b") as controller:

@@ -1,1 +1,1 @@
-"""Results from other harnesses, read for `experiment analyze`."""
+"""Read the results of other harnesses for `experiment analyze`."""

@@ -1,4 +1,4 @@
-"""Inspect's logs, in its `.eval` and `.json` formats, and the CSV of its samples table."""
+"""Read Inspect's logs, in its `.eval` and `.json` formats, and the CSV of its samples table."""
 
 import json
 import math
@@ -34,7 +34,7 @@ class _Sample(BaseModel):
 
     @property
     def values(self) -> dict[str, Any]:
-        """By scorer. One that gives several values has a name for each, as `scorer.key`."""
+        """The sample's values by scorer. A scorer with several names each as `scorer.key`."""
         found: dict[str, Any] = {}
         for name, score in (self.scores or {}).items():
             if isinstance(score.value, dict):
@@ -67,7 +67,7 @@ class _Log(BaseModel):
 
 
 def read_archive(path: Path, limit: int) -> Any:
-    """An `.eval` file as the document that a `.json` log holds, without the transcripts."""
+    """Read an `.eval` file as the document that a `.json` log holds, without the transcripts."""
     try:
         with zipfile.ZipFile(path) as archive:
             members = [archive.getinfo(name) for name in ("header.json", "summaries.json")]
@@ -87,7 +87,7 @@ def read_archive(path: Path, limit: int) -> Any:
 
 
 def log_rows(document: Any, scorer: str | None) -> Iterator[Row]:
-    """A sample with no score is unjudged, as is one that an unfinished evaluation never ran."""
+    """Yield a row for each sample. One that has no score, or was never run, is unjudged."""
     log = _Log.model_validate(document)
     if not log.samples:
         raise Refusal("this Inspect log has no samples.", "Run it without --no-log-samples.")
@@ -121,7 +121,11 @@ def is_table(header: Sequence[str]) -> bool:
 def table_rows(
     header: Sequence[str], body: Iterable[tuple[int, list[str]]], scorer: str | None
 ) -> Iterator[Row]:
-    """An agent is a model if no model has two evaluations of one task, and otherwise a log."""
+    """Yield the rows of a samples table.
+
+    Each model is an agent, unless a model has two evaluations of one task. Then each log is an
+    agent.
+    """
     scores = (name for name in header if name.startswith(_SCORE_COLUMN))
     chosen = _choose({name.removeprefix(_SCORE_COLUMN) for name in scores}, scorer)
     rows = [(line, dict(zip(header, cells, strict=False))) for line, cells in body]

@@ -1,4 +1,4 @@
-"""promptfoo's results, as it writes them in JSON, JSON Lines and CSV."""
+"""Read promptfoo's results, as it writes them in JSON, JSON Lines and CSV."""
 
 import json
 import re
@@ -40,7 +40,7 @@ class _Result(BaseModel):
 
     @property
     def status(self) -> str:
-        """`error` is no guide, since it also holds the reason of a failed assertion."""
+        """PASS, FAIL or ERROR. The `error` field is no guide: a failed assertion fills it too."""
         if self.success:
             return "PASS"
         judged = self.reason == _ASSERTION_FAILED or (self.reason != _ERROR and self.grading)
@@ -52,7 +52,7 @@ class _Result(BaseModel):
 
 
 def result_rows(listed: Sequence[Any]) -> Iterator[Row]:
-    """Results are saved as they finish, so they are sorted to put the first provider first."""
+    """Yield a row for each result, sorted by provider: promptfoo saves them as they finish."""
     results = list(enumerate(map(_Result.model_validate, listed), start=1))
     arms = sorted({result.arm for _, result in results}, key=lambda arm: arm[0])
     agents = dict(zip(arms, _agents([arm[1:] for arm in arms]), strict=True))
@@ -68,9 +68,10 @@ def is_table(header: Sequence[str]) -> bool:
 
 
 def table_rows(header: Sequence[str], body: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:
-    """Variables come first, then each provider and prompt with its output and its `Status`.
+    """Yield the rows of promptfoo's CSV.
 
-    Older versions have no such column, and begin the output with the status in brackets.
+    Variables come first, then each provider and prompt with its output and its `Status`. Older
+    versions have no such column, and begin the output with the status in brackets.
     """
     outputs = {at: found for at, name in enumerate(header) if (found := _COLUMN.fullmatch(name))}
     agents = _agents([(found[1], found[2]) for found in outputs.values()])
@@ -88,7 +89,7 @@ def table_rows(header: Sequence[str], body: Iterable[tuple[int, list[str]]]) -> 
 
 
 def _agents(arms: Sequence[tuple[str, str]]) -> list[str]:
-    """A name for each provider and prompt. The prompt is named only if there are several."""
+    """Name each pair of provider and prompt. The prompt is named only if there are several."""
     several = len({prompt for _, prompt in arms}) > 1
     seen: Counter[str] = Counter()
     names = []
@@ -99,7 +100,7 @@ def _agents(arms: Sequence[tuple[str, str]]) -> list[str]:
 
 
 def _case(description: str, variables: Iterable[tuple[str, Any]]) -> str:
-    """Named by its content, since `--repeat` gives each repeat of a test a new number."""
+    """Name a test by its content, since `--repeat` gives each repeat a new number."""
     pairs = (
         f"{name}={value if isinstance(value, str) else json.dumps(value)}"
         for name, value in variables

@@ -1,4 +1,4 @@
-"""Files of results as attempts: telling each file's format, and checking what its rows say."""
+"""Read files of results as attempts: find each file's format, and check its rows."""
 
 import json
 import re
@@ -28,7 +28,7 @@ _WORDS: dict[str, bool | None] = {
     **dict.fromkeys(("", "error", "errored", "skip", "skipped"), None),
     **dict.fromkeys(("nan", "null", "none", "na", "n/a", "#n/a", "<na>"), None),
 }
-_ZERO_OR_ONE = re.compile(r"([01])(?:[.,]0+)?")
+_ZERO_OR_ONE = re.compile(r"([01])(?:[.,]0+)?(?:[eE][-+]?0+)?")
 _PARTIAL = re.compile(r"[-+]?\d*[.,]?\d+ ?%?|p|partial", re.IGNORECASE)
 _JSON = re.compile(r'\s*\{\s*"')
 
@@ -36,7 +36,7 @@ _JSON = re.compile(r'\s*\{\s*"')
 def read_attempts(
     paths: Sequence[Path], scorer: str | None = None
 ) -> tuple[list[str], list[Attempt]]:
-    """The agents in order of appearance, so the baseline first, and an attempt for each row."""
+    """Return the agents in order of appearance, baseline first, and an attempt for each row."""
     files = {}
     for path in {path.resolve(): path for path in paths}.values():
         with _naming(path):
@@ -44,7 +44,7 @@ def read_attempts(
             if not files[path]:
                 raise Refusal("there are no rows of results.", "Add a row for each run.")
     collector = _Collector()
-    for path, rows in _told_apart(files).items():
+    for path, rows in _with_distinct_agents(files).items():
         with _naming(path):
             for row in rows:
                 collector.add(row, f"{row.place} of {path}" if len(files) > 1 else row.place)
@@ -96,7 +96,7 @@ def _json_rows(text: str, scorer: str | None) -> Iterator[Row]:
 
 
 def _documents(text: str) -> list[object]:
-    """One JSON value, or one on each line."""
+    """Parse one JSON value, or one on each line."""
     decoder, space, documents, at = json.JSONDecoder(), re.compile(r"\s*"), [], 0
     try:
         while (gap := space.match(text, at)) and gap.end() < len(text):
@@ -107,8 +107,8 @@ def _documents(text: str) -> list[object]:
     return documents
 
 
-def _told_apart(files: dict[Path, list[Row]]) -> dict[Path, list[Row]]:
-    """Two exports of one model on the same cases are two versions, named by their files."""
+def _with_distinct_agents(files: dict[Path, list[Row]]) -> dict[Path, list[Row]]:
+    """Add the file's name to an agent that two exports hold for the same case."""
     sources = defaultdict(set)
     for path, rows in files.items():
         for row in rows:

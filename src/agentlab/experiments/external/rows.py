@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 
 class Refusal(Exception):
-    """What is wrong and the next step. `read_attempts` adds the file's name."""
+    """A problem with a file, and the next step. `read_attempts` adds the file's name."""
 
 
 @dataclass(frozen=True)
 class Row:
-    """`place` says where it is in its file, as "line 3". `passed` is spelt as it was there."""
+    """One run. `place` says where it is in its file, and `passed` is as written there."""
 
     place: str
     case: str

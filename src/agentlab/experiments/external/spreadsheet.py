@@ -1,4 +1,4 @@
-"""Rows of results from a CSV file, however a spreadsheet saved it."""
+"""Read rows of results from a CSV file, however a spreadsheet saved it."""
 
 import csv
 import io
@@ -30,7 +30,7 @@ def decoded(raw: bytes) -> str:
 
 
 def rows(text: str, scorer: str | None) -> Iterator[Row]:
-    """Of a table with the lab's own columns, or of one that Inspect or promptfoo wrote."""
+    """Yield the rows of a table with the lab's own columns, or of Inspect's or promptfoo's."""
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # A cell may hold a transcript.
     lines = io.StringIO(text, newline=None).readlines()
     closest: set[str] = set()
@@ -62,7 +62,7 @@ def rows(text: str, scorer: str | None) -> Iterator[Row]:
 
 
 def _table(lines: list[str], start: int, delimiter: str) -> _Table:
-    """The rows that are not blank, each with its line number."""
+    """Yield the rows that are not blank, each with its line number."""
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     line = start + 1
     try:
@@ -75,7 +75,7 @@ def _table(lines: list[str], start: int, delimiter: str) -> _Table:
 
 
 def _own_rows(table: _Table, delimiter: str) -> Iterator[Row]:
-    """Each row is named by the nearest header above it."""
+    """Yield the rows of the lab's own table, reading each by the nearest header above it."""
     header: list[str] = []
     for line, cells in table:
         if names := _as_header(cells, line):

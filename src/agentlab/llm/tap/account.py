@@ -1,4 +1,4 @@
-"""The tap's bookkeeping: each call is reserved before it is sent, and settled as it ended."""
+"""Account for a tap's calls: reserve each before it is sent, and settle it when it ends."""
 
 import asyncio
 from collections import defaultdict
@@ -13,60 +13,68 @@ from agentlab.core.redaction import Redactor
 from agentlab.core.settings import environment
 from agentlab.llm import failures
 from agentlab.llm.classify import Cause, classify_end, prompt_was_truncated
-from agentlab.llm.meter import TimingMeter
+from agentlab.llm.meter import TapMeter
 from agentlab.llm.normalize import are_whole
 from agentlab.llm.prices import Tokens
 from agentlab.llm.providers import Endpoint, Wire, tapped_endpoint
-from agentlab.llm.tap.traffic import Asked, Reading, Said
+from agentlab.llm.tap.traffic import ReplyReader, TappedReply, TappedRequest
 
 _MOST_REMEMBERED = 64
 
 
-class Faults:
+class FaultTracker:
+    """Tracks the failures of a program's model calls that no later reply has resolved."""
+
     def __init__(self) -> None:
-        self._standing: list[tuple[Asked, LabError]] = []
-        self._counted: list[tuple[Asked, str, int]] = []
+        self._unresolved: list[tuple[TappedRequest, LabError]] = []
+        self._counted: list[tuple[TappedRequest, str, int]] = []
         self.truncation: HarnessFault | None = None
-        """Set once the server has dropped messages, which no later call undoes."""
+        """The fault of a server that dropped messages, which no later call resolves."""
 
     @property
     def harness_fault(self) -> HarnessFault | None:
-        """The last failure of a provider that was not made good."""
-        faults = (error for _, error in reversed(self._standing) if isinstance(error, HarnessFault))
+        """The last failure of a provider that is still unresolved."""
+        faults = (
+            error for _, error in reversed(self._unresolved) if isinstance(error, HarnessFault)
+        )
         return next(faults, None)
 
     @property
     def agent_failure(self) -> AgentFailure | None:
         """The last refusal that the program caused, unless a call was served since."""
-        errors = (error for _, error in reversed(self._standing) if isinstance(error, AgentFailure))
+        errors = (
+            error for _, error in reversed(self._unresolved) if isinstance(error, AgentFailure)
+        )
         return next(errors, None)
 
-    def failed(self, asked: Asked, error: LabError) -> None:
-        self._standing = [each for each in self._standing if not asked.continues(each[0])]
-        self._standing.append((asked, error))
+    def failed(self, asked: TappedRequest, error: LabError) -> None:
+        self._unresolved = [each for each in self._unresolved if not asked.continues(each[0])]
+        self._unresolved.append((asked, error))
 
-    def served(self, asked: Asked) -> None:
-        """A provider's failure is made good when the same conversation gets a reply."""
-        self._standing = [
+    def served(self, asked: TappedRequest) -> None:
+        """Resolve the earlier failures of a conversation that has now had a reply."""
+        self._unresolved = [
             (earlier, error)
-            for earlier, error in self._standing
+            for earlier, error in self._unresolved
             if not asked.continues(earlier)
             and not (asked.billed and (isinstance(error, AgentFailure) or not earlier.billed))
         ]
 
-    def count_before_truncation(self, asked: Asked, served_by: str, tokens: int) -> int | None:
-        """The count for an earlier, shorter prompt, if this one shows dropped messages."""
+    def count_before_truncation(
+        self, asked: TappedRequest, served_by: str, tokens: int
+    ) -> int | None:
+        """Return the count of an earlier, shorter prompt if this count shows dropped messages."""
         earlier = [
-            count for other, by, count in self._counted if by == served_by and asked.outgrew(other)
+            count for other, by, count in self._counted if by == served_by and asked.extends(other)
         ]
         self._counted = [*self._counted[-_MOST_REMEMBERED:], (asked, served_by, tokens)]
         return earlier[-1] if earlier and prompt_was_truncated(earlier[-1], tokens) else None
 
 
 _FREE_ATTEMPTS = 10
-"""After so many, sending the same request again counts as a new call."""
+"""How many times a request may be sent before sending it again counts as a new call."""
 _UNCAPPED_OUTPUT_TOKENS = 20_000
-"""What a request with no cap is taken to write, unless the agent's limits say."""
+"""The output assumed for a request with no cap, unless the agent's limits give one."""
 _CHECK_THE_AGENT = "Check the address, key, model and request that the agent uses."
 _ADVICE_FITS_A_PROGRAM = (
     *(Cause.BUSY, Cause.ABORTED, Cause.FILTERED, Cause.UNPAID, Cause.CUT_AT_CAP),
@@ -75,44 +83,44 @@ _ADVICE_FITS_A_PROGRAM = (
 
 
 @dataclass
-class Entry:
+class TappedCall:
     """One request in flight. Its endpoint holds the agent's key only to keep it out of messages."""
 
-    asked: Asked
+    asked: TappedRequest
     endpoint: Endpoint
     call: ModelRequested | None
-    """None for a request that costs nothing, such as a list of models."""
+    """The reserved call, or None for a request that costs nothing, such as a list of models."""
     settled: bool = False
 
 
 class Account:
-    """Of one run, across all the providers that it is tapped for."""
+    """The model calls of one run, across all the providers that it is tapped for."""
 
-    def __init__(self, definition: AgentDefinition, meter: TimingMeter, secrets: list[str]) -> None:
+    def __init__(self, definition: AgentDefinition, meter: TapMeter, secrets: list[str]) -> None:
         self._definition = definition
         self._meter = meter
         self._secrets = secrets
         self._environment = environment()
         self._calls = 0
         self._failed: defaultdict[int, list[ModelRequested]] = defaultdict(list)
-        self.faults = Faults()
+        self.faults = FaultTracker()
         self.served = 0
 
     def endpoint(self, upstream: str, wire: Wire = "chat", model: str = "") -> Endpoint:
         return tapped_endpoint(self._definition, upstream, wire, model, self._environment)
 
-    async def open(self, upstream: str, asked: Asked, key: str | None) -> Entry:
-        """Raises a LabError where a limit or the budget forbids the call."""
+    async def open(self, upstream: str, asked: TappedRequest, key: str | None) -> TappedCall:
+        """Reserve a request. Raise a LabError if a limit or the budget forbids it."""
         found = self.endpoint(upstream, asked.wire or "chat", asked.model)
         # Messages name only the server. The whole address came by `env`, so it would be redacted.
         endpoint = replace(found, key=key, url=urlsplit(upstream).netloc)
         call = await self._reserve(asked, endpoint) if asked.billed else None
-        return Entry(asked, endpoint, call)
+        return TappedCall(asked, endpoint, call)
 
     async def settle(
-        self, entry: Entry, status: int, headers: Mapping[str, str], reading: Reading
+        self, entry: TappedCall, status: int, headers: Mapping[str, str], reading: ReplyReader
     ) -> None:
-        """Only the first settlement of an entry counts."""
+        """Record how a request ended, unless that is already recorded."""
         if entry.settled:
             return
         endpoint, said, is_chat = entry.endpoint, reading.finish(), entry.asked.wire is not None
@@ -136,7 +144,7 @@ class Account:
             if cause and entry.asked.output_tokens is None:
                 self._blame(entry, failures.ended_early(endpoint, cause, reason, said.tokens))
 
-    async def failed(self, entry: Entry, failure: failures.Failure) -> None:
+    async def failed(self, entry: TappedCall, failure: failures.Failure) -> None:
         if entry.settled:
             return
         entry.settled = True
@@ -157,7 +165,7 @@ class Account:
                 )
             )
 
-    async def _reserve(self, asked: Asked, endpoint: Endpoint) -> ModelRequested:
+    async def _reserve(self, asked: TappedRequest, endpoint: Endpoint) -> ModelRequested:
         uncapped = self._definition.limits.output_tokens or _UNCAPPED_OUTPUT_TOKENS
         most = Tokens(asked.input_tokens, asked.output_tokens or uncapped)
         cost = (await asyncio.to_thread(endpoint.tariff.usage, most)).cost_usd
@@ -179,7 +187,7 @@ class Account:
         await self._meter.reserve(request)
         return request
 
-    async def replied(self, entry: Entry, said: Said) -> None:
+    async def replied(self, entry: TappedCall, said: TappedReply) -> None:
         entry.settled = True
         self.faults.served(entry.asked)
         if not entry.call:
@@ -201,7 +209,7 @@ class Account:
             )
         )
 
-    def _check_for_truncation(self, entry: Entry, said: Said) -> None:
+    def _check_for_truncation(self, entry: TappedCall, said: TappedReply) -> None:
         if not (said.tokens and entry.asked.wire):
             return
         served_by, tokens = f"{entry.endpoint.url} {said.provider} {said.model}", said.tokens.input
@@ -210,7 +218,7 @@ class Account:
             message = self._redactor(entry.endpoint).text(failure.message)
             self.faults.truncation = HarnessFault(failure.code, message, failure.next_step)
 
-    def _blame(self, entry: Entry, failure: failures.Failure) -> None:
+    def _blame(self, entry: TappedCall, failure: failures.Failure) -> None:
         if not entry.call and failure.status in (404, 405, 501):
             return  # Clients probe for routes that many servers lack.
         message = self._redactor(entry.endpoint).text(failure.message)

@@ -1,4 +1,4 @@
-"""Passing requests on to the one upstream, and its replies back as they come."""
+"""Forward a program's requests to its one upstream, and pass the replies back as they arrive."""
 
 import asyncio
 import json
@@ -17,11 +17,11 @@ from agentlab.core.errors import HarnessFault, LabError
 from agentlab.llm import failures
 from agentlab.llm.network import CONNECT_SECONDS, http_transport
 from agentlab.llm.providers import Endpoint
-from agentlab.llm.tap.account import Account, Entry
+from agentlab.llm.tap.account import Account, TappedCall
 from agentlab.llm.tap.traffic import (
-    Inflater,
-    Reading,
-    Said,
+    Decompressor,
+    ReplyReader,
+    TappedReply,
     Unreadable,
     event_data,
     is_only_usage,
@@ -33,7 +33,7 @@ _END_OF_EVENT = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 
 
 def asking_for_usage(path: str, content: bytes) -> bytes | None:
-    """The request with `include_usage`, or None if it is no chat stream or already has that."""
+    """Add `include_usage` to a request. Return None if it is no chat stream or already has it."""
     if not path.endswith("/completions"):
         return None
     with suppress(ValueError, RecursionError, AttributeError, TypeError):
@@ -69,7 +69,7 @@ class UsageChunkFilter:
 
 DRAIN_SECONDS = 60
 """How long a call that its agent no longer waits for is followed, to learn what it cost."""
-_UNTAP = "Set tap = false in the agent's file."
+_TURN_OFF_THE_TAP = "Set tap = false in the agent's file."
 
 log = logging.getLogger(__name__)
 # Leaving a response unfinished is how the tap passes on a stream that broke off.
@@ -78,18 +78,18 @@ logging.getLogger("uvicorn.error").addFilter(
 )
 
 _Headers = Iterable[tuple[bytes, bytes]]
-# They describe one connection. The lab's listener dates each response itself.
-_OF_THE_HOP = {
+# These headers describe one connection. The lab's listener dates each response itself.
+_HOP_HEADERS = {
     *(b"host", b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"),
     *(b"expect", b"proxy-authorization", b"date"),
 }
-_OF_THE_BYTES = {b"content-length", b"content-encoding"}
+_BODY_HEADERS = {b"content-length", b"content-encoding"}
 # Servers disagree on where such a path leads, so the tap could not tell what it forwards.
 _AMBIGUOUS = re.compile(r"/\.\.(/|$)|[\\;?#%\x00-\x20]")
 
 
 class Tap:
-    """An application to mount. The path that follows its mount point is the upstream's own."""
+    """An ASGI application for one upstream. The path after its mount point is the upstream's."""
 
     def __init__(
         self,
@@ -99,7 +99,7 @@ class Tap:
         *,
         confined: bool = True,
     ) -> None:
-        """One that is not `confined` passes on any path of the upstream's server, and redirects."""
+        """Set up a tap. Unless `confined`, it passes on redirects and any path on the server."""
         endpoint = account.endpoint(upstream)
         self._account = account
         self._confined = confined
@@ -109,19 +109,20 @@ class Tap:
         self._address = upstream
         self._network = http_transport(endpoint.proxy)
         self._in_flight: set[asyncio.Task[None]] = set()
-        self._entries: dict[int, Entry] = {}
+        self._entries: dict[int, TappedCall] = {}
         self._root = self._upstream.raw_path.decode().rstrip("/")
         # A program may join paths to the address as it was given, final slash and all.
         self.base_path = self._root + ("/" if upstream.endswith("/") and not confined else "")
 
     async def serve(self, target: str, scope: Scope, receive: Receive, send: Send) -> None:
-        """In a task that the tap owns, so that a call outlives the agent who made it."""
+        """Handle a request in the tap's own task, so that a call outlives its agent."""
         task = asyncio.create_task(self._guarded(target, Request(scope, receive), send))
         self._in_flight.add(task)
         task.add_done_callback(self._in_flight.discard)
         await asyncio.wait([task])
 
     async def drain(self) -> None:
+        """Wait for the calls in flight, and record as lost those that take too long."""
         if self._in_flight:
             await asyncio.wait(self._in_flight, timeout=DRAIN_SECONDS)
         for entry in list(self._entries.values()):
@@ -130,7 +131,7 @@ class Tap:
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator["Tap"]:
-        """A call that is still in flight at the end stays unsettled, so its cost is unknown."""
+        """Keep the tap open for a block. A call still in flight at its end has an unknown cost."""
         try:
             yield self
         finally:
@@ -148,7 +149,8 @@ class Tap:
         except Unreadable as problem:
             message = f"The tap cannot read the request: {problem}."
             self._account.faults.failed(
-                read_request("POST", target, b""), HarnessFault(failures.REJECTED, message, _UNTAP)
+                read_request("POST", target, b""),
+                HarnessFault(failures.REJECTED, message, _TURN_OFF_THE_TAP),
             )
             await reply.error(400, "invalid_input", message)
         except asyncio.CancelledError:
@@ -160,7 +162,7 @@ class Tap:
             await self._refuse(HarnessFault("tap_crashed", "The lab's tap crashed."), reply)
 
     async def _refuse(self, error: LabError, reply: "_Outgoing") -> None:
-        """For good, and with a status that no SDK retries."""
+        """Refuse this call and all later ones, with a status that no SDK retries."""
         self._refusal = self._refusal or error
         self._stop_agent(error)
         await reply.error(402, error.code, error.message)
@@ -173,7 +175,9 @@ class Tap:
         if self._refusal:
             raise self._refusal
         if request.headers.get("upgrade", "").lower() == "websocket":
-            raise HarnessFault(failures.MISCONFIGURED, "The tap carries no WebSockets.", _UNTAP)
+            raise HarnessFault(
+                failures.MISCONFIGURED, "The tap carries no WebSockets.", _TURN_OFF_THE_TAP
+            )
         asked = read_request(request.method, path, plain)
         entry = await self._account.open(self._address, asked, _key(request))
         self._entries[id(entry)] = entry
@@ -192,9 +196,9 @@ class Tap:
             del self._entries[id(entry)]
 
     def _outgoing(
-        self, target: str, request: Request, entry: Entry, content: bytes, *, rewritten: bool
+        self, target: str, request: Request, entry: TappedCall, content: bytes, *, rewritten: bool
     ) -> httpx2.Request:
-        patience = entry.endpoint.tuning.timeout
+        timeout_seconds = entry.endpoint.tuning.timeout
         return httpx2.Request(
             request.method,
             self._upstream.copy_with(raw_path=target.encode("latin-1")),
@@ -204,7 +208,11 @@ class Tap:
             ],
             content=content or None,
             extensions={
-                "timeout": {"connect": CONNECT_SECONDS, "read": patience, "write": patience}
+                "timeout": {
+                    "connect": CONNECT_SECONDS,
+                    "read": timeout_seconds,
+                    "write": timeout_seconds,
+                }
             },
         )
 
@@ -215,9 +223,12 @@ class Tap:
         return path.rstrip("/") if (inside or not self._confined) and "#" not in target else None
 
     async def _exchange(
-        self, outgoing: httpx2.Request, entry: Entry, reply: "_Outgoing", *, added_usage: bool
+        self, outgoing: httpx2.Request, entry: TappedCall, reply: "_Outgoing", *, added_usage: bool
     ) -> bool:
-        """False, with nothing passed on, if the server refuses the option that the tap added."""
+        """Send a request upstream and relay its reply.
+
+        Return False, with nothing relayed, if the server refuses the option that the tap added.
+        """
         async with aclosing(await self._network.handle_async_request(outgoing)) as response:
             if response.has_redirect_location:
                 await self._redirected(outgoing, response, entry)
@@ -231,26 +242,29 @@ class Tap:
             return await self._relay_body(response, entry, reply, passing, added_usage)
 
     async def _redirected(
-        self, outgoing: httpx2.Request, response: httpx2.Response, entry: Entry
+        self, outgoing: httpx2.Request, response: httpx2.Response, entry: TappedCall
     ) -> None:
-        """A program that follows a redirect leaves the tap, so what the call costs is unknown."""
+        """Refuse a redirect, or record an unknown cost: following one leaves the tap."""
         if self._confined:
             said = "a redirect, which is not followed"
             raise failures.refusal(entry.endpoint, response.status_code, {}, said)
         response.headers["location"] = str(outgoing.url.join(response.headers["location"]))
-        await self._account.replied(entry, Said(finish_reason="redirected"))
+        await self._account.replied(entry, TappedReply(finish_reason="redirected"))
 
     async def _relay_events(
-        self, response: httpx2.Response, entry: Entry, reply: "_Outgoing", *, hide_usage: bool
+        self, response: httpx2.Response, entry: TappedCall, reply: "_Outgoing", *, hide_usage: bool
     ) -> None:
-        """The end of a reply waits until it is settled, so the next call meets true totals."""
+        """Relay a stream, settling the call before its end so that the next sees true totals."""
         status, headers = response.status_code, response.headers
-        reading = Reading(entry.asked.wire, streamed=True)
-        inflater, without_usage = Inflater(headers.get("content-encoding", "")), UsageChunkFilter()
+        reading = ReplyReader(entry.asked.wire, streamed=True)
+        decompressor, without_usage = (
+            Decompressor(headers.get("content-encoding", "")),
+            UsageChunkFilter(),
+        )
 
         async def relayed() -> AsyncIterator[bytes]:
             async for chunk in response.aiter_raw():
-                yield (plain := inflater.feed(chunk))
+                yield (plain := decompressor.feed(chunk))
                 # By now the loop below has handled every event that this chunk completes.
                 await reply.body(without_usage.feed(plain) if hide_usage else chunk, more=True)
 
@@ -265,18 +279,18 @@ class Tap:
     async def _relay_body(
         self,
         response: httpx2.Response,
-        entry: Entry,
+        entry: TappedCall,
         reply: "_Outgoing",
         passing: bool,
         added_usage: bool,
     ) -> bool:
         status, headers = response.status_code, response.headers
-        reading = Reading(entry.asked.wire, streamed=False)
-        inflater, held = Inflater(headers.get("content-encoding", "")), bytearray()
+        reading = ReplyReader(entry.asked.wire, streamed=False)
+        decompressor, held = Decompressor(headers.get("content-encoding", "")), bytearray()
         if passing:
             await reply.start(response)
         async for chunk in response.aiter_raw():
-            reading.feed(inflater.feed(chunk))
+            reading.feed(decompressor.feed(chunk))
             if passing:
                 await reply.body(chunk, more=True)
             else:
@@ -291,7 +305,7 @@ class Tap:
 
 
 class _Outgoing:
-    """The response to the agent, who may have left. That is no reason to stop reading upstream."""
+    """The response to the agent. If the agent has left, the tap still reads on from upstream."""
 
     def __init__(self, request: Request, send: Send) -> None:
         self._request = request
@@ -301,15 +315,15 @@ class _Outgoing:
     async def start(self, response: httpx2.Response, *, rewritten: bool = False) -> None:
         self._started = True
         headers = _end_to_end(response.headers.raw, rewritten=rewritten)
-        await self._quietly(
+        await self._send_if_connected(
             type="http.response.start", status=response.status_code, headers=headers
         )
 
     async def body(self, chunk: bytes, *, more: bool) -> None:
-        await self._quietly(type="http.response.body", body=chunk, more_body=more)
+        await self._send_if_connected(type="http.response.body", body=chunk, more_body=more)
 
     async def error(self, status: int, code: str, message: str) -> None:
-        """In the shape that both SDKs read. A stream that has begun just breaks off."""
+        """Send an error in the shape that both SDKs read. A stream that has begun just ends."""
         if not self._started:
             body = {"type": "error", "error": {"type": code, "code": code, "message": message}}
             with suppress(OSError):
@@ -317,15 +331,15 @@ class _Outgoing:
                     self._request.scope, self._request.receive, self._send
                 )
 
-    async def _quietly(self, **message: object) -> None:
+    async def _send_if_connected(self, **message: object) -> None:
         with suppress(OSError):
             await self._send(message)
 
 
 async def _body(request: Request) -> tuple[bytes, bytes]:
-    """As it came, and without its compression."""
-    inflater = Inflater(request.headers.get("content-encoding", ""))
-    chunks = [(chunk, inflater.feed(chunk)) async for chunk in request.stream()]
+    """Return a request's body as it came, and decompressed."""
+    decompressor = Decompressor(request.headers.get("content-encoding", ""))
+    chunks = [(chunk, decompressor.feed(chunk)) async for chunk in request.stream()]
     return b"".join(raw for raw, _ in chunks), b"".join(plain for _, plain in chunks)
 
 
@@ -338,7 +352,7 @@ def _explain(endpoint: Endpoint, error: Exception) -> failures.Failure:
 
 
 def _end_to_end(headers: _Headers, *, rewritten: bool) -> list[tuple[bytes, bytes]]:
-    left_out = _OF_THE_HOP | _OF_THE_BYTES if rewritten else _OF_THE_HOP
+    left_out = _HOP_HEADERS | _BODY_HEADERS if rewritten else _HOP_HEADERS
     return [(name.lower(), value) for name, value in headers if name.lower() not in left_out]
 
 

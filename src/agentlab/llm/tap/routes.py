@@ -1,4 +1,4 @@
-"""Which providers a program's calls are tapped for: its `[tap]`, and those that `env` gives it."""
+"""Choose the providers for which a program is tapped: its `[tap]`, and those in its `env`."""
 
 import re
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from agentlab.core.settings import environment
 
 @dataclass(frozen=True)
 class Route:
-    """The program finds the tap's address in `variable`, in place of `upstream`."""
+    """One tapped provider. The program finds the tap's address in `variable`."""
 
     upstream: str
     variable: str
@@ -36,7 +36,7 @@ class _Provider:
     keys: tuple[str, ...]
     addresses: tuple[str, ...] = ()
     url: str | None = None
-    """What the first of `addresses` means when it is not set, where clients agree on that."""
+    """The default of the first of `addresses`, where clients agree on one."""
 
 
 _PROVIDERS = (
@@ -72,7 +72,10 @@ _PROVIDERS = (
 
 
 def routes_of(agent: Agent) -> Routes:
-    """By this process's environment. The default tap is no part of an agent's version."""
+    """Find an agent's routes from this process's environment.
+
+    The default tap is no part of an agent's version.
+    """
     definition, known = agent.definition, environment()
     declared = definition.tap
     if declared is False or not definition.runs_code:
@@ -96,7 +99,7 @@ def routes_of(agent: Agent) -> Routes:
 def _routes_to(
     provider: _Provider, agent: Agent, passed: Mapping[str, str], known: Mapping[str, str]
 ) -> list[Route]:
-    """None unless it is clear where the calls would have gone, so that no key goes elsewhere."""
+    """List a provider's routes, or none if its address is unclear: no key may go elsewhere."""
     if names := [name for name in provider.addresses if name in passed]:
         usable = all(_is_address(passed[name]) for name in names)
         return [Route(passed[name], name) for name in names if usable]
@@ -111,7 +114,7 @@ def _routes_to(
 
 
 def _own_addresses(provider: _Provider, agent: Agent) -> list[str]:
-    """Those that the program may fall back on, by its `.env` or beside the name in its code."""
+    """List the addresses that the program may fall back on, from its `.env` and its code."""
     beside = re.compile(
         rf"(?:{'|'.join(provider.addresses)})\b.{{0,80}}?(https?://[^\s'\"`)}}]+)", re.S
     )

@@ -1,4 +1,4 @@
-"""What the tap can tell from the bytes that pass it. Whatever it cannot tell is unknown."""
+"""Read the requests and replies that pass the tap. Whatever cannot be read is unknown."""
 
 import json
 import re
@@ -11,17 +11,16 @@ from typing import Any
 import httpx2
 
 from agentlab.llm.classify import end_reason
-from agentlab.llm.normalize import are_whole, text_of
+from agentlab.llm.normalize import are_whole, read_usage, text_of
 from agentlab.llm.prices import Tokens
 from agentlab.llm.providers import Wire
-from agentlab.llm.usage import read_usage
 
 MAX_BODY_BYTES = 64 << 20
 
 _COMPRESSED = ("gzip", "x-gzip", "deflate")
 _EITHER_HEADER = zlib.MAX_WBITS | 32
 _END_OF_EVENT = b"\n\n"
-"""Added at the end of a stream, since some servers leave it off their last event."""
+"""The blank line that is added to a stream, since some servers leave it off their last event."""
 
 
 class Unreadable(Exception):
@@ -29,14 +28,16 @@ class Unreadable(Exception):
 
 
 def readable_codings(accepted: bytes) -> bytes:
-    """An Accept-Encoding without the codings in which the tap could not find the usage."""
+    """Remove from an Accept-Encoding the codings that the tap cannot decompress."""
     offers = accepted.decode("latin-1").split(",")
     known = (*_COMPRESSED, "identity")
     kept = [each for each in offers if each.partition(";")[0].strip().lower() in known]
     return ",".join(kept).strip().encode("latin-1") or b"identity"
 
 
-class Inflater:
+class Decompressor:
+    """Decompresses a body piece by piece, and refuses one that is too large."""
+
     def __init__(self, coding: str) -> None:
         compressed = coding.strip().lower() in _COMPRESSED
         self._zlib = zlib.decompressobj(_EITHER_HEADER) if compressed else None
@@ -72,7 +73,7 @@ def is_only_usage(event: bytes) -> bool:
 
 
 def _event_source(content: bytes | AsyncIterator[bytes]) -> httpx2.EventSource:
-    """Return httpx2's parser for these bytes, whose size `Inflater` has already limited."""
+    """Return httpx2's parser for these bytes, whose size `Decompressor` has already limited."""
     headers, request = {"content-type": "text/event-stream"}, httpx2.Request("GET", "/")
     response = httpx2.Response(200, headers=headers, content=content, request=request)
     return httpx2.EventSource(response, max_event_size=None)
@@ -95,21 +96,23 @@ _CHANGES_THE_PROMPT = (
     *("web_search_options", "plugins", "transforms", "mcp_servers", "data_sources"),
 )
 _REASONING = re.compile(rb'"(reasoning\w*|(redacted_)?thinking)"|<think>')
-_ODD = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+_SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
 @dataclass(frozen=True)
-class Asked:
+class TappedRequest:
+    """The facts that the tap reads from a request."""
+
     billed: bool
     wire: Wire | None
-    """None for any other route, such as embeddings."""
+    """The chat protocol, or None for any other route, such as embeddings."""
     model: str
     input_tokens: int
-    """An estimate."""
+    """An estimate from the request's size."""
     output_tokens: int | None
-    """The most that it allows, if it says."""
+    """The most output that the request allows, if it says."""
     fingerprint: int
-    """The same for a request that is sent again."""
+    """A hash that is the same when the request is sent again."""
     turns: tuple[int, ...] = ()
     """A hash of each message of its conversation."""
     setup: int | None = None
@@ -117,42 +120,44 @@ class Asked:
     reasoning_from: int = 0
     """The turn before which a server may rightly leave out the model's reasoning."""
 
-    def continues(self, earlier: "Asked") -> bool:
-        """Whether it is that request again, perhaps with other settings or further messages."""
+    def continues(self, earlier: "TappedRequest") -> bool:
+        """Return whether this repeats `earlier`, perhaps with other settings or more messages."""
         shared = bool(earlier.turns) and self.turns[: len(earlier.turns)] == earlier.turns
         return shared or self.fingerprint == earlier.fingerprint
 
-    def outgrew(self, earlier: "Asked") -> bool:
-        """Whether its prompt holds all of that one's and more, and so has more tokens."""
+    def extends(self, earlier: "TappedRequest") -> bool:
+        """Return whether this prompt holds all of `earlier` and more, and so has more tokens."""
         alike = self.setup is not None and self.setup == earlier.setup
         longer = len(self.turns) > len(earlier.turns) > self.reasoning_from - 1
         return alike and longer and bool(earlier.turns) and self.continues(earlier)
 
 
 @dataclass
-class Said:
+class TappedReply:
+    """The facts that the tap reads from a reply."""
+
     model: str | None = None
     text: str = ""
     calls: dict[object, list[str]] = field(default_factory=dict)
-    """The name and the arguments of each."""
+    """The name and the arguments of each tool call."""
     finish_reason: str | None = None
     tokens: Tokens | None = None
     error: Any = None
-    """What a stream or a 200 held in place of a reply."""
+    """The error that a stream or a 200 held in place of a reply."""
     whole: bool = False
     billed_tools: bool = False
     """Whether the provider ran a tool of its own that it charges for."""
     empty: bool = False
     """Whether a 200 came with no message in it."""
     provider: str = ""
-    """Who a gateway passed the call to."""
+    """The provider that a gateway passed the call to."""
 
 
-def read_request(method: str, path: str, content: bytes) -> Asked:
+def read_request(method: str, path: str, content: bytes) -> TappedRequest:
     body, billed = _object(content), method == "POST" and not path.endswith(_FREE)
     caps = [body[name] for name in _CAPS if _is_count(body.get(name))]
     choices = body["n"] if _is_count(body.get("n")) else 1
-    return Asked(
+    return TappedRequest(
         billed=billed,
         wire=_WIRES.get(path.rpartition("/")[2]) if billed else None,
         model=str(body.get("model") or "an unnamed model")[:200],
@@ -164,7 +169,7 @@ def read_request(method: str, path: str, content: bytes) -> Asked:
 
 
 def _conversation(body: dict[str, Any], content: bytes) -> dict[str, Any]:
-    with suppress(*_ODD):
+    with suppress(*_SHAPE_ERRORS):
         given = body.get("messages") or body.get("contents") or body["input"]
         turns = given if isinstance(given, list) else [given]
         found: dict[str, Any] = {"turns": tuple(hash(repr(turn)) for turn in turns)}
@@ -184,16 +189,16 @@ def _is_from_the_user(turn: Any) -> bool:
     return is_user and "'tool_result'" not in repr(turn)
 
 
-class Reading:
-    """One reply, read as it passes."""
+class ReplyReader:
+    """Reads one reply as it passes."""
 
     def __init__(self, wire: Wire | None, *, streamed: bool) -> None:
         self.streamed = streamed
         self.ended = False
-        """Whether the event has come after which a client stops reading."""
+        """Whether the last event that a client reads has arrived."""
         self._wire = wire or "chat"
         self._content = bytearray()
-        self._said = Said()
+        self._said = TappedReply()
         self._usage: dict[str, Any] = {}
 
     def feed(self, chunk: bytes) -> None:
@@ -209,12 +214,12 @@ class Reading:
 
     @property
     def body(self) -> object:
-        """Of a reply that is no stream: its JSON, or else its text."""
+        """The JSON, or else the text, of a reply that is not a stream."""
         with suppress(ValueError, RecursionError):
             return json.loads(self._content)
         return self._content.decode(errors="replace")
 
-    def finish(self) -> Said:
+    def finish(self) -> TappedReply:
         said, usage = self._said, self._usage
         if self.streamed:
             # A stream may count as it goes, so only one that got to its end knows its total.
@@ -237,14 +242,14 @@ class Reading:
         said, wrapper = self._said, "message" if self._wire == "anthropic" else "response"
         whole = part[wrapper] if isinstance(part.get(wrapper), dict) else part
         said.error = said.error or whole.get("error") or (part.get("type") == "error" and part)
-        with suppress(*_ODD):
+        with suppress(*_SHAPE_ERRORS):
             said.model = str(whole["model"])[:200] if whole.get("model") else said.model
             said.provider = str(whole.get("provider") or said.provider)[:200]
             self._usage |= {k: v for k, v in (whole.get("usage") or {}).items() if v is not None}
             _READERS[self._wire](said, whole)
 
 
-def _chat(said: Said, part: Any) -> None:
+def _chat(said: TappedReply, part: Any) -> None:
     choice = part["choices"][0]
     said.error = said.error or choice.get("error")
     said.finish_reason = choice.get("finish_reason") or said.finish_reason
@@ -257,8 +262,8 @@ def _chat(said: Said, part: Any) -> None:
         _add_call(said, key, function.get("name"), function.get("arguments"))
 
 
-def _key_of_piece(said: Said, call: Any, function: Any) -> object:
-    """The call that a streamed piece belongs to. Servers omit `index`, or give every call 0."""
+def _key_of_piece(said: TappedReply, call: Any, function: Any) -> object:
+    """Find the call that a streamed piece belongs to. Servers omit `index`, or always send 0."""
     index, wire_id, name = call.get("index"), call.get("id"), function.get("name")
     begun = [key for key in said.calls if isinstance(key, tuple) and index in (None, key[0])]
     if wire_id and any(key[1] == wire_id for key in begun):
@@ -274,8 +279,8 @@ def _key_of_piece(said: Said, call: Any, function: Any) -> object:
     return index, wire_id, len(said.calls)
 
 
-def _responses(said: Said, part: Any) -> None:
-    """A stream repeats its whole reply at the end, so the pieces before it are passed over."""
+def _responses(said: TappedReply, part: Any) -> None:
+    """Read a Responses reply. A stream repeats it whole at the end, so pieces are skipped."""
     if part.get("status") in ("queued", "in_progress") or not {"output", "status"} & set(part):
         return
     said.text, said.calls, said.finish_reason = "", {}, end_reason(part)
@@ -287,7 +292,7 @@ def _responses(said: Said, part: Any) -> None:
             said.text += "".join(piece.get("text", "") for piece in item["content"])
 
 
-def _anthropic(said: Said, part: Any) -> None:
+def _anthropic(said: TappedReply, part: Any) -> None:
     delta = part.get("delta") or {}
     said.finish_reason = part.get("stop_reason") or delta.get("stop_reason") or said.finish_reason
     blocks = dict(enumerate(part.get("content") or ()))
@@ -304,7 +309,7 @@ def _anthropic(said: Said, part: Any) -> None:
 _READERS = {"chat": _chat, "responses": _responses, "anthropic": _anthropic}
 
 
-def _add_call(said: Said, key: object, name: Any, arguments: Any) -> None:
+def _add_call(said: TappedReply, key: object, name: Any, arguments: Any) -> None:
     call = said.calls.setdefault(key, ["", ""])
     call[0] = call[0] or str(name or "")
     call[1] += (

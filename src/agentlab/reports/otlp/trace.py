@@ -25,7 +25,7 @@ from agentlab.core.events import (
 )
 from agentlab.core.instants import nanoseconds, stamp
 from agentlab.core.models import Json
-from agentlab.core.public_errors import disclosed
+from agentlab.core.public_errors import safe_message
 from agentlab.core.results import Result, Usage
 from agentlab.core.tools import SUBMIT_ANSWER
 from agentlab.reports.narration import delivery_of, narrate
@@ -284,5 +284,5 @@ def _evaluations(result: Result, at: str) -> Iterator[Span]:
 def _told(reason: str, result: Result) -> str:
     """A reason may repeat the run's error, which was written for the operator's terminal."""
     if (error := result.ending.error) and reason == error.message:
-        return pathless(disclosed(error.code, reason))
+        return pathless(safe_message(error.code, reason))
     return pathless(reason) if result.judgement.verdict == "tampered" else reason

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from agentlab.cases.suites import suite_sizes
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Json, Model, explain
-from agentlab.core.public_errors import disclosed_error
+from agentlab.core.public_errors import safe_error
 from agentlab.experiments.launch import (
     PREVIOUS,
     ExperimentOrder,
@@ -171,7 +171,7 @@ def _find(lab: Lab, name: str) -> str:
 
 def _load(lab: Lab, name: str) -> ExperimentReport:
     report = load_experiment(lab, name)
-    return report.model_copy(update={"halted": disclosed_error(report.halted)})
+    return report.model_copy(update={"halted": safe_error(report.halted)})
 
 
 def _agents(lab: Lab) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from agentlab.core.attachments import Shelf
+from agentlab.core.attachments import FileStore
 from agentlab.core.canonical import sha256
 from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.models import Json, Model
@@ -48,7 +48,7 @@ class State(Model):
 @dataclass(frozen=True)
 class Workspace:
     state: State
-    shelf: Shelf
+    shelf: FileStore
 
     def read(self, path: str) -> bytes:
         if path not in self.state.files:

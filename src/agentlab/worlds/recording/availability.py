@@ -8,7 +8,7 @@ from pydantic import Field
 
 from agentlab.captures.folder import Capture
 from agentlab.captures.paging import oversized_in
-from agentlab.captures.watching import Watched, lockout_in, observations_at, watched
+from agentlab.captures.watching import WatchResults, lockout_in, observations_at, watched
 from agentlab.core.captures import HttpObservation, RequestResult, Watch
 from agentlab.core.instants import nanoseconds, stamp
 from agentlab.core.lockouts import Lockout
@@ -93,7 +93,7 @@ def availability_of(capture: Capture, watch: Watch | None = None) -> Availabilit
 
 
 @functools.lru_cache(maxsize=8)
-def _summary(capture: Capture, seen: Watched) -> Availability:
+def _summary(capture: Capture, seen: WatchResults) -> Availability:
     index, last_end = capture.observations, seen.failed_until
     places = {role: list(seen.positions[result]) for result, role in _ROLES.items()}
     if last_end is not None:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from agentlab.captures.library import Shelf
+from agentlab.captures.library import Location
 from agentlab.captures.pinned import WatchRule, as_list
 from agentlab.captures.queries import Levels, Statuses, Time
 from agentlab.core.captures import CAPTURE_ID
@@ -20,7 +20,7 @@ from agentlab.worlds.conclusions import Conclusions, Text, require_listed
 class Setup(Table):
     capture: str = Field(pattern=f"^{CAPTURE_ID}$")
     evidence_sha256: str
-    shelf: Shelf | None = None
+    shelf: Location | None = None
     watch: WatchRule | None = None
     conclusions: Conclusions | None = None
 

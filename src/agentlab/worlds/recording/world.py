@@ -3,9 +3,9 @@
 import json
 
 from agentlab.captures.folder import Capture, changed
-from agentlab.captures.library import Library, Shelf
+from agentlab.captures.library import Library, Location
 from agentlab.captures.pinned import RecordingState, named_watch, pinned_capture
-from agentlab.captures.transfer import adopt
+from agentlab.captures.transfer import copy_from_case_folder
 from agentlab.captures.watching import watched
 from agentlab.core.answers import Answer, answer_among
 from agentlab.core.cases import ANY_RECORDING, Case, PinnedCapture, Snapshot
@@ -164,12 +164,12 @@ def _required_cause(snapshot: Snapshot) -> Cause | None:
     return None if snapshot.case.id == ANY_RECORDING else _cause(snapshot)
 
 
-def _named_capture(case: Case, settings: Settings) -> tuple[Capture, Shelf]:
+def _named_capture(case: Case, settings: Settings) -> tuple[Capture, Location]:
     setup, library = parse(case).setup, Library(settings.captures)
     if case.folder:
-        adopt(setup.capture, case.folder, library)
+        copy_from_case_folder(setup.capture, case.folder, library)
     try:
-        shelf = setup.shelf or library.shelf_of(setup.capture)
+        shelf = setup.shelf or library.location_of(setup.capture)
     except BadInput as error:
         raise BadInput(
             error.code,

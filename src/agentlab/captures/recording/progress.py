@@ -1,4 +1,4 @@
-"""A recording as an onlooker follows it: each phase so far, and the latest requests in it."""
+"""Report a recording's progress: each phase so far, and the latest requests in it."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -14,38 +14,38 @@ LATEST_REQUESTS = 60
 State = Literal["running", "done", "failed", "cancelled"]
 
 
-class Sighting(Model):
+class ProbeResult(Model):
     summary: str
     passed: bool
 
 
 class Step(Model):
-    """`sent` and `failed` count every request, also those too old to be among the `latest`."""
+    """One phase. `sent` and `failed` count every request, and `latest` holds only the last few."""
 
     phase: str
     what: str
     state: State = "running"
     sent: int = 0
     failed: int = 0
-    latest: tuple[Sighting, ...] = ()
+    latest: tuple[ProbeResult, ...] = ()
     checks: dict[str, Outcome] = Field(default_factory=dict)
 
 
-class Story(Model):
+class RecordingProgress(Model):
     capture_id: str | None = None
     steps: tuple[Step, ...] = ()
 
 
 def phases_of(fault: Fault) -> list[str]:
-    """Those of a recording in which nothing goes wrong."""
+    """List the phases of a recording in which nothing goes wrong."""
     episodes = ["outage", "restore", "recovery"] * (2 if fault.shape == "relapses" else 1)
     return ["start-up", "baseline", *episodes, "collection", "clean-up"]
 
 
-class Teller:
-    """Hands the whole story to `follow` at each change, on the recorder's own thread."""
+class ProgressReporter:
+    """Passes the whole progress to `follow` at each change, on the recorder's own thread."""
 
-    def __init__(self, capture_id: str, follow: Callable[[Story], None]) -> None:
+    def __init__(self, capture_id: str, follow: Callable[[RecordingProgress], None]) -> None:
         self._capture_id = capture_id
         self._follow = follow
         self._steps: list[Step] = []
@@ -60,7 +60,7 @@ class Teller:
             failed = not all(check.passed for check in self._steps[-1].checks.values())
             self._change(-1, state="failed" if failed else "done")
 
-    def saw(self, request: Sighting) -> None:
+    def saw(self, request: ProbeResult) -> None:
         step = self._steps[-1]
         latest = (*step.latest, request)[-LATEST_REQUESTS:]
         self._change(
@@ -71,11 +71,11 @@ class Teller:
         self._change(-1, checks=self._steps[-1].checks | {name: outcome})
 
     def cut_short(self, phase: str, state: State) -> None:
-        """By now the story may have moved on, to the phases that run however a recording ends."""
+        """Mark a phase as ended early, even if the phases that always run have followed it."""
         self._change(
             max(n for n, step in enumerate(self._steps) if step.phase == phase), state=state
         )
 
     def _change(self, position: int, **changes: Any) -> None:
         self._steps[position] = self._steps[position].model_copy(update=changes)
-        self._follow(Story(capture_id=self._capture_id, steps=tuple(self._steps)))
+        self._follow(RecordingProgress(capture_id=self._capture_id, steps=tuple(self._steps)))
