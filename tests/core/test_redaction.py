@@ -86,3 +86,10 @@ def test_a_secret_in_a_pair_of_name_and_value_goes_and_other_values_stay(name):
     for spelling in (pairs, json.dumps(pairs), json.dumps(json.dumps(pairs, indent=None))):
         saved = str(Redactor().json(spelling))
         assert "hdrVal" not in saved and "text/csv" in saved
+
+
+def test_the_shells_working_directory_is_not_taken_for_a_password():
+    assert Redactor().json([{"PWD": "/app"}, {"PWD": "hunter2"}]) == [
+        {"PWD": "/app"},
+        {"PWD": "[REDACTED]"},
+    ]

@@ -314,8 +314,10 @@ class Redactor:
 
 
 def _is_secret_field(key: object, value: object) -> bool:
-    named = isinstance(key, str) and _ends_as_a_secret_name(key[-40:])
-    return named and isinstance(value, str) and value not in ("", REDACTED)
+    if not (isinstance(key, str) and isinstance(value, str) and _ends_as_a_secret_name(key[-40:])):
+        return False
+    is_working_directory = key == "PWD" and value.startswith("/")
+    return value not in ("", REDACTED) and not is_working_directory
 
 
 @functools.lru_cache(maxsize=4096)
