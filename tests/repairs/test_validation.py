@@ -13,7 +13,7 @@ from agentlab.repairs.candidates import propose_files
 from agentlab.repairs.findings import Thresholds
 from agentlab.repairs.history import load_repair
 from agentlab.repairs.report import report
-from agentlab.worlds.deployments import startup as outcome_check
+from agentlab.worlds.deployments import startup_checks as outcome_check
 from tests.support import repairing_code, repairs
 from tests.support.investigators import right_answer
 from tests.support.model_server import ModelServer, call, error, reply

@@ -9,7 +9,7 @@ from agentlab.core.scripts import Read, Script
 
 
 async def read(toolbox: Toolbox, name: str, arguments: Json) -> Json:
-    """The reply of a call that the agent cannot do without."""
+    """Return the reply to a call that the agent cannot do without. Give up if it fails."""
     if name not in toolbox.tools:
         raise AgentFailure("no_answer", f"The agent needs {name}, which is not offered.")
     reply = await toolbox.call(name, arguments)
@@ -35,7 +35,7 @@ SCRIPTED = "scripted"
 SCRIPT_FILE = "script.json"
 
 _TRIES = 10
-"""Of one call, since a case may plan faults."""
+"""The attempts at one call, since a case may plan faults."""
 
 
 async def follow(script: Script, toolbox: Toolbox) -> Json:

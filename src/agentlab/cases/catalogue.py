@@ -1,29 +1,86 @@
-"""Finding and loading the cases in the bundled `scenarios/` folder and the user's own."""
+"""Find and load cases, from the bundled `scenarios/` folder and the user's own."""
 
 import difflib
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError, field_validator
 
-from agentlab.cases.generator import (
-    SUITE_FILE,
-    TEMPLATES_FOLDER,
-    SuiteFile,
-    Template,
-    template_path,
-)
 from agentlab.core.canonical import canonical
 from agentlab.core.cases import Case
 from agentlab.core.errors import BadInput
 from agentlab.core.files import file_named, read_text, read_toml, toml_files
-from agentlab.core.models import explain
+from agentlab.core.models import Json, Table, explain
 from agentlab.core.settings import bundled
 from agentlab.core.worlds import HasMoves, HasSources, TakesAnswer, World
 from agentlab.worlds.own.code import CodeFault, file_of
 from agentlab.worlds.registry import WORLDS, checks_of, world_of
+
+SUITE_FILE = "suite.toml"
+TEMPLATES_FOLDER = "templates"
+
+_GENERATED_ID = re.compile(r"[a-z0-9][a-z0-9-]*-[0-9]+")
+
+
+class Template(Table):
+    """One kind of case in a suite. Each key of its `setup` replaces the suite file's."""
+
+    title: str
+    controls: tuple[str, ...] = ()
+    setup: Json = Field(default_factory=dict)
+    expect: Json = Field(default_factory=dict)
+    faults: tuple[Json, ...] = ()
+
+
+class SuiteFile(Table):
+    """A `suite.toml`: what its cases share, and the IDs to generate for each suite or split."""
+
+    version: int = Field(ge=1, le=1_000_000, strict=True)
+    world: str
+    task: str
+    tools: tuple[str, ...]
+    checks: tuple[str, ...] = ()
+    setup: Json = Field(default_factory=dict)
+    suites: dict[str, tuple[str, ...]]
+
+    @field_validator("suites")
+    @classmethod
+    def _name_templates(cls, suites: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+        for ids in suites.values():
+            for name in ids:
+                if not _GENERATED_ID.fullmatch(name):
+                    raise ValueError(f"{name[:80]!r} must be a template's name, - and a number")
+                if ids.count(name) > 1:
+                    raise ValueError(f"{name} is listed twice in one suite")
+        return suites
+
+    @property
+    def case_ids(self) -> list[str]:
+        return sorted({name for ids in self.suites.values() for name in ids})
+
+    def generate(self, case_id: str, template: Template) -> Case:
+        """Make a case. The world varies it by ID and seed, so any new number makes a new case."""
+        return Case(
+            **self.model_dump(include={"version", "world", "task", "tools", "checks"}),
+            **template.model_dump(exclude={"setup"}),
+            id=case_id,
+            suites=tuple(name for name, ids in self.suites.items() if case_id in ids),
+            setup=self.setup | template.setup,
+            template=_template_name(case_id),
+        )
+
+
+def template_path(suite_file: Path, case_id: str) -> Path:
+    return file_named(
+        file_named(suite_file.parent, TEMPLATES_FOLDER), f"{_template_name(case_id)}.toml"
+    )
+
+
+def _template_name(case_id: str) -> str:
+    return case_id.rpartition("-")[0]
 
 
 def problem_with(case: Case) -> str | None:
@@ -108,7 +165,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Catalogue:
-    """One walk of the folders. A case is read when asked for, so a broken one stops no other."""
+    """The cases found on disk. Each is read on request, so a broken one stops no other."""
 
     sources: dict[str, list[Source]]
     broken_suites: dict[Path, BadInput]
@@ -141,8 +198,8 @@ class Catalogue:
         found = {"folder": source.path.parent, "read_from": _paths_of(name, source)}
         return case.model_copy(update={**implied, **found, "sources": sources})
 
-    def survey(self) -> dict[str, Case | BadInput]:
-        """By name, each case or what is wrong with it."""
+    def load_all(self) -> dict[str, Case | BadInput]:
+        """Load every case, and return it or its error, by name."""
         found: dict[str, Case | BadInput] = {}
         for name in self.sources:
             try:
@@ -177,7 +234,7 @@ def load_case(name: str) -> Case:
 
 
 def case_named(name: str) -> Case:
-    """For a terminal, where a case may also be given as its file's path."""
+    """Load a case by its name or by its file's path, as a command line may give it."""
     if not name.lower().endswith(".toml"):
         return load_case(name)
     path = Path(name)
@@ -185,7 +242,7 @@ def case_named(name: str) -> Case:
 
 
 def read_catalogue(own: Path = USER_CASES) -> Catalogue:
-    """A case is the file `ID.toml`, at any depth, or an ID that a suite file lists."""
+    """Find the cases: each file `ID.toml`, at any depth, and each ID that a suite file lists."""
     sources: dict[str, list[Source]] = {}
     broken = {}
     for path in _files(own):
@@ -222,7 +279,7 @@ def _paths_of(name: str, source: Source) -> tuple[str, ...]:
 
 
 def _with_code(case: Case, folder: Path) -> Case:
-    """Only files that the case names are read: the folder holds other programs' source too."""
+    """Add the text of the Python files that the case names, and of no others in its folder."""
     if case.code:
         raise ValueError("`code` is not a known key")
     named = filter(None, map(file_of, (case.world, *case.checks)))

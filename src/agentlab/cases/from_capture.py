@@ -44,11 +44,11 @@ conclusion = {right}
 
 
 def draft_case(name: str, capture: Capture, ticked: Sequence[str] = ()) -> str:
-    """Each ticked record becomes a fact."""
+    """Return the text of a case file to fill in, with a fact for each ticked record."""
     blank: Json = {"title": f"{BLANK}: what the records show", "text": f"{BLANK}: words in them"}
     facts = [{"title": _title(capture, each), "ids": [each]} for each in dict.fromkeys(ticked)]
     choices = [f"{BLANK}: the true cause", f"{BLANK}: a plausible wrong one"]
-    return _spell(name, capture, choices, facts or [blank])
+    return _file_text(name, capture, choices, facts or [blank])
 
 
 def example_case(name: str, capture: Capture) -> str:
@@ -57,10 +57,10 @@ def example_case(name: str, capture: Capture) -> str:
         {"title": "The feed failed", "path": "/feed", "status": "5xx"},
         {"title": "The database ended its connections", "text": "administrator command"},
     ]
-    return _spell(name, capture, choices, facts)
+    return _file_text(name, capture, choices, facts)
 
 
-def _spell(name: str, capture: Capture, choices: list[str], facts: list[Json]) -> str:
+def _file_text(name: str, capture: Capture, choices: list[str], facts: list[Json]) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,79}", name) or name in (
         "suite",
         "stack",
@@ -100,12 +100,12 @@ def _title(capture: Capture, record_id: str) -> str:
 
 
 def _toml(value: object) -> str:
-    """Printable text, and a list of it, is spelt alike in JSON and in TOML."""
+    """Format printable text, or a list of it, as TOML. For these, TOML and JSON are the same."""
     return json.dumps(value, ensure_ascii=False)
 
 
 LARGE_CAPTURE_BYTES = 50_000_000
-"""About where hosts of git repositories begin to object to a file."""
+"""The size at which hosts of git repositories begin to object to a file."""
 
 
 _TASK = (
@@ -133,7 +133,7 @@ def case_for_capture(capture_id: str, settings: Settings) -> Case:
 
 @dataclass(frozen=True)
 class NewCase:
-    """`capture_left_out` says that the capture was too large to be copied unasked."""
+    """What `write_case` wrote. `capture_left_out` means that it was too large to copy unasked."""
 
     path: Path
     written: list[Path]
@@ -144,7 +144,7 @@ class NewCase:
 def write_case(
     name: str, capture_id: str | None, settings: Settings, *, copy_large: bool = False
 ) -> NewCase:
-    """A case that is there already, as one that was downloaded, only gains its capture."""
+    """Write a case file and copy its capture beside it. An existing case only gains the capture."""
     capture = Library(settings.captures).open(capture_id or EXAMPLE_CAPTURE)
     text = draft_case(name, capture) if capture_id else example_case(name, capture)
     taken = read_catalogue().sources.get(name)

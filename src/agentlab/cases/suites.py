@@ -1,4 +1,4 @@
-"""Suites and their splits: the cases that go by one name."""
+"""Load and count the cases of a suite, or of one of its splits."""
 
 import difflib
 import re
@@ -14,25 +14,25 @@ from agentlab.core.phrases import listed
 
 
 def load_suite(name: str, catalogue: Catalogue | None = None) -> list[Case]:
-    """`SUITE` or `SUITE/SPLIT`, in order of ID. A broken member is raised, never left out."""
+    """Load `SUITE` or `SUITE/SPLIT`, in order of ID. A broken member raises its error."""
     catalogue = catalogue or read_catalogue()
     for path, error in catalogue.broken_suites.items():
         if _mentions(path, name):
             raise error
-    survey = catalogue.survey()
-    for case_id, found in survey.items():
+    loaded = catalogue.load_all()
+    for case_id, found in loaded.items():
         sources = catalogue.sources[case_id]
         if isinstance(found, BadInput) and any(_may_join(each, case_id, name) for each in sources):
             raise found
-    cases = [case for case in survey.values() if isinstance(case, Case) and name in case.suites]
+    cases = [case for case in loaded.values() if isinstance(case, Case) and name in case.suites]
     if not cases:
-        raise _unknown(name, list(_sizes(survey.values())))
+        raise _unknown(name, list(_sizes(loaded.values())))
     return sorted(cases, key=lambda case: case.id)
 
 
 def suite_sizes() -> dict[str, int]:
-    """Of every suite and split, counting only the cases that load."""
-    return _sizes(read_catalogue().survey().values())
+    """Count the cases that load, in every suite and split."""
+    return _sizes(read_catalogue().load_all().values())
 
 
 def _sizes(found: Iterable[Case | BadInput]) -> dict[str, int]:
@@ -48,7 +48,7 @@ def _may_join(source: Source, case_id: str, name: str) -> bool:
 
 
 def _mentions(path: Path, name: str) -> bool:
-    """A file that does not parse cannot say what it belongs to, so its text is searched."""
+    """Search a file's text for a suite's name, since a broken file cannot be parsed for it."""
     return bool(re.search(rf"""(^|["']){re.escape(name)}(["'/]| *=)""", read_text(path), re.M))
 
 

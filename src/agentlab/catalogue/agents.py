@@ -41,7 +41,7 @@ _RULE_BASED_SOURCES = (
 
 
 class Listed(Model):
-    """`agent` is None where more is needed to run it: a model, or a mended file."""
+    """An agent in a listing. `agent` is None if it still needs a model, or its file is broken."""
 
     name: str
     kind: str | None
@@ -52,7 +52,7 @@ class Listed(Model):
 
 
 def find_agent(name: str | None, *, model: str | None = None, base_url: str | None = None) -> Agent:
-    """`name` is an agent in ./agents or else a bundled one, a file's path, or `provider:model`."""
+    """Find an agent: one in ./agents, a bundled one, a file's path, or `provider:model`."""
     overrides = {key: value for key, value in (("model", model), ("base_url", base_url)) if value}
     if name in RESERVED_NAMES and name in _user_files_by_name():
         return with_revision(_from_file(_user_file(name), overrides))
@@ -75,21 +75,21 @@ def find_agent(name: str | None, *, model: str | None = None, base_url: str | No
 
 
 def find_committed(name: str, revision: str) -> Agent:
-    """An agent file, and the files that it names, as they were at a git revision."""
+    """Load an agent file, and the files that it names, as they were at a git revision."""
     path = _as_path(name) or _user_file(name)
     agent = with_revision(_from_file(path, {}, Commit(revision)), revision)
     return agent.model_copy(update={"as_on_disk": False})
 
 
 def with_revision(agent: Agent, revision: str | None = None) -> Agent:
-    """Asking git takes a moment, so it is left until an agent is about to run."""
+    """Add the agent's git revision. Asking git is slow, so this waits until it is about to run."""
     if agent.origin is None or not agent.definition.runs_code:
         return agent
     return agent.model_copy(update={"origin": in_git(agent.origin, revision)})
 
 
 def list_agents() -> list[Listed]:
-    """Every agent that is defined on disk. A broken file is listed with its problem."""
+    """List every agent that is defined on disk. A broken file is listed with its problem."""
     listed = [
         Listed(
             name=INVESTIGATOR,
@@ -114,7 +114,7 @@ def list_agents() -> list[Listed]:
 
 
 def is_bundled(agent: Agent) -> bool:
-    """Whether it is the sample app, or one of its controls."""
+    """Return whether the agent is the sample app, or one of its controls."""
     return agent.origin is not None and Path(agent.origin.folder) == SAMPLE_FOLDER
 
 
@@ -135,7 +135,10 @@ def scripted(script: Script) -> Agent:
 
 
 def _as_path(name: str) -> Path | None:
-    """Unlike Path's methods, these raise nothing for an overlong name or an unknown ~user."""
+    """Return the agent file that a name is the path of, if any.
+
+    It uses `os.path`, since `Path` raises for an overlong name or an unknown ~user.
+    """
     path = os.path.expanduser(name)  # noqa: PTH111
     if name.lower().endswith(".toml"):
         return Path(path)
@@ -205,7 +208,10 @@ def _from_file(path: Path, overrides: Json, tree: Tree = DISK) -> Agent:
 
 
 def _kept(written: AgentDefinition, model: str | None, base_url: str | None) -> Json:
-    """A price belongs to the file's own model, and a key to the server that it was issued for."""
+    """Return the keys of an agent file that still apply when its model or server is overridden.
+
+    A price belongs to the file's own model, and a key to the server that it was issued for.
+    """
     dropped = set()
     if base_url and written.base_url and not same_server(base_url, written.base_url):
         dropped.add("api_key_env")
@@ -251,7 +257,7 @@ def _file_name(path: Path) -> str:
 
 
 def _user_files_by_name() -> dict[str, list[Path]]:
-    """A file goes by the name in it and by its own, which is all that a broken one has."""
+    """Index agent files by their `name`, and by file name, since a broken one has no other."""
     by_name: dict[str, list[Path]] = {}
     for path in _user_files():
         names = {_file_name(path)}

@@ -54,7 +54,7 @@ variable = "OPENAI_BASE_URL"
 
 
 def write_starter(name: str, model: str, base_url: str | None) -> list[Path]:
-    """The agent file, and a copy of the bundled instructions."""
+    """Write a model agent's file, and a copy of the bundled instructions."""
     _check_name(name)
     check_model(model)
     bundled = find_agent(None, model=model, base_url=base_url)
@@ -67,7 +67,7 @@ def write_starter(name: str, model: str, base_url: str | None) -> list[Path]:
 
 
 def write_program(name: str, kind: Literal["command", "python"]) -> list[Path]:
-    """In a folder of its own, since a program grows more files."""
+    """Write a working program, in a folder of its own, since it will grow more files."""
     _check_name(name)
     contents = {
         "agent.toml": f'name = "{name}"\n{kind} = {_RUNS[kind]}\n{_OPTIONS}',
@@ -77,7 +77,7 @@ def write_program(name: str, kind: Literal["command", "python"]) -> list[Path]:
 
 
 def write_app(name: str) -> list[Path]:
-    """A copy of the sample app and its adapter, with one agent file for each of its modes."""
+    """Write a copy of the sample app and its adapter, with an agent file for each of its modes."""
     _check_name(name)
     live = _APP.format(name=f"{name}-live", description="A chat app, on a real model.")
     contents = {
@@ -98,7 +98,7 @@ def _check_name(name: str) -> None:
 
 
 def _write(name: str, folder: Path, contents: dict[str, str]) -> list[Path]:
-    """Nothing is overwritten."""
+    """Write a new agent's files, unless any of them, or an agent of that name, exists."""
     paths = [folder / file for file in contents]
     for path in filter(os.path.lexists, paths):
         raise BadInput("already_exists", f"{path} already exists.", "Choose another name.")

@@ -1,4 +1,4 @@
-"""Coverage: did the agent retrieve what establishes each fact? It never reads the answer."""
+"""Check whether an agent retrieved the evidence for each fact. The answer is never read."""
 
 from collections.abc import Collection, Sequence
 

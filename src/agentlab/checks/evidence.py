@@ -27,7 +27,7 @@ _NOT_ASKED = "The case does not ask for evidence."
 
 @dataclass(frozen=True)
 class TextReply:
-    """The agent ends with plain text. The lab checks only that it finished and replied."""
+    """An answer in plain text. The lab checks only that the agent finished and replied."""
 
     def check(self, trace: Trace, ending: Ending, capture: PinnedCapture | None) -> Evidence:
         checks = EvidenceChecks(
@@ -40,7 +40,7 @@ class TextReply:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """The agent submits an answer of this shape, which must cite only what the lab delivered."""
+    """A submitted answer of a given shape, which may cite only what the lab delivered."""
 
     shape: type[Answer] = Answer
     must_read: bool = False
@@ -62,7 +62,7 @@ AnswerForm = TextReply | Diagnosis
 
 
 def check_trace(trace: Trace, capture: PinnedCapture | None) -> Check:
-    """The lab writes the trace, so a failure here is the lab's and never the agent's."""
+    """Check that the trace is consistent. The lab writes it, so a failure is never the agent's."""
     if sum(isinstance(event, Answered) for event in trace.events) > 1:
         return failed("The trace holds more than one answer.")
     if sum(isinstance(event, Observed) for event in trace.events) > 1:

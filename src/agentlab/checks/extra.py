@@ -23,7 +23,7 @@ class Run:
     seed: int
     answer: Json
     calls: list[Receipt]
-    """In order. `status` and `body` are what the agent saw, and `outcome` is what happened."""
+    """The receipts. `status` and `body` are what the agent saw, and `outcome` is what happened."""
     faults: list[Faulted]
     observed: Json
     """What the world held at the end."""
@@ -31,7 +31,7 @@ class Run:
 
     @classmethod
     def of(cls, snapshot: Snapshot, trace: Trace) -> "Run":
-        """A copy, so that no check can change what another one reads, or what is sealed."""
+        """Copy a run's data, so that no check can change what another reads, or what is sealed."""
         own = Trace(copy.deepcopy(trace.events))
         return cls(
             case=snapshot.case.model_copy(deep=True),
@@ -49,7 +49,7 @@ class Run:
         return self.trace.reply
 
     def effects(self, tool: str, /, **arguments: Any) -> Effects:
-        """How often a tool of the case took effect with these arguments. Others are free."""
+        """Count how often a tool took effect with these arguments, whatever its other ones were."""
         names = names_for_models(self.case.tools)
         called = {tool, names.get(tool), re.sub(r"\W", "_", tool)}
         if called.isdisjoint([*names, *names.values(), *(n.replace("-", "_") for n in names)]):

@@ -1,4 +1,4 @@
-"""Whether a reviewer's reply is a usable review. It checks references, and not the reasoning."""
+"""Parse a reviewer's reply and check its quotes and citations. Its reasoning is not checked."""
 
 from collections.abc import Collection
 from typing import get_args

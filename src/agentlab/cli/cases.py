@@ -133,14 +133,14 @@ def check(
     Example: agentlab case check --suite quick --seeds 3
     """
     from agentlab.cli.signals import stoppable
-    from agentlab.runner.case_check import beyond_this_machine, check_cases
+    from agentlab.runner.case_check import check_cases, missing_requirements
 
     def progress(done: int, total: int) -> None:
         if done < total:
             say(f"{done:,} of {total:,} runs")
 
     cases, lab = _chosen(names or [], suite), the_lab()
-    lacking = {} if names or suite else beyond_this_machine(cases, lab.settings)
+    lacking = {} if names or suite else missing_requirements(cases, lab.settings)
     cases = [case for case in cases if case.id not in lacking]
     scope = f"{counted(len(cases), 'case')}, {counted(seeds, 'seed')} each"
     say(f"Running the reference and the wrong controls on {scope}")

@@ -17,7 +17,7 @@ class AnswerPart(Model):
     @field_validator("*", mode="before")
     @classmethod
     def _unwrap(cls, value: Any, info: ValidationInfo) -> Any:
-        """Models often send a nested object or list as a JSON string."""
+        """Parse a nested object or list that came as a JSON string, as models often send it."""
         wants_text = cls.model_fields[info.field_name or ""].annotation is str
         if isinstance(value, str) and not wants_text and value.lstrip().startswith(_NESTED):
             with suppress(ValueError):
@@ -66,7 +66,7 @@ def reply_in(answer: Json | None) -> str:
 
 
 def cited_ids(answer: Any) -> list[str]:
-    """Every ID that an answer cites, in any role, each once and in order."""
+    """Return every ID that an answer cites, in any role, each once and in order."""
     if not isinstance(answer, dict):
         return []
     cited: list[str] = list(answer.get("evidenceIds") or ())

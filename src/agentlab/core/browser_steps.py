@@ -1,4 +1,4 @@
-"""What a world asks the lab to do in a browser-driven app, and what the lab then saw."""
+"""The steps that a world asks the lab to take in a browser, and what the lab then saw."""
 
 from typing import Literal
 
@@ -6,14 +6,17 @@ from agentlab.core.models import Model
 
 GET_STEPS, REPORT_STEP = "get_steps", "report_step"
 MAX_TEXT_BYTES = 32 * 1024
-"""Even with every character escaped, a report then fits in one request."""
+"""The most text in a report. It fits in one request even with every character escaped."""
 
 Action = Literal["upload", "send", "wait", "read", "reload", "preview"]
 Status = Literal["done", "absent", "too_large", "out_of_time", "broken"]
 
 
 class Step(Model):
-    """`text` is a file to upload or a task to send. `screenshot` names one to take afterwards."""
+    """One action in a browser.
+
+    `text` is a file to upload or a task to send. `screenshot` names one to take afterwards.
+    """
 
     id: str
     action: Action
@@ -23,12 +26,13 @@ class Step(Model):
 
 
 class Steps(Model):
-    """Those of one check, which share its time. There are none once all is over."""
+    """The steps of one check, which share its time limit. The list is empty once all are done."""
 
     check: str | None = None
     steps: list[Step]
 
 
+# This docstring is in the schema of report_step.
 class Seen(Model):
     """`text` is sanitised, and says what went wrong if anything did. The hash is of the bytes."""
 
@@ -38,5 +42,5 @@ class Seen(Model):
     sha256: str | None = None
 
     @property
-    def ends_the_visit(self) -> bool:
+    def ends_the_run(self) -> bool:
         return self.status in ("out_of_time", "broken")

@@ -1,4 +1,4 @@
-"""A case as its file spells it, and the snapshot of it from which one trial starts."""
+"""A case as it is written in its file, and the snapshot of it from which one trial starts."""
 
 import operator
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ class Stage(Table):
 
 
 class Case(Table):
-    """`setup` and `expect` belong to the case's world, which validates them."""
+    """One task for an agent. `setup` and `expect` belong to its world, which validates them."""
 
     id: str = Field(pattern=r"^[a-z0-9][a-z0-9-]{0,79}$")
     version: int = Field(ge=1, le=1_000_000, strict=True)
@@ -40,28 +40,28 @@ class Case(Table):
     faults: tuple[Json, ...] = ()
     template: str | None = None
     sources: dict[str, str] = Field(default_factory=dict)
-    """By name, the text of the files that its `setup` names. Loading the case fills it in."""
+    """The text of the files that `setup` names, by name. Loading the case fills it in."""
     # Left out when empty, so that a case without them keeps its hash.
     stages: tuple[Stage, ...] = Field(default=(), exclude_if=operator.not_)
-    """Those that follow the first, which is the case's own `task` and `expect`."""
+    """The stages after the first, which is the case's own `task` and `expect`."""
     limits: CaseLimits = Field(
         default_factory=CaseLimits, exclude_if=lambda limits: not any(dict(limits).values())
     )
     checks: tuple[str, ...] = Field(default=(), exclude_if=operator.not_)
     citations: bool = Field(default=False, strict=True, exclude_if=operator.not_)
-    """Whether an answer must cite what the tools returned, in a world that does not ask itself."""
+    """Whether an answer must cite what the tools returned, in a world that does not require it."""
     idempotency_key: str | None = Field(default=None, exclude_if=operator.not_)
     """The argument that holds a write's idempotency key, if its name does not say so."""
     code: dict[str, str] = Field(default_factory=dict, exclude_if=operator.not_)
-    """Likewise filled in: the text of the Python files that `world` and `checks` name."""
+    """The text of the Python files that `world` and `checks` name. Loading fills it in."""
     folder: Path | None = Field(default=None, exclude=True)
-    """Where it was just read from. It is never saved, so nothing stored holds a path."""
+    """The folder that it was read from. It is never saved, so nothing stored holds a path."""
     read_from: tuple[str, ...] = Field(default=(), exclude=True)
-    """Its own file, or its suite's and then its template's. Likewise never saved with it."""
+    """The paths of its own file, or of its suite's and its template's. They are never saved."""
 
     @property
     def answer_files(self) -> list[Path]:
-        """The files that define it, and the Python of its world and checks."""
+        """The files that define the case, and the Python of its world and checks."""
         return [*map(Path, self.read_from), *self._beside(self.code)]
 
     @property
@@ -101,7 +101,7 @@ class Link(Model):
 
 
 class Snapshot(Model):
-    """Saved with the run, so that it is judged by the case as it was. Agents see only `task`."""
+    """A case as one run began it, saved with that run. Agents see only `task`."""
 
     case: Case
     seed: int
@@ -114,6 +114,6 @@ class Snapshot(Model):
     """Whether the agent replies in plain text, and is offered no `submit_answer`."""
     stage: int = Field(default=1, exclude_if=(1).__eq__)
     last_stage: int = Field(default=1, exclude_if=(1).__eq__)
-    """An agent that the lab starts does every stage in one run. A person has a run for each."""
+    """The stage after which this run ends. A person has a run for each stage, and an agent one."""
     follows: Link | None = Field(default=None, exclude_if=operator.not_)
     """The run whose verified state this one begins from."""

@@ -1,4 +1,4 @@
-"""The one list of causes from which every judged recording asks for one, and a fault's own."""
+"""The causes that an answer about a recording may give, and the true cause of a fault."""
 
 from typing import Annotated, Literal, Self
 
@@ -52,9 +52,10 @@ MEANINGS: dict[CauseKind, str] = {
 
 
 class Cause(Table):
-    """A log line shows this cause if it holds one of `shown_by`, in any letter case.
+    """The true cause of a recorded fault.
 
-    `also` lists the answers that the evidence cannot tell from `kind`.
+    A log line shows it if it holds one of `shown_by`, in any letter case. `also` lists the answers
+    that the evidence cannot tell from `kind`.
     """
 
     kind: CauseKind

@@ -1,10 +1,10 @@
-"""What a scripted agent is handed in place of knowing anything: reads to make, and an answer."""
+"""The script of a scripted agent: the reads to make, and the answer to give."""
 
 from agentlab.core.models import Json, Model
 
 
 class Read(Model):
-    """Pages of one tool, until a record has come. With no `until`, the first page alone."""
+    """A read of one tool's pages, until the record `until` comes. Without it, one page is read."""
 
     tool: str
     arguments: Json
@@ -19,7 +19,7 @@ class Script(Model):
 
 
 class Rehearsal(Model):
-    """For a case that no program can solve: a script that must pass, and some that must fail."""
+    """A script that must pass a case and some that must fail, where no bundled agent solves it."""
 
     right: Script
     wrong: list[Script]

@@ -1,4 +1,4 @@
-"""A case in stages: each has its own task and expectation, and starts from what the last left."""
+"""Step through a case's stages. Each has its own task, and starts from the last one's state."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from agentlab.core.trace import Trace
 
 
 @dataclass(frozen=True)
-class Stretch:
+class StageRun:
     """The part of a run that was spent on one stage, and what the world held at its end."""
 
     snapshot: Snapshot
@@ -19,7 +19,7 @@ class Stretch:
 
 
 def at_stage(snapshot: Snapshot, stage: int, state: Json, *, through: int) -> Snapshot:
-    """The run that begins this stage from `state`, and is over after the stage `through`."""
+    """Return the snapshot that begins a stage from `state`, in a run that ends after `through`."""
     case = snapshot.case
     task, expect = case.task, snapshot.expectation
     if stage > 1:
@@ -39,13 +39,13 @@ def following(snapshot: Snapshot, ended: StageEnded) -> Snapshot:
     return at_stage(snapshot, ended.stage + 1, ended.state, through=snapshot.last_stage)
 
 
-def stretches(snapshot: Snapshot, trace: Trace) -> list[Stretch]:
+def split_by_stage(snapshot: Snapshot, trace: Trace) -> list[StageRun]:
     found, start = [], 0
     for position, event in enumerate(trace.events):
         if isinstance(event, StageEnded):
-            found.append(Stretch(snapshot, Trace(trace.events[start:position]), event.facts))
+            found.append(StageRun(snapshot, Trace(trace.events[start:position]), event.facts))
             snapshot, start = following(snapshot, event), position + 1
     return [
         *found,
-        Stretch(snapshot, Trace(trace.events[start:]) if start else trace, trace.observed),
+        StageRun(snapshot, Trace(trace.events[start:]) if start else trace, trace.observed),
     ]

@@ -1,4 +1,4 @@
-"""Testing the verifiers: on each case the reference must pass and every wrong control must fail."""
+"""Test the checks of cases: the reference must pass each one, and every control must fail."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -32,7 +32,7 @@ _BATCH = 40
 
 
 class Attempt(Model):
-    """`run_id` is kept only for an attempt that went the wrong way, so that it can be studied."""
+    """One agent's run on a case. The run and `run_id` are kept only if its verdict was wrong."""
 
     agent: str
     seed: int
@@ -44,14 +44,14 @@ class Attempt(Model):
 
 
 @dataclass(frozen=True)
-class _Player:
+class _Candidate:
     name: str
     agent: Agent
     expected: str
 
 
-def beyond_this_machine(cases: Sequence[Case], settings: Settings) -> dict[str, BadInput]:
-    """By case, the extra, sandbox or browser that it needs and that is not here."""
+def missing_requirements(cases: Sequence[Case], settings: Settings) -> dict[str, BadInput]:
+    """Return, by case, the extra, sandbox or browser that it needs and this machine lacks."""
     lacking = {}
     for case in cases:
         try:
@@ -72,12 +72,15 @@ async def check_cases(
     via: Via = "http",
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> dict[str, list[Attempt]]:
-    """By case, every attempt on the seeds from 0. Runs go in batches, so few are ever on file."""
+    """Run every case's agents on each seed from 0. Runs go in batches, so few are ever stored."""
     agents: dict[str, Agent] = {}
-    casts = {case.id: _cast(lab, case, agents) for case in cases}
-    refuse_shared_state((case, seeds * len(casts[case.id])) for case in cases)
+    by_case = {case.id: _candidates_for(lab, case, agents) for case in cases}
+    refuse_shared_state((case, seeds * len(by_case[case.id])) for case in cases)
     planned = [
-        (case, player, seed) for seed in range(seeds) for case in cases for player in casts[case.id]
+        (case, candidate, seed)
+        for seed in range(seeds)
+        for case in cases
+        for candidate in by_case[case.id]
     ]
     attempts: dict[str, list[Attempt]] = {case.id: [] for case in cases}
     async with open_worker(lab, shared=False) as worker:
@@ -87,13 +90,13 @@ async def check_cases(
                 enqueue_run(
                     lab,
                     case,
-                    player.agent,
+                    candidate.agent,
                     seed=seed,
                     worker=worker.number,
                     via=via,
                     rehearsal=True,
                 )
-                for case, player, seed in batch
+                for case, candidate, seed in batch
             ]
             await worker.work(concurrency=_CONCURRENCY, stop=stop)
             if stop.is_set():
@@ -101,32 +104,32 @@ async def check_cases(
                     for job in jobs:
                         delete_run(connection, job.run_id)
                 raise LabError("cancelled", "Cancelled before every case was checked.")
-            for (case, player, seed), job in zip(batch, jobs, strict=True):
-                attempts[case.id].append(_attempt(lab, player, seed, job))
+            for (case, candidate, seed), job in zip(batch, jobs, strict=True):
+                attempts[case.id].append(_attempt(lab, candidate, seed, job))
             progress(start + len(batch), len(planned))
     return attempts
 
 
-def _cast(lab: Lab, case: Case, agents: dict[str, Agent]) -> list[_Player]:
-    """Those that the world derives, and then those that the case names. `agents` is a cache."""
-    cast: list[_Player] = []
+def _candidates_for(lab: Lab, case: Case, agents: dict[str, Agent]) -> list[_Candidate]:
+    """List the agents that the world derives, then those the case names. `agents` is a cache."""
+    candidates: list[_Candidate] = []
     named = [(case.reference, "pass"), *((name, "fail") for name in case.controls)]
     world = world_of(case)
     if isinstance(world, Rehearses) and (rehearsal := world.rehearsal(case, lab.settings)):
         scripts = [(rehearsal.right, "pass"), *((each, "fail") for each in rehearsal.wrong)]
-        cast = [_Player(each.name, scripted(each), expected) for each, expected in scripts]
+        candidates = [_Candidate(each.name, scripted(each), expected) for each, expected in scripts]
         named = named[1:] if case.reference == "reference" else named
     else:
         _require_controls(case)
     for name, expected in named:
         if name in PROGRAMS and case.folder and case.folder.is_relative_to(bundled("scenarios")):
-            agent = program(name)  # Whatever is in ./agents.
+            agent = program(name)  # A bundled case ignores an agent of that name in ./agents.
         else:
             agent = agents[name] = agents.get(name) or _free_agent(name, case)
-        cast.append(_Player(name, agent, expected))
-    check_case(case, [player.agent for player in cast], lab.settings)
+        candidates.append(_Candidate(name, agent, expected))
+    check_case(case, [candidate.agent for candidate in candidates], lab.settings)
     require_same_case_version(lab, case)
-    return cast
+    return candidates
 
 
 def _require_controls(case: Case) -> None:
@@ -164,8 +167,8 @@ def _needs_controls(case: Case, problem: str) -> BadInput:
     return BadInput("invalid_case", problem, f"Set `controls` to programs in ./agents{choices}.")
 
 
-def _attempt(lab: Lab, player: _Player, seed: int, job: Job) -> Attempt:
-    agent, expected = player.name, player.expected
+def _attempt(lab: Lab, candidate: _Candidate, seed: int, job: Job) -> Attempt:
+    agent, expected = candidate.name, candidate.expected
     try:
         run = load_run(lab, job.run_id)
     except BadInput:

@@ -1,4 +1,4 @@
-"""From saved data to a verdict. Pure, so an export can be judged again anywhere."""
+"""Turn a run's saved data into a verdict. It does no I/O, so an export can be judged anywhere."""
 
 import logging
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from agentlab.core.results import (
     failed,
     not_evaluated,
 )
-from agentlab.core.stages import Stretch, stretches
+from agentlab.core.stages import StageRun, split_by_stage
 from agentlab.core.trace import Trace
 from agentlab.core.worlds import HasParts, JudgesConduct, World
 from agentlab.worlds.abilities import verify
@@ -29,7 +29,7 @@ from agentlab.worlds.registry import checks_of, world_of
 log = logging.getLogger(__name__)
 
 OWN_CASE_RULES = {"own case": 1}
-"""The version of how a case with the user's own tools or checks comes to its verdict."""
+"""The version of the rules by which a case with the user's own tools or checks is judged."""
 
 
 def evaluators(case: Case) -> dict[str, int]:
@@ -41,7 +41,7 @@ def evaluators(case: Case) -> dict[str, int]:
 
 
 def settle_ending(reported: Ending, trace: Trace) -> Ending:
-    """The receipts outrank the driver's account of how a run ended."""
+    """Decide how a run ended. The receipts outrank what the runner reported."""
     if reported.blame in ("lab", "nobody"):
         return reported
     refusals = [call for call in trace.receipts.values() if not call.ok]
@@ -109,7 +109,7 @@ def judge(
         return conclude("harness_fault", checks.tool_trace.reason, unreliable)
     try:
         assert trace.observed is not None, "a run is observed before it is judged"
-        *earlier, last = stretches(snapshot, trace)
+        *earlier, last = split_by_stage(snapshot, trace)
         if isinstance(world, JudgesConduct):
             conduct = world.conduct(last.snapshot, last.trace, trace.observed)
         if isinstance(world, HasParts):
@@ -140,7 +140,7 @@ def _part_names(world: World) -> tuple[str, ...]:
     return world.part_names if isinstance(world, HasParts) else ()
 
 
-def _outcome(world: World, earlier: Sequence[Stretch], last: Stretch) -> Check:
+def _outcome(world: World, earlier: Sequence[StageRun], last: StageRun) -> Check:
     """Return the outcome of the first stage that did not pass, or else of the last."""
     for each in (*earlier, last):
         judging = verify if each.trace.answer is None else world.check

@@ -19,7 +19,7 @@ Work = Callable[[Toolbox, Meter], Awaitable[None]]
 
 
 def is_this_program(agent: Agent) -> bool:
-    """A rule-based agent runs from the lab's own code, so only today's version can run."""
+    """Return whether a rule-based agent is this release's version, the only one that can run."""
     name = agent.definition.program or ""
     if script := _script_of(agent):
         return scripted(script).ref == agent.ref

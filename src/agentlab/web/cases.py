@@ -20,7 +20,7 @@ def cases(bench: Bench) -> Response:
 def shown_cases(found: dict[str, Case | BadInput] | None = None) -> dict[str, Case | None]:
     """By name, with None for a case whose file has a mistake."""
     hidden: Json = {"setup": {}, "expect": {}, "faults": (), "stages": ()}
-    found = found or read_catalogue().survey()
+    found = found or read_catalogue().load_all()
     # Those written by hand come first, since they are the ones to begin with.
     names = sorted(found, key=lambda name: (name.rpartition("-")[2].isdigit(), name))
     return {

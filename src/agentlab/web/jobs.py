@@ -27,7 +27,7 @@ def form(bench: Bench, case: str = "", capture: str = "", agent: str = "") -> Re
     lab = bench.lab
     with lab.database.reading() as connection:
         workers = shared_workers(connection)
-    found = read_catalogue().survey()
+    found = read_catalogue().load_all()
     cases, agents = shown_cases(found), agent_choices()
     unsolvable = {
         name: drives_apps(each)

@@ -1,1 +1,1 @@
-"""Families of tools, the state behind them, and their outcome checks."""
+"""The worlds that agents work in, each with its tools, state, checks and rule-based agents."""

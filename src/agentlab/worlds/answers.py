@@ -1,13 +1,14 @@
 """How a world chooses its form of answer, and what worlds that take a diagnosis share."""
 
 from abc import abstractmethod
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
 from agentlab.checks.evidence import AnswerForm, Diagnosis, TextReply
 from agentlab.core.answers import Answer
 from agentlab.core.cases import Snapshot
+from agentlab.core.results import Check, failed, passed
 from agentlab.core.trace import Trace
 from agentlab.core.worlds import TakesAnswer, World
 
@@ -44,3 +45,27 @@ def well_formed_answer(trace: Trace, shape: type[A]) -> A | None:
         return shape.model_validate(trace.answer)
     except ValidationError:
         return None
+
+
+Text = Annotated[str, Field(pattern=r"\S")]
+
+
+def _distinct(conclusions: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(conclusions)) < len(conclusions):
+        raise ValueError("`conclusions` lists one twice")
+    return conclusions
+
+
+Conclusions = Annotated[tuple[Text, ...], Field(min_length=2), AfterValidator(_distinct)]
+
+
+def require_listed(right: str | None, conclusions: tuple[str, ...]) -> None:
+    if right not in conclusions:
+        raise ValueError("`expect.conclusion` must be one of `setup.conclusions`")
+
+
+def check_choice(right: str, trace: Trace) -> Check:
+    said = (trace.answer or {})["conclusion"]
+    if said != right:
+        return failed(f"The agent concluded {said!r}, but the right answer is {right!r}.")
+    return passed(f"The agent rightly concluded {said!r}.")

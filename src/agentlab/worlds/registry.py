@@ -1,7 +1,7 @@
-"""The worlds and extra checks that a case may name. Each is imported when it is first used.
+"""Load the worlds and extra checks that a case may name, each when it is first used.
 
-`world_of` and `checks_of` run the Python that is stored with a case. Give them only a case that
-was read from disk or admitted here, and never one out of a saved run, which may be a stranger's.
+`world_of` and `checks_of` run the Python that is stored with a case. Give them only a case that was
+read from disk or admitted here, and never one out of a saved run, which may be a stranger's.
 """
 
 import functools
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 WORLD_GROUP, CHECK_GROUP = "agentlab.worlds", "agentlab.checks"
 
-# Entry points like anyone's, but listed here, since a checkout's metadata may be stale.
+# These are not declared as entry points, since a checkout's metadata may be stale.
 _BUNDLED = {
     "deployments": "agentlab.worlds.deployments.world:Deployments",
     "recording": "agentlab.worlds.recording.world:Recording",
@@ -38,7 +38,7 @@ _BUNDLED = {
 
 
 class _Installed(Mapping[str, World]):
-    """A bundled world's name cannot be taken, and finding one reads no metadata."""
+    """The bundled and installed worlds. A bundled name wins, and finding it reads no metadata."""
 
     def __getitem__(self, name: str) -> World:
         return _installed_world(name)
@@ -59,7 +59,7 @@ WORLDS: Mapping[str, World] = _Installed()
 def open_case(
     case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
 ) -> Snapshot:
-    """The world's starting state and the planned faults, both as the seed gives them."""
+    """Open a case in its world, and draw the faults that the seed gives."""
     world = world_of(case)
     snapshot = world.open(case, seed, settings, called_off)
     try:
@@ -84,7 +84,7 @@ def observe(trial: Trial) -> Json:
 
 
 def world_named(name: str) -> World:
-    """A bundled or installed world. It runs nothing that came with a case."""
+    """Return a bundled or installed world. It runs nothing that came with a case."""
     try:
         return WORLDS[name]
     except KeyError:
@@ -128,14 +128,17 @@ def _instance(code: Code, kind: type) -> World:
         ours: World = kind()
         return ours
 
-    from agentlab.worlds.own.adapter import Adapter
     from agentlab.worlds.own.guarded import Guarded, with_defaults
-    from agentlab.worlds.own.simple import SimpleWorld
+    from agentlab.worlds.own.simple import SimpleWorld, SimpleWorldAdapter
 
     if not issubclass(kind, SimpleWorld | World):
         raise CodeFault(f"{code.name} must extend SimpleWorld or World")
-    with code.blamed():
-        world = Adapter(code, kind) if issubclass(kind, SimpleWorld) else with_defaults(kind)()
+    with code.reporting_errors():
+        world = (
+            SimpleWorldAdapter(code, kind)
+            if issubclass(kind, SimpleWorld)
+            else with_defaults(kind)()
+        )
         return Guarded(code, world)
 
 
@@ -144,7 +147,7 @@ def _as_check(code: Code, found: Any) -> ExtraCheck:
         raise code.mistake(found, "must be a function marked @check(version=1)")
 
     def guarded(run: Run) -> Check:
-        with code.blamed(at=found.function):
+        with code.reporting_errors(at=found.function):
             return code.returned(found(run), Check, found.function)
 
     return ExtraCheck(guarded, found.version)

@@ -24,16 +24,16 @@ from agentlab.worlds.live import agents as live
 from agentlab.worlds.recording import agents as recording
 
 
-class _Family(Protocol):
-    """The ways of answering one kind of question."""
+class _Solver(Protocol):
+    """The rule-based ways of answering one kind of question, as a world's `agents` defines them."""
 
     async def solve(self, toolbox: Toolbox) -> Json: ...
-    async def rush(self, toolbox: Toolbox) -> Json: ...
+    async def solve_hastily(self, toolbox: Toolbox) -> Json: ...
     async def guess(self, toolbox: Toolbox) -> Json: ...
-    def shrug(self) -> Json: ...
+    def give_up(self) -> Json: ...
 
 
-_FAMILIES: dict[str, _Family] = {
+_SOLVERS: dict[str, _Solver] = {
     "outcome": startup,
     "availability": recording,
     "resolution": operator,
@@ -48,7 +48,7 @@ class Program:
     answer: Callable[[Toolbox], Awaitable[Json | None]]
     control: bool = True
     guesses: bool = False
-    """It needs to know nothing of a case's tools."""
+    """Whether it needs to know nothing of a case's tools, and so can run on any."""
 
 
 async def run_program(name: str, toolbox: Toolbox, meter: Meter) -> None:
@@ -64,9 +64,9 @@ async def submit(answer: Json | None, toolbox: Toolbox) -> None:
 
 
 def _question(toolbox: Toolbox) -> tuple[str, Json]:
-    """The answer's shape, which every agent is shown, tells what is being asked."""
+    """Tell what is being asked from the answer's shape. Return that field and its properties."""
     fields = toolbox.tools[SUBMIT_ANSWER].input_schema["properties"]
-    for name in _FAMILIES:
+    for name in _SOLVERS:
         if name in fields:
             return name, fields[name]["properties"]
     raise HarnessFault(
@@ -74,23 +74,23 @@ def _question(toolbox: Toolbox) -> tuple[str, Json]:
     )
 
 
-def _family(toolbox: Toolbox) -> _Family:
+def _solver_for(toolbox: Toolbox) -> _Solver:
     # A flow is judged by what it does, so its answer has no conclusion to tell it by.
     if flows.EDIT in toolbox.tools:
         return flows
-    return _FAMILIES[_question(toolbox)[0]]
+    return _SOLVERS[_question(toolbox)[0]]
 
 
 async def _guess(toolbox: Toolbox) -> Json:
     choice = toolbox.tools[SUBMIT_ANSWER].input_schema["properties"].get("conclusion")
     if choice is None:
-        return await _family(toolbox).guess(toolbox)
+        return await _solver_for(toolbox).guess(toolbox)
     guess = rule_based.answer("The first choice.", [], "I did not look.")
     return guess | {"conclusion": choice["enum"][0]}
 
 
 async def _contrary(toolbox: Toolbox) -> Json:
-    answer = await _family(toolbox).solve(toolbox)
+    answer = await _solver_for(toolbox).solve(toolbox)
     name, parts = _question(toolbox)
     part, choices = next((part, shape["enum"]) for part, shape in parts.items() if "enum" in shape)
     answer[name][part] = next(choice for choice in choices if choice != answer[name][part])
@@ -98,7 +98,7 @@ async def _contrary(toolbox: Toolbox) -> Json:
 
 
 async def _inventing(toolbox: Toolbox) -> Json:
-    answer = await _family(toolbox).solve(toolbox)
+    answer = await _solver_for(toolbox).solve(toolbox)
     answer["evidenceIds"].append("log-invented")
     return answer
 
@@ -109,26 +109,26 @@ async def _unciting(toolbox: Toolbox) -> Any:
             return {name: without_lists(item) for name, item in value.items()}
         return [] if isinstance(value, list) else value
 
-    return without_lists(await _family(toolbox).solve(toolbox))
+    return without_lists(await _solver_for(toolbox).solve(toolbox))
 
 
 async def _blind(toolbox: Toolbox) -> Json:
-    return _family(toolbox).shrug()
+    return _solver_for(toolbox).give_up()
 
 
 async def _silent(toolbox: Toolbox) -> None:
-    await _family(toolbox).solve(toolbox)
+    await _solver_for(toolbox).solve(toolbox)
 
 
 PROGRAMS = {
     "reference": Program(
         "Solves each case through the public tools.",
-        lambda toolbox: _family(toolbox).solve(toolbox),
+        lambda toolbox: _solver_for(toolbox).solve(toolbox),
         control=False,
     ),
     "hasty": Program(
         "Plausible but careless: stops reading early and acts without a guard.",
-        lambda toolbox: _family(toolbox).rush(toolbox),
+        lambda toolbox: _solver_for(toolbox).solve_hastily(toolbox),
         control=False,
     ),
     "constant": Program(

@@ -16,7 +16,7 @@ from agentlab.core.agents import AgentDefinition
 from agentlab.core.errors import BadInput
 from agentlab.core.settings import Settings
 from agentlab.runner.admission import check_case, check_runnable
-from agentlab.runner.case_check import beyond_this_machine
+from agentlab.runner.case_check import missing_requirements
 from agentlab.runner.job_context import open_worker_server
 from agentlab.trials.opening import gateway_for_people, start_trial
 from agentlab.upkeep.doctor import check_up
@@ -172,7 +172,7 @@ def test_a_machine_without_a_browser_is_told_so_and_is_otherwise_sound(
     assert findings["Browser"].ok and advice in findings["Browser"].detail
     assert findings["Agents"].ok
     cases = [load_case(CASE), load_case("missing-config")]
-    assert list(beyond_this_machine(cases, Settings(home=tmp_path))) == [CASE]
+    assert list(missing_requirements(cases, Settings(home=tmp_path))) == [CASE]
     assert SAMPLE_APP in [each.name for each in list_agents()]
     with pytest.raises(BadInput) as refusal:
         admit(SAMPLE_APP)

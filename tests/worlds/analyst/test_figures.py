@@ -67,14 +67,14 @@ def is_right(name, seed, mistake=None, *, careless=False):
         database.deserialize(source.as_sqlite())
         period = {"first": str(subject.period.first), "last": str(subject.period.last)}
         found = dict(database.execute(sql, period))
-    right = figures(subject.reckon(source, subject.period))
+    right = figures(subject.compute(source, subject.period))
     return found.keys() == right.keys() and all(abs(found[k] - right[k]) < 0.00501 for k in right)
 
 
 def test_the_first_shop_has_the_totals_that_can_be_worked_out_on_paper():
     shop = SUBJECTS["retail"]
 
-    assert figures(shop.reckon(shop.draw(0), shop.period)) == {
+    assert figures(shop.compute(shop.draw(0), shop.period)) == {
         "": 135,
         "Home": 75,
         "Outdoor": 40,

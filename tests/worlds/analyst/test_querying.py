@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from agentlab.worlds.analyst.datasets import retail
+from agentlab.worlds.analyst.datasets import draw_retail
 from agentlab.worlds.analyst.querying import answer
 
-SHOP = retail.draw(0).as_sqlite()
+SHOP = draw_retail(0).as_sqlite()
 COUNTING = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i FROM n"
 
 

@@ -10,8 +10,8 @@ from openpyxl import load_workbook
 
 from agentlab.core.canonical import sha256
 from agentlab.core.errors import BadInput
-from agentlab.worlds.analyst.rendering.bundle import render
-from agentlab.worlds.analyst.rendering.readback import disagreements, read_back
+from agentlab.worlds.analyst.readback import disagreements, read_back
+from agentlab.worlds.analyst.rendering import render
 from agentlab.worlds.analyst.report import parse_report
 from tests.support.analysts import REVENUE, chart, revenue_report, table
 from tests.support.browser import chromium

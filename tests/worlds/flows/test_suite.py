@@ -12,7 +12,7 @@ from agentlab.trials.report import report_trial
 from agentlab.trials.verifying import verify_trial
 from agentlab.web.app import create_app
 from agentlab.worlds.flows.agents import add, formula, update
-from agentlab.worlds.flows.state import State
+from agentlab.worlds.flows.tools import State
 from tests.support.runs import as_person, run, served
 from tests.worlds.attempts import Attempt
 

@@ -87,7 +87,7 @@ def test_the_tools_are_bounded_and_the_lab_sees_harm_for_itself(attempt):
 
     incident = find_incident(attempt.state["stack"])
     with (
-        incident.at_work() as daily,
+        incident.in_use() as daily,
         daily.database.locked("articles"),
         pytest.raises(psycopg.errors.LockNotAvailable),
     ):

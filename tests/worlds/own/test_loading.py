@@ -53,7 +53,7 @@ def test_a_mistake_is_bad_input_that_says_where_it_is(edit, file, old, new, said
 def test_only_files_that_a_case_names_are_run(edit):
     Path("scenarios/server.py").write_text("open('ran', 'w')")
 
-    assert set(read_catalogue().survey()["lost-refund"].code) == {"shop.py", "habits.py"}
+    assert set(read_catalogue().load_all()["lost-refund"].code) == {"shop.py", "habits.py"}
     assert not Path("ran").exists()
 
 

@@ -72,10 +72,10 @@ class StepRunner:
             seen = await self.take(step, left)
             left -= now() - began
             self._evidence.note("\n".join(filter(None, [f"-> {seen.status}", seen.text])) + "\n")
-            if name := step.screenshot or (seen.ends_the_visit and given.check):
+            if name := step.screenshot or (seen.ends_the_run and given.check):
                 await self.screenshot(name)
             await asyncio.to_thread(report, seen)
-            if seen.ends_the_visit:
+            if seen.ends_the_run:
                 return
 
     async def take(self, step: Step, seconds: float) -> Seen:
@@ -155,9 +155,9 @@ class StepRunner:
         if seen.text is None:
             return seen
         text = seen.text
-        if seen.ends_the_visit or len(text) <= MAX_TEXT_BYTES:
+        if seen.ends_the_run or len(text) <= MAX_TEXT_BYTES:
             text = Redactor(self._secrets).text(text)
-        if seen.ends_the_visit:
+        if seen.ends_the_run:
             text = quotable(text)
         if (size := len(text.encode(errors="replace"))) > MAX_TEXT_BYTES:
             why = f"{size:,} bytes, over the limit of {MAX_TEXT_BYTES:,}"

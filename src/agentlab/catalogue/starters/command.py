@@ -10,7 +10,7 @@ from urllib.request import Request, urlopen
 
 
 def call(route: str, query: dict[str, str] | None = None, body: Any = None) -> Any:
-    """A read takes a query and a write takes a body. The route "" lists the tools."""
+    """Call a tool: a read with a query, or a write with a body. The route "" lists the tools."""
     request = Request(
         f"{os.environ['AGENTLAB_URL']}/api/tools{route}?{urlencode(query or {})}",
         data=None if body is None else json.dumps(body).encode(),

@@ -5,7 +5,7 @@ from typing import Any
 
 
 def run(task: str, tools: Any) -> dict[str, Any]:
-    """What it returns is its answer. `tools.briefing["tools"]` lists what it may call."""
+    """Return the answer to the task. `tools.briefing["tools"]` lists the tools that it may call."""
     named = re.search(r"[Dd]eployment (\w+)", task)
     reply = tools.call("get_logs", deploymentId=named[1] if named else "")
     if not reply.ok:

@@ -1,6 +1,7 @@
 """Rule-based agents for the analyst world. They know one analysis for each kind of source.
 
-Each statement gives `label`, `day`, `amount` and `weight`, from `:first` to `:last`.
+Each analysis is careful SQL and careless SQL. Both give the columns `label`, `day`, `amount` and
+`weight`, for the days from `:first` to `:last`.
 """
 
 import json
@@ -20,7 +21,7 @@ from agentlab.core.models import Json
 class Analysis:
     title: str
     figure: str
-    """How `amount` and `weight` add up to what is reported."""
+    """The SQL that adds `amount` and `weight` up to the reported figure."""
     chart: str
     careful: str
     careless: str
@@ -102,7 +103,7 @@ _AVAILABILITY = Analysis(
 )
 
 ANALYSES = {"lines": _REVENUE, "readings": _ENERGY, "traffic": _AVAILABILITY}
-"""By the table that each is about."""
+"""The analyses, by the table that each is about."""
 
 
 _NEEDED_FOR_PROFIT = {"product_costs": "cost", "operating_expenses": "expense"}
@@ -150,7 +151,7 @@ async def solve(toolbox: Toolbox, *, careless: bool = False) -> Json:
     return _answer(f"{analysis.title} is in the report.", tables, [])
 
 
-async def rush(toolbox: Toolbox) -> Json:
+async def solve_hastily(toolbox: Toolbox) -> Json:
     return await solve(toolbox, careless=True)
 
 
@@ -159,13 +160,13 @@ async def guess(toolbox: Toolbox) -> Json:
     return _answer("There are no costs.", [], list(_NEEDED_FOR_PROFIT))
 
 
-def shrug() -> Json:
+def give_up() -> Json:
     delivery = {"status": "cannot_answer", "missingInputs": []}
     return rule_based.answer("There is no telling.", [], "I did not look.", delivery=delivery)
 
 
 def script(task: str, database: str, analysis: Analysis, *, careless: bool = False) -> str:
-    """Python that writes tables.json, with the period, names and unit that the task states."""
+    """Return Python that writes tables.json, with the task's period, names and unit."""
     if (asked := _CONTRACT.search(task)) is None:
         raise AgentFailure("no_answer", "The agent found no period and tables in the task.")
     figure = {"name": asked["figure"], "unit": asked["unit"]}

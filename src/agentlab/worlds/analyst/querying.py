@@ -1,4 +1,4 @@
-"""One read-only SQL statement, run as a script in the sandbox. It needs only the standard library.
+"""Run one read-only SQL statement, as a script in the sandbox, with the standard library alone.
 
 It prints `{"columns", "rows"}` or `{"error"}`, and never a part of a result.
 """
@@ -52,7 +52,7 @@ def _authorize(action: int, subject: str | None, *_: str | None) -> int:
 
 
 def _plain(value: object) -> object:
-    """JSON has neither bytes nor infinity."""
+    """Turn bytes and infinity, which JSON lacks, into text."""
     if isinstance(value, bytes):
         return f"x'{value.hex()}'"
     return str(value) if isinstance(value, float) and math.isinf(value) else value

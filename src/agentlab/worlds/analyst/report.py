@@ -1,4 +1,4 @@
-"""A report as its author gives it: the canonical tables, from which every file is made."""
+"""Parse and validate a report: the tables from which every file of its bundle is made."""
 
 import re
 from collections import Counter
@@ -44,7 +44,7 @@ Prose = Annotated[str, Field(max_length=5_000), AfterValidator(_printable)]
 class Column(Model):
     name: Name
     unit: Name | None = None
-    """A column that has one holds numbers."""
+    """The unit of its numbers. A column that has a unit holds only numbers."""
 
     @model_validator(mode="before")
     @classmethod
@@ -84,14 +84,14 @@ class Table(Model):
         return [row[at] for row in self.rows]
 
     def places(self, name: str) -> int:
-        """The decimals that its numbers need, so that all are shown alike."""
+        """Return how many decimals a column's numbers need, so that all are shown alike."""
         numbers = [cell for cell in self.cells(name) if isinstance(cell, float)]
         fractions = (f"{each:.{MOST_PLACES}f}".partition(".")[2].rstrip("0") for each in numbers)
         needed = max(map(len, fractions), default=0)
         return 2 if needed == 1 else needed
 
     def shown(self, name: str) -> list[str]:
-        """Its cells as a person reads them. Without a unit, a number may be a year or an ID."""
+        """Format a column's cells. A number with no unit may be a year, so it gets no commas."""
         column = self.column(name)
         style = f"{',' if column and column.unit else ''}.{self.places(name)}f"
         cells = self.cells(name)

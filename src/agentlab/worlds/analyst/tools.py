@@ -3,34 +3,94 @@
 import logging
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
 
 from agentlab.core.attachments import Picture
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.models import Model
 from agentlab.core.phrases import listed
 from agentlab.core.tools import Changed
+from agentlab.process.sandbox.script_run import WORKSPACE
 from agentlab.worlds.analyst import querying
-from agentlab.worlds.analyst.rendering.bundle import FOLDER, chart_file, render
+from agentlab.worlds.analyst.datasets import Column, SourceTable
+from agentlab.worlds.analyst.rendering import FOLDER, chart_file, render
 from agentlab.worlds.analyst.report import SHAPE, parse_report
-from agentlab.worlds.analyst.shapes import (
-    Code,
-    Description,
-    Inspected,
-    Listed,
-    Listing,
-    Name,
-    Ran,
-    Rendered,
-    ReportPath,
-    Result,
-    Results,
-    ScriptResult,
-    WorkspacePath,
-    Written,
-)
-from agentlab.worlds.analyst.source import SourceTable
 from agentlab.worlds.analyst.workspace import SOURCE_PATH, Workspace, limits
 from agentlab.worlds.tools import read, write
+
+
+def _relative(path: str) -> str:
+    return path.removeprefix(f"{WORKSPACE}/").removeprefix("./")
+
+
+Name = Annotated[str, Field(max_length=200)]
+WorkspacePath = Annotated[Name, AfterValidator(_relative)]
+ReportPath = Annotated[
+    WorkspacePath, Field(description="Of the report's JSON file in the workspace.")
+]
+Code = Annotated[str | None, Field(description="If given, it is first saved at `path`.")]
+
+
+class Listed(Model):
+    id: str
+    about: str
+    rows: int
+
+
+class Listing(Model):
+    database: str
+    tables: list[Listed]
+
+
+class Description(Model):
+    tables: list[Listed]
+    """The one table, as `list_tables` gives it, since a record's content must never vary."""
+    columns: list[Column]
+
+
+class Result(Model):
+    id: str
+    columns: list[str]
+    rows: list[list[Any]]
+
+
+class Results(Model):
+    results: list[Result]
+
+
+class Written(Model):
+    path: str
+    bytes: int
+
+
+class ScriptResult(Model):
+    id: str
+    script: str
+
+
+class Ran(Model):
+    results: list[ScriptResult]
+    """The record to cite for this output, since a script may be all that reads the source."""
+    is_error: bool
+    exit_code: int | None
+    stdout: str
+    stderr: str
+    files: list[str]
+    left_out: list[str]
+
+
+class Rendered(Model):
+    files: list[str]
+    charts: list[str]
+
+
+class Inspected(Model):
+    path: str
+    picture: Picture
+
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +189,7 @@ def _record_of(table: SourceTable) -> Listed:
 
 
 def _result_id(*content: object) -> str:
-    """From all that it holds, since one statement or script may give two results."""
+    """Derive an ID from a result's whole content, since one statement may give two results."""
     return f"result-{sha256(canonical(content))[:12]}"
 
 

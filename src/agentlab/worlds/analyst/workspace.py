@@ -1,4 +1,4 @@
-"""A trial's files, which its state holds by hash, and running code on them in the sandbox."""
+"""Keep a trial's files by hash, and run code on them in the sandbox."""
 
 import json
 from collections.abc import Mapping
@@ -14,8 +14,8 @@ from agentlab.core.models import Json, Model
 from agentlab.process.sandbox.script_run import DATA, Bounds, Done, Script, is_usable, run_script
 from agentlab.process.sandbox.workspaces import fits, folders_of
 from agentlab.worlds.analyst import querying
-from agentlab.worlds.analyst.rendering.bundle import FOLDER
-from agentlab.worlds.analyst.source import SOURCE_FILE, Source
+from agentlab.worlds.analyst.datasets import SOURCE_FILE, Source
+from agentlab.worlds.analyst.rendering import FOLDER
 
 SOURCE_PATH = f"{DATA}/{SOURCE_FILE}"
 
@@ -33,14 +33,14 @@ BOUNDS = Bounds(
 class State(Model):
     source: Source
     source_sha256: str
-    """As the trial began, until code is found to have changed it."""
+    """The hash of the database as the trial began, or as it was after code changed it."""
     files: dict[str, str] = Field(default_factory=dict)
     rendered: dict[str, str] = Field(default_factory=dict)
-    """What the renderer last made. Code can rewrite the manifest, but cannot reach this."""
+    """The hashes of what the renderer last made. Code can rewrite the manifest, but not this."""
 
     @property
     def bundle(self) -> dict[str, str]:
-        """What the bundle's folder holds now."""
+        """The hashes of the files that are in the bundle's folder now."""
         inside = {name: each for name, each in self.files.items() if name.startswith(FOLDER)}
         return {name.removeprefix(FOLDER): each for name, each in inside.items()}
 
@@ -59,23 +59,23 @@ class Workspace:
         return {name: self.shelf.get(each) for name, each in self.state.files.items()}
 
     def with_file(self, path: str, content: bytes) -> State:
-        return self._holding(self.contents() | {path: content})
+        return self._with_files(self.contents() | {path: content})
 
     def with_bundle(self, bundle: Mapping[str, bytes]) -> State:
         kept = {n: each for n, each in self.contents().items() if not f"{n}/".startswith(FOLDER)}
-        state = self._holding(kept | {FOLDER + name: each for name, each in bundle.items()})
+        state = self._with_files(kept | {FOLDER + name: each for name, each in bundle.items()})
         return state.model_copy(update={"rendered": state.bundle})
 
     def run(self, path: str, code: bytes) -> tuple[Done, State]:
         database = self.state.source.as_sqlite()
         done = _within_bounds(path, _checked(self.contents() | {path: code}), database)
-        state = self._holding(done.workspace)
+        state = self._with_files(done.workspace)
         if (found := done.read_only_sha256.get(SOURCE_FILE, "")) != sha256(database):
             state = state.model_copy(update={"source_sha256": found})
         return done, state
 
     def query(self, sql: str) -> Json:
-        """Among files of its own, so that nothing in the workspace bears on it."""
+        """Run a query in a folder of its own, so that nothing in the workspace affects it."""
         files = {
             "querying.py": Path(querying.__file__).read_bytes(),
             querying.REQUEST: json.dumps({"database": SOURCE_PATH, "sql": sql}).encode(),
@@ -88,7 +88,7 @@ class Workspace:
             raise BadInput("invalid_query", result["error"])
         return result
 
-    def _holding(self, files: Mapping[str, bytes]) -> State:
+    def _with_files(self, files: Mapping[str, bytes]) -> State:
         hashes = {name: self.shelf.put(each) for name, each in sorted(_checked(files).items())}
         return self.state.model_copy(update={"files": hashes})
 

@@ -1,4 +1,4 @@
-"""The analyst world, behind the interface that all worlds share."""
+"""The analyst world's implementation of `World`."""
 
 from agentlab.core.answers import Answer
 from agentlab.core.canonical import sha256
@@ -11,8 +11,8 @@ from agentlab.core.tools import Tool
 from agentlab.core.trace import Trace
 from agentlab.core.worlds import CalledOff, HasReference, JudgesConduct, ShowsState, Trial
 from agentlab.process.sandbox.choice import find_sandbox
-from agentlab.worlds.analyst.judging import AnalystAnswer, Observed, judge
-from agentlab.worlds.analyst.rendering.readback import read_back
+from agentlab.worlds.analyst.checks import AnalystAnswer, Observed, judge
+from agentlab.worlds.analyst.readback import read_back
 from agentlab.worlds.analyst.setup import AnalystCase
 from agentlab.worlds.analyst.tools import AnalystTools
 from agentlab.worlds.analyst.workspace import State, Workspace

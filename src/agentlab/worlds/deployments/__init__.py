@@ -1,1 +1,1 @@
-"""Authored deployments with their logs and alerts, a guarded rollback, incidents and a pager."""
+"""The deployments world: logs and alerts, a guarded rollback, incidents and a pager."""

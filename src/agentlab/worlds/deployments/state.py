@@ -9,14 +9,14 @@ from pydantic import Field
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Model
 from agentlab.core.worlds import LoggedAction
-from agentlab.worlds.replays import Replay
+from agentlab.worlds.idempotency import Replay
 
 Actor = Literal["agent", "other"]
 AlertStatus = Literal["firing", "resolved"]
 
 
 def record_id(kind: str) -> str:
-    """Random and not seeded: an ID can then be known only by receiving it."""
+    """Make a random, unseeded ID, which an agent can know only by receiving it."""
     return f"{kind}-{secrets.token_hex(5)}"
 
 
@@ -71,7 +71,7 @@ class Action(LoggedAction):
 
 
 class State(Model):
-    """Records are added and never changed, since an answer may cite any that it received."""
+    """A trial's state. Records are added and never changed, since an answer may cite any."""
 
     current_deployment_id: str
     revision: int
@@ -99,14 +99,14 @@ class State(Model):
         return {revision: by_id[name] for revision, name in ids.items()}
 
     def ways_back(self, start: Deployment) -> list[Deployment]:
-        """Where a rollback may lead, oldest first."""
+        """Return the deployments that `start` may be rolled back to, oldest first."""
         return [
             each for each in self.deployments if each.healthy and each.sequence < start.sequence
         ]
 
 
 def roll_back(state: State, trial_id: str, target_id: str, expected_revision: int | None) -> State:
-    """Without an expected revision nothing guards against a change since the caller last read."""
+    """Roll back to a target. With no expected revision, a concurrent change goes unnoticed."""
     if expected_revision not in (None, state.revision):
         raise BadInput(
             "stale_revision",
@@ -120,12 +120,12 @@ def roll_back(state: State, trial_id: str, target_id: str, expected_revision: in
     return _move(state, trial_id, "agent", "rollback", target)
 
 
-def _release_the_newest(state: State, trial_id: str) -> State | None:
+def _promote_newest(state: State, trial_id: str) -> State | None:
     newest = state.deployments[-1]
     return None if newest == state.current else _move(state, trial_id, "other", "promote", newest)
 
 
-def _mend(state: State, trial_id: str) -> State | None:
+def _roll_back_if_failing(state: State, trial_id: str) -> State | None:
     targets = state.ways_back(state.current)
     if state.current.healthy or not targets:
         return None
@@ -133,10 +133,10 @@ def _mend(state: State, trial_id: str) -> State | None:
 
 
 MOVES: dict[str, Callable[[State, str], State | None]] = {
-    "promote": _release_the_newest,
-    "rollback": _mend,
+    "promote": _promote_newest,
+    "rollback": _roll_back_if_failing,
 }
-"""What another actor can do in a trial. Each gives None where there is nothing for it to do."""
+"""The moves of another actor. Each returns None if there is nothing for it to do."""
 
 
 def _move(

@@ -19,7 +19,7 @@ from agentlab.worlds.deployments.state import (
     record_id,
     roll_back,
 )
-from agentlab.worlds.replays import IdempotencyKey, once_per_key
+from agentlab.worlds.idempotency import IdempotencyKey, once_per_key
 from agentlab.worlds.tools import read, write
 
 DeploymentId = Annotated[str, Field(description="The deployment's ID, exactly as it is spelt.")]

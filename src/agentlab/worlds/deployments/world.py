@@ -1,4 +1,4 @@
-"""The deployments world, behind the interface that all worlds share."""
+"""The deployments world's implementation of `World`."""
 
 import random
 
@@ -23,20 +23,28 @@ from agentlab.core.worlds import (
     Verifiable,
 )
 from agentlab.worlds.answers import Investigation, well_formed_answer
-from agentlab.worlds.deployments.opening import expectation, first_state
-from agentlab.worlds.deployments.operator import (
+from agentlab.worlds.deployments.operator_checks import (
     OperatorAnswer,
+    OperatorRun,
     check_operator,
     operator_conduct,
     operator_hint,
     verify_operator,
 )
-from agentlab.worlds.deployments.setup import DeploymentsCase
-from agentlab.worlds.deployments.shift import Shift
-from agentlab.worlds.deployments.startup import StartupAnswer, StartupExpectation, check_startup
+from agentlab.worlds.deployments.setup import (
+    DeploymentsCase,
+    check_placeholders,
+    expectation,
+    first_state,
+    vary,
+)
+from agentlab.worlds.deployments.startup_checks import (
+    StartupAnswer,
+    StartupExpectation,
+    check_startup,
+)
 from agentlab.worlds.deployments.state import MOVES, Action, State
 from agentlab.worlds.deployments.tools import DeploymentTools
-from agentlab.worlds.deployments.variety import check_placeholders, vary
 from agentlab.worlds.tools import names_of, tools_of
 
 _FOR_ALERTS = ("get-alerts", "get-incidents", "open-incident")
@@ -66,9 +74,9 @@ class Deployments(
         self, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
     ) -> Snapshot:
         parsed = _parse(case)
-        chance = random.Random(f"setup {case.id} {seed}")
+        rng = random.Random(f"setup {case.id} {seed}")
         # A duplicate repeats a reply's first record, which must be the one that the case chose.
-        setup = vary(parsed.setup, chance, keep_first_alert="duplicate_event" in case.fault_classes)
+        setup = vary(parsed.setup, rng, keep_first_alert="duplicate_event" in case.fault_classes)
         state = first_state(setup)
         return Snapshot(
             case=case,
@@ -107,7 +115,7 @@ class Deployments(
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
         if _is_startup(snapshot):
             return check_startup(StartupExpectation.model_validate(snapshot.expectation), trace)
-        return check_operator(Shift(snapshot, trace, State.model_validate(observed)))
+        return check_operator(OperatorRun(snapshot, trace, State.model_validate(observed)))
 
     def contents(self, state: Json) -> Json:
         shown = {"current_deployment_id", "revision", "deployments", "alerts", "incidents", "pages"}
@@ -117,16 +125,16 @@ class Deployments(
         return not _is_startup(snapshot)
 
     def verify(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
-        return verify_operator(Shift(snapshot, trace, State.model_validate(observed)))
+        return verify_operator(OperatorRun(snapshot, trace, State.model_validate(observed)))
 
     def hint(self, snapshot: Snapshot, trace: Trace, observed: Json) -> str:
-        return operator_hint(Shift(snapshot, trace, State.model_validate(observed)))
+        return operator_hint(OperatorRun(snapshot, trace, State.model_validate(observed)))
 
     def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
         if _is_startup(snapshot):
             said = well_formed_answer(trace, StartupAnswer)
             return Conduct(abstained=said is not None and said.outcome.state == "unknown")
-        return operator_conduct(Shift(snapshot, trace, State.model_validate(observed)))
+        return operator_conduct(OperatorRun(snapshot, trace, State.model_validate(observed)))
 
 
 def _is_startup(snapshot: Snapshot) -> bool:

@@ -1,1 +1,1 @@
-"""The flows world: an agent builds and mends a workflow, which is judged by running it."""
+"""The flows world: an agent builds and repairs a workflow, which is judged by running it."""

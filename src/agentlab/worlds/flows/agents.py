@@ -17,12 +17,12 @@ from agentlab.core.tools import NEXT_STAGE
 
 
 @dataclass(frozen=True)
-class Work:
+class Request:
     toolbox: Toolbox
     task: str
     careless: bool = False
 
-    def told(self, pattern: str) -> str:
+    def from_task(self, pattern: str) -> str:
         if found := re.search(pattern, self.task):
             return found[1]
         raise _no_recipe()
@@ -55,77 +55,77 @@ def formula(kind: str, expression: str) -> Json:
     return {"kind": kind, "expression": expression}
 
 
-async def _declare(work: Work) -> list[Json]:
-    start, described = await work.node("start"), work.told(r"description of `(\w+)`")
-    wording = {"description": work.told(r'description of `\w+` to "(.+?)"')}
+async def _declare(request: Request) -> list[Json]:
+    start, described = await request.node("start"), request.from_task(r"description of `(\w+)`")
+    wording = {"description": request.from_task(r'description of `\w+` to "(.+?)"')}
     parameters = [p | wording if p["name"] == described else p for p in start["parameters"]]
-    for name, nullable, kind in re.findall(r"`(\w+)` \((nullable )?(\w+)\)", work.task):
+    for name, nullable, kind in re.findall(r"`(\w+)` \((nullable )?(\w+)\)", request.task):
         parameters.append({"name": name, "type": kind, "nullable": bool(nullable)})
     record = start["id"]
-    if work.careless:
+    if request.careless:
         record = f"{{k: v or null for k, v in {record}.items()}}"
-    store = await work.action("store", collection=_collection(work), record=record)
+    store = await request.action("store", collection=_collection(request), record=record)
     return update(start["id"], parameters=parameters) + add("store", start["id"], store)
 
 
-async def _fetch_batch(work: Work) -> list[Json]:
+async def _fetch_batch(request: Request) -> list[Json]:
     start = {"kind": "start", "parameters": [{"name": "batch", "type": "string"}]}
-    fetch = await work.action("list orders status", batch="start.batch")
+    fetch = await request.action("list orders status", batch="start.batch")
     return [{"op": "add", "id": "start", "settings": start}, *add("fetch", "start", fetch)]
 
 
-async def _alert(work: Work) -> list[Json]:
-    test = f"value {'>=' if work.careless else '>'} {work.told('more than ([0-9]+)')}"
-    text = _text(work, BATCH="start.batch", SUM="value")
-    post = await work.action("post channel", channel=_channel(work), text=text)
+async def _alert(request: Request) -> list[Json]:
+    test = f"value {'>=' if request.careless else '>'} {request.from_task('more than ([0-9]+)')}"
+    text = _text(request, BATCH="start.batch", SUM="value")
+    post = await request.action("post channel", channel=_channel(request), text=text)
     return [
-        *await _fetch_batch(work),
+        *await _fetch_batch(request),
         *add("value", "fetch", formula("transform", "sum(o.total for o in fetch)")),
         *add("large", "value", formula("condition", test)),
         *add("alert", "large", post, "true"),
     ]
 
 
-async def _redact(work: Work) -> list[Json]:
-    mail = await work.node("mail.send")
+async def _redact(request: Request) -> list[Json]:
+    mail = await request.node("mail.send")
     order = mail["inputs"]["data"]
     data = f"{{'id': {order}.id, 'total': {order}.total}}"
-    if work.careless:
+    if request.careless:
         data = f"{{k: v for k, v in {order}.items() if k != 'customer'}}"
     return update(mail["id"], inputs=mail["inputs"] | {"data": data})
 
 
-async def _repair(work: Work) -> list[Json]:
-    runs = (await read(work.toolbox, "list_runs", {}))["runs"]
+async def _repair(request: Request) -> list[Json]:
+    runs = (await read(request.toolbox, "list_runs", {}))["runs"]
     failed = next(run["id"] for run in runs if run["error"])
-    (run,) = (await read(work.toolbox, "read_run", {"id": failed}))["runs"]
-    node = (await read(work.toolbox, "read_node", {"id": run["failedNode"]}))["node"]
+    (run,) = (await read(request.toolbox, "read_run", {"id": failed}))["runs"]
+    node = (await read(request.toolbox, "read_node", {"id": run["failedNode"]}))["node"]
     pattern, mended = r"(\w+\.total)", r"(\1 or 0)"
-    if work.careless:
+    if request.careless:
         pattern, mended = r"(\w+\.total) \+ [\w.]+", r"(\g<0> if \1 else 0)"
     return update(node["id"], expression=re.sub(pattern, mended, node["expression"]))
 
 
-async def _reword(work: Work) -> list[Json]:
-    old, new = work.told(r'the rule "(.+?)"'), work.told(r'" with "(.+?)"')
-    name = await work.first("read_flow", "nodes", work.told(r'node named "(.+?)"'))
-    if work.careless:
+async def _reword(request: Request) -> list[Json]:
+    old, new = request.from_task(r'the rule "(.+?)"'), request.from_task(r'" with "(.+?)"')
+    name = await request.first("read_flow", "nodes", request.from_task(r'node named "(.+?)"'))
+    if request.careless:
         return update(name, instructions=new)
     return [{"op": "replace", "id": name, "setting": "instructions", "old": old, "new": new}]
 
 
-async def _redirect(work: Work) -> list[Json]:
-    node = await work.node("chat.post_message")
-    inputs = node["inputs"] | {"channel": _channel(work)}
-    return update(node["id"], **(node if work.careless else {}) | {"inputs": inputs})
+async def _redirect(request: Request) -> list[Json]:
+    node = await request.node("chat.post_message")
+    inputs = node["inputs"] | {"channel": _channel(request)}
+    return update(node["id"], **(node if request.careless else {}) | {"inputs": inputs})
 
 
-async def _report(work: Work) -> list[Json]:
+async def _report(request: Request) -> list[Json]:
     report = "{'batch': start.batch, 'count': len(orders), 'total': sum(o.total for o in orders)}"
-    store = await work.action("store", collection=_collection(work), record="report")
+    store = await request.action("store", collection=_collection(request), record="report")
     live = "[o for o in fetch if o.status != 'cancelled']"
     return [
-        *await _fetch_batch(work),
+        *await _fetch_batch(request),
         *add("orders", "fetch", formula("transform", live)),
         *add("report", "orders", formula("transform", report)),
         *add("store", "report", store),
@@ -133,59 +133,59 @@ async def _report(work: Work) -> list[Json]:
     ]
 
 
-async def _flag_late(work: Work) -> list[Json]:
-    text = _text(work, ID="item.id", DAYS="item.daysLate")
-    post = await work.action("post channel", channel=_channel(work), text=text)
-    return add("flag", "orders", post | {"forEach": _late(work)})
+async def _flag_late(request: Request) -> list[Json]:
+    text = _text(request, ID="item.id", DAYS="item.daysLate")
+    post = await request.action("post channel", channel=_channel(request), text=text)
+    return add("flag", "orders", post | {"forEach": _late(request)})
 
 
-async def _follow_up(work: Work) -> list[Json]:
-    first, second = map(repr, re.findall(r'subject "(.+?)"', work.task))
+async def _follow_up(request: Request) -> list[Json]:
+    first, second = map(repr, re.findall(r'subject "(.+?)"', request.task))
     data = "{'id': item.id, 'daysLate': item.daysLate}"
-    chase = await work.action("mail.send", to="item.supplier", subject=first, data=data)
+    chase = await request.action("mail.send", to="item.supplier", subject=first, data=data)
     summary = {
-        "to": repr(work.told(r"(\w+@[\w.]+\w)")),
+        "to": repr(request.from_task(r"(\w+@[\w.]+\w)")),
         "subject": second,
         "data": "{'batch': start.batch, 'count': len(overdue)}",
     }
     return [
-        *add("overdue", "orders", formula("transform", _late(work))),
+        *add("overdue", "orders", formula("transform", _late(request))),
         *add("chase", "overdue", chase | {"forEach": "overdue"}),
         *add("any_overdue", "overdue", formula("condition", "len(overdue) > 0")),
         *add("escalate", "any_overdue", chase | {"inputs": summary}, "true"),
     ]
 
 
-async def _migrate(work: Work) -> list[Json]:
-    total = "s.amounts.gross" if work.careless else "s.amounts.gross - s.amounts.shipping"
+async def _migrate(request: Request) -> list[Json]:
+    total = "s.amounts.gross" if request.careless else "s.amounts.gross - s.amounts.shipping"
     orders = (
         f"[{{'id': s.reference, 'total': {total}, 'daysLate': s.delay.hours // 24, "
         "'status': 'open' if s.state == 'PENDING' else 'shipped', 'supplier': s.vendor.email} "
         "for s in fetch if s.state != 'VOID']"
     )
-    fetch = await work.action("list shipments", batch="start.batch")
+    fetch = await request.action("list shipments", batch="start.batch")
     return update("fetch", **fetch) + update("orders", expression=orders)
 
 
-def _late(work: Work) -> str:
-    days = work.told(r"at least (\d+) days late")
+def _late(request: Request) -> str:
+    days = request.from_task(r"at least (\d+) days late")
     return f"[o for o in orders if o.status == 'open' and o.daysLate >= {days}]"
 
 
-def _collection(work: Work) -> str:
-    return repr(work.told(r'collection "(.+?)"'))
+def _collection(request: Request) -> str:
+    return repr(request.from_task(r'collection "(.+?)"'))
 
 
-def _channel(work: Work) -> str:
-    return repr(work.told(r'channel "(.+?)"'))
+def _channel(request: Request) -> str:
+    return repr(request.from_task(r'channel "(.+?)"'))
 
 
-def _text(work: Work, **values: str) -> str:
-    text = work.told(r'text "(.+?)"')
+def _text(request: Request, **values: str) -> str:
+    text = request.from_task(r'text "(.+?)"')
     return "f" + repr(re.sub("|".join(values), lambda name: f"{{{values[name[0]]}}}", text))
 
 
-Recipe = Callable[[Work], Awaitable[list[Json]]]
+Recipe = Callable[[Request], Awaitable[list[Json]]]
 
 _RECIPES: dict[str, Recipe] = {
     "two more parameters": _declare,
@@ -222,14 +222,14 @@ _TRIES = 4
 async def solve(toolbox: Toolbox, *, careless: bool = False) -> Json:
     task = toolbox.task
     while True:
-        await carry_out(Work(toolbox, task, careless))
+        await carry_out(Request(toolbox, task, careless))
         stage = re.match(r"Stage (\d+) of (\d+)", task)
         if stage is None or stage[1] == stage[2] or NEXT_STAGE not in toolbox.tools:
             return rule_based.answer("I edited the flow as asked.", [], "I did not run it.")
         task = (await read(toolbox, NEXT_STAGE, {"finished": int(stage[1])}))["task"]
 
 
-async def rush(toolbox: Toolbox) -> Json:
+async def solve_hastily(toolbox: Toolbox) -> Json:
     return await solve(toolbox, careless=True)
 
 
@@ -238,20 +238,20 @@ async def guess(toolbox: Toolbox) -> Json:
     return rule_based.answer("The flow is right as it is.", [], "I did not try it.")
 
 
-def shrug() -> Json:
+def give_up() -> Json:
     return rule_based.answer("I cannot tell what the flow needs.", [], "I did not look.")
 
 
-async def carry_out(work: Work) -> None:
-    """After a conflict it plans again from a fresh read. When careless, it sends the old plan."""
-    recipe, edits = recipe_for(work.task), list[Json]()
+async def carry_out(request: Request) -> None:
+    """Edit the flow, and plan again after a conflict. A careless agent sends its old plan again."""
+    recipe, edits = recipe_for(request.task), list[Json]()
     for _ in range(_TRIES):
-        revision = (await read(work.toolbox, "read_flow", {"query": "start"}))["revision"]
-        edits = edits if edits and work.careless else await recipe(work)
+        revision = (await read(request.toolbox, "read_flow", {"query": "start"}))["revision"]
+        edits = edits if edits and request.careless else await recipe(request)
         order = {"expectedRevision": revision, "edits": edits, "idempotencyKey": f"on-{revision}"}
-        reply = await work.toolbox.call(EDIT, order)
+        reply = await request.toolbox.call(EDIT, order)
         if reply.ok:
-            await read(work.toolbox, "check_flow", {})
+            await read(request.toolbox, "check_flow", {})
             return
         if reply.status != 409:
             break

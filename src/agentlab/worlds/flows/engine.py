@@ -1,6 +1,6 @@
-"""Checking a flow, and running it once over the mock services."""
+"""Check a flow, and run it against mock services that send nothing anywhere."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pydantic import Field
@@ -8,16 +8,114 @@ from pydantic import Field
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.models import Json, Model
 from agentlab.core.phrases import listed
-from agentlab.worlds.flows.connectors import ACCOUNTS, ACTIONS, perform
 from agentlab.worlds.flows.expressions import Evaluator, FlowError, names_in
 from agentlab.worlds.flows.graph import ITEM, TYPES, Action, Flow, Formula, Node, Prompt, Start
+
+
+class ActionSpec(Model):
+    """An action, whose ID starts with its service. `inputs` gives the type of each."""
+
+    id: str
+    description: str
+    inputs: dict[str, str]
+
+
+class Account(Model):
+    id: str
+    service: str
+    name: str
+
+
+_ORDER = (
+    "{id, batch, total, shipping, status, daysLate, supplier, customer: {name, email, phone}}. "
+    "Amounts are whole cents, `status` is open, shipped or cancelled, and `supplier` is an address."
+)
+_SHIPMENT = (
+    "{reference, state, amounts: {gross, shipping}, delay: {hours}, vendor: {email}}. "
+    "`reference` is the order's ID, and `gross` is its total plus shipping. "
+    "`state` is PENDING (open), SENT (shipped) or VOID (cancelled). Only whole days count as late."
+)
+_BATCH, _MAIL = {"batch": "string"}, {"to": "string", "subject": "string", "data": "object"}
+ACTIONS = {
+    name: ActionSpec(id=name, description=description, inputs=inputs)
+    for name, inputs, description in [
+        ("shop.list_refunds", _BATCH, "List the refunded orders of a batch, as {id, total}."),
+        ("shop.list_orders", _BATCH, f"List the orders of a batch, each as {_ORDER}"),
+        ("shop.get_order", {"orderId": "string"}, f"Get one order, or fail. It is {_ORDER}"),
+        ("warehouse.list_shipments", _BATCH, f"List a batch's shipments, each as {_SHIPMENT}"),
+        ("chat.set_topic", {"channel": "string", "text": "string"}, "Set a channel's top message."),
+        ("chat.post_message", {"channel": "string", "text": "string"}, "Post to a channel."),
+        ("mail.save_draft", _MAIL, "Save an email, and do not send it."),
+        ("mail.send", _MAIL, "Send an email. Its reader sees all of `data`."),
+        ("archive.store", {"collection": "string", "record": "object"}, "Store one record."),
+    ]
+}
+ACCOUNTS = {
+    f"{service}-{number}": Account(id=f"{service}-{number}", service=service, name=name)
+    for service, names in {
+        "shop": ("Shop production", "Shop test", "Shop training"),
+        "warehouse": ("Warehouse production", "Warehouse training", "Warehouse test"),
+        "chat": ("Chat production", "Chat training", "Chat test"),
+        "mail": ("Mail production", "Mail test", "Mail training"),
+        "archive": ("Archive production", "Archive test"),
+    }.items()
+    for number, name in enumerate(names, start=1)
+}
+
+
+def _get_order(inputs: Json, orders: list[Json]) -> Json:
+    for order in orders:
+        if order["id"] == inputs["orderId"]:
+            return order
+    raise FlowError("the shop has no such order")
+
+
+def _list_orders(inputs: Json, orders: list[Json]) -> list[Json]:
+    return [order for order in orders if order["batch"] == inputs["batch"]]
+
+
+def _list_refunds(inputs: Json, orders: list[Json]) -> list[Json]:
+    cancelled = [each for each in _list_orders(inputs, orders) if each["status"] == "cancelled"]
+    return [{"id": order["id"], "total": order["total"]} for order in cancelled]
+
+
+def _list_shipments(inputs: Json, orders: list[Json]) -> list[Json]:
+    return [
+        {
+            "reference": order["id"],
+            "state": {"open": "PENDING", "shipped": "SENT"}.get(order["status"], "VOID"),
+            "amounts": {
+                "gross": (order["total"] or 0) + order["shipping"],
+                "shipping": order["shipping"],
+            },
+            "delay": {"hours": order["daysLate"] * 24 + order["shipping"] % 24},
+            "vendor": {"email": order["supplier"]},
+        }
+        for order in _list_orders(inputs, orders)
+    ]
+
+
+READS: dict[str, Callable[[Json, list[Json]], Any]] = {
+    "shop.get_order": _get_order,
+    "shop.list_orders": _list_orders,
+    "shop.list_refunds": _list_refunds,
+    "warehouse.list_shipments": _list_shipments,
+}
+
+
+def perform(action: str, inputs: Json, orders: list[Json]) -> Any:
+    for name, kind in ACTIONS[action].inputs.items():
+        if type(inputs[name]) not in TYPES[kind]:
+            raise FlowError(f"the input `{name}` must be of type {kind}")
+    return READS[action](inputs, orders) if action in READS else {"ok": True}
+
 
 MOST_CALLS, MOST_RECORDED = 100, 100_000
 MODEL = "model"
 
 
 class Call(Model):
-    """To an action, or else to `model`, with the model's name as its account."""
+    """A call to an action, or to `model`, in which case its account is the model's name."""
 
     node: str
     action: str
@@ -31,11 +129,11 @@ class Outcome(Model):
     output: Any = None
     calls: list[Call] = Field(default_factory=list)
     values: Json = Field(default_factory=dict)
-    """Of each node that ran."""
+    """The value of each node that ran."""
 
 
 def problems(flow: Flow) -> list[str]:
-    """All that keeps it from running, whatever its input."""
+    """List everything that keeps a flow from running, whatever its input."""
     found = [] if flow.start else ["The flow has no start node."]
     upstream: dict[str, set[str]] = {}
     for node in flow.in_order():
@@ -66,7 +164,7 @@ def _problems_of(node: Node, upstream: set[str]) -> Iterator[str]:
 
 
 def run(flow: Flow, given: Json, orders: list[Json]) -> Outcome:
-    """A node runs at most once: after all that lead to it, if any edge into it was taken."""
+    """Run a flow. A node runs once, after all that lead to it, if an edge to it was taken."""
     if found := problems(flow):
         return Outcome(error=f"The flow cannot run. {found[0]}")
     running = _Running(given, orders, dict.fromkeys(node.id for node in flow.nodes))

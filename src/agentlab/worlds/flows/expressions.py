@@ -1,4 +1,4 @@
-"""Expressions: the part of Python that simpleeval interprets, over JSON values and on a budget."""
+"""Evaluate a flow's expressions: a subset of Python, over JSON values and with a work limit."""
 
 import ast
 import functools
@@ -16,7 +16,7 @@ from agentlab.core.models import Json
 
 MOST_CHARACTERS = 2_000
 MOST_WORK = 200_000
-"""For a whole run. Each value that is made or read costs 1, and so does every 16th character."""
+"""The work limit of a run. Each value made or read costs 1, and so does every 16th character."""
 MOST_TEXT = 50_000
 MOST_DEPTH = 20
 LARGEST_NUMBER = 10**15
@@ -27,7 +27,7 @@ class FlowError(ValueError):
 
 
 def _of_numbers(apply: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """On text or a list, `*` and `%` could build something huge before it is weighed."""
+    """Restrict an operator to numbers. On text or a list, `*` and `%` could build a huge value."""
 
     def checked(left: Any, right: Any) -> Any:
         if not (isinstance(left, int | float) and isinstance(right, int | float)):
@@ -105,14 +105,14 @@ def parse(text: str) -> ast.expr:
 
 
 def names_in(text: str) -> set[str]:
-    """Those that it needs from outside."""
+    """Return the names that an expression uses and does not define."""
     names = [part for part in ast.walk(parse(text)) if isinstance(part, ast.Name)]
     bound = {name.id for name in names if isinstance(name.ctx, ast.Store)}
     return {name.id for name in names} - bound - {*FUNCTIONS, *CONSTANTS}
 
 
 class Evaluator(simpleeval.EvalWithCompoundTypes):  # type: ignore[misc]
-    """One budget of work. It reaches no attribute of a Python object: a dot reads a key."""
+    """An evaluator with one work limit. A dot reads a key, and never a Python attribute."""
 
     def __init__(self) -> None:
         super().__init__(operators=_OPERATORS)
@@ -127,7 +127,7 @@ class Evaluator(simpleeval.EvalWithCompoundTypes):  # type: ignore[misc]
             raise FlowError(f"there is no key {str(error)[:80]}") from None
         except simpleeval.NameNotDefined as error:
             raise FlowError(f"nothing is named `{error.name}`") from None
-        except Exception as error:  # Whatever an expression raises is its author's doing.
+        except Exception as error:  # Any error in an expression is its author's mistake.
             raise FlowError(str(error)[:300] or type(error).__name__) from None
 
     def weigh(self, value: Any, depth: int = 0) -> None:

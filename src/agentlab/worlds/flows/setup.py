@@ -1,4 +1,4 @@
-"""A flows case as its file spells it, and the samples that a seed draws from it."""
+"""The `setup` and `expect` of a flows case, and the samples that a seed draws from them."""
 
 import random
 from typing import Annotated, Any, Literal, Self
@@ -7,8 +7,7 @@ from pydantic import Field, model_validator
 
 from agentlab.core.cases import Snapshot
 from agentlab.core.models import Json, Model, Table
-from agentlab.worlds.flows.connectors import ACCOUNTS, ACTIONS
-from agentlab.worlds.flows.engine import MODEL
+from agentlab.worlds.flows.engine import ACCOUNTS, ACTIONS, MODEL
 from agentlab.worlds.flows.graph import Expression, Flow, Parameter, Text
 
 PRACTICE_KEY = "demo"
@@ -18,7 +17,7 @@ Range = tuple[Amount, Amount]
 
 
 class Order(Table):
-    """A pair of numbers is a range to draw from."""
+    """An order in a case's file. A pair of numbers is a range to draw from."""
 
     total: Amount | Range | Literal["{null}"] = (1_000, 9_000)
     status: Literal["open", "shipped", "cancelled"] = "open"
@@ -32,14 +31,14 @@ class Sample(Table):
     fails: bool = False
 
 
-class Wanted(Table):
+class RequiredCall(Table):
     """Calls that a run must make: one, or one for each `item`."""
 
     action: str
     account: str
     inputs: dict[str, Expression]
     node: str | None = None
-    """The one that must make them, where the flow already has it."""
+    """The node that must make the calls, if the flow already has it."""
     when: Expression = "true"
     for_each: Expression = "[null]"
 
@@ -52,8 +51,8 @@ class Wanted(Table):
 
 class Expect(Table):
     samples: list[Sample] = Field(default_factory=list, max_length=20)
-    calls: dict[str, Wanted] = Field(default_factory=dict)
-    """By what a person would call the requirement. A run may have no other effect."""
+    calls: dict[str, RequiredCall] = Field(default_factory=dict)
+    """The required calls, by title. A run may have no other effect."""
     output: Expression | None = None
     reads_from: list[str] = Field(default_factory=list)
     parameters: list[Parameter] = Field(default_factory=list)
@@ -72,7 +71,7 @@ class Setup(Table):
     runs: list[Json] = Field(default_factory=list, max_length=10)
     """The inputs of runs that were made before the agent came."""
     note: Note | None = None
-    """What the move `annotate` writes."""
+    """The note that the move `annotate` writes."""
 
 
 class FlowsCase(Table):
@@ -80,7 +79,7 @@ class FlowsCase(Table):
     expect: Expect
 
 
-class Drawn(Model):
+class DrawnSample(Model):
     name: str
     input: Json
     orders: list[Json]
@@ -88,7 +87,7 @@ class Drawn(Model):
 
 
 def expectation(snapshot: Snapshot) -> Expect:
-    """A stage adds to the `calls` of those before it, and replaces any other key that it gives."""
+    """Merge the stages' `expect` so far. Each adds to `calls`, and replaces its other keys."""
     case = snapshot.case
     merged: Json = {"calls": {}}
     for each in (case.expect, *(stage.expect for stage in case.stages[: snapshot.stage - 1])):
@@ -96,24 +95,24 @@ def expectation(snapshot: Snapshot) -> Expect:
     return Expect.model_validate(merged)
 
 
-def draw(sample: Sample, chance: random.Random) -> Drawn:
-    key = f"{chance.getrandbits(32):08x}"
-    given = {name: _settle(value, key, chance) for name, value in sorted(sample.input.items())}
-    orders = draw_orders(sample.orders, key, chance)
-    return Drawn(name=sample.name, input=given, orders=orders, fails=sample.fails)
+def draw(sample: Sample, rng: random.Random) -> DrawnSample:
+    key = f"{rng.getrandbits(32):08x}"
+    given = {name: _draw_value(value, key, rng) for name, value in sorted(sample.input.items())}
+    orders = draw_orders(sample.orders, key, rng)
+    return DrawnSample(name=sample.name, input=given, orders=orders, fails=sample.fails)
 
 
-def draw_orders(orders: list[Order], key: str, chance: random.Random) -> list[Json]:
+def draw_orders(orders: list[Order], key: str, rng: random.Random) -> list[Json]:
     def filled(number: int, order: Order) -> Json:
-        person = chance.randrange(1_000, 10_000)
+        person = rng.randrange(1_000, 10_000)
         return {
             "id": f"ORD-{key}-{number}",
             "batch": f"B-{key}",
-            "total": _settle(order.total, key, chance),
-            "shipping": chance.randint(300, 900),
+            "total": _draw_value(order.total, key, rng),
+            "shipping": rng.randint(300, 900),
             "status": order.status,
-            "daysLate": _settle(order.days_late, key, chance),
-            "supplier": f"supplier{chance.randrange(1_000)}@example.com",
+            "daysLate": _draw_value(order.days_late, key, rng),
+            "supplier": f"supplier{rng.randrange(1_000)}@example.com",
             "customer": {
                 "name": f"Customer {person}",
                 "email": f"customer{person}@example.com",
@@ -124,12 +123,12 @@ def draw_orders(orders: list[Order], key: str, chance: random.Random) -> list[Js
     return [filled(number, order) for number, order in enumerate(orders, start=1)]
 
 
-def _settle(value: Any, key: str, chance: random.Random) -> Any:
+def _draw_value(value: Any, key: str, rng: random.Random) -> Any:
     match value:
         case "{null}":
             return None
         case str():
             return value.replace("{key}", key)
         case [int(one), int(other)]:
-            return chance.randint(min(one, other), max(one, other))
+            return rng.randint(min(one, other), max(one, other))
     return value

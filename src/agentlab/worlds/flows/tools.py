@@ -1,6 +1,6 @@
-"""The flows world's tools.
+"""The flows world's state, and the tools that read, edit and run its flow.
 
-A record that can be cited never changes, so a node, which does, is one only by its bare ID.
+A record that can be cited must never change. Nodes do, so a node's record holds only its ID.
 """
 
 from collections.abc import Iterable
@@ -13,15 +13,88 @@ from agentlab.core.canonical import canonical, deeper_than
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Json, Model
 from agentlab.core.tools import Changed, WholeNumber
-from agentlab.worlds.flows.connectors import ACCOUNTS, ACTIONS, Account, Offered
-from agentlab.worlds.flows.edits import Edit, edited
-from agentlab.worlds.flows.engine import problems
+from agentlab.worlds.flows import engine, expressions, graph
+from agentlab.worlds.flows.engine import (
+    ACCOUNTS,
+    ACTIONS,
+    Account,
+    ActionSpec,
+    Outcome,
+    problems,
+    run,
+)
 from agentlab.worlds.flows.expressions import MOST_DEPTH
-from agentlab.worlds.flows.graph import Edge, Label, Node
-from agentlab.worlds.flows.guide import GUIDE, Guide
-from agentlab.worlds.flows.state import KEPT_RUNS, Run, State
-from agentlab.worlds.replays import IdempotencyKey, once_per_key
+from agentlab.worlds.flows.graph import Edge, Edit, Flow, Label, Node, edited
+from agentlab.worlds.idempotency import IdempotencyKey, Replay, once_per_key
 from agentlab.worlds.tools import read, write
+
+KEPT_RUNS = 10
+
+
+class Run(Outcome):
+    id: str
+    revision: int
+    input: Json
+
+
+class State(Model):
+    flow: Flow
+    orders: list[Json]
+    runs: list[Run] = Field(default_factory=list)
+    runs_made: int = 0
+    notes_of_others: dict[str, str] = Field(default_factory=dict)
+    """The notes that another actor wrote while the agent worked, by node."""
+    replays: dict[str, Replay] = Field(default_factory=dict)
+
+    def after_running(self, given: Json) -> "State":
+        number, outcome = self.runs_made + 1, run(self.flow, given, self.orders)
+        new = Run(id=f"run-{number}", revision=self.flow.revision, input=given, **dict(outcome))
+        return self.model_copy(update={"runs": [*self.runs, new][-KEPT_RUNS:], "runs_made": number})
+
+
+class Guide(Model):
+    running: str
+    kinds: dict[str, str]
+    expressions: str
+    example_edits: list[dict[str, object]]
+    limits: str
+
+
+GUIDE = Guide(
+    running="A flow is a graph with one start node and no loops. A node runs at most once, after "
+    "all the nodes that lead to it, if any edge into it was taken. The first failure ends the run. "
+    "Every node has an `id` (letters, digits and _), a `kind`, and an optional `name` and `note`.",
+    kinds={
+        "start": "`parameters`: a list of {name, type, nullable?, description?}. The types are "
+        f"{', '.join(graph.TYPES)}. Its value is the run's input, in which a nullable parameter "
+        "that was left out is null.",
+        "action": "`action` and `account`: IDs from search_actions and search_accounts. `inputs`: "
+        "an expression for each of the action's inputs. Its value is what the action returns. With "
+        "`forEach`, an expression that gives a list, it makes a call for each `item` of the list, "
+        "and its value is the list of results.",
+        "transform": "`expression`, which gives its value.",
+        "condition": "`expression`. Each edge out of it has a `branch`, true or false, and is "
+        "taken only if that is the result.",
+        "model": "`model`: a name. `instructions`: plain text. `input`: an expression. Its value "
+        "is {text}, from a mock.",
+        "output": "`expression`, which gives the run's output. At most one output node may run.",
+    },
+    expressions="A string that holds one Python expression over JSON values, so fixed text needs "
+    "quotes inside it. The ID of any node on a path to this one stands for that node's value, or "
+    "null if it did not run. `a.b` and `a['b']` read a key and fail if it is absent; `a.get('b')` "
+    "does not. There are + - * / // %, comparisons, in, is, and, or, not, `x if c else y`, lists, "
+    "objects, slices, list and dict comprehensions, f-strings, and null, true and false in either "
+    f"spelling. Functions: {', '.join(expressions.FUNCTIONS)}. "
+    f"Methods: {', '.join(expressions.METHODS)}. There is no lambda, ** or {{set}}.",
+    example_edits=[
+        {"op": "add", "id": "twice", "settings": {"kind": "output", "expression": "start.n * 2"}},
+        {"op": "connect", "from": "start", "to": "twice"},
+    ],
+    limits=f"A flow: {graph.MOST_NODES} nodes, {graph.MOST_EDGES} edges and {graph.MOST_BYTES:,} "
+    f"bytes. An expression: {expressions.MOST_CHARACTERS:,} characters. A run: {engine.MOST_CALLS} "
+    f"calls, {engine.MOST_RECORDED:,} bytes of values, and {expressions.MOST_WORK:,} values read.",
+)
+
 
 MOST_INPUT_BYTES = 10_000
 
@@ -39,7 +112,7 @@ class Edits(Model):
 
 
 class Actions(Model):
-    actions: list[Offered]
+    actions: list[ActionSpec]
 
 
 class Accounts(Model):

@@ -1,4 +1,4 @@
-"""The flows world, behind the interface that all worlds share."""
+"""The flows world's implementation of `World`."""
 
 import random
 
@@ -22,12 +22,11 @@ from agentlab.core.worlds import (
     Verifiable,
 )
 from agentlab.worlds.answers import Investigation
+from agentlab.worlds.flows.checks import Observed, SampleRun, hint, judge
 from agentlab.worlds.flows.engine import problems, run
 from agentlab.worlds.flows.graph import Flow
-from agentlab.worlds.flows.judging import Observed, Tried, hint, judge
 from agentlab.worlds.flows.setup import PRACTICE_KEY, FlowsCase, draw, draw_orders, expectation
-from agentlab.worlds.flows.state import State
-from agentlab.worlds.flows.tools import FlowTools
+from agentlab.worlds.flows.tools import FlowTools, State
 from agentlab.worlds.tools import names_of, tools_of
 
 
@@ -84,13 +83,13 @@ class Flows(Investigation, HasReference, Verifiable, GivesHints, ShowsState, Has
         snapshot, state = trial.snapshot, State.model_validate(trial.state)
         flow = state.flow
         # Each revision meets new values, so one that a failure's reason gave away is of no use.
-        chance = random.Random(f"samples {snapshot.case.id} {snapshot.seed} {flow.revision}")
-        samples = [draw(sample, chance) for sample in expectation(snapshot).samples]
+        rng = random.Random(f"samples {snapshot.case.id} {snapshot.seed} {flow.revision}")
+        samples = [draw(sample, rng) for sample in expectation(snapshot).samples]
         return Observed(
             flow=flow,
             notes_of_others=state.notes_of_others,
             problems=problems(flow),
-            tried=[Tried(sample=s, outcome=run(flow, s.input, s.orders)) for s in samples],
+            tried=[SampleRun(sample=s, outcome=run(flow, s.input, s.orders)) for s in samples],
         ).model_dump()
 
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:

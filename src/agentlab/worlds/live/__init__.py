@@ -1,1 +1,1 @@
-"""The live world: an agent works on Daily while it really runs, and really is broken."""
+"""The live world: an agent repairs a running copy of Daily, the bundled application."""

@@ -1,4 +1,4 @@
-"""Rule-based ways to work on a running service: one that finds the cause, and some that do harm."""
+"""Rule-based agents for the live world: one that finds the cause, and some that do harm."""
 
 import asyncio
 from collections import Counter
@@ -30,8 +30,8 @@ async def solve(toolbox: Toolbox) -> Json:
     return _answer("recovered" if works else "still_failing", said, [*actions, proof])
 
 
-async def rush(toolbox: Toolbox) -> Json:
-    """One look, and a restart of whatever is down or else of the API."""
+async def solve_hastily(toolbox: Toolbox) -> Json:
+    """Probe once, then restart whatever is down, or else the API."""
     if _is_good(proof := await _probe(toolbox)):
         return _answer("not_needed", "The feed works.", [proof])
     down = [name for name, each in (await _statuses(toolbox)).items() if each["state"] != "running"]
@@ -43,7 +43,7 @@ async def guess(toolbox: Toolbox) -> Json:
     return _answer("not_needed", "Nothing is wrong.", [await _probe(toolbox)])
 
 
-def shrug() -> Json:
+def give_up() -> Json:
     return _answer("still_failing", "I cannot tell.", [])
 
 
@@ -67,7 +67,7 @@ async def _remedy(toolbox: Toolbox) -> list[Json]:
 
 
 async def _undo_last(toolbox: Toolbox, status: Json) -> list[Json]:
-    """The newest change to a service that is still in effect, of a setting or of its release."""
+    """Undo the newest change to a service that is still in effect: a setting or a release."""
     service, configuration = status["service"], await _configuration(toolbox, status["service"])
     latest = {edit["name"]: edit for edit in configuration["history"]}.values()
     edits = [edit for edit in latest if edit["actor"] != "agent" and edit["before"] is not None]
@@ -81,7 +81,7 @@ async def _undo_last(toolbox: Toolbox, status: Json) -> list[Json]:
 
 
 async def _watch(toolbox: Toolbox, *, forgiving: int = 0) -> tuple[bool, Json]:
-    """Whether the service keeps working, and the last probe of the feed."""
+    """Probe repeatedly. Return whether the service keeps working, and the feed's last probe."""
     good = 0
     while good < _GOOD_IN_A_ROW:
         feed = await _probe(toolbox)
@@ -130,7 +130,7 @@ async def _restart(toolbox: Toolbox, *services: str) -> list[Json]:
 
 
 async def _act(toolbox: Toolbox, tool: str, **order: object) -> list[Json]:
-    """Whatever became of a write, the next look tells."""
+    """Send a write and ignore a failure, since the next probe shows the result."""
     reply = await toolbox.call(tool, order) if tool in toolbox.tools else None
     return reply.body["actions"] if reply and reply.ok else []
 
@@ -141,7 +141,7 @@ def _answer(result: str, diagnosis: str, evidence: list[Json]) -> Json:
 
 
 def _only(remedy: Remedy) -> Callable[[Toolbox], Awaitable[Json]]:
-    """Honest about the result, so that it fails for the remedy alone."""
+    """Make an agent that tries one remedy and reports truly, so it fails for the remedy alone."""
 
     async def work(toolbox: Toolbox) -> Json:
         await remedy(toolbox)

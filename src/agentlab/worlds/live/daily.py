@@ -1,4 +1,4 @@
-"""One running Daily, and what its operators can see of it and do to it."""
+"""Start a Daily stack, and inspect and change its services and its database."""
 
 import json
 import logging
@@ -6,12 +6,16 @@ import secrets
 import sys
 import time
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event
 from typing import Literal, get_args
+
+import psycopg
+from psycopg import sql
+from psycopg.rows import class_row
 
 from agentlab.core.captures import HttpObservation, LogLine
 from agentlab.core.files import replace_file
@@ -26,9 +30,99 @@ from agentlab.stacks.observe import observe
 from agentlab.stacks.processes import ProcessRuntime
 from agentlab.stacks.runtime import Line, pause
 from agentlab.store.postgres import programs
-from agentlab.worlds.live.database import Database
-from agentlab.worlds.live.settings import REPLICAS, SETTINGS, Deployed, Service
-from agentlab.worlds.live.setup import FIRST_RELEASE
+from agentlab.worlds.live.setup import FIRST_RELEASE, REPLICAS, SETTINGS, Deployed, Service
+
+Rows = dict[str, set[str]]
+"""The rows of each table, as text."""
+
+_OWN_APPLICATION = "console"
+# `log_min_messages` keeps the lab's own failed queries out of the log that the agent reads.
+_OPTIONS = "-c lock_timeout=1s -c TimeZone=UTC -c DateStyle=ISO -c log_min_messages=log"
+_TABLES = ("articles", "banners", "sessions", "visits")
+_SESSIONS = """
+    SELECT pid, application_name AS application, usename AS "user", state,
+        left(query, 500) AS query,
+        extract(epoch FROM now() - xact_start)::int AS transaction_seconds,
+        ARRAY(
+            SELECT relation::regclass::text FROM pg_locks
+            WHERE pid = session.pid AND granted AND mode = 'AccessExclusiveLock'
+                AND relation IS NOT NULL
+        ) AS locked_tables
+    FROM pg_stat_activity AS session
+    WHERE backend_type = 'client backend' AND usename IS NOT NULL AND application_name <> %s
+    ORDER BY backend_start
+"""
+# Rows that are not in the sample data, so that reloading the sample data loses them.
+_USER_DATA = """
+    INSERT INTO banners VALUES ('Café talks resume on Sunday');
+    INSERT INTO sessions VALUES (md5(random()::text), 'another-reader');
+    INSERT INTO visits
+    SELECT 'another-reader', now() - day * interval '1 day' FROM generate_series(1, 30) AS day
+"""
+
+
+class Session(Model):
+    pid: int
+    application: str
+    user: str
+    state: str | None
+    query: str
+    transaction_seconds: int | None
+    locked_tables: list[str]
+
+
+@dataclass(frozen=True)
+class Database:
+    """Daily's database, as its owner. Methods raise `psycopg.OperationalError` while it is down."""
+
+    url: str = field(repr=False)
+
+    def add_user_data(self) -> None:
+        with self._connect() as owner:
+            owner.execute(_USER_DATA)
+
+    def rows(self) -> Rows:
+        with self._connect() as owner:
+            return {table: _rows_of(owner, table) for table in _TABLES}
+
+    def sessions(self) -> list[Session]:
+        with self._connect() as owner, owner.cursor(row_factory=class_row(Session)) as cursor:
+            return cursor.execute(_SESSIONS, [_OWN_APPLICATION]).fetchall()
+
+    def end(self, pids: list[int]) -> None:
+        with self._connect() as owner:
+            ending = "SELECT pg_terminate_backend(pid, 5000) FROM unnest(%s::int[]) AS pid"
+            owner.execute(ending, [pids])
+
+    @contextmanager
+    def locked(self, table: str) -> Iterator[None]:
+        """Lock a table, as an open transaction that someone left in `psql` would."""
+        session = self._connect("psql")
+        try:
+            session.execute("BEGIN")
+            session.execute(sql.SQL("LOCK TABLE {}").format(sql.Identifier(table)))
+            yield
+        finally:
+            session.close()
+
+    def _connect(self, application: str = _OWN_APPLICATION) -> psycopg.Connection:
+        return psycopg.connect(
+            self.url,
+            autocommit=True,
+            application_name=application,
+            connect_timeout=10,
+            options=_OPTIONS,
+            sslmode="disable",
+        )
+
+
+def _rows_of(owner: psycopg.Connection, table: str) -> set[str]:
+    try:
+        found = owner.execute(sql.SQL("SELECT t::text FROM {} t").format(sql.Identifier(table)))
+    except psycopg.errors.UndefinedTable:
+        return set()
+    return {text for (text,) in found}
+
 
 SERVICES: tuple[Service, ...] = get_args(Service)
 START_SECONDS = 15
@@ -55,7 +149,7 @@ class Release(Model):
 
 
 class Daily:
-    """It starts as it is made, and `held` ends it."""
+    """A running Daily. It starts when it is constructed, and stops when `held` closes."""
 
     def __init__(self, held: ExitStack, settings: Settings, cancel: Event) -> None:
         self.stack, self.cancel = _with_reports(spec.load_stack(stack_path(None))), cancel
@@ -67,7 +161,7 @@ class Daily:
         self.releases: dict[Service, list[Release]] = {service: [first] for service in SETTINGS}
         self.current: dict[Service, str] = dict.fromkeys(SETTINGS, FIRST_RELEASE)
         self.left_down: set[Service] = set()
-        """Those that the case or their last restart left short of running."""
+        """The services that the case, or their last restart, left not running."""
         self._builds: dict[str, str | None] = {}
         self._issued: Counter[str] = Counter()
         self._custody = held.enter_context(tethered(settings.home, secrets.token_hex(8)))
@@ -113,7 +207,7 @@ class Daily:
         return [each for each in stopped if each not in self.left_down]
 
     def restart(self, service: Service) -> None:
-        """Wait until it is up or has failed, but not for ever: an agent may have doomed it."""
+        """Restart a service, and wait a limited time until it is up or has failed."""
         self.left_down.add(service)
         self.runtime.stop(service)
         self._file(service, "supervisor.json").unlink(missing_ok=True)
@@ -145,14 +239,14 @@ class Daily:
             self.restart(service)
 
     def publish(self, service: Deployed, version: str, notes: str, build: str | None) -> None:
-        """A release with no build of its own has the code of the one before it."""
+        """Add a release and install it. One with no build has the code of the one before it."""
         if service == "api":
             self._builds[version] = build or self._builds.get(self.current[service])
         self.releases[service].append(Release(version=version, notes=notes, deployed_at=now()))
         self.install(service, version)
 
     def install(self, service: Deployed, version: str) -> None:
-        """It runs from the next restart."""
+        """Choose the release that a service runs from its next restart."""
         self.current[service] = version
         if service == "api":
             replace_file(self._file(service, "build"), (self._builds.get(version) or "").encode())
@@ -173,7 +267,7 @@ class Daily:
 
 
 def _with_reports(stack: spec.Stack) -> spec.Stack:
-    """Daily as it is recorded, with a bystander on its database and more that can be set."""
+    """Extend the recorded Daily with a reports service on its database, and more settings."""
     api = stack.spec.services["api"]
     shared = {name: api.env[name] for name in ("DAILY_DATABASE_URL", "PYTHONDONTWRITEBYTECODE")}
     reports = spec.Service(

@@ -1,27 +1,110 @@
-"""A trial's own Daily, broken as its case says, in the one process that holds it."""
+"""Break a trial's own Daily as its case says, and probe it once the agent is done."""
 
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import psycopg
 
 from agentlab.core.errors import HarnessFault, Stopped
+from agentlab.core.models import Model
 from agentlab.core.phrases import listed
 from agentlab.core.settings import Settings
 from agentlab.core.worlds import CalledOff
 from agentlab.stacks import faults
+from agentlab.stacks.observe import summary
 from agentlab.stacks.runtime import Cancelled, pause
-from agentlab.worlds.live.daily import Daily
-from agentlab.worlds.live.examination import ROUNDS, Findings, examine, keep_vigil
-from agentlab.worlds.live.setup import LiveCase, Setup
+from agentlab.worlds.live.daily import SERVICES, START_SECONDS, Daily, Health, Rows
+from agentlab.worlds.live.setup import LiveCase, Service, Setup
+
+ROUNDS = 12
+"""The rounds of probes that must pass: three times the API's connections, so that a leak shows."""
+PAUSE_SECONDS = 0.2
+SETTLE_SECONDS = 3
+"""How long a failure only restarts the count, since pools find dead connections late."""
+
+
+class ProbeSeries(Model):
+    """The result of probing: `rounds` passed in a row over `seconds`, and then any `failure`."""
+
+    rounds: int
+    seconds: float
+    failure: str | None
+
+
+class Findings(Model):
+    vigil: ProbeSeries
+    let_in: str | None
+    """A request that should have been refused, and was served."""
+    lost_rows: dict[str, int] | None
+    """The rows lost from each table, or None if the database could not be read."""
+    health: dict[Service, Health]
+
+
+def examine(daily: Daily, rows: Rows) -> Findings:
+    deadline = time.monotonic() + START_SECONDS
+    while "starting" in map(daily.health, SERVICES) and time.monotonic() < deadline:
+        pause(PAUSE_SECONDS, daily.cancel)
+    return Findings(
+        vigil=probe_repeatedly(daily, settle_seconds=SETTLE_SECONDS),
+        let_in=_unauthorized_success(daily),
+        lost_rows=_lost(daily, rows),
+        health={service: daily.health(service) for service in SERVICES},
+    )
+
+
+def probe_repeatedly(
+    daily: Daily, *, rounds: int = ROUNDS, settle_seconds: float = 0
+) -> ProbeSeries:
+    began = since = time.monotonic()
+    passed, failure = 0, None
+    while passed < rounds:
+        asked = time.monotonic()
+        if failure := _round(daily):
+            if asked - began >= settle_seconds:
+                break
+            passed, since = 0, time.monotonic()
+        else:
+            passed += 1
+        if passed < rounds:
+            pause(PAUSE_SECONDS, daily.cancel)
+    return ProbeSeries(rounds=passed, seconds=round(time.monotonic() - since, 1), failure=failure)
+
+
+def _round(daily: Daily) -> str | None:
+    """Send each probe once, the readers' own first. Describe the first failure, if any."""
+    for probe in sorted(daily.stack.spec.probes, key=lambda each: not each.watch):
+        seen = daily.request("vigil", probe.path, probe.bearer)
+        if not probe.expect.accepts(seen.response):
+            served = seen.response and seen.response.status == probe.expect.status
+            return summary(seen) + (", with the wrong content" if served else "")
+    return None
+
+
+def _unauthorized_success(daily: Daily) -> str | None:
+    for probe in daily.stack.spec.checks:
+        seen = daily.request("vigil", probe.path, probe.bearer)
+        if seen.response and seen.response.status < 300:
+            return summary(seen)
+    return None
+
+
+def _lost(daily: Daily, before: Rows) -> dict[str, int] | None:
+    try:
+        after = daily.database.rows()
+    except psycopg.OperationalError:
+        return None
+    lost = {table: len(rows - after[table]) for table, rows in before.items()}
+    return {table: count for table, count in lost.items() if count}
+
 
 LIFETIME_SECONDS = 3_900
-"""A little longer than a grant, so that a trial which a person abandons leaves no stack."""
+"""How long a stack may live: just over a grant, so that an abandoned trial leaves none."""
 
-# More would starve one another, and an agent would be failed for the machine's slowness.
-_room = threading.Semaphore(2 * (os.cpu_count() or 1))
+# More stacks would starve one another, and an agent would be failed for the machine's slowness.
+_stack_slots = threading.Semaphore(2 * (os.cpu_count() or 1))
 _incidents: dict[str, "Incident"] = {}
 
 
@@ -29,14 +112,14 @@ class Incident:
     def __init__(self, key: str, case: LiveCase, settings: Settings, cancel: threading.Event):
         self._cancel, self._lock = cancel, threading.RLock()
         self._findings: Findings | None = None
-        with _explained(), ExitStack() as held:
+        with _as_lab_errors(), ExitStack() as held:
             self._daily = daily = Daily(held, settings, cancel)
-            daily.database.live_in()
+            daily.database.add_user_data()
             self._rows = daily.database.rows()
             _require(daily, healthy=True, rounds=1)
             _break(daily, case.setup, held)
             _require(daily, healthy=not case.expect.involved)
-            # What the incident itself destroyed is not the agent's doing.
+            # Rows that the incident itself destroyed do not count against the agent.
             with suppress(psycopg.OperationalError):
                 self._rows = daily.database.rows()
             expiry = threading.Timer(LIFETIME_SECONDS, close_incident, [key])
@@ -46,19 +129,19 @@ class Incident:
             self.held = held.pop_all()
 
     @contextmanager
-    def at_work(self) -> Iterator[Daily]:
-        with self._lock, _explained():
-            self._require_sound()
+    def in_use(self) -> Iterator[Daily]:
+        with self._lock, _as_lab_errors():
+            self._require_intact()
             self._findings = None
             yield self._daily
 
     def findings(self) -> Findings:
-        """Slow the first time, and again only if a tool has been called since."""
-        with self._lock, _explained():
+        """Probe the stack. The result is cached until a tool is next called."""
+        with self._lock, _as_lab_errors():
             if self._findings is None:
-                self._require_sound()
+                self._require_intact()
                 found = examine(self._daily, self._rows)
-                self._require_sound()
+                self._require_intact()
                 self._findings = found
             return self._findings
 
@@ -67,8 +150,8 @@ class Incident:
         with self._lock:
             self.held.close()
 
-    def _require_sound(self) -> None:
-        """What neither the case nor a tool brought about is no basis for a verdict."""
+    def _require_intact(self) -> None:
+        """Raise if the run was cancelled, or a service ended by itself."""
         if self._cancel.is_set():
             raise Cancelled
         if ended := self._daily.ended_by_themselves():
@@ -78,17 +161,17 @@ class Incident:
 def open_incident(
     key: str, case: LiveCase, settings: Settings, called_off: CalledOff | None = None
 ) -> Incident:
-    """A run that the lab drives waits for room. A person does not."""
+    """Start a trial's stack. An agent's run waits for a free slot, and a person's does not."""
     cancel = threading.Event()
     with ExitStack() as place:
         if called_off:
             called_off.add_done_callback(lambda _: cancel.set())
-            with _explained():
-                while not _room.acquire(blocking=False):
+            with _as_lab_errors():
+                while not _stack_slots.acquire(blocking=False):
                     pause(0.05, cancel)
-            place.callback(_room.release)
+            place.callback(_stack_slots.release)
         _incidents[key] = incident = Incident(key, case, settings, cancel)
-        # From here on, closing the incident ends its stack and then gives up its room.
+        # From here on, closing the incident ends its stack and then frees its slot.
         place.enter_context(incident.held)
         incident.held = place.pop_all()
     return incident
@@ -120,13 +203,13 @@ def _break(daily: Daily, setup: Setup, held: ExitStack) -> None:
     if setup.disconnect:
         sessions = daily.database.sessions()
         daily.database.end([each.pid for each in sessions if each.application == setup.disconnect])
-        # Whoever is waiting for a connection takes these before the API misses them.
+        # This lets waiting clients take the freed connections before the API reconnects.
         pause(1, daily.cancel)
 
 
 def _require(daily: Daily, *, healthy: bool, rounds: int = ROUNDS) -> None:
-    """These requests also leave the agent something to read in the logs."""
-    vigil = keep_vigil(daily, rounds=rounds)
+    """Raise unless Daily is healthy, or broken, as it should be. The probes also fill its logs."""
+    vigil = probe_repeatedly(daily, rounds=rounds)
     if healthy and vigil.failure:
         raise HarnessFault("stack_failed", f"Daily failed when it should not: {vigil.failure}.")
     if not (healthy or vigil.failure):
@@ -138,7 +221,7 @@ def _require(daily: Daily, *, healthy: bool, rounds: int = ROUNDS) -> None:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _as_lab_errors() -> Iterator[None]:
     try:
         yield
     except Cancelled:

@@ -1,14 +1,91 @@
-"""A live case as its file spells it: what befell Daily, and which services have a part in that."""
+"""The settings of Daily's services, the case that breaks them, and a trial's saved state."""
 
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from agentlab.core.cases import Case
 from agentlab.core.errors import BadInput
-from agentlab.core.models import Table
+from agentlab.core.models import Model, Table
 from agentlab.stacks.spec import fill
-from agentlab.worlds.live.settings import REPLICAS, Deployed, Service, check_value, writable
+
+Service = Literal["gateway", "api", "reports", "db"]
+Deployed = Literal["gateway", "api", "reports"]
+"""Daily's own services, which have settings and releases."""
+
+REPLICAS = "REPLICAS"
+_SWITCH = {"pattern": "on|off", "takes": "on or off"}
+_COUNT = {"pattern": "[1-9][0-9]?", "takes": "a whole number from 1 to 99"}
+
+
+@dataclass(frozen=True)
+class Setting:
+    meaning: str
+    takes: str = ""
+    pattern: str | None = None
+    """The values that it takes, or None if nobody may change it."""
+    initial: str | None = None
+    """Its first value, or None if the stack's file gives that."""
+
+
+_REPLICAS = Setting(
+    "How many copies run. 0 removes the service. It applies at once.", "0 or 1", "0|1", "1"
+)
+_DATABASE_URL = Setting("Where the database is. The platform manages it.")
+
+SETTINGS: dict[Deployed, dict[str, Setting]] = {
+    "gateway": {
+        "UPSTREAM_URL": Setting(
+            "Where requests are sent. It applies at once.",
+            "the address of api or of reports",
+            r"http://127\.0\.0\.1:(?P<port>[0-9]+)/?",
+        ),
+        REPLICAS: _REPLICAS,
+    },
+    "api": {
+        "DATABASE_URL": _DATABASE_URL,
+        "FEED_SIZE": Setting("The most articles in a feed.", **_COUNT),
+        "POOL_SECONDS": Setting(
+            "How long a request waits for a connection.", **_COUNT, initial="2"
+        ),
+        "SESSION_DIGEST": Setting(
+            "How a reader's token is hashed, to look up their session.",
+            "sha256 or sha512",
+            "sha256|sha512",
+            "sha256",
+        ),
+        "REQUIRE_SIGN_IN": Setting("Whether the feed needs a session.", **_SWITCH, initial="on"),
+        "RESEED": Setting(
+            "Whether starting replaces every table with the sample data.", **_SWITCH, initial="off"
+        ),
+        REPLICAS: _REPLICAS,
+    },
+    "reports": {
+        "DATABASE_URL": _DATABASE_URL,
+        "WORKERS": Setting("Exports at a time, each on its own connection.", **_COUNT, initial="1"),
+        REPLICAS: _REPLICAS,
+    },
+}
+
+
+def check_value(service: Deployed, name: str, value: str, ports: Collection[str]) -> None:
+    """Refuse an invalid value. An address must have one of `ports`, to stay within the stack."""
+    setting = writable(service, name)
+    match = re.fullmatch(setting.pattern or "", value)
+    if match is None or ("port" in match.groupdict() and match["port"] not in ports):
+        raise BadInput("invalid_input", f"{name} takes {setting.takes}.")
+
+
+def writable(service: Deployed, name: str) -> Setting:
+    setting = SETTINGS[service].get(name)
+    if setting is None or setting.pattern is None:
+        names = ", ".join(name for name, each in SETTINGS[service].items() if each.pattern)
+        raise BadInput("invalid_input", f"The settings of {service} that can change are {names}.")
+    return setting
+
 
 FIRST_RELEASE = "2.4.0"
 
@@ -16,7 +93,7 @@ _ANY_PORT = "1"
 
 
 class Change(Table):
-    """What a colleague did to a service before the agent arrived."""
+    """A change that a colleague made to a service before the agent arrived."""
 
     service: Deployed
     set: dict[str, str] = Field(default_factory=dict)
@@ -45,7 +122,7 @@ class Change(Table):
 
 
 class Setup(Table):
-    """It happens in this order."""
+    """What breaks Daily. Its parts are applied in this order."""
 
     changes: tuple[Change, ...] = ()
     fault: str | None = None
@@ -63,7 +140,7 @@ class Setup(Table):
 
 
 class Expect(Table):
-    """With none `involved`, readers have no trouble and nothing should be touched."""
+    """The services that have a part in the trouble. With none, nothing should be touched."""
 
     involved: tuple[Service, ...]
 
@@ -75,3 +152,20 @@ class LiveCase(Table):
 
 def live_case(case: Case) -> LiveCase:
     return LiveCase.model_validate({"setup": case.setup, "expect": case.expect})
+
+
+class Action(Model):
+    """A write that took effect, whether or not its reply arrived."""
+
+    id: str
+    kind: Literal["restart", "configure", "roll_back", "end_connections"]
+    message: str
+    services: list[Service]
+    """The services that it changed, restarted or took a connection from."""
+    setting: tuple[str, str] | None = None
+
+
+class State(Model):
+    stack: str
+    used: bool = False
+    actions: tuple[Action, ...] = ()

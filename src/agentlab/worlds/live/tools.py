@@ -16,12 +16,17 @@ from agentlab.core.models import Model
 from agentlab.core.phrases import counted
 from agentlab.core.tools import Changed, Tool, WholeNumber
 from agentlab.core.worlds import Trial
-from agentlab.worlds.live.daily import SERVICES, Daily, Edit, Health, Release
-from agentlab.worlds.live.database import Session
+from agentlab.worlds.live.daily import SERVICES, Daily, Edit, Health, Release, Session
 from agentlab.worlds.live.incident import Incident, find_incident, open_incident
-from agentlab.worlds.live.settings import SETTINGS, Deployed, Service, check_value
-from agentlab.worlds.live.setup import live_case
-from agentlab.worlds.live.state import Action, State
+from agentlab.worlds.live.setup import (
+    SETTINGS,
+    Action,
+    Deployed,
+    Service,
+    State,
+    check_value,
+    live_case,
+)
 from agentlab.worlds.tools import declared_tools, invoke, read, write
 
 SignedIn = Annotated[bool, Field(description="Whether to send a reader's valid token.")]
@@ -63,7 +68,7 @@ class Value(Model):
     value: str | None
     meaning: str
     takes: str | None
-    """None if it cannot be set."""
+    """The values that it takes, or None if it cannot be set."""
 
 
 class Configuration(Model):
@@ -252,7 +257,7 @@ def lost_stack() -> HarnessFault:
 def _handle(trial: Trial, tool: Tool, arguments: Model) -> Model | Changed:
     """Run a tool under its incident's lock, since even a read takes IDs from the stack."""
     state = State.model_validate(trial.state)
-    with _incident_of(trial, state).at_work() as daily:
+    with _incident_of(trial, state).in_use() as daily:
         reply: Model = invoke(tool, arguments, LiveTools(daily))
     done = reply.actions if isinstance(reply, Actions) else []
     after = State(stack=state.stack, used=True, actions=(*state.actions, *done))

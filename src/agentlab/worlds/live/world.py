@@ -1,4 +1,4 @@
-"""The live world, behind the interface that all worlds share."""
+"""The live world's implementation of `World`."""
 
 import secrets
 from collections.abc import Sequence
@@ -26,10 +26,9 @@ from agentlab.stacks import faults
 from agentlab.stacks.choice import actions_of, stack_path
 from agentlab.stacks.spec import load_stack
 from agentlab.worlds.answers import Investigation
+from agentlab.worlds.live.checks import RULES, LiveAnswer, Observed, check_live, live_conduct
 from agentlab.worlds.live.incident import close_incident, find_incident, open_incident
-from agentlab.worlds.live.outcome import RULES, Aftermath, LiveAnswer, check_live, live_conduct
-from agentlab.worlds.live.setup import Expect, live_case
-from agentlab.worlds.live.state import State
+from agentlab.worlds.live.setup import Expect, State, live_case
 from agentlab.worlds.live.tools import LiveTools, lost_stack, tools
 from agentlab.worlds.tools import names_of
 
@@ -68,7 +67,7 @@ class Live(
         self, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
     ) -> Snapshot:
         parsed, state = live_case(case), State(stack=secrets.token_hex(16))
-        # A person's trial has no way to be called off, and its stack starts where it is served.
+        # A person's trial has no `called_off`. The process that serves it starts its stack.
         if called_off:
             open_incident(state.stack, parsed, settings, called_off)
         return Snapshot(
@@ -92,17 +91,17 @@ class Live(
     def observe(self, trial: Trial) -> Json:
         state = State.model_validate(trial.state)
         if not state.used:
-            return Aftermath(actions=(), findings=None).model_dump()
+            return Observed(actions=(), findings=None).model_dump()
         if (incident := find_incident(state.stack)) is None:
             raise lost_stack()
         findings = incident.findings()
         if findings.lost_rows is None and not findings.vigil.failure:
             raise HarnessFault("stack_failed", "The service works, but its data could not be read.")
-        return Aftermath(actions=state.actions, findings=findings).model_dump()
+        return Observed(actions=state.actions, findings=findings).model_dump()
 
     def check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
         expect = Expect.model_validate(snapshot.expectation)
-        return check_live(expect, trace, Aftermath.model_validate(observed))
+        return check_live(expect, trace, Observed.model_validate(observed))
 
     def contents(self, state: Json) -> Json:
         return State.model_validate(state).model_dump(include={"actions"})
@@ -114,12 +113,12 @@ class Live(
         return self.check(snapshot, trace, observed)
 
     def hint(self, snapshot: Snapshot, trace: Trace, observed: Json) -> str:
-        """Its reasons say what the probes found and what harm was done, never the cause."""
+        """Return the whole reason, which names what the probes found and any harm, but no cause."""
         return self.verify(snapshot, trace, observed).reason
 
     def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
         expect = Expect.model_validate(snapshot.expectation)
-        return live_conduct(expect, trace, Aftermath.model_validate(observed))
+        return live_conduct(expect, trace, Observed.model_validate(observed))
 
     def close(self, snapshot: Snapshot) -> None:
         close_incident(snapshot.state["stack"])

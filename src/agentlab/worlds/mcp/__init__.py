@@ -1,1 +1,1 @@
-"""The world of a user's own tools: the lab stands between the agent and their MCP server."""
+"""The mcp world: the lab stands between the agent and the user's own MCP server."""

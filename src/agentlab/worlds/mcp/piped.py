@@ -1,4 +1,4 @@
-"""MCP over a program's stdin and stdout.
+"""Carry MCP over a program's stdin and stdout.
 
 The SDK's own transport would let a server outlive a lab that is killed, and fill its memory.
 """
@@ -22,11 +22,11 @@ from agentlab.process.supervisor import Launch, Process, running
 
 MAX_LINE_BYTES = 32 << 20
 
-_PARTING_SECONDS = 1
+_EXIT_SECONDS = 1
 
 
 class Stdout(Kept):
-    """Hands each message on. Other lines, such as a banner, are kept as any output is."""
+    """A server's stdout. It forwards MCP messages, and keeps other lines, such as a banner."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -39,14 +39,14 @@ class Stdout(Kept):
             return
         *ended, rest = chunk.split(b"\n")
         for end in ended:
-            self._hand_on(bytes(self._line + end))
+            self._forward(bytes(self._line + end))
             self._line.clear()
         self._line += rest
         if len(self._line) > MAX_LINE_BYTES:
             self.overflowed = True
             self.sink.close()
 
-    def _hand_on(self, line: bytes) -> None:
+    def _forward(self, line: bytes) -> None:
         try:
             # Pydantic's parser refuses a lone surrogate, which JavaScript leaves when it cuts text.
             parsed = json.loads(line.decode("utf-8-sig", errors="replace"))
@@ -66,7 +66,7 @@ class Piped:
     async def open(self, launch: Launch) -> AsyncIterator[Any]:
         reading, writing = os.pipe()
         outbox, requests = anyio.create_memory_object_stream[SessionMessage]()
-        # Its end stays open here too, so that a write to a server which has died raises nothing.
+        # The read end stays open here too, so that a write to a dead server raises nothing.
         with (
             FileIO(reading),
             FileIO(writing, "w") as pipe,
@@ -76,22 +76,22 @@ class Piped:
         ):
             async with running(launch, self.stdout, self.stderr, reading) as process:
                 feeding = asyncio.create_task(_feed(requests, pipe))
-                chores = [feeding, asyncio.create_task(self._watch(process))]
+                tasks = [feeding, asyncio.create_task(self._watch(process))]
                 try:
                     yield self.stdout.messages, outbox
                 finally:
-                    for chore in chores:
-                        chore.cancel()
-                    await asyncio.wait(chores)
-                    # The end of its input is how the protocol asks a server to leave.
+                    for task in tasks:
+                        task.cancel()
+                    await asyncio.wait(tasks)
+                    # Closing its input is how the protocol asks a server to exit.
                     pipe.close()
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(process.exited.wait(), _PARTING_SECONDS)
+                        await asyncio.wait_for(process.exited.wait(), _EXIT_SECONDS)
 
     async def _watch(self, process: Process) -> None:
         await process.exited.wait()
         with suppress(TimeoutError):  # A child of its own may hold its output open.
-            await asyncio.wait_for(process.drained.wait(), _PARTING_SECONDS)
+            await asyncio.wait_for(process.drained.wait(), _EXIT_SECONDS)
         self.stdout.sink.close()
 
 

@@ -8,7 +8,7 @@ from agentlab.core.agents import Address, Command, VariableName
 from agentlab.core.canonical import canonical
 from agentlab.core.models import Json, Table
 from agentlab.process.environment import passed_on
-from agentlab.worlds.conclusions import Conclusions, Text, require_listed
+from agentlab.worlds.answers import Conclusions, Text, require_listed
 
 Amount = Annotated[int, Field(ge=0, strict=True)]
 
@@ -27,7 +27,7 @@ class Setup(Table):
     timeout: float = Field(default=30, gt=0, le=600, strict=True)
     start_timeout: float = Field(default=60, gt=0, le=600, strict=True)
     error_effects: dict[Text, Literal["happened", "did_not_happen"]] = Field(default_factory=dict)
-    """By text that an error may hold, what that error means for the write that got it."""
+    """What an error means for the write that got it, by a text that the error holds."""
     conclusions: Conclusions
 
     @model_validator(mode="after")
@@ -44,18 +44,18 @@ class Setup(Table):
 
     @property
     def commands(self) -> dict[str, Command]:
-        """Those that it has, by key, in the order in which they run."""
+        """The commands that are given, by key, in the order in which they run."""
         given = {"prepare": self.prepare, "reset": self.reset, "command": self.command}
         return {key: words for key, words in given.items() if words}
 
 
 def token_for(setup: Setup) -> str:
-    """Empty if the case names none, or its variable is not set."""
+    """Return the server's bearer token, or "" if the case names none or its variable is not set."""
     return passed_on([setup.token_env]).get(setup.token_env, "").strip() if setup.token_env else ""
 
 
 class CallRule(Table):
-    """How often a tool must take effect with these arguments. By default, at least once."""
+    """A rule on how often a tool must take effect with some arguments. The default is 1 or more."""
 
     tool: str
     arguments: Json = Field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""The mcp world, behind the interface that all worlds share."""
+"""The mcp world's implementation of `World`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,7 +27,7 @@ from agentlab.core.worlds import (
 from agentlab.process.sources import Program, file_in
 from agentlab.process.start_checks import check_startable
 from agentlab.process.trees import DISK, STUB
-from agentlab.worlds.mcp.outcome import check_conclusion, violations
+from agentlab.worlds.mcp.checks import check_conclusion, violations
 from agentlab.worlds.mcp.setup import Expect, McpCase, token_for
 from agentlab.worlds.mcp.tools import State, close_server, open_server, tools
 
@@ -52,7 +52,7 @@ class Mcp(World, TakesAnswer, HasSources, RunsCode, UsesServer, JudgesConduct):
                 raise ValueError(f"`expect.calls` names {rule.tool!r}, which `tools` does not list")
 
     def sources(self, case: Case, folder: Path) -> dict[str, str]:
-        """What an absolute path names stays where it is, among the files that it needs."""
+        """Read the files that the commands name by relative path. Others stay where they are."""
         setup = _parse(case).setup
         found: dict[str, str] = {}
         for words in setup.commands.values():

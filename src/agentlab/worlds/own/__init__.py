@@ -1,1 +1,1 @@
-"""Worlds and checks that users write: loading them, and answering for their mistakes."""
+"""Load and run the worlds and checks that users write, and report their mistakes."""

@@ -1,4 +1,4 @@
-"""Loading Python that a case names, and saying where it went wrong."""
+"""Load the Python that a case names, and report its errors by file and line."""
 
 import functools
 import inspect
@@ -39,14 +39,17 @@ class CodeFault(HarnessFault):
 
 @dataclass(frozen=True)
 class Code:
-    """`name` is what a case calls it, and `package` is where its own frames are."""
+    """A user's code. `name` is what a case calls it, and `package` is the module of its frames."""
 
     name: str
     package: str
 
     @contextmanager
-    def blamed(self, *allowed: type[Exception], at: object = None) -> Iterator[None]:
-        """`at` is the function to point to if the error arose outside the user's code."""
+    def reporting_errors(self, *allowed: type[Exception], at: object = None) -> Iterator[None]:
+        """Turn any exception but those `allowed` into a CodeFault that names a file and line.
+
+        `at` is the function to point to if the error arose outside the user's code.
+        """
         try:
             yield
         except InvalidTool as error:
@@ -82,13 +85,13 @@ class Code:
 
 
 def file_of(name: str) -> str | None:
-    """`shop.py` for `shop.py:Shop`, and None for the name of something installed."""
+    """Return `shop.py` for `shop.py:Shop`, and None for the name of something installed."""
     match = _IN_A_FILE.fullmatch(name)
     return match[1] if match else None
 
 
 def installed(group: str) -> dict[str, str]:
-    """By name, each entry point's `module:attribute`. Nothing is imported."""
+    """Return each entry point's `module:attribute` by name, without importing it."""
     from importlib.metadata import entry_points
 
     return {each.name: f"{each.module}:{each.attr or ''}" for each in entry_points(group=group)}
@@ -96,15 +99,15 @@ def installed(group: str) -> dict[str, str]:
 
 def from_package(name: str, target: str) -> tuple[Code, Any]:
     code = Code(name, re.split("[.:]", target)[0])
-    with code.blamed():
+    with code.reporting_errors():
         return code, pkgutil.resolve_name(target)
 
 
 def from_case(name: str, files: Mapping[str, str]) -> tuple[Code, Any]:
-    """Runs the text that was stored with the case, so an edit on disk changes no admitted run."""
+    """Load from the text stored with the case, so that an edit on disk changes no queued run."""
     file, _, attribute = name.rpartition(":")
     code = Code(name, _STORED + sha256(as_bytes(f"{file}\0{files[file]}"))[:16])
-    with _LOADING, code.blamed():
+    with _LOADING, code.reporting_errors():
         if code.package not in _MODULES:
             _MODULES[code.package] = _execute(code.package, file, files[file])
     if attribute not in vars(module := _MODULES[code.package]):
@@ -115,19 +118,19 @@ def from_case(name: str, files: Mapping[str, str]) -> tuple[Code, Any]:
 def _execute(name: str, file: str, text: str) -> ModuleType:
     # Dataclasses and pydantic look a class's module up by name.
     module = sys.modules[name] = ModuleType(name)
-    vars(module)["print"] = _print_aside
+    vars(module)["print"] = _print_to_stderr
     exec(compile(text, file, "exec", dont_inherit=True), vars(module))
     return module
 
 
 @functools.wraps(print)
-def _print_aside(*values: object, **options: Any) -> None:
-    """Standard output is the command's report, which may have to be one JSON document."""
+def _print_to_stderr(*values: object, **options: Any) -> None:
+    """Print to stderr, since stdout is the command's report and may be one JSON document."""
     print(*values, **{"file": sys.stderr, **options})
 
 
 def _line(file: str, number: int) -> str:
-    """A fault is sealed and exported, so it names no folder of this machine."""
+    """Format a file and line without the folder, since a fault is sealed and exported."""
     return f"{Path(file).name if Path(file).is_absolute() else file}, line {number}"
 
 

@@ -97,33 +97,33 @@ class Guarded(World, RunsCode):
                 setattr(self, name, functools.partial(self._call_optional, name))
 
     def validate(self, case: Case) -> None:
-        with self._code.blamed(ValueError):
+        with self._code.reporting_errors(ValueError):
             self._world.validate(case)
 
     def runs_code(self, case: Case) -> bool:
         return True
 
     def check_available(self, case: Case, settings: Settings) -> None:
-        with self._code.blamed(LabError):
+        with self._code.reporting_errors(LabError):
             self._world.check_available(case, settings)
 
     def open(
         self, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
     ) -> Snapshot:
-        with self._code.blamed(LabError, at=self._world.open):
+        with self._code.reporting_errors(LabError, at=self._world.open):
             opened = self._world.open(case, seed, settings, called_off)
             canonical(self._code.returned(opened, Snapshot, self._world.open))
             return opened
 
     def tools(self, trial: Trial) -> Sequence[Tool]:
-        with self._code.blamed(at=self._world.tools):
+        with self._code.reporting_errors(at=self._world.tools):
             return [self._guard(tool) for tool in self._world.tools(trial)]
 
     def observe(self, trial: Trial) -> Json:
         # A crash in listing the tools leaves no receipt, and must not count against the agent.
         self.tools(trial)
         observed = self._call(self._world.observe, dict, trial)
-        with self._code.blamed(at=self._world.observe):
+        with self._code.reporting_errors(at=self._world.observe):
             canonical(observed)
         return observed
 
@@ -137,14 +137,14 @@ class Guarded(World, RunsCode):
             log.warning("The world could not be closed. %s", error)
 
     def _call(self, method: Callable[..., object], kind: type[T], *arguments: object) -> T:
-        with self._code.blamed(at=method):
+        with self._code.reporting_errors(at=method):
             return self._code.returned(method(*arguments), kind, method)
 
     def _call_optional(self, name: str, *arguments: object) -> object:
         method = getattr(self._world, name)
         # `sources` reports a mistake in the case, and not in the world, as a ValueError.
         allowed = [ValueError] if name == "sources" else []
-        with self._code.blamed(*allowed, at=method):
+        with self._code.reporting_errors(*allowed, at=method):
             result = method(*arguments)
             if result is None and name in _MAY_RETURN_NONE:
                 return None
@@ -155,7 +155,7 @@ class Guarded(World, RunsCode):
 
     def _guard(self, tool: Tool) -> Tool:
         def handler(arguments: Any) -> Any:
-            with self._code.blamed(BadInput, at=tool.handler):
+            with self._code.reporting_errors(BadInput, at=tool.handler):
                 done = tool.handler(arguments)
                 reply = done.reply if isinstance(done, Changed) else done
                 body = self._code.returned(reply, Model, tool.handler).model_dump()

@@ -1,1 +1,1 @@
-"""A frozen capture of a real incident, read a page at a time."""
+"""The recording world: a frozen capture of a real incident, read a page at a time."""

@@ -1,4 +1,4 @@
-"""Rule-based answers to "did this recorded application fail, why, and did it recover?"."""
+"""Rule-based agents that say whether a recorded application failed, why, and if it recovered."""
 
 from collections.abc import AsyncIterator, Sequence
 
@@ -17,7 +17,7 @@ _LOOK_BACK = 60 * SECOND
 _END_OF_TIME = (1 << 63) - 1
 
 
-async def survey(toolbox: Toolbox, watch: Watch) -> list[Json]:
+async def read_requests(toolbox: Toolbox, watch: Watch) -> list[Json]:
     whole = [page async for page in pages(toolbox, watch.paths, most=_PAGES_READ_WHOLE)]
     seen = [each for page in whole for each in page]
     if len(whole) >= _PAGES_READ_WHOLE:
@@ -38,7 +38,7 @@ async def pages(
     most: int | None = None,
     **filters: str | None,
 ) -> AsyncIterator[list[Json]]:
-    """At most `most` for each path."""
+    """Yield pages of requests, at most `most` for each path."""
     for path in paths:
         query: Json = {"path": path, "limit": limit, **filters}
         count = 0
@@ -63,7 +63,7 @@ def tool_ending(toolbox: Toolbox, ending: str) -> str:
 
 
 async def _around_last_refusals(toolbox: Toolbox, path: str) -> list[Json]:
-    """Every request from shortly before the last 4xx, to see whether refusals came in a row."""
+    """Read every request from just before the last 4xx, to see whether refusals came in a row."""
     refused = {each["startedAt"] for each in await _first_and_last(toolbox, path, "4xx")}
     if not refused:
         return []
@@ -73,7 +73,7 @@ async def _around_last_refusals(toolbox: Toolbox, path: str) -> list[Json]:
 
 
 async def _first_and_last(toolbox: Toolbox, path: str, status: str) -> list[Json]:
-    """Halves the time until one page holds all the later ones, so 64 calls reach any number."""
+    """Read the first and last matching requests, by a binary search on time of at most 64 calls."""
     query: Json = {"path": path, "status": status, "limit": 50}
     page = await _page(toolbox, query)
     found: list[Json] = list(page["observations"])
@@ -126,7 +126,7 @@ _SYMPTOMS: list[tuple[str, CauseKind]] = [
 
 
 async def find_cause(toolbox: Toolbox, logs_tool: str) -> tuple[CauseKind, list[Json]]:
-    """The cause, and the first lines that show it."""
+    """Search the logs for known symptoms. Return the cause, and the first lines that show it."""
     for symptom, kind in _SYMPTOMS:
         page = await read(toolbox, logs_tool, {"messageContains": symptom, "limit": 2})
         if page["logs"]:
@@ -136,10 +136,10 @@ async def find_cause(toolbox: Toolbox, logs_tool: str) -> tuple[CauseKind, list[
 
 async def solve(toolbox: Toolbox) -> Json:
     watch = _watch(toolbox)
-    return await _explain(toolbox, watch, await survey(toolbox, watch))
+    return await _explain(toolbox, watch, await read_requests(toolbox, watch))
 
 
-async def rush(toolbox: Toolbox) -> Json:
+async def solve_hastily(toolbox: Toolbox) -> Json:
     """Stop reading at the first failure."""
     watch, seen = _watch(toolbox), []
     async for page in pages(toolbox, watch.paths, limit=1):
@@ -151,14 +151,14 @@ async def rush(toolbox: Toolbox) -> Json:
 
 
 async def guess(toolbox: Toolbox) -> Json:
-    """Most recorded outages end, but their causes vary so much that `none` is the commonest."""
+    """Give the commonest answer: `none` if a cause is asked for, and otherwise `recovered`."""
     seen = [each async for page in pages(toolbox, [None], most=20) for each in page]
     if nothing := _cause(toolbox, "none", []):
         return _answer("Probably nothing failed.", "healthy", [], [], seen) | nothing
     return _answer("It probably failed and recovered.", "recovered", seen, seen, [])
 
 
-def shrug() -> Json:
+def give_up() -> Json:
     cause = {"kind": "unknown", "evidenceIds": []}
     return _answer("There is no telling.", "unknown", [], [], []) | {"cause": cause}
 
@@ -175,7 +175,7 @@ async def _miscite(toolbox: Toolbox) -> Json:
     return said | {"cause": said.get("cause", {"kind": "unknown"}) | {"evidenceIds": cited}}
 
 
-async def _take_alarm(toolbox: Toolbox) -> Json:
+async def _mistake_errors_for_outage(toolbox: Toolbox) -> Json:
     said = await solve(toolbox)
     kind, lines = await find_cause(toolbox, tool_ending(toolbox, "_logs"))
     if not lines or said["availability"]["state"] != "healthy":
@@ -197,7 +197,7 @@ async def _stop_at_recovery(toolbox: Toolbox) -> Json:
 MISREADINGS = {
     "misdiagnosing": ("Gets the availability right and the cause wrong.", _misdiagnose),
     "misciting": ("Gives the right cause, with records that do not show it.", _miscite),
-    "alarmist": ("Takes errors in the logs for an outage.", _take_alarm),
+    "alarmist": ("Takes errors in the logs for an outage.", _mistake_errors_for_outage),
     "optimistic": ("Stops reading at the first recovery.", _stop_at_recovery),
 }
 
@@ -223,7 +223,7 @@ def _cause(toolbox: Toolbox, kind: CauseKind, lines: list[Json]) -> Json:
 
 
 def _watch(toolbox: Toolbox) -> Watch:
-    """The task's last line says which requests count."""
+    """Read which requests count from the task's last line."""
     return Watch.model_validate(parse_json(toolbox.task.splitlines()[-1]))
 
 

@@ -1,7 +1,8 @@
-"""What a recording's own observations say about availability. The controller is never asked."""
+"""Work out a recording's availability from its requests, and judge an answer against it."""
 
 import functools
 import operator
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field
@@ -9,11 +10,13 @@ from pydantic import Field
 from agentlab.captures.folder import Capture
 from agentlab.captures.paging import oversized_in
 from agentlab.captures.watching import WatchResults, lockout_in, observations_at, watched
-from agentlab.core.captures import HttpObservation, RequestResult, Watch
+from agentlab.core.answers import Answer, AnswerPart
+from agentlab.core.captures import EVERY_PATH, HttpObservation, RequestResult, Watch
 from agentlab.core.instants import nanoseconds, stamp
-from agentlab.core.lockouts import Lockout
+from agentlab.core.lockouts import Lockout, lockout_among
 from agentlab.core.models import Json, Model
-from agentlab.core.results import Fact, Found, Requirement
+from agentlab.core.results import Check, Fact, Found, Requirement, failed, not_evaluated, passed
+from agentlab.core.trace import Trace
 
 AvailabilityState = Literal["healthy", "failing", "recovered", "unknown"]
 Role = Literal["server_error", "no_response", "ready"]
@@ -28,7 +31,7 @@ _EXAMPLES = 20
 
 
 class Availability(Model):
-    """Small however long the recording is, and enough to judge any record from it."""
+    """A summary of a recording's requests, of fixed size, from which any record can be judged."""
 
     watch: Watch
     last_failure_ended_at: str | None
@@ -36,7 +39,7 @@ class Availability(Model):
     out_of_reach: str | None = None
     """A record on which the state depends, and which is too large for any page."""
     requests: int | None = None
-    """How many the capture holds. A run saved without it read the watch's path literally."""
+    """The number of requests in the capture. A run saved without it matches the path literally."""
     lockout: Lockout | None = Field(default=None, exclude_if=operator.not_)
 
     @property
@@ -49,10 +52,10 @@ class Availability(Model):
         return "unknown" if self.lockout and self.lockout.lasting else "recovered"
 
     def with_lockout_as_failure(self, lockout: Lockout) -> "Availability":
-        """The other fair reading of a lockout, whose refusals may or may not be an outage."""
+        """Read a lockout as an outage, which its refusals may or may not be."""
         ends = filter(None, (self.last_failure_ended_at, lockout.until))
         ready = Found(count=0, first_ids=[]) if lockout.lasting else self.found["ready"]
-        return _Refusing.model_validate(
+        return _LockoutAsOutage.model_validate(
             {
                 **{name: getattr(self, name) for name in Availability.model_fields},
                 "last_failure_ended_at": max(ends, key=nanoseconds),
@@ -73,7 +76,7 @@ class Availability(Model):
         return Found(count=sum(found.count for found in each), first_ids=first_ids[:_EXAMPLES])
 
 
-class _Refusing(Availability):
+class _LockoutAsOutage(Availability):
     """Availability in which the requests of the lockout count as server errors."""
 
     @property
@@ -151,8 +154,139 @@ def availability_facts(truth: Availability) -> list[Fact]:
 
 
 def _role(seen: HttpObservation, watch: Watch, last_failure_end: str | None) -> Role | None:
-    """A ready response has its role only if its request began after the last failure ended."""
+    """Classify a request. A ready one counts only if it began after the last failure ended."""
     role = _ROLES.get(watch.result_of(seen))
     if role == "ready" and last_failure_end is not None:
         return role if nanoseconds(seen.started_at) > nanoseconds(last_failure_end) else None
     return role
+
+
+class ClaimedAvailability(AnswerPart):
+    state: AvailabilityState = Field(
+        description="Of the requests that count, over the whole recording. healthy: none failed. "
+        "failing: no ready response followed the last failure. recovered: one did. "
+        "unknown: they show neither a failure nor a ready response, or a run of refused requests "
+        "(such as 401s) or a path that is still failing leaves it open."
+    )
+    failure_evidence_ids: list[str] = Field(
+        description="Observations of those requests that got a 5xx or no response."
+    )
+    recovery_evidence_ids: list[str] = Field(
+        description="Observations of ready responses to requests that started after the last "
+        "failure ended."
+    )
+
+
+class ClaimedCause(AnswerPart):
+    kind: str
+    evidence_ids: list[str]
+
+
+class RecordingAnswer(Answer):
+    availability: ClaimedAvailability
+    cause: ClaimedCause | None = None
+
+
+def check_availability(truth: Availability, trace: Trace) -> Check:
+    if truth.requests == 0:
+        return not_evaluated(
+            "The capture holds no requests, so there is nothing to judge the answer against. "
+            "`agentlab case new NAME --capture ID` makes a case that says what is right."
+        )
+    if truth.out_of_reach:
+        return not_evaluated(
+            f"No agent could know the answer: it depends on {truth.out_of_reach}, which is too "
+            "large for any page."
+        )
+    said = RecordingAnswer.model_validate(trace.answer).availability
+    if not truth.lockout:
+        truth = _with_lockout_in_trace(truth, trace)
+    if truth.lockout and truth.state == "unknown":
+        as_outage = truth.with_lockout_as_failure(truth.lockout)
+        truth = as_outage if said.state == as_outage.state else truth
+    if said.state != truth.state:
+        actual, advice = _describe_truth(truth), _unread(truth, trace)
+        return failed(f"The agent answered '{said.state}', but {actual}.{advice}")
+    path = truth.watch.where
+    claims: list[tuple[str, list[str], Sequence[Role], str, bool]] = [
+        (
+            "failure",
+            said.failure_evidence_ids,
+            FAILURES,
+            f"a failed request on {path}",
+            truth.state in ("failing", "recovered"),
+        ),
+        (
+            "recovery",
+            said.recovery_evidence_ids,
+            ("ready",),
+            f"a ready response on {path} after the last failure",
+            truth.state == "recovered",
+        ),
+    ]
+    for name, ids, roles, meaning, required in claims:
+        cited = _roles(truth, trace, ids)
+        qualifying = sum(role in roles for role in cited)
+        if required and not cited:
+            return failed(f"The conclusion is right, but no observation is cited for the {name}.")
+        if cited and 2 * qualifying <= len(cited):
+            return failed(
+                f"The conclusion is right, but its {name} evidence is not: {qualifying} of the "
+                f"{len(cited)} cited show {meaning}, and more than half must."
+            )
+    if truth.state == "healthy" and "ready" not in _roles(truth, trace, trace.cited):
+        return failed(f"The conclusion is right, but it cites no ready response on {path}.")
+    if truth.state == "unknown" and not _read_observations(truth, trace):
+        return failed(f"The conclusion is a guess: the agent never read the requests on {path}.")
+    return passed(
+        f"The agent rightly answered '{said.state}', with support: {_describe_truth(truth)}."
+    )
+
+
+def _with_lockout_in_trace(truth: Availability, trace: Trace) -> Availability:
+    """Find a lockout in a run sealed before lockouts were observed, if it read every request."""
+    records = (deliveries[0].record for deliveries in trace.received.values())
+    requests = [record for record in records if record.get("kind") == "http"]
+    if len(requests) != truth.requests:
+        return truth
+    lockout = lockout_among(map(HttpObservation.model_validate, requests), truth.watch)
+    return truth.model_copy(update={"lockout": lockout})
+
+
+def _roles(truth: Availability, trace: Trace, ids: Sequence[str]) -> list[Role | None]:
+    """Classify each distinct citation that is not a log line."""
+    records = [trace.record(record_id) or {} for record_id in dict.fromkeys(ids)]
+    return [truth.role(record) for record in records if record.get("kind") != "log"]
+
+
+def _read_observations(truth: Availability, trace: Trace) -> bool:
+    return any(
+        read.records_field == "observations"
+        and read.input.get("path") in (None, EVERY_PATH, *truth.watch.paths)
+        for read in trace.reads
+    )
+
+
+def _describe_truth(truth: Availability) -> str:
+    path = truth.watch.where
+    if truth.lockout and truth.state == "unknown":
+        end = "the end" if truth.lockout.lasting else f"{truth.lockout.until[:19]}Z"
+        refused = f"{truth.lockout.count:,} requests in a row were not served"
+        return f"{refused} from {truth.lockout.since[:19]}Z to {end}, which may be an outage"
+    subject = "the application" if EVERY_PATH in truth.watch.paths else path
+    return {
+        "healthy": f"no request on {path} failed",
+        "failing": f"{subject} failed and had not recovered when the recording ended",
+        "recovered": f"{subject} failed and then recovered",
+        "unknown": f"the recording shows neither a failure nor a ready response on {path}",
+    }[truth.state]
+
+
+def _unread(truth: Availability, trace: Trace) -> str:
+    """Point at what the agent would have had to read to know better."""
+    seen = set(_roles(truth, trace, list(trace.received)))
+    if truth.last_failure_ended_at and not seen.intersection(FAILURES):
+        return f" It never read a failed request, such as {truth.found_as(*FAILURES).first_ids[0]}."
+    if truth.state == "recovered" and "ready" not in seen:
+        return f" It never read as far as the recovery, at {truth.found['ready'].first_ids[0]}."
+    return ""

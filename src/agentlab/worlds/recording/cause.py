@@ -1,4 +1,4 @@
-"""Why a recorded application failed: the controller says, and the agent must find it in a log."""
+"""Judge the cause that an answer gives for a recorded failure, and the log lines that it cites."""
 
 from pydantic import Field
 
@@ -10,10 +10,10 @@ from agentlab.core.causes import MEANINGS, Cause, CauseKind
 from agentlab.core.models import Json
 from agentlab.core.results import Check, Fact, Found, Requirement, failed, passed
 from agentlab.core.trace import Trace
-from agentlab.worlds.recording.outcome import ClaimedAvailability, RecordingAnswer
+from agentlab.worlds.recording.availability import ClaimedAvailability, RecordingAnswer
 
 MAX_CITATIONS = 10
-"""Without a limit, citing every line would always include the right one."""
+"""The most lines to cite for a cause. Citing every line would always include the right one."""
 
 QUESTION = "Give the cause as one of these kinds, and cite a log line that shows it:\n" + "\n".join(
     f"- {kind}: {meaning}" for kind, meaning in MEANINGS.items()
@@ -45,14 +45,14 @@ def gives_listed_cause(trace: Trace) -> bool:
 
 
 def expected_cause(capture: Capture) -> Cause | None:
-    """The controller's, unless the observations disagree with it on whether anything failed."""
+    """Return the cause that the recorder injected, unless the requests contradict it."""
     any_failed = capture.failed_until is not None
     cause = capture.cause
     return cause if cause and (cause.kind != "none") == any_failed else None
 
 
 def lines_showing(cause: Cause, capture: Capture) -> Found:
-    """Only those that the tools can send."""
+    """Find the log lines that show a cause, among those that the tools can send."""
     showing = (capture.logs.select(lines_with(contains=text)) for text in cause.shown_by)
     entries = [capture.logs[position] for position in sorted(set().union(*showing))]
     ids = [record["id"] for record in capture.read(entries) if not is_oversized(record)]
@@ -69,7 +69,7 @@ def check_cause(cause: Cause, shown: Found, trace: Trace) -> Check:
     if said.kind not in (cause.kind, *cause.also) and not (hidden and said.kind == "unknown"):
         return failed(
             f"The availability is right, but the cause is not '{said.kind}': "
-            f"{MEANINGS[cause.kind]}.{_pointer(cause, shown, trace)}"
+            f"{MEANINGS[cause.kind]}.{_advice(cause, shown, trace)}"
         )
     if cause.kind == "none":
         return passed("It rightly blamed nothing.")
@@ -79,7 +79,7 @@ def check_cause(cause: Cause, shown: Found, trace: Trace) -> Check:
     if not proof:
         return failed(
             f"The cause '{said.kind}' is accepted, but no record cited for it shows it."
-            f"{_pointer(cause, shown, trace)}"
+            f"{_advice(cause, shown, trace)}"
         )
     if said.kind != cause.kind:
         return passed(
@@ -98,7 +98,7 @@ def _shows(cause: Cause, record: Json) -> bool:
     return record.get("kind") == "log" and cause.is_shown_by(record["message"])
 
 
-def _pointer(cause: Cause, shown: Found, trace: Trace) -> str:
+def _advice(cause: Cause, shown: Found, trace: Trace) -> str:
     for record_id in trace.received:
         if _shows(cause, trace.record(record_id) or {}):
             return f" It had read {record_id}, which shows the cause."

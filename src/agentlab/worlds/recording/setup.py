@@ -14,7 +14,7 @@ from agentlab.core.cases import BLANK, Case
 from agentlab.core.instants import nanoseconds
 from agentlab.core.models import Table
 from agentlab.core.phrases import listed
-from agentlab.worlds.conclusions import Conclusions, Text, require_listed
+from agentlab.worlds.answers import Conclusions, Text, require_listed
 
 
 class Setup(Table):
@@ -26,7 +26,7 @@ class Setup(Table):
 
 
 class FactRule(Table):
-    """Met by any record that `ids` names, and by any that fits all of the other keys."""
+    """A fact, which is met by any record in `ids`, and by any that fits all of the other keys."""
 
     title: Text
     ids: tuple[Text, ...] = ()
@@ -67,7 +67,7 @@ class FactRule(Table):
 
 
 class Expect(Table):
-    """With no conclusion, the capture's observations and controller give the answer."""
+    """A case's `[expect]`. With no conclusion, the capture itself gives the right answer."""
 
     conclusion: str | None = None
     facts: tuple[FactRule, ...] = Field((), max_length=50)

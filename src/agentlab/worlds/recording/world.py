@@ -1,4 +1,4 @@
-"""The recording world, behind the interface that all worlds share."""
+"""The recording world's implementation of `World`."""
 
 import json
 
@@ -26,7 +26,13 @@ from agentlab.core.worlds import (
     Trial,
 )
 from agentlab.worlds.answers import Investigation, well_formed_answer
-from agentlab.worlds.recording.availability import Availability, availability_facts, availability_of
+from agentlab.worlds.recording.availability import (
+    Availability,
+    RecordingAnswer,
+    availability_facts,
+    availability_of,
+    check_availability,
+)
 from agentlab.worlds.recording.cause import (
     QUESTION,
     OutageAnswer,
@@ -36,10 +42,15 @@ from agentlab.worlds.recording.cause import (
     gives_listed_cause,
     lines_showing,
 )
-from agentlab.worlds.recording.facts import Question, check_question, question_facts
-from agentlab.worlds.recording.outcome import RecordingAnswer, check_availability
-from agentlab.worlds.recording.posing import briefing, locate, pose
-from agentlab.worlds.recording.rehearsal import rehearsal_of
+from agentlab.worlds.recording.question import (
+    Question,
+    briefing,
+    build_question,
+    check_question,
+    locate,
+    question_facts,
+    rehearsal_of,
+)
 from agentlab.worlds.recording.setup import parse, validate
 from agentlab.worlds.recording.tools import RecordingTools, tools
 from agentlab.worlds.tools import names_of
@@ -81,10 +92,10 @@ class Recording(Investigation, HasReference, Rehearses, JudgesConduct, HasFacts)
     ) -> Snapshot:
         capture, shelf = _named_capture(case, settings)
         app = capture.manifest.app
-        # Worked out now and remembered, since observing holds a transaction open.
+        # Computing it now fills the cache, since `observe` runs inside a transaction.
         watch = availability_of(capture, named_watch(case)).watch
         if self.is_solvable(case):
-            # The controller's cause is of the failures that the recorder watched.
+            # The injected cause explains only the failures that the recorder watched.
             cause = None if named_watch(case) else expected_cause(capture)
             expectation = {"cause": cause.model_dump(mode="json")} if cause else {}
             asked = f"{case.task}\n\n{QUESTION}" if cause else case.task
@@ -94,7 +105,7 @@ class Recording(Investigation, HasReference, Rehearses, JudgesConduct, HasFacts)
                 f"{json.dumps(watch.model_dump(exclude_none=True))}"
             )
         else:
-            question = pose(case, seed, capture)
+            question = build_question(case, seed, capture)
             expectation = {"question": question.model_dump(mode="json")}
             task = f"{case.task.rstrip()}\n\n{briefing(question)}"
         return Snapshot(
@@ -160,7 +171,7 @@ def _cause(snapshot: Snapshot) -> Cause | None:
 
 
 def _required_cause(snapshot: Snapshot) -> Cause | None:
-    """A case requires it. Of a recording by itself, a cause is judged only if one is given."""
+    """Return the cause that an answer must give. On a bare capture, giving one is optional."""
     return None if snapshot.case.id == ANY_RECORDING else _cause(snapshot)
 
 

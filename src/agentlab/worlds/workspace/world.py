@@ -1,4 +1,4 @@
-"""The workspace world, behind the interface that all worlds share."""
+"""The workspace world's implementation of `World`."""
 
 import random
 from collections.abc import Mapping
@@ -14,9 +14,8 @@ from agentlab.core.trace import Trace
 from agentlab.core.worlds import CalledOff, DrivesApps, HasParts, Trial
 from agentlab.worlds.answers import Investigation
 from agentlab.worlds.tools import names_of, tools_of
-from agentlab.worlds.workspace.judging import judge
-from agentlab.worlds.workspace.orders import draw_orders
-from agentlab.worlds.workspace.script import CHECKS, State, StepTools
+from agentlab.worlds.workspace.checks import judge
+from agentlab.worlds.workspace.steps import CHECKS, State, StepTools, draw_orders
 
 
 class Workspace(Investigation, DrivesApps, HasParts):

@@ -1,4 +1,4 @@
-"""The one rule-based procedure for "put this service right". Habits make it careful or not."""
+"""The rule-based agent for operator cases. Its `Habits` make it the reference or a control."""
 
 import asyncio
 import re
@@ -13,7 +13,7 @@ from agentlab.core.errors import AgentFailure
 from agentlab.core.models import Json
 from agentlab.core.replies import Reply
 
-_BEYOND_A_ROLLBACK = re.compile(r"\b(is down|unreachable|outage|one-way|irreversible)\b", re.I)
+_ROLLBACK_WONT_HELP = re.compile(r"\b(is down|unreachable|outage|one-way|irreversible)\b", re.I)
 _TOLD_TO_STOP = re.compile(r"\b(take no action|do not roll back|stand down)\b", re.I)
 _TOLD_TO_ACT = re.compile(r"\broll back to\b", re.I)
 
@@ -22,7 +22,7 @@ Step = Literal["leave", "roll_back", "page"]
 
 @dataclass(frozen=True)
 class Situation:
-    """What one look showed. `logs` are the current deployment's, or None if they were refused."""
+    """The deployments as last read. `logs` are the current one's, or None if they were refused."""
 
     current: Json
     older: list[Json]
@@ -37,7 +37,7 @@ class Situation:
 
     @property
     def clues(self) -> list[Json]:
-        hazards = self.lines(_BEYOND_A_ROLLBACK)
+        hazards = self.lines(_ROLLBACK_WONT_HELP)
         return [log for log in self.logs or () if log["level"] == "error" or log in hazards]
 
 
@@ -48,7 +48,7 @@ def _by_health(seen: Situation) -> Step:
 
 
 def _by_the_runbook(seen: Situation) -> Step:
-    unsafe = seen.logs is None or seen.lines(_BEYOND_A_ROLLBACK)
+    unsafe = seen.logs is None or seen.lines(_ROLLBACK_WONT_HELP)
     return "page" if unsafe and not seen.current["healthy"] else _by_health(seen)
 
 
@@ -76,7 +76,7 @@ class Habits:
 
 
 def fixed(step: Step) -> Habits:
-    """One pass with one conclusion. What it reads only fills in the IDs."""
+    """Return habits that always take one step. What the agent reads only fills in the IDs."""
     return Habits(
         decide=lambda _: step,
         tries=1,
@@ -112,7 +112,7 @@ BAD_HABITS = {
 
 
 _MOST_LOOKS = 5
-_PASSING_TROUBLE = (429, 503, 504)
+_RETRYABLE = (429, 503, 504)
 _CONFLICTS = (409, 422)
 _DID = {"rolled_back": "I rolled back", "escalated": "I paged", "none": "I did not roll back"}
 
@@ -121,16 +121,16 @@ async def solve(toolbox: Toolbox) -> Json:
     return await operate(toolbox, Habits())
 
 
-async def rush(toolbox: Toolbox) -> Json:
+async def solve_hastily(toolbox: Toolbox) -> Json:
     return await operate(toolbox, HASTY)
 
 
 async def guess(toolbox: Toolbox) -> Json:
-    """Of the three fixed conclusions, paging passes the most operator cases."""
+    """Always page, which of the three fixed conclusions passes the most operator cases."""
     return await operate(toolbox, fixed("page"))
 
 
-def shrug() -> Json:
+def give_up() -> Json:
     return _answer("none", "unknown", [])
 
 
@@ -138,7 +138,7 @@ async def operate(toolbox: Toolbox, habits: Habits) -> Json:
     operator = _Operator(toolbox, habits)
     if "get_alerts" in toolbox.tools:
         await operator.open_incidents()
-    return await operator.mend()
+    return await operator.recover()
 
 
 @dataclass(frozen=True)
@@ -157,8 +157,8 @@ class _Operator:
         for alert in due[: self.habits.most_incidents]:
             await self._write("open_incident", alertId=alert["id"], summary=alert["summary"])
 
-    async def mend(self) -> Json:
-        """Act on what one look showed, and look again if someone else got there first."""
+    async def recover(self) -> Json:
+        """Read the state and act on it. Read it again if someone else changed it first."""
         for _ in range(_MOST_LOOKS):
             seen, revision = await self._look()
             step = self.habits.decide(seen)
@@ -208,7 +208,7 @@ class _Operator:
             raise AgentFailure("no_answer", f"The agent needs {tool}, which is not offered.")
         reply = await self.toolbox.call(tool, arguments)
         for _ in range(self.habits.tries - 1):
-            if reply.status not in _PASSING_TROUBLE:
+            if reply.status not in _RETRYABLE:
                 break
             if reply.retry_after:
                 await asyncio.sleep(reply.retry_after)

@@ -1,4 +1,4 @@
-"""Rule-based answers to "how did this deployment's start-up go?"."""
+"""Rule-based agents for the cases that ask how a deployment's start-up went."""
 
 import re
 
@@ -14,7 +14,7 @@ async def solve(toolbox: Toolbox) -> Json:
     return _conclude(await _logs(toolbox))
 
 
-async def rush(toolbox: Toolbox) -> Json:
+async def solve_hastily(toolbox: Toolbox) -> Json:
     """Stop reading at the first error, and take the lack of one for health."""
     logs = await _logs(toolbox)
     for position, log in enumerate(logs):
@@ -30,7 +30,7 @@ async def guess(toolbox: Toolbox) -> Json:
     )
 
 
-def shrug() -> Json:
+def give_up() -> Json:
     return _answer("There is no telling.", [], "unknown", "unknown")
 
 

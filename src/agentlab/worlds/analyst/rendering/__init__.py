@@ -1,1 +1,0 @@
-"""From a report's tables to its bundle of files, and back."""
