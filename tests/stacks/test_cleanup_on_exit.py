@@ -12,12 +12,12 @@ from tests.support.stacks import alive, children_of
 OWNER = """
 import sys
 from pathlib import Path
-from agentlab.stacks.tether import tethered
+from agentlab.stacks.cleanup_on_exit import tethered
 
-with tethered(Path(sys.argv[1]), "mine") as custody:
-    scratch = custody.make_scratch()
+with tethered(Path(sys.argv[1]), "mine") as owned:
+    scratch = owned.make_scratch()
     quiet = {"stdout": -3, "stderr": -3, "env": {"PATH": "/bin:/usr/bin"}}
-    custody.launch("nap", ["sleep", "600"], stop_signal="SIGTERM", cwd=scratch, **quiet)
+    owned.launch("nap", ["sleep", "600"], stop_signal="SIGTERM", cwd=scratch, **quiet)
     print(scratch, flush=True)
     sys.stdin.read()
 """
@@ -54,8 +54,8 @@ def test_a_stack_goes_by_itself_when_its_owner_is_killed(owner, lab):
     eventually(lambda: nothing_is_left(owner, lab))
 
 
-def test_recovery_removes_a_stack_whose_reaper_was_killed_too(owner, lab):
-    next(each for each in owner.family if "reaper" in each.cmdline()).kill()
+def test_recovery_removes_a_stack_whose_watchdog_was_killed_too(owner, lab):
+    next(each for each in owner.family if "watchdog" in each.cmdline()).kill()
     owner.kill()
     owner.wait()
     assert owner.scratch.exists()

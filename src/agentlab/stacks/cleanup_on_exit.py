@@ -2,51 +2,35 @@
 
 import fcntl
 import logging
-import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from agentlab.core.errors import LabError
+from agentlab.process.supervisor import watchdog
 from agentlab.stacks.owned_resources import OwnedResources
 
 log = logging.getLogger(__name__)
 
 _FOLDER = "tethered"
 
-# A shell waits, at no cost, until its input closes. Only then does Python start.
-_REAPER = ("/bin/sh", "-c", 'read -r _ || exec "$@"', "reaper")
-
 
 @contextmanager
 def tethered(home: Path, name: str) -> Iterator[OwnedResources]:
-    """Released on the way out, or else by a reaper the moment that this process dies."""
+    """Yield a stack's record, and release it when the block ends or this process dies."""
     owned = OwnedResources(home / _FOLDER / name)
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     owned.folder.parent.mkdir(mode=0o700, exist_ok=True)
-    reaping = [*_REAPER, sys.executable, "-P", "-m", __name__, str(owned.folder)]
-    with (
-        _owning(owned.folder, fcntl.LOCK_EX),
-        subprocess.Popen(
-            reaping,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        ) as reaper,
-    ):
+    with _owning(owned.folder, fcntl.LOCK_EX), watchdog(__name__, [str(owned.folder)]):
         try:
             yield owned
         finally:
-            try:
-                owned.release()
-            finally:
-                reaper.kill()
+            owned.release()
 
 
 def sweep(home: Path) -> None:
-    """Release each stack whose owner and reaper were both killed."""
+    """Release each stack whose owner and watchdog were both killed."""
     for folder in (home / _FOLDER).glob("*/"):
         try:
             with _owning(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):

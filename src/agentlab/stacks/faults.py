@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Collection, Sequence
 
 from agentlab.core.errors import BadInput, HarnessFault
-from agentlab.stacks.runtime import Runtime, State, after_printing
+from agentlab.process.services import after_printing
+from agentlab.stacks.runtime import Runtime, State
 from agentlab.stacks.spec import Action, Fault
 
 _LEAVES: dict[Action | None, State] = {

@@ -3,7 +3,6 @@
 Each is written down before it exists, so a later command can clear them away after a SIGKILL.
 """
 
-import contextlib
 import fcntl
 import os
 import secrets
@@ -12,8 +11,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +23,8 @@ from agentlab.core.canonical import compact
 from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.files import replace_file
 from agentlab.core.models import Model
-from agentlab.process import orphans as strays
+from agentlab.process.process_tree import ProcessTree, send_each, wait_for_exit
+from agentlab.process.supervisor import Launch, spawn
 
 GRACE_SECONDS = 10
 
@@ -77,59 +76,43 @@ class OwnedResources:
         stdout: int,
         stderr: int,
     ) -> subprocess.Popen[bytes]:
-        """Start a process in its own session, where a terminal's Ctrl+C does not reach."""
-        process = subprocess.Popen(
-            [*_GATE, *command],
-            cwd=cwd,
-            env={**env, _TAG: self._tag(service)},
-            stdin=subprocess.PIPE,
-            stdout=stdout,
-            stderr=stderr,
-            start_new_session=True,
-        )
-        assert process.stdin is not None
-        with process.stdin as gate:
-            born = _born(psutil.Process(process.pid))
-            owned = Owned(service=service, pid=process.pid, born=born, stop_signal=stop_signal)
-            with (self.folder / "processes.jsonl").open("ab") as journal:
-                journal.write(compact(owned) + b"\n")
-            gate.write(b"\n")
-        return process
+        """Start one of a service's processes. Its command runs only once it is on record."""
+
+        def register(process: subprocess.Popen[bytes]) -> None:
+            assert process.stdin is not None
+            with process.stdin as gate:
+                born = _born(psutil.Process(process.pid))
+                entry = Owned(service=service, pid=process.pid, born=born, stop_signal=stop_signal)
+                with (self.folder / "processes.jsonl").open("ab") as journal:
+                    journal.write(compact(entry) + b"\n")
+                gate.write(b"\n")
+
+        launch = Launch([*_GATE, *command], cwd, {**env, _TAG: self._tag(service)}, _TAG)
+        return spawn(launch, register, stdin=subprocess.PIPE, stdout=stdout, stderr=stderr)
 
     def end(self, service: str) -> list[int]:
         """Stop a service and all that it started, by force if need be. Return their IDs."""
-        leaders = self._leaders(service)
-        family = self._family(service, leaders)
-        for leader, owned in leaders.items():
-            strays.send([leader], signal.Signals[owned.stop_signal])
-        # A frozen process hears nothing until it runs again.
-        strays.send(family, signal.SIGCONT)
-        _survivors(leaders, GRACE_SECONDS)
-        family |= self._family(service, family)
-        strays.send(family, signal.SIGKILL)
-        if left := _survivors(family, GRACE_SECONDS):
+        names = (entry.stop_signal for entry in self._journal() if entry.service == service)
+        stop_signal = signal.Signals[next(names, "SIGTERM")]
+        ended = self._tree(service).end(stop_signal, GRACE_SECONDS, whole_group=False)
+        if left := wait_for_exit(ended, GRACE_SECONDS):
             pids = ", ".join(str(process.pid) for process in left)
             raise HarnessFault(
                 "cleanup_failed",
                 f"Clean-up could not end process {pids} of {service}.",
                 clean_up_after("End it yourself"),
             )
-        return sorted(process.pid for process in family)
+        return sorted(process.pid for process in ended)
 
     def send(self, service: str, number: signal.Signals) -> None:
-        """Signal a service and all that it started, even what it starts meanwhile."""
-        reached: set[psutil.Process] = set()
-        while fresh := self._family(service, self._leaders(service)) - reached:
-            strays.send(fresh, number)
-            reached |= fresh
-            if number == signal.SIGCONT:
-                return
+        """Signal a service and all that it started."""
+        self._tree(service).send(number)
 
     def kill_alone(self, service: str) -> None:
         """Kill a service's own process, and not what it started."""
-        leaders = self._leaders(service)
-        strays.send(leaders, signal.SIGKILL)
-        _survivors(leaders, GRACE_SECONDS)
+        leaders = self._tree(service).living_leaders()
+        send_each(leaders, signal.SIGKILL)
+        wait_for_exit(leaders, GRACE_SECONDS)
 
     def release(self, removed: Callable[[str], None] = lambda _: None) -> dict[str, list[int]]:
         """End every service, last started first, and delete all the rest and then this record."""
@@ -150,10 +133,6 @@ class OwnedResources:
                     clean_up_after("Delete it yourself"),
                 ) from None
         return ended
-
-    def _leaders(self, service: str) -> dict[psutil.Process, Owned]:
-        entries = [owned for owned in self._journal() if owned.service == service]
-        return {found: owned for owned in entries if (found := _find(owned))}
 
     def scratch(self) -> Path | None:
         pointer = self.folder / "scratch"
@@ -187,9 +166,11 @@ class OwnedResources:
                 clean_up_after("End them yourself, delete that file"),
             ) from None
 
-    def _family(self, service: str, known: Iterable[psutil.Process]) -> set[psutil.Process]:
-        """These, their descendants, and orphans that still carry the service's random tag."""
-        return set(filter(_alive, strays.Family(None, _TAG, self._tag(service)).find(known)))
+    def _tree(self, service: str) -> ProcessTree:
+        entries = (entry for entry in self._journal() if entry.service == service)
+        return ProcessTree(
+            _TAG, self._tag(service), [each.pid for each in entries if _exists(each)]
+        )
 
 
 def clean_up_after(remedy: str) -> str:
@@ -202,25 +183,11 @@ def _born(process: psutil.Process) -> float:
     return round(process.create_time() - origin, 2)
 
 
-def _find(owned: Owned) -> psutil.Process | None:
-    with contextlib.suppress(psutil.Error):
-        if _born(process := psutil.Process(owned.pid)) == owned.born:
-            return process
-    return None
-
-
-def _alive(process: psutil.Process) -> bool:
+def _exists(entry: Owned) -> bool:
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
+        return _born(psutil.Process(entry.pid)) == entry.born
+    except psutil.Error:
         return False
-
-
-def _survivors(processes: Iterable[psutil.Process], seconds: float) -> list[psutil.Process]:
-    deadline = time.monotonic() + seconds
-    while (left := list(filter(_alive, processes))) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return left
 
 
 @contextmanager

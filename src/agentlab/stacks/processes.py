@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -22,14 +22,22 @@ import psutil
 
 from agentlab.core.errors import HarnessFault
 from agentlab.core.models import Json
-from agentlab.stacks.output import Output
+from agentlab.process.pipes import PipeReader
+from agentlab.process.services import (
+    HOST,
+    NotReady,
+    accepts_connections,
+    after_printing,
+    free_ports,
+    wait_for_status,
+    wait_until_ready,
+)
 from agentlab.stacks.owned_resources import OwnedResources
-from agentlab.stacks.runtime import Line, OnLine, State, pause, service_failed
+from agentlab.stacks.runtime import Line, LineSplitter, OnLine, State
 from agentlab.stacks.spec import Action, Fault, Service, Stack, fill, names_in, values_of
 from agentlab.store.postgres import postmaster as account
 from agentlab.store.postgres import programs
 
-HOST = "127.0.0.1"
 _NEVER = Event()
 _CANNOT_RUN = (126, 127)
 
@@ -58,7 +66,8 @@ class ProcessRuntime:
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         self._last_words: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=3))
         self._aliases: list[tuple[str, str]] = []
-        self._output: Output | None = None
+        self._output: PipeReader | None = None
+        self._on_line: OnLine = lambda _: None
 
     def up(self, on_line: OnLine, cancel: Event) -> None:
         parts: list[Service | Fault] = [*self._services.values(), *self._stack.spec.faults.values()]
@@ -69,13 +78,7 @@ class ProcessRuntime:
         scratch = self._custody.make_scratch()
         self._folders = {name: scratch / name for name in self._services}
         self._aliases = _aliases(self._stack.folder, scratch)
-
-        def deliver(line: Line) -> None:
-            text = self._neutral(line.text)
-            self._last_words[line.service].append(text)
-            on_line(replace(line, text=text))
-
-        self._output = Output(deliver)
+        self._output, self._on_line = PipeReader(), on_line
         for name, service in self._services.items():
             for needed in service.needs:
                 self._await_ready(needed, cancel)
@@ -188,6 +191,11 @@ class ProcessRuntime:
                 self._output.close()
                 self._output = None
 
+    def _deliver(self, line: Line) -> None:
+        text = self._neutral(line.text)
+        self._last_words[line.service].append(text)
+        self._on_line(replace(line, text=text))
+
     def _neutral(self, text: str) -> str:
         for path, alias in self._aliases:
             text = text.replace(path, alias)
@@ -211,7 +219,10 @@ class ProcessRuntime:
 
     def _serve(self, name: str) -> None:
         assert self._output is not None
-        stdout, stderr = (self._output.pipe(name, stream) for stream in ("stdout", "stderr"))
+        stdout, stderr = (
+            self._output.pipe(LineSplitter(name, stream, self._deliver).add)
+            for stream in ("stdout", "stderr")
+        )
         try:
             self._running[name] = self._launch(
                 name, self._services[name].command or (), stdout, stderr
@@ -221,24 +232,19 @@ class ProcessRuntime:
             os.close(stderr)
 
     def _await_ready(self, name: str, cancel: Event) -> None:
-        deadline = time.monotonic() + self._services[name].start_seconds
-        while True:
-            ready = self._is_ready(name, deadline, cancel)
-            code = self._running[name].poll()
-            if ready and code is None:
-                return
-            if code is not None or time.monotonic() > deadline:
-                self.drain()
-                raise self._never_ready(name, code)
-            pause(0.05, cancel)
+        seconds = self._services[name].start_seconds
+        deadline, poll = time.monotonic() + seconds, self._running[name].poll
+        try:
+            wait_until_ready(lambda: self._is_ready(name, deadline, cancel), poll, seconds, cancel)
+        except NotReady as how:
+            self.drain()
+            raise self._never_ready(name, how) from None
 
-    def _never_ready(self, name: str, code: int | None) -> HarnessFault:
-        service, said = self._services[name], self._last_words[name].copy()
-        how, advice = f"exited with status {code}", ""
-        if code is None:
-            how = f"was not ready after {service.start_seconds:g} s"
+    def _never_ready(self, name: str, how: NotReady) -> HarnessFault:
+        service, said, advice = self._services[name], self._last_words[name].copy(), ""
+        if how.status is None:
             advice = "" if service.ready else f"It must listen on ${{port.{name}}} of {HOST}. "
-        elif code in _CANNOT_RUN or any("No such file" in line for line in said):
+        elif how.status in _CANNOT_RUN or any("No such file" in line for line in said):
             advice = "It runs in an empty folder, so name your files as ${here}/FILE. "
         failure = self._failed(f"The service {name} {how}", said)
         return HarnessFault(failure.code, failure.message, advice + failure.next_step)
@@ -249,18 +255,14 @@ class ProcessRuntime:
             if code in _CANNOT_RUN:
                 raise self._failed(f"The `ready` command of {name} cannot be run", ())
             return code == 0
-        with suppress(OSError), socket.create_connection((HOST, self._ports[name]), timeout=1):
-            return True
-        return False
+        return accepts_connections(self._ports[name])
 
     def _run(
         self, name: str, command: Iterable[str], output: int, deadline: float, cancel: Event
     ) -> int | None:
         """The command's exit status, or None if it had to be ended at the deadline."""
         process = self._launch(name, command, output, output)
-        while process.poll() is None and time.monotonic() < deadline:
-            pause(0.01, cancel)
-        if (status := process.returncode) is None:
+        if (status := wait_for_status(process, deadline, cancel)) is None:
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
         return status
@@ -282,13 +284,8 @@ class ProcessRuntime:
         )
 
     def _failed(self, what: str, last_words: Iterable[str]) -> HarnessFault:
-        return service_failed(what, last_words, self._stack.file)
-
-
-def free_ports(names: Iterable[str]) -> dict[str, int]:
-    with ExitStack() as held:
-        sockets = {name: held.enter_context(socket.create_server((HOST, 0))) for name in names}
-        return {name: listener.getsockname()[1] for name, listener in sockets.items()}
+        message = after_printing(what, "\n".join(last_words))
+        return HarnessFault("stack_failed", message, f"Check that service in {self._stack.file}.")
 
 
 def _aliases(here: Path, scratch: Path) -> list[tuple[str, str]]:

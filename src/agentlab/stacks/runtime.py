@@ -1,21 +1,17 @@
-"""What the recorder needs from whatever runs a stack's services."""
+"""The interface of whatever runs a stack's services, and the lines that they print."""
 
-import textwrap
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from pathlib import Path
 from threading import Event
 from typing import ClassVar, Literal, Protocol
 
-from agentlab.core.errors import HarnessFault
+from agentlab.core.instants import now
 from agentlab.core.models import Json
 from agentlab.core.redaction import Redactor
 from agentlab.stacks.spec import Action
 
+MAX_LINE_BYTES = 1 << 20
 TRUNCATED = " [line truncated]"
-_MOST_QUOTED = 300
 
 State = Literal["running", "paused", "disconnected", "stopped"]
 
@@ -37,36 +33,31 @@ class Line:
 OnLine = Callable[[Line], None]
 
 
-class Cancelled(Exception):
-    """The operator asked to stop."""
+def line_of(service: str, stream: str, timestamp: str, raw: bytes) -> Line:
+    text = raw[:MAX_LINE_BYTES].decode(errors="replace").removesuffix("\r")
+    return Line(service, stream, timestamp, text, cut=len(raw) > MAX_LINE_BYTES)
 
 
-def pause(seconds: float, cancel: Event) -> None:
-    """Sleep, or raise Cancelled.
+@dataclass
+class LineSplitter:
+    """Turns one pipe's bytes into lines, each stamped with the time when it arrived."""
 
-    `Event.wait` takes a lock that a signal handler calling `set` on this thread would never get.
-    """
-    end = time.monotonic() + seconds
-    while not cancel.is_set():
-        left = end - time.monotonic()
-        if left <= 0:
-            return
-        time.sleep(min(left, 0.05))
-    raise Cancelled
+    service: str
+    stream: str
+    on_line: OnLine
+    _pending: bytes = b""
 
-
-def after_printing(what: str, output: str) -> str:
-    """A sentence on what failed, with its last lines. No word is cut, so a secret stays whole."""
-    lines = [line for line, _ in groupby(filter(None, map(str.strip, output.splitlines())))]
-    said = " | ".join(
-        textwrap.shorten(line, _MOST_QUOTED, break_on_hyphens=False) for line in lines[-3:]
-    )
-    return f'{what}, after printing "{said}".' if said else f"{what}."
-
-
-def service_failed(what: str, last_words: Iterable[str], file: Path) -> HarnessFault:
-    message = after_printing(what, "\n".join(last_words))
-    return HarnessFault("stack_failed", message, f"Check that service in {file}.")
+    def add(self, chunk: bytes) -> None:
+        """Deliver the lines that `chunk` completes. An empty chunk is the end of the stream."""
+        if chunk:
+            *lines, rest = (self._pending + chunk).split(b"\n")
+            # One byte past the limit is enough to know, later, that the line was cut.
+            self._pending = rest[: MAX_LINE_BYTES + 1]
+        else:
+            lines = [self._pending] if self._pending else []
+        arrived = now()
+        for line in lines:
+            self.on_line(line_of(self.service, self.stream, arrived, line))
 
 
 class Runtime(Protocol):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from agentlab.core.instants import SECOND, stamp
 from agentlab.stacks.containers.logs import Log
-from agentlab.stacks.output import MAX_LINE_BYTES
+from agentlab.stacks.runtime import MAX_LINE_BYTES
 
 
 def frame(stream, second, text):

@@ -11,9 +11,10 @@ from agentlab.captures.recording.draft import Draft
 from agentlab.captures.recording.progress import ProbeResult, ProgressReporter
 from agentlab.core.captures import HttpObservation
 from agentlab.core.errors import HarnessFault, LabError
+from agentlab.process.services import Cancelled, pause
 from agentlab.stacks import faults
 from agentlab.stacks.observe import observe, summary
-from agentlab.stacks.runtime import Cancelled, Runtime, pause
+from agentlab.stacks.runtime import Runtime
 from agentlab.stacks.spec import Fault, Pace, Probe, Spec
 
 OUTCOMES = (

@@ -24,10 +24,10 @@ from agentlab.core.instants import now
 from agentlab.core.models import Model
 from agentlab.core.redaction import Redactor
 from agentlab.core.settings import Settings
+from agentlab.process.services import Cancelled
 from agentlab.stacks import faults
 from agentlab.stacks.choice import RuntimeName, actions_of, choose_runtime, make_runtime, stack_path
 from agentlab.stacks.observe import MAX_BODY_BYTES
-from agentlab.stacks.runtime import Cancelled
 from agentlab.stacks.spec import Pace, Stack, load_stack
 
 

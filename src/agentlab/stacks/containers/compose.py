@@ -16,8 +16,8 @@ from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.files import replace_file
 from agentlab.core.models import Json
 from agentlab.core.settings import environment
+from agentlab.process.services import after_printing, wait_for_status
 from agentlab.stacks.owned_resources import OwnedResources
-from agentlab.stacks.runtime import after_printing, pause
 
 _PROGRAMS = (("docker", "compose"), ("docker-compose",))
 _QUICK_SECONDS = 120
@@ -121,10 +121,8 @@ class Compose:
                 stdout=stdout.fileno(),
                 stderr=stderr.fileno(),
             )
-            deadline = time.monotonic() + seconds
             try:
-                while (code := process.poll()) is None and time.monotonic() < deadline:
-                    pause(0.05, self._cancel)
+                code = wait_for_status(process, time.monotonic() + seconds, self._cancel)
             finally:
                 if process.returncode is None:
                     self._custody.end("compose")

@@ -13,8 +13,7 @@ from docker import APIClient
 from agentlab.core.errors import HarnessFault
 from agentlab.core.instants import SECOND, nanoseconds
 from agentlab.stacks.containers.engine import asking
-from agentlab.stacks.output import MAX_LINE_BYTES, line_of
-from agentlab.stacks.runtime import Line, OnLine
+from agentlab.stacks.runtime import MAX_LINE_BYTES, Line, OnLine, line_of
 
 _HEADER = struct.Struct(">BxxxL")
 _STREAMS = {1: "stdout", 2: "stderr"}

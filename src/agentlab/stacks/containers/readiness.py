@@ -8,10 +8,10 @@ from threading import Event
 from agentlab.core.errors import HarnessFault
 from agentlab.core.models import Json
 from agentlab.core.redaction import Redactor
+from agentlab.process.services import after_printing, pause
 from agentlab.stacks.containers.engine import asking
 from agentlab.stacks.containers.ownership import Containers
 from agentlab.stacks.observe import observe
-from agentlab.stacks.runtime import after_printing, pause
 from agentlab.stacks.spec import Service, Spec
 
 _LINES_READ = 20

@@ -10,6 +10,7 @@ from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.instants import nanoseconds
 from agentlab.core.models import Json
 from agentlab.core.redaction import Redactor
+from agentlab.process.services import HOST, free_ports
 from agentlab.stacks.containers.compose import Compose
 from agentlab.stacks.containers.confinement import confine
 from agentlab.stacks.containers.engine import asking, connect, execute
@@ -18,7 +19,6 @@ from agentlab.stacks.containers.logs import Logs
 from agentlab.stacks.containers.ownership import Containers, NotOurs, refuse_clashes
 from agentlab.stacks.containers.readiness import Readiness
 from agentlab.stacks.owned_resources import GRACE_SECONDS, OwnedResources
-from agentlab.stacks.processes import HOST, free_ports
 from agentlab.stacks.runtime import OnLine, State
 from agentlab.stacks.spec import Action, Stack, fill, values_of
 

@@ -23,12 +23,13 @@ from agentlab.core.instants import now
 from agentlab.core.models import Model
 from agentlab.core.redaction import Redactor
 from agentlab.core.settings import Settings
+from agentlab.process.services import pause
 from agentlab.stacks import spec
 from agentlab.stacks.choice import stack_path
 from agentlab.stacks.cleanup_on_exit import tethered
 from agentlab.stacks.observe import observe
 from agentlab.stacks.processes import ProcessRuntime
-from agentlab.stacks.runtime import Line, pause
+from agentlab.stacks.runtime import Line
 from agentlab.store.postgres import programs
 from agentlab.worlds.live.setup import FIRST_RELEASE, REPLICAS, SETTINGS, Deployed, Service
 

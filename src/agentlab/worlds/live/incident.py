@@ -13,9 +13,9 @@ from agentlab.core.models import Model
 from agentlab.core.phrases import listed
 from agentlab.core.settings import Settings
 from agentlab.core.worlds import CalledOff
+from agentlab.process.services import Cancelled, pause
 from agentlab.stacks import faults
 from agentlab.stacks.observe import summary
-from agentlab.stacks.runtime import Cancelled, pause
 from agentlab.worlds.live.daily import SERVICES, START_SECONDS, Daily, Health, Rows
 from agentlab.worlds.live.setup import LiveCase, Service, Setup
 
