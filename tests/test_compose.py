@@ -3,13 +3,16 @@
 import os
 import shutil
 import subprocess
+import tarfile
 import tomllib
+import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import yaml
-from docker.utils.build import exclude_paths
 
-from tests.support.images import compose_program
+from tests.support.bakery import need_docker
+from tests.support.images import compose_program, docker
 from tests.support.programs import missing
 
 ROOT = Path(__file__).parents[1]
@@ -38,6 +41,22 @@ def test_workers_get_the_database_and_the_key_but_not_the_operators_token():
     assert "the-operators-own" not in worker.values()
 
 
+def sent_to_a_build(folder):
+    """Build an image of the folder under the checkout's .dockerignore, and list its files."""
+    need_docker()
+    name = f"agentlab-test-{uuid.uuid4().hex}"
+    shutil.copy(ROOT / ".dockerignore", folder)
+    (folder / "Dockerfile").write_text("FROM scratch\nCOPY . /\n")
+    with ExitStack() as undo:
+        docker("build", f"--tag={name}", folder)
+        undo.callback(docker, "image", "rm", name)
+        docker("create", f"--name={name}", name, "nothing")
+        undo.callback(docker, "rm", name)
+        docker("export", f"--output={folder / 'image.tar'}", name)
+    with tarfile.open(folder / "image.tar") as archive:
+        return set(archive.getnames())
+
+
 def test_a_build_is_sent_all_that_the_wheel_takes_and_no_secret(tmp_path):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     folders = project["tool"]["hatch"]["build"]["targets"]["wheel"]["only-include"]
@@ -47,7 +66,7 @@ def test_a_build_is_sent_all_that_the_wheel_takes_and_no_secret(tmp_path):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).touch()
 
-    sent = exclude_paths(str(tmp_path), (ROOT / ".dockerignore").read_text().splitlines()[1:])
+    sent = sent_to_a_build(tmp_path)
 
     assert sent.issuperset(needed)
     assert sent.isdisjoint(private)

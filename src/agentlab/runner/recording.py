@@ -12,7 +12,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -30,6 +30,7 @@ from agentlab.runner.job_context import JobContext, ending_for
 from agentlab.runner.jobs import ONE_RECORDING, Job, Request, enqueue, job_for_request, settle_job
 from agentlab.stacks import faults
 from agentlab.stacks.choice import RuntimeName, actions_of, choose_runtime, stack_path
+from agentlab.stacks.docker_engine import engine_info
 from agentlab.stacks.spec import Stack, load_stack
 from agentlab.store.lab import Lab
 from agentlab.store.tables import jobs
@@ -171,15 +172,8 @@ def without_paths(text: str, settings: Settings) -> str:
 
 @functools.lru_cache(maxsize=1)
 def _docker_problem(_host: str | None, _moment: int) -> str | None:
-    import docker
-
-    from agentlab.stacks.containers.engine import asking, connect
-
     try:
-        # `connect` has the patience of a recording, which a page must not have.
-        with asking("be reached"), closing(docker.from_env(timeout=_ASK_DOCKER_SECONDS)) as client:
-            client.ping()
-        connect().close()
+        engine_info(_ASK_DOCKER_SECONDS)
     except LabError as error:
         return str(error)
     if shutil.which("docker-compose"):

@@ -7,6 +7,7 @@ from typing import Literal
 from agentlab.core.errors import BadInput
 from agentlab.core.files import file_named
 from agentlab.core.settings import Settings, bundled
+from agentlab.stacks.containers.runtime import DockerRuntime
 from agentlab.stacks.owned_resources import OwnedResources
 from agentlab.stacks.processes import ProcessRuntime
 from agentlab.stacks.runtime import Runtime
@@ -48,11 +49,7 @@ def choose_runtime(stack: Stack, wanted: RuntimeName | None) -> RuntimeName:
 
 
 def actions_of(name: RuntimeName) -> frozenset[Action]:
-    if name == "process":
-        return ProcessRuntime.actions
-    from agentlab.stacks.containers.runtime import DockerRuntime
-
-    return DockerRuntime.actions
+    return ProcessRuntime.actions if name == "process" else DockerRuntime.actions
 
 
 def make_runtime(
@@ -68,6 +65,4 @@ def make_runtime(
         return ProcessRuntime(
             stack, secrets, owned, lambda: programs.obtain(settings.home, None, progress)
         )
-    from agentlab.stacks.containers.runtime import DockerRuntime
-
     return DockerRuntime(stack, secrets, owned, settings.sandbox_image, progress)

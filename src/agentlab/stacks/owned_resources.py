@@ -25,6 +25,7 @@ from agentlab.core.files import replace_file
 from agentlab.core.models import Model
 from agentlab.process.process_tree import ProcessTree, send_each, wait_for_exit
 from agentlab.process.supervisor import Launch, spawn
+from agentlab.stacks.docker_engine import clean_up_after, remove_project
 
 GRACE_SECONDS = 10
 
@@ -119,8 +120,6 @@ class OwnedResources:
         services = dict.fromkeys(owned.service for owned in self._journal())
         ended = {service: pids for service in reversed(services) if (pids := self.end(service))}
         if project := self._project():
-            from agentlab.stacks.containers.engine import remove_project
-
             remove_project(project.name, project.engine, removed)
         for folder in (self.scratch(), self.folder):
             try:
@@ -171,10 +170,6 @@ class OwnedResources:
         return ProcessTree(
             _TAG, self._tag(service), [each.pid for each in entries if _exists(each)]
         )
-
-
-def clean_up_after(remedy: str) -> str:
-    return f"{remedy}, then run `agentlab capture recover`, or `agentlab stack reset` if it was up."
 
 
 def _born(process: psutil.Process) -> float:

@@ -6,7 +6,7 @@ import pytest
 
 from agentlab.core.errors import BadInput
 from agentlab.stacks.containers.confinement import EDGE, claimed_names, confine
-from agentlab.stacks.containers.engine import OWNER
+from agentlab.stacks.docker_engine import OWNER
 
 
 def confined(db=None, **rest):

@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from threading import Event
 
 import pytest
@@ -13,9 +13,9 @@ from agentlab.captures.recording.recorder import record
 from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.stacks import faults
 from agentlab.stacks.containers.confinement import EDGE
-from agentlab.stacks.containers.engine import OWNER, connect
 from agentlab.stacks.containers.isolation import check_isolation
 from agentlab.stacks.containers.runtime import DockerRuntime
+from agentlab.stacks.docker_engine import OWNER
 from agentlab.stacks.owned_resources import OwnedResources
 from agentlab.stacks.spec import load_stack
 from tests.support.bakery import bakery
@@ -38,7 +38,7 @@ pace = { outage_seconds = 600, pause_seconds = 0.05 }
 SEED = """\
   seed:
     image: ${AGENTLAB_PYTHON_IMAGE}
-    command: [python3, -S, -c, "open('/data/seeded', 'w')"]
+    command: [python3, -S, -c, "open('/data/seeded', 'w'); print('y' * 40000, 'end', end='')"]
     volumes: ["ledger:/data"]
 """
 
@@ -68,7 +68,7 @@ def project_in(progress):
 
 
 def unstarted(file, image, undo, progress=print):
-    owned = OwnedResources(file.parent.parent / "custody")
+    owned = OwnedResources(file.parent.parent / "owned")
     runtime = DockerRuntime(load_stack(file), {"stock_key": "k"}, owned, image, progress)
     undo.callback(runtime.down)
     return runtime
@@ -111,7 +111,9 @@ def test_faults_reach_the_labs_own_containers_and_never_an_impostor(tmp_path, im
         ("stack.toml", "ports = {", 'jobs = ["seed"]\nports = {'),
     )
     runtime = unstarted(file, image, undo, said.append)
-    runtime.up(lambda line: None, Event())
+    runtime.up((lines := []).append, Event())
+    runtime.drain()
+    assert [line.text for line in lines if line.service == "seed"] == ["y" * 40000 + " end"]
     project, before = project_in(said), runtime.identities()
     assert set(before) == {"stock", "shop"}
     assert sum("${NEVER_SET} in compose.yaml is empty" in line for line in said) == 1
@@ -171,12 +173,12 @@ def test_a_name_that_is_taken_is_refused_and_left_alone(tmp_path, image, undo, k
 
 def test_the_isolation_check_fails_on_a_network_that_leads_out(image, undo):
     project = f"agentlab-test-{uuid.uuid4().hex}"
-    client = undo.enter_context(closing(connect()))
     for name in (EDGE, "open"):
-        undo.callback(client.networks.create(f"{project}_{name}", labels={OWNER: project}).remove)
+        docker("network", "create", f"--label={OWNER}={project}", f"{project}_{name}")
+        undo.callback(docker, "network", "rm", f"{project}_{name}")
 
     with pytest.raises(HarnessFault, match="_open reaches a listener outside it"):
-        check_isolation(client, project, image, {}, "shop")
+        check_isolation(project, image, {}, "shop")
 
 
 def test_containers_outlive_a_killed_recorder_until_it_is_recovered(tmp_path, image, undo):

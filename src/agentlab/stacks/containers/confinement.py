@@ -8,7 +8,7 @@ from typing import Any
 
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Json
-from agentlab.stacks.containers.engine import OWNER
+from agentlab.stacks.docker_engine import OWNER
 
 EDGE = "agentlab-edge"
 """Docker publishes no port from an internal network, so the entry service is on this one too."""
@@ -16,7 +16,11 @@ EDGE = "agentlab-edge"
 # Older engines let an internal network reach the host, unless its bridge has no address.
 _INTERNAL = {"internal": True, "driver_opts": {"com.docker.network.bridge.inhibit_ipv4": "true"}}
 # An engine's own defaults may rotate logs away, or send them where they cannot be read back.
-_LOGGING = {"driver": "json-file", "options": {"max-size": "100g", "max-file": "1"}}
+# The label marks where each stored piece begins in what `docker logs --details` prints.
+_LOGGING = {
+    "driver": "json-file",
+    "options": {"max-size": "100g", "max-file": "1", "labels": OWNER},
+}
 # Older engines pass an unknown name on to this machine's resolver, and then say nothing for 10 s.
 _NAMES = {"dns": ["127.0.0.1"], "dns_search": ["."], "dns_opt": ["timeout:1", "attempts:2"]}
 _REACHING_OUT = (

@@ -1,6 +1,6 @@
 """Reading containers' logs, with the time and the stream that Docker gave each line."""
 
-import struct
+import re
 import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -8,22 +8,21 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from docker import APIClient
-
 from agentlab.core.errors import HarnessFault
 from agentlab.core.instants import SECOND, nanoseconds
-from agentlab.stacks.containers.engine import asking
+from agentlab.stacks.docker_engine import OWNER, docker_output, inspect
 from agentlab.stacks.runtime import MAX_LINE_BYTES, Line, OnLine, line_of
 
-_HEADER = struct.Struct(">BxxxL")
-_STREAMS = {1: "stdout", 2: "stderr"}
-_POLL_SECONDS = 0.5
+# What `docker logs --timestamps --details` prints before each piece. A time alone would not do,
+# since an application may print times in the same form.
+_PREFIX = re.compile(rb"(\d{4}-\d\d-\d\dT[\d:.]+Z) %b=[\w-]+ " % re.escape(OWNER).encode())
+_POLL_SECONDS = 1
 # Docker stamps a line before it stores it, and stores the two streams independently.
 _OVERLAP_SECONDS = 10
 
 
 class _Piece(NamedTuple):
-    """Docker stores a long line in pieces, of which only the last ends in a newline."""
+    """One stored part of a line. Docker splits a long line, and only its end has a newline."""
 
     stream: str
     timestamp: str
@@ -39,9 +38,9 @@ class Log:
     _seen: Counter[_Piece] = field(default_factory=Counter)
     _unfinished: dict[str, _Piece] = field(default_factory=dict)
 
-    def take(self, reading: bytes) -> list[Line]:
-        """The lines that are new in `reading`, which is all that Docker has from `since` on."""
-        pieces, lines = list(_pieces(reading)), []
+    def take(self, stdout: bytes, stderr: bytes) -> list[Line]:
+        """Return the lines that are new in a reading of all that Docker has from `since` on."""
+        pieces, lines = [*_pieces("stdout", stdout), *_pieces("stderr", stderr)], []
         for piece in pieces:
             if self._seen[piece]:
                 self._seen[piece] -= 1
@@ -55,12 +54,12 @@ class Log:
                 self._unfinished[piece.stream] = piece
         self._seen = Counter(pieces)
         if pieces:
-            newest = nanoseconds(pieces[-1].timestamp) // SECOND
+            newest = nanoseconds(max(piece.timestamp for piece in pieces)) // SECOND
             self.since = max(self.since, newest - _OVERLAP_SECONDS)
-        return lines
+        return sorted(lines, key=lambda line: line.timestamp)
 
     def rest(self) -> list[Line]:
-        """What was printed with no newline after it."""
+        """Return what was printed with no newline after it."""
         lines = [self._line(piece) for piece in self._unfinished.values()]
         self._unfinished.clear()
         return lines
@@ -70,10 +69,13 @@ class Log:
 
 
 class Logs:
-    """Polls, since a followed log ends when its container stops, and never says it is drained."""
+    """A thread that polls the containers' logs and delivers their lines.
 
-    def __init__(self, api: APIClient, containers: Mapping[str, str], on_line: OnLine) -> None:
-        self._api, self._on_line = api, on_line
+    A followed log would end when its container stops, and never says that it is drained.
+    """
+
+    def __init__(self, containers: Mapping[str, str], on_line: OnLine) -> None:
+        self._on_line = on_line
         self._logs = {container: Log(service) for service, container in containers.items()}
         self._lock = threading.Lock()
         self._closing = threading.Event()
@@ -100,11 +102,12 @@ class Logs:
         with self._lock:
             lines: list[Line] = []
             try:
-                for container, log in self._logs.items():
-                    with asking(f"read the log of {log.service}"):
-                        ended = not self._api.inspect_container(container)["State"]["Running"]
-                        lines += log.take(self._reading(container, log.since))
-                    lines += log.rest() if ended else []
+                for container in inspect("read the logs", "container", list(self._logs)):
+                    log = self._logs[container["Id"]]
+                    options = ("--timestamps", "--details", f"--since={log.since}")
+                    what = f"read the log of {log.service}"
+                    lines += log.take(*docker_output(what, "logs", *options, container["Id"]))
+                    lines += [] if container["State"]["Running"] else log.rest()
             finally:
                 for line in sorted(lines, key=lambda line: line.timestamp):
                     try:
@@ -112,23 +115,9 @@ class Logs:
                     except Exception as error:
                         self._failure = error
 
-    def _reading(self, container: str, since: int) -> bytes:
-        # The SDK's own `logs` joins the pieces and forgets their streams.
-        reply = self._api.get(
-            f"{self._api.base_url}/v{self._api.api_version}/containers/{container}/logs",
-            params={"stdout": 1, "stderr": 1, "timestamps": 1, "since": since},
-            timeout=self._api.timeout,
-        )
-        reply.raise_for_status()
-        return reply.content
 
-
-def _pieces(reading: bytes) -> Iterator[_Piece]:
-    at = 0
-    while at < len(reading):
-        stream, size = _HEADER.unpack_from(reading, at)
-        at += _HEADER.size + size
-        if stream not in _STREAMS:
-            raise HarnessFault("output_lost", "Docker could not read back a log that it keeps.")
-        timestamp, _, text = reading[at - size : at].partition(b" ")
-        yield _Piece(_STREAMS[stream], timestamp.decode(), text)
+def _pieces(stream: str, printed: bytes) -> Iterator[_Piece]:
+    # What comes before the first prefix is the command's own warning, if anything.
+    _, *parts = _PREFIX.split(printed)
+    for timestamp, text in zip(parts[::2], parts[1::2], strict=True):
+        yield _Piece(stream, timestamp.decode(), text)

@@ -1,45 +1,40 @@
-"""Telling one project's containers from all else on the engine, before any of them is touched."""
+"""Tell one project's containers from all else on the engine, before any of them is touched."""
 
 from pathlib import Path
-
-from docker import APIClient, DockerClient
-from docker.errors import NotFound
 
 from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.models import Json
 from agentlab.stacks.containers.confinement import EDGE, claimed_names
-from agentlab.stacks.containers.engine import AFRESH, OWNER, asking, owned_by
+from agentlab.stacks.docker_engine import OWNER, START_AFRESH, NotFound, inspect, list_names
 
 _SERVICE = "com.docker.compose.service"
 
 
 class NotOurs(HarnessFault):
     def __init__(self, service: str, why: str) -> None:
-        super().__init__("not_owned", f"The container of {service} {why}.", AFRESH)
+        super().__init__("not_owned", f"The container of {service} {why}.", START_AFRESH)
 
 
 class Containers:
-    """`made` holds each service's container as it was when Compose had started it."""
+    """A project's containers. `made` holds each service's, as it was when Compose started it."""
 
-    def __init__(self, client: DockerClient, project: str) -> None:
-        self.api, self._images, self._project = client.api, client.images, project
+    def __init__(self, project: str) -> None:
+        self._project = project
         self.made: dict[str, Json] = {}
 
     def adopt(self) -> None:
-        with asking("list the stack's containers"):
-            listed = self.api.containers(all=True, filters=owned_by(self._project))
-            self.made = {
-                each["Labels"][_SERVICE]: self.api.inspect_container(each["Id"]) for each in listed
-            }
+        """Record the containers that carry the project's label now."""
+        what = "list the stack's containers"
+        found = inspect(what, "container", list_names(what, "container", self._project))
+        self.made = {each["Config"]["Labels"][_SERVICE]: each for each in found}
 
     def verified(self, service: str) -> Json:
-        """The container as it is now, if it is still the very one that the lab made."""
+        """Inspect a service's container, and raise unless it is the one that the lab made."""
         made = self.made[service]
-        with asking(f"inspect {service}"):
-            try:
-                found: Json = self.api.inspect_container(made["Name"].lstrip("/"))
-            except NotFound:
-                raise NotOurs(service, "is gone") from None
+        try:
+            [found] = inspect(f"inspect {service}", "container", [made["Name"].lstrip("/")])
+        except NotFound:
+            raise NotOurs(service, "is gone") from None
         if (found["Config"]["Labels"] or {}).get(OWNER) != self._project:
             raise NotOurs(service, "lacks the lab's label, and was left alone")
         if (found["Id"], found["Image"]) != (made["Id"], made["Image"]):
@@ -47,7 +42,7 @@ class Containers:
         return found
 
     def inner_links(self, service: str) -> dict[str, Json]:
-        """The networks on which it was made to reach the other services."""
+        """Return the networks on which a service was set up to reach the others."""
         links = self.made[service]["NetworkSettings"]["Networks"]
         return {name: link for name, link in links.items() if name != f"{self._project}_{EDGE}"}
 
@@ -57,8 +52,8 @@ class Containers:
 
     def origin(self, service: str) -> Json:
         container = self.made[service]
-        with asking("inspect an image"):
-            digests = self._images.get(container["Image"]).attrs.get("RepoDigests") or ()
+        [image] = inspect("inspect an image", "image", [container["Image"]])
+        digests = image.get("RepoDigests") or ()
         return {
             "id": container["Id"],
             "startedAt": container["State"]["StartedAt"],
@@ -68,16 +63,12 @@ class Containers:
         }
 
 
-def refuse_clashes(api: APIClient, confined: Json, file: Path) -> None:
-    with asking("list what it has"):
-        listed = api.containers(all=True)
-        taken = {
-            *(("container", name.lstrip("/")) for each in listed for name in each["Names"]),
-            *(("network", each["Name"]) for each in api.networks()),
-            *(("volume", each["Name"]) for each in api.volumes()["Volumes"] or ()),
-        }
+def refuse_clashes(confined: Json, file: Path) -> None:
+    """Refuse a project whose fixed names Compose would take over from something else."""
+    kinds = ("container", "network", "volume")
+    taken = {kind: list_names("list what it has", kind) for kind in kinds}
     for kind, name in claimed_names(confined):
-        if (kind, name) in taken:
+        if name in taken[kind]:
             raise BadInput(
                 "name_taken",
                 f"A {kind} named {name} exists already. It is not this stack's, "

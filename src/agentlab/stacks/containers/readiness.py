@@ -9,8 +9,8 @@ from agentlab.core.errors import HarnessFault
 from agentlab.core.models import Json
 from agentlab.core.redaction import Redactor
 from agentlab.process.services import after_printing, pause
-from agentlab.stacks.containers.engine import asking
 from agentlab.stacks.containers.ownership import Containers
+from agentlab.stacks.docker_engine import last_output
 from agentlab.stacks.observe import observe
 from agentlab.stacks.spec import Service, Spec
 
@@ -103,10 +103,9 @@ class Readiness:
         return self._failed(service, container, "was not ready in time", advice)
 
     def _failed(self, service: str, container: Json, how: str, advice: str = "") -> HarnessFault:
-        with asking(f"read the log of {service}"):
-            printed = self.containers.api.logs(container["Id"], tail=_LINES_READ)
+        printed = last_output(f"read the log of {service}", container["Id"], _LINES_READ)
         return HarnessFault(
             "stack_failed",
-            after_printing(f"The service {service} {how}", printed.decode(errors="replace")),
+            after_printing(f"The service {service} {how}", printed),
             advice or f"Check that service in {self.file}.",
         )

@@ -13,11 +13,11 @@ from agentlab.core.redaction import Redactor
 from agentlab.process.services import HOST, free_ports
 from agentlab.stacks.containers.compose import Compose
 from agentlab.stacks.containers.confinement import confine
-from agentlab.stacks.containers.engine import asking, connect, execute
 from agentlab.stacks.containers.isolation import check_isolation
 from agentlab.stacks.containers.logs import Logs
 from agentlab.stacks.containers.ownership import Containers, NotOurs, refuse_clashes
 from agentlab.stacks.containers.readiness import Readiness
+from agentlab.stacks.docker_engine import docker, engine_info, execute
 from agentlab.stacks.owned_resources import GRACE_SECONDS, OwnedResources
 from agentlab.stacks.runtime import OnLine, State
 from agentlab.stacks.spec import Action, Stack, fill, values_of
@@ -45,9 +45,8 @@ class DockerRuntime:
         self._port = free_ports([self._spec.entry])[self._spec.entry]
         self._values = values_of(self._docker.ports, secrets)
         self._values |= {"here": self._docker.here, "python": self._docker.python}
-        self._client = connect()
-        self._api = self._client.api
-        self._containers = Containers(self._client, self._project)
+        self._engine = engine_info()
+        self._containers = Containers(self._project)
         self._verified = self._containers.verified
         self._readiness = Readiness(self._containers, self._spec, self._file)
         self._named = {*self._spec.services, *self._docker.jobs}
@@ -57,17 +56,16 @@ class DockerRuntime:
         self._logs: Logs | None = None
 
     def up(self, on_line: OnLine, cancel: Event) -> None:
-        with asking("describe itself"):
-            engine = self._client.info()
+        engine = self._engine
         self._custody.claim_project(self._project, engine["ID"])
         variables = {key: self.fill(text) for key, text in self._docker.env.items()}
         compose = Compose(self._project, self._file, variables, self._custody, cancel)
         confined = self._confined(compose)
-        refuse_clashes(self._api, confined, self._file)
+        refuse_clashes(confined, self._file)
         self._progress(f"  Compose is building and starting the project {self._project}")
         self._start_all(compose, confined)
         made = self._containers.made
-        self._logs = Logs(self._api, {name: each["Id"] for name, each in made.items()}, on_line)
+        self._logs = Logs({name: each["Id"] for name, each in made.items()}, on_line)
         self._await_all(cancel)
         self._provenance = {
             "runtime": "docker",
@@ -96,43 +94,35 @@ class DockerRuntime:
         return fill(template, self._values)
 
     def stop(self, service: str) -> None:
-        with asking(f"stop {service}"):
-            self._api.stop(self._verified(service)["Id"], timeout=GRACE_SECONDS)
+        self._apply("stop", service, "-t", str(GRACE_SECONDS))
 
     def start(self, service: str) -> None:
-        with asking(f"start {service}"):
-            self._api.start(self._verified(service)["Id"])
+        self._apply("start", service)
         self._readiness.await_service(service, _NEVER)
 
     def kill(self, service: str) -> None:
-        with asking(f"kill {service}"):
-            self._api.kill(self._verified(service)["Id"])
+        self._apply("kill", service)
 
     def pause(self, service: str) -> None:
-        with asking(f"pause {service}"):
-            self._api.pause(self._verified(service)["Id"])
+        self._apply("pause", service)
 
     def resume(self, service: str) -> None:
-        with asking(f"resume {service}"):
-            if (container := self._verified(service))["State"]["Paused"]:
-                self._api.unpause(container["Id"])
+        if (container := self._verified(service))["State"]["Paused"]:
+            docker(f"resume {service}", "unpause", container["Id"])
 
     def disconnect(self, service: str) -> None:
-        with asking(f"disconnect {service}"):
-            container = self._verified(service)
-            for link in self._containers.inner_links(service).values():
-                self._api.disconnect_container_from_network(container["Id"], link["NetworkID"])
+        container = self._verified(service)["Id"]
+        for link in self._containers.inner_links(service).values():
+            docker(f"disconnect {service}", "network", "disconnect", link["NetworkID"], container)
 
     def connect(self, service: str) -> None:
-        with asking(f"connect {service}"):
-            container = self._verified(service)
-            for link in self._containers.lost_links(service, container):
-                self._api.connect_container_to_network(
-                    container["Id"],
-                    link["NetworkID"],
-                    aliases=link["Aliases"],
-                    ipv4_address=(link["IPAMConfig"] or {}).get("IPv4Address"),
-                )
+        container = self._verified(service)
+        for link in self._containers.lost_links(service, container):
+            options = [f"--alias={alias}" for alias in link["Aliases"] or ()]
+            if address := (link["IPAMConfig"] or {}).get("IPv4Address"):
+                options.append(f"--ip={address}")
+            ids = (link["NetworkID"], container["Id"])
+            docker(f"connect {service}", "network", "connect", *options, *ids)
 
     def state(self, service: str) -> State:
         container = self._verified(service)
@@ -144,8 +134,7 @@ class DockerRuntime:
 
     def run(self, service: str, command: Sequence[str], seconds: float) -> tuple[int | None, str]:
         words = [self.fill(word) for word in command]
-        with asking(f"run a command in {service}"):
-            return execute(self._api, self._verified(service)["Id"], words, seconds)
+        return execute(f"run a command in {service}", self._verified(service)["Id"], words, seconds)
 
     def identities(self) -> dict[str, str | None]:
         found: dict[str, str | None] = dict.fromkeys(self._lasting)
@@ -158,9 +147,7 @@ class DockerRuntime:
 
     def check_isolation(self) -> str:
         containers = {service: self._verified(service) for service in self._containers.made}
-        return check_isolation(
-            self._client, self._project, self._python_image, containers, self._spec.entry
-        )
+        return check_isolation(self._project, self._python_image, containers, self._spec.entry)
 
     def drain(self) -> None:
         if self._logs:
@@ -172,8 +159,10 @@ class DockerRuntime:
     def down(self) -> None:
         if self._logs:
             self._logs.close()
-        self._client.close()
         self._custody.release()
+
+    def _apply(self, verb: str, service: str, *options: str) -> None:
+        docker(f"{verb} {service}", verb, *options, self._verified(service)["Id"])
 
     def _confined(self, compose: Compose) -> Json:
         resolved = compose.resolve(self._progress)
