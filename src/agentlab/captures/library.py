@@ -1,6 +1,5 @@
 """Find captures by ID, never by path, and cache those that are already verified."""
 
-import fcntl
 import functools
 import os
 import re
@@ -11,6 +10,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from filelock import lock_descriptor
 
 from agentlab.captures.folder import (
     Capture,
@@ -179,9 +180,9 @@ def staging_folder(parent: Path) -> Iterator[Path]:
     remove_abandoned(parent)
     with ExitStack() as in_use:
         # The parent's lock keeps a new folder from being removed before it has its own lock.
-        with _locked(parent, fcntl.LOCK_SH):
+        with _locked(parent):
             name = in_use.enter_context(tempfile.TemporaryDirectory(dir=parent, prefix=_PREFIX))
-            in_use.enter_context(_locked(Path(name), fcntl.LOCK_SH))
+            in_use.enter_context(_locked(Path(name)))
         yield Path(name)
 
 
@@ -190,7 +191,7 @@ def remove_abandoned(parent: Path) -> int:
     removed = 0
     for folder in parent.glob(f"{_PREFIX}{'?' * 8}"):
         with suppress(OSError):  # It is in use, is gone already, or is not ours to delete.
-            with _locked(parent, fcntl.LOCK_EX), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            with _locked(parent), _locked(folder, wait=False):
                 pass
             shutil.rmtree(folder)
             removed += 1
@@ -198,10 +199,11 @@ def remove_abandoned(parent: Path) -> int:
 
 
 @contextmanager
-def _locked(folder: Path, mode: int) -> Iterator[None]:
+def _locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
     handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        fcntl.flock(handle, mode)
+        if not lock_descriptor(handle, blocking=wait):
+            raise BlockingIOError
         yield
     finally:
         os.close(handle)

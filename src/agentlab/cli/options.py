@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from agentlab.core.cases import Case
     from agentlab.store.lab import Lab
 
+DEFAULT_PORT = 8600
+DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
+
 
 def _finite(value: float | None) -> float | None:
     if value is not None and not math.isfinite(value):

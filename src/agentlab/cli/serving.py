@@ -4,9 +4,16 @@ from typing import Annotated
 
 import typer
 
-from agentlab.cli.options import AsJson, BaseUrl, Concurrency, ModelOption, not_blank, the_lab
+from agentlab.cli.options import (
+    DEFAULT_PORT,
+    AsJson,
+    BaseUrl,
+    Concurrency,
+    ModelOption,
+    not_blank,
+    the_lab,
+)
 from agentlab.cli.terminal import present
-from agentlab.web.addresses import DEFAULT_PORT
 
 Port = Annotated[int, typer.Option(min=0, max=65_535, metavar="N", help="0 picks a free one.")]
 

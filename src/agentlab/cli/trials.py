@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agentlab.cli.options import AsJson, CaptureOption, CaseName, Seed, chosen_case, group, the_lab
+from agentlab.cli.options import (
+    DEFAULT_URL,
+    AsJson,
+    CaptureOption,
+    CaseName,
+    Seed,
+    chosen_case,
+    group,
+    the_lab,
+)
 from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
 from agentlab.core.errors import Exit
 from agentlab.core.phrases import counted
@@ -35,7 +44,7 @@ def start(
     """
     from agentlab.core.answers import Answer
     from agentlab.trials.opening import mcp_config, prompt_for, start_trial
-    from agentlab.web.addresses import DEFAULT_URL, running_server
+    from agentlab.web.addresses import running_server
     from agentlab.worlds.abilities import answer_shape, can_verify
 
     chosen = chosen_case(case, capture)

@@ -1,11 +1,12 @@
 """Tying a stack's life to that of the process that started it, however that process ends."""
 
-import fcntl
 import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import lock_descriptor
 
 from agentlab.core.errors import LabError
 from agentlab.process.supervisor import watchdog
@@ -22,7 +23,7 @@ def tethered(home: Path, name: str) -> Iterator[OwnedResources]:
     owned = OwnedResources(home / _FOLDER / name)
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     owned.folder.parent.mkdir(mode=0o700, exist_ok=True)
-    with _owning(owned.folder, fcntl.LOCK_EX), watchdog(__name__, [str(owned.folder)]):
+    with _owning(owned.folder), watchdog(__name__, [str(owned.folder)]):
         try:
             yield owned
         finally:
@@ -33,7 +34,7 @@ def sweep(home: Path) -> None:
     """Release each stack whose owner and watchdog were both killed."""
     for folder in (home / _FOLDER).glob("*/"):
         try:
-            with _owning(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            with _owning(folder, wait=False):
                 OwnedResources(folder).release()
         except BlockingIOError:
             continue
@@ -42,11 +43,12 @@ def sweep(home: Path) -> None:
 
 
 @contextmanager
-def _owning(folder: Path, mode: int) -> Iterator[None]:
-    """Taken before the folder is made, so a folder whose lock is free has no living owner."""
+def _owning(folder: Path, *, wait: bool = True) -> Iterator[None]:
+    """Hold a record's lock. It precedes the folder, so a free lock means that the owner is dead."""
     lock = folder.with_suffix(".lock")
     with lock.open("a") as file:
-        fcntl.flock(file, mode)
+        if not lock_descriptor(file.fileno(), blocking=wait):
+            raise BlockingIOError
         try:
             yield
         finally:
@@ -55,5 +57,5 @@ def _owning(folder: Path, mode: int) -> Iterator[None]:
 
 if __name__ == "__main__":
     orphan = Path(sys.argv[1])
-    with _owning(orphan, fcntl.LOCK_EX):
+    with _owning(orphan):
         OwnedResources(orphan).release()

@@ -3,7 +3,6 @@
 Each is written down before it exists, so a later command can clear them away after a SIGKILL.
 """
 
-import fcntl
 import os
 import secrets
 import shutil
@@ -17,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+from filelock import lock_descriptor
 from pydantic import Field
 
 from agentlab.core.canonical import compact
@@ -187,14 +187,15 @@ def _exists(entry: Owned) -> bool:
 
 @contextmanager
 def alone(lock: Path, doing: str) -> Iterator[None]:
-    """The kernel frees the lock when its holder dies, so holding it proves that no other lives."""
+    """Hold a lock, or refuse because another command is `doing` the same work.
+
+    The kernel frees the lock when its holder dies, so holding it proves that no other is alive.
+    """
     with lock.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not lock_descriptor(file.fileno(), blocking=False):
             raise BadInput(
                 "conflict",
                 f"Another command is {doing}.",
                 "Wait for it to end, or stop it with Ctrl+C.",
-            ) from None
+            )
         yield

@@ -1,25 +1,21 @@
-"""Where this lab's workbench is listening, so that another command can print its address."""
+"""Record where this lab's workbench listens, so that another command can print its address."""
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from agentlab.core.settings import Settings
+from filelock import lock_descriptor
 
-DEFAULT_PORT = 8600
-DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
+from agentlab.core.settings import Settings
 
 
 @contextmanager
-def advertised(settings: "Settings", url: str) -> Iterator[None]:
-    """The note is believed only while it is locked, so a killed server leaves no false one."""
+def advertised(settings: Settings, url: str) -> Iterator[None]:
+    """Keep the address in a locked file. A killed server's file is unlocked, and so ignored."""
     note = settings.home / "servers" / f"{os.getpid()}.url"
     note.parent.mkdir(parents=True, exist_ok=True)
     with note.open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        lock_descriptor(file.fileno())
         print(url, file=file, flush=True)
         try:
             yield
@@ -27,11 +23,14 @@ def advertised(settings: "Settings", url: str) -> Iterator[None]:
             note.unlink(missing_ok=True)
 
 
-def running_server(settings: "Settings") -> str | None:
-    for note in sorted((settings.home / "servers").glob("*.url")):
-        with suppress(FileNotFoundError), note.open() as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return file.read().strip() or None
+def running_server(settings: Settings) -> str | None:
+    """Return the address of a workbench that is running on this home, if any."""
+    folder = settings.home / "servers"
+    for note in sorted(folder.glob("*.url")):
+        with suppress(FileNotFoundError), (folder / "readers.lock").open("a") as turn:
+            # Readers take turns, or one would mistake another's lock for a server's.
+            lock_descriptor(turn.fileno())
+            with note.open() as file:
+                if not lock_descriptor(file.fileno(), blocking=False):
+                    return file.read().strip() or None
     return None

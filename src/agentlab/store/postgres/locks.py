@@ -1,18 +1,20 @@
 """Let one command at a time change a folder."""
 
-import fcntl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import lock_descriptor
+
 
 @contextmanager
 def exclusive(folder: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[int]:
-    """Hold the folder's lock and yield its descriptor. The kernel frees it if the holder dies."""
+    """Hold the folder's lock and yield its descriptor.
+
+    It is closed and never unlocked, so the lock lasts until any child that inherited it exits too.
+    """
     with (folder / "lock").open("ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not lock_descriptor(file.fileno(), blocking=False):
             on_wait()
-            fcntl.flock(file, fcntl.LOCK_EX)
+            lock_descriptor(file.fileno())
         yield file.fileno()
