@@ -12,9 +12,6 @@ from pydantic import Field, StringConstraints, ValidationError
 
 from agentlab.cases.catalogue import case_named
 from agentlab.cases.suites import load_suite
-from agentlab.cli.conducting import conduct
-from agentlab.cli.following import perform
-from agentlab.cli.options import chosen_case, the_lab
 from agentlab.core.errors import (
     MISTAKES_IN_FILES,
     BadInput,
@@ -27,6 +24,7 @@ from agentlab.core.errors import (
 from agentlab.core.models import Table, explain
 from agentlab.core.phrases import listed
 from agentlab.experiments import wording
+from agentlab.experiments.foreground import run_experiment
 from agentlab.experiments.lifecycle import Admitted, start_experiment
 from agentlab.experiments.plan import DEFAULT_REPEATS, draft_plan
 from agentlab.experiments.report import ExperimentReport, load_experiment
@@ -34,8 +32,12 @@ from agentlab.reports.run import RunReport, report
 from agentlab.runner.admission import check_runnable
 from agentlab.runner.agent_versions import agent_named
 from agentlab.runner.execute import enqueue_run
+from agentlab.runner.foreground import case_to_run, run_job
 from agentlab.runner.jobs import Job
 from agentlab.store.lab import Lab
+from agentlab.terminal.output import say
+from agentlab.terminal.progress import ExperimentPrinter, print_step
+from agentlab.upkeep.startup import open_configured_lab
 
 T = TypeVar("T")
 Name = str | os.PathLike[str]
@@ -74,7 +76,7 @@ def run(
     """
     name = None if agent is None else _text(agent)
     _check(agent=name, model=model, base_url=base_url, seed=seed, max_cost=max_cost)
-    chosen = chosen_case(None if case is None else _text(case), capture)
+    chosen = case_to_run(None if case is None else _text(case), capture)
     with _lab_on_demand() as lab:
         found = agent_named(name, lab, model=model, base_url=base_url)
         check_runnable(found, max_cost)
@@ -85,7 +87,7 @@ def run(
             )
 
         opened = lab()
-        saved = _to_the_end(lambda stop: perform(opened, admit, stop))
+        saved = _to_the_end(lambda stop: run_job(opened, admit, stop, print_step))
     shown = report(saved)
     if shown.error and shown.error.code in MISTAKES_IN_FILES:
         raise BadInput(shown.error.code, shown.error.message)
@@ -129,7 +131,11 @@ def compare(
             return start_experiment(opened, draft, max_cost_usd=max_cost, worker=worker)
 
         opened = lab()
-        found = _to_the_end(lambda stop: conduct(opened, admit, concurrency=concurrency, stop=stop))
+        found = _to_the_end(
+            lambda stop: run_experiment(
+                opened, admit, concurrency=concurrency, stop=stop, on_update=ExperimentPrinter()
+            )
+        )
         shown = load_experiment(opened, found)
     if shown.trouble:
         why = shown.halted.message if shown.halted else wording.incomplete(shown)
@@ -161,7 +167,7 @@ def _lab_on_demand() -> Iterator[Callable[[], Lab]]:
 
         @cache
         def lab() -> Lab:
-            opened = the_lab()
+            opened = open_configured_lab(say)
             stack.callback(opened.database.close)
             return opened
 

@@ -7,10 +7,10 @@ import warnings
 import psycopg
 import pytest
 
-from agentlab.cli import terminal
 from agentlab.cli.main import main
 from agentlab.core.settings import Settings
 from agentlab.store.lab import connect
+from agentlab.terminal import output as terminal
 from tests.support.commands import Finished
 
 

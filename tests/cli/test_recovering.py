@@ -116,7 +116,7 @@ def test_a_fault_is_said_while_the_experiment_still_runs(agentlab):
 
 
 def test_wait_ends_once_no_worker_is_left_and_resume_takes_over(cli, monkeypatch):
-    monkeypatch.setattr("agentlab.cli.conducting.WORKER_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr("agentlab.experiments.foreground.WORKER_WAIT_SECONDS", 0.1)
     queued = cli("compare", "silent", "reference", *CASE, *QUEUED).json["id"]
 
     waited = cli("experiment", "show", "latest", "--wait")

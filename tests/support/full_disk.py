@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psycopg
 
-from agentlab.cli import terminal
 from agentlab.cli.main import main
 from agentlab.store.postgres import embedded
+from agentlab.terminal import output as terminal
 from tests.support.commands import eventually
 
 DISK = Path("disk").absolute()

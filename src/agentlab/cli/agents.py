@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 import typer
 
 from agentlab.cli.options import AsJson, BaseUrl, ModelOption, group
-from agentlab.cli.terminal import columns, command, heading, present, status
 from agentlab.core.errors import BadInput
 from agentlab.core.phrases import listed
+from agentlab.terminal.output import columns, command, heading, present, status
 
 app = group("List agents, and start your own.", "agentlab agent list")
 

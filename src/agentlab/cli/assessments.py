@@ -13,9 +13,9 @@ from agentlab.cli.options import (
     experiment_named,
     the_lab,
 )
-from agentlab.cli.terminal import Line, Styled, columns, present, say, status
 from agentlab.core.errors import BadInput, Exit
 from agentlab.core.phrases import counted
+from agentlab.terminal.output import Line, Styled, columns, present, say, status
 
 if TYPE_CHECKING:
     from agentlab.core.results import Integrity, ReviewAttempt
@@ -147,8 +147,8 @@ def review(
     Example: agentlab review latest --model ollama:qwen3
     """
     from agentlab.catalogue.agents import find_agent
-    from agentlab.cli.following import perform
     from agentlab.cli.signals import stoppable
+    from agentlab.runner.foreground import run_job
     from agentlab.runner.jobs import Job
     from agentlab.runner.review import enqueue_review
     from agentlab.store.saved_run import load_run
@@ -167,7 +167,7 @@ def review(
         say(f"Asking {reviewer.definition.model} to review run {before.header.id[:8]}")
         return job
 
-    after, signalled = stoppable(lambda stop: perform(lab, admit, stop))
+    after, signalled = stoppable(lambda stop: run_job(lab, admit, stop))
     made = after.reviews[len(before.reviews) :]
     if signalled and not made:
         return signalled

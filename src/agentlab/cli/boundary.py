@@ -12,7 +12,6 @@ from typing import NoReturn
 
 import typer
 
-from agentlab.cli.terminal import document_printed, present, respelt, say
 from agentlab.core.errors import (
     BadInput,
     HarnessFault,
@@ -21,6 +20,7 @@ from agentlab.core.errors import (
     error_body,
     is_out_of_room,
 )
+from agentlab.terminal.output import document_printed, present, respelt, say
 
 _DEBUG_HINT = "Run it again with AGENTLAB_DEBUG=1 for a traceback to report."
 _EXPECTED = (LabError, typer.TyperException)

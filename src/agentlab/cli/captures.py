@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from agentlab.cli.options import AsJson, RuntimeOption, StackOption, group
-from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
 from agentlab.core.errors import Exit
 from agentlab.core.phrases import counted
+from agentlab.terminal.output import Line, Styled, columns, command, heading, present, say, status
 
 if TYPE_CHECKING:
     from agentlab.captures.library import Library

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
 from agentlab.core.agents import CODE_KINDS, AgentRef
 from agentlab.core.errors import BadInput, Exit, Tampered
 from agentlab.core.files import check_output, write_output
@@ -17,11 +16,12 @@ from agentlab.experiments.markdown import markdown
 from agentlab.experiments.plan import Plan, PlannedAgent
 from agentlab.experiments.report import ExperimentReport
 from agentlab.experiments.results import AgentSummary, Analysis
-from agentlab.experiments.saved import Progress
 from agentlab.reports.narration import dollars, duration
 from agentlab.runner.repeated_faults import SKIPPED
 from agentlab.runner.tamper_guard import check_output_outside
 from agentlab.store.lab import Lab
+from agentlab.terminal.output import Line, Styled, columns, command, heading, present, say, status
+from agentlab.terminal.progress import progress_line
 
 _COLOURS = {"better": "bold green", "worse": "bold red", "inconclusive": "bold"}
 _MOST_LISTED = 8
@@ -55,15 +55,6 @@ def analysis_lines(analysis: Analysis, versions: Sequence[PlannedAgent] = ()) ->
                 yield f"{label}: {listed(cases, most=_MOST_LISTED)}"
         yield [(wording.headline(comparison), _COLOURS[comparison.verdict])]
         yield from wording.details(comparison)
-
-
-def progress_line(progress: Progress) -> str:
-    parts = [f"{progress.judged:,} of {progress.planned:,} runs judged"]
-    if progress.stalled:
-        parts.append("waiting for a worker (start one with agentlab-worker)")
-    elif progress.seconds_left is not None:
-        parts.append(f"about {duration(round(progress.seconds_left))} left")
-    return ", ".join([*parts, f"spent {progress.spent}"])
 
 
 def _row(agent: AgentSummary, rule_based: bool, top: int) -> list[str | Styled]:

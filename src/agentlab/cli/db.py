@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from agentlab.cli.options import AsJson, group, the_lab
-from agentlab.cli.terminal import present, say
 from agentlab.core.phrases import counted
+from agentlab.terminal.output import present, say
 
 app = group("Look after the lab's PostgreSQL.", "agentlab db url")
 

@@ -10,23 +10,24 @@ from agentlab.cases.from_capture import case_for_capture
 from agentlab.cases.suites import load_suite
 from agentlab.catalogue.agents import find_agent, program
 from agentlab.cli.conclusion import experiment_lines
-from agentlab.cli.conducting import conduct
-from agentlab.cli.following import perform
 from agentlab.cli.reports import title_line, verdict_line
 from agentlab.cli.signals import in_thread
-from agentlab.cli.terminal import Line, command, say
 from agentlab.core.agents import Agent
 from agentlab.core.cases import Case
 from agentlab.core.errors import Exit, HarnessFault
 from agentlab.core.models import Json
+from agentlab.experiments.foreground import run_experiment
 from agentlab.experiments.lifecycle import start_experiment
 from agentlab.experiments.plan import draft_plan
 from agentlab.experiments.report import ExperimentReport, load_experiment
 from agentlab.reports.run import RunReport, report
 from agentlab.runner.admission import check_runnable
 from agentlab.runner.execute import enqueue_run
+from agentlab.runner.foreground import run_job
 from agentlab.runner.jobs import Job
 from agentlab.store.lab import Lab
+from agentlab.terminal.output import Line, command, say
+from agentlab.terminal.progress import ExperimentPrinter, print_step
 
 _SUITE = "operator/development"
 _NEXT = (
@@ -97,7 +98,8 @@ async def demonstrate(lab: Lab, agents: Sequence[Agent], stop: asyncio.Event) ->
             break
         _chapter(f"{agent.definition.name} ({agent.definition.kind}) investigates it")
         case = case_for_capture(made.capture_id, lab.settings)
-        runs.append(report(await perform(lab, functools.partial(_admit, lab, case, agent), stop)))
+        enqueue = functools.partial(_admit, lab, case, agent)
+        runs.append(report(await run_job(lab, enqueue, stop, print_step)))
     return Demonstration(
         made.capture_id, runs, None if stop.is_set() else await _compare(lab, stop)
     )
@@ -107,8 +109,12 @@ async def _compare(lab: Lab, stop: asyncio.Event) -> ExperimentReport:
     _chapter("Comparing hasty and reference on cases where the tools fail under them")
     agents = [(name, program(name)) for name in ("hasty", "reference")]
     draft = draft_plan(agents, load_suite(_SUITE), source=_SUITE, repeats=1)
-    found = await conduct(
-        lab, lambda worker: start_experiment(lab, draft, worker=worker), concurrency=8, stop=stop
+    found = await run_experiment(
+        lab,
+        lambda worker: start_experiment(lab, draft, worker=worker),
+        concurrency=8,
+        stop=stop,
+        on_update=ExperimentPrinter(),
     )
     return load_experiment(lab, found)
 

@@ -1,7 +1,7 @@
 """`agentlab doctor`."""
 
 from agentlab.cli.options import AsJson, BaseUrl, ModelOption
-from agentlab.cli.terminal import Line, Styled, columns, command, present, respelt, status
+from agentlab.terminal.output import Line, Styled, columns, command, present, respelt, status
 
 
 def doctor(model: ModelOption = None, base_url: BaseUrl = None, as_json: AsJson = False) -> int:

@@ -1,6 +1,7 @@
 """`agentlab compare`, and `agentlab experiment`."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -17,8 +18,8 @@ from agentlab.cli.options import (
     group,
     the_lab,
 )
-from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, status
-from agentlab.core.errors import BadInput, Exit
+from agentlab.core.errors import BadInput, Exit, HarnessFault
+from agentlab.terminal.output import Line, Styled, columns, command, heading, present, status
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -178,16 +179,19 @@ def show(
     Example: agentlab experiment show latest --html report.html
     """
     from agentlab.cli.conclusion import Wanted, conclude_experiment
-    from agentlab.cli.conducting import advising_resume, watch
     from agentlab.cli.signals import stoppable
+    from agentlab.experiments.foreground import watch_experiment
     from agentlab.experiments.report import load_experiment
+    from agentlab.terminal.progress import ExperimentPrinter
 
     wanted, lab = Wanted(as_json, fail_on, margin, junit, markdown, html, export), the_lab()
     experiment_id = _find(lab, name)
     signalled = None
     if wait:
-        with advising_resume(lambda: experiment_id):
-            _, signalled = stoppable(lambda stop: watch(lab, experiment_id, stop, give_up=True))
+        with _advising_resume(lambda: experiment_id):
+            _, signalled = stoppable(
+                lambda stop: watch_experiment(lab, experiment_id, stop, ExperimentPrinter())
+            )
     code = conclude_experiment(lab, load_experiment(lab, experiment_id), wanted)
     return signalled or code
 
@@ -282,12 +286,14 @@ def carry_out(
     *,
     concurrency: int | None,
 ) -> int:
-    """With no `concurrency`, the jobs are left to other workers."""
+    """Run an experiment and print its results. With no `concurrency`, only queue its jobs."""
     from agentlab.cli.conclusion import conclude_experiment, own_verdict
-    from agentlab.cli.conducting import advising_resume, announce, conduct
     from agentlab.cli.signals import stoppable
+    from agentlab.experiments.foreground import run_experiment
     from agentlab.experiments.report import load_experiment
+    from agentlab.terminal.progress import ExperimentPrinter
 
+    printer = ExperimentPrinter()
     if concurrency is None:
         if wanted.gated or wanted.files:
             raise BadInput(
@@ -295,22 +301,32 @@ def carry_out(
                 "--queue returns before there are results to gate or report.",
                 "Give those options to `agentlab experiment show ID --wait`.",
             )
-        announce(admitted := admit(None))
+        printer(admitted := admit(None))
         conclude_experiment(lab, load_experiment(lab, admitted.id), wanted)
         return Exit.OK
-    begun: list[Admitted] = []
-
-    def begin(worker: int) -> "Admitted":
-        begun.append(admit(worker))
-        return begun[0]
-
-    with advising_resume(lambda: begun[0].id if begun else None):
+    with _advising_resume(lambda: printer.experiment_id):
         found, signalled = stoppable(
-            lambda stop: conduct(lab, begin, concurrency=concurrency, stop=stop)
+            lambda stop: run_experiment(
+                lab, admit, concurrency=concurrency, stop=stop, on_update=printer
+            )
         )
         report = load_experiment(lab, found)
     code = own_verdict(report, conclude_experiment(lab, report, wanted))
     return signalled or code
+
+
+@contextmanager
+def _advising_resume(experiment_id: "Callable[[], str | None]") -> Iterator[None]:
+    """Add to the advice for a lost database how to carry on, if an experiment had begun."""
+    try:
+        yield
+    except HarnessFault as error:
+        if not (error.code.startswith("database_") and (begun := experiment_id())):
+            raise
+        then = f"Finished runs are kept: `agentlab experiment resume {begun[:8]}` runs the rest."
+        raise HarnessFault(
+            error.code, error.message, f"{error.next_step} {then}".strip()
+        ) from error
 
 
 def _agents_and_cases(

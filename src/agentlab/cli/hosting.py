@@ -5,13 +5,13 @@ import socket
 
 from agentlab.cli.options import DEFAULT_PORT
 from agentlab.cli.signals import stoppable
-from agentlab.cli.terminal import present, say
 from agentlab.core.errors import BadInput
 from agentlab.gateway.listener import bind, serving, url_of
 from agentlab.runner.recording import clearing
 from agentlab.runner.recovery import keep_recovering
 from agentlab.runner.worker import work_forever
 from agentlab.store.lab import Lab
+from agentlab.terminal.output import present, say
 from agentlab.web.addresses import advertised
 from agentlab.web.app import create_app
 from agentlab.web.guards import access_for

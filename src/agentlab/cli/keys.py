@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agentlab.cli.options import AsJson, group
-from agentlab.cli.terminal import present
+from agentlab.terminal.output import present
 
 app = group("Share this lab's public key, and trust others.", "agentlab key show > lab.pub")
 

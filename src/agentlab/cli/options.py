@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from agentlab.cli.terminal import say
 from agentlab.core.errors import BadInput
+from agentlab.terminal.output import say
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from sqlalchemy import Connection
 
-    from agentlab.core.cases import Case
     from agentlab.store.lab import Lab
 
 DEFAULT_PORT = 8600
@@ -92,18 +91,9 @@ def group(description: str, example: str) -> typer.Typer:
 
 
 def the_lab() -> "Lab":
-    from agentlab.core.settings import load_settings
-    from agentlab.runner.recovery import any_swap_unsettled, open_lab
+    from agentlab.upkeep.startup import open_configured_lab
 
-    lab = open_lab(load_settings(), say)
-    with lab.database.reading() as connection:
-        interrupted = any_swap_unsettled(connection)
-    if interrupted:  # Rarely, so other commands do not load all that settling takes.
-        from agentlab.repairs.promotion import settle_swaps
-
-        for repair in settle_swaps(lab):
-            say(f"A swap by repair {repair.id[:8]} was cut off. By its file, it is {repair.state}")
-    return lab
+    return open_configured_lab(say)
 
 
 def experiment_named(lab: "Lab", name: str) -> str | None:
@@ -124,19 +114,3 @@ def experiment_named(lab: "Lab", name: str) -> str | None:
     if experiment_id and found(find_run):
         raise BadInput("ambiguous_id", f"A run and an experiment begin {name}.", "Give more of it.")
     return experiment_id
-
-
-def chosen_case(name: str | None, capture_id: str | None) -> "Case":
-    from agentlab.cases.catalogue import case_named
-    from agentlab.cases.from_capture import case_for_capture
-    from agentlab.core.settings import load_settings
-
-    if name is not None and capture_id is None:
-        return case_named(name)
-    if name is None and capture_id is not None:
-        return case_for_capture(capture_id, load_settings())
-    raise BadInput(
-        "usage",
-        "Name either a case or --capture ID.",
-        "`agentlab case list` and `agentlab capture list` show what there is.",
-    )

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agentlab.cli.options import AsJson, the_lab
-from agentlab.cli.terminal import Line, command, confirm, present, respelt, say
 from agentlab.core.errors import BadInput, Exit
 from agentlab.core.phrases import counted, listed
+from agentlab.terminal.output import Line, command, confirm, present, respelt, say
 
 if TYPE_CHECKING:
     from agentlab.store.lab import Lab

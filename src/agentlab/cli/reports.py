@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterable, Iterator
 
-from agentlab.cli.terminal import Line, Styled, columns, status
 from agentlab.core.events import Event, Exited
 from agentlab.core.phrases import counted
 from agentlab.core.results import Coverage, Usage
 from agentlab.reports.narration import CHECK_NAMES, VERDICT_WORDS, dollars, duration
 from agentlab.reports.run import AgentName, RunReport, RunSummary
+from agentlab.terminal.output import Line, Styled, columns, status
 
 _LAST_LINES = 20
 

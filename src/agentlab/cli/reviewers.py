@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from agentlab.cli.options import AsJson, group, the_lab
-from agentlab.cli.terminal import columns, command, heading, present
+from agentlab.terminal.output import columns, command, heading, present
 
 app = group("Register the people who may accept a repair.", "agentlab reviewer list")
 

@@ -18,12 +18,11 @@ from agentlab.cli.options import (
     RunName,
     Seed,
     Suite,
-    chosen_case,
     not_blank,
     the_lab,
 )
-from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
 from agentlab.core.errors import MISTAKES_IN_FILES, BadInput, Exit
+from agentlab.terminal.output import Line, Styled, columns, command, heading, present, say, status
 
 if TYPE_CHECKING:
     from agentlab.core.agents import Agent
@@ -63,10 +62,11 @@ def run(
     from agentlab.cases.suites import load_suite
     from agentlab.runner.admission import check_runnable
     from agentlab.runner.agent_versions import agent_named
+    from agentlab.runner.foreground import case_to_run
 
     if suite and (case or capture):
         raise BadInput("usage", "Give only one of a case, --capture and --suite.")
-    cases = load_suite(suite) if suite else [chosen_case(case, capture)]
+    cases = load_suite(suite) if suite else [case_to_run(case, capture)]
     found = agent_named(agent, the_lab, model=model, base_url=base_url)
     check_runnable(found, max_cost)
     source, lab = suite or case or capture or "", the_lab()
@@ -100,19 +100,20 @@ def _run_once(
     max_cost: float | None,
     as_json: bool,
 ) -> int:
-    from agentlab.cli.following import perform
     from agentlab.cli.reports import report_lines, title_line
     from agentlab.cli.signals import stoppable
     from agentlab.reports.run import report
     from agentlab.runner.execute import enqueue_run
+    from agentlab.runner.foreground import run_job
     from agentlab.runner.jobs import Job
+    from agentlab.terminal.progress import print_step
 
     def admit(worker: int) -> Job:
         job = enqueue_run(lab, case, agent, seed=seed, max_cost_usd=max_cost, worker=worker)
         say(f"Starting run {job.run_id[:8]}: {agent.definition.name} on {source}")
         return job
 
-    saved, signalled = stoppable(lambda stop: perform(lab, admit, stop))
+    saved, signalled = stoppable(lambda stop: run_job(lab, admit, stop, print_step))
     shown = report(saved)
     if shown.error and shown.error.code in MISTAKES_IN_FILES:
         raise BadInput(shown.error.code, shown.error.message)
@@ -201,10 +202,10 @@ def coverage(name: RunName, as_json: AsJson = False) -> int:
     Example: agentlab coverage latest
     """
     from agentlab.checks.coverage import unassessed
-    from agentlab.cli.following import perform
     from agentlab.cli.reports import coverage_lines
     from agentlab.cli.signals import stoppable
     from agentlab.runner.assessments import is_assessed, take_up_coverage
+    from agentlab.runner.foreground import run_job
     from agentlab.store.saved_run import load_run
 
     lab = the_lab()
@@ -217,7 +218,7 @@ def coverage(name: RunName, as_json: AsJson = False) -> int:
         if not is_assessed(saved):
             run = saved
             saved, _ = stoppable(
-                lambda stop: perform(lab, lambda worker: take_up_coverage(lab, run, worker), stop)
+                lambda stop: run_job(lab, lambda worker: take_up_coverage(lab, run, worker), stop)
             )
         found = saved.coverage or unassessed("It was cancelled.")
     present(as_json, {"runId": saved.header.id, **found.model_dump()}, coverage_lines(found))

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentlab.cli.options import AsJson, SavedName, experiment_named, the_lab
-from agentlab.cli.terminal import Line, command, present, say, status
 from agentlab.core.errors import BadInput
 from agentlab.core.phrases import counted
+from agentlab.terminal.output import Line, command, present, say, status
 
 if TYPE_CHECKING:
     from agentlab.reports.verify import Verification

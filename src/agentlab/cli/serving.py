@@ -13,7 +13,7 @@ from agentlab.cli.options import (
     not_blank,
     the_lab,
 )
-from agentlab.cli.terminal import present
+from agentlab.terminal.output import present
 
 Port = Annotated[int, typer.Option(min=0, max=65_535, metavar="N", help="0 picks a free one.")]
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentlab.cli.options import AsJson, RuntimeOption, StackOption, group
-from agentlab.cli.terminal import Line, present, say
 from agentlab.core.errors import BadInput
+from agentlab.terminal.output import Line, present, say
 
 if TYPE_CHECKING:
     from agentlab.stacks.choice import RuntimeName

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from agentlab.cli.options import AsJson, group
-from agentlab.cli.terminal import Line, command, present
 from agentlab.core.errors import BadInput, Exit
+from agentlab.terminal.output import Line, command, present
 
 app = group(
     "Use a trial's tools as its agent, with AGENTLAB_URL and AGENTLAB_TOKEN set.",

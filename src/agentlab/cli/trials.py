@@ -13,13 +13,12 @@ from agentlab.cli.options import (
     CaptureOption,
     CaseName,
     Seed,
-    chosen_case,
     group,
     the_lab,
 )
-from agentlab.cli.terminal import Line, Styled, columns, command, heading, present, say, status
 from agentlab.core.errors import Exit
 from agentlab.core.phrases import counted
+from agentlab.terminal.output import Line, Styled, columns, command, heading, present, say, status
 
 if TYPE_CHECKING:
     from agentlab.core.diffs import Change
@@ -43,11 +42,12 @@ def start(
     Example: agentlab trial start plain-rollback
     """
     from agentlab.core.answers import Answer
+    from agentlab.runner.foreground import case_to_run
     from agentlab.trials.opening import mcp_config, prompt_for, start_trial
     from agentlab.web.addresses import running_server
     from agentlab.worlds.abilities import answer_shape, can_verify
 
-    chosen = chosen_case(case, capture)
+    chosen = case_to_run(case, capture)
     lab = the_lab()
     started, briefing = start_trial(lab, chosen, seed)
     live = running_server(lab.settings)

@@ -2,7 +2,7 @@
 
 from agentlab.cli.boundary import execute
 from agentlab.cli.options import Concurrency, group, the_lab
-from agentlab.cli.terminal import say
+from agentlab.terminal.output import say
 
 app = group("Run queued jobs.", "agentlab-worker --concurrency 8")
 

@@ -11,8 +11,8 @@ import typer
 
 from agentlab.cli.options import AsJson, not_blank, the_lab
 from agentlab.cli.repairs.lines import Name, change_lines, evidence_lines, tell
-from agentlab.cli.terminal import Line, Styled, columns, command, confirm, say, status
 from agentlab.core.errors import BadInput, Refused
+from agentlab.terminal.output import Line, Styled, columns, command, confirm, say, status
 
 if TYPE_CHECKING:
     from agentlab.repairs.repair import Repair

@@ -6,8 +6,8 @@ import typer
 
 from agentlab.cli.options import AsJson, not_blank, the_lab
 from agentlab.cli.repairs.lines import Name, story_lines, tell
-from agentlab.cli.terminal import Styled, columns, command, heading, present, status
 from agentlab.core.errors import Exit
+from agentlab.terminal.output import Styled, columns, command, heading, present, status
 
 Severity = Annotated[
     Literal["P0", "P1", "P2", "P3"] | None,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentlab.cli.terminal import Line, columns, command, heading, present, status
+from agentlab.terminal.output import Line, columns, command, heading, present, status
 
 if TYPE_CHECKING:
     from agentlab.repairs.findings import Evaluation, Manifest, Promotion

@@ -8,8 +8,8 @@ import typer
 from agentlab.cli.boundary import Signalled
 from agentlab.cli.options import AsJson, BaseUrl, Concurrency, MaxCost, not_blank, the_lab
 from agentlab.cli.repairs.lines import Name, candidate_lines, evidence_lines, tell
-from agentlab.cli.terminal import Line, respelt, say
 from agentlab.core.errors import BadInput
+from agentlab.terminal.output import Line, respelt, say
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -105,18 +105,22 @@ def validate(
 
     Example: agentlab repair validate latest
     """
-    from agentlab.cli.conducting import conduct, leave_to_others
     from agentlab.cli.signals import stoppable
+    from agentlab.experiments.foreground import run_experiment, run_on_other_workers
     from agentlab.repairs import validation
     from agentlab.repairs.findings import Thresholds
     from agentlab.repairs.report import NOTHING_FIT, report
+    from agentlab.terminal.progress import ExperimentPrinter
 
     def run(admit: "Callable[[int | None], Admitted]") -> None:
+        printer = ExperimentPrinter()
         _, signalled = stoppable(
             lambda stop: (
-                leave_to_others(lab, admit, stop=stop)
+                run_on_other_workers(lab, admit, stop=stop, on_update=printer)
                 if queue
-                else conduct(lab, admit, concurrency=concurrency, stop=stop)
+                else run_experiment(
+                    lab, admit, concurrency=concurrency, stop=stop, on_update=printer
+                )
             )
         )
         if signalled:

@@ -1,4 +1,4 @@
-"""Writing to a terminal. Whatever logs, models or users wrote stays text on its way out."""
+"""Write to a terminal. Whatever logs, models or users wrote stays plain text on its way out."""
 
 import functools
 import json
@@ -14,6 +14,7 @@ from agentlab.core.errors import BadInput, Refused
 
 if TYPE_CHECKING:
     from rich.console import Console
+
 
 Styled = tuple[str, str]
 Line = str | Sequence[str | Styled]

@@ -3,7 +3,7 @@ import pty
 import re
 import sys
 
-from agentlab.cli import terminal
+from agentlab.terminal import output as terminal
 
 
 def test_a_log_line_stays_text_on_a_real_terminal(monkeypatch):
