@@ -1,5 +1,6 @@
 """A copy of the checkout, set up as docs/hosts.md says, under a Compose project of its own."""
 
+import json
 import os
 import secrets
 import shutil
@@ -10,7 +11,6 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 
 from agentlab.core.settings import Settings
-from agentlab.stacks.containers import engine
 from agentlab.store.keys import Keyring
 from agentlab.store.lab import connect
 from tests.support.images import compose_program, lab_python_image, postgres_image
@@ -20,10 +20,43 @@ ROOT = Path(__file__).parents[2]
 _FOR_DOCKER = ("PATH", "HOME", "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_BUILDKIT")
 
 
+# Only a shell's built-ins, which every image has. Both branches print nanoseconds.
+_CPU = """
+cd /sys/fs/cgroup
+if [ -e cpu.stat ]; then read -r _ micro <cpu.stat; echo "${micro}000"
+else read -r nano <cpuacct/cpuacct.usage; echo "$nano"; fi
+"""
+
+
+class Container:
+    def __init__(self, id):
+        self.id = id
+
+    def docker(self, *words):
+        """Run a `docker` command whose last argument is this container."""
+        return _output("docker", *words, self.id)
+
+    def inspect(self):
+        return json.loads(self.docker("inspect"))[0]
+
+    def run(self, *words):
+        return _output("docker", "exec", self.id, *words).strip()
+
+    def unpack(self, archive, folder):
+        subprocess.run(["docker", "cp", "-", f"{self.id}:{folder}"], input=archive, check=True)
+
+    def logs(self):
+        command = ["docker", "logs", self.id]
+        return subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+
+    def cpu_seconds(self):
+        return int(self.run("sh", "-c", _CPU)) / 1e9
+
+
 class Deployment:
-    def __init__(self, folder, client):
+    def __init__(self, folder):
         self.folder, self.name = folder / "checkout", f"agentlab-hosts-{secrets.token_hex(4)}"
-        self.client, self.program = client, compose_program()
+        self.program = compose_program()
         self.token, self.port = secrets.token_hex(24), _free_port()
         password, database_port = secrets.token_hex(16), _free_port()
         url = f"postgresql://agentlab:{password}@127.0.0.1:{database_port}/agentlab"
@@ -58,27 +91,27 @@ class Deployment:
     def containers(self, service=None):
         labels = [f"com.docker.compose.project={self.name}"]
         labels += [f"com.docker.compose.service={service}"] if service else []
-        found = self.client.containers.list(filters={"label": labels}, ignore_removed=True)
-        return sorted(found, key=lambda each: each.name)
+        found = _output("docker", "ps", "--quiet", *(f"--filter=label={each}" for each in labels))
+        return sorted(map(Container, found.split()), key=lambda each: each.inspect()["Name"])
 
     def remove(self):
         """The images go by name, since some versions of Compose miss them in `down --rmi`."""
         self.compose("down", "--volumes", "--timeout=1")
-        for image in self.client.images.list(f"{self.name}*"):
-            for tag in image.tags:
-                if tag.startswith(self.name):
-                    self.client.images.remove(tag)
+        listing = ("docker", "images", "--format={{.Repository}}:{{.Tag}}", f"{self.name}*")
+        for tag in _output(*listing).split():
+            if tag.startswith(self.name):
+                _output("docker", "image", "rm", tag)
 
     @property
     def network(self):
-        return self.client.networks.get(f"{self.name}_default")
+        return f"{self.name}_default"
 
 
 @contextmanager
 def deployed(folder):
     """Nothing is up yet. A base image that the environment does not name is made here."""
     with ExitStack() as held:
-        deployment = Deployment(folder, held.enter_context(closing(engine.connect())))
+        deployment = Deployment(folder)
         held.enter_context(closing(deployment.lab.database))
         for kind, make in (("PYTHON", lab_python_image), ("POSTGRES", postgres_image)):
             name = f"AGENTLAB_{kind}_IMAGE"
@@ -92,8 +125,7 @@ def deployed(folder):
 
 
 def address_of(container):
-    container.reload()
-    [network] = container.attrs["NetworkSettings"]["Networks"].values()
+    [network] = container.inspect()["NetworkSettings"]["Networks"].values()
     return network["IPAddress"]
 
 

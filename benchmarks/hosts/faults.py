@@ -34,7 +34,7 @@ def withstand(deployment, hosts, agents, repeats, say):
     say("Killing a worker")
     lost = _jobs_at(lab, killed)
     with changing_network():
-        killed.container.kill()
+        killed.container.docker("kill")
     seconds = _until_interrupted(lab, lost)
     rows.append(
         ("A killed worker's runs are ended", f"{len(lost)}, in {seconds:.0f} s", bool(lost))
@@ -47,7 +47,7 @@ def withstand(deployment, hosts, agents, repeats, say):
 
     until_idle(lab, say)
     with changing_network():
-        killed.container.start()
+        killed.container.docker("start")
     killed.start_model()
     deployment.agentlab("experiment", "resume", "latest", "--queue")
     until_idle(lab, say)
@@ -63,21 +63,21 @@ def _cut_off(deployment, host, frozen):
     [postgres] = deployment.containers("postgres")
     with changing_network():
         if frozen:
-            host.container.pause()
-        deployment.network.disconnect(host.container)
+            host.container.docker("pause")
+        host.container.docker("network", "disconnect", deployment.network)
     if not frozen:
         host.order("release")
     seconds = _until_interrupted(lab, lost)
     before = _rows_of(lab, lost)
     _log_statements(lab, "all")
     with changing_network():
-        deployment.network.connect(host.container)
+        host.container.docker("network", "connect", deployment.network)
     if frozen:
         host.order("release")
-        host.container.unpause()
+        host.container.docker("unpause")
     eventually(lambda: host.has_said("The database is back"))
     _log_statements(lab, "none")
-    log = postgres.logs().decode()  # First, since the next queries name those runs too.
+    log = postgres.logs()  # First, since the next queries name those runs too.
     after = _rows_of(lab, lost)
     tried = sum(job in log or run in log for job, run in lost)
     who = "frozen and cut-off" if frozen else "cut-off"

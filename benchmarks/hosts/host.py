@@ -25,7 +25,7 @@ class Host:
         with tarfile.open(fileobj=packed, mode="w") as archive:
             for name in _MODEL_FILES:
                 archive.addfile(*_readable(name))
-        container.put_archive("/tmp", packed.getvalue())
+        container.unpack(packed.getvalue(), "/tmp")
         self.start_model()
 
     def start_model(self):
@@ -43,7 +43,7 @@ class Host:
         print(word, file=self._model.stdin, flush=True)
 
     def has_said(self, words):
-        return words in self.container.logs().decode()
+        return words in self.container.logs()
 
     def _listen(self, model):
         for news in map(json.loads, model.stdout):

@@ -14,7 +14,10 @@ _A_LOG = "echo '2026-01-01T00:00:00Z ERROR The disk is full.' >app.log"
 
 def set_up(deployment, say):
     deployment.compose("up", "--detach")
-    alone = [each.labels["com.docker.compose.service"] for each in deployment.containers()]
+    alone = [
+        each.inspect()["Config"]["Labels"]["com.docker.compose.service"]
+        for each in deployment.containers()
+    ]
     say("Building the image")
     deployment.set(
         COMPOSE_PROFILES="lab",
@@ -27,11 +30,11 @@ def set_up(deployment, say):
     deployment.compose("up", "--detach", "--scale", "worker=3")
     eventually(lambda: _status(deployment, "/healthz") == 200)
     [workbench], workers = deployment.containers("workbench"), deployment.containers("worker")
-    users = {_run(each, "python3", "-c", "import os; print(os.getuid())") for each in workers}
-    mounts = {mount["Destination"] for each in workers for mount in each.attrs["Mounts"]}
+    users = {each.run("python3", "-c", "import os; print(os.getuid())") for each in workers}
+    mounts = {mount["Destination"] for each in workers for mount in each.inspect()["Mounts"]}
     statuses = [_status(deployment, "/runs", token) for token in (None, deployment.token)]
-    _run(workbench, "sh", "-c", f"{_A_LOG} && agentlab capture import app.log --name shared")
-    listed = json.loads(_run(workers[0], "agentlab", "capture", "list", "--json"))
+    workbench.run("sh", "-c", f"{_A_LOG} && agentlab capture import app.log --name shared")
+    listed = json.loads(workers[0].run("agentlab", "capture", "list", "--json"))
     shared = '"shared"' in json.dumps(listed)
     return [
         ("Services without the profile", ", ".join(alone), alone == ["postgres"]),
@@ -40,12 +43,6 @@ def set_up(deployment, say):
         ("A worker has the workbench's capture", "yes" if shared else "no", shared),
         ("The workbench, without and with its token", str(statuses)[1:-1], statuses == [401, 200]),
     ]
-
-
-def _run(container, *words):
-    code, (stdout, stderr) = container.exec_run(words, demux=True)
-    assert code == 0, stderr
-    return stdout.decode().strip()
 
 
 def _status(deployment, path, token=None):

@@ -1,4 +1,4 @@
-"""What PostgreSQL spends beside the workers, from the engine's count of each container's CPU."""
+"""What PostgreSQL spends beside the workers, from the kernel's count of each container's CPU."""
 
 import time
 
@@ -18,8 +18,8 @@ def measure(deployment, hosts, agents, repeats, say):
     addresses, most = [address_of(each.container) for each in hosts], 0
 
     def spent():
-        workers = sum(_cpu_seconds(each.container) - each.model_cpu for each in hosts)
-        return _cpu_seconds(postgres), workers, time.monotonic()
+        workers = sum(each.container.cpu_seconds() - each.model_cpu for each in hosts)
+        return postgres.cpu_seconds(), workers, time.monotonic()
 
     def since(before):
         return [now - then for now, then in zip(spent(), before, strict=True)]
@@ -54,8 +54,3 @@ def measure(deployment, hosts, agents, repeats, say):
         (f"Most connections of a worker, at concurrency {CONCURRENCY}", str(most)),
         ("max_connections", allowed),
     ]
-
-
-def _cpu_seconds(container):
-    usage = container.stats(stream=False, one_shot=True)["cpu_stats"]["cpu_usage"]
-    return usage["total_usage"] / 1e9
