@@ -116,11 +116,13 @@ class ModelTransport(httpx2.AsyncBaseTransport):
         """How the last request ended, whatever the SDK then made of it."""
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        written = json.loads(content := await request.aread())
+        adjusted = self._adjust(written)
         outgoing = httpx2.Request(
             request.method,
             request.url,
             headers=self._headers(request.headers),
-            content=compact(self._adjust(json.loads(await request.aread()))),
+            content=content if adjusted == written else compact(adjusted),
             extensions={"timeout": {"connect": CONNECT_SECONDS}},
         )
         try:
