@@ -1,6 +1,6 @@
-"""Agent Lab beside Inspect AI on one episode: CPU, waiting, memory and start-up.
+"""Agent Lab beside Inspect AI on one episode: CPU, waiting, scaling and start-up.
 
-    python -m benchmarks.speed [cpu] [waiting] [memory] [starting] [--inspect PYTHON]
+    python -m benchmarks.speed [cpu] [waiting] [scaling] [starting] [--inspect PYTHON]
 
 Without `--inspect`, it first installs Inspect AI in a throw-away environment.
 """
@@ -58,11 +58,15 @@ def waiting(lab, _inspect):
             )
 
 
-def memory(lab, _inspect):
+def scaling(lab, _inspect):
     with provider() as url:
-        few, many = (lab.worker_peak(url, n, CONCURRENCY) for n in (EPISODES, 10 * EPISODES))
-    say(f"A worker, {EPISODES} episodes", f"{few:.0f} MB")
-    say(f"A worker, {10 * EPISODES:,} episodes", f"{many:.0f} MB, {many / few:.2f} of that")
+        few, many = (lab.on_a_worker(url, n, CONCURRENCY) for n in (CROWD, 10 * CROWD))
+    say(f"A worker, {CROWD} episodes", f"{few.seconds:.1f} s, {few.peak:.0f} MB")
+    say(
+        f"A worker, {10 * CROWD:,} episodes",
+        f"{many.seconds:.1f} s, {many.seconds / few.seconds:.1f} times that; "
+        f"{many.peak:.0f} MB, {many.peak / few.peak:.2f} of that",
+    )
 
 
 def starting(lab, inspect):
@@ -93,7 +97,7 @@ def install_inspect(folder):
 
 
 def main():
-    parts = {part.__name__: part for part in (cpu, waiting, memory, starting)}
+    parts = {part.__name__: part for part in (cpu, waiting, scaling, starting)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     parser.add_argument("--inspect", metavar="PYTHON", help="One that has inspect-ai and openai.")

@@ -62,6 +62,12 @@ class Cost:
         return self.cpu + self.database
 
 
+@dataclass(frozen=True)
+class Worked:
+    seconds: float
+    peak: float
+
+
 @contextmanager
 def provider(delay=0.0):
     """The address of the scripted model, whose own CPU is counted for neither harness."""
@@ -109,8 +115,8 @@ class Rig:
         assert report["agents"][0]["passed"] == count if count > 1 else report["verdict"] == "pass"
         return cost
 
-    def worker_peak(self, url, count, concurrency):
-        """In MB, of an `agentlab-worker` that has run a queued experiment."""
+    def on_a_worker(self, url, count, concurrency):
+        """The span of a queued experiment, and the peak memory of the worker that ran it."""
         self.point_at(url)
         command = [
             Path(sys.executable).with_name("agentlab-worker"),
@@ -131,7 +137,7 @@ class Rig:
             worker.terminate()
             _, worker.returncode, used = os.wait4(worker.pid, 0)
             worker.stderr.close()
-        return _megabytes(used)
+        return Worked(self.span(waited), _megabytes(used))
 
     def span(self, cost):
         """Seconds from the start of an experiment's first run to the seal of its last."""

@@ -1,6 +1,6 @@
 """Serve tool calls, overlapping all that need no order, and turn their errors into replies.
 
-A tool runs in a thread, between two short transactions, and holds no connection or database lock.
+A tool runs in a thread, and holds no connection or database lock while it does.
 Within one trial, calls are admitted in the order of their arrival, and then:
 
 - reads, and all calls to an external service, overlap;
@@ -14,6 +14,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -25,9 +26,9 @@ from agentlab.core.errors import AgentFailure, BadInput, HarnessFault, LabError
 from agentlab.core.replies import Reply
 from agentlab.core.results import Traffic
 from agentlab.gateway.calls import Call, Performed, perform, tools_closed
-from agentlab.gateway.grants import hash_token, lock_granted
+from agentlab.gateway.grants import hash_token, read_granted
 from agentlab.gateway.offer import SUBMIT_ROUTE, offer_for
-from agentlab.gateway.transactions import Admitted, admit, commit, refresh
+from agentlab.gateway.transactions import Admitted, admit, commit, count_for_faults, refresh
 from agentlab.store.lab import Lab
 from agentlab.store.records import Header
 from agentlab.store.trials import add_traffic
@@ -63,7 +64,11 @@ class _TrialCalls:
 
     def __init__(self) -> None:
         self.watch = Watch()
-        self.admission, self.writing, self.database = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
+        self.admission, self.writing, self._database = (
+            asyncio.Lock(),
+            asyncio.Lock(),
+            asyncio.Lock(),
+        )
         self.slots = asyncio.Semaphore(MOST_AT_ONCE)
         self.in_flight: set[asyncio.Task[Reply]] = set()
         self.admitted = 0
@@ -77,6 +82,16 @@ class _TrialCalls:
             yield
         finally:
             lock.release()
+
+    async def in_database(
+        self,
+        visit: Callable[[Callable[[Connection], T]], Awaitable[T]],
+        work: Callable[[Connection], T],
+    ) -> T:
+        """Do work in the database. A trial does one piece at a time, so it starves no other."""
+        with self.watch.clock_stopped():
+            async with self._database:
+                return await visit(work)
 
     async def wait_until_idle(self) -> None:
         if self.in_flight:
@@ -117,7 +132,7 @@ class Gateway:
         """List the task and the tools. If that is `sent` as a reply, it counts as traffic."""
 
         def read(connection: Connection) -> Reply:
-            run, trial, *_ = lock_granted(connection, token, self._lab.settings)
+            run, trial, *_ = read_granted(connection, token, self._lab.settings)
             briefing = offer_for(trial).briefing
             if sent:
                 listing = Traffic(round_trips=1, response_bytes=len(compact(briefing)))
@@ -125,18 +140,18 @@ class Gateway:
             return Reply(200, briefing.model_dump())
 
         calls = self._calls_of(hash_token(token))
-        return await _as_reply(calls.watch, self._transact(calls, read))
+        return await _as_reply(calls.watch, calls.in_database(self._lab.database.run, read))
 
     async def count(self, token: str, traffic: Traffic) -> None:
         """Count a request whose size no receipt holds."""
 
         def add(connection: Connection) -> Reply:
-            run = lock_granted(connection, token, self._lab.settings).run
+            run = read_granted(connection, token, self._lab.settings).run
             add_traffic(connection, run, traffic)
             return Reply(200, {})
 
         calls = self._calls_of(hash_token(token))
-        await _as_reply(calls.watch, self._transact(calls, add))
+        await _as_reply(calls.watch, calls.in_database(self._lab.database.run, add))
 
     async def call(self, token: str, call: Call) -> Reply:
         """Serve one call. It gets its receipt even if the caller gives up on it."""
@@ -150,11 +165,7 @@ class Gateway:
     async def _serve(self, calls: _TrialCalls, token: str, call: Call) -> Reply:
         async with calls.holding(calls.admission):
             overlaps = bool(calls.in_flight)
-            before = calls.admitted if overlaps else None
-            admitted = await self._transact(
-                calls, lambda connection: admit(connection, self._lab, token, call, before)
-            )
-            calls.admitted = admitted.calls_before + 1
+            admitted = await self._admit(calls, token, call)
             if admitted.ends_a_stage:
                 await calls.wait_until_idle()
                 return await self._write(calls, admitted, outdated=overlaps)
@@ -166,6 +177,18 @@ class Gateway:
             calls.in_flight.add(task)
             task.add_done_callback(calls.in_flight.discard)
         return await task
+
+    async def _admit(self, calls: _TrialCalls, token: str, call: Call) -> Admitted:
+        lab, before = self._lab, calls.admitted if calls.in_flight else None
+        admitted = await calls.in_database(
+            lab.database.run, lambda connection: admit(connection, lab, token, call, before)
+        )
+        calls.admitted = admitted.calls_before + 1
+        if not any(fault.point == "before" for fault in admitted.planned):
+            return admitted
+        return await calls.in_database(
+            lab.database.write, lambda connection: count_for_faults(connection, lab, admitted)
+        )
 
     async def _overlap(self, calls: _TrialCalls, admitted: Admitted) -> Reply:
         done = await _perform(calls, admitted)
@@ -180,7 +203,9 @@ class Gateway:
 
         async with calls.holding(calls.writing):
             while True:
-                present = await self._transact(calls, on_present_state) if outdated else admitted
+                present = admitted
+                if outdated:
+                    present = await calls.in_database(self._lab.database.write, on_present_state)
                 if reply := await self._commit(calls, present, await _perform(calls, present)):
                     return reply
                 outdated = True  # Another process changed the state, as `trial promote` does.
@@ -202,15 +227,9 @@ class Gateway:
                     raise HarnessFault("unavailable", message) from error
             return reply
 
-        return await self._transact(calls, save, slow=bool(on_answer))
-
-    async def _transact(
-        self, calls: _TrialCalls, work: Callable[[Connection], T], *, slow: bool = False
-    ) -> T:
-        """Run one of a trial's transactions. They go one at a time, so it starves no other."""
-        with calls.watch.clock_stopped():
-            async with calls.database:
-                return await self._lab.database.write(work, slow=slow)
+        return await calls.in_database(
+            partial(self._lab.database.write, slow=bool(on_answer)), save
+        )
 
     def _calls_of(self, token_sha256: str) -> _TrialCalls:
         if (calls := self._trials.get(token_sha256)) is None:

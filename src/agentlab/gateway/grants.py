@@ -11,26 +11,27 @@ from agentlab.core.errors import BadInput
 from agentlab.core.settings import Settings
 from agentlab.core.worlds import Trial
 from agentlab.store.records import Header
+from agentlab.store.runs import NEWEST_FIRST, stored_run
 from agentlab.store.tables import events, grants, runs, trials
-from agentlab.store.trials import LOCK_NEWEST, as_trial, lock_newest
+from agentlab.store.trials import as_trial
 
 LIFETIME = timedelta(hours=1)
 
 _UNREVOKED = grants.c.revoked_at.is_(None)
 _WORKS = _UNREVOKED & (grants.c.expires_at > func.now())
-_BY_TOKEN = (grants.c.token_sha256 == bindparam("hash")) & _WORKS
-_LOCK = LOCK_NEWEST.join(grants, grants.c.trial_id == runs.c.trial_id).where(_BY_TOKEN)
 _COUNTS = (
     select(*(func.count().filter(events.c.kind == k).label(k) for k in ("receipt", "answer")))
-    .where(events.c.run_id == bindparam("run"))
-    .subquery()
+    .where(events.c.run_id == runs.c.id)
+    .lateral()
 )
-# The grant is checked again, since it may have been revoked during the wait for the lock.
-_PROGRESS = (
-    select(trials.c.state, trials.c.state_sha256, _COUNTS)
-    .join_from(trials, grants, grants.c.trial_id == trials.c.id)
+_GRANTED = (
+    select(runs, trials.c.state, _COUNTS)
+    .join_from(grants, runs, runs.c.trial_id == grants.c.trial_id)
+    .join(trials, trials.c.id == grants.c.trial_id)
     .join(_COUNTS, true())
-    .where(_BY_TOKEN)
+    .where(grants.c.token_sha256 == bindparam("hash"), _WORKS)
+    .order_by(*NEWEST_FIRST)
+    .limit(1)
 )
 
 
@@ -64,18 +65,17 @@ def working_token_hash(connection: Connection, trial_id: str) -> str | None:
     return connection.scalars(query).first()
 
 
-def lock_granted(connection: Connection, token: str, settings: Settings) -> Granted:
-    """Lock the run that the token acts in, and load its trial."""
-    given = {"hash": hash_token(token)}
-    run = lock_newest(connection, _LOCK, given)
-    now = connection.execute(_PROGRESS, {**given, "run": run.id}).first() if run else None
-    if run is None or now is None:
+def read_granted(connection: Connection, token: str, settings: Settings) -> Granted:
+    """Read the run that a token acts in, and its trial, at one moment and with no lock."""
+    row = connection.execute(_GRANTED, {"hash": hash_token(token)}).first()
+    if row is None:
         raise BadInput(
             "unauthorized",
             "Send `Authorization: Bearer TOKEN` with a token that is neither expired nor revoked.",
         )
-    trial = as_trial(connection, run, settings, now.state, now.state_sha256)
-    return Granted(run, trial, now.receipt, bool(now.answer))
+    run = stored_run(row).header
+    trial = as_trial(connection, run, settings, row.state)
+    return Granted(run, trial, row.receipt, bool(row.answer))
 
 
 def hash_token(token: str) -> str:

@@ -1,4 +1,4 @@
-"""The two short transactions of a tool call: one admits it, and one commits what it did."""
+"""A tool call's short visits to the database: to admit it, and to commit what it did."""
 
 import functools
 import json
@@ -12,6 +12,7 @@ from agentlab.core.agents import AgentDefinition
 from agentlab.core.cases import Case
 from agentlab.core.errors import BadInput, LabError
 from agentlab.core.events import Answered
+from agentlab.core.faults import Fault
 from agentlab.core.models import Model
 from agentlab.core.redaction import Redactor
 from agentlab.core.replies import Reply
@@ -19,7 +20,7 @@ from agentlab.core.tools import NEXT_STAGE, SUBMIT_ANSWER, Tool
 from agentlab.core.worlds import Trial
 from agentlab.faults import Fired
 from agentlab.gateway.calls import Call, Performed, bound_to, deliver, no_such_tool, tools_closed
-from agentlab.gateway.grants import lock_granted
+from agentlab.gateway.grants import read_granted
 from agentlab.gateway.offer import offer_for
 from agentlab.process.environment import passed_on, secrets_among
 from agentlab.store.files import get_file
@@ -30,7 +31,6 @@ from agentlab.store.trials import (
     PendingShelf,
     count_later_calls,
     load_fault_counts,
-    load_trial,
     lock_trial,
     log_later_call,
     save_fault_counts,
@@ -67,18 +67,24 @@ class Admitted:
         """Whether it may replace the simulated world's state, by itself or through a fault."""
         if self.tool is None or self.refusal or self.tool.external:
             return False
-        moves = (fault.tool for fault in self.trial.snapshot.faults if fault.move)
-        return self.tool.effect == "write" or self.tool.case_name in moves
+        return self.tool.effect == "write" or any(fault.move for fault in self.planned)
+
+    @property
+    def planned(self) -> list[Fault]:
+        """List the planned faults that count this call."""
+        if self.tool is None or self.refusal or self.run.status != "running":
+            return []
+        return [fault for fault in self.trial.snapshot.faults if fault.tool == self.tool.case_name]
 
 
 def admit(
     connection: Connection, lab: Lab, token: str, call: Call, calls_before: int | None
 ) -> Admitted:
-    """Check the grant, the limit and the input, and decide the faults that come before the call.
+    """Check a call's grant, its limit and its input. This takes no lock and changes nothing.
 
     Give `calls_before` while other calls are in flight, since those have no receipts to count.
     """
-    run, trial, receipts, answered = lock_granted(connection, token, lab.settings)
+    run, trial, receipts, answered = read_granted(connection, token, lab.settings)
     # A trial whose grant outlives its passed run stays open, and logs later calls apart.
     passed = run.verdict == "pass"
     if passed:
@@ -106,8 +112,13 @@ def admit(
         arguments = call.arguments_for(tool)
     except LabError as error:
         return replace(admitted, refusal=_over(limit) if made >= limit else error)
-    fired = _decide(connection, admitted, "before")
-    return replace(admitted, arguments=arguments, faults_before=fired)
+    return replace(admitted, arguments=arguments)
+
+
+def count_for_faults(connection: Connection, lab: Lab, admitted: Admitted) -> Admitted:
+    """Count the call towards the faults that come before its tool, and note those that fire."""
+    _lock_again(connection, lab, admitted)
+    return replace(admitted, faults_before=_decide(connection, admitted, "before"))
 
 
 def refresh(connection: Connection, lab: Lab, admitted: Admitted) -> Admitted:
@@ -157,21 +168,21 @@ def _save_events(connection: Connection, admitted: Admitted, done: Performed) ->
 
 def _lock_again(connection: Connection, lab: Lab, admitted: Admitted) -> Trial:
     """Lock and load the call's trial, unless another process has since ended or reset its run."""
-    if lock_trial(connection, admitted.trial.id) != admitted.run:
+    locked = lock_trial(connection, admitted.trial.id, lab.settings)
+    if locked is None or locked[0] != admitted.run:
         raise tools_closed()
-    return load_trial(connection, admitted.run, lab.settings)
+    return locked[1]
 
 
 def _decide(
     connection: Connection, admitted: Admitted, point: Literal["before", "after"]
 ) -> tuple[Fired, ...]:
     trial, tool = admitted.trial, admitted.tool
-    if not (tool and trial.snapshot.faults) or admitted.run.status != "running":
+    if not (tool and any(fault.point == point for fault in admitted.planned)):
         return ()
     counts = load_fault_counts(connection, trial.id)
     decision = faults.decide(trial.snapshot.faults, counts, tool.case_name, point)
-    if decision.counts != counts:
-        save_fault_counts(connection, trial.id, decision.counts)
+    save_fault_counts(connection, trial.id, decision.counts)
     return decision.fired
 
 

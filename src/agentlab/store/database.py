@@ -1,6 +1,7 @@
 """Connections and transactions, with PostgreSQL's failures turned into the lab's errors."""
 
 import asyncio
+import select
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,8 +12,8 @@ import psycopg
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import Connection, create_engine
-from sqlalchemy.exc import DBAPIError, PendingRollbackError, TimeoutError
+from sqlalchemy import Connection, create_engine, event
+from sqlalchemy.exc import DBAPIError, DisconnectionError, PendingRollbackError, TimeoutError
 
 from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.errors import BadInput, HarnessFault, database_full
@@ -65,10 +66,11 @@ class Database:
             isolation_level="READ COMMITTED",
             pool_size=_POOL_SIZE,
             max_overflow=0,
-            pool_pre_ping=True,
             pool_use_lifo=True,
             hide_parameters=True,
         )
+        event.listen(self._engine, "checkout", _refuse_if_ended)
+        self._autocommit = self._engine.execution_options(isolation_level="AUTOCOMMIT")
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
@@ -85,8 +87,16 @@ class Database:
             with self.transaction() as connection:
                 return work(connection)
 
-        threads = _SLOW_THREADS if slow else _QUICK_THREADS
-        return await shield_from_cancel(asyncio.wrap_future(threads.submit(transact)))
+        return await _in_thread(_SLOW_THREADS if slow else _QUICK_THREADS, transact)
+
+    async def run(self, work: Callable[[Connection], T]) -> T:
+        """Run statements in a thread, each committed by itself, which saves two round trips."""
+
+        def run_each() -> T:
+            with self.explained(), self._autocommit.connect() as connection:
+                return work(connection)
+
+        return await _in_thread(_QUICK_THREADS, run_each)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -99,7 +109,7 @@ class Database:
     def session(self) -> Connection:
         """Open a connection outside the pool. Its advisory locks last as long as it does."""
         with self.explained():
-            connection = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+            connection = self._autocommit.connect()
             connection.detach()
             return connection
 
@@ -137,6 +147,20 @@ class Database:
         connection.execute(_SERVER_SETTINGS)
         connection.commit()
         return connection
+
+
+async def _in_thread(threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+    return await shield_from_cancel(asyncio.wrap_future(threads.submit(work)))
+
+
+def _refuse_if_ended(connection: psycopg.Connection[Any], *_: object) -> None:
+    """Replace a pooled connection that the server has ended, the only kind with input waiting."""
+    if connection.closed:
+        raise DisconnectionError
+    waiting = select.poll()
+    waiting.register(connection, select.POLLIN)
+    if waiting.poll(0):
+        raise DisconnectionError
 
 
 def parse_url(url: str) -> dict[str, str | int | None]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, Select, bindparam, func, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, func, insert, select, update
 from sqlalchemy.dialects import postgresql
 
 from agentlab.core.canonical import canonical, sha256
@@ -72,8 +72,15 @@ class PendingShelf:
 _THIS = trials.c.id == bindparam("trial")
 _STATE = select(trials.c.state, trials.c.state_sha256).where(_THIS)
 _TRAFFIC = [trials.c[name] for name in Traffic.model_fields]
-LOCK_NEWEST = select(runs).order_by(*NEWEST_FIRST).limit(1).with_for_update(of=runs, key_share=True)
-_LOCK_TRIAL = LOCK_NEWEST.where(runs.c.trial_id == bindparam("trial"))
+# Both rows are locked, so that both are read as they are once the wait for the lock is over.
+_LOCK_NEWEST = (
+    select(runs, trials.c.state, trials.c.state_sha256)
+    .join(trials, trials.c.id == runs.c.trial_id)
+    .where(_THIS)
+    .order_by(*NEWEST_FIRST)
+    .limit(1)
+    .with_for_update(of=[runs, trials], key_share=True)
+)
 _OUTSIDE = "The world was changed by something other than the lab's tools."
 
 
@@ -83,36 +90,38 @@ def create_trial(connection: Connection, trial_id: str, state: Json) -> None:
     connection.execute(creating, {"id": trial_id, **_saved(state)})
 
 
-def lock_trial(connection: Connection, trial_id: str) -> Header | None:
-    """Lock the trial's newest run, and return it."""
-    return lock_newest(connection, _LOCK_TRIAL, {"trial": trial_id})
-
-
-def lock_newest(connection: Connection, query: Select[Any], parameters: Json) -> Header | None:
-    """Run a `LOCK_NEWEST` query, again if a newer run may have begun while it waited."""
+def lock_trial(
+    connection: Connection, trial_id: str, settings: Settings
+) -> tuple[Header, Trial] | None:
+    """Lock a trial and its newest run, and load both."""
     found = None
-    while row := connection.execute(query, parameters).first():
+    while row := connection.execute(_LOCK_NEWEST, {"trial": trial_id}).first():
         run = stored_run(row).header
         if run.status == "running" or run == found:
-            return run
-        found = run
+            return run, _noting_outside_change(connection, run, settings, row)
+        found = run  # A newer run may have begun during the wait for the lock.
     return None
 
 
 def load_trial(connection: Connection, run: Header, settings: Settings) -> Trial:
-    """Load a trial whose run is locked, and record any change that the lab did not make."""
-    state, digest = connection.execute(_STATE, {"trial": run.trial_id}).one()
-    return as_trial(connection, run, settings, state, digest)
+    """Load the trial of a run that is locked."""
+    row = connection.execute(_STATE, {"trial": run.trial_id}).one()
+    return _noting_outside_change(connection, run, settings, row)
 
 
-def as_trial(
-    connection: Connection, run: Header, settings: Settings, state: bytes, digest: str | None
+def _noting_outside_change(
+    connection: Connection, run: Header, settings: Settings, row: Row[Any]
 ) -> Trial:
-    """Build a trial from a state and a hash that were read under its run's lock."""
-    if run.status == "running" and digest not in (None, sha256(state)):
+    """Build a trial from its row, and record a change to its state that the lab did not make."""
+    trial = as_trial(connection, run, settings, row.state)
+    if run.status == "running" and row.state_sha256 not in (None, trial.state_sha256):
         append_event(connection, run.id, Intervention(summary=_OUTSIDE, detail={}))
-        state = canonical(json.loads(state))
-        save_state(connection, run.trial_id, json.loads(state))
+        accepted = update(trials).values(state_sha256=trial.state_sha256)
+        connection.execute(accepted.where(trials.c.id == trial.id))
+    return trial
+
+
+def as_trial(connection: Connection, run: Header, settings: Settings, state: bytes) -> Trial:
     snapshot, shelf = _snapshot_now(connection, run), RunShelf(connection, run.id)
     return Trial(run.trial_id, snapshot, json.loads(state), settings, shelf, sha256(state))
 

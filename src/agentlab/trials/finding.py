@@ -10,7 +10,7 @@ from agentlab.store.lab import Lab
 from agentlab.store.records import Header
 from agentlab.store.runs import NEWEST_FIRST, find_id, in_sight
 from agentlab.store.tables import grants, runs, trials
-from agentlab.store.trials import load_trial, lock_trial
+from agentlab.store.trials import lock_trial
 from agentlab.worlds.registry import world_of
 
 _HINT = "`agentlab trial start CASE` makes one and prints its ID."
@@ -54,10 +54,10 @@ def was_opened_here(connection: Connection, trial_id: str) -> bool:
 
 def hold_trial(connection: Connection, lab: Lab, name: str) -> Held:
     trial_id = find_trial(connection, name)
-    run = lock_trial(connection, trial_id)
-    if run is None:
+    locked = lock_trial(connection, trial_id, lab.settings)
+    if locked is None:
         raise BadInput("not_found", "There is no such trial.", _HINT)
-    return Held(run, load_trial(connection, run, lab.settings))
+    return Held(*locked)
 
 
 def hold_own_trial(connection: Connection, lab: Lab, name: str) -> Held:
