@@ -21,7 +21,7 @@ def test_each_step_of_a_run_goes_to_the_callback_and_nothing_is_printed(lab, cap
     saved = asyncio.run(run_job(lab, enqueue, asyncio.Event(), lambda seq, _: steps.append(seq)))
 
     assert saved.verdict == "pass"
-    assert steps == list(range(1, len(saved.events) + 1))
+    assert steps == list(range(1, len(saved.trace.events) + 1))
     assert capsys.readouterr() == ("", "")
 
 
