@@ -47,7 +47,7 @@ def test_the_stream_follows_a_trial_from_its_first_call_until_it_is_cleaned(lab,
         second = next_stage(lab, "latest", discard=True)
         assert f"/runs/{second.run_id}" in until("task", "refund the café")["fragments"]["chain"]
         verify_trial(lab, "latest")
-        until("standing", "Order Café was refunded 0")
+        assert "refunded 0" not in str(until("standing", "check did not pass"))
         reset_trial(lab, "latest")
         assert len(until("standing", "Stage 1 of 2: not verified yet")["runs"]) == 3
         clean_trial(lab, "latest", abandon=True)
