@@ -49,7 +49,7 @@ _Text = Annotated[str, StringConstraints(pattern=r"\S")]
 
 
 class _Options(Table):
-    """The commands' bounds. A blank name must not fall back to a default, which may be paid."""
+    """The limits on the options. A blank name must not fall back to a default that costs money."""
 
     agent: _Text | None = None
     model: _Text | None = None
@@ -162,7 +162,10 @@ def _check(**options: object) -> None:
 
 @contextmanager
 def _lab_on_demand() -> Iterator[Callable[[], Lab]]:
-    """A mistake in a name needs no database, and a long test session keeps no connections."""
+    """Open the lab on first use, and close it at the end.
+
+    A mistake in a name needs no database, and a long test session keeps no connections.
+    """
     with ExitStack() as stack:
 
         @cache
@@ -175,7 +178,7 @@ def _lab_on_demand() -> Iterator[Callable[[], Lab]]:
 
 
 def _to_the_end(work: Callable[[asyncio.Event], Awaitable[T]]) -> T:
-    """On a loop of its own, since the caller's thread may have one. Ctrl+C saves what was done."""
+    """Run async work on a new thread, as the caller's may have a loop. Ctrl+C stops it cleanly."""
     interrupted: Future[None] = Future()
 
     async def main() -> T:

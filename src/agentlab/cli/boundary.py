@@ -1,4 +1,4 @@
-"""The edge of the process: every error becomes one message and the contract's exit code."""
+"""Run a command, turning every error into one message and the documented exit code."""
 
 import atexit
 import gc
@@ -32,7 +32,7 @@ class Signalled(BaseException):
 
 
 class _Diagnostics(logging.Handler):
-    """A logged error can quote a model or a request, so it goes out like any other text."""
+    """A log handler that escapes its text, since an error can quote a model or a request."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.exc_info and os.environ.get("AGENTLAB_DEBUG"):
@@ -91,7 +91,7 @@ def _as_lab_error(error: Exception, name: str) -> LabError:
 
 
 def _discreet(complaint: str) -> str:
-    """The parser quotes what it refuses, and terminals end up in CI logs."""
+    """Reword a usage error that quotes a secret, since terminals end up in CI logs."""
     from agentlab.repairs.secrets import secret_in
 
     with suppress(LabError):  # It reads `.env`, which may be broken too.

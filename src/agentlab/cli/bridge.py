@@ -35,9 +35,10 @@ def serve_stdio(tools: Tools) -> None:
 
 
 async def _serve(server: Server[Any]) -> None:
-    """The SDK drops its calls at the end of input, so that is held back until each has its reply.
+    """Serve on stdio, holding back the end of input until every call has its reply.
 
-    Otherwise a client that pipes its requests in would be told that a write failed which did not.
+    The SDK drops its calls at the end of input. Otherwise a client that pipes its requests in would
+    be told that a write failed which did not.
     """
     to_server, requests = anyio.create_memory_object_stream[SessionMessage | Exception]()
     replies, from_server = anyio.create_memory_object_stream[SessionMessage]()

@@ -174,7 +174,7 @@ def check(
 
 
 def _chosen(names: list[str], suite: str | None) -> list["Case"]:
-    """The named cases and the suite's, each once. With neither, all that there are."""
+    """Load the named cases and the suite's, each once. With neither, load all."""
     from agentlab.cases.catalogue import all_cases, case_named
     from agentlab.cases.suites import load_suite
 
@@ -201,7 +201,7 @@ def _summary(case: "Case") -> dict[str, object]:
 
 
 def _family_row(family: list["Case"]) -> list[str]:
-    """Cases generated from one template share a row, as in `lost-page-{1,3}`."""
+    """Build one row for the cases generated from a template, as in `lost-page-{1,3}`."""
     first, *others = family
     numbers = ",".join(case.id.rpartition("-")[2] for case in family)
     name = f"{first.template}-{{{numbers}}}" if others else first.id

@@ -1,4 +1,4 @@
-"""Ending a command that has an analysis: its gate, report files, lines and exit code."""
+"""Present an experiment or an analysis: its gate, report files, lines and exit code."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ def analysis_lines(analysis: Analysis, versions: Sequence[PlannedAgent] = ()) ->
 
 
 def _row(agent: AgentSummary, rule_based: bool, top: int) -> list[str | Styled]:
-    """A cell is empty where its source does not measure that."""
+    """Build an agent's row. A cell is empty where its source does not measure that."""
     judged, timed = agent.passed + agent.failed, agent.median_seconds is not None
     counts = (agent.violations, agent.abstentions, agent.limit_stops)
     return [
@@ -106,7 +106,10 @@ class Wanted:
             raise BadInput("usage", "Two reports would be written to the same file.")
 
     def check_beside(self, agents: Iterable[AgentRef]) -> None:
-        """Call it before the runs and again before writing, since code may have made a link."""
+        """Refuse report paths in guarded folders, if an agent runs code.
+
+        Call it before the runs and again before writing, since code may have made a link.
+        """
         if any(agent.kind in CODE_KINDS for agent in agents):
             for path in self.files:
                 check_output_outside(path)
@@ -131,7 +134,7 @@ class Wanted:
 
 
 def conclude_experiment(lab: Lab, report: ExperimentReport, wanted: Wanted) -> Exit:
-    """Reports are written however it ended, since a failed job is when they are needed."""
+    """Print the results and write the reports, even if the experiment failed."""
     wanted.check_beside(report.versions)
     if wanted.export:
         report = _export(lab, report, wanted.export)
@@ -149,7 +152,7 @@ def conclude_experiment(lab: Lab, report: ExperimentReport, wanted: Wanted) -> E
 
 
 def own_verdict(report: ExperimentReport, code: Exit) -> Exit:
-    """With nobody to compare, a sound experiment's verdict is that of its one agent."""
+    """Return the exit code. With nobody to compare, it is the one agent's verdict."""
     return Exit.FAIL if not (code or report.comparisons) and report.agents[0].failed else code
 
 
@@ -200,7 +203,7 @@ def notes_on(report: ExperimentReport) -> list[str]:
 
 
 def _export(lab: Lab, report: ExperimentReport, path: Path) -> ExperimentReport:
-    """It reads every event, and so can find a change that the sealed rows do not show."""
+    """Write the bundle. That reads every event, so it can find changes that the rows hide."""
     from agentlab.experiments.bundle import export_experiment
 
     try:

@@ -38,7 +38,7 @@ _NEXT = (
 
 
 def cast(model: str | None, base_url: str | None) -> list[Agent]:
-    """Checked first, so that a missing key does not cost a recording."""
+    """Load and check the demo's agents first, so that a missing key does not cost a recording."""
     agents = [program("reference"), program("hasty")]
     if model or base_url:
         agents.append(find_agent(None, model=model, base_url=base_url))
@@ -48,7 +48,7 @@ def cast(model: str | None, base_url: str | None) -> list[Agent]:
 
 @dataclass(frozen=True)
 class Demonstration:
-    """`comparison` is None if it was stopped before then."""
+    """The demo's results. `comparison` is None if it was stopped before then."""
 
     capture_id: str
     runs: list[RunReport]
@@ -67,7 +67,7 @@ class Demonstration:
 
     @property
     def exit_code(self) -> Exit:
-        """An agent that fails is part of the show. A lab that fails is not."""
+        """Return a fault only if the lab failed. An agent's failure is part of the demo."""
         judged = all(run.verdict in ("pass", "fail") for run in self.runs)
         whole = self.comparison is not None and self.comparison.complete
         return Exit.OK if judged and whole else Exit.HARNESS_FAULT

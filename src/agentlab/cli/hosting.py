@@ -1,4 +1,4 @@
-"""Keeping the workbench up, with or without a worker, until Ctrl+C."""
+"""Serve the workbench, with or without a worker, until Ctrl+C."""
 
 import asyncio
 import socket

@@ -27,7 +27,10 @@ def _finite(value: float | None) -> float | None:
 
 
 def not_blank(value: str | None) -> str | None:
-    """An unset shell variable must not fall back to the reference agent, or to a paid server."""
+    """Refuse an empty option.
+
+    An unset shell variable must not fall back to the reference agent, or to a paid server.
+    """
     if value is not None and not value.strip():
         raise typer.BadParameter("must not be empty.")
     return value
@@ -97,7 +100,7 @@ def the_lab() -> "Lab":
 
 
 def experiment_named(lab: "Lab", name: str) -> str | None:
-    """For a command that takes a run or an experiment: the experiment's ID, if it names one."""
+    """Return the ID of the experiment that a name means, or None if it may mean a run."""
     from agentlab.experiments.saved import find_experiment
     from agentlab.store.runs import find_run
 

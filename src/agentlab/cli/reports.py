@@ -90,7 +90,7 @@ def _usage(usage: Usage) -> str:
 
 
 def output_lines(events: Iterable[Event]) -> Iterator[Line]:
-    """The end of what a program printed. All that was saved is in --json and on its page."""
+    """Yield the end of what a program printed. The rest is in --json and on its page."""
     for event in events:
         streams = (
             {"stdout": event.stdout, "stderr": event.stderr} if isinstance(event, Exited) else {}

@@ -1,4 +1,4 @@
-"""Ctrl+C and SIGTERM as a request to stop, so that what has been done is saved first."""
+"""Treat Ctrl+C and SIGTERM as a request to stop, so that finished work is saved first."""
 
 import asyncio
 import signal
@@ -15,7 +15,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def stoppable(work: Callable[[asyncio.Event], Awaitable[T]]) -> tuple[T, int | None]:
-    """The work's result, and the exit code for the first signal that came, if one did."""
+    """Run async work, and return its result with the exit code of the first signal, if any."""
     received: list[int] = []
 
     async def main() -> T:

@@ -1,4 +1,4 @@
-"""Laying a stored version of a program out on disk, to run it from there."""
+"""Write a stored version of a program to disk, to run it from there."""
 
 import os
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -16,7 +16,10 @@ SCRATCH_PREFIX = "agentlab-run-"
 
 @dataclass(frozen=True)
 class Copy:
-    """The original's whole path is repeated under `root`, so `../shared.py` still leads there."""
+    """A program's stored files, placed under a scratch folder.
+
+    The original's whole path is repeated under `root`, so `../shared.py` still leads there.
+    """
 
     root: Path
     original: Path
@@ -30,13 +33,13 @@ class Copy:
         return self.root.joinpath(*path.parts[1:])
 
     def placed(self) -> Iterator[tuple[Path, Path, bytes]]:
-        """Each file's path in the original, its path in the copy, and what is stored of it."""
+        """Yield each file's path in the original, its path in the copy, and its stored bytes."""
         for name, text in self.files.items():
             source = self._source(name)
             yield source, self.mirror(source), as_bytes(text)
 
     def check_out(self, revision: str) -> set[Path]:
-        """Write every file of a commit. Gives the paths that must not be borrowed from today."""
+        """Write every file of a commit, and return the paths that have changed since."""
         top = repository_of(self.original) or self.original
         index, prefix = self.root / ".index", f"--prefix={self.mirror(top)}/"
         for step in (("read-tree", revision), ("checkout-index", "--all", prefix)):
@@ -85,7 +88,7 @@ class Copy:
                     link.symlink_to(entry)
 
     def respell(self, words: Sequence[str]) -> list[str]:
-        """A file that the command names by its absolute path is the copy's too."""
+        """Rewrite a command's absolute paths to the program's files to name the copy's."""
 
         def moved(word: str) -> str:
             name = file_in(word)

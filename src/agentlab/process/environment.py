@@ -1,4 +1,4 @@
-"""The little that a program is told of the machine: a few variables, and those that it names."""
+"""Build a program's environment: a few basic variables, and those that it names."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _SHORTEST_UNNAMED_SECRET = 16
 
 
 def search_path() -> str:
-    """The lab's own folder comes last, so that `agentlab tool` is always found."""
+    """Return PATH with the lab's own folder last, so that `agentlab tool` is always found."""
     folders = os.environ.get("PATH", os.defpath).split(os.pathsep)
     return os.pathsep.join(
         dict.fromkeys([*filter(None, folders), str(Path(sys.executable).parent)])
@@ -31,7 +31,7 @@ def search_path() -> str:
 
 
 def passed_on(names: Sequence[str]) -> dict[str, str]:
-    """From the lab's environment or its `.env`. One that is not set is left out."""
+    """Look up variables in the lab's environment or its `.env`, leaving out unset ones."""
     known = environment()
     return {name: known[name] for name in names if name in known}
 
@@ -47,7 +47,10 @@ def variables(passed: Mapping[str, str]) -> dict[str, str]:
 
 
 def secrets_among(passed: Mapping[str, str]) -> list[str]:
-    """A short value under a plain name, as in MODE=fast, would blot out ordinary words."""
+    """Return the values that should be redacted.
+
+    A short value under a plain name, as in MODE=fast, would blot out ordinary words.
+    """
     return [
         value
         for name, value in passed.items()
@@ -57,7 +60,7 @@ def secrets_among(passed: Mapping[str, str]) -> list[str]:
 
 
 def credentials_among(passed: Mapping[str, str]) -> dict[str, str]:
-    """The variables that are plainly credentials, by both their name and their length."""
+    """Return the variables that are plainly credentials, by both name and length."""
     return {
         name: value
         for name, value in passed.items()

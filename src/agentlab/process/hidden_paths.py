@@ -15,7 +15,10 @@ _PROBE_SECONDS = 60
 
 @functools.cache
 def why_paths_cannot_be_hidden() -> str | None:
-    """None where they can: on Linux, if it gives this user a mount namespace."""
+    """Say why this machine cannot hide paths, or return None if it can.
+
+    Hiding needs Linux, and a mount namespace for this user.
+    """
     if sys.platform != "linux":
         return "only Linux has mount namespaces"
     probe = hiding_command(["/bin/sh", "-c", '! [ -e "$0" ]', str(_SCRIPT)], [_SCRIPT.parent], 1)
@@ -26,7 +29,10 @@ def why_paths_cannot_be_hidden() -> str | None:
 
 
 def hiding_command(command: Sequence[str], hidden: Iterable[Path], report: int) -> list[str]:
-    """`report` is a descriptor that the command inherits. Give what it yields to `check_report`."""
+    """Wrap a command so that it cannot see the `hidden` paths.
+
+    `report` is a descriptor that the command inherits. Give what it yields to `check_report`.
+    """
     paths = [os.path.realpath(path) for path in hidden]
     return [sys.executable, "-I", "-S", str(_SCRIPT), str(report), *paths, "--", *command]
 
@@ -45,7 +51,7 @@ def check_report(report: bytes) -> None:
 
 
 def sparing(hidden: Iterable[Path], needed: Sequence[Path]) -> Iterator[Path]:
-    """The same paths, but that one which holds a `needed` path gives way to its other entries."""
+    """List the hidden paths, replacing one that holds a `needed` path by its other entries."""
     kept = [Path(os.path.realpath(path)) for path in needed]
     for path in (Path(os.path.realpath(each)) for each in hidden):
         if not any(each.is_relative_to(path) for each in kept):

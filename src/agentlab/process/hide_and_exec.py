@@ -80,7 +80,7 @@ def _write_maps(process: str, **maps: str) -> None:
 
 
 def _become(command: list[str], variables: dict[bytes, bytes]) -> None:
-    """Undoes what Python changed as it started: two signals, and perhaps LC_CTYPE."""
+    """Execute the command, undoing what Python changed: two signals, and perhaps LC_CTYPE."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execvpe(command[0], command, variables)

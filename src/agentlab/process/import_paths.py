@@ -1,4 +1,4 @@
-"""Find the folders from which a Python program imports its own code, without running anything."""
+"""Find the folders from which a Python program imports its own code, without running it."""
 
 import json
 import os
@@ -36,7 +36,10 @@ class ImportPaths:
 
 
 def import_paths(words: Sequence[str], folder: Path, python_path: str = "") -> ImportPaths:
-    """`words` is a command that runs in `folder`. Code outside its repository is a dependency."""
+    """Find the import folders of a command that runs in `folder`.
+
+    Code outside its repository is a dependency, and is left out.
+    """
     top, command = repository_of(folder), expand(words)
     enclosing = [each for each in (folder, *folder.parents) if each.is_relative_to(top or "/")]
     environments = _environments(command[0], folder, enclosing)
@@ -68,7 +71,7 @@ def _exists(path: Path) -> bool:
 
 
 def _environments(program: str, folder: Path, enclosing: Sequence[Path]) -> list[Path]:
-    """The program's own environment or, for a wrapper such as `uv run`, the likely ones."""
+    """Return the program's environment or, for a wrapper such as `uv run`, the likely ones."""
     found = shutil.which(folder / program if "/" in program else program, path=search_path())
     prefix = Path(os.path.normpath(found)).parent.parent if found else None
     if prefix and (_exists(prefix / "pyvenv.cfg") or found == sys.executable):
@@ -80,7 +83,10 @@ def _environments(program: str, folder: Path, enclosing: Sequence[Path]) -> list
 
 
 def _editable(site: Path) -> Iterator[Path]:
-    """A `.pth` file lists folders. An install that uses an import hook records only its project."""
+    """List the folders that editable installs add to a site-packages folder.
+
+    A `.pth` file lists folders. An install that uses an import hook records only its project.
+    """
     listed = []
     for file in site.glob("*.pth"):
         with suppress(OSError, ValueError):

@@ -1,4 +1,4 @@
-"""What an installed program needs of this machine: itself, its interpreter and its environment."""
+"""Find what an installed program needs: its file, its interpreter and its environment."""
 
 import functools
 import os
@@ -17,7 +17,7 @@ _MOST_LINKS = 40
 
 
 def locate(word: str, folder: Path) -> Path | None:
-    """The program that `word` would start in `folder`, seen through a shim such as pyenv's."""
+    """Find the program that `word` would start in `folder`, following a shim such as pyenv's."""
     found = shutil.which(folder / word if "/" in word else word, path=search_path())
     if found is None:
         return None
@@ -29,7 +29,7 @@ def locate(word: str, folder: Path) -> Path | None:
 
 
 def interpreter_of(script: str) -> str | None:
-    """From the first line, or from the second where pip has wrapped a long path in a shell."""
+    """Read a script's interpreter from its first line, or from pip's shell wrapper."""
     wrapped = re.match(r"""#!/bin/sh\n'''exec' ["']?(/.+?)["']? "\$0\"""", script)
     named = wrapped or re.match(r"#![ \t]*(?:\S*/env[ \t]+(?:-S[ \t]+)?)?(\S+)", script)
     return named[1] if named else None
@@ -44,7 +44,7 @@ def start_of(program: Path) -> str:
 
 
 def needs_of(program: Path) -> Iterator[Path]:
-    """Each link on the way to it, or the Python installation that the link belongs to."""
+    """Yield each link on the way to a program, or the Python installation that it is part of."""
     for _ in range(_MOST_LINKS):
         yield from _installation(program.parent.parent) or [program]
         if not program.is_symlink():
@@ -69,7 +69,7 @@ def _holds_python(prefix: Path) -> bool:
 
 @functools.cache
 def _behind(shim: Path, folder: Path) -> Path | None:
-    """A shim is a script that picks a version by folder, so only running it tells which."""
+    """Ask a shim which Python it starts. It picks by folder, so only running it tells."""
     if not shim.exists():
         return None
     asked = subprocess.run(

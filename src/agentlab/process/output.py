@@ -1,4 +1,4 @@
-"""What a program prints, kept within a bound that is never passed over in silence."""
+"""Keep what a program prints, up to a limit, and say how much was left out."""
 
 import codecs
 import re
@@ -19,7 +19,7 @@ _CAUSE = re.compile(r"(?!\s).*(?:Error|Exception|panic)")
 
 
 class Kept:
-    """The first and the last half of `limit` bytes."""
+    """A buffer that keeps the first and the last half of `limit` bytes."""
 
     def __init__(self, limit: int = MAX_BYTES) -> None:
         self._half = limit // 2
@@ -52,13 +52,13 @@ class Kept:
 
 
 def last_words(printed: str) -> str:
-    """The last line, or where that is the end of a stack trace, the line that names its error."""
+    """Return the last line printed, or for a stack trace, the line that names its error."""
     lines = printed.strip().splitlines() or [""]
     causes = filter(_CAUSE.match, reversed(lines)) if _AFTER_THE_CAUSE.match(lines[-1]) else ()
     return next(iter(causes), lines[-1]).strip()
 
 
 def quotable(text: str) -> str:
-    """Fit for an error, which pages show: short, and with no folder's path."""
+    """Shorten text and remove its folder paths, so that an error on a page can quote it."""
     text = _FOLDERS.sub("", text)
     return text if len(text) <= _MOST_QUOTED else f"{text[:_MOST_QUOTED]}…"

@@ -1,4 +1,4 @@
-"""The files that make up a program: those its command names, what they import, and `files`."""
+"""Collect a program's files: those that its command names, their imports, and `files`."""
 
 import ast
 import functools
@@ -22,7 +22,7 @@ _PARSER = threading.Lock()
 
 
 def parse_python(source: bytes) -> ast.Module:
-    """Raises SyntaxError, whatever makes it unfit."""
+    """Parse Python source, raising SyntaxError for any reason that it cannot be parsed."""
     try:
         with _PARSER, warnings.catch_warnings(action="ignore"):
             return ast.parse(source)
@@ -40,7 +40,10 @@ _WILD = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 @dataclass(frozen=True)
 class Program:
-    """`words` is a command as written. `patterns` are globs, in which `**` crosses folders."""
+    """A command, and the rules that say which files belong to it.
+
+    `words` is a command as written. `patterns` are globs, in which `**` crosses folders.
+    """
 
     words: Sequence[str]
     patterns: Sequence[str] = ()
@@ -55,7 +58,7 @@ class Program:
         return any(_matcher(pattern).fullmatch(name) for pattern in self.patterns)
 
     def gather(self, tree: Tree, folder: Path) -> dict[str, str]:
-        """By name: relative to `folder`, or absolute where the command spells it so."""
+        """Read the files, by name: relative to `folder`, or absolute as in the command."""
         found: dict[str, bytes] = {}
         size, waiting = 0, list(self._named(folder))
         waiting += [(name, None) for each in self.patterns for name in _matches(tree, folder, each)]
@@ -79,11 +82,11 @@ class Program:
         return {name: as_text(found[name]) for name in sorted(found)}
 
     def named(self, folder: Path) -> set[str]:
-        """Every file that the command itself may name, whether or not it exists."""
+        """Return every file that the command itself may name, whether or not it exists."""
         return {name for name, _ in self._named(folder)}
 
     def python_path(self, files: Iterable[str], folder: Path) -> list[Path]:
-        """The folders of its own code, which a copy must put before the installed links to them."""
+        """Return the folders of the program's own code, for a copy to put on PYTHONPATH."""
         modules = [Path(os.path.normpath(folder / name)) for name in files if name.endswith(".py")]
 
         def holds_a_module(root: Path) -> bool:
@@ -102,7 +105,7 @@ class Program:
                 yield from ((n, "") for n in _module_files(root, [*module.split("."), "__main__"]))
 
     def _mentioned(self, text: str, starts: set[str], folder: Path) -> Iterator[tuple[str, str]]:
-        """The scripts and modules that a shell command or a script in another language names."""
+        """Yield the scripts and modules that a shell command or a non-Python script names."""
         yield from self._modules(re.findall(r"\s-m\s+([\w.]+)", text), folder)
         for word in set(re.findall(r"(?<![\w./-])[\w.][\w./-]{2,200}", text)):
             for ending in _IMPLIED if word.startswith(("./", "../")) else ("",):
@@ -112,7 +115,7 @@ class Program:
                         yield name, posixpath.dirname(name)
 
     def _named(self, folder: Path) -> Iterator[tuple[str, str | None]]:
-        """Each name comes with the folder that its imports start from, if they are followed."""
+        """Yield each file that the command names, with the folder that its imports start from."""
         modules = [after for flag, after in pairwise(self.words) if flag == "-m"]
         modules += [*filter(None, [self.module]), *self.paths.entry_modules]
         yield from self._modules(modules, folder)
@@ -132,12 +135,12 @@ class Program:
 
 
 def file_in(word: str) -> str:
-    """The file that an argument would name, as in `agent.py` or `--config=./lab.yaml`."""
+    """Return the file that an argument would name, as in `agent.py` or `--config=./lab.yaml`."""
     return posixpath.normpath(word.partition("=")[2] if word.startswith("-") else word)
 
 
 def _is_own(name: str, folder: Path) -> bool:
-    """Judged by the way there from `folder`, which may itself lie under a hidden one."""
+    """Judge a file by its path from `folder`, which may itself lie under a hidden folder."""
     way = posixpath.relpath(folder / name, folder).split("/")
     system = name.startswith(("/dev/", "/proc/", "/sys/"))
     return name.isprintable() and not system and all(map(is_own_name, way))
@@ -152,7 +155,7 @@ def _in_environment(path: Path) -> bool:
 
 
 def _matcher(pattern: str) -> re.Pattern[str]:
-    """A folder's name stands for all that is in it."""
+    """Compile a glob. A folder's name matches all that is in it."""
     plain = posixpath.normpath(pattern)
     pieces = re.split(r"(\*\*/|\*\*|\*|\?)", "**" if plain == "." else plain)
     return re.compile("".join(_WILD.get(piece) or re.escape(piece) for piece in pieces) + "(/.*)?")
@@ -179,7 +182,7 @@ def _matches(tree: Tree, folder: Path, pattern: str) -> list[str]:
 
 
 def _imported(name: str, source: bytes, roots: Sequence[str]) -> Iterator[str]:
-    """Where each module that it imports would be, if it were the program's own."""
+    """Yield where each module that a file imports would be, if it were the program's own."""
     for level, module in _imports(source):
         for start in [posixpath.join(name, *[".."] * level)] if level else roots:
             yield from _module_files(start, module.split("."))
@@ -187,7 +190,7 @@ def _imported(name: str, source: bytes, roots: Sequence[str]) -> Iterator[str]:
 
 @functools.lru_cache(maxsize=MAX_FILES)
 def _imports(source: bytes) -> list[tuple[int, str]]:
-    """Each import's number of leading dots, and its dotted name. Every run asks again."""
+    """List each import's number of leading dots and its name. Cached, since every run asks."""
     try:
         nodes = ast.walk(parse_python(source))
     except SyntaxError:

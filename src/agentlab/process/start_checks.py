@@ -1,4 +1,4 @@
-"""Telling beforehand that a command cannot start, which is bad input and no agent's failure."""
+"""Refuse a command that cannot start. That is bad input, and no failure of an agent."""
 
 import os
 import re
@@ -20,7 +20,10 @@ _SCRIPT = re.compile(r"[^-\s]\S*\.(py|sh|js|mjs|cjs|ts|mts|tsx|rb|pl)")
 
 
 def check_startable(words: Sequence[str], files: Mapping[str, str], folder: Path | None) -> None:
-    """`files` are the program's own, and `folder` is where any others would be."""
+    """Raise `BadInput` if the command's program, interpreter or script is unusable.
+
+    `files` are the program's own, and `folder` is where any others would be.
+    """
     program, *arguments = expand(words)
 
     def read(word: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Where a program's files are read from: the disk as it is, or a commit as git has it."""
+"""Read a program's files from the disk as it is, or from a git commit."""
 
 import hashlib
 import os
@@ -20,22 +20,25 @@ _INSTALLED = ("__pycache__", "node_modules", "site-packages")
 
 class Tree(Protocol):
     def text(self, path: Path) -> str:
-        """A file that must be there, with plain newlines."""
+        """Read a file that must exist, with plain newlines."""
 
     def content(self, path: Path) -> bytes | None:
-        """The exact bytes or a stub, and None where there is no file."""
+        """Return a file's exact bytes, a stub if it is too large, or None if there is no file."""
 
     def under(self, folder: Path) -> Iterator[Path]:
-        """Every file at any depth, but for those that `is_own_name` rules out."""
+        """List every file at any depth, except those that `is_own_name` rules out."""
 
 
 def is_own_name(name: str) -> bool:
-    """Hidden files hold secrets and environments, and the rest is installed and not written."""
+    """Say whether a file of this name can be part of a program.
+
+    Hidden files hold secrets and environments, and the other excluded names are installed code.
+    """
     return name in (".", "..") or not (name.startswith(".") or name in _INSTALLED)
 
 
 def is_walked(path: Path) -> bool:
-    """Whether a glob looks at it: no hidden name, no environment, and no link to a folder."""
+    """Say whether a glob enters a path: it is not hidden, an environment or a link to a folder."""
     linked = path.is_symlink() and os.path.isdir(path)  # noqa: PTH112
     return is_own_name(path.name) and not (linked or os.path.lexists(path / "pyvenv.cfg"))
 
@@ -68,7 +71,7 @@ DISK = Disk()
 
 @dataclass(frozen=True)
 class Commit:
-    """It is read without touching the working tree."""
+    """The files of one git commit, read without touching the working tree."""
 
     revision: str
     _listings: dict[Path, set[str]] = field(default_factory=dict, init=False, compare=False)
@@ -104,7 +107,7 @@ class Commit:
                     yield folder / within
 
     def _listing(self, folder: Path) -> set[str]:
-        """Following imports asks for many files that are not there, too many for a process each."""
+        """List a folder once. Following imports asks for too many files to run git for each."""
         if folder not in self._listings:
             listed = git(folder, "ls-tree", "-rz", "--name-only", self.revision)
             self._listings[folder] = set(_names(listed.stdout))
@@ -116,13 +119,13 @@ class Commit:
 
 
 def repository_of(folder: Path) -> Path | None:
-    """The top of the git working tree that holds the folder."""
+    """Return the top of the git working tree that holds the folder, if any."""
     tops = (each for each in (folder, *folder.parents) if os.path.lexists(each / ".git"))
     return next(tops, None)
 
 
 def changed_since(folder: Path, revision: str) -> Iterator[Path]:
-    """Tracked files that were added, edited or removed, anywhere in the folder's repository."""
+    """List the tracked files that were added, edited or removed in the folder's repository."""
     if top := repository_of(folder):
         listed = git(top, "diff", "-z", "--name-only", "--no-renames", revision, "--")
         yield from (top / name for name in _names(listed.stdout))
@@ -135,7 +138,7 @@ def _names(listing: bytes) -> list[str]:
 def git(
     folder: Path, *arguments: str | Path, index: Path | None = None
 ) -> subprocess.CompletedProcess[bytes]:
-    """With an `index`, the repository's own is left alone."""
+    """Run git in a folder. With an `index`, the repository's own index is left alone."""
     try:
         return subprocess.run(
             ["git", "--no-optional-locks", "-C", folder, *arguments],
@@ -149,7 +152,7 @@ def git(
 
 
 def _nearest_folder(path: Path) -> tuple[Path, Path]:
-    """A file's own folder may not exist any more, so git is asked from the nearest that does."""
+    """Split a path at its nearest existing folder, since its own may have been deleted."""
     whole = Path(os.path.realpath(path))
     folder = next(filter(os.path.isdir, whole.parents))
     return folder, whole.relative_to(folder)

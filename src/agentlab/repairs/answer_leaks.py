@@ -1,4 +1,4 @@
-"""Whether a candidate's text reaches for the answers. The sandbox stops that, but never sees it."""
+"""Detect a candidate that tries to read the answers. The sandbox blocks that, but silently."""
 
 import ast
 import os
@@ -19,7 +19,7 @@ _HOME = r"\bAGENTLAB_(HOME|DATABASE_URL|SIGNING_KEY_FILE)\b"
 
 
 def trespass(target: Target, before: bytes, after: bytes, home: Path) -> str | None:
-    """Why it cannot be held. What the baseline names too is no doing of the candidate's."""
+    """Return why a candidate is rejected for naming the answers, unless the baseline does too."""
     old, new = _code(target, before), _code(target, after)
     for what, pattern in _forbidden(target, home):
         if re.search(pattern, new) and not re.search(pattern, old):
@@ -41,7 +41,7 @@ def _forbidden(target: Target, home: Path) -> Iterator[tuple[str, str]]:
 
 
 def _code(target: Target, content: bytes) -> str:
-    """Without comments and docstrings, which may well say what case a change is for."""
+    """Strip comments and docstrings, which may well say what case a change is for."""
     if target.name.endswith(".py"):
         try:
             return ast.unparse(_WithoutDocstrings().visit(parse_python(content)))

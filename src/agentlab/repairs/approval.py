@@ -75,7 +75,7 @@ def list_reviewers(lab: Lab) -> list[Reviewer]:
 
 
 def remove_reviewer(lab: Lab, name: str) -> list[Reviewer]:
-    """By name or key ID. What they accepted can no longer be promoted; receipts stand."""
+    """Remove a reviewer by name or key ID. What they accepted can no longer be promoted."""
     gone = [each for each in list_reviewers(lab) if name.strip() in (each.name, each.key_id)]
     if not gone:
         raise BadInput("not_found", "There is no such reviewer.", "See `agentlab reviewer list`.")
@@ -121,7 +121,7 @@ _PURPOSE = b"agentlab approval\n"
 
 
 def evidence_for_review(lab: Lab, repair: Repair, candidate: str | None = None) -> Evidence:
-    """Of the candidate that was last held, or the one whose hash begins with `candidate`."""
+    """Check and return the evidence for `candidate`, or for the one last held."""
     repair.state_after("accepted")
     held = [each for each in repair.held if each.startswith((candidate or "").strip().lower())]
     if not held:
@@ -137,7 +137,7 @@ def evidence_for_review(lab: Lab, repair: Repair, candidate: str | None = None) 
 
 
 def accept(lab: Lab, shown: Evidence, key: Ed25519PrivateKey) -> Repair:
-    """`shown` is what the reviewer saw, and so what they sign."""
+    """Sign for a candidate. `shown` is what the reviewer saw, and so what they sign."""
     reviewer, manifest = registered(lab, public_line(key.public_key())), shown.manifest
     decision = Decision(
         repair_id=manifest.repair_id,
@@ -159,7 +159,7 @@ def accept(lab: Lab, shown: Evidence, key: Ed25519PrivateKey) -> Repair:
 
 
 def flaw_in(approval: Approval, manifest: Manifest, evaluation: Evaluation) -> str | None:
-    """Why this is no approval of the candidate that this evaluation holds. It needs no lab."""
+    """Say why an approval does not cover this evaluation's held candidate. It needs no lab."""
     decision = approval.decision
     for holds, flaw in (
         (approval.signature.holds_for(canonical(decision), _PURPOSE), "does not hold"),

@@ -1,4 +1,4 @@
-"""Candidates: other contents for the target, stored by hash with where they came from."""
+"""Add candidates to a repair: other contents for its target, stored by hash with their origin."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -29,7 +29,7 @@ class Bench:
     before: bytes
 
     def check(self, content: bytes) -> None:
-        """Raises with the reason why this cannot be a candidate."""
+        """Raise with the reason why this content cannot be a candidate."""
         text = decode_text(content, "It", limit=MAX_TEXT_BYTES)
         refuse_secrets(text, "It", code=not self.target.is_prose)
         agent = self.target.applied(self.baseline, content)
@@ -37,7 +37,7 @@ class Bench:
             check_program(agent)
 
     def usable(self, content: bytes) -> bytes:
-        """These very bytes if they will do. An editor may have saved them so that they cannot."""
+        """Return the content as it is if valid, or else in the target's encoding and newlines."""
         with suppress(BadInput):
             self.check(content)
             return content
@@ -54,7 +54,7 @@ def open_bench(lab: Lab, name: str, move: str) -> Bench:
 
 
 def propose_files(lab: Lab, name: str, paths: Sequence[Path], rationale: str = "") -> Repair:
-    """All of them, or none."""
+    """Add files as candidates: all of them, or none."""
     check_text(rationale, "The rationale")
     bench, offered = open_bench(lab, name, "proposed"), []
     models = _written_by_models(lab)
@@ -81,7 +81,7 @@ def propose_files(lab: Lab, name: str, paths: Sequence[Path], rationale: str = "
 def add_candidates(
     lab: Lab, bench: Bench, offered: Sequence[tuple[Proposed, bytes | None]]
 ) -> Repair:
-    """A content that the repair already has keeps its first name and origin."""
+    """Store candidates. One that the repair already has keeps its first name and origin."""
     with lab.database.transaction() as connection:
         put_files(connection, [bench.before, *(c for _, c in offered if c is not None)])
         repair = lock_repair(connection, lab, bench.repair.id)
@@ -92,7 +92,10 @@ def add_candidates(
 
 
 def _written_by_models(lab: Lab) -> dict[str, str | None]:
-    """In any repair, so that handing in a model's code as a file does not make it a person's."""
+    """Map each content that a model proposed, in any repair, to that model.
+
+    Handing in a model's code as a file must not make it a person's.
+    """
     with lab.database.reading() as connection:
         known = [
             each for repair in read_repairs(connection, lab) for each in repair.every(Proposed)

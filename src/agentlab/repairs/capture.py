@@ -86,7 +86,7 @@ def fingerprint(target: Target, signal: str, key: str) -> str:
 
 
 def normalised(text: str) -> str:
-    """Letter case, spacing and punctuation make no difference."""
+    """Fold text so that letter case, spacing and punctuation make no difference."""
     folded = unicodedata.normalize("NFKC", text).casefold()
     # Marks count, which `\w` leaves out: in many scripts they are the vowels.
     words = "".join(each if unicodedata.category(each)[0] in "LMN" else " " for each in folded)
@@ -94,7 +94,10 @@ def normalised(text: str) -> str:
 
 
 def _fold(connection: Connection, lab: Lab, digest: str, entry: Captured) -> Repair:
-    """The unique index makes concurrent writers wait for the first, and then find its row."""
+    """Open a repair, or add an occurrence to the open one with the same fingerprint.
+
+    The unique index makes concurrent writers wait for the first, and then find its row.
+    """
     fresh = {"state": "captured", "entries": 0, "swapping": False, "created_at": func.now()}
     same = (repairs.c.fingerprint == digest) & repairs.c.state.not_in(["superseded", "stale"])
     while True:
@@ -125,7 +128,7 @@ def _failed_run(lab: Lab, name: str) -> SavedRun:
 
 
 def _agent(lab: Lab, name: str | None, run: SavedRun | None) -> Agent:
-    """As it is on disk now."""
+    """Load the agent to repair, as it is on disk now."""
     if name is None and run is None:
         raise BadInput("usage", "A repair needs an agent.", "Give --agent, or a failed --run.")
     if name is None and run:

@@ -1,4 +1,4 @@
-"""Whether a repair's record, its evidence and its target still agree with each other."""
+"""Check that a repair's record, its evidence and its target still agree."""
 
 from collections.abc import Callable
 

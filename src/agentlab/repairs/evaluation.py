@@ -36,7 +36,7 @@ from agentlab.store.lab import Lab
 def choose(
     validation: Analysis, trespasses: Sequence[str | None] = ()
 ) -> tuple[int | None, list[list[str]]]:
-    """The position of the candidate for the holdout, and for each one, why it is not that."""
+    """Pick the candidate for the holdout, by position, with the reasons against each other one."""
     baseline, *candidates = validation.agents
     reasons = [list(_shortfalls(baseline, each)) for each in candidates]
     for found, trespass in zip(reasons, trespasses, strict=False):
@@ -70,7 +70,7 @@ def _shortfalls(baseline: AgentSummary, candidate: AgentSummary) -> Iterator[str
 
 
 def gate(holdout: Analysis, thresholds: Thresholds) -> list[Condition]:
-    """Of the baseline and one candidate. It passes if every condition is met."""
+    """Return the gate's conditions for the baseline and one candidate. All must be met."""
     baseline, candidate = holdout.agents
     return [
         _complete(holdout),
@@ -93,7 +93,7 @@ def template_scores(holdout: Analysis) -> list[TemplateScore]:
 
 
 def on_fresh_cases(holdout: Analysis) -> AcrossCases:
-    """The answer for further cases of the suite's own templates, and for no other template.
+    """Estimate the gain on further cases of the suite's own templates, and no others.
 
     A holdout draws each case anew from those templates, so there each case is evidence by itself.
     """
@@ -218,7 +218,7 @@ class Protocol:
         return Draft(plan, draft.agents[: len(entrants)], cases)
 
     def _confined(self, agent: Agent) -> Agent:
-        """The baseline too, so that the two meet the same surroundings."""
+        """Mark an agent blind and isolated as the try requires. The baseline gets the same."""
         # An agent that is read back only to check a plan has no origin, and is never run.
         origin = agent.origin or Origin(folder="", file="")
         confined = {"isolated": self.frozen.manifest.isolation == "sandbox", "blind": True}
@@ -251,13 +251,13 @@ class _Outcome:
 
     @property
     def attempts(self) -> list[list[Attempt]]:
-        """By agent."""
+        """Return each agent's attempts."""
         columns = zip(*(case.agents for case in self.report.cases), strict=True)
         return [[attempt for score in column for attempt in score.attempts] for column in columns]
 
     @property
     def problem(self) -> str | None:
-        """Why its results cannot be ruled on. It quotes no trace, since a holdout's are blind."""
+        """Say why the results cannot be ruled on, quoting no trace, since a holdout's are blind."""
         report = self.report
         if report.complete:
             return None if report.integrity.status == "verified" else report.integrity.reason
@@ -270,7 +270,10 @@ class _Outcome:
         return f"{unjudged:,} of its {report.source} runs are unjudged. {reason or ''}".strip()
 
     def disqualified(self, candidates: Sequence[Entrant]) -> Iterator[Ruling]:
-        """An unjudged run is no candidate's failure, unless it tampered or could not start."""
+        """Reject each candidate that tampered or could not start.
+
+        Other unjudged runs do not count.
+        """
         halted, baseline = self.report.halted, self.report.agents[0]
         # Unless the baseline did start, the cause may lie with the machine.
         unfit = halted and halted.code == CANNOT_START and baseline.passed + baseline.failed > 0
@@ -332,7 +335,7 @@ def evaluate(lab: Lab, protocol: Protocol) -> Evaluation:
 
 
 def check_runs(lab: Lab, evaluation: Evaluation) -> None:
-    """That each run is still the sealed one. Unlike `evaluate`, it needs none of the controls."""
+    """Check that each run is still the sealed one. Unlike `evaluate`, it needs no controls."""
     for stage in filter(None, [evaluation.validation, evaluation.holdout]):
         if _outcome(lab, stage.experiment_id, None).stage.runs_sha256 != stage.runs_sha256:
             raise Tampered("seal_mismatch", "The runs are not the ones that were evaluated.")

@@ -1,4 +1,4 @@
-"""Checking again that a candidate earned its hold, from the runs and never from a claim."""
+"""Check again, from the sealed runs, that a candidate earned its hold for review."""
 
 import math
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Evidence:
 
 
 def check_evidence(lab: Lab, repair: Repair, candidate_sha256: str) -> Evidence:
-    """Its history, its controls, the seal of every run, and the gate."""
+    """Check a held candidate's history, its controls, the seal of every run, and the gate."""
     repair.require_trusted()
     held = repair.holding(candidate_sha256)
     if held is None or held.evaluation is None:
@@ -73,7 +73,7 @@ def check_controls(frozen: Frozen) -> Material:
 
 
 def check_unedited(target: Target, evidence: Evidence) -> None:
-    """That the swap would make the very agent that was evaluated."""
+    """Check that the swap would make exactly the agent that was evaluated."""
     manifest = evidence.manifest
     if sha256(target.read()) != manifest.baseline.sha256:
         raise Refused(
@@ -92,7 +92,7 @@ def check_unedited(target: Target, evidence: Evidence) -> None:
 
 
 def _agree(one: object, other: object) -> bool:
-    """In everything but the last digits of a float, which differ between versions of Python."""
+    """Compare two values, ignoring a float's last digits, which differ between Python versions."""
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(_agree(one[key], other[key]) for key in one)
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):

@@ -27,7 +27,7 @@ class Thresholds(Model):
 
 
 class Entrant(Model):
-    """`sha256` is of the target's content, and `agent_sha256` the version that it makes.
+    """The baseline or a candidate, with the hashes of its content and of its agent version.
 
     With a `trespass` it runs like any other, and is rejected for that reason.
     """
@@ -48,7 +48,7 @@ class Controls(Model):
 
 
 class Manifest(Digested):
-    """Frozen before anything runs. It commits to the secret from which the holdout is drawn."""
+    """A try's terms, frozen before any run. It commits to the secret that draws the holdout."""
 
     repair_id: str
     number: int
@@ -69,7 +69,7 @@ class Standing(Model):
 
 
 class Stage(Model):
-    """`standings` begin with the baseline's. `runs_sha256` is over the seal of every run."""
+    """One split's results. `standings` begin with the baseline; `runs_sha256` covers every seal."""
 
     experiment_id: str
     runs_sha256: str
@@ -106,7 +106,7 @@ class Ruling(Model):
 
 
 class Evaluation(Digested):
-    """With a `problem` the try was cut short, and some candidates may have no ruling.
+    """A try's results. With a `problem` it was cut short, and some rulings may be missing.
 
     `stopped` says that nothing went wrong: it reached its budget, or someone cancelled it.
     """

@@ -40,21 +40,21 @@ def load_repair(lab: Lab, name: str) -> Repair:
 
 
 def lock_repair(connection: Connection, lab: Lab, name: str) -> Repair:
-    """As it stands once no other writer can move it before the commit."""
+    """Lock a repair against other writers until the commit, and read it."""
     this = repairs.c.id == find_repair(connection, name)
     connection.execute(select(repairs.c.id).where(this).with_for_update(key_share=True))
     return read_repairs(connection, lab, this)[0]
 
 
 def older_than(connection: Connection, name: str) -> Any:
-    """A condition for `read_repairs`, to go on from the last repair of a page."""
+    """Return a condition for `read_repairs` that continues after the last repair of a page."""
     key = (repairs.c.created_at, repairs.c.id)
     last = connection.execute(select(*key).where(repairs.c.id == find_repair(connection, name)))
     return tuple_(*key) < tuple(last.one())
 
 
 def count_repairs(connection: Connection) -> dict[str, int]:
-    """By state."""
+    """Count the repairs in each state."""
     counts = select(repairs.c.state, func.count()).group_by(repairs.c.state)
     return dict(connection.execute(counts).all())
 
@@ -62,7 +62,7 @@ def count_repairs(connection: Connection) -> dict[str, int]:
 def read_repairs(
     connection: Connection, lab: Lab, *conditions: Any, limit: int | None = None
 ) -> list[Repair]:
-    """Newest first."""
+    """Read the repairs that meet the conditions, newest first."""
     newest = select(repairs).where(*conditions).order_by(*_NEWEST_FIRST)
     rows = connection.execute(newest.limit(limit)).all()
     theirs = select(repair_entries).where(repair_entries.c.repair_id.in_([row.id for row in rows]))
@@ -81,7 +81,7 @@ def read_repairs(
 
 
 def append(connection: Connection, lab: Lab, repair: Repair, entry: Entry) -> Repair:
-    """`repair` is as `lock_repair` gave it. An illegal move raises, and changes nothing."""
+    """Add an entry to a repair from `lock_repair`. An illegal move raises, and changes nothing."""
     if repair.integrity.broken:
         raise Tampered(
             "seal_mismatch",
@@ -118,7 +118,7 @@ def record(lab: Lab, name: str, entry: Entry) -> Repair:
 
 
 def validation_lock(repair_id: str) -> str:
-    """The name of the lock that is held for as long as a try runs."""
+    """Name the lock that is held for as long as a try runs."""
     return f"validate {repair_id}"
 
 

@@ -40,7 +40,7 @@ class Material:
 
     @property
     def specimens(self) -> list[Case]:
-        """One case of each template, where the holdout is a generated one."""
+        """Return one case of each template, if the holdout is a generated one."""
         if not any(case.id in self.generated for case in self.split("holdout")):
             return []
         made = {case.template: case for case in self.cases if case.id in self.generated}
@@ -48,11 +48,11 @@ class Material:
 
     @property
     def written_holdout(self) -> list[Case]:
-        """These cannot be drawn anew, so every try meets them again, on a fresh seed."""
+        """Return the holdout cases that are not generated. Every try meets them again."""
         return [case for case in self.split("holdout") if case.id not in self.generated]
 
     def holdout(self, secret: str, size: int) -> list[Case]:
-        """Templates take turns, each time under a new ID, by which its world varies a case."""
+        """Draw a holdout. Templates take turns, and a new ID makes the world vary each case."""
         chance, specimens = random.Random(f"holdout {secret}"), self.specimens
         chance.shuffle(specimens)
         numbers = chance.sample(range(10**8, 10**9), size if specimens else 0)
@@ -102,7 +102,7 @@ class Material:
 def material_for(
     lab: Lab, repair: Repair, suite: str | None, *, failed_by: str | None = None
 ) -> Material:
-    """By default, the suite on which the repair was last tried, or else the one that it failed."""
+    """Load the given suite, or else the one last tried, or else the one that failed."""
     last = repair.tries[-1].frozen if repair.tries else None
     suite = suite or (last.manifest.controls.suite if last else _failed(lab, repair, failed_by))
     try:
@@ -116,7 +116,7 @@ def material_for(
 
 
 def _failed(lab: Lab, repair: Repair, version: str | None) -> str:
-    """The first suite with splits among the repair's runs, and then this version's failures."""
+    """Find the first suite with splits among the repair's runs, then this version's failures."""
     named = runs.c.id.in_(repair.run_ids)
     failed = (runs.c.agent_sha256 == version) & (runs.c.verdict == "fail")
     query = select(runs.c.case_id).where(named | failed).order_by(named.desc(), *NEWEST_FIRST)
@@ -133,7 +133,7 @@ def _failed(lab: Lab, repair: Repair, version: str | None) -> str:
 
 
 def load_material(suite: str, folder: Path) -> Material:
-    """`folder` holds the user's own cases."""
+    """Load a whole suite. `folder` holds the user's own cases."""
     if "/" in suite:
         raise BadInput(
             "invalid_suite",
@@ -147,7 +147,7 @@ def load_material(suite: str, folder: Path) -> Material:
 
 
 def _judges_sha256() -> str:
-    """Of the code that draws, runs and judges cases, wherever it is installed."""
+    """Hash the code that draws, runs and judges cases, wherever it is installed."""
     sources = [path for name in _JUDGES for path in (PACKAGE / name).rglob("[!.]*.py")]
     sources.append(PACKAGE / "faults.py")
     digests = {path.relative_to(PACKAGE).as_posix(): sha256(path.read_bytes()) for path in sources}

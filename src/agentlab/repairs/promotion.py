@@ -40,7 +40,7 @@ old bytes."""
 
 @contextmanager
 def holding_the_target(lab: Lab, name: str) -> Iterator[Repair]:
-    """The repair, settled, while no other swap can begin."""
+    """Yield the repair, with any cut-off swap settled, while no other swap can begin."""
     repair = load_repair(lab, name)
     repair.require_trusted()
     with exclusively(lab.database, _LOCK, wait=True):
@@ -55,7 +55,7 @@ def holding_the_target(lab: Lab, name: str) -> Iterator[Repair]:
 
 
 def swap(lab: Lab, repair: Repair, current: str, content: bytes, receipt: Receipt | None) -> Repair:
-    """`current` is the hash that the target must still have."""
+    """Replace the target's content, if it still has the hash `current`, and record the swap."""
     target, differs = Target.of(repair.captured), current != sha256(content)
     if differs and not os.access(target.path.parent, os.W_OK | os.X_OK):
         raise BadInput(
@@ -92,7 +92,7 @@ def swap(lab: Lab, repair: Repair, current: str, content: bytes, receipt: Receip
 
 
 def settle_swaps(lab: Lab) -> list[Repair]:
-    """Those that were cut off, and whose file is the one that this machine sees."""
+    """Settle the swaps that were cut off on this machine, and return their repairs."""
     with exclusively(lab.database, _LOCK) as abandoned:
         return _settle_those_here(lab) if abandoned else []
 
@@ -109,7 +109,10 @@ def _settle_those_here(lab: Lab) -> list[Repair]:
 
 
 def _began_here(target: Target, announced: Swapping) -> bool:
-    """A laptop or a container changes its name, and a shared folder is the same under any."""
+    """Say whether a swap was of the file that this machine sees.
+
+    A laptop or a container changes its name, and a shared folder is the same under any.
+    """
     with suppress(OSError):
         if target.path.parent.stat().st_ino == announced.folder_inode:
             return True
@@ -147,7 +150,7 @@ def _replace(target: Target, current: str, content: bytes) -> None:
 
 
 def _sync(folder: Path) -> None:
-    """So that a power cut cannot undo the rename. Not every file system can do it."""
+    """Flush a folder, where the file system can, so that a power cut cannot undo a rename."""
     with suppress(OSError):
         handle = os.open(folder, os.O_RDONLY)
         try:
@@ -203,7 +206,7 @@ def _check_approved(lab: Lab, repair: Repair) -> tuple[Approval, Evidence]:
 
 
 def roll_back(lab: Lab, name: str) -> Repair:
-    """It needs no gate. A file that someone has already put back is left as it is."""
+    """Restore what a promotion replaced. A file that is already restored is left as it is."""
     with holding_the_target(lab, name) as repair:
         repair.state_after("rolled_back")
         if repair.receipt is None:

@@ -51,7 +51,10 @@ class Packet:
 
 
 def packet_for(lab: Lab, bench: Bench, material: Material) -> Packet:
-    """The repair's own text is left out, since it may have been written from any run."""
+    """Build what the model is shown: the target, the tools and some failed runs.
+
+    The repair's own text is left out, since it may have been written from any run.
+    """
     material.require("development")
     target = bench.target
     if len(bench.before) > MAX_TARGET_BYTES:
@@ -81,7 +84,7 @@ def packet_for(lab: Lab, bench: Bench, material: Material) -> Packet:
 
 
 def _failures(lab: Lab, bench: Bench, material: Material) -> Iterator[SavedRun]:
-    """Those that the repair names come first, and then this version's, one for each template.
+    """Yield one failed run for each template: the repair's own first, then this version's.
 
     A case must be for development now, and have been so when it was run.
     """
@@ -102,7 +105,7 @@ def _failures(lab: Lab, bench: Bench, material: Material) -> Iterator[SavedRun]:
 
 
 def _for_development(case: Case, material: Material) -> bool:
-    """Nor kept blind by another suite, since the repair may yet be validated on that one."""
+    """Say whether a case is in the development split, and no suite keeps it blind."""
     blind = any(name.endswith(("/validation", "/holdout")) for name in case.suites)
     return f"{material.suite}/development" in case.suites and not blind
 
@@ -158,7 +161,7 @@ class Idea(Model):
 
 
 def read_ideas(reply: ModelReplied) -> list[Idea]:
-    """Reading generously is safe, since whatever is found is screened and then validated."""
+    """Parse the candidates in a reply. Leniency is safe, since each is screened and validated."""
     text = _THINKING.sub("", reply.text)
     in_calls = [found for call in reply.tool_calls for found in _lists(call.arguments)]
     try:
@@ -180,7 +183,7 @@ def read_ideas(reply: ModelReplied) -> list[Idea]:
 
 
 def _lists(text: str) -> Iterator[list[Any]]:
-    """The candidates of each JSON document in it, whatever is written around them."""
+    """Yield the candidates of each JSON document in a text, whatever is written around them."""
     if text.strip() == "[]":
         yield []
     position = 0
@@ -212,7 +215,7 @@ def _candidates(document: Any) -> list[Any] | None:
 
 
 def _fenced_files(text: str) -> Iterator[Idea]:
-    """Each with the prose that leads up to it as its rationale, or else that which ends it all."""
+    """Yield each fenced file. Its rationale is the prose before it, or else the last prose."""
     parts = _FENCED.split(text)
     for prose, content in zip(parts[::3], parts[2::3], strict=False):
         if not re.search(r'"(candidates|rationale)"\s*:', content):  # That is broken JSON.
@@ -266,7 +269,7 @@ def propose_by_model(
 
 
 def _model_of(agent: Agent) -> AgentDefinition:
-    """Its model, address, key and price. Its instructions and settings are left behind."""
+    """Take an agent's model, address, key and price, without its instructions and settings."""
     source = agent.definition
     if source.model is None:
         raise BadInput("invalid_model", f"{source.name} has no model to ask for candidates.")
@@ -280,7 +283,7 @@ def _model_of(agent: Agent) -> AgentDefinition:
 def _screened(
     bench: Bench, idea: Idea, name: str, model: str | None
 ) -> tuple[Proposed, bytes | None]:
-    """An unfit candidate stays on record as rejected. One with a secret keeps only its hash."""
+    """Screen a candidate. An unfit one is recorded as rejected; a secret leaves only its hash."""
     content, rationale = saved_like(bench.before, as_bytes(idea.content)), idea.rationale.strip()
     if kind := secret_in(idea.content, code=not bench.target.is_prose) or secret_in(rationale):
         rationale = ""

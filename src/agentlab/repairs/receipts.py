@@ -36,7 +36,7 @@ def receipt_bytes(receipt: Receipt) -> bytes:
 
 
 def keep_receipt(settings: Settings, receipt: Receipt) -> Path:
-    """A copy in the lab's home. The history holds the receipt itself."""
+    """Write a copy of a receipt to the lab's home. The history holds the original."""
     path = settings.home / "receipts" / f"{receipt.promotion.repair_id}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, receipt_bytes(receipt))
@@ -44,7 +44,7 @@ def keep_receipt(settings: Settings, receipt: Receipt) -> Path:
 
 
 def receipt_in(path: Path) -> Json | None:
-    """The document, if the file is meant as a receipt. Anything else is left to be an export."""
+    """Parse a file that is meant as a receipt, or return None for any other, such as an export."""
     with suppress(BadInput, ValueError):
         document = parse_json(read_text(path, limit=_MAX_BYTES))
         if isinstance(document, dict) and (

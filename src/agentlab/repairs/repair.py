@@ -52,7 +52,10 @@ class _Entry(Model):
 
 
 class Captured(_Entry):
-    """`agent_file` is canonical, and `target` is the file's name as the agent's version has it."""
+    """The entry that opens a repair.
+
+    `agent_file` is canonical, and `target` is the file's name as the agent's version has it.
+    """
 
     kind: Literal["captured"] = "captured"
     agent: str
@@ -93,7 +96,7 @@ class Consulted(_Entry):
 
 
 class Proposed(_Entry):
-    """The content is stored under `sha256`, unless it is refused for holding a secret."""
+    """A candidate. Its content is stored under `sha256`, unless it holds a secret."""
 
     kind: Literal["proposed"] = "proposed"
     sha256: str
@@ -125,7 +128,7 @@ class Accepted(_Entry):
 
 
 class Swapping(_Entry):
-    """Committed before the file is touched. Only a promotion has a `receipt`.
+    """The start of a swap, committed before the file is touched. A rollback has no `receipt`.
 
     `host` and `folder_inode` tell that file from a copy at the same path on another machine.
     """
@@ -139,7 +142,7 @@ class Swapping(_Entry):
 
 
 class Swapped(_Entry):
-    """`sha256` is of the file as it was read back, and None if it could not be."""
+    """The end of a swap. `sha256` is of the file as read back, or None if it could not be."""
 
     kind: Literal["promoted", "rolled_back", "unswapped"]
     sha256: str | None
@@ -183,7 +186,7 @@ _NEXT = {
 
 @dataclass(frozen=True)
 class Try:
-    """`evaluation` is None while it runs, and for good if it was killed."""
+    """One validation. `evaluation` is None while it runs, and stays None if it was killed."""
 
     frozen: Frozen
     evaluation: Evaluation | None
@@ -231,7 +234,7 @@ class Repair:
 
     @property
     def rulings(self) -> dict[str, Ruling]:
-        """The latest for each candidate. Reopening a repair voids what was held before."""
+        """Return each candidate's latest ruling. Reopening a repair voids what was held before."""
         found: dict[str, Ruling] = {}
         for entry in self.entries:
             if isinstance(entry, Proposed) and entry.refused:
@@ -244,7 +247,7 @@ class Repair:
         return found
 
     def holding(self, sha256: str) -> Try | None:
-        """The try by which this candidate is held for review, if it still is."""
+        """Return the try by which this candidate is held for review, if it still is."""
         ruling = self.rulings.get(sha256)
         if ruling is None or ruling.verdict == "rejected":
             return None
@@ -253,7 +256,7 @@ class Repair:
 
     @property
     def held(self) -> list[str]:
-        """The most recently held comes first."""
+        """List the candidates that are held for review, most recent first."""
         order = (each.evaluation.held for each in reversed(self.tries) if each.evaluation)
         return list(dict.fromkeys(name for name in order if name and self.holding(name)))
 
@@ -268,7 +271,7 @@ class Repair:
 
     @property
     def swapping(self) -> Swapping | None:
-        """A swap that was announced and is not yet settled."""
+        """Return the swap that was announced and is not yet settled, if any."""
         swaps = (each for each in reversed(self.entries) if isinstance(each, Swapping | Swapped))
         last = next(swaps, None)
         return last if isinstance(last, Swapping) else None
@@ -284,7 +287,7 @@ class Repair:
         return None
 
     def require_trusted(self) -> None:
-        """Before a path, an origin or a ruling in its history is acted on."""
+        """Raise unless the history is verified. Call it before acting on anything in it."""
         if self.integrity.broken:
             raise Tampered("seal_mismatch", self.integrity.reason)
         if self.integrity.status != "verified":
@@ -295,7 +298,7 @@ class Repair:
             )
 
     def state_after(self, kind: str) -> State:
-        """Raises if the move is illegal."""
+        """Return the state that an entry of this kind leads to, or raise if the move is illegal."""
         sources, destination = MOVES[kind]
         if self.state not in sources:
             closing = self.state == "promoted" and destination in _CLOSED

@@ -75,7 +75,7 @@ class RepairSummary(Model):
 
 
 class RepairReport(RepairSummary):
-    """`next_command` is what follows `agentlab` to take the repair a step further."""
+    """A repair in full. `next_command` is what follows `agentlab` for the next step."""
 
     expected: str
     observed: str
@@ -96,7 +96,7 @@ class RepairReport(RepairSummary):
 
 
 def list_repairs(lab: Lab) -> list[RepairSummary]:
-    """One that is too damaged to name its target has nothing to list, and stops no other."""
+    """Summarise every repair, skipping one that is too damaged to name its target."""
     with lab.database.reading() as connection:
         return [summarise(each) for each in read_repairs(connection, lab) if each.every(Captured)]
 
@@ -154,7 +154,7 @@ def report(repair: Repair) -> RepairReport:
 
 
 def pathless(message: str, repair: Repair) -> str:
-    """An error names its file in full. The folders that are known go first, spaces and all."""
+    """Remove folder paths from a message. Known folders go first, as they may hold spaces."""
     known = [str(Path(each.agent_file).parent) for each in repair.every(Captured)]
     known += [each.cases_folder for each in repair.every(Frozen)]
     for folder in sorted(known, key=len, reverse=True):
@@ -174,7 +174,7 @@ def _evaluation(found: Evaluation, repair: Repair) -> Evaluation:
 
 
 def _happening(entry: Entry, repair: Repair) -> Happening:
-    """What a person wrote is told as it was written."""
+    """Summarise a history entry. What a person wrote is kept as written."""
     told, quotes_an_error = _told(entry), isinstance(entry, Consulted | Evaluated)
     summary = pathless(told, repair) if quotes_an_error else told
     return Happening(at=entry.at, kind=entry.kind, summary=summary)

@@ -1,4 +1,4 @@
-"""Refusing text that holds a secret. A repair's history can never be edited to take one out."""
+"""Refuse text that holds a secret, since a repair's history can never be edited."""
 
 import re
 
@@ -9,7 +9,7 @@ from agentlab.process.environment import credentials_among
 
 
 def secret_in(text: str, *, code: bool = False) -> str | None:
-    """The kind of the first secret and its line, and never its value."""
+    """Return the kind and line of the first secret in a text, and never its value."""
     kinds = [
         *SECRETS_IN_CODE.items(),
         *([] if code else [("a key or password pair", PAIR_IN_PROSE)]),

@@ -41,7 +41,7 @@ class Target:
 
     @classmethod
     def locate(cls, agent: Agent, given: str | None) -> Self:
-        """`given` is relative to the agent's folder or to this one. By default, its main file."""
+        """Find the target: `given`, from the agent's folder or this one, or else its main file."""
         if agent.origin is None:
             raise BadInput(
                 "invalid_agent",
@@ -88,7 +88,10 @@ class Target:
         return "code" if agent.definition.runs_code else "instructions"
 
     def read(self) -> bytes:
-        """Its folder was canonical when it was captured, so any link on the way is refused."""
+        """Read the target.
+
+        Its path was canonical when captured, so any link on the way is refused.
+        """
         if self.canonical != str(self.path):
             raise _symlink(self.shown)
         check_outside(self.path, f"The target {self.shown}")
@@ -106,7 +109,7 @@ class Target:
         return agent
 
     def applied(self, baseline: Agent, content: bytes) -> Agent:
-        """The baseline with this content, and nothing else changed. Raises if it cannot be one."""
+        """Return the baseline with only this content changed, or raise if it is no valid agent."""
         role, text = self.role(baseline), decode_text(content, "It", limit=MAX_TEXT_BYTES)
         if not text.strip():
             raise _unfit("It is empty.")
@@ -127,7 +130,7 @@ class Target:
         return agent.model_copy(update={"as_on_disk": False})
 
     def _with_settings(self, baseline: Agent, text: str) -> Agent:
-        """The two are compared on the same model and budgets, and in the same surroundings."""
+        """Apply a new agent file. Only its settings may differ, so the comparison is fair."""
         definition = parse_toml(text, "It", AgentDefinition, code="invalid_candidate")
         if definition.model and definition.instructions is None:
             definition = definition.model_copy(update={"instructions": f"{INVESTIGATOR}.md"})
@@ -145,7 +148,7 @@ class Target:
 
 
 def text_of(content: bytes) -> str:
-    """For showing. What is not text is spelt out, and never dropped."""
+    """Decode content for display. Bytes that are not text are escaped, and never dropped."""
     try:
         return decode_text(content, "It", limit=len(content))
     except BadInput:
@@ -153,7 +156,7 @@ def text_of(content: bytes) -> str:
 
 
 def saved_like(original: bytes, content: bytes) -> bytes:
-    """In the original's encoding and line endings. What is not text is left as it is."""
+    """Convert text to the original's encoding and line endings. Other content is unchanged."""
     before, encoding = webencodings.decode(original, "utf-8")
     mark: bytes = webencodings.encode("\ufeff", encoding)
     try:
@@ -175,7 +178,7 @@ def read_content(path: Path, what: str) -> bytes:
 
 
 def _own_files(agent: Agent, file: Path) -> list[str]:
-    """The likeliest target comes first. Bundled instructions are not the user's to change."""
+    """List the files that a repair may change, likeliest first. Bundled ones are left out."""
     definition = agent.definition
     if not definition.runs_code:
         written = read_toml(file, AgentDefinition, code="invalid_agent").instructions

@@ -37,7 +37,7 @@ Conductor = Callable[[Callable[[int | None], Admitted]], object]
 
 @dataclass(frozen=True)
 class Terms:
-    """Each of `candidates` is a name, or the start of a hash."""
+    """The options of one try. Each of `candidates` is a name, or the start of a hash."""
 
     suite: str | None = None
     thresholds: Thresholds = field(default_factory=Thresholds)
@@ -82,7 +82,7 @@ def validate(
 
 
 def _freeze(lab: Lab, bench: Bench, terms: Terms) -> Protocol:
-    """Whatever is sure to fail is refused here, before it counts as a try."""
+    """Record a try's manifest. Whatever is sure to fail is refused before it counts as a try."""
     material = material_for(lab, bench.repair, terms.suite)
     material.check_enough(terms.thresholds)
     entrants = _entrants(lab, bench, terms.candidates)
@@ -120,7 +120,7 @@ def _freeze(lab: Lab, bench: Bench, terms: Terms) -> Protocol:
 
 
 def _entrants(lab: Lab, bench: Bench, asked: Sequence[str]) -> list[tuple[Proposed, Agent]]:
-    """Those asked for, or else those with no ruling yet, or else all that can run."""
+    """Choose the candidates asked for, or else those with no ruling, or else all that can run."""
     repair, fit = bench.repair, {}
     with lab.database.reading() as connection:
         for entry in repair.candidates.values():
@@ -193,7 +193,7 @@ def _require_sandbox(*, waivable: bool) -> None:
 
 
 def _outlook(lab: Lab, protocol: Protocol, budget: float | None) -> Iterator[str]:
-    """What a person should know while they can still stop it."""
+    """Yield what a person should know about a try while they can still stop it."""
     manifest, forecast = protocol.frozen.manifest, check_draft(lab, protocol.holdout(0), budget)
     yield f"Try {manifest.number}, under manifest {manifest.digest[:12]}"
     yield f"If a candidate earns it, a holdout follows: {forecast.sentence}"

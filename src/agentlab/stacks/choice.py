@@ -1,4 +1,4 @@
-"""Choosing the runtime that a stack runs on."""
+"""Choose the runtime that a stack runs on."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -18,13 +18,13 @@ RuntimeName = Literal["process", "docker"]
 
 
 def stack_path(given: Path | None) -> Path:
-    """Daily's by default. A folder stands for the stack file in it."""
+    """Resolve a stack file, Daily's by default. A folder stands for the stack file in it."""
     path = given or bundled("scenarios") / "daily"
     return file_named(path, "stack.toml") if path.is_dir() else path
 
 
 def choose_runtime(stack: Stack, wanted: RuntimeName | None) -> RuntimeName:
-    """Processes, which need nothing installed, unless the file has only a Compose file."""
+    """Choose processes, which need nothing installed, unless there is only a Compose file."""
     spec = stack.spec
     if wanted == "process" and not spec.has_commands:
         raise BadInput(
@@ -60,7 +60,7 @@ def make_runtime(
     settings: Settings,
     progress: Callable[[str], None],
 ) -> Runtime:
-    """Nothing is started or written until its `up`."""
+    """Build a runtime. Nothing is started or written until its `up`."""
     if name == "process":
         return ProcessRuntime(
             stack, secrets, owned, lambda: programs.obtain(settings.home, None, progress)

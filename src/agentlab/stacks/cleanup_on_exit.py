@@ -1,4 +1,4 @@
-"""Tying a stack's life to that of the process that started it, however that process ends."""
+"""End a stack when the process that started it ends, however that happens."""
 
 import logging
 import sys

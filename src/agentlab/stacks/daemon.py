@@ -78,7 +78,7 @@ class Keeper:
         return []
 
     def _await(self) -> list[str]:
-        """Services that have just started may need a moment to find each other."""
+        """Check the stack, retrying while services that have just started find each other."""
         deadline = time.monotonic() + self._stack.spec.quick_pace.recovery_seconds
         passed = self._services()
         while time.monotonic() < deadline:
@@ -165,7 +165,7 @@ def _send(caller: socket.socket, message: Json) -> None:
 
 
 def main(home: Path, image: str, file: Path) -> None:
-    """It removes nothing as it ends. Whoever ends it does that, from the record of custody."""
+    """Serve requests until killed. Whoever kills the daemon removes the stack, from its record."""
     kept = Kept(Settings(home=home, sandbox_image=image), file)
     keeper = Keeper(kept)
     with socket.create_server(str(kept.address), family=socket.AF_UNIX) as listener:

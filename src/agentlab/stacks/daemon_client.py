@@ -22,7 +22,7 @@ Progress = Callable[[str], None]
 
 
 class Standing(Model):
-    """`passed` says what was checked, in order."""
+    """A stack's address and state. `passed` says what was checked, in order."""
 
     app: str
     runtime: RuntimeName
@@ -40,7 +40,10 @@ class Logged(Model):
 
 
 class Kept:
-    """Known by its file's path alone, so it can be reset even when that file is broken or gone."""
+    """The commands of one long-lived stack, which a daemon carries out.
+
+    It is known by its file's path alone, so it can be reset even when that file is broken or gone.
+    """
 
     def __init__(self, settings: Settings, file: Path, wanted: RuntimeName | None = None) -> None:
         self.settings, self.file, self._wanted = settings, file.resolve(), wanted
@@ -56,11 +59,11 @@ class Kept:
 
     @property
     def address(self) -> Path:
-        """In the scratch folder, since a socket's path must be short."""
+        """Return the daemon's socket. It is in the scratch folder, since its path must be short."""
         return Path(self._keeper.scratch() or self._folder) / "private" / "socket"
 
     def up(self, progress: Progress) -> Standing:
-        """A stack that cannot start is removed. One that starts and answers badly stays up."""
+        """Start the stack. One that cannot start is removed; one that answers badly stays up."""
         runtime = choose_runtime(load_stack(self.file), self._wanted)
         with self._alone():
             if self._exists():
@@ -84,7 +87,7 @@ class Kept:
             return self._ask("stop", progress)
 
     def reset(self, progress: Progress) -> bool:
-        """Return whether there was a stack."""
+        """Remove the stack and its data, and return whether there was one."""
         with self._alone():
             existed = self._exists()
             self._release(progress)
@@ -93,7 +96,7 @@ class Kept:
             return existed
 
     def logs(self, *, follow: bool = False) -> Iterator[Logged]:
-        """They outlast a failed start. Following ends when the stack is reset."""
+        """Yield the saved log lines, which outlast a failed start. Following ends at a reset."""
         if not (self._exists() or self.log.exists()):
             raise self._not_up()
         with self.log.open("rb") as file:

@@ -1,4 +1,4 @@
-"""Causing a stack's fault and undoing it, each confirmed against the running services."""
+"""Cause a stack's fault and undo it, confirming each against the running services."""
 
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -33,7 +33,7 @@ def describe(fault: Fault) -> str:
 
 
 def inject(fault: Fault, runtime: Runtime) -> str:
-    """Return what was confirmed."""
+    """Cause a fault, and return a sentence on what was confirmed."""
     if (service := fault.service) is None:
         return "Nothing was changed."
     if runtime.state(service) != "running":
@@ -59,7 +59,7 @@ def inject(fault: Fault, runtime: Runtime) -> str:
 
 
 def undo(fault: Fault, runtime: Runtime) -> str:
-    """Safe to call however far `inject` got."""
+    """Undo a fault, however far `inject` got, and return a sentence on what was confirmed."""
     if (service := fault.service) is None:
         return "There was nothing to undo."
     if fault.restore:

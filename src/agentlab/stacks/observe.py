@@ -1,4 +1,4 @@
-"""Sending one request and writing down what an outside observer saw."""
+"""Send one request, and record what an outside observer saw."""
 
 import asyncio
 import codecs

@@ -36,7 +36,7 @@ _GATE = ("/bin/sh", "-c", 'read -r _ && exec "$@" </dev/null', "stack")
 
 
 class Owned(Model):
-    """IDs get reused, so a process is known by its ID together with the moment it was born."""
+    """A process on record. IDs get reused, so it is known by its ID and its start time."""
 
     service: str
     pid: int
@@ -54,7 +54,7 @@ class OwnedResources:
     folder: Path
 
     def make_scratch(self) -> Path:
-        """Outside the lab's home, which an unprivileged service may not be able to enter."""
+        """Create a scratch folder outside the lab's home, which a service may not enter."""
         scratch = Path(tempfile.gettempdir()).resolve() / f"{_SCRATCH}{secrets.token_hex(8)}"
         self.folder.mkdir(parents=True, exist_ok=True)
         replace_file(self.folder / "scratch", os.fsencode(scratch))

@@ -52,7 +52,10 @@ class ProcessRuntime:
         owned: OwnedResources,
         postgres: Callable[[], programs.Programs],
     ) -> None:
-        """`postgres` is called only for a stack that uses it, since it may download."""
+        """Choose the ports, and start nothing yet.
+
+        `postgres` is called only for a stack that uses it, since it may download.
+        """
         self._stack = stack
         self._services = stack.spec.services
         self._custody = owned
@@ -103,7 +106,7 @@ class ProcessRuntime:
         self._await_ready(service, _NEVER)
 
     def launch(self, service: str) -> None:
-        """`start`, without the wait."""
+        """Start a stopped service, without waiting for it to be ready."""
         if self._running[service].poll() is not None:
             self._serve(service)
 
@@ -141,7 +144,7 @@ class ProcessRuntime:
         raise HarnessFault("stack_failed", f"{service} is a process, with no network of its own.")
 
     def connect(self, service: str) -> None:
-        """A process is never cut off."""
+        """Do nothing, since a process is never disconnected."""
 
     def state(self, service: str) -> State:
         process = self._running[service]
@@ -166,7 +169,7 @@ class ProcessRuntime:
         }
 
     def check_isolation(self) -> None:
-        """Processes share this machine's network."""
+        """Check nothing, since processes share this machine's network."""
 
     def drain(self) -> None:
         if self._output:
@@ -260,7 +263,7 @@ class ProcessRuntime:
     def _run(
         self, name: str, command: Iterable[str], output: int, deadline: float, cancel: Event
     ) -> int | None:
-        """The command's exit status, or None if it had to be ended at the deadline."""
+        """Run a command and return its status, or None if it was killed at the deadline."""
         process = self._launch(name, command, output, output)
         if (status := wait_for_status(process, deadline, cancel)) is None:
             os.killpg(process.pid, signal.SIGKILL)
@@ -289,7 +292,7 @@ class ProcessRuntime:
 
 
 def _aliases(here: Path, scratch: Path) -> list[tuple[str, str]]:
-    """This machine's folders as they turn up in stack traces, longest first, with neutral names."""
+    """Pair this machine's folders with neutral names for stack traces, longest first."""
     python = sysconfig.get_paths()
     folders = {
         python["stdlib"]: "/python",

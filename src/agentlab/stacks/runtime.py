@@ -71,10 +71,10 @@ class Runtime(Protocol):
 
     @property
     def url(self) -> str:
-        """Where the entry service answers, on loopback."""
+        """Return the entry service's address, on loopback."""
 
     def fill(self, template: str) -> str:
-        """The text with its placeholders replaced by this instance's values."""
+        """Replace the text's placeholders by this instance's values."""
 
     def stop(self, service: str) -> None:
         """Stop one service and keep its data."""
@@ -98,7 +98,7 @@ class Runtime(Protocol):
         """Put a service back on its networks, if it is cut off."""
 
     def state(self, service: str) -> State:
-        """As the system reports it now, not as this object remembers it."""
+        """Return a service's state as the system reports it now."""
 
     def run(self, service: str, command: Sequence[str], seconds: float) -> tuple[int | None, str]:
         """Run a command, placeholders filled, in a service's folder and with its variables.
@@ -108,16 +108,16 @@ class Runtime(Protocol):
         """
 
     def identities(self) -> dict[str, str | None]:
-        """For each service, a value that changes when it restarts; None while it is not running."""
+        """Give each service a value that changes when it restarts, or None while it is stopped."""
 
     def check_isolation(self) -> str | None:
-        """What shows that the services are kept apart; None if this runtime does not do so."""
+        """Check that the services are isolated and say how, or return None if they never are."""
 
     def drain(self) -> None:
         """Deliver all output written so far, and raise if any was lost."""
 
     def describe(self) -> Json:
-        """What ran, for a capture's provenance. It holds no path, host or user name."""
+        """Describe what ran, for a capture's provenance, with no path, host or user name."""
 
     def down(self) -> None:
         """End everything that this instance started, and delete its data."""

@@ -30,7 +30,7 @@ def _like(pattern: str, advice: str) -> AfterValidator:
 
 
 def _digits(value: Any) -> Any:
-    """Only whole numbers: 3.10 would lose its zero, and programs spell `true` in many ways."""
+    """Accept a whole number as text. 3.10 would lose its zero, and `true` has many spellings."""
     if isinstance(value, bool | float):
         raise ValueError("put it in quotes")
     return str(value) if isinstance(value, int) else value
@@ -104,7 +104,7 @@ Action = Literal["stop", "kill", "pause", "disconnect", "none"]
 
 
 class Service(Table):
-    """On Docker only `evidence` and `start_seconds` count: the Compose file says the rest."""
+    """One service. On Docker only `evidence` and `start_seconds` count."""
 
     command: Command | None = None
     env: dict[Identifier, Text] = Field(default_factory=dict)
@@ -124,7 +124,7 @@ class Service(Table):
 
 
 class Docker(Table):
-    """`env` is what the Compose file may refer to. The rest gives placeholders their values."""
+    """The `[docker]` table: the Compose file, its variables, and the placeholders' values."""
 
     compose: Annotated[Text, Field(min_length=1)]
     ports: dict[ServiceName, Annotated[int, Field(ge=1, le=65535)]]
@@ -157,7 +157,7 @@ class Expect(Table):
         return self.objection(response) is None
 
     def objection(self, response: HttpResponse | None) -> str | None:
-        """The first way in which it is not a good response, as a sentence."""
+        """Return a sentence on the first way in which a response is not good, or None."""
         if response is None:
             return "There was no response."
         if response.body_truncated:
@@ -224,7 +224,7 @@ class Fault(Table):
 
 
 class Pace(Table):
-    """The outage lasts for both its seconds and its rounds, so a slow machine sees no less."""
+    """A recording's timing. The outage lasts for both its seconds and its rounds."""
 
     deadline_seconds: Seconds = 5
     pause_seconds: Seconds = 2
@@ -315,7 +315,7 @@ class Spec(Table):
         return Watch(path=probe.path, authenticated=bool(probe.bearer), ready=probe.expect.ready)
 
     def fault(self, name: str | None) -> tuple[str, Fault]:
-        """The named fault, or the first one listed."""
+        """Return the named fault, or the first one listed."""
         chosen = next(iter(self.faults)) if name is None else name
         if chosen not in self.faults:
             raise BadInput(

@@ -56,17 +56,17 @@ def heading(*names: str) -> list[str | Styled]:
 
 
 def command(arguments: str) -> str:
-    """A command to suggest, spelt the way that this one was started."""
+    """Spell a command to suggest in the way that this one was started."""
     return f"{shlex.quote(os.environ.get('AGENTLAB_COMMAND') or 'agentlab')} {arguments}"
 
 
 def respelt(advice: str) -> str:
-    """Lower layers suggest `agentlab ...`, which a user of `scripts/lab` does not have on PATH."""
+    """Respell `agentlab ...` in advice, since a user of `scripts/lab` has no such command."""
     return advice.replace("`agentlab ", f"`{command('')}")
 
 
 def say(line: Line) -> None:
-    """Progress and warnings, which go to stderr."""
+    """Print progress or a warning to stderr."""
     _write([line], stderr=True)
 
 
@@ -82,7 +82,7 @@ def confirm(question: str, *, verb: str, done: str) -> None:
 
 
 def present(as_json: bool, document: Any, lines: Iterable[Line]) -> None:
-    """A command's one report: a JSON document, or lines for a person."""
+    """Print a command's result: a JSON document, or lines for a person."""
     global _document_printed
     if as_json:
         text = json.dumps(document, indent=2, default=lambda model: model.model_dump())
@@ -117,7 +117,7 @@ def _write(lines: Iterable[Line], *, stderr: bool) -> None:
 
 @contextmanager
 def _flushed(stream: TextIO) -> Iterator[None]:
-    """A reader that leaves early, as `head` does, changes neither the work nor the exit code."""
+    """Flush after writing. A reader that leaves early, as `head` does, causes no error."""
     try:
         yield
         stream.flush()

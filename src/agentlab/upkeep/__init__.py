@@ -1,4 +1,4 @@
-"""Looking after a lab's data: pruning it, giving the space back, backing it up, restoring it."""
+"""Maintain a lab: open it, check it, prune it, give the space back, back it up and restore it."""
 
 LOCK = "upkeep"
 """They take turns, so that no prune removes a capture that a backup's dump names."""

@@ -1,4 +1,4 @@
-"""A whole lab as one folder: its database, keys, captures and receipts, and back again."""
+"""Back up a lab's database, keys, captures and receipts to one folder, and restore them."""
 
 import os
 import shutil
@@ -42,7 +42,7 @@ class Restored(Model):
 
 
 def back_up(lab: Lab, folder: Path, progress: Progress) -> Backup:
-    """The folder appears whole or not at all. Nothing is migrated first."""
+    """Write a backup to a new folder, which appears whole or not at all. Nothing is migrated."""
     settings, folder = lab.settings, folder.absolute()
     if os.path.lexists(folder):
         raise BadInput("conflict", f"{folder} already exists.", "Name a new folder.")
@@ -69,7 +69,7 @@ def back_up(lab: Lab, folder: Path, progress: Progress) -> Backup:
 
 
 def restore(lab: Lab, folder: Path, progress: Progress) -> Restored:
-    """Into a lab with nothing in its database. No file of its home is replaced."""
+    """Restore a backup into a lab with an empty database. No file in its home is replaced."""
     settings = lab.settings
     if not (folder / DUMP).is_file():
         raise BadInput(
@@ -102,7 +102,7 @@ def _keyring_in(home: Path) -> Keyring:
 
 
 def _make_way(lab: Lab) -> None:
-    """Any command gives the lab's own database its tables, and those may go if they are empty."""
+    """Require an empty database, dropping the empty tables that any command creates."""
     with lab.database.transaction() as connection:
         found = set(connection.scalars(_TABLES))
         if not found:
@@ -121,7 +121,10 @@ def _make_way(lab: Lab) -> None:
 
 
 def _copy_missing(source: Path, target: Path) -> None:
-    """Hidden entries are indexes and unfinished work. A capture, like a file, appears whole."""
+    """Copy each key, capture and receipt that the target lacks. Each appears whole.
+
+    Hidden entries are indexes and unfinished work, and are left out.
+    """
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
     for part in (*_BESIDE, "keys/trusted"):
         for path in sorted((source / part).glob("[!.]*")):

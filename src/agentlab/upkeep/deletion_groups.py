@@ -61,13 +61,13 @@ def trial_lots(connection: Connection, *conditions: ColumnElement[bool]) -> list
 
 
 def capture_lots(home: Path) -> list[Lot]:
-    """The lab's own, each as old as its ID says. The bundled ones are part of the program."""
+    """List the lab's own captures, each as old as its ID says. Bundled ones are left out."""
     names = sorted(each.name for each in home.glob("*") if re.fullmatch(CAPTURE_ID, each.name))
     return [Lot("capture", name, _made_at(home / name)) for name in names]
 
 
 def spent_jobs(before: datetime) -> ColumnElement[bool]:
-    """Recordings and jobs that never started their run, which belong to no lot."""
+    """Select old recordings and jobs that never started a run, which are in no group."""
     ended = jobs.c.status.not_in(["queued", "running"])
     return ended & _JOB_WITHOUT_RUN & (jobs.c.created_at < before)
 
@@ -89,7 +89,10 @@ _NOUNS = {"run": runs.c.id, "experiment": experiments.c.id, "trial": trials.c.id
 
 
 def cutoff(age: str) -> datetime:
-    """`m` is left out: it could mean minutes or months, and the wrong guess deletes everything."""
+    """Turn an age such as 30d into a time.
+
+    `m` is refused: it could mean minutes or months, and the wrong guess deletes everything.
+    """
     if found := re.fullmatch(r"([0-9]{1,9}) ?([shdw])", age.strip().lower()):
         with suppress(OverflowError):
             return datetime.now(UTC) - timedelta(**{_UNITS[found[2]]: int(found[1])})
@@ -106,7 +109,10 @@ def older_than(connection: Connection, library: Library, before: datetime) -> li
 
 
 def named(connection: Connection, library: Library, names: Sequence[str]) -> list[Lot]:
-    """A name that stands for part of a lot is refused, so that no more goes than was named."""
+    """Return the named groups.
+
+    Naming part of a group is refused, so no more goes than was named.
+    """
     captures = {name for name in names if re.fullmatch(CAPTURE_ID, name)}
     for name in captures:
         if library.location_of(name) == "bundled":

@@ -1,4 +1,4 @@
-"""What this machine has and lacks. Looking installs nothing and leaves nothing running."""
+"""Report what this machine has and lacks, installing nothing and leaving nothing running."""
 
 import asyncio
 import os
@@ -114,14 +114,14 @@ def _recorder(settings: Settings) -> str:
 
 
 def _confinement() -> str:
-    """Programs still run without it, so having none is no fault."""
+    """Say whether files can be hidden from programs. Programs run either way."""
     if why := why_paths_cannot_be_hidden():
         return f"None, because {why}. A program that is not isolated can read keys and answers."
     return "The lab's keys and answers are hidden from programs."
 
 
 def _sandbox() -> str:
-    """Only isolated agents and repairs to code need one, so having none is no fault."""
+    """Name the sandbox, if any. Only isolated agents and repairs to code need one."""
     try:
         return f"{find_sandbox().describe()}."
     except (BadInput, Unusable) as error:
@@ -130,7 +130,7 @@ def _sandbox() -> str:
 
 
 def _browser() -> str:
-    """Only browser agents need one, so having none is no fault."""
+    """Name the browser, if any. Only browser agents need one."""
     try:
         return f"Playwright drives {find_chromium()}."
     except BadInput as error:

@@ -1,4 +1,4 @@
-"""Planning a prune, and carrying it out in a lab that may have moved on since the plan."""
+"""Plan a prune, and carry it out in a lab that may have changed since the plan."""
 
 import os
 import shutil
@@ -34,14 +34,14 @@ _BIN = ".pruned-"
 
 @dataclass(frozen=True)
 class Sorted:
-    """`kept` is what was asked for and stays, each with the reason."""
+    """The groups that a prune deletes, and those that it keeps, each with the reason."""
 
     going: list[Lot]
     kept: list[tuple[Lot, str]]
 
 
 def plan_prune(lab: Lab, names: Sequence[str], before: datetime | None) -> Sorted:
-    """What is named, or else what was last used before that time. It changes nothing."""
+    """Plan to delete what is named, or else what was last used before a time."""
     library = Library(lab.settings.captures)
     with lab.database.reading() as connection:
         if before is None:
@@ -55,7 +55,7 @@ def plan_prune(lab: Lab, names: Sequence[str], before: datetime | None) -> Sorte
 
 
 def prune(lab: Lab, plan: Sorted, before: datetime | None = None) -> Sorted:
-    """Nothing goes that is not in the plan, and each lot is looked at again under its locks."""
+    """Delete what the plan names, checking each group again under its locks."""
     rows = [lot for lot in plan.going if lot.kind != "capture"]
     with lab.database.transaction() as connection:
         held = _delete_rows(connection, lab, rows)
@@ -99,7 +99,7 @@ def _runs_of(lots: Sequence[Lot]) -> list[str]:
 
 
 def _delete_captures(lab: Lab, names: Sequence[str]) -> dict[str, str]:
-    """Each is first moved out of sight, so that a crash leaves it whole or gone."""
+    """Delete captures, renaming each first so that a crash leaves it whole or gone."""
     library, held = Library(lab.settings.captures), {}
     if names:
         with lab.database.transaction() as connection:
@@ -128,9 +128,10 @@ _POINTING_AT_FILES = ("snapshot_sha256", "agent_sha256")
 
 
 def sweep_files(database: Database) -> int | None:
-    """How many went. Admissions and starts wait meanwhile, and store again what they lack.
+    """Delete the stored files that nothing needs, and count them.
 
-    None if a job is running, since its wait to store a file would count against its agent's time.
+    Admissions and starts wait meanwhile, and store again what they lack. None if a job is running,
+    since its wait to store a file would count against its agent's time.
     """
     with _indexed(database), database.transaction() as connection:
         connection.execute(text("LOCK TABLE files IN SHARE ROW EXCLUSIVE MODE"))
@@ -153,7 +154,7 @@ def _forget_versions(connection: Connection) -> None:
 
 @contextmanager
 def _indexed(database: Database) -> Iterator[None]:
-    """Each deleted file is looked for in `runs`. Lasting indexes for that would slow every run."""
+    """Index the columns of `runs` that name files, for a while. Lasting indexes slow every run."""
 
     def for_each(statement: str) -> None:
         with closing(database.session()) as session, database.explained():

@@ -1,4 +1,4 @@
-"""Why a lot must stay. Each function gives a reason by ID, for those that must."""
+"""The rules that keep data from being pruned, each with its reason."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _ENDS_A_STREAK = (
 
 
 def among(column: Any, ids: Sequence[str]) -> Any:
-    """One parameter however many there are, since a statement may have only 65,535."""
+    """Match a column against many IDs with one parameter. A statement may have only 65,535."""
     return column == any_(literal(list(ids), ARRAY(Text)))
 
 
@@ -35,7 +35,7 @@ def any_job_running(connection: Connection) -> bool:
 
 
 def held_rows(connection: Connection, lab: Lab, lots: Sequence[Lot]) -> dict[str, str]:
-    """Of experiments and trials."""
+    """Return why each experiment or trial must stay, by ID."""
     still_open = select(runs.c.id).where(runs.c.status == "running")
     reasons = dict.fromkeys(connection.scalars(still_open), _OPEN)
     for row in connection.execute(select(jobs.c.run_id, jobs.c.experiment_id).where(ACTIVE)):
@@ -53,7 +53,7 @@ def held_rows(connection: Connection, lab: Lab, lots: Sequence[Lot]) -> dict[str
 def held_captures(
     connection: Connection, settings: Settings, going: Sequence[Lot] = ()
 ) -> dict[str, str]:
-    """As it will be once the experiments and trials in `going` have gone."""
+    """Return why each capture must stay, by ID, once the groups in `going` are deleted."""
     held = {name: f"{path} names it, and has no copy." for name, path in _named_by_cases()}
     gone_runs = [run_id for lot in going for run_id in lot.run_ids]
     staying = ~among(experiments.c.id, [lot.id for lot in going])
@@ -74,7 +74,7 @@ def held_captures(
 
 
 def _named_by_cases() -> Iterator[tuple[str, str]]:
-    """By their text, since a case that does not load today still needs its capture."""
+    """Find captures in the text of case files, since a broken case still needs its own."""
     for path in filter(os.path.isfile, toml_files(USER_CASES)):
         for name in re.findall(CAPTURE_ID, path.read_bytes().replace(b"\0", b"").decode("latin-1")):
             if not (path.parent / name).is_dir():

@@ -1,4 +1,4 @@
-"""Giving the room of deleted rows back to the file system, and measuring what the lab takes."""
+"""Give the space of deleted rows back to the file system, and measure what the lab takes."""
 
 import os
 from contextlib import closing, suppress
@@ -23,7 +23,7 @@ _SPARE_SEGMENTS = text(
 
 
 class Space(Model):
-    """Of the lab's own server, its whole folder. Of another, the size that it reports."""
+    """The lab's size: its own server's whole folder, or the size that another server reports."""
 
     database_bytes: int
     capture_bytes: int
@@ -44,7 +44,7 @@ def space_of(lab: Lab) -> Space:
 
 
 def compact(lab: Lab) -> str | None:
-    """Why some room is only ready for new rows and not given back, if that is so."""
+    """Give free space back to the disk, and return why some could not be, if so."""
     database = lab.database
     with closing(database.session()) as session:
         with database.transaction() as gate:
@@ -78,7 +78,10 @@ def _rewrite(database: Database, session: Connection, table: str) -> str | None:
 
 
 def _shrink_log(session: Connection) -> None:
-    """PostgreSQL keeps up to a gigabyte of spare log segments, and drops only used ones."""
+    """Make PostgreSQL delete its spare write-ahead log segments.
+
+    PostgreSQL keeps up to a gigabyte of spare log segments, and drops only used ones.
+    """
     session.execute(text("ALTER SYSTEM SET wal_recycle = off"))
     try:
         session.execute(select(func.pg_reload_conf()))

@@ -36,7 +36,10 @@ from agentlab.web.trial import routes as trial
 def create_app(
     lab: Lab, access: Access | None = None, closing: asyncio.Event | None = None
 ) -> ASGIApp:
-    """Setting `closing` ends the open streams, which would otherwise hold up a shutdown."""
+    """Build the workbench.
+
+    Setting `closing` ends the open streams, which would otherwise hold up a shutdown.
+    """
     app = FastAPI(openapi_url=None)
     gateway = gateway_for_people(lab)
     app.state.workbench = Workbench(lab, gateway, closing or asyncio.Event())

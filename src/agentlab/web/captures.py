@@ -50,7 +50,7 @@ _FILTERS: dict[Kind, tuple[str, ...]] = {
 
 @dataclass(frozen=True)
 class Listing:
-    """`start` and `later` are positions among all the records of the kind, of which are `total`."""
+    """One page of records. `start` and `later` are positions among all `total` of that kind."""
 
     show: Kind
     filters: dict[str, str]
@@ -64,7 +64,7 @@ class Listing:
 def listing(
     capture: Capture, show: Kind | None, asked: Mapping[str, str], start: int, record: str
 ) -> Listing:
-    """`record` turns to the list and the page that hold it, unless a search is being read."""
+    """Select a page of a capture's records. Without a search, `record` picks the page."""
     lists: dict[Kind, Index[Any]] = {"requests": capture.observations, "logs": capture.logs}
     kind: Kind = show or ("requests" if capture.observations else "logs")
     filters = {name: asked[name] for name in _FILTERS[kind] if asked.get(name, "").strip()}
@@ -89,7 +89,7 @@ RUNTIMES: tuple[RuntimeName, ...] = ("process", "docker")
 
 @dataclass(frozen=True)
 class RecordForm:
-    """It has a `plan` or a `problem`. `runtimes` gives the reason against each, if there is one."""
+    """The recording form, with a `plan` or a `problem`, and the reason against each runtime."""
 
     stacks: list[str]
     picked: dict[str, str]
@@ -100,7 +100,7 @@ class RecordForm:
 
 
 def record_form(name: str, fault: str, wanted: str, pace: PaceName) -> RecordForm:
-    """A pick left over from another stack gives way to this one's first."""
+    """Fill in the recording form. A choice that this stack lacks falls back to its first."""
     stacks = list(stack_files())
     name = name if name in stacks else stacks[0]
     picked = {"stack": name, "pace": pace}
@@ -170,7 +170,7 @@ def capture_page(
     tick: Ticked = (),
     name: str = "",
 ) -> Response:
-    """The address holds the search and the ticked records, so both outlast turning a page."""
+    """Show a capture. The address holds the search and the ticks, so both survive paging."""
     library = Library(bench.lab.settings.captures)
     capture = library.verify(capture_id)
     found = listing(capture, show, request.query_params, start, record)

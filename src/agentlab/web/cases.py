@@ -18,7 +18,7 @@ def cases(bench: Bench) -> Response:
 
 
 def shown_cases(found: dict[str, Case | BadInput] | None = None) -> dict[str, Case | None]:
-    """By name, with None for a case whose file has a mistake."""
+    """Return the cases by name without their answers, and None for one with a broken file."""
     hidden: Json = {"setup": {}, "expect": {}, "faults": (), "stages": ()}
     found = found or read_catalogue().load_all()
     # Those written by hand come first, since they are the ones to begin with.

@@ -38,7 +38,10 @@ class Access:
     token: str | None = field(default=None, repr=False)
 
     def knows(self, host_header: str) -> bool:
-        """A page elsewhere can point a name of its own at this machine, but not an address."""
+        """Say whether a Host header names this workbench.
+
+        A page elsewhere can point a name of its own at this machine, but not an address.
+        """
         host = _host_in(host_header)
         if host is None:
             return False
@@ -48,7 +51,7 @@ class Access:
         return host in self.names
 
     def admits(self, authorization: str) -> bool:
-        """Programs send the token as a bearer; browsers ask for it as a password."""
+        """Check the operator token, which programs send as a bearer and browsers as a password."""
         if self.token is None:
             return True
         scheme, _, given = authorization.encode("latin-1").partition(b" ")
@@ -59,7 +62,7 @@ class Access:
 
 
 def access_for(settings: Settings, host: str) -> Access:
-    """Raises before anything listens, if `host` reaches beyond this machine with no token."""
+    """Build the access rules, raising if `host` reaches beyond this machine with no token."""
     names = {_allowed(entry) for entry in settings.allowed_hosts.split(",") if entry.strip()}
     exposed = not _is_loopback(host)
     token = settings.operator_token
@@ -117,7 +120,7 @@ def _host_in(authority: str) -> str | None:
 
 
 def _allowed(entry: str) -> str:
-    """People paste the address from their browser, with its scheme and port."""
+    """Extract the host from an allowed entry, which may be a pasted URL with scheme and port."""
     host = _host_in(re.sub(r"^https?://|/$", "", entry.strip().lower()))
     if host is None:
         raise BadInput(

@@ -31,7 +31,7 @@ def stream(
     frame: Callable[[], Frame],
     every: float,
 ) -> EventSourceResponse:
-    """`pulse` is asked `every` so many seconds, and `frame` only when its answer has changed."""
+    """Stream a view. `pulse` is polled `every` few seconds, and `frame` runs when it changes."""
 
     def take_pulse() -> object:
         with lab.database.reading() as connection:

@@ -23,7 +23,7 @@ _TO_THE_SERVER = re.compile(r' href="(?!#)[^"]*"')
 
 @dataclass(frozen=True)
 class _Everything(Selection):
-    """Every step is open, and a link to a record is a jump within the page."""
+    """The selection of an offline page: every step is open, and links jump within the page."""
 
     places: dict[str, str] = field(default_factory=dict)
 

@@ -26,7 +26,7 @@ router = APIRouter()
 
 @dataclass(frozen=True)
 class Recording:
-    """`left_behind` means that the job has ended and its stack has not yet been removed."""
+    """A recording job's state. `left_behind` means that it ended and its stack is still there."""
 
     job: JobReport
     plan: Plan
@@ -35,7 +35,7 @@ class Recording:
     left_behind: bool
 
     def phases(self) -> list[tuple[str, str, Step | None]]:
-        """Each planned phase with its state, and its step if it was reached."""
+        """List each planned phase with its state, and its step if it was reached."""
         steps = list(self.story.steps)
         rows: list[tuple[str, str, Step | None]] = []
         for phase in self.plan.phases:

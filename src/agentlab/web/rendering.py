@@ -29,7 +29,7 @@ def page(template: str, status: int = 200, **values: Any) -> HTMLResponse:
 
 
 def address(path: str, **query: object) -> str:
-    """Leaves out what is empty, so that the plain view has the plain address."""
+    """Build a URL, leaving out empty parameters so that the plain view has the plain address."""
     given = urlencode(
         {name: value for name, value in query.items() if value}, doseq=True, errors="replace"
     )

@@ -35,7 +35,7 @@ Word = Annotated[str, Query(max_length=200, pattern=r"^[^\x00]*$")]
 
 
 def json_reply(document: Any, status: int = 200) -> Response:
-    """Through the standard library, which can spell a lone surrogate."""
+    """Build a JSON response with the standard library, which can escape a lone surrogate."""
     return Response(compact(document), status, media_type="application/json")
 
 

@@ -15,7 +15,7 @@ router = APIRouter()
 
 @router.get("/side-by-side")
 def side_by_side(bench: Bench, left: Word = "", right: Word = "") -> Response:
-    """With one run, it offers the others from the same case or capture."""
+    """Show two runs. Given one, offer the others from the same case or capture."""
     lab = bench.lab
     if not left:
         raise BadInput("not_found", "Open a run, and choose Side by side.")

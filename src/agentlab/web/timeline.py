@@ -40,7 +40,10 @@ _WATCHED: tuple[Lane, ...] = ("ready", "server-error", "no-response", "inconclus
 
 @dataclass(frozen=True)
 class Mark:
-    """`left` is a fraction of the width; `bottom` and `height` are fractions of the lane."""
+    """One bar.
+
+    `left` is a fraction of the width; `bottom` and `height` are fractions of the lane.
+    """
 
     left: float
     bottom: float
@@ -60,7 +63,10 @@ class Row:
 
 @dataclass(frozen=True)
 class Timeline:
-    """`recovery` and `stopped_at` are fractions of the width; no later request was received."""
+    """A capture's timeline, ready to draw.
+
+    `recovery` and `stopped_at` are fractions of the width; no later request was received.
+    """
 
     path: str | None
     """None for a capture of log lines alone."""
@@ -77,7 +83,10 @@ class Timeline:
 
 @dataclass
 class _Grid:
-    """`cells` holds positions in the lane's index, in order."""
+    """A capture's records by lane and column.
+
+    A cell holds positions in the lane's index, in order.
+    """
 
     start: int
     span: int
@@ -96,7 +105,7 @@ def timeline(
     cited: Collection[str] = (),
     watch: Watch | None = None,
 ) -> Timeline | None:
-    """With no `received`, the recording alone. None if nothing in it has a time."""
+    """Build a timeline, or None if no record has a time. `received` adds what an agent saw."""
     results = watched(capture, watch)
     grid = _grid(capture, results)
     if grid is None:
@@ -167,7 +176,7 @@ def _read(
 
 
 def _in_cells(grid: _Grid, lane: Lane, read: _ByColumn) -> _ByColumn:
-    """Those of the records read that lie in this lane, in order."""
+    """Select the records that were read and lie in this lane, in order."""
     found: _ByColumn = defaultdict(dict)
     for column, cell in grid.cells[lane].items():
         states = read[column]
@@ -183,7 +192,7 @@ def _in_cells(grid: _Grid, lane: Lane, read: _ByColumn) -> _ByColumn:
 def _shares(
     index: Index[Any], cell: Sequence[int], read: dict[int, Seen], rest: Seen
 ) -> dict[Seen, tuple[int, str]]:
-    """For each state in a cell, how many records have it, and the first one's ID."""
+    """Count a cell's records in each state, with the first one's ID."""
     shares: dict[Seen, tuple[int, str]] = {}
     if len(cell) > len(read):
         first = next(position for position in cell if position not in read)
@@ -195,7 +204,7 @@ def _shares(
 
 
 def _stack(grid: _Grid, column: int, states: dict[Seen, tuple[int, str]], most: int) -> list[Mark]:
-    """One cell's marks, from the bottom up. The cell's height shows how many records it holds."""
+    """Stack one cell's marks from the bottom up. Their height shows how many records it holds."""
     total = sum(count for count, _ in states.values())
     full = max(math.sqrt(total / most), _LEAST_SHARE * len(states))
     shares = [max(count / total, _LEAST_SHARE) for count, _ in states.values()]
@@ -208,7 +217,7 @@ def _stack(grid: _Grid, column: int, states: dict[Seen, tuple[int, str]], most: 
 
 
 def _ticks(seconds: float) -> list[tuple[float, str]]:
-    """At most five, on round numbers of the largest unit that fits."""
+    """Choose at most five ticks, on round numbers of the largest unit that fits."""
     units = ((86_400, "d"), (3_600, "h"), (60, "min"), (1, "s"))
     size, unit = next((each for each in units if seconds >= 3 * each[0]), units[-1])
     length = seconds / size

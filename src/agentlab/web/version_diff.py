@@ -1,4 +1,4 @@
-"""What differs between two versions of an agent."""
+"""Compute the differences between two versions of an agent, for display."""
 
 import json
 import re
@@ -21,7 +21,7 @@ class PartDiff:
 
 
 def part_diff(name: str, old: str | None, new: str | None) -> PartDiff:
-    """A change that takes a key out of a file must not be what puts it on a page."""
+    """Diff two texts, withholding secrets, so that removing a key does not put it on a page."""
     lines = diff_lines(old, new)
     if not secret_in("\n".join(line for _, line in lines), code=True):
         return PartDiff(name, lines)
@@ -47,7 +47,7 @@ def agent_diff(before: Agent, after: Agent) -> list[PartDiff]:
 
 
 def _parts(agent: Agent) -> dict[str, str]:
-    """Instructions go by their role, so that a renamed file is still compared with its elder."""
+    """Split an agent into texts to compare. Instructions go by role, in case of a rename."""
     definition = agent.definition
     keys = definition.model_dump(exclude_defaults=True, exclude={"instructions"})
     if definition.command:

@@ -159,7 +159,7 @@ def _hand_over(repair: "Repair", output: Path | None, as_json: bool) -> None:
 
 
 def _passphrase() -> str:
-    """Not from `.env`, where an agent could read it."""
+    """Get the key's passphrase, but never from `.env`, where an agent could read it."""
     if given := os.environ.get(_PASSPHRASE):
         return given
     if sys.stdin.isatty():

@@ -23,7 +23,7 @@ _ISOLATION = {
 
 
 def tell(repair: "Repair", as_json: bool, lines: Iterable[Line] = (), **more: object) -> None:
-    """Every command ends on where the repair now stands, and what to do next."""
+    """Print a command's lines, ending with the repair's state and the next step."""
     from agentlab.repairs.report import report
 
     shown = report(repair)

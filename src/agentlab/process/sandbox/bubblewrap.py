@@ -91,7 +91,10 @@ class Bubblewrap:
 
 
 def _bounded(room: Room, data: Mapping[str, IO[bytes]]) -> Iterator[str]:
-    """The read-only files are copied into the root, which is then mounted read-only."""
+    """Yield the options that limit a script's folders and give it its read-only files.
+
+    The read-only files are copied into the root, which is then mounted read-only.
+    """
     for folder, size in room.folders.items():
         yield from ("--size", str(size)) if _can_size() else ()
         yield from ("--tmpfs", folder)
@@ -101,7 +104,7 @@ def _bounded(room: Room, data: Mapping[str, IO[bytes]]) -> Iterator[str]:
 
 
 def _unnamed(content: bytes) -> IO[bytes]:
-    """A file that is in no folder, so not even a killed lab leaves it behind."""
+    """Put content in a file with no name, so that not even a killed lab leaves it behind."""
     try:
         file = tempfile.TemporaryFile()  # noqa: SIM115 - closed once bubblewrap has it
         file.write(content)
@@ -114,7 +117,7 @@ def _unnamed(content: bytes) -> IO[bytes]:
 
 @functools.cache
 def _can_size() -> bool:
-    """Older versions cannot, which leaves the disk to the warden alone."""
+    """Say whether bubblewrap can limit a tmpfs. If not, the supervisor alone limits the disk."""
     try:
         return b"--size" in subprocess.check_output(["bwrap", "--help"], stdin=subprocess.DEVNULL)
     except (OSError, subprocess.CalledProcessError):
@@ -124,12 +127,15 @@ def _can_size() -> bool:
 
 
 def _counts_by_namespace() -> bool:
-    """Before Linux 5.14, RLIMIT_NPROC counts all of the user's processes on the machine."""
+    """Say whether RLIMIT_NPROC counts only this sandbox's processes.
+
+    Before Linux 5.14, RLIMIT_NPROC counts all of the user's processes on the machine.
+    """
     return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14)
 
 
 def _python_among(programs: Sequence[Path], hidden: Sequence[Path]) -> list[str]:
-    """The words that end in the lab's own Python, in a sandbox that also holds these programs."""
+    """Return the options that mount these programs, ending in the lab's own Python."""
     needs = chain.from_iterable(map(needs_of, [Path(sys.executable), *programs]))
     shown = _outermost(path for path in (*_SYSTEM, *needs) if path.exists())
     secrets = {Path(os.path.realpath(each)) for each in hidden}
@@ -146,7 +152,7 @@ def _outermost(paths: Iterable[Path]) -> list[Path]:
 
 
 def _mount(path: Path, secrets: set[Path]) -> Iterator[str]:
-    """Read-only, with a blank over whatever in it is hidden, and over any copy of the lab."""
+    """Mount a path read-only, covering whatever in it is hidden and any copy of the lab."""
     if path.is_symlink() and path.is_file() and path not in _SYSTEM:
         yield from ("--symlink", os.path.normpath(path.parent / path.readlink()), str(path))
         return

@@ -21,7 +21,10 @@ def find_sandbox() -> Sandbox:
 
 @functools.cache
 def _first_usable(chosen: str | None, image: str) -> Sandbox:
-    """Only success is remembered, so a running workbench finds one that is installed later."""
+    """Return the first sandbox that works here.
+
+    Only success is remembered, so a running workbench finds one that is installed later.
+    """
     kinds: dict[str, Sandbox] = {"bubblewrap": Bubblewrap(), "docker": Docker(image)}
     reasons = [f"AGENTLAB_SANDBOX is {chosen}."] if chosen else []
     for sandbox in [kinds[chosen]] if chosen else kinds.values():
@@ -37,13 +40,13 @@ def _first_usable(chosen: str | None, image: str) -> Sandbox:
 
 
 def private_files() -> list[Path]:
-    """The lab's home and secrets, wherever its settings put them."""
+    """List the lab's home and secrets, wherever its settings put them."""
     settings = load_settings()
     return [settings.home, Path(".env"), *filter(None, [settings.signing_key_file])]
 
 
 def all_of_the_lab() -> list[Path]:
-    """With its code, its cases, its README and its checkout, but for the Python that runs it."""
+    """List the lab's private files, code, cases and checkout, but not its Python."""
     needed = [path.resolve() for path in needs_of(Path(sys.executable))]
     shipped = bundled("scenarios").parent.iterdir()
     return [

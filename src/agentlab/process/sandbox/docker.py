@@ -1,4 +1,4 @@
-"""The sandbox elsewhere: a container with no network and no mounts, so any engine will do."""
+"""The Docker sandbox: a container with no network and no mounts, so any engine will do."""
 
 import secrets
 import shutil
@@ -75,7 +75,7 @@ class Docker:
 
 
 def _bounded(room: Room) -> tuple[str, ...]:
-    """With no mounts, the read-only files and their folder are root's, and the code is nobody."""
+    """Return the options that limit a script. Root owns its read-only files; it runs as nobody."""
     return (
         *("--user=0:0", *(f"--cap-add={each}" for each in TO_HAND_OVER)),
         *(f"--memory={room.most_memory}", f"--memory-swap={room.most_memory}"),

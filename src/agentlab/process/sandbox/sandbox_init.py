@@ -45,7 +45,7 @@ def main() -> None:
 
 
 def receive() -> tuple[dict[str, Any], Iterator[tuple[int, int, bytes]]]:
-    """Write the files. The order follows them, and then whatever else the lab sends."""
+    """Write the files that the lab sends, and return its run request and the frames after it."""
     _keep_out_of_reach()
     frames = _frames()
     for kind, size_of_name, data in frames:
@@ -63,7 +63,10 @@ def set_dumpable(dumpable: bool) -> bool:
 
 
 def _keep_out_of_reach() -> None:
-    """Nothing inside can trace an undumpable process, or send process 1 an unhandled signal."""
+    """Protect this process from the program.
+
+    Nothing inside can trace an undumpable process, or send process 1 an unhandled signal.
+    """
     if os.getpid() != 1 or not set_dumpable(False):
         sys.exit("The warden needs a PID namespace of its own.")
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -139,7 +142,7 @@ def _relay(number: int, connection: socket.socket) -> None:
 
 
 def _deliver(inbox: SimpleQueue[bytes], connection: socket.socket) -> None:
-    """From a queue, so that a program which does not read cannot hold up the line."""
+    """Write queued data to a connection, so that a slow reader cannot block the channel."""
     with suppress(OSError):
         while data := inbox.get():
             connection.sendall(data)

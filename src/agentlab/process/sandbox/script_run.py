@@ -1,4 +1,4 @@
-"""Running one Python script on a workspace, within bounds and with no network.
+"""Run one Python script on a workspace, within limits and with no network.
 
 Nothing is kept between calls: the caller passes the workspace in and gets it back.
 """
@@ -73,7 +73,7 @@ class Done:
 
 
 def run_script(errand: Script) -> Done:
-    """Whatever the code does gives a `Done`. A sandbox that fails is a harness fault."""
+    """Run a script in the sandbox. Whatever it does is a result; a sandbox failure raises."""
     _check(errand)
     bounds, sizes = errand.bounds, list(map(len, errand.workspace.values()))
     even = bounds.output_bytes + bounds.output_bytes % 2
@@ -97,14 +97,14 @@ def run_script(errand: Script) -> Done:
 
 
 def _undone(errand: Script, bound: Bound, stdout: Kept, stderr: Kept) -> Done:
-    """No warden reported, so all is as it was passed in."""
+    """Build the result of a script that gave no report. Its files are as they were passed in."""
     hashes = {name: sha256(content) for name, content in errand.read_only.items()}
     workspace = dict(errand.workspace)
     return Done(None, _text(stdout), _text(stderr), bound, workspace, [], hashes, whole=False)
 
 
 def _text(kept: Kept) -> Output:
-    """The code is told no secret, so there is none to take out."""
+    """Decode a script's output. It is given no secret, so there is none to redact."""
     return kept.saved(Redactor(patterns=False))
 
 

@@ -47,7 +47,7 @@ _Figures = dict[bytes, bytes]
 
 
 def threads() -> dict[int, list[Path]]:
-    """By process, without the warden."""
+    """List the threads of each process in the sandbox, except the supervisor."""
     found = {}
     for pid in sorted(int(each.name) for each in _PROC.iterdir() if each.name.isdigit())[1:]:
         with suppress(OSError):
@@ -56,18 +56,24 @@ def threads() -> dict[int, list[Path]]:
 
 
 def holds_more_than(limit: int) -> bool:
-    """Pages that forks share count once. That is slow to work out, so it is asked last."""
+    """Say whether the processes together use more memory than `limit`.
+
+    Pages that forks share count once. That is slow to work out, so it is checked last.
+    """
     return all(_memory(exactly) > limit for exactly in (False, True, True))
 
 
 def kills_for_memory() -> int:
-    """By the kernel, in a container's cgroup."""
+    """Count the processes that the kernel has killed for memory in a container's cgroup."""
     events = _figures(_V1 / "memory.oom_control") | _figures(_V2 / "memory.events")
     return int(events.get(b"oom_kill", 0))
 
 
 def charged() -> int:
-    """To a container's cgroup, less its cache. It includes memory that no process shows."""
+    """Return the memory charged to a container's cgroup, less its cache.
+
+    It includes memory that no process shows.
+    """
     for usage in (_V1 / "memory.usage_in_bytes", _V2 / "memory.current"):
         with suppress(OSError):
             used, parts = int(usage.read_bytes()), _figures(usage.with_name("memory.stat"))
@@ -76,7 +82,7 @@ def charged() -> int:
 
 
 def stored(folders: Iterable[str]) -> tuple[int, int]:
-    """Bytes and files, with those that were deleted and are still open."""
+    """Return the bytes and files in these folders, counting deleted files that are still open."""
     usage = [os.statvfs(folder) for folder in folders]
     size = sum((each.f_blocks - each.f_bfree) * each.f_frsize for each in usage)
     return size, sum(each.f_files - each.f_ffree for each in usage)
@@ -159,7 +165,7 @@ _BY_FIRST_ARGUMENT = {
 
 
 def restrict() -> None:
-    """For this process and all that it starts, for good."""
+    """Install the seccomp filter, permanently, for this process and all that it starts."""
     steps = _steps(os.uname().machine)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
@@ -169,7 +175,7 @@ def restrict() -> None:
 
 
 def _steps(machine: str) -> list[tuple[int, int, int, int]]:
-    """Each is an operation, how many steps to skip if it holds and if not, and its operand."""
+    """Build the filter. A step is an operation, the jumps if true and if false, and an operand."""
     if machine not in _MACHINES:
         raise OSError(f"code can be bounded on {' and '.join(_MACHINES)}, but not on {machine}")
     column, architecture = _MACHINES[machine]
@@ -192,7 +198,7 @@ _SLACK = 16 * 1024 * 1024
 
 
 class _Watch:
-    """The code from its start to its end."""
+    """A running script, with the measurements that hold it to its limits."""
 
     def __init__(self, order: dict[str, Any]) -> None:
         self._bounds, self._folders = order["bounds"], [order["folder"], *order["scratch"]]
@@ -211,7 +217,7 @@ class _Watch:
         self.status: int | None = None
 
     def see_out(self) -> str | None:
-        """The bound that it passed, if any. Nothing else runs in the sandbox afterwards."""
+        """Wait for the script, kill all that is left, and return any limit that it passed."""
         while True:
             self._listen(_TICK_SECONDS)
             self._reap()
@@ -293,7 +299,7 @@ def main() -> NoReturn:
 
 
 def _start(order: dict[str, Any]) -> "subprocess.Popen[bytes]":
-    """Where the warden starts as root, to own the read-only files, it is root no longer."""
+    """Start the script. A supervisor that began as root, to own the read-only files, drops root."""
     user, workspace = order["user"], Path(order["folder"])
     limits = {
         resource.RLIMIT_CORE: 0,
@@ -340,7 +346,7 @@ def _become(user: int | None) -> None:
 
 
 def _inventory(root: Path, disk_bytes: int, files: int) -> tuple[dict[str, int] | None, list[str]]:
-    """The size of each file to return, or None if they are too much, and what is left out."""
+    """Return the size of each file to send back (None if too much), and the names left out."""
     found = dict(sorted(islice(entries(root), files + 1)))
     sizes, left_out = {}, []
     for name, entry in found.items():
@@ -353,7 +359,7 @@ def _inventory(root: Path, disk_bytes: int, files: int) -> tuple[dict[str, int] 
 
 
 def _chunks(report: dict[str, Any], paths: list[Path]) -> Iterator[bytes]:
-    """One line of JSON, then each file's content."""
+    """Yield one line of JSON, then each file's content."""
     line = json.dumps(report).encode() + b"\n"
     yield from (line[start : start + CHUNK] for start in range(0, len(line), CHUNK))
     for path in paths:

@@ -77,7 +77,7 @@ _END_SECONDS = warden.GRACE_SECONDS + 8
 
 
 class Confined:
-    """A program in a sandbox, as the warden reports it."""
+    """A program in a sandbox, as the sandbox's first process reports it."""
 
     def __init__(self, stdout: Kept, stderr: Kept) -> None:
         self.exited = asyncio.Event()
@@ -122,7 +122,10 @@ class Confined:
 
 @asynccontextmanager
 async def confined(cell: SandboxSpec, stdout: Kept, stderr: Kept) -> AsyncIterator[Confined]:
-    """Whatever goes wrong with the sandbox itself is a harness fault."""
+    """Run a program in a sandbox for the length of the block.
+
+    Whatever goes wrong with the sandbox itself is a harness fault.
+    """
     program = Confined(stdout, stderr)
     try:
         entry, contents = await asyncio.to_thread(_prepare, cell)
@@ -148,7 +151,7 @@ async def confined(cell: SandboxSpec, stdout: Kept, stderr: Kept) -> AsyncIterat
 
 
 class OutOfMemory(Exception):
-    """The code filled its container so fast that the kernel ended the warden too."""
+    """The code filled its container so fast that the kernel killed the supervisor too."""
 
 
 class _Lost(Exception):
@@ -215,7 +218,10 @@ def _prepare(cell: SandboxSpec) -> tuple[Entry, dict[Path, bytes]]:
 
 
 def _orders(cell: SandboxSpec, entry: Entry, contents: dict[Path, bytes]) -> bytes:
-    """The token travels here, and so is in no command line or container's settings."""
+    """Encode the files and the run request for the sandbox's first process.
+
+    The token travels here, and so is in no command line or container's settings.
+    """
     named = ((os.fsencode(path), content) for path, content in contents.items())
     files = [warden.frame(warden.FILE, len(name), name + content) for name, content in named]
     order: dict[str, object] = {
@@ -232,7 +238,7 @@ def _orders(cell: SandboxSpec, entry: Entry, contents: dict[Path, bytes]) -> byt
 
 
 def _reap(process: subprocess.Popen[bytes], entry: Entry) -> bytes:
-    """What the sandbox's own program said. It has ended by itself unless something is wrong."""
+    """Wait for bubblewrap or Docker to exit, killing it if need be, and return its stderr."""
     with process:
         try:
             said = process.communicate(timeout=warden.GRACE_SECONDS)[1]
@@ -245,7 +251,7 @@ def _reap(process: subprocess.Popen[bytes], entry: Entry) -> bytes:
 
 
 def _output(command: Sequence[str]) -> bytes:
-    """Nothing if there is no command, or if it fails."""
+    """Return a command's stdout, or nothing if there is no command or it fails."""
     if not command:
         return b""
     try:
@@ -263,6 +269,6 @@ def _unstartable(cell: SandboxSpec, reason: str) -> LabError:
 
 
 def _failed(what: str, reason: str) -> LabError:
-    """The reason may name paths, so it is for the terminal alone."""
+    """Build a sandbox fault. The reason may name paths, so only the terminal shows it."""
     advice = f"It said: {reason}. Run `agentlab doctor`." if reason else "Run `agentlab doctor`."
     return HarnessFault(SANDBOX_FAILED, f"The sandbox {what}.", advice)

@@ -48,7 +48,10 @@ class Bounds:
 
 @dataclass(frozen=True)
 class Room:
-    """The kernel's ceilings lie above the bounds, so that the warden sees which one is passed."""
+    """A script's limits and files, and the kernel limits that follow from them.
+
+    The kernel's ceilings lie above the bounds, so that the warden sees which one is passed.
+    """
 
     bounds: Bounds
     workspace: Mapping[str, bytes] = field(repr=False)
@@ -56,7 +59,7 @@ class Room:
 
     @property
     def folders(self) -> dict[str, int]:
-        """All that can be written, with the most bytes that each holds."""
+        """Map each writable folder to the most bytes that it may hold."""
         return dict.fromkeys((*SCRATCH, WORKSPACE), 2 * self.bounds.disk_bytes + _MIB)
 
     @property
@@ -65,7 +68,7 @@ class Room:
 
     @property
     def most_memory(self) -> int:
-        """Files are in memory too, and twice more while the warden receives them."""
+        """Return the memory ceiling. Files are in memory, and twice more while they arrive."""
         files = sum(self.folders.values()) + 3 * sum(map(len, self.read_only.values()))
         return self.bounds.memory_bytes + files + _FOR_THE_WARDEN
 
@@ -89,7 +92,7 @@ module.main()
 
 
 def _as_words(*modules: str) -> list[str]:
-    """Modules of this package, each of which may import those before it. The last is run."""
+    """Return Python's arguments to load these modules of the package, and run the last."""
     words = ["-I", "-S", "-c", _LOADER]
     for name in modules:
         words += [f"{__package__}.{name}", Path(__file__).with_name(f"{name}.py").read_text()]
@@ -120,7 +123,7 @@ class SandboxSpec:
 
     @property
     def warden(self) -> list[str]:
-        """What follows a Python's name, to make it the sandbox's first process."""
+        """Return the arguments that make a Python the sandbox's first process."""
         return _OVERSEER if self.room else _WARDEN
 
     @property
@@ -133,7 +136,7 @@ class SandboxSpec:
 
     @property
     def own_program(self) -> str | None:
-        """The program's text, where it is one of `files` and not something installed."""
+        """Return the program's text, if it is one of `files` and not something installed."""
         return self.files.get(file_in(self.command[0])) if "/" in self.command[0] else None
 
     @property
@@ -144,7 +147,7 @@ class SandboxSpec:
         return {**kept, "HOME": home, "TMPDIR": "/tmp", "PYTHONPATH": imports}
 
     def contents(self) -> dict[Path, bytes]:
-        """By path inside."""
+        """Return the files to write, by their path inside the sandbox."""
         contents = {LIBRARY / name: content for name, content in self.library.items()}
         for source, path, stored in self._copy.placed():
             contents[path] = _whole(source, stored)
@@ -159,7 +162,7 @@ class SandboxSpec:
 
 @dataclass(frozen=True)
 class Entry:
-    """How to get one cell running: `opening` starts the warden, which then starts `command`."""
+    """How to start one sandbox: `opening` starts its first process, which starts `command`."""
 
     opening: Sequence[str]
     command: Sequence[str]
@@ -182,13 +185,13 @@ class Entry:
 
 class Sandbox(Protocol):
     def describe(self) -> str:
-        """Its name and version, once it has been seen to work. Raises `Unusable` if it does not."""
+        """Try the sandbox, and return its name and version or raise `SandboxUnavailable`."""
 
     def entry(self, cell: SandboxSpec) -> Entry: ...
 
 
 class Unusable(Exception):
-    """Says why this kind of sandbox cannot be used here, and what would mend that."""
+    """A kind of sandbox cannot be used here. The message says why, and how to fix that."""
 
 
 def check_not_hidden(paths: Sequence[Path], hidden: Sequence[Path]) -> None:
@@ -216,7 +219,7 @@ _SECONDS = 60
 
 
 def output_of(command: Sequence[str], complaint: str) -> str:
-    """If it fails, `complaint` is raised with the reason in place of its `{}`."""
+    """Return a command's stdout, or raise `complaint` with the reason in place of its `{}`."""
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS, check=False

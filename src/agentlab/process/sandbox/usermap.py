@@ -1,4 +1,4 @@
-"""Starting root's sandbox in a user namespace that has a second user, for the code to run as.
+"""Start root's sandbox in a user namespace that has a second user, for the code to run as.
 
 Bubblewrap maps its caller alone. Code that is root, even with no capabilities, owns /proc and
 the machine's devices, and the kernel does not limit its processes. This runs outside.
@@ -15,7 +15,10 @@ _CLONE_NEWUSER = 0x10000000
 
 
 def is_needed() -> bool:
-    """A root with no such user to give is itself an ordinary user, in some other namespace."""
+    """Say whether this is a root that can hand over to the user nobody.
+
+    A root with no such user to give is itself an ordinary user, in some other namespace.
+    """
     if os.geteuid():
         return False
     ranges = (
@@ -25,7 +28,10 @@ def is_needed() -> bool:
 
 
 def main(command: list[str]) -> None:
-    """Only a process that stays outside the namespace may write its maps."""
+    """Run a command in a new user namespace that maps root and nobody.
+
+    Only a process that stays outside the namespace may write its maps.
+    """
     waiting, ready = os.pipe()
     if not os.fork():
         os.close(ready)

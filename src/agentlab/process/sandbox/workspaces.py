@@ -1,4 +1,4 @@
-"""What a workspace may hold, judged alike on its way in and, inside, on its way out."""
+"""The rules for what a workspace may hold, applied both outside and inside the sandbox."""
 
 import os
 import stat
@@ -11,7 +11,7 @@ MOST_NAME_BYTES = 255
 
 
 def is_usable(name: str) -> bool:
-    """A plain relative path, safe to store, to show and to write out again."""
+    """Say whether a name is a plain relative path, safe to store, show and write out again."""
     return (
         name.isprintable()
         and "\\" not in name
@@ -28,13 +28,13 @@ def folders_of(names: Collection[str]) -> set[str]:
 
 
 def fits(sizes: Collection[int], others: int, disk_bytes: int, files: int) -> bool:
-    """By the sizes that files claim, since holes and hard links are filled in when they leave."""
+    """Say whether files fit the limits. Holes and hard links count in full, as they are copied."""
     blocks = sum(-(-size // BLOCK) for size in sizes)
     return blocks * BLOCK <= disk_bytes and len(sizes) + others <= files
 
 
 def entries(root: Path) -> Iterator[tuple[str, os.stat_result]]:
-    """All in it, made readable. It enters no link, and no folder with an unusable name."""
+    """Yield all in a folder, made readable, entering no link or folder with an unusable name."""
     folders = [root]
     while folders:
         (folder := folders.pop()).chmod(0o700)

@@ -1,4 +1,4 @@
-"""Running Compose, whichever kind is installed, under a project name of the lab's own."""
+"""Run Compose, whichever kind is installed, under a project name of the lab's own."""
 
 import os
 import re
@@ -41,7 +41,7 @@ _Dumper.add_representer(
 
 
 class Compose:
-    """It runs in custody, so that a clean-up ends it before removing what it has made."""
+    """Compose for one project. Its process is on record, so a clean-up ends it first."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Compose:
         self._program, self.version = self._find()
 
     def resolve(self, progress: Callable[[str], None]) -> Json:
-        """The file as Compose understands it: variables filled, paths absolute, files merged."""
+        """Return the file as Compose reads it: variables filled, paths absolute, files merged."""
         code, text, said = self._on(self._file, ["config"], _QUICK_SECONDS)
         if code != 0:
             raise BadInput(

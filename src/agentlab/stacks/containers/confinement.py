@@ -1,4 +1,4 @@
-"""Turning an ordinary Compose project into one that is apart from all else on the machine."""
+"""Rewrite an ordinary Compose project so that it is isolated from all else on the machine."""
 
 import copy
 import os
@@ -39,7 +39,7 @@ _UNBUFFERED = {"PYTHONUNBUFFERED": "1"}
 
 
 def confine(resolved: Json, project: str, *, entry: str, publish: str) -> Json:
-    """`resolved` is what `compose config` prints. `publish` is the one port, in its spelling."""
+    """Return an isolated copy of what `compose config` prints, with only the port `publish`."""
     config = copy.deepcopy(resolved)
     services: dict[str, Json] = config["services"]
     built = {
@@ -69,7 +69,7 @@ def confine(resolved: Json, project: str, *, entry: str, publish: str) -> Json:
 
 
 def claimed_names(confined: Json) -> Iterator[tuple[str, str]]:
-    """The kind and name of each thing that Compose would take over if it existed already."""
+    """Yield the kind and name of each thing that Compose would take over if it existed."""
     for service in confined["services"].values():
         if "container_name" in service:
             yield "container", service["container_name"]
@@ -101,7 +101,7 @@ def _confine_service(name: str, service: Json, project: str) -> None:
 
 
 def _read_only(service: str, mount: str | Json) -> Json:
-    """A folder of this machine can be read and never written. Compose 1 keeps the short syntax."""
+    """Make a bind mount read-only, in the long syntax. Compose 1 keeps the short one."""
     if isinstance(mount, str):
         source, target, mode, *_ = [*mount.split(":"), "", ""]
         if not target:
@@ -128,7 +128,7 @@ def _read_only(service: str, mount: str | Json) -> Json:
 
 
 def _check_mount_points(service: str, mounts: list[Json]) -> None:
-    """Docker cannot make one in a read-only folder, as for /app/node_modules in a mounted /app."""
+    """Refuse a missing mount point inside a read-only mount, such as /app/node_modules."""
     at = {PurePosixPath(mount["target"]): mount for mount in mounts}
     for target in at:
         around = next((parent for parent in target.parents if parent in at), None)

@@ -1,4 +1,4 @@
-"""Proving that a project's inner networks lead nowhere, against a listener started outside them."""
+"""Check that a project's inner networks cannot reach a listener started outside them."""
 
 import time
 from collections.abc import Iterator, Mapping

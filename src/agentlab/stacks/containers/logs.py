@@ -1,4 +1,4 @@
-"""Reading containers' logs, with the time and the stream that Docker gave each line."""
+"""Read containers' logs, with the time and the stream that Docker gave each line."""
 
 import re
 import threading

@@ -1,4 +1,4 @@
-"""Waiting for a project's containers to be ready, and saying why one is not."""
+"""Wait for a project's containers to be ready, and say why one is not."""
 
 import time
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class Readiness:
             pause(0.1, cancel)
 
     def await_answer(self, url: str, bearer: str | None, port: int, cancel: Event) -> None:
-        """A container with no health check runs well before it serves."""
+        """Wait for the entry service to answer. With no health check, it runs before it serves."""
         entry, path = self.spec.entry, self.spec.watched.path
         seconds = self.spec.services[entry].start_seconds
         deadline = time.monotonic() + seconds
@@ -73,7 +73,7 @@ class Readiness:
             pause(0.1, cancel)
 
     def troubles(self) -> list[HarnessFault]:
-        """Why each container that has crashed, or fails its health check, is not well."""
+        """Return an error for each container that has crashed or fails its health check."""
         found = []
         for service in self.containers.made:
             container = self.containers.verified(service)

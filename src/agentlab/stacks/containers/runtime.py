@@ -36,7 +36,10 @@ class DockerRuntime:
         python_image: str,
         progress: Callable[[str], None],
     ) -> None:
-        """`python_image` runs the isolation check, so that the stack's own images need nothing."""
+        """Check that the engine answers, and start nothing yet.
+
+        `python_image` runs the isolation check, so that the stack's own images need nothing.
+        """
         assert stack.spec.docker is not None
         self._spec, self._docker = stack.spec, stack.spec.docker
         self._file = stack.folder / self._docker.compose

@@ -25,7 +25,7 @@ def fetch_rattler(cache: Path) -> None:
 
 
 def _installer(cache: Path) -> list[str]:
-    """Whichever made this environment, so that the user's own index and proxy apply."""
+    """Choose the installer that made this environment, so the user's index and proxy apply."""
     python = sys.executable
     if not importlib.util.find_spec("pip"):
         if uv := shutil.which("uv"):

@@ -1,4 +1,4 @@
-"""Running `pg_dump` and `pg_restore` of the server's own major version."""
+"""Run `pg_dump` and `pg_restore` of the server's own major version."""
 
 import os
 import subprocess
@@ -16,12 +16,12 @@ _ANYWHERE = ("--no-owner", "--no-privileges")
 
 
 def dump(settings: Settings, major: int, path: Path, progress: Progress) -> None:
-    """Of one moment, while others go on working."""
+    """Write a consistent dump of the database, while others go on working."""
     _run(settings, major, progress, "pg_dump", "--format=custom", f"--file={path}", *_ANYWHERE)
 
 
 def load(settings: Settings, major: int, path: Path, progress: Progress) -> None:
-    """All of it, or nothing."""
+    """Restore a dump in one transaction."""
     whole = ("--single-transaction", "--no-comments")
     _run(settings, major, progress, "pg_restore", *whole, *_ANYWHERE, str(path.absolute()))
 

@@ -19,7 +19,7 @@ BYTES = 40 << 20
 
 
 def set_aside(home: Path) -> None:
-    """Only where that leaves as much again."""
+    """Reserve disk space for a later prune, if that leaves as much again free."""
     path = _path(home)
     with suppress(OSError):
         if not path.exists() and shutil.disk_usage(path.parent).free >= 2 * BYTES:
@@ -31,7 +31,7 @@ def set_aside(home: Path) -> None:
 
 
 def release(home: Path) -> None:
-    """If the disk needs it."""
+    """Delete the reserve if the disk is nearly full."""
     if is_short(home):
         _path(home).unlink(missing_ok=True)
 
@@ -47,7 +47,7 @@ def _path(home: Path) -> Path:
 
 
 def start(home: Path, progress: Progress = silent) -> str:
-    """The URL of the lab's database, after making and starting whatever is not there yet."""
+    """Create and start the lab's database as needed, and return its URL."""
     with _data_folder(home) as data:
         if not postmaster.ready(data):
             _make_private(data.parent)

@@ -21,7 +21,7 @@ from agentlab.store.postgres.programs import Programs, clean_environment
 
 
 def unprivileged(folder: Path) -> list[str]:
-    """The command prefix under which PostgreSQL may keep its data in `folder`.
+    """Return the command prefix under which PostgreSQL may keep its data in `folder`.
 
     The prefix ends in an exec, so the process is PostgreSQL itself and signals reach it. For root,
     the folder is made if need be and handed to whoever PostgreSQL runs as.
@@ -50,7 +50,7 @@ def unprivileged(folder: Path) -> list[str]:
 
 
 def _ways() -> Iterator[tuple[list[str], int, int]]:
-    """Each prefix worth trying, with the owner that it needs the folder to have."""
+    """Yield each prefix worth trying, with the owner that it needs the folder to have."""
     try:
         # initdb looks its user up, so even a namespace needs an ID that has an account.
         account = pwd.getpwnam("nobody")
@@ -74,7 +74,7 @@ def _run(command: list[str]) -> None:
 
 
 def _hand_over(folder: Path, uid: int, gid: int) -> None:
-    """The folder itself changes owner last, so a hand-over that is cut short is done again."""
+    """Change a folder's owner, its own entry last, so that an interrupted change is redone."""
     if folder.stat().st_uid != uid:
         for path in [*folder.rglob("*"), folder.resolve()]:
             os.lchown(path, uid, gid)
@@ -112,7 +112,7 @@ def url(data: Path) -> str:
 
 
 def answers(data: Path) -> bool:
-    """Whether a server replies. Connecting is not enough: a dying one still holds its socket."""
+    """Say whether a server replies. Connecting is not enough: a dying one holds its socket."""
     path = _socket_folder(data) / SOCKET
     with socket.socket(socket.AF_UNIX) as client:
         client.settimeout(5)
@@ -131,7 +131,7 @@ def forget(data: Path) -> None:
 
 
 def _socket_folder(data: Path) -> Path:
-    """`data` itself, or a short link to it. The link opens nothing: the folder's mode decides."""
+    """Return `data` or a short link to it. The folder's mode still decides who may enter."""
     if _DIRECT.fullmatch(str(data)):
         return data
     name = f"agentlab-{hashlib.sha256(os.fsencode(data)).hexdigest()[:16]}"
@@ -140,7 +140,10 @@ def _socket_folder(data: Path) -> Path:
 
 
 def _claim(link: Path, data: Path) -> bool:
-    """Anyone can predict the name, so what is already there counts only if this user made it."""
+    """Create the link, or accept an existing one if this user made it.
+
+    Anyone can guess its name.
+    """
     try:
         link.symlink_to(data)
     except FileExistsError:
@@ -171,7 +174,7 @@ def ready(data: Path) -> bool:
 
 
 def pid(data: Path) -> int | None:
-    """The live server's process ID. The one on file may since have gone to any other process."""
+    """Return the live server's process ID. The one on file may have passed to another process."""
     recorded = _pid_file(data)[0]
     if recorded.isdecimal() and _mark(data) in _arguments(int(recorded)):
         return int(recorded)
@@ -243,7 +246,7 @@ def _spawn(command: list[str], log: Path) -> subprocess.Popen[bytes]:
 
 
 def _mark(data: Path) -> str:
-    """An argument that only this folder's server has: a moved home keeps it, and a copy doesn't."""
+    """Return an argument that only this folder's server has. A move keeps it; a copy does not."""
     identity = data.stat()
     return f"--cluster_name=agentlab-{identity.st_dev}-{identity.st_ino}"
 

@@ -41,17 +41,17 @@ class Programs:
 
 
 def silent(_message: str) -> None:
-    """The `Progress` that says nothing."""
+    """Discard a progress message."""
 
 
 def clean_environment() -> dict[str, str]:
-    """Variables for a PostgreSQL program, without the user's PG* settings, locale or keys."""
+    """Return variables for a PostgreSQL program, without the user's PG*, locale or keys."""
     kept = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
     return {name: os.environ[name] for name in kept if name in os.environ} | {"LC_ALL": "C"}
 
 
 def locate(home: Path, major: int | None = None) -> Programs | None:
-    """The first usable server programs, of exactly `major` if that is given."""
+    """Find the first usable server programs, of exactly `major` if that is given."""
     choice = environment().get(CHOICE)
     if choice not in (None, "download"):
         return _chosen(Path(choice).expanduser().absolute(), major)
@@ -64,7 +64,7 @@ def locate(home: Path, major: int | None = None) -> Programs | None:
 
 
 def obtain(home: Path, major: int | None = None, progress: Progress = silent) -> Programs:
-    """What `locate` finds, after installing conda-forge's build if it finds nothing."""
+    """Find the server programs, installing conda-forge's build if there are none."""
     if found := locate(home, major):
         return found
     installs = _installs(home)
@@ -106,7 +106,7 @@ def _newest_first(root: Path, pattern: str) -> list[Path]:
 
 
 def _inspect(folder: Path) -> Programs | None:
-    """The programs in `folder`, if they include a server that runs and is new enough."""
+    """Return the programs in `folder`, if they include a server that runs and is new enough."""
     if not all(os.access(folder / name, os.X_OK) for name in ("initdb", "postgres")):
         return None
     try:
@@ -127,7 +127,7 @@ def _inspect(folder: Path) -> Programs | None:
 
 
 def _installs(home: Path) -> Path:
-    """Where downloads go: under the home, unless PostgreSQL could not run from such a path."""
+    """Return the folder for downloads: under the home, if PostgreSQL can run from that path."""
     path = os.fsencode(home.resolve())
     # initdb hands its own path to a shell, between double quotes.
     usable = len(path) <= _LONGEST_INSTALL_PATH and not re.search(rb'["$`\\\n]', path)

@@ -68,7 +68,7 @@ def history_page(bench: Bench, suite: str = "", agent: str = "") -> Response:
 
 @router.get("/experiments/new")
 def form(bench: Bench, request: Request) -> Response:
-    """The choices are in the address, so the server can say what they would take and cost."""
+    """Show the form. Its choices are in the address, so the server can forecast time and cost."""
     lab = bench.lab
     given = {name: value for name, value in request.query_params.items() if value}
     asked = {**_USUAL, "repeats": DEFAULT_REPEATS, "maxCostUsd": None, **given}
@@ -175,7 +175,7 @@ def _load(lab: Lab, name: str) -> ExperimentReport:
 
 
 def _agents(lab: Lab) -> list[tuple[str, str]]:
-    """Each name with its label, and after it its previous version, if it has one."""
+    """List each agent's name and label, followed by its previous version if it has one."""
     found = []
     for choice in agent_choices():
         found.append((choice.name, f"{choice.name} ({choice.model or choice.kind or 'broken'})"))

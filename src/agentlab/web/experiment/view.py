@@ -17,7 +17,7 @@ Shift = Literal["regressed", "improved", ""]
 
 @dataclass(frozen=True)
 class GridRow:
-    """`pair` is the two runs most worth reading side by side: one seed, and two verdicts."""
+    """One case's row. `pair` is the two runs most worth comparing: one seed, two verdicts."""
 
     case: CaseResult
     shift: Shift
@@ -25,7 +25,7 @@ class GridRow:
 
 
 def grid_rows(analysis: Analysis) -> list[GridRow]:
-    """Regressions, then improvements, then the rest with the hardest first."""
+    """Order the cases: regressions, then improvements, then the rest with the hardest first."""
     shifts: dict[str, Shift] = {}
     for comparison in analysis.comparisons:
         shifts |= dict.fromkeys(comparison.regressions, "regressed")
@@ -84,7 +84,7 @@ def experiment_values(lab: Lab, report: ExperimentReport) -> Json:
 
 
 def _diffs(lab: Lab, report: ExperimentReport) -> dict[str, list[PartDiff]]:
-    """From the baseline to each candidate, by that candidate's label."""
+    """Diff the baseline against each candidate, by that candidate's label."""
     try:
         with lab.database.reading() as connection:
             baseline, *candidates = (get_agent(connection, each.sha256) for each in report.versions)

@@ -41,7 +41,7 @@ class Card:
 
 @dataclass(frozen=True)
 class Column:
-    """`last` is the ID of the last repair shown, if older ones follow."""
+    """One state's column. `last` is the ID of the last repair shown, if older ones follow."""
 
     total: int
     cards: list[Card]
@@ -71,7 +71,7 @@ def board_values(lab: Lab, state: str, after: str) -> Json:
 
 
 def board_pulse(connection: Connection) -> object:
-    """Every move of a repair adds an entry. Only a try that is cut off adds none."""
+    """Return a value that changes with the board: the count of entries, and the live tries."""
     validating = connection.scalars(select(repairs.c.id).where(repairs.c.state == "validating"))
     return (
         connection.scalar(select(func.sum(repairs.c.entries))),
@@ -154,7 +154,7 @@ def receipt(bench: Bench, name: str) -> Response:
 
 @router.post("/api/repairs")
 async def capture_one(bench: Bench, request: Request) -> Response:
-    """One run is one occurrence however often it is sent, so it needs no `requestId`."""
+    """Open a repair from a run. A repeated request changes nothing, so it has no `requestId`."""
     order = await read_order(bench.lab, request, _Sighting)
     return json_reply(report(await asyncio.to_thread(_capture, bench.lab, order.run_id)))
 

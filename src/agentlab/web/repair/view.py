@@ -171,7 +171,7 @@ def repair_values(lab: Lab, repair: Repair) -> Json:
 
 
 def _experiments(connection: Connection, repair: Repair) -> dict[int, dict[str, str]]:
-    """By try and stage, those that can be opened."""
+    """Return the experiments that can be opened, by try and stage."""
     found = {}
     for each in repair.tries:
         stages = {"validation": each.frozen.validation_id}
@@ -184,7 +184,7 @@ def _experiments(connection: Connection, repair: Repair) -> dict[int, dict[str, 
 
 
 def _diffs(connection: Connection, repair: Repair, target: str) -> dict[str, PartDiff]:
-    """Each is against the bytes that it was last tried against, since those are what is signed."""
+    """Diff each candidate against the bytes that it was last tried against, which are signed."""
     before = {name: each.replaces_sha256 for name, each in repair.candidates.items()}
     for each in repair.tries:
         manifest = each.frozen.manifest
@@ -198,7 +198,7 @@ def _diffs(connection: Connection, repair: Repair, target: str) -> dict[str, Par
 
 
 def repairable_file(lab: Lab, run: SavedRun) -> str | None:
-    """The name of the file that a repair would target, if the agent failed and still has one."""
+    """Name the file that a repair would target, if the agent failed and still has one."""
     if run.verdict != "fail" or run.integrity.status != "verified":
         return None
     try:

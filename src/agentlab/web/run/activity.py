@@ -25,7 +25,7 @@ _PAGING = ("captureId", "evidenceSha256", "nextCursor")
 
 @dataclass(frozen=True)
 class Step:
-    """A tool call has a `receipt`, a title that is its tool, and its filters as `detail`."""
+    """One step of a run. For a tool call, `title` is the tool and `detail` its arguments."""
 
     seq: int
     kind: str
@@ -43,7 +43,7 @@ class Step:
 
     @property
     def sent(self) -> dict[str, str]:
-        """Inputs such as code, of which the line above shows only the start."""
+        """Return long inputs such as code, of which the step's line shows only the start."""
         assert self.receipt
         given = self.receipt.input if isinstance(self.receipt.input, dict) else {}
         long = {name: text for name, text in given.items() if _is_passage(text)}
@@ -51,14 +51,14 @@ class Step:
 
     @property
     def passages(self) -> dict[str, str]:
-        """Parts of the reply such as a traceback, which JSON would put on one line."""
+        """Return the reply's multi-line texts, such as a traceback, which JSON would flatten."""
         assert self.receipt
         body = self.receipt.body if self.receipt.ok else self.receipt.error
         return {name: text for name, text in body.items() if _is_passage(text) and "\n" in text}
 
     @property
     def rest_of_reply(self) -> Json:
-        """What else a reply told the agent, besides its records and the bookkeeping of pages."""
+        """Return what a reply holds besides its records, passages and paging fields."""
         assert self.receipt
         shown = [*self.passages, *(["picture"] if self.pictures else [])]
         skipped = (*_PAGING, self.receipt.records_field, *shown)
@@ -68,7 +68,10 @@ class Step:
 
 
 def step_numbers(trace: Trace, *, running: bool) -> list[int]:
-    """An agent driven by hand can reach this page, so what it must not know waits for the end."""
+    """List the events to show as steps.
+
+    An agent driven by hand can reach this page, so what it must not know waits for the end.
+    """
     events = trace.events
     withheld = (Observed, Attached, Faulted, Intervention) if running else (Observed, Attached)
     return [
@@ -83,7 +86,7 @@ def _is_passage(value: object) -> bool:
 
 
 def _has_its_reply(event: Event, following: object) -> bool:
-    """A request is worth a line only while it is being waited for."""
+    """Say whether a model request was answered. Only a waiting one gets a line."""
     match event, following:
         case ModelRequested(), [ModelReplied() | ModelFailed()]:
             return True

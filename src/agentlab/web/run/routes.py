@@ -83,7 +83,7 @@ def _values(view: RunView) -> Json:
 
 
 def _data(view: RunView) -> Json:
-    """Until a run has started, its status is its job's."""
+    """Build a run's JSON. Until the run has started, its status is its job's."""
     if view.run:
         known = view.run.model_dump()
     else:

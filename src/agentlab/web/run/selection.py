@@ -15,7 +15,7 @@ STEPS_AT_A_TIME = 200
 
 @dataclass(frozen=True)
 class Selection:
-    """`shown` has, for each open step, how many of its records are shown.
+    """The open steps and chosen record. `shown` counts the records shown of each open step.
 
     `start` counts from 1 to the first step that the panel lists. With none, it lists the latest.
     """
@@ -30,7 +30,7 @@ class Selection:
 
     @classmethod
     def read(cls, path: str, query: Mapping[str, str]) -> Self:
-        """Leniently: a mangled address still shows the run."""
+        """Parse a query leniently, so that a mangled address still shows the run."""
         opened = re.findall(r"([0-9]{1,9})-([0-9]{1,9})", query.get("open", ""))
         return cls(
             path=path,
@@ -56,19 +56,19 @@ class Selection:
         return replace(self, step=seq, shown=shown)
 
     def listing(self, seqs: Sequence[int]) -> Self:
-        """Move the panel's stretch of these steps, if it leaves out the selected record's call."""
+        """Move the panel's range of steps, if it leaves out the selected record's call."""
         position = bisect_left(seqs, self.step)
         if not self.step or position in self.stretch(len(seqs)):
             return self
         return replace(self, start=position - position % STEPS_AT_A_TIME + 1)
 
     def stretch(self, steps: int) -> range:
-        """The positions that the panel lists, of so many steps."""
+        """Return the positions that the panel lists, out of so many steps."""
         first = self.start - 1 if 0 < self.start <= steps else max(0, steps - STEPS_AT_A_TIME)
         return range(first, min(first + STEPS_AT_A_TIME, steps))
 
     def elsewhere(self, steps: int) -> dict[str, str]:
-        """By label, the addresses of the stretches around this one. They keep nothing open."""
+        """Return links to the ranges of steps around this one, by label. They keep nothing open."""
         listed = self.stretch(steps)
         starts: dict[str, int] = {}
         if listed.start:
@@ -107,7 +107,7 @@ class Selection:
         return replace(self, panel=panel, full=False).href
 
     def without_dialog(self) -> str:
-        """A record that no call delivered is shown only in the dialog, so it goes with it."""
+        """Link to the page with the dialog closed. An undelivered record is deselected too."""
         return replace(self, full=False, record=self.record if self.step else "").href
 
 

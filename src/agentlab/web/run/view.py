@@ -38,7 +38,7 @@ Named = Literal["record", "code"] | None
 
 
 def stretches(text: str, claims: Sequence[Claim]) -> list[tuple[str, str | None]]:
-    """Where quotes overlap, the graver verdict shows. The stretches add up to the text."""
+    """Split a text by the verdicts of its quotes. Where they overlap, the worse one shows."""
     gravity = [0] * len(text)
     for claim in claims:
         if (start := text.find(claim.quote)) >= 0:
@@ -49,7 +49,7 @@ def stretches(text: str, claims: Sequence[Claim]) -> list[tuple[str, str | None]
 
 
 def mentions(sentence: str, record_ids: Container[str]) -> list[tuple[str, Named]]:
-    """The lab's own sentence, with its record IDs and its `code` set apart."""
+    """Split one of the lab's sentences so that its record IDs and `code` stand apart."""
 
     def named(piece: str) -> Named:
         if piece in record_ids:
@@ -95,13 +95,13 @@ class _Memory:
 
 @lru_cache(maxsize=2)
 def _memory_of(_run_id: str) -> _Memory:
-    """Every click and every new event is a view, and each still reads and verifies the run."""
+    """Return a run's cache. Each view still reads and verifies the run."""
     return _Memory()
 
 
 @dataclass(frozen=True)
 class RunView:
-    """`saved` is None for a job whose run has not started, or never did."""
+    """The data of a run's page. `saved` is None for a job whose run has not started."""
 
     lab: Lab
     id: str
@@ -132,13 +132,16 @@ class RunView:
 
     @cached_property
     def steps(self) -> list[Step]:
-        """Those that the panel lists."""
+        """Return the steps that the panel lists."""
         listed = self.selection.stretch(len(self.step_numbers))
         return [step_of(self.trace, self.step_numbers[position]) for position in listed]
 
     @cached_property
     def read_by_a_model(self) -> bool:
-        """Known before the seal, since a live page leaves a fold as it first drew it."""
+        """Say whether a model extracted the answer.
+
+        This is known before the seal, since a live page leaves a fold as it first drew it.
+        """
         return any(isinstance(event, Extracting) for event in self.trace.events)
 
     @cached_property
@@ -160,7 +163,7 @@ class RunView:
 
     @cached_property
     def conclusion(self) -> dict[str, object]:
-        """The answer's structured claims, without the citations that support them."""
+        """Return the answer's structured claims, without the citations that support them."""
         found: dict[str, object] = {}
         for name, part in self._answer.items():
             if name not in _PROSE_AND_CITATIONS:
@@ -174,7 +177,7 @@ class RunView:
 
     @cached_property
     def review(self) -> ReviewAttempt | None:
-        """The latest one that completed."""
+        """Return the latest review that completed."""
         attempts = self.run.reviews if self.run else []
         return next((attempt for attempt in reversed(attempts) if attempt.review), None)
 
@@ -235,7 +238,7 @@ class RunView:
 
     @cached_property
     def _mentionable(self) -> set[str]:
-        """What a reason may name. A cited word that is no ID, such as "the", is left as a word."""
+        """Return the record IDs that a reason may name. A cited word such as "the" is not one."""
         facts = self.run.coverage.facts if self.run and self.run.coverage else []
         needed = [need.in_recording.first_ids for fact in facts for need in fact.requirements]
         cited = [each for each in self.trace.cited if "-" in each]
@@ -247,7 +250,7 @@ class RunView:
 
     @cached_property
     def _capture(self) -> Capture | str | None:
-        """The run's own recording, or why it can no longer be read."""
+        """Return the run's own recording, or why it can no longer be read."""
         snapshot = self.saved and self.saved.snapshot
         if not (self.saved and snapshot and snapshot.capture) or self.saved.integrity.broken:
             return None
@@ -260,7 +263,7 @@ class RunView:
 
 
 def resolve_run(lab: Lab, name: str) -> str:
-    """Also knows a run that has been admitted and has not started."""
+    """Resolve a run's name to its ID, even for a run that is queued and has not started."""
     with lab.database.reading() as connection:
         if name.isprintable() and queue_of_run(connection, name).jobs:
             return in_sight(connection, name)

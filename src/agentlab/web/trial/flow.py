@@ -14,7 +14,10 @@ from agentlab.core.models import Json
 
 @dataclass(frozen=True)
 class Node:
-    """`mark` is `added`, `changed`, `removed` or empty. A removed node is as it last was."""
+    """One node of the graph.
+
+    `mark` is `added`, `changed`, `removed` or empty. A removed node is as it last was.
+    """
 
     id: str
     kind: str
@@ -60,7 +63,7 @@ def _node(old: Json | None, new: Json | None) -> Node:
 
 
 def _links(contents: Json) -> dict[tuple[str, str, str], None]:
-    """By what they join, since an edge that is deleted and made again is no change to a reader."""
+    """Key the edges by what they join, so that one deleted and made again shows no change."""
     return dict.fromkeys(
         (edge["from"], edge["to"], edge.get("branch") or "") for edge in contents["edges"]
     )
@@ -139,7 +142,7 @@ def draw(flow: Flow) -> Drawing:
 
 
 def _outline(flow: Flow) -> dict[str, Edge | None]:
-    """The nodes from top to bottom, each with the edge that it hangs from."""
+    """Order the nodes from top to bottom, each with the edge that it hangs from."""
     leaving, waiting = defaultdict(list), Counter[str]()
     for edge in flow.edges:
         if edge.mark != "removed" or flow.nodes[edge.target].mark == "removed":
@@ -162,7 +165,7 @@ def _outline(flow: Flow) -> dict[str, Edge | None]:
 
 
 def _rails(edges: list[Edge], top: dict[str, int]) -> dict[tuple[str, str], int]:
-    """Like edges into one node share a rail. Any others share one only where they do not meet."""
+    """Assign rails. Like edges into one node share one, and others only where they do not meet."""
     spans: dict[tuple[str, str], list[int]] = defaultdict(list)
     for edge in edges:
         spans[edge.target, edge.mark] += [top[edge.source] + 1, top[edge.target]]
@@ -175,13 +178,13 @@ def _rails(edges: list[Edge], top: dict[str, int]) -> dict[tuple[str, str], int]
 
 
 def _words(flow: Flow, edge: Edge) -> str:
-    """An edge that came or went with one of its nodes needs no mark of its own."""
+    """Label an edge. One that came or went with one of its nodes needs no mark of its own."""
     implied = edge.mark in (flow.nodes[edge.source].mark, flow.nodes[edge.target].mark)
     return " ".join(filter(None, [edge.branch, "" if implied else edge.mark and f"({edge.mark})"]))
 
 
 def _fitted(text: str, room: float) -> str:
-    """SVG neither wraps nor clips text, so its width is estimated."""
+    """Shorten text to an estimated width, since SVG neither wraps nor clips it."""
     for at, letter in enumerate(text):
         wide = unicodedata.east_asian_width(letter) in "WF" or letter in "MWmw@"
         room -= _LETTER * (1.8 if wide else 1.3 if letter.isupper() else 1)

@@ -46,7 +46,7 @@ def trial_data(bench: Bench, name: str) -> Response:
 
 @router.get("/api/trials/{name}/stream")
 def trial_stream(bench: Bench, name: str, node: str = "") -> Response:
-    """A page may outlive its trial, and is then told so instead of reconnecting for ever."""
+    """Stream a trial. A page that outlives its trial is told so, and stops reconnecting."""
     trial_id = _found(bench.lab, name)
 
     def frame() -> Frame:

@@ -27,7 +27,7 @@ from agentlab.worlds.abilities import can_verify, contents
 
 @dataclass(frozen=True)
 class TrialView:
-    """`own` says that a person started it in this lab, and so may verify, continue or reset it.
+    """The data of a trial's page. `own` says that a person started it here and may control it.
 
     `drifted` says that the world has changed since its newest run passed.
     """
@@ -89,7 +89,7 @@ def view_trial(lab: Lab, name: str) -> TrialView:
 
 
 def trial_pulse(connection: Connection, trial_id: str) -> object:
-    """Differs whenever the trial's page would."""
+    """Return a value that changes whenever the trial's page would."""
     last = select(func.max(events.c.seq)).where(events.c.run_id == runs.c.id)
     later = select(func.max(later_calls.c.seq)).where(later_calls.c.run_id == runs.c.id)
     chain = select(runs.c.id, runs.c.status, last.scalar_subquery(), later.scalar_subquery())
@@ -102,7 +102,7 @@ def trial_pulse(connection: Connection, trial_id: str) -> object:
 
 
 def _reached(run: SavedRun) -> Snapshot | None:
-    """Of the stage that the run has got to. An import may claim more ends than it has stages."""
+    """Return the snapshot of the run's current stage. An import may claim too many stages."""
     if (first := run.snapshot) is None:
         return None
     ends = sum(isinstance(event, StageEnded) for event in run.trace.events)
@@ -111,7 +111,7 @@ def _reached(run: SavedRun) -> Snapshot | None:
 
 
 def _as_far_as_told(run: RunCosts) -> RunCosts:
-    """An agent driven by hand can reach this page, so word of other actors waits for the end."""
+    """Hide other actors until the run ends, since its agent can reach this page."""
     if run.status != "running":
         return run
     excluded = run.excluded.model_copy(update={"other_actors": None})
@@ -120,7 +120,7 @@ def _as_far_as_told(run: RunCosts) -> RunCosts:
 
 @dataclass(frozen=True)
 class Standing:
-    """`word` chooses the colour of `label`, as a run's verdict or status does."""
+    """A trial's status line. `word` chooses the colour of `label`."""
 
     word: str
     label: str
@@ -182,7 +182,7 @@ _MOST_MATCHED = 500
 
 
 def lines_of(change: Change) -> Iterator[tuple[str, str]]:
-    """Each line after its element's name. Text is quoted only beside a value that is not text."""
+    """Yield a change's lines, each with its HTML tag. Text is quoted only beside other values."""
     plain = isinstance(change.before, str) and isinstance(change.after, str)
 
     def spelt(value: object) -> list[str]:
