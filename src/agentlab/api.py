@@ -81,13 +81,13 @@ def run(
         found = agent_named(name, lab, model=model, base_url=base_url)
         check_runnable(found, max_cost)
 
-        def admit(worker: int) -> Job:
+        def enqueue(worker: int) -> Job:
             return enqueue_run(
                 opened, chosen, found, seed=seed, max_cost_usd=max_cost, worker=worker
             )
 
         opened = lab()
-        saved = _to_the_end(lambda stop: run_job(opened, admit, stop, print_step))
+        saved = _run_on_own_loop(lambda stop: run_job(opened, enqueue, stop, print_step))
     shown = report(saved)
     if shown.error and shown.error.code in MISTAKES_IN_FILES:
         raise BadInput(shown.error.code, shown.error.message)
@@ -127,13 +127,13 @@ def compare(
         source = suite or listed([case.id for case in chosen])
         draft = draft_plan(entrants, chosen, source=source, repeats=repeats, seed=seed)
 
-        def admit(worker: int) -> Admitted:
+        def enqueue(worker: int) -> Admitted:
             return start_experiment(opened, draft, max_cost_usd=max_cost, worker=worker)
 
         opened = lab()
-        found = _to_the_end(
+        found = _run_on_own_loop(
             lambda stop: run_experiment(
-                opened, admit, concurrency=concurrency, stop=stop, on_update=ExperimentPrinter()
+                opened, enqueue, concurrency=concurrency, stop=stop, on_update=ExperimentPrinter()
             )
         )
         shown = load_experiment(opened, found)
@@ -177,7 +177,7 @@ def _lab_on_demand() -> Iterator[Callable[[], Lab]]:
         yield lab
 
 
-def _to_the_end(work: Callable[[asyncio.Event], Awaitable[T]]) -> T:
+def _run_on_own_loop(work: Callable[[asyncio.Event], Awaitable[T]]) -> T:
     """Run async work on a new thread, as the caller's may have a loop. Ctrl+C stops it cleanly."""
     interrupted: Future[None] = Future()
 

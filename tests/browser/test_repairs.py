@@ -21,13 +21,13 @@ MARKUP = '<img src="x" onerror="alert(1)">' + "w" * 200
 
 def watch_a_try(page, lab, repair):
     """Each stage waits until the page has shown it."""
-    shown, conduct = Semaphore(0), repairs.conductor(lab)
+    shown, run_experiment = Semaphore(0), repairs.experiment_runner(lab)
 
     def paused(admit):
-        conduct(lambda worker: (admit(worker), shown.acquire(timeout=PATIENCE)))
+        run_experiment(lambda worker: (admit(worker), shown.acquire(timeout=PATIENCE)))
 
     with ThreadPoolExecutor(1) as pool:
-        trying = pool.submit(repairs.validate, lab, repair, conduct=paused)
+        trying = pool.submit(repairs.validate, lab, repair, run_experiment=paused)
         expect(page.get_by_text("0 of 3 validation runs judged")).to_be_visible()
         shown.release()
         expect(page.get_by_text("0 of 10 holdout runs judged")).to_be_visible()

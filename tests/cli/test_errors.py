@@ -107,7 +107,7 @@ def test_an_error_after_the_document_does_not_add_a_second_one(cli, monkeypatch)
     async def fail(*_, **__):
         raise HarnessFault("key_unusable", "The key is gone.")
 
-    monkeypatch.setattr("agentlab.cli.hosting.work_forever", fail)
+    monkeypatch.setattr("agentlab.cli.workbench.work_forever", fail)
 
     failed = cli("up", "--port", 0, "--json")
 

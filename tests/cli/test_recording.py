@@ -4,7 +4,7 @@ import signal
 
 import psutil
 
-from agentlab.cli.demonstration import Demonstration
+from agentlab.cli.demo import Demonstration
 from agentlab.experiments.report import load_experiment
 from agentlab.store.saved_run import load_run
 

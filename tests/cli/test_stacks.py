@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from agentlab.core.settings import load_settings
-from agentlab.stacks.daemon_client import Kept
+from agentlab.stacks.daemon_client import StackClient
 from tests.support.bakery import bakery
 from tests.support.commands import eventually
 from tests.support.stacks import alive, children_of
@@ -50,7 +50,7 @@ def test_a_stack_keeps_its_data_when_stopped_and_loses_it_when_reset(stack, tmp_
 
     assert set(stack("stop").json["services"].values()) == {"stopped"}
     assert "failed at services. stock is stopped" in stack("check").json["error"]["message"]
-    ledger = Kept(load_settings(), file).stack.scratch() / "stock" / "ledger.json"
+    ledger = StackClient(load_settings(), file).stack.scratch() / "stock" / "ledger.json"
     ledger.write_text('[{"name": "rye", "left": 0}, {"name": "spelt"}]')
     assert stack("up").json["url"] == up["url"]
     assert '"left": 0' in ledger.read_text()
@@ -78,14 +78,14 @@ def test_a_stack_that_cannot_start_is_removed_and_its_log_kept(stack, tmp_path):
     assert [each["message"] for each in stack("logs").json["logs"]] == ["no oven"]
 
 
-def test_a_stack_whose_keeper_was_killed_can_still_be_reset(stack, tmp_path):
+def test_a_stack_whose_daemon_was_killed_can_still_be_reset(stack, tmp_path):
     bakery(tmp_path)
     before = children_of()
     stack("up")
     started = started_since(before)
-    [keeper] = [each for each in started if "agentlab.stacks.daemon" in each.cmdline()]
-    keeper.kill()
-    eventually(lambda: not alive([keeper]))
+    [daemon] = [each for each in started if "agentlab.stacks.daemon" in each.cmdline()]
+    daemon.kill()
+    eventually(lambda: not alive([daemon]))
 
     assert "the process that held it has ended" in stack("check").json["error"]["message"]
     assert stack("reset").code == 0

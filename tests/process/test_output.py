@@ -3,13 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentlab.core.redaction import REDACTED, Redactor
-from agentlab.process.output import Kept, last_words, quotable
+from agentlab.process.output import OutputBuffer, last_error_line, quotable
 
 LIMIT = 64
 
 
 def saved(content, secrets=(), *, chunk=7, limit=LIMIT):
-    kept = Kept(limit)
+    kept = OutputBuffer(limit)
     for start in range(0, len(content), chunk):
         kept.add(content[start : start + chunk])
     return kept.saved(Redactor(secrets))
@@ -60,4 +60,4 @@ def test_bytes_that_are_not_text_are_marked():
     ids=lambda text: text[:12],
 )
 def test_a_crash_is_quoted_by_its_cause_and_without_folders(printed, quoted):
-    assert quotable(last_words(printed)) == quoted
+    assert quotable(last_error_line(printed)) == quoted

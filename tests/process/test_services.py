@@ -7,7 +7,7 @@ from threading import Event
 
 import pytest
 
-from agentlab.process.output import Kept
+from agentlab.process.output import OutputBuffer
 from agentlab.process.services import (
     Cancelled,
     NotReady,
@@ -43,7 +43,9 @@ def test_a_service_started_from_the_event_loop_listens_until_its_block_ends(tmp_
     port = free_ports(["web"])["web"]
 
     async def main():
-        async with running(python(LISTEN.format(port), tmp_path), Kept(), Kept()) as process:
+        async with running(
+            python(LISTEN.format(port), tmp_path), OutputBuffer(), OutputBuffer()
+        ) as process:
             await asyncio.to_thread(await_port, port, process.child)
 
     asyncio.run(main())

@@ -6,8 +6,8 @@ import pytest
 
 from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.process.copies import Copy
+from agentlab.process.file_trees import DISK, Commit
 from agentlab.process.sources import MAX_FILES, Program
-from agentlab.process.trees import DISK, Commit
 from tests.support.own_agents import commit, write_files
 
 LARGE = b"x" * (2**20 + 1)

@@ -7,8 +7,8 @@ import uuid
 import pytest
 
 from agentlab.core.errors import BadInput
-from agentlab.process import supervisor as processes
-from agentlab.process.output import Kept
+from agentlab.process import supervisor
+from agentlab.process.output import OutputBuffer
 from agentlab.process.supervisor import Launch, running
 from tests.support.commands import PATIENCE, eventually
 from tests.support.own_agents import BROOD, assert_ended, brood
@@ -30,9 +30,9 @@ def test_what_a_program_leaves_behind_ends_with_it_and_a_neighbour_is_spared(tmp
     (tmp_path / "other").mkdir()
 
     async def main():
-        async with running(shell(BROOD, tmp_path / "other"), Kept(), Kept()):
+        async with running(shell(BROOD, tmp_path / "other"), OutputBuffer(), OutputBuffer()):
             neighbours = brood(tmp_path / "other")
-            async with running(shell(leaving, tmp_path), Kept(), Kept()) as process:
+            async with running(shell(leaving, tmp_path), OutputBuffer(), OutputBuffer()) as process:
                 eventually((tmp_path / "moved").exists)
                 left = brood(tmp_path, size=2)
                 (tmp_path / "gate").write_text("\n")
@@ -47,11 +47,11 @@ def test_what_a_program_leaves_behind_ends_with_it_and_a_neighbour_is_spared(tmp
 
 @pytest.mark.parametrize(("trap", "tidied"), [("touch tidied; exit", True), ("", False)])
 def test_a_program_is_asked_to_end_before_it_is_killed(tmp_path, monkeypatch, trap, tidied):
-    monkeypatch.setattr(processes, "GRACE_SECONDS", 60 if tidied else 0.1)
+    monkeypatch.setattr(supervisor, "GRACE_SECONDS", 60 if tidied else 0.1)
     script = f"trap '{trap}' TERM; echo $$ > pids; while :; do sleep 1 & wait; done"
 
     async def main():
-        async with running(shell(script, tmp_path), Kept(), Kept()) as process:
+        async with running(shell(script, tmp_path), OutputBuffer(), OutputBuffer()) as process:
             leader = brood(tmp_path, size=1)
         assert_ended(leader)
         return process.status
@@ -65,7 +65,9 @@ def test_a_program_that_the_system_will_not_run_is_bad_input(tmp_path):
     (tmp_path / "junk").chmod(0o755)
 
     async def main():
-        async with running(Launch(["./junk"], tmp_path, {"M": "1"}, "M"), Kept(), Kept()):
+        async with running(
+            Launch(["./junk"], tmp_path, {"M": "1"}, "M"), OutputBuffer(), OutputBuffer()
+        ):
             pass
 
     with pytest.raises(BadInput, match="cannot start: Exec format error"):
@@ -74,14 +76,15 @@ def test_a_program_that_the_system_will_not_run_is_bad_input(tmp_path):
 
 _A_BUSY_LAB = """
 import asyncio, os, sys, time, uuid
-from agentlab.process.output import Kept
+from agentlab.process.output import OutputBuffer
 from agentlab.process.supervisor import Launch, running
 
 async def main():
     told = {"PATH": os.environ["PATH"], "MARK": uuid.uuid4().hex}
     loop = asyncio.get_running_loop()
     loop.call_soon(loop.call_soon, time.sleep, 600)
-    async with running(Launch(["sh", "-c", sys.argv[1]], ".", told, "MARK"), Kept(), Kept()):
+    launch = Launch(["sh", "-c", sys.argv[1]], ".", told, "MARK")
+    async with running(launch, OutputBuffer(), OutputBuffer()):
         pass
 
 asyncio.run(main())
@@ -103,7 +106,7 @@ def test_a_run_that_is_cancelled_just_as_it_starts_a_program_leaves_no_process(t
     launch = shell("sleep 120 & echo $$ $! > pids; wait", tmp_path)
 
     async def run():
-        async with running(launch, Kept(), Kept()):
+        async with running(launch, OutputBuffer(), OutputBuffer()):
             pytest.fail("it was to be cancelled before this")
 
     async def main():

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import agentlab
-from agentlab.repairs.answer_leaks import trespass
+from agentlab.repairs.answer_leaks import find_answer_leak
 from agentlab.repairs.target import Target
 
 PACKAGE = Path(agentlab.__file__).parent
@@ -11,7 +11,9 @@ HOME = Path("/srv/lab")
 
 
 def found(after, before="pass", name="agent.py", folder="/srv/mine"):
-    return trespass(Target(Path(folder, "agent.toml"), name), before.encode(), after.encode(), HOME)
+    return find_answer_leak(
+        Target(Path(folder, "agent.toml"), name), before.encode(), after.encode(), HOME
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from agentlab.core.canonical import sha256
 from agentlab.core.errors import BadInput
-from agentlab.repairs.candidates import open_bench, propose_files
+from agentlab.repairs.candidates import open_repair, propose_files
 from agentlab.repairs.history import load_repair
 from agentlab.repairs.target import saved_like, text_of
 from agentlab.store.files import get_file
@@ -54,12 +54,12 @@ def on_python(lab):
 
 def test_instructions_read_the_same_however_they_were_saved(lab):
     repair = on_instructions(lab)
-    bench = open_bench(lab, repair.id, "proposed")
+    opened = open_repair(lab, repair.id, "proposed")
 
     for save in SAVED.values():
         kept = offer(lab, repair, save("Café.\nNew.\n"))
         assert kept == save("Café.\nNew.\n")
-        assert bench.target.applied(bench.baseline, kept).instructions == "Café.\nNew.\n"
+        assert opened.target.applied(opened.baseline, kept).instructions == "Café.\nNew.\n"
 
 
 def test_code_keeps_its_bytes_unless_they_could_not_run(lab):
@@ -76,7 +76,7 @@ def test_code_keeps_its_bytes_unless_they_could_not_run(lab):
 @pytest.mark.parametrize("start", [on_instructions, on_settings, on_python])
 def test_the_targets_own_text_is_no_candidate_however_it_was_saved(lab, start):
     repair = start(lab)
-    text = open_bench(lab, repair.id, "proposed").before.decode()
+    text = open_repair(lab, repair.id, "proposed").before.decode()
 
     for save in SAVED.values():
         assert "it would change nothing" in refusal(lab, repair, save(text))
@@ -101,10 +101,10 @@ def test_a_toml_candidate_changes_its_settings_and_nothing_else(lab):
     for reason, text in others.items():
         assert reason in refusal(lab, repair, text.encode())
 
-    bench = open_bench(lab, repair.id, "proposed")
-    agent = bench.target.applied(bench.baseline, offer(lab, repair, (MODEL + tuned).encode()))
-    assert agent.files == bench.baseline.files
-    assert dict(agent.definition) == dict(bench.baseline.definition) | {
+    opened = open_repair(lab, repair.id, "proposed")
+    agent = opened.target.applied(opened.baseline, offer(lab, repair, (MODEL + tuned).encode()))
+    assert agent.files == opened.baseline.files
+    assert dict(agent.definition) == dict(opened.baseline.definition) | {
         "settings": {"temperature": 0.0}
     }
 

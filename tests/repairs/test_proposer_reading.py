@@ -5,7 +5,7 @@ import pytest
 
 from agentlab.core.errors import HarnessFault
 from agentlab.core.events import ModelReplied, RequestedCall
-from agentlab.repairs.proposer import read_ideas
+from agentlab.repairs.proposer import read_suggestions
 
 CODE = 'send({"content": "```"}, [{"code": 1}])\n'
 IDEA = {"rationale": "Why.", "content": CODE}
@@ -17,7 +17,7 @@ def read(text, *arguments, finish="stop"):
     reply = ModelReplied(
         call=1, model=None, text=text, tool_calls=calls, finish_reason=finish, usage=None
     )
-    return [(idea.rationale, idea.content) for idea in read_ideas(reply)]
+    return [(idea.rationale, idea.content) for idea in read_suggestions(reply)]
 
 
 @pytest.mark.parametrize(

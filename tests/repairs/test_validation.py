@@ -39,7 +39,7 @@ def model():
 def tried(lab, repair, *, suite=SUITE, said=None, waive=False, **terms):
     limits = Thresholds(validation_repeats=1, waive_unknown_cost=waive)
     terms, say = validation.Terms(suite, limits, **terms), ([] if said is None else said).append
-    return validation.validate(lab, repair.id, terms, repairs.conductor(lab), say)
+    return validation.validate(lab, repair.id, terms, repairs.experiment_runner(lab), say)
 
 
 def with_code(lab, repair, **contents):
@@ -275,7 +275,7 @@ def test_a_candidate_that_cannot_start_takes_no_other_with_it(lab, model):
     repair = with_code(lab, repairs.triaged(lab, agent=agent), broken="# No run.\n", **others)
     terms = validation.Terms(SUITE, Thresholds(validation_repeats=3), unisolated=True)
 
-    repair = validation.validate(lab, repair.id, terms, repairs.conductor(lab), print)
+    repair = validation.validate(lab, repair.id, terms, repairs.experiment_runner(lab), print)
 
     assert verdicts(repair) == {"broken": "rejected"} | dict.fromkeys(others)
     assert "cannot start" in reasons(repair)["broken"]

@@ -5,16 +5,16 @@ from pathlib import Path
 import pytest
 
 from agentlab.runner.recovery import recover
-from agentlab.stacks.cleanup_on_exit import sweep
+from agentlab.stacks.cleanup_on_exit import release_abandoned
 from tests.support.commands import eventually
 from tests.support.stacks import alive, children_of
 
 OWNER = """
 import sys
 from pathlib import Path
-from agentlab.stacks.cleanup_on_exit import tethered
+from agentlab.stacks.cleanup_on_exit import owned_until_exit
 
-with tethered(Path(sys.argv[1]), "mine") as owned:
+with owned_until_exit(Path(sys.argv[1]), "mine") as owned:
     scratch = owned.make_scratch()
     quiet = {"stdout": -3, "stderr": -3, "env": {"PATH": "/bin:/usr/bin"}}
     owned.launch("nap", ["sleep", "600"], stop_signal="SIGTERM", cwd=scratch, **quiet)
@@ -31,7 +31,7 @@ def owner(lab):
         process.family = sorted(children_of(process.pid), key=lambda each: each.pid)
         assert len(process.family) == 2
         yield process
-    sweep(home)
+    release_abandoned(home)
 
 
 def nothing_is_left(owner, lab):
@@ -40,7 +40,7 @@ def nothing_is_left(owner, lab):
 
 
 def test_a_stack_stays_while_its_owner_lives_and_goes_when_that_is_done(owner, lab):
-    sweep(lab.settings.home)
+    release_abandoned(lab.settings.home)
     assert alive(owner.family) == owner.family
 
     owner.communicate()

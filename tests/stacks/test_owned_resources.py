@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from agentlab.stacks import owned_resources as module
+from agentlab.stacks import owned_resources
 from agentlab.stacks.owned_resources import OwnedResources
 from tests.support.stacks import alive
 
@@ -59,7 +59,7 @@ def test_an_orphan_is_ended_after_its_parent_has_gone(owned):
 
 
 def test_a_process_that_hides_its_tag_and_ignores_the_signal_is_killed(owned, monkeypatch):
-    monkeypatch.setattr(module, "GRACE_SECONDS", 0.5)
+    monkeypatch.setattr(owned_resources, "GRACE_SECONDS", 0.5)
     script = "trap '' TERM; echo; exec /bin/sleep 600"
     with launch(owned, "env", "-i", "/bin/sh", "-c", script) as process:
         process.stdout.readline()

@@ -36,9 +36,9 @@ SUBMIT = SOLVE + 'tools.call("submit_answer", answer)\n'
 BROOD = """
 sleep 600 & echo $! >> pids
 trap '' TERM; sleep 600 & echo $! >> pids; trap - TERM
-stray='import os, time; os.setsid(); print(os.getpid(), flush=True); time.sleep(600)'
-("$1" -ISc "$stray" >> pids &)
-env -i "$1" -ISc "$stray" >> pids &
+orphan='import os, time; os.setsid(); print(os.getpid(), flush=True); time.sleep(600)'
+("$1" -ISc "$orphan" >> pids &)
+env -i "$1" -ISc "$orphan" >> pids &
 echo 'so far so good'
 echo $$ >> pids
 wait

@@ -7,7 +7,7 @@ import pkgutil
 import agentlab
 from agentlab.core.models import Model, Table
 
-_NOT_THE_LABS_OWN_PROCESS = ("__main__", "starters", "host", "warden")
+_NOT_THE_LABS_OWN_PROCESS = ("__main__", "starters", "host")
 _LOADED_ON_FIRST_USE = (
     "pydantic_ai.models.openai",
     "pytest",

@@ -91,23 +91,25 @@ def propose(lab, repair, **contents):
     return propose_files(lab, repair.id, paths)
 
 
-def conductor(lab):
+def experiment_runner(lab):
     async def main(admit):
         async with open_worker(lab, shared=False) as worker:
             admit(worker.number)
             await worker.work(concurrency=4, stop=asyncio.Event())
 
-    def conduct(admit):
+    def run_experiment(admit):
         # In a thread of its own, since a browser test's thread already runs an event loop.
         with ThreadPoolExecutor(1) as pool:
             pool.submit(asyncio.run, main(admit)).result()
 
-    return conduct
+    return run_experiment
 
 
-def validate(lab, repair, *, conduct=None, **thresholds):
+def validate(lab, repair, *, run_experiment=None, **thresholds):
     terms = validation.Terms(SUITE, Thresholds(**{"validation_repeats": 1} | thresholds))
-    return validation.validate(lab, repair.id, terms, conduct or conductor(lab), lambda _: None)
+    return validation.validate(
+        lab, repair.id, terms, run_experiment or experiment_runner(lab), lambda _: None
+    )
 
 
 def write_key(name="reviewer", *, passphrase=None, key=None):

@@ -119,8 +119,10 @@ def test_a_holdout_that_is_running_shows_only_as_a_count(lab, sql, browser, held
             assert browser.get(f"/runs/{holdout.run}").status_code == 403
         return admitted
 
-    conduct = repairs.conductor(lab)
-    repairs.validate(lab, repair, conduct=lambda admit: conduct(lambda n: look(admit(n))))
+    run_experiment = repairs.experiment_runner(lab)
+    repairs.validate(
+        lab, repair, run_experiment=lambda admit: run_experiment(lambda n: look(admit(n)))
+    )
 
     assert "Active jobs" not in seen[0]
     standing = json.loads(seen[3].removeprefix("data: "))["fragments"]["standing"]

@@ -10,7 +10,7 @@ import pytest
 
 from agentlab.core.canonical import sha256
 from agentlab.core.results import Usage
-from agentlab.repairs.candidates import add_candidates, open_bench
+from agentlab.repairs.candidates import add_candidates, open_repair
 from agentlab.repairs.capture import move
 from agentlab.repairs.history import load_repair, record
 from agentlab.repairs.promotion import promote, roll_back
@@ -134,7 +134,7 @@ def test_tries_add_up_and_one_that_was_stopped_is_not_shown_as_running(lab, brow
 
 def test_what_a_person_or_a_model_wrote_stays_text(lab, browser, held):
     repair = repairs.triaged(lab, key=MARKUP, summary=MARKUP, expected=MARKUP)
-    bench = open_bench(lab, repair.id, "proposed")
+    opened = open_repair(lab, repair.id, "proposed")
     record(lab, repair.id, consulted(MARKUP))
     refused = Proposed(
         sha256="1" * 64,
@@ -145,9 +145,9 @@ def test_what_a_person_or_a_model_wrote_stays_text(lab, browser, held):
         rationale=MARKUP,
         refused="It holds a secret.",
     )
-    stored = {"sha256": sha256(b"Unfit."), "replaces_sha256": sha256(bench.before)}
+    stored = {"sha256": sha256(b"Unfit."), "replaces_sha256": sha256(opened.before)}
     unfit = refused.model_copy(update=stored | {"refused": "It is too short."})
-    add_candidates(lab, bench, [(refused, None), (unfit, b"Unfit.")])
+    add_candidates(lab, opened, [(refused, None), (unfit, b"Unfit.")])
     repairs.propose(lab, repair, marked=MARKUP)
     move(lab, repair.id, Moved(kind="superseded", note=MARKUP, successor_id=held.id))
 

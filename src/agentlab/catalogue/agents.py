@@ -19,8 +19,8 @@ from agentlab.core.models import Json, Model, explain
 from agentlab.core.scripts import Script
 from agentlab.core.settings import PACKAGE, bundled
 from agentlab.llm.providers import PROVIDERS, same_server
+from agentlab.process.file_trees import DISK, Commit, Tree
 from agentlab.process.start_checks import is_script
-from agentlab.process.trees import DISK, Commit, Tree
 from agentlab.worlds.rule_based import PROGRAMS
 
 INVESTIGATOR = "investigator"

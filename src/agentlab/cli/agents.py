@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from agentlab.cli.options import AsJson, BaseUrl, ModelOption, group
+from agentlab.cli.options import AsJson, BaseUrl, ModelOption, command_group
 from agentlab.core.errors import BadInput
 from agentlab.core.phrases import listed
 from agentlab.terminal.output import columns, command, heading, present, status
 
-app = group("List agents, and start your own.", "agentlab agent list")
+app = command_group("List agents, and start your own.", "agentlab agent list")
 
 
 @app.command("list")

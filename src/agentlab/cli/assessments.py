@@ -54,7 +54,7 @@ def evaluate(
 
 
 def _run(lab: "Lab", name: str, current: bool, as_json: bool) -> int:
-    from agentlab.cli.reports import report_lines, title_line
+    from agentlab.cli.run_output import report_lines, title_line
     from agentlab.core.results import VERDICT_EXITS
     from agentlab.reports.run import report
     from agentlab.runner.assessments import differences, regrade
@@ -75,12 +75,17 @@ def _run(lab: "Lab", name: str, current: bool, as_json: bool) -> int:
 
 
 def _experiment(lab: "Lab", experiment_id: str, current: bool, as_json: bool) -> int:
-    from agentlab.cli.conclusion import Wanted, conclude_experiment, experiment_lines, own_verdict
+    from agentlab.cli.experiment_output import (
+        ReportOptions,
+        experiment_lines,
+        own_verdict,
+        present_experiment,
+    )
     from agentlab.experiments.report import load_experiment, regrade_experiment
 
     sealed = load_experiment(lab, experiment_id)
     if not (current and _may_regrade(sealed.integrity)):
-        return own_verdict(sealed, conclude_experiment(lab, sealed, Wanted(as_json)))
+        return own_verdict(sealed, present_experiment(lab, sealed, ReportOptions(as_json)))
     today, changes = regrade_experiment(lab, experiment_id)
     summary = f"Today's checks decide {len(changes):,} of its runs differently."
     lines: list[Line] = [
@@ -162,12 +167,12 @@ def review(
         _present(before, before.reviews, as_json)
         return Exit.OK if before.integrity.status == "verified" else before.exit_code
 
-    def admit(worker: int) -> Job:
+    def enqueue(worker: int) -> Job:
         job = enqueue_review(lab, before, reviewer, worker=worker)
         say(f"Asking {reviewer.definition.model} to review run {before.header.id[:8]}")
         return job
 
-    after, signalled = stoppable(lambda stop: run_job(lab, admit, stop))
+    after, signalled = stoppable(lambda stop: run_job(lab, enqueue, stop))
     made = after.reviews[len(before.reviews) :]
     if signalled and not made:
         return signalled

@@ -76,7 +76,7 @@ def _as_lab_error(error: Exception, name: str) -> LabError:
         return error
     if isinstance(error, typer.TyperException):
         path = getattr(getattr(error, "ctx", None), "command_path", name)
-        return BadInput("usage", _discreet(error.format_message()), f"See `{path} --help`.")
+        return BadInput("usage", _without_secrets(error.format_message()), f"See `{path} --help`.")
     if is_out_of_room(error):
         return disk_full()
     if isinstance(error, OSError):
@@ -90,7 +90,7 @@ def _as_lab_error(error: Exception, name: str) -> LabError:
     return HarnessFault("internal", crash, _DEBUG_HINT)
 
 
-def _discreet(complaint: str) -> str:
+def _without_secrets(complaint: str) -> str:
     """Reword a usage error that quotes a secret, since terminals end up in CI logs."""
     from agentlab.repairs.secrets import secret_in
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from agentlab.cli.options import AsJson, RuntimeOption, StackOption, group
+from agentlab.cli.options import AsJson, RuntimeOption, StackOption, command_group
 from agentlab.core.errors import Exit
 from agentlab.core.phrases import counted
 from agentlab.terminal.output import Line, Styled, columns, command, heading, present, say, status
@@ -81,7 +81,7 @@ def import_files(
     present(as_json, made, lines)
 
 
-app = group("Record or import outages, and read them.", "agentlab capture record --quick")
+app = command_group("Record or import outages, and read them.", "agentlab capture record --quick")
 
 CaptureId = Annotated[str, typer.Argument(metavar="ID", help="See `capture list`.")]
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from agentlab.cli.options import AsJson, group, not_blank, the_lab
+from agentlab.cli.options import AsJson, command_group, not_blank, the_lab
 from agentlab.core.errors import Exit
 from agentlab.core.phrases import counted
 from agentlab.terminal.output import Line, Styled, columns, command, heading, present, say, status
@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from agentlab.core.cases import Case
     from agentlab.runner.case_check import Attempt
 
-app = group("Write, list, read and test cases.", "agentlab case list")
+app = command_group("Write, list, read and test cases.", "agentlab case list")
 
-_MOST_SHOWN_IN_FULL = 30
+_MAX_SHOWN_IN_FULL = 30
 
 SuiteOption = Annotated[
     str | None,
@@ -151,7 +151,7 @@ def check(
     ok, every = all(sound.values()), [each for tried in attempts.values() for each in tried]
     lines: list[Line] = []
     for name, tried in attempts.items():
-        shown = [each for each in tried if not each.ok or len(every) <= _MOST_SHOWN_IN_FULL]
+        shown = [each for each in tried if not each.ok or len(every) <= _MAX_SHOWN_IN_FULL]
         if shown:
             lines += [[(name, "bold")], *columns(list(map(_attempt_row, shown)), indent="  "), ""]
     for reason in dict.fromkeys(map(str, lacking.values())):

@@ -15,7 +15,7 @@ from agentlab.cli.options import (
     Repeats,
     Seed,
     Suite,
-    group,
+    command_group,
     the_lab,
 )
 from agentlab.core.errors import BadInput, Exit, HarnessFault
@@ -24,7 +24,7 @@ from agentlab.terminal.output import Line, Styled, columns, command, heading, pr
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from agentlab.cli.conclusion import Wanted
+    from agentlab.cli.experiment_output import ReportOptions
     from agentlab.core.cases import Case
     from agentlab.experiments.lifecycle import Admitted
     from agentlab.experiments.stability import History
@@ -72,7 +72,7 @@ def _lines(found: "History") -> Iterator[Line]:
     yield ["  ", word, f" {found.standing}."]
 
 
-app = group("Follow, resume and analyse experiments.", "agentlab experiment show latest")
+app = command_group("Follow, resume and analyse experiments.", "agentlab experiment show latest")
 
 Name = Annotated[str, typer.Argument(metavar="ID", help="An ID, a prefix of one, or `latest`.")]
 FailOn = Annotated[
@@ -111,22 +111,22 @@ def compare(
 
     Example: agentlab compare careful@previous careful --suite operator/development
     """
-    from agentlab.cli.conclusion import Wanted
+    from agentlab.cli.experiment_output import ReportOptions
     from agentlab.experiments.lifecycle import start_experiment
     from agentlab.experiments.plan import draft_plan
     from agentlab.runner.agent_versions import agent_named
 
-    wanted = Wanted(as_json, fail_on, margin, junit, markdown, html, export)
+    options = ReportOptions(as_json, fail_on, margin, junit, markdown, html, export)
     names, source, cases = _agents_and_cases(agents, suite, case or [])
     entrants = [(name, agent_named(name, the_lab)) for name in names]
-    wanted.check_beside(agent.ref for _, agent in entrants)
+    options.check_beside(agent.ref for _, agent in entrants)
     draft = draft_plan(entrants, cases, source=source, repeats=repeats, seed=seed)
-    wanted.check_plan(draft.plan)
+    options.check_plan(draft.plan)
     lab = the_lab()
-    return carry_out(
+    return run_and_present(
         lab,
         lambda worker: start_experiment(lab, draft, max_cost_usd=max_cost, worker=worker),
-        wanted,
+        options,
         concurrency=None if queue else concurrency,
     )
 
@@ -178,13 +178,13 @@ def show(
 
     Example: agentlab experiment show latest --html report.html
     """
-    from agentlab.cli.conclusion import Wanted, conclude_experiment
+    from agentlab.cli.experiment_output import ReportOptions, present_experiment
     from agentlab.cli.signals import stoppable
     from agentlab.experiments.foreground import watch_experiment
     from agentlab.experiments.report import load_experiment
     from agentlab.terminal.progress import ExperimentPrinter
 
-    wanted, lab = Wanted(as_json, fail_on, margin, junit, markdown, html, export), the_lab()
+    options, lab = ReportOptions(as_json, fail_on, margin, junit, markdown, html, export), the_lab()
     experiment_id = _find(lab, name)
     signalled = None
     if wait:
@@ -192,7 +192,7 @@ def show(
             _, signalled = stoppable(
                 lambda stop: watch_experiment(lab, experiment_id, stop, ExperimentPrinter())
             )
-    code = conclude_experiment(lab, load_experiment(lab, experiment_id), wanted)
+    code = present_experiment(lab, load_experiment(lab, experiment_id), options)
     return signalled or code
 
 
@@ -214,20 +214,20 @@ def resume(
 
     Example: agentlab experiment resume latest --max-cost 5
     """
-    from agentlab.cli.conclusion import Wanted
+    from agentlab.cli.experiment_output import ReportOptions
     from agentlab.experiments.lifecycle import resume_experiment
     from agentlab.experiments.saved import read_experiment
 
-    wanted, lab = Wanted(as_json, fail_on, margin, junit, markdown, html, export), the_lab()
+    options, lab = ReportOptions(as_json, fail_on, margin, junit, markdown, html, export), the_lab()
     experiment_id = _find(lab, name)
     with lab.database.reading() as connection:
         plan = read_experiment(connection, experiment_id).plan
-    wanted.check_beside(plan.agents)
-    wanted.check_plan(plan)
-    return carry_out(
+    options.check_beside(plan.agents)
+    options.check_plan(plan)
+    return run_and_present(
         lab,
         lambda worker: resume_experiment(lab, experiment_id, max_cost_usd=max_cost, worker=worker),
-        wanted,
+        options,
         concurrency=None if queue else concurrency,
     )
 
@@ -268,26 +268,26 @@ def analyze(
 
     Example: agentlab experiment analyze results.csv --fail-on worse
     """
-    from agentlab.cli.conclusion import Wanted, conclude_analysis
+    from agentlab.cli.experiment_output import ReportOptions, present_analysis
     from agentlab.experiments.analysis import analyse
     from agentlab.experiments.external.reading import read_attempts
 
-    wanted = Wanted(as_json, fail_on, margin, junit, markdown, html)
+    options = ReportOptions(as_json, fail_on, margin, junit, markdown, html)
     for file in files:
-        if file.resolve() in [path.resolve() for path in wanted.files]:
+        if file.resolve() in [path.resolve() for path in options.files]:
             raise BadInput("usage", f"A report would overwrite {file}.", "Choose another path.")
-    return conclude_analysis(analyse(*read_attempts(files, scorer)), files, wanted)
+    return present_analysis(analyse(*read_attempts(files, scorer)), files, options)
 
 
-def carry_out(
+def run_and_present(
     lab: "Lab",
-    admit: "Callable[[int | None], Admitted]",
-    wanted: "Wanted",
+    enqueue: "Callable[[int | None], Admitted]",
+    options: "ReportOptions",
     *,
     concurrency: int | None,
 ) -> int:
     """Run an experiment and print its results. With no `concurrency`, only queue its jobs."""
-    from agentlab.cli.conclusion import conclude_experiment, own_verdict
+    from agentlab.cli.experiment_output import own_verdict, present_experiment
     from agentlab.cli.signals import stoppable
     from agentlab.experiments.foreground import run_experiment
     from agentlab.experiments.report import load_experiment
@@ -295,23 +295,23 @@ def carry_out(
 
     printer = ExperimentPrinter()
     if concurrency is None:
-        if wanted.gated or wanted.files:
+        if options.gated or options.files:
             raise BadInput(
                 "usage",
                 "--queue returns before there are results to gate or report.",
                 "Give those options to `agentlab experiment show ID --wait`.",
             )
-        printer(admitted := admit(None))
-        conclude_experiment(lab, load_experiment(lab, admitted.id), wanted)
+        printer(admitted := enqueue(None))
+        present_experiment(lab, load_experiment(lab, admitted.id), options)
         return Exit.OK
     with _advising_resume(lambda: printer.experiment_id):
         found, signalled = stoppable(
             lambda stop: run_experiment(
-                lab, admit, concurrency=concurrency, stop=stop, on_update=printer
+                lab, enqueue, concurrency=concurrency, stop=stop, on_update=printer
             )
         )
         report = load_experiment(lab, found)
-    code = own_verdict(report, conclude_experiment(lab, report, wanted))
+    code = own_verdict(report, present_experiment(lab, report, options))
     return signalled or code
 
 

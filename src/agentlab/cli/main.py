@@ -6,28 +6,24 @@ import typer
 
 from agentlab.cli import (
     agents,
+    assessments,
     captures,
     cases,
-    db,
-    doctor,
     experiments,
-    keys,
-    pruning,
-    reviewers,
     runs,
     seals,
     serving,
     stacks,
     tool,
     trials,
+    upkeep,
 )
-from agentlab.cli import assessments as evaluation
-from agentlab.cli import assessments as review
 from agentlab.cli.boundary import execute
-from agentlab.cli.options import group
-from agentlab.cli.repairs import commands as repairs
+from agentlab.cli.options import command_group
+from agentlab.cli.repairs.approval import reviewer_app
+from agentlab.cli.repairs.commands import app as repair_app
 
-app = group(
+app = command_group(
     "Find out whether a change made your AI agent better when things break, and prove it.",
     "agentlab demo",
 )
@@ -36,35 +32,35 @@ for command in (
     serving.demo,
     serving.up,
     serving.serve,
-    doctor.doctor,
+    upkeep.doctor,
     runs.run,
     experiments.compare,
     runs.runs,
     runs.show,
-    evaluation.evaluate,
+    assessments.evaluate,
     runs.coverage,
-    review.review,
+    assessments.review,
     seals.export,
     seals.verify,
-    pruning.prune,
+    upkeep.prune,
 ):
     app.command()(command)
 app.command("import")(seals.load)
 
-for name, module in (
-    ("experiment", experiments),
-    ("repair", repairs),
-    ("reviewer", reviewers),
-    ("case", cases),
-    ("agent", agents),
-    ("capture", captures),
-    ("stack", stacks),
-    ("trial", trials),
-    ("tool", tool),
-    ("db", db),
-    ("key", keys),
+for name, subcommands in (
+    ("experiment", experiments.app),
+    ("repair", repair_app),
+    ("reviewer", reviewer_app),
+    ("case", cases.app),
+    ("agent", agents.app),
+    ("capture", captures.app),
+    ("stack", stacks.app),
+    ("trial", trials.app),
+    ("tool", tool.app),
+    ("db", upkeep.db_app),
+    ("key", seals.key_app),
 ):
-    app.add_typer(module.app, name=name)
+    app.add_typer(subcommands, name=name)
 
 
 @app.callback(invoke_without_command=True)

@@ -82,7 +82,7 @@ RuntimeOption = Annotated[
 Concurrency = Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Jobs at a time.")]
 
 
-def group(description: str, example: str) -> typer.Typer:
+def command_group(description: str, example: str) -> typer.Typer:
     return typer.Typer(
         help=description,
         epilog=f"Example: {example}",

@@ -75,18 +75,18 @@ def run(
             raise BadInput("usage", "--export is for a suite.", "Use `agentlab export latest`.")
         return _run_once(lab, cases[0], source, found, seed, max_cost, as_json)
 
-    from agentlab.cli.conclusion import Wanted
-    from agentlab.cli.experiments import carry_out
+    from agentlab.cli.experiment_output import ReportOptions
+    from agentlab.cli.experiments import run_and_present
     from agentlab.experiments.lifecycle import start_experiment
     from agentlab.experiments.plan import draft_plan
 
-    wanted = Wanted(as_json, export=export)
-    wanted.check_beside([found.ref])
+    options = ReportOptions(as_json, export=export)
+    options.check_beside([found.ref])
     draft = draft_plan([(agent or "", found)], cases, source=source, repeats=repeats, seed=seed)
-    return carry_out(
+    return run_and_present(
         lab,
         lambda worker: start_experiment(lab, draft, max_cost_usd=max_cost, worker=worker),
-        wanted,
+        options,
         concurrency=concurrency,
     )
 
@@ -100,7 +100,7 @@ def _run_once(
     max_cost: float | None,
     as_json: bool,
 ) -> int:
-    from agentlab.cli.reports import report_lines, title_line
+    from agentlab.cli.run_output import report_lines, title_line
     from agentlab.cli.signals import stoppable
     from agentlab.reports.run import report
     from agentlab.runner.execute import enqueue_run
@@ -108,12 +108,12 @@ def _run_once(
     from agentlab.runner.jobs import Job
     from agentlab.terminal.progress import print_step
 
-    def admit(worker: int) -> Job:
+    def enqueue(worker: int) -> Job:
         job = enqueue_run(lab, case, agent, seed=seed, max_cost_usd=max_cost, worker=worker)
         say(f"Starting run {job.run_id[:8]}: {agent.definition.name} on {source}")
         return job
 
-    saved, signalled = stoppable(lambda stop: run_job(lab, admit, stop, print_step))
+    saved, signalled = stoppable(lambda stop: run_job(lab, enqueue, stop, print_step))
     shown = report(saved)
     if shown.error and shown.error.code in MISTAKES_IN_FILES:
         raise BadInput(shown.error.code, shown.error.message)
@@ -131,7 +131,7 @@ def runs(
 
     Example: agentlab runs --limit 5
     """
-    from agentlab.cli.reports import agent_label
+    from agentlab.cli.run_output import agent_label
     from agentlab.reports.narration import dollars
     from agentlab.reports.run import list_runs
 
@@ -169,7 +169,7 @@ def show(
 
     Example: agentlab show latest
     """
-    from agentlab.cli.reports import output_lines, report_lines, title_line
+    from agentlab.cli.run_output import output_lines, report_lines, title_line
     from agentlab.reports.narration import narrate
     from agentlab.reports.run import report
     from agentlab.store.saved_run import load_run
@@ -202,7 +202,7 @@ def coverage(name: RunName, as_json: AsJson = False) -> int:
     Example: agentlab coverage latest
     """
     from agentlab.checks.coverage import unassessed
-    from agentlab.cli.reports import coverage_lines
+    from agentlab.cli.run_output import coverage_lines
     from agentlab.cli.signals import stoppable
     from agentlab.runner.assessments import is_assessed, take_up_coverage
     from agentlab.runner.foreground import run_job

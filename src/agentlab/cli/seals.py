@@ -1,11 +1,11 @@
-"""Commands that carry a sealed run to another machine and check it there."""
+"""The commands that move sealed runs between labs: `export`, `import`, `verify` and `key`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentlab.cli.options import AsJson, SavedName, experiment_named, the_lab
+from agentlab.cli.options import AsJson, SavedName, command_group, experiment_named, the_lab
 from agentlab.core.errors import BadInput
 from agentlab.core.phrases import counted
 from agentlab.terminal.output import Line, command, present, say, status
@@ -149,7 +149,7 @@ def verify(
 
 
 def _recheck_lines(found: "Verification") -> list[Line]:
-    from agentlab.cli.reports import title_line, verdict_line
+    from agentlab.cli.run_output import title_line, verdict_line
 
     lines: list[Line] = []
     routine = len(found.runs) > 1
@@ -160,3 +160,38 @@ def _recheck_lines(found: "Verification") -> list[Line]:
         same = sum(run.recheck.status == "reproduced" for run in found.runs)
         lines.append(f"The checks give the same results for {same:,} of {len(found.runs):,} runs.")
     return lines
+
+
+key_app = command_group(
+    "Share this lab's public key, and trust others.", "agentlab key show > lab.pub"
+)
+
+
+@key_app.command()
+def show(as_json: AsJson = False) -> None:
+    """Print the public half of the key that seals runs.
+
+    Example: agentlab key show > lab.pub
+    """
+    from agentlab.core.settings import load_settings
+    from agentlab.store.keys import Keyring, key_id, public_line
+
+    key = Keyring(load_settings()).signing_key.public_key()
+    document = {"keyId": key_id(key), "publicKey": public_line(key)}
+    present(as_json, document, [f"{public_line(key)} agentlab-{key_id(key)}"])
+
+
+@key_app.command()
+def trust(
+    file: Annotated[Path, typer.Argument(metavar="PUBLIC_KEY_FILE")], as_json: AsJson = False
+) -> None:
+    """Accept seals made by another lab's key from now on.
+
+    Example: agentlab key trust lab.pub
+    """
+    from agentlab.core.settings import load_settings
+    from agentlab.store.keys import Keyring, key_id, read_public_key
+
+    key = read_public_key(file)
+    Keyring(load_settings()).trust(key)
+    present(as_json, {"keyId": key_id(key)}, [f"Seals by key {key_id(key)} are now trusted."])

@@ -29,7 +29,7 @@ def serve(
 
     Example: agentlab serve --port 8080
     """
-    from agentlab.cli.hosting import host_workbench
+    from agentlab.cli.workbench import host_workbench
     from agentlab.core.settings import load_settings
     from agentlab.gateway.listener import bind
     from agentlab.web.guards import access_for
@@ -44,7 +44,7 @@ def up(port: Port = DEFAULT_PORT, concurrency: Concurrency = 4, as_json: AsJson 
 
     Example: agentlab up
     """
-    from agentlab.cli.hosting import host_workbench
+    from agentlab.cli.workbench import host_workbench
     from agentlab.gateway.listener import bind
 
     with bind("127.0.0.1", port) as listener:
@@ -67,11 +67,11 @@ def demo(
     """
     from contextlib import ExitStack
 
-    from agentlab.cli.demonstration import cast, demonstrate
-    from agentlab.cli.hosting import bind_preferring_default, host_workbench
+    from agentlab.cli.demo import demo_agents, demonstrate
     from agentlab.cli.signals import stoppable
+    from agentlab.cli.workbench import bind_preferring_default, host_workbench
 
-    agents = cast(model, base_url)
+    agents = demo_agents(model, base_url)
     with ExitStack() as stack:
         listener = None if no_serve else stack.enter_context(bind_preferring_default(port))
         lab = the_lab()

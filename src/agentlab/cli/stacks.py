@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentlab.cli.options import AsJson, RuntimeOption, StackOption, group
+from agentlab.cli.options import AsJson, RuntimeOption, StackOption, command_group
 from agentlab.core.errors import BadInput
 from agentlab.terminal.output import Line, present, say
 
 if TYPE_CHECKING:
     from agentlab.stacks.choice import RuntimeName
-    from agentlab.stacks.daemon_client import Kept, Logged
+    from agentlab.stacks.daemon_client import LogLine, StackClient
 
-app = group("Run an application by hand, as a recording would start it.", "agentlab stack up")
+app = command_group(
+    "Run an application by hand, as a recording would start it.", "agentlab stack up"
+)
 
 
 @app.command()
@@ -22,7 +24,7 @@ def up(runtime: RuntimeOption = None, stack: StackOption = None, as_json: AsJson
 
     Example: agentlab stack up --stack examples/stack/stack.toml
     """
-    now = _kept(stack, runtime).up(say)
+    now = _client(stack, runtime).up(say)
     lines = [f"{now.app} is up at {now.url}", f"Its secrets are in {now.secrets_file}"]
     present(as_json, now, [*now.passed, "", *lines])
 
@@ -35,7 +37,7 @@ def check(
 
     Example: agentlab stack check
     """
-    now = _kept(stack, runtime).check(say)
+    now = _client(stack, runtime).check(say)
     present(as_json, now, [*now.passed, "", f"{now.app} is healthy at {now.url}"])
 
 
@@ -52,7 +54,7 @@ def logs(
     """
     if follow and as_json:
         raise BadInput("usage", "A log that is followed is never one document.", "Drop `--json`.")
-    found = _kept(stack, runtime).logs(follow=follow)
+    found = _client(stack, runtime).logs(follow=follow)
     if as_json:
         present(True, {"logs": list(found)}, [])
     for logged in found:
@@ -65,7 +67,7 @@ def stop(runtime: RuntimeOption = None, stack: StackOption = None, as_json: AsJs
 
     Example: agentlab stack stop
     """
-    now = _kept(stack, runtime).stop(say)
+    now = _client(stack, runtime).stop(say)
     present(as_json, now, [f"{now.app} is stopped. Its data stays until it is reset."])
 
 
@@ -77,18 +79,18 @@ def reset(
 
     Example: agentlab stack reset
     """
-    removed = _kept(stack, runtime).reset(say)
+    removed = _client(stack, runtime).reset(say)
     line = "The stack and its data are removed." if removed else "There was no stack to remove."
     present(as_json, {"removed": removed}, [line])
 
 
-def _kept(stack: Path | None, runtime: "RuntimeName | None") -> "Kept":
+def _client(stack: Path | None, runtime: "RuntimeName | None") -> "StackClient":
     from agentlab.core.settings import load_settings
     from agentlab.stacks.choice import stack_path
-    from agentlab.stacks.daemon_client import Kept
+    from agentlab.stacks.daemon_client import StackClient
 
-    return Kept(load_settings(), stack_path(stack), runtime)
+    return StackClient(load_settings(), stack_path(stack), runtime)
 
 
-def _line(logged: "Logged") -> Line:
+def _line(logged: "LogLine") -> Line:
     return [(f"{logged.timestamp}  {logged.service}  ", "dim"), logged.message]

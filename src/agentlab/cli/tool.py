@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from agentlab.cli.options import AsJson, group
+from agentlab.cli.options import AsJson, command_group
 from agentlab.core.errors import BadInput, Exit
 from agentlab.terminal.output import Line, command, present
 
-app = group(
+app = command_group(
     "Use a trial's tools as its agent, with AGENTLAB_URL and AGENTLAB_TOKEN set.",
     "agentlab tool list",
 )
@@ -58,7 +58,7 @@ def mcp() -> None:
     Example: agentlab tool mcp
     """
     from agentlab.agents.via.blocking import Tools
-    from agentlab.cli.bridge import serve_stdio
+    from agentlab.cli.mcp_bridge import serve_stdio
 
     serve_stdio(Tools.from_environment("mcp"))
 

@@ -13,7 +13,7 @@ from agentlab.cli.options import (
     CaptureOption,
     CaseName,
     Seed,
-    group,
+    command_group,
     the_lab,
 )
 from agentlab.core.errors import Exit
@@ -184,7 +184,7 @@ def verify(
     return VERDICT_EXITS.get(found.verdict, Exit.TAMPERED)
 
 
-def go_on(
+def begin_next_stage(
     name: TrialName,
     discard: Annotated[
         bool, typer.Option("--discard", help="Undo any change made since it was verified.")
@@ -305,7 +305,7 @@ def _remarks(runs: list["RunCosts"], pair: "Comparison | None") -> Iterator[Line
         yield pair.objection
 
 
-app = group(
+app = command_group(
     "Be the agent yourself, or let a coding assistant be.", "agentlab trial start plain-rollback"
 )
 
@@ -314,7 +314,7 @@ app.command()(inspect)
 app.command()(promote)
 app.command()(diff)
 app.command()(verify)
-app.command("next")(go_on)
+app.command("next")(begin_next_stage)
 app.command()(reset)
 app.command()(report)
 app.command()(clean)

@@ -1,10 +1,10 @@
 """`agentlab-worker`: run the jobs that the workbench queues."""
 
 from agentlab.cli.boundary import execute
-from agentlab.cli.options import Concurrency, group, the_lab
+from agentlab.cli.options import Concurrency, command_group, the_lab
 from agentlab.terminal.output import say
 
-app = group("Run queued jobs.", "agentlab-worker --concurrency 8")
+app = command_group("Run queued jobs.", "agentlab-worker --concurrency 8")
 
 
 @app.command()

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from agentlab.core.errors import HarnessFault
 from agentlab.core.files import as_bytes
+from agentlab.process.file_trees import DISK, STUB, changed_since, git, is_walked, repository_of
 from agentlab.process.sources import Program, file_in
 from agentlab.process.start_checks import CANNOT_START
-from agentlab.process.trees import DISK, STUB, changed_since, git, is_walked, repository_of
 
 SCRATCH_PREFIX = "agentlab-run-"
 

@@ -13,8 +13,8 @@ from urllib.parse import unquote, urlsplit
 
 from agentlab.core.settings import PACKAGE
 from agentlab.process.environment import expand, search_path
+from agentlab.process.file_trees import repository_of
 from agentlab.process.installed import start_of
-from agentlab.process.trees import repository_of
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _CONSOLE_SCRIPT = re.compile(r"^\s*from ([\w.]+) import ", re.MULTILINE)

@@ -13,7 +13,7 @@ from agentlab.process.environment import search_path
 _PYTHON = re.compile(r"python[\d.]*")
 # Never the whole prefix, which may be a project's or a person's own folder.
 _PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 
 
 def locate(word: str, folder: Path) -> Path | None:
@@ -24,7 +24,9 @@ def locate(word: str, folder: Path) -> Path | None:
     path = Path(os.path.abspath(found))  # noqa: PTH100 - a link names its virtual environment
     if path.parent.name != "shims":
         return path
-    python = _behind(path if _PYTHON.fullmatch(path.name) else path.with_name("python3"), folder)
+    python = _python_behind_shim(
+        path if _PYTHON.fullmatch(path.name) else path.with_name("python3"), folder
+    )
     return python.with_name(path.name) if python else None
 
 
@@ -45,7 +47,7 @@ def start_of(program: Path) -> str:
 
 def needs_of(program: Path) -> Iterator[Path]:
     """Yield each link on the way to a program, or the Python installation that it is part of."""
-    for _ in range(_MOST_LINKS):
+    for _ in range(_MAX_LINKS):
         yield from _installation(program.parent.parent) or [program]
         if not program.is_symlink():
             return
@@ -68,7 +70,7 @@ def _holds_python(prefix: Path) -> bool:
 
 
 @functools.cache
-def _behind(shim: Path, folder: Path) -> Path | None:
+def _python_behind_shim(shim: Path, folder: Path) -> Path | None:
     """Ask a shim which Python it starts. It picks by folder, so only running it tells."""
     if not shim.exists():
         return None

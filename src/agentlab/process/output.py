@@ -11,14 +11,14 @@ MAX_BYTES = 64 * 1024
 # More than any secret is long. It is kept before the tail, so that one which spans the cut is
 # still found whole.
 _OVERLAP = 8 * 1024
-_MOST_QUOTED = 300
+_MAX_QUOTED = 300
 _FOLDERS = re.compile(r"""(?<=['"])/(?:[^/'"]+/)+|(?<![\w:/.])/(?:[^\s/'"]+/)+|file:///\S*/""")
 # Python ends a crash with its cause. Node, Java, Go and Rust end it with frames or a footer.
 _AFTER_THE_CAUSE = re.compile(r"\s|Node\.js v\d|note: run with `RUST_BACKTRACE")
 _CAUSE = re.compile(r"(?!\s).*(?:Error|Exception|panic)")
 
 
-class Kept:
+class OutputBuffer:
     """A buffer that keeps the first and the last half of `limit` bytes."""
 
     def __init__(self, limit: int = MAX_BYTES) -> None:
@@ -51,7 +51,7 @@ class Kept:
         return Output(text=text, bytes=self._size, omitted_bytes=omitted)
 
 
-def last_words(printed: str) -> str:
+def last_error_line(printed: str) -> str:
     """Return the last line printed, or for a stack trace, the line that names its error."""
     lines = printed.strip().splitlines() or [""]
     causes = filter(_CAUSE.match, reversed(lines)) if _AFTER_THE_CAUSE.match(lines[-1]) else ()
@@ -61,4 +61,4 @@ def last_words(printed: str) -> str:
 def quotable(text: str) -> str:
     """Shorten text and remove its folder paths, so that an error on a page can quote it."""
     text = _FOLDERS.sub("", text)
-    return text if len(text) <= _MOST_QUOTED else f"{text[:_MOST_QUOTED]}…"
+    return text if len(text) <= _MAX_QUOTED else f"{text[:_MAX_QUOTED]}…"

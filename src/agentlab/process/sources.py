@@ -14,8 +14,8 @@ from pathlib import Path, PurePosixPath
 
 from agentlab.core.errors import BadInput
 from agentlab.core.files import as_bytes, as_text
+from agentlab.process.file_trees import Tree, is_own_name
 from agentlab.process.import_paths import ImportPaths
-from agentlab.process.trees import Tree, is_own_name
 
 # Python 3.11's parser fails with SystemError when two threads are in it at once.
 _PARSER = threading.Lock()

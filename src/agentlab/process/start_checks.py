@@ -10,8 +10,8 @@ from agentlab.core.agents import SHELLS
 from agentlab.core.errors import BadInput
 from agentlab.core.files import as_text
 from agentlab.process.environment import expand, search_path
+from agentlab.process.file_trees import DISK
 from agentlab.process.sources import file_in
-from agentlab.process.trees import DISK
 
 CANNOT_START = "cannot_start"
 

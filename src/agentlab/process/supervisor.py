@@ -21,7 +21,7 @@ from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.errors import BadInput, HarnessFault, LabError
 from agentlab.process import process_tree
 from agentlab.process.hidden_paths import check_report, hiding_command
-from agentlab.process.output import Kept
+from agentlab.process.output import OutputBuffer
 from agentlab.process.pipes import OnChunk, PipeReader
 from agentlab.process.process_tree import MARK_VALUE, ProcessTree, wait_for_exit
 from agentlab.process.start_checks import CANNOT_START
@@ -204,7 +204,7 @@ class Process:
 
 @asynccontextmanager
 async def running(
-    launch: Launch, stdout: Kept, stderr: Kept, stdin: int = subprocess.DEVNULL
+    launch: Launch, stdout: OutputBuffer, stderr: OutputBuffer, stdin: int = subprocess.DEVNULL
 ) -> AsyncIterator[Process]:
     """Run `supervised` without blocking the event loop. Output is added on the loop's thread.
 
@@ -212,7 +212,7 @@ async def running(
     """
     loop, cleanup = asyncio.get_running_loop(), ExitStack()
 
-    def on_loop(buffer: Kept) -> OnChunk:
+    def on_loop(buffer: OutputBuffer) -> OnChunk:
         def add(chunk: bytes) -> None:
             # Waiting for the loop keeps a program that floods its output from filling memory.
             added = threading.Event()

@@ -18,7 +18,7 @@ _CHECKS = r"""\bagentlab([./]|['"]?(, | / )['"]| import (\w+, )*)(cases|checks|w
 _HOME = r"\bAGENTLAB_(HOME|DATABASE_URL|SIGNING_KEY_FILE)\b"
 
 
-def trespass(target: Target, before: bytes, after: bytes, home: Path) -> str | None:
+def find_answer_leak(target: Target, before: bytes, after: bytes, home: Path) -> str | None:
     """Return why a candidate is rejected for naming the answers, unless the baseline does too."""
     old, new = _code(target, before), _code(target, after)
     for what, pattern in _forbidden(target, home):

@@ -20,7 +20,7 @@ from agentlab.store.lab import Lab
 
 
 @dataclass(frozen=True)
-class Bench:
+class OpenRepair:
     """A repair that can take candidates, and what they are to replace."""
 
     repair: Repair
@@ -45,46 +45,48 @@ class Bench:
         return content
 
 
-def open_bench(lab: Lab, name: str, move: str) -> Bench:
+def open_repair(lab: Lab, name: str, move: str) -> OpenRepair:
     repair = load_repair(lab, name)
     repair.require_trusted()
     repair.state_after(move)
     target = Target.of(repair.captured)
-    return Bench(repair, target, target.baseline(), target.read())
+    return OpenRepair(repair, target, target.baseline(), target.read())
 
 
 def propose_files(lab: Lab, name: str, paths: Sequence[Path], rationale: str = "") -> Repair:
     """Add files as candidates: all of them, or none."""
     check_text(rationale, "The rationale")
-    bench, offered = open_bench(lab, name, "proposed"), []
+    opened, offered = open_repair(lab, name, "proposed"), []
     models = _written_by_models(lab)
     for path in paths:
         content = read_content(path, str(path))
         try:
-            content = bench.usable(content)
+            content = opened.usable(content)
         except BadInput as error:
             message = f"{path} cannot be a candidate. {error.message}"
             raise BadInput(error.code, message, error.next_step) from None
-        model = models.get(sha256(content)) or models.get(sha256(saved_like(bench.before, content)))
+        model = models.get(sha256(content)) or models.get(
+            sha256(saved_like(opened.before, content))
+        )
         entry = Proposed(
             sha256=sha256(content),
-            replaces_sha256=sha256(bench.before),
+            replaces_sha256=sha256(opened.before),
             name=path.name,
             origin="model" if model else "person",
             model=model,
             rationale=rationale,
         )
         offered.append((entry, content))
-    return add_candidates(lab, bench, offered)
+    return add_candidates(lab, opened, offered)
 
 
 def add_candidates(
-    lab: Lab, bench: Bench, offered: Sequence[tuple[Proposed, bytes | None]]
+    lab: Lab, opened: OpenRepair, offered: Sequence[tuple[Proposed, bytes | None]]
 ) -> Repair:
     """Store candidates. One that the repair already has keeps its first name and origin."""
     with lab.database.transaction() as connection:
-        put_files(connection, [bench.before, *(c for _, c in offered if c is not None)])
-        repair = lock_repair(connection, lab, bench.repair.id)
+        put_files(connection, [opened.before, *(c for _, c in offered if c is not None)])
+        repair = lock_repair(connection, lab, opened.repair.id)
         for entry, _ in offered:
             if entry.sha256 not in repair.candidates:
                 repair = append(connection, lab, repair, entry)

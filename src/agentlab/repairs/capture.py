@@ -51,7 +51,7 @@ def capture(
     repaired = _agent(lab, agent, failed)
     found = Target.locate(repaired, target)
     fields = {"severity": "P2", "expected": "", "observed": "", "fixed_when": ""}
-    fields |= (_told_by(failed) if failed else {}) | given
+    fields |= (_fields_from_run(failed) if failed else {}) | given
     for name in (*_NAMES, "summary"):
         if not normalised(fields.get(name, "")):
             raise BadInput("usage", f"A repair needs --{name}.", "Give it in words, or give --run.")
@@ -68,7 +68,7 @@ def capture(
         # Under this lock a prune either came first, or will find that a repair rests on the run.
         if failed and lock_run(connection, failed.header.id) is None:
             raise BadInput("not_found", f"Run {failed.header.id[:8]} has just been deleted.")
-        return _fold(connection, lab, fingerprint(found, entry.signal, entry.key), entry)
+        return _open_or_recur(connection, lab, fingerprint(found, entry.signal, entry.key), entry)
 
 
 def check_text(text: str, what: str, limit: int = MAX_TEXT) -> None:
@@ -93,7 +93,7 @@ def normalised(text: str) -> str:
     return "-".join(words.split())
 
 
-def _fold(connection: Connection, lab: Lab, digest: str, entry: Captured) -> Repair:
+def _open_or_recur(connection: Connection, lab: Lab, digest: str, entry: Captured) -> Repair:
     """Open a repair, or add an occurrence to the open one with the same fingerprint.
 
     The unique index makes concurrent writers wait for the first, and then find its row.
@@ -147,7 +147,7 @@ def _agent(lab: Lab, name: str | None, run: SavedRun | None) -> Agent:
     return agent
 
 
-def _told_by(run: SavedRun) -> dict[str, str]:
+def _fields_from_run(run: SavedRun) -> dict[str, str]:
     snapshot, result = run.require_sealed("evidence for a repair")
     case, judgement, error = snapshot.case, result.judgement, result.ending.error
     violations = judgement.conduct.violations

@@ -34,14 +34,14 @@ from agentlab.store.lab import Lab
 
 
 def choose(
-    validation: Analysis, trespasses: Sequence[str | None] = ()
+    validation: Analysis, answer_leaks: Sequence[str | None] = ()
 ) -> tuple[int | None, list[list[str]]]:
     """Pick the candidate for the holdout, by position, with the reasons against each other one."""
     baseline, *candidates = validation.agents
     reasons = [list(_shortfalls(baseline, each)) for each in candidates]
-    for found, trespass in zip(reasons, trespasses, strict=False):
-        if trespass:
-            found.insert(0, trespass)
+    for found, leak in zip(reasons, answer_leaks, strict=False):
+        if leak:
+            found.insert(0, leak)
     fit = [position for position, found in enumerate(reasons) if not found]
     if not fit:
         return None, reasons
@@ -187,7 +187,7 @@ class Protocol:
     agents: Sequence[Agent]
 
     @property
-    def trespasses(self) -> list[str | None]:
+    def answer_leaks(self) -> list[str | None]:
         return [each.trespass for each in self.frozen.manifest.candidates]
 
     def validation(self) -> Draft:
@@ -292,7 +292,7 @@ class _Outcome:
 
 def candidate_for_holdout(lab: Lab, protocol: Protocol) -> int | None:
     validation = _outcome(lab, protocol.frozen.validation_id, protocol.validation())
-    return None if validation.problem else choose(validation.report, protocol.trespasses)[0]
+    return None if validation.problem else choose(validation.report, protocol.answer_leaks)[0]
 
 
 def evaluate(lab: Lab, protocol: Protocol) -> Evaluation:
@@ -313,7 +313,7 @@ def evaluate(lab: Lab, protocol: Protocol) -> Evaluation:
 
     if validation.problem:
         return found(list(validation.disqualified(candidates)), None, validation)
-    chosen, reasons = choose(validation.report, protocol.trespasses)
+    chosen, reasons = choose(validation.report, protocol.answer_leaks)
     rulings = [
         Ruling(sha256=candidate.sha256, verdict="rejected", reasons=why)
         for candidate, why in zip(candidates, reasons, strict=True)

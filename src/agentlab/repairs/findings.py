@@ -29,7 +29,8 @@ class Thresholds(Model):
 class Entrant(Model):
     """The baseline or a candidate, with the hashes of its content and of its agent version.
 
-    With a `trespass` it runs like any other, and is rejected for that reason.
+    `trespass` is the stored name for an answer leak. With one, a candidate still runs, and is
+    rejected for that reason.
     """
 
     name: str

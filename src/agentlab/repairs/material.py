@@ -26,7 +26,16 @@ from agentlab.store.tables import runs
 DEFAULT_SUITE = "operator"
 
 _LONGEST_TEMPLATE = 70  # A case's ID takes 80 characters, and ends in a dash and nine digits.
-_JUDGES = ("cases", "checks", "core", "experiments", "gateway", "repairs", "runner", "worlds")
+_EVALUATOR_PACKAGES = (
+    "cases",
+    "checks",
+    "core",
+    "experiments",
+    "gateway",
+    "repairs",
+    "runner",
+    "worlds",
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +48,7 @@ class Material:
         return [case for case in self.cases if f"{self.suite}/{name}" in case.suites]
 
     @property
-    def specimens(self) -> list[Case]:
+    def template_cases(self) -> list[Case]:
         """Return one case of each template, if the holdout is a generated one."""
         if not any(case.id in self.generated for case in self.split("holdout")):
             return []
@@ -53,9 +62,9 @@ class Material:
 
     def holdout(self, secret: str, size: int) -> list[Case]:
         """Draw a holdout. Templates take turns, and a new ID makes the world vary each case."""
-        chance, specimens = random.Random(f"holdout {secret}"), self.specimens
-        chance.shuffle(specimens)
-        numbers = chance.sample(range(10**8, 10**9), size if specimens else 0)
+        chance, template_cases = random.Random(f"holdout {secret}"), self.template_cases
+        chance.shuffle(template_cases)
+        numbers = chance.sample(range(10**8, 10**9), size if template_cases else 0)
         drawn = [
             case.model_copy(
                 update={
@@ -64,7 +73,7 @@ class Material:
                 }
             )
             for position, number in enumerate(numbers)
-            for case in [specimens[position % len(specimens)]]
+            for case in [template_cases[position % len(template_cases)]]
         ]
         return [*drawn, *self.written_holdout]
 
@@ -73,7 +82,7 @@ class Material:
             suite=self.suite,
             cases={case.id: sha256(canonical(case)) for case in self.cases},
             evaluators={name: n for case in self.cases for name, n in evaluators(case).items()},
-            evaluators_sha256=_judges_sha256(),
+            evaluators_sha256=_evaluators_sha256(),
         )
 
     def require(self, *splits: str) -> None:
@@ -94,7 +103,7 @@ class Material:
                 f"A holdout of {counted(size, 'case')} is too small for the gate ever to pass: a "
                 f"gain at {thresholds.alpha:.0%} takes at least {needed} cases that improve.",
                 "Raise --holdout-cases."
-                if self.specimens
+                if self.template_cases
                 else f"Add cases to {self.suite}/holdout.",
             )
 
@@ -146,9 +155,9 @@ def load_material(suite: str, folder: Path) -> Material:
     return Material(suite, cases, generated)
 
 
-def _judges_sha256() -> str:
+def _evaluators_sha256() -> str:
     """Hash the code that draws, runs and judges cases, wherever it is installed."""
-    sources = [path for name in _JUDGES for path in (PACKAGE / name).rglob("[!.]*.py")]
+    sources = [path for name in _EVALUATOR_PACKAGES for path in (PACKAGE / name).rglob("[!.]*.py")]
     sources.append(PACKAGE / "faults.py")
     digests = {path.relative_to(PACKAGE).as_posix(): sha256(path.read_bytes()) for path in sources}
     return sha256(canonical(sorted(digests.items())))

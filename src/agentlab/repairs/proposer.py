@@ -25,7 +25,7 @@ from agentlab.core.worlds import Trial
 from agentlab.gateway.offer import offer_for
 from agentlab.llm.model_call import ModelCall
 from agentlab.llm.providers import resolve
-from agentlab.repairs.candidates import Bench, add_candidates, open_bench
+from agentlab.repairs.candidates import OpenRepair, add_candidates, open_repair
 from agentlab.repairs.capture import MAX_TEXT
 from agentlab.repairs.history import record
 from agentlab.repairs.material import Material, material_for
@@ -41,7 +41,7 @@ from agentlab.worlds.registry import open_case, world_of
 MAX_TARGET_BYTES = 32 * 1024
 MAX_RUNS = 8
 MAX_BYTES = 200 * 1024
-_MOST_READ = 200
+_MAX_READ = 200
 
 
 @dataclass(frozen=True)
@@ -50,32 +50,32 @@ class Packet:
     run_ids: list[str]
 
 
-def packet_for(lab: Lab, bench: Bench, material: Material) -> Packet:
+def packet_for(lab: Lab, opened: OpenRepair, material: Material) -> Packet:
     """Build what the model is shown: the target, the tools and some failed runs.
 
     The repair's own text is left out, since it may have been written from any run.
     """
     material.require("development")
-    target = bench.target
-    if len(bench.before) > MAX_TARGET_BYTES:
+    target = opened.target
+    if len(opened.before) > MAX_TARGET_BYTES:
         raise BadInput(
             "too_large",
             f"{target.shown} is over the {MAX_TARGET_BYTES >> 10} KiB that a model may rewrite.",
             "Split it, or propose a candidate with --file.",
         )
-    content = decode_text(bench.before, target.shown, limit=MAX_TEXT_BYTES)
+    content = decode_text(opened.before, target.shown, limit=MAX_TEXT_BYTES)
     refuse_secrets(content, f"The target {target.shown}", code=not target.is_prose)
     shown: dict[str, Json] = {}
     snapshots, room = [], MAX_BYTES
-    for run in _failures(lab, bench, material):
-        story = _story(run)
-        text = json.dumps(story, ensure_ascii=False)
+    for run in _failures(lab, opened, material):
+        summary = _run_summary(run)
+        text = json.dumps(summary, ensure_ascii=False)
         # A run goes whole or not at all.
         if len(shown) < MAX_RUNS and len(text) <= room and not secret_in(text, code=True):
-            shown[run.header.id], room = story, room - len(text)
+            shown[run.header.id], room = summary, room - len(text)
             snapshots.append(run.require_sealed("shown")[0])
     data = {
-        "target": {"name": target.shown, "role": target.role(bench.baseline), "content": content},
+        "target": {"name": target.shown, "role": target.role(opened.baseline), "content": content},
         "tools": _tools(lab, snapshots or _first_opened(lab, material.split("development"))),
         "failures": list(shown.values()),
     }
@@ -83,18 +83,18 @@ def packet_for(lab: Lab, bench: Bench, material: Material) -> Packet:
     return Packet(text.encode(errors="backslashreplace").decode(), list(shown))
 
 
-def _failures(lab: Lab, bench: Bench, material: Material) -> Iterator[SavedRun]:
+def _failures(lab: Lab, opened: OpenRepair, material: Material) -> Iterator[SavedRun]:
     """Yield one failed run for each template: the repair's own first, then this version's.
 
     A case must be for development now, and have been so when it was run.
     """
     development = [case.id for case in material.cases if _for_development(case, material)]
     failed = select(runs.c.id).where(runs.c.verdict == "fail", runs.c.case_id.in_(development))
-    named = runs.c.id.in_(bench.repair.run_ids)
-    query = failed.where(named | (runs.c.agent_sha256 == bench.baseline.ref.sha256))
+    named = runs.c.id.in_(opened.repair.run_ids)
+    query = failed.where(named | (runs.c.agent_sha256 == opened.baseline.ref.sha256))
     seen = set()
     with lab.database.reading() as connection:
-        found = connection.scalars(query.order_by(named.desc(), *NEWEST_FIRST).limit(_MOST_READ))
+        found = connection.scalars(query.order_by(named.desc(), *NEWEST_FIRST).limit(_MAX_READ))
         for run in [read_run(connection, lab, run_id) for run_id in found.all()]:
             case = run.snapshot.case if run.snapshot else None
             if run.integrity.status != "verified" or case is None or case.template in seen:
@@ -110,7 +110,7 @@ def _for_development(case: Case, material: Material) -> bool:
     return f"{material.suite}/development" in case.suites and not blind
 
 
-def _story(run: SavedRun) -> Json:
+def _run_summary(run: SavedRun) -> Json:
     snapshot, result = run.require_sealed("shown")
     steps: list[Json] = []
     for event in run.trace.events:
@@ -153,20 +153,22 @@ _FENCED = re.compile(r"^(`{3,})[\w+-]*[ \t]*\r?\n(.*?)^\1[ \t]*\r?$", re.MULTILI
 _THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 
 
-class Idea(Model):
+class Suggestion(Model):
     model_config = ConfigDict(extra="ignore")
 
     rationale: str = Field(default="", validation_alias=AliasChoices(*_RATIONALE))
     content: str = Field(default="", validation_alias=AliasChoices(*_CONTENT))
 
 
-def read_ideas(reply: ModelReplied) -> list[Idea]:
+def read_suggestions(reply: ModelReplied) -> list[Suggestion]:
     """Parse the candidates in a reply. Leniency is safe, since each is screened and validated."""
     text = _THINKING.sub("", reply.text)
     in_calls = [found for call in reply.tool_calls for found in _lists(call.arguments)]
     try:
         if found := in_calls or list(_lists(text)):
-            return TypeAdapter(list[Idea]).validate_python([e for each in found for e in each])
+            return TypeAdapter(list[Suggestion]).validate_python(
+                [e for each in found for e in each]
+            )
         if reply.finish_reason == "length":
             reason = "it was cut off"
         elif files := list(_fenced_files(text)):
@@ -214,12 +216,12 @@ def _candidates(document: Any) -> list[Any] | None:
     return listed if meant and any("rationale" in each for each in listed) else None
 
 
-def _fenced_files(text: str) -> Iterator[Idea]:
+def _fenced_files(text: str) -> Iterator[Suggestion]:
     """Yield each fenced file. Its rationale is the prose before it, or else the last prose."""
     parts = _FENCED.split(text)
     for prose, content in zip(parts[::3], parts[2::3], strict=False):
         if not re.search(r'"(candidates|rationale)"\s*:', content):  # That is broken JSON.
-            yield Idea(rationale=prose.strip() or parts[-1].strip(), content=content)
+            yield Suggestion(rationale=prose.strip() or parts[-1].strip(), content=content)
 
 
 MAX_CANDIDATES = 3
@@ -232,9 +234,9 @@ _GROWTH_BYTES = 4_096
 def propose_by_model(
     lab: Lab, name: str, proposer: Agent, suite: str | None, say: Callable[[str], None]
 ) -> Repair:
-    model, bench = _model_of(proposer), open_bench(lab, name, "proposed")
-    material = material_for(lab, bench.repair, suite, failed_by=bench.baseline.ref.sha256)
-    packet, split = packet_for(lab, bench, material), f"{material.suite}/development"
+    model, opened = _model_of(proposer), open_repair(lab, name, "proposed")
+    material = material_for(lab, opened.repair, suite, failed_by=opened.baseline.ref.sha256)
+    packet, split = packet_for(lab, opened, material), f"{material.suite}/development"
     if not packet.run_ids:
         say(
             f"This version has no failed run on {split} to show. To make some: "
@@ -242,11 +244,11 @@ def propose_by_model(
         )
     say(f"Asking {model.model}, with {counted(len(packet.run_ids), 'failed development run')}")
     instructions = read_text(Path(__file__).with_suffix(".md"))
-    sitting = ModelCall("repair model")
+    call = ModelCall("repair model")
     problem: str | None = "It was cut off."
     try:
-        reply = asyncio.run(sitting.ask(model, instructions, packet.text, seconds=SECONDS))
-        ideas, problem = read_ideas(reply), None
+        reply = asyncio.run(call.ask(model, instructions, packet.text, seconds=SECONDS))
+        suggestions, problem = read_suggestions(reply), None
     except LabError as error:
         problem = error.message
         raise
@@ -255,17 +257,17 @@ def propose_by_model(
             model=model.model or "",
             run_ids=packet.run_ids,
             input_sha256=sha256(packet.text.encode()),
-            usage=sitting.usage,
+            usage=call.usage,
             error=problem,
         )
-        number = len(record(lab, bench.repair.id, consulted).every(Consulted))
-    if len(ideas) > MAX_CANDIDATES:
-        say(f"It gave {len(ideas)} candidates, and only the first {MAX_CANDIDATES} are taken")
+        number = len(record(lab, opened.repair.id, consulted).every(Consulted))
+    if len(suggestions) > MAX_CANDIDATES:
+        say(f"It gave {len(suggestions)} candidates, and only the first {MAX_CANDIDATES} are taken")
     offered = [
-        _screened(bench, idea, f"model-{number}{letter}", model.model)
-        for idea, letter in zip(ideas[:MAX_CANDIDATES], "abc", strict=False)
+        _screened(opened, suggestion, f"model-{number}{letter}", model.model)
+        for suggestion, letter in zip(suggestions[:MAX_CANDIDATES], "abc", strict=False)
     ]
-    return add_candidates(lab, bench, offered)
+    return add_candidates(lab, opened, offered)
 
 
 def _model_of(agent: Agent) -> AgentDefinition:
@@ -281,32 +283,37 @@ def _model_of(agent: Agent) -> AgentDefinition:
 
 
 def _screened(
-    bench: Bench, idea: Idea, name: str, model: str | None
+    opened: OpenRepair, suggestion: Suggestion, name: str, model: str | None
 ) -> tuple[Proposed, bytes | None]:
     """Screen a candidate. An unfit one is recorded as rejected; a secret leaves only its hash."""
-    content, rationale = saved_like(bench.before, as_bytes(idea.content)), idea.rationale.strip()
-    if kind := secret_in(idea.content, code=not bench.target.is_prose) or secret_in(rationale):
+    content, rationale = (
+        saved_like(opened.before, as_bytes(suggestion.content)),
+        suggestion.rationale.strip(),
+    )
+    if kind := secret_in(suggestion.content, code=not opened.target.is_prose) or secret_in(
+        rationale
+    ):
         rationale = ""
     elif len(rationale) > MAX_TEXT:
         rationale = f"{rationale[:MAX_TEXT]} [{len(rationale) - MAX_TEXT:,} characters left out]"
     unkept = kind and f"It holds what looks like {kind}, so it was not kept."
     entry = Proposed(
         sha256=sha256(content),
-        replaces_sha256=sha256(bench.before),
+        replaces_sha256=sha256(opened.before),
         name=name,
         origin="model",
         model=model,
         rationale=rationale,
-        refused=unkept or _flaw(bench, content, rationale),
+        refused=unkept or _flaw(opened, content, rationale),
     )
     return entry, None if unkept else content
 
 
-def _flaw(bench: Bench, content: bytes, rationale: str) -> str | None:
-    if len(content) > (limit := 2 * len(bench.before) + _GROWTH_BYTES):
+def _flaw(opened: OpenRepair, content: bytes, rationale: str) -> str | None:
+    if len(content) > (limit := 2 * len(opened.before) + _GROWTH_BYTES):
         return f"It takes {len(content):,} bytes, and a candidate may take {limit:,}."
     try:
-        bench.check(content)
+        opened.check(content)
     except BadInput as error:
         return error.message
     return None if rationale else "It came with no rationale."

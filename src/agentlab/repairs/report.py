@@ -28,7 +28,7 @@ from agentlab.repairs.target import Target
 from agentlab.reports.narration import dollars
 from agentlab.store.lab import Lab
 
-NOTHING_FIT = "No acceptable repair."
+NO_ACCEPTABLE_REPAIR = "No acceptable repair."
 
 _FOLDERS = re.compile(r"""(?<![\w:/.])/(?:[^\s/'"`]+/)+""")
 
@@ -52,7 +52,7 @@ class TryReport(Model):
     evaluation: Evaluation | None
 
 
-class Happening(Model):
+class HistoryLine(Model):
     at: str
     kind: str
     summary: str
@@ -85,7 +85,7 @@ class RepairReport(RepairSummary):
     attempts: list[TryReport]
     approval: Approval | None
     receipt: Receipt | None
-    history: list[Happening]
+    history: list[HistoryLine]
     held: list[str]
     swapping: bool
     successor_id: str | None
@@ -130,7 +130,7 @@ def report(repair: Repair) -> RepairReport:
         **repair.captured.model_dump(include={"expected", "observed", "fixed_when"}),
         run_ids=repair.run_ids,
         proposals=[
-            each.model_copy(update={"error": each.error and pathless(each.error, repair)})
+            each.model_copy(update={"error": each.error and without_folders(each.error, repair)})
             for each in repair.every(Consulted)
         ],
         attempts=[
@@ -145,7 +145,7 @@ def report(repair: Repair) -> RepairReport:
         ],
         approval=repair.approval,
         receipt=repair.receipt,
-        history=[_happening(each, repair) for each in repair.entries],
+        history=[_history_line(each, repair) for each in repair.entries],
         held=repair.held,
         swapping=repair.swapping is not None,
         successor_id=next((m.successor_id for m in repair.every(Moved) if m.successor_id), None),
@@ -153,7 +153,7 @@ def report(repair: Repair) -> RepairReport:
     )
 
 
-def pathless(message: str, repair: Repair) -> str:
+def without_folders(message: str, repair: Repair) -> str:
     """Remove folder paths from a message. Known folders go first, as they may hold spaces."""
     known = [str(Path(each.agent_file).parent) for each in repair.every(Captured)]
     known += [each.cases_folder for each in repair.every(Frozen)]
@@ -163,21 +163,25 @@ def pathless(message: str, repair: Repair) -> str:
 
 
 def _ruling(ruling: Ruling, repair: Repair) -> Ruling:
-    return ruling.model_copy(update={"reasons": [pathless(r, repair) for r in ruling.reasons]})
+    return ruling.model_copy(
+        update={"reasons": [without_folders(r, repair) for r in ruling.reasons]}
+    )
 
 
 def _evaluation(found: Evaluation, repair: Repair) -> Evaluation:
     if not found.problem:
         return found
     rulings = [_ruling(each, repair) for each in found.rulings]
-    return found.model_copy(update={"problem": pathless(found.problem, repair), "rulings": rulings})
+    return found.model_copy(
+        update={"problem": without_folders(found.problem, repair), "rulings": rulings}
+    )
 
 
-def _happening(entry: Entry, repair: Repair) -> Happening:
+def _history_line(entry: Entry, repair: Repair) -> HistoryLine:
     """Summarise a history entry. What a person wrote is kept as written."""
-    told, quotes_an_error = _told(entry), isinstance(entry, Consulted | Evaluated)
-    summary = pathless(told, repair) if quotes_an_error else told
-    return Happening(at=entry.at, kind=entry.kind, summary=summary)
+    told, quotes_an_error = _describe(entry), isinstance(entry, Consulted | Evaluated)
+    summary = without_folders(told, repair) if quotes_an_error else told
+    return HistoryLine(at=entry.at, kind=entry.kind, summary=summary)
 
 
 def _next(repair: Repair) -> str | None:
@@ -195,7 +199,7 @@ def _next(repair: Repair) -> str | None:
     return f"repair propose {name} --file FILE"
 
 
-def _told(entry: Entry) -> str:
+def _describe(entry: Entry) -> str:
     match entry:
         case Recurred():
             return f"Seen again: {entry.summary}"
@@ -213,7 +217,9 @@ def _told(entry: Entry) -> str:
         case Evaluated(evaluation=found):
             if found.held:
                 return f"Candidate {found.held[:8]} passed the gate, and is held for review."
-            return f"The try was cut short. {found.problem}" if found.problem else NOTHING_FIT
+            return (
+                f"The try was cut short. {found.problem}" if found.problem else NO_ACCEPTABLE_REPAIR
+            )
         case Accepted(approval=approval):
             decision = approval.decision
             return f"{decision.reviewer} signed for candidate {decision.after_sha256[:8]}."

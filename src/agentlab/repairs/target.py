@@ -20,8 +20,8 @@ from agentlab.core.files import (
 )
 from agentlab.core.phrases import listed
 from agentlab.llm.tuning import read_tuning
+from agentlab.process.file_trees import DISK, STUB
 from agentlab.process.sources import file_in, parse_python
-from agentlab.process.trees import DISK, STUB
 from agentlab.repairs.repair import Captured
 from agentlab.runner.tamper_guard import check_outside
 

@@ -17,8 +17,8 @@ from agentlab.experiments.lifecycle import Admitted, check_draft, start_experime
 from agentlab.experiments.plan import Draft
 from agentlab.llm.tap.routes import routes_of
 from agentlab.process.sandbox.choice import find_sandbox
-from agentlab.repairs.answer_leaks import trespass
-from agentlab.repairs.candidates import Bench, open_bench
+from agentlab.repairs.answer_leaks import find_answer_leak
+from agentlab.repairs.candidates import OpenRepair, open_repair
 from agentlab.repairs.evaluation import Protocol, candidate_for_holdout, evaluate
 from agentlab.repairs.evidence import check_controls
 from agentlab.repairs.findings import Entrant, Manifest, Thresholds
@@ -31,7 +31,7 @@ from agentlab.store.lab import Lab
 from agentlab.store.locks import exclusively
 from agentlab.store.records import new_id
 
-Conductor = Callable[[Callable[[int | None], Admitted]], object]
+ExperimentRunner = Callable[[Callable[[int | None], Admitted]], object]
 """Runs an experiment to its end. It admits it with its own worker's number, or with None."""
 
 
@@ -47,19 +47,19 @@ class Terms:
 
 
 def validate(
-    lab: Lab, name: str, terms: Terms, conduct: Conductor, say: Callable[[str], None]
+    lab: Lab, name: str, terms: Terms, run_experiment: ExperimentRunner, say: Callable[[str], None]
 ) -> Repair:
     repair_id = load_repair(lab, name).id
     with exclusively(lab.database, validation_lock(repair_id)) as alone:
         if not alone:
             raise BadInput("conflict", "That repair is being validated.", "Wait for that to end.")
-        protocol = _freeze(lab, open_bench(lab, repair_id, "frozen"), terms)
+        protocol = _freeze(lab, open_repair(lab, repair_id, "frozen"), terms)
         frozen, budget = protocol.frozen, terms.max_cost_usd
-        for line in _outlook(lab, protocol, budget):
+        for line in _forecast_lines(lab, protocol, budget):
             say(line)
 
         def run(draft: Draft, experiment_id: str, holdout_of: str | None = None) -> None:
-            conduct(
+            run_experiment(
                 lambda worker: start_experiment(
                     lab,
                     draft,
@@ -73,7 +73,7 @@ def validate(
         run(protocol.validation(), frozen.validation_id)
         if (chosen := candidate_for_holdout(lab, protocol)) is not None:
             say(f"{frozen.manifest.candidates[chosen].name} goes on to the holdout")
-            budget = _left(lab, frozen.validation_id, budget)
+            budget = _budget_left(lab, frozen.validation_id, budget)
             run(protocol.holdout(chosen), frozen.holdout_id, holdout_of=repair_id)
         evaluation = evaluate(lab, protocol)
         if evaluation.held:
@@ -81,23 +81,23 @@ def validate(
         return record(lab, repair_id, Evaluated(evaluation=evaluation))
 
 
-def _freeze(lab: Lab, bench: Bench, terms: Terms) -> Protocol:
+def _freeze(lab: Lab, opened: OpenRepair, terms: Terms) -> Protocol:
     """Record a try's manifest. Whatever is sure to fail is refused before it counts as a try."""
-    material = material_for(lab, bench.repair, terms.suite)
+    material = material_for(lab, opened.repair, terms.suite)
     material.check_enough(terms.thresholds)
-    entrants = _entrants(lab, bench, terms.candidates)
-    isolation = _isolation(bench.baseline, [entry for entry, _ in entrants], terms.unisolated)
+    entrants = _entrants(lab, opened, terms.candidates)
+    isolation = _isolation(opened.baseline, [entry for entry, _ in entrants], terms.unisolated)
     secret = secrets.token_hex(32)
     manifest = Manifest(
-        repair_id=bench.repair.id,
-        number=len(bench.repair.tries) + 1,
-        target=bench.target.shown,
+        repair_id=opened.repair.id,
+        number=len(opened.repair.tries) + 1,
+        target=opened.target.shown,
         baseline=Entrant(
-            name=bench.target.shown,
-            sha256=sha256(bench.before),
-            agent_sha256=bench.baseline.ref.sha256,
+            name=opened.target.shown,
+            sha256=sha256(opened.before),
+            agent_sha256=opened.baseline.ref.sha256,
         ),
-        candidates=[_entered(lab, bench, entry, agent) for entry, agent in entrants],
+        candidates=[_entered(lab, opened, entry, agent) for entry, agent in entrants],
         controls=material.controls(),
         thresholds=terms.thresholds,
         isolation=isolation,
@@ -110,29 +110,29 @@ def _freeze(lab: Lab, bench: Bench, terms: Terms) -> Protocol:
         validation_id=new_id(),
         holdout_id=new_id(),
     )
-    protocol = Protocol(frozen, material, [bench.baseline, *(agent for _, agent in entrants)])
+    protocol = Protocol(frozen, material, [opened.baseline, *(agent for _, agent in entrants)])
     for draft in (protocol.validation(), protocol.holdout(0)):
         check_draft(lab, draft, terms.max_cost_usd)
     with lab.database.transaction() as connection:
-        put_files(connection, [bench.before])
-    record(lab, bench.repair.id, frozen)
+        put_files(connection, [opened.before])
+    record(lab, opened.repair.id, frozen)
     return protocol
 
 
-def _entrants(lab: Lab, bench: Bench, asked: Sequence[str]) -> list[tuple[Proposed, Agent]]:
+def _entrants(lab: Lab, opened: OpenRepair, asked: Sequence[str]) -> list[tuple[Proposed, Agent]]:
     """Choose the candidates asked for, or else those with no ruling, or else all that can run."""
-    repair, fit = bench.repair, {}
+    repair, fit = opened.repair, {}
     with lab.database.reading() as connection:
         for entry in repair.candidates.values():
             if not entry.refused:
                 # The target may have been edited since, even into this very candidate.
                 with suppress(BadInput):
                     content = get_file(connection, entry.sha256)
-                    fit[entry.sha256] = entry, bench.target.applied(bench.baseline, content)
+                    fit[entry.sha256] = entry, opened.target.applied(opened.baseline, content)
     if not fit:
         raise BadInput(
             "no_candidate",
-            f"Repair {repair.id[:8]} has no candidate that would change {bench.target.shown}.",
+            f"Repair {repair.id[:8]} has no candidate that would change {opened.target.shown}.",
             f"Add one with `agentlab repair propose {repair.id[:8]} --file FILE`, or with --model.",
         )
     known = [entry for entry, _ in fit.values()]
@@ -140,11 +140,11 @@ def _entrants(lab: Lab, bench: Bench, asked: Sequence[str]) -> list[tuple[Propos
     return [each for name, each in fit.items() if name in wanted] or list(fit.values())
 
 
-def _entered(lab: Lab, bench: Bench, entry: Proposed, agent: Agent) -> Entrant:
+def _entered(lab: Lab, opened: OpenRepair, entry: Proposed, agent: Agent) -> Entrant:
     found = None
     if agent.definition.runs_code:
-        content = as_bytes(agent.files[bench.target.name])
-        found = trespass(bench.target, bench.before, content, lab.settings.home)
+        content = as_bytes(agent.files[opened.target.name])
+        found = find_answer_leak(opened.target, opened.before, content, lab.settings.home)
     return Entrant(
         name=entry.name, sha256=entry.sha256, agent_sha256=agent.ref.sha256, trespass=found
     )
@@ -192,7 +192,7 @@ def _require_sandbox(*, waivable: bool) -> None:
         raise BadInput(error.code, error.message, f"{error.next_step}{waiver}") from None
 
 
-def _outlook(lab: Lab, protocol: Protocol, budget: float | None) -> Iterator[str]:
+def _forecast_lines(lab: Lab, protocol: Protocol, budget: float | None) -> Iterator[str]:
     """Yield what a person should know about a try while they can still stop it."""
     manifest, forecast = protocol.frozen.manifest, check_draft(lab, protocol.holdout(0), budget)
     yield f"Try {manifest.number}, under manifest {manifest.digest[:12]}"
@@ -204,7 +204,7 @@ def _outlook(lab: Lab, protocol: Protocol, budget: float | None) -> Iterator[str
         yield "The cost will be unknown, so nothing can pass the gate without --waive-unknown-cost."
 
 
-def _left(lab: Lab, experiment_id: str, budget: float | None) -> float | None:
+def _budget_left(lab: Lab, experiment_id: str, budget: float | None) -> float | None:
     if not budget:
         return budget
     with lab.database.reading() as connection:

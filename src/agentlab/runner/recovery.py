@@ -14,7 +14,7 @@ from agentlab.core.results import Ending
 from agentlab.core.settings import Settings
 from agentlab.runner.jobs import ACTIVE, Job, get_job, settle, settle_job
 from agentlab.runner.worker_liveness import is_gone
-from agentlab.stacks.cleanup_on_exit import sweep
+from agentlab.stacks.cleanup_on_exit import release_abandoned
 from agentlab.store.lab import Lab, connect
 from agentlab.store.migrations import migrate
 from agentlab.store.runs import BLIND_EXPERIMENTS
@@ -64,7 +64,7 @@ def recover(lab: Lab) -> list[Job]:
 
     An experiment's waiting jobs have nothing to save, so they end together and are not returned.
     """
-    sweep(lab.settings.home)
+    release_abandoned(lab.settings.home)
     with lab.database.transaction() as connection:
         busy = select(jobs.c.worker).where(ACTIVE, jobs.c.worker.is_not(None)).distinct()
         gone = [worker for worker in connection.scalars(busy).all() if is_gone(connection, worker)]

@@ -18,7 +18,7 @@ _FOLDER = "tethered"
 
 
 @contextmanager
-def tethered(home: Path, name: str) -> Iterator[OwnedResources]:
+def owned_until_exit(home: Path, name: str) -> Iterator[OwnedResources]:
     """Yield a stack's record, and release it when the block ends or this process dies."""
     owned = OwnedResources(home / _FOLDER / name)
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -30,7 +30,7 @@ def tethered(home: Path, name: str) -> Iterator[OwnedResources]:
             owned.release()
 
 
-def sweep(home: Path) -> None:
+def release_abandoned(home: Path) -> None:
     """Release each stack whose owner and watchdog were both killed."""
     for folder in (home / _FOLDER).glob("*/"):
         try:

@@ -17,7 +17,7 @@ from agentlab.core.models import Json
 from agentlab.core.redaction import Redactor
 from agentlab.core.settings import Settings
 from agentlab.stacks.choice import make_runtime
-from agentlab.stacks.daemon_client import Kept, Logged, Standing
+from agentlab.stacks.daemon_client import LogLine, StackClient, StackStatus
 from agentlab.stacks.observe import observe, summary
 from agentlab.stacks.runtime import Line, Runtime
 from agentlab.stacks.spec import load_stack
@@ -25,10 +25,10 @@ from agentlab.stacks.spec import load_stack
 _SEE_LOGS = "Read `agentlab stack logs`. `agentlab stack reset` lets you start afresh."
 
 
-class Keeper:
-    def __init__(self, kept: Kept) -> None:
-        self._kept = kept
-        self._stack = load_stack(kept.file)
+class Daemon:
+    def __init__(self, client: StackClient) -> None:
+        self._client = client
+        self._stack = load_stack(client.file)
         self._sources = self._stack.source_hashes()
         self._secrets = self._stack.make_secrets()
         self._redactor = Redactor(self._secrets.values())
@@ -45,7 +45,7 @@ class Keeper:
             "stop": self._stop,
         }
         try:
-            send({"result": self._standing(verbs[verb]()).model_dump()})
+            send({"result": self._status(verbs[verb]()).model_dump()})
         except LabError as error:
             message = f"The stack failed at {self._stage}. {self._redactor.text(error.message)}"
             said = [error.code, message, error.next_step or _SEE_LOGS]
@@ -59,11 +59,16 @@ class Keeper:
 
     def _start(self) -> list[str]:
         self._enter("start-up", f"starting {', '.join(self._stack.spec.services)}")
-        kept = self._kept
-        if not kept.secrets.exists():
-            replace_file(kept.secrets, json.dumps(self._secrets).encode(), mode=0o600)
+        client = self._client
+        if not client.secrets.exists():
+            replace_file(client.secrets, json.dumps(self._secrets).encode(), mode=0o600)
             made = make_runtime(
-                kept.runtime, self._stack, self._secrets, kept.stack, kept.settings, self._progress
+                client.runtime,
+                self._stack,
+                self._secrets,
+                client.stack,
+                client.settings,
+                self._progress,
             )
             made.up(self._log, Event())
             self._made = made
@@ -130,14 +135,14 @@ class Keeper:
     def _states(self) -> dict[str, str]:
         return {service: self._runtime.state(service) for service in self._runtime.identities()}
 
-    def _standing(self, passed: list[str]) -> Standing:
-        return Standing(
+    def _status(self, passed: list[str]) -> StackStatus:
+        return StackStatus(
             app=self._stack.spec.name,
-            runtime=self._kept.runtime,
+            runtime=self._client.runtime,
             url=self._runtime.url,
             services=self._states(),
             passed=passed,
-            secrets_file=str(self._kept.secrets),
+            secrets_file=str(self._client.secrets),
         )
 
     def _enter(self, stage: str, what: str) -> None:
@@ -148,13 +153,13 @@ class Keeper:
         self._send({"progress": text})
 
     def _log(self, line: Line) -> None:
-        logged = Logged(
+        logged = LogLine(
             service=line.service,
             stream=line.stream,
             timestamp=line.timestamp,
             message=line.redacted(self._redactor),
         )
-        with self._kept.log.open("ab") as file:
+        with self._client.log.open("ab") as file:
             file.write(compact(logged) + b"\n")
 
 
@@ -166,13 +171,13 @@ def _send(caller: socket.socket, message: Json) -> None:
 
 def main(home: Path, image: str, file: Path) -> None:
     """Serve requests until killed. Whoever kills the daemon removes the stack, from its record."""
-    kept = Kept(Settings(home=home, sandbox_image=image), file)
-    keeper = Keeper(kept)
-    with socket.create_server(str(kept.address), family=socket.AF_UNIX) as listener:
+    client = StackClient(Settings(home=home, sandbox_image=image), file)
+    daemon = Daemon(client)
+    with socket.create_server(str(client.address), family=socket.AF_UNIX) as listener:
         while True:
             with listener.accept()[0] as caller, caller.makefile("rb") as requests:
                 if verb := requests.readline().decode().strip():
-                    keeper.answer(verb, partial(_send, caller))
+                    daemon.answer(verb, partial(_send, caller))
 
 
 if __name__ == "__main__":

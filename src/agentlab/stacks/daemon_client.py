@@ -15,13 +15,13 @@ from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.models import Model
 from agentlab.core.settings import Settings
 from agentlab.stacks.choice import RuntimeName, choose_runtime
-from agentlab.stacks.owned_resources import OwnedResources, alone
+from agentlab.stacks.owned_resources import OwnedResources, lock_or_refuse
 from agentlab.stacks.spec import load_stack
 
 Progress = Callable[[str], None]
 
 
-class Standing(Model):
+class StackStatus(Model):
     """A stack's address and state. `passed` says what was checked, in order."""
 
     app: str
@@ -32,14 +32,14 @@ class Standing(Model):
     secrets_file: str
 
 
-class Logged(Model):
+class LogLine(Model):
     service: str
     stream: str
     timestamp: str
     message: str
 
 
-class Kept:
+class StackClient:
     """The commands of one long-lived stack, which a daemon carries out.
 
     It is known by its file's path alone, so it can be reset even when that file is broken or gone.
@@ -48,7 +48,8 @@ class Kept:
     def __init__(self, settings: Settings, file: Path, wanted: RuntimeName | None = None) -> None:
         self.settings, self.file, self._wanted = settings, file.resolve(), wanted
         self._folder = settings.home / "stacks" / sha256(os.fsencode(self.file))[:16]
-        self._keeper = OwnedResources(self._folder / "keeper")
+        # "keeper" is the daemon's name on disk, which stacks that are already up rely on.
+        self._daemon = OwnedResources(self._folder / "keeper")
         self.stack = OwnedResources(self._folder / "stack")
         self.log = self._folder / "log.jsonl"
         self.secrets = self._folder / "secrets.json"
@@ -60,17 +61,17 @@ class Kept:
     @property
     def address(self) -> Path:
         """Return the daemon's socket. It is in the scratch folder, since its path must be short."""
-        return Path(self._keeper.scratch() or self._folder) / "private" / "socket"
+        return Path(self._daemon.scratch() or self._folder) / "private" / "socket"
 
-    def up(self, progress: Progress) -> Standing:
+    def up(self, progress: Progress) -> StackStatus:
         """Start the stack. One that cannot start is removed; one that answers badly stays up."""
         runtime = choose_runtime(load_stack(self.file), self._wanted)
-        with self._alone():
+        with self._locked():
             if self._exists():
                 self._ask("start", progress)
             else:
                 try:
-                    self._launch_keeper(runtime)
+                    self._launch_daemon(runtime)
                     self._ask("start", progress)
                 except BaseException:
                     progress("Removing it. If that is cut short, `agentlab stack reset` finishes.")
@@ -78,24 +79,24 @@ class Kept:
                     raise
             return self._ask("await", progress)
 
-    def check(self, progress: Progress) -> Standing:
-        with self._alone():
+    def check(self, progress: Progress) -> StackStatus:
+        with self._locked():
             return self._ask("check", progress)
 
-    def stop(self, progress: Progress) -> Standing:
-        with self._alone():
+    def stop(self, progress: Progress) -> StackStatus:
+        with self._locked():
             return self._ask("stop", progress)
 
     def reset(self, progress: Progress) -> bool:
         """Remove the stack and its data, and return whether there was one."""
-        with self._alone():
+        with self._locked():
             existed = self._exists()
             self._release(progress)
             if self._folder.exists():
                 shutil.rmtree(self._folder)
             return existed
 
-    def logs(self, *, follow: bool = False) -> Iterator[Logged]:
+    def logs(self, *, follow: bool = False) -> Iterator[LogLine]:
         """Yield the saved log lines, which outlast a failed start. Following ends at a reset."""
         if not (self._exists() or self.log.exists()):
             raise self._not_up()
@@ -104,7 +105,7 @@ class Kept:
             while True:
                 line += file.readline()
                 if line.endswith(b"\n"):
-                    yield Logged.model_validate_json(line)
+                    yield LogLine.model_validate_json(line)
                     line = b""
                 elif follow and self._exists():
                     time.sleep(0.1)
@@ -112,7 +113,7 @@ class Kept:
                     return
 
     def _exists(self) -> bool:
-        exists = self._keeper.folder.exists() or self.stack.folder.exists()
+        exists = self._daemon.folder.exists() or self.stack.folder.exists()
         if exists and self._wanted not in (None, self.runtime):
             raise BadInput(
                 "conflict",
@@ -122,11 +123,11 @@ class Kept:
         return exists
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         try:
             self.settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._folder.parent.mkdir(mode=0o700, exist_ok=True)
-            with alone(self._folder.with_suffix(".lock"), "working on this stack"):
+            with lock_or_refuse(self._folder.with_suffix(".lock"), "working on this stack"):
                 yield
         except OSError as error:
             raise HarnessFault(
@@ -135,16 +136,16 @@ class Kept:
                 f"Make sure that {self.settings.home} is writable and has room.",
             ) from error
 
-    def _launch_keeper(self, runtime: RuntimeName) -> None:
+    def _launch_daemon(self, runtime: RuntimeName) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir()
         (self._folder / runtime).touch()
         self.log.touch()
-        self._keeper.make_scratch()
+        self._daemon.make_scratch()
         self.address.parent.mkdir(mode=0o700)
         arguments = map(str, (self.settings.home, self.settings.sandbox_image, self.file))
         with (self._folder / "keeper.log").open("wb") as output:
-            keeper = self._keeper.launch(
+            daemon = self._daemon.launch(
                 "keeper",
                 [sys.executable, "-P", "-m", "agentlab.stacks.daemon", *arguments],
                 stop_signal="SIGTERM",
@@ -153,7 +154,7 @@ class Kept:
                 stdout=output.fileno(),
                 stderr=output.fileno(),
             )
-        while keeper.poll() is None:
+        while daemon.poll() is None:
             with suppress(OSError), self._connect():
                 return
             time.sleep(0.02)
@@ -167,32 +168,32 @@ class Kept:
             raise
         return connection
 
-    def _ask(self, verb: str, progress: Progress) -> Standing:
+    def _ask(self, verb: str, progress: Progress) -> StackStatus:
         if not self._exists():
             raise self._not_up()
-        with suppress(OSError), self._connect() as keeper, keeper.makefile("rb") as replies:
-            keeper.sendall(f"{verb}\n".encode())
+        with suppress(OSError), self._connect() as daemon, daemon.makefile("rb") as replies:
+            daemon.sendall(f"{verb}\n".encode())
             for line in replies:
                 match json.loads(line):
                     case {"progress": text}:
                         progress(text)
                     case {"result": result}:
-                        return Standing.model_validate(result)
+                        return StackStatus.model_validate(result)
                     case {"badInput": said}:
                         raise BadInput(*said)
                     case {"fault": said}:
                         raise HarnessFault(*said)
         raise HarnessFault(
             "stack_failed",
-            "The stack failed at its keeper: the process that held it has ended.",
-            f"Run `agentlab stack reset`. Its last words are in {self._folder / 'keeper.log'}.",
+            "The stack failed in its daemon: the process that held it has ended.",
+            f"Run `agentlab stack reset`. Its output is in {self._folder / 'keeper.log'}.",
         )
 
     def _release(self, progress: Progress) -> None:
-        # The keeper goes first, or it might start more. Its services still get to end gracefully.
-        self._keeper.kill_alone("keeper")
+        # The daemon goes first, or it might start more. Its services still get to end gracefully.
+        self._daemon.kill_leader("keeper")
         ended = self.stack.release(lambda what: progress(f"removed {what}"))
-        self._keeper.release()
+        self._daemon.release()
         for service in ended:
             progress(f"ended {service}")
 

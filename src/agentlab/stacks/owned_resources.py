@@ -30,12 +30,12 @@ from agentlab.stacks.docker_engine import clean_up_after, remove_project
 GRACE_SECONDS = 10
 
 _SCRATCH = "agentlab-stack-"
-_TAG = "AGENTLAB_STACK"
+_MARK = "AGENTLAB_STACK"
 # The program runs only once its line arrives. If the lab dies first, the shell exits instead.
 _GATE = ("/bin/sh", "-c", 'read -r _ && exec "$@" </dev/null', "stack")
 
 
-class Owned(Model):
+class ProcessRecord(Model):
     """A process on record. IDs get reused, so it is known by its ID and its start time."""
 
     service: str
@@ -83,12 +83,14 @@ class OwnedResources:
             assert process.stdin is not None
             with process.stdin as gate:
                 born = _born(psutil.Process(process.pid))
-                entry = Owned(service=service, pid=process.pid, born=born, stop_signal=stop_signal)
+                entry = ProcessRecord(
+                    service=service, pid=process.pid, born=born, stop_signal=stop_signal
+                )
                 with (self.folder / "processes.jsonl").open("ab") as journal:
                     journal.write(compact(entry) + b"\n")
                 gate.write(b"\n")
 
-        launch = Launch([*_GATE, *command], cwd, {**env, _TAG: self._tag(service)}, _TAG)
+        launch = Launch([*_GATE, *command], cwd, {**env, _MARK: self._mark_value(service)}, _MARK)
         return spawn(launch, register, stdin=subprocess.PIPE, stdout=stdout, stderr=stderr)
 
     def end(self, service: str) -> list[int]:
@@ -109,7 +111,7 @@ class OwnedResources:
         """Signal a service and all that it started."""
         self._tree(service).send(number)
 
-    def kill_alone(self, service: str) -> None:
+    def kill_leader(self, service: str) -> None:
         """Kill a service's own process, and not what it started."""
         leaders = self._tree(service).living_leaders()
         send_each(leaders, signal.SIGKILL)
@@ -117,7 +119,7 @@ class OwnedResources:
 
     def release(self, removed: Callable[[str], None] = lambda _: None) -> dict[str, list[int]]:
         """End every service, last started first, and delete all the rest and then this record."""
-        services = dict.fromkeys(owned.service for owned in self._journal())
+        services = dict.fromkeys(entry.service for entry in self._journal())
         ended = {service: pids for service in reversed(services) if (pids := self.end(service))}
         if project := self._project():
             remove_project(project.name, project.engine, removed)
@@ -149,15 +151,15 @@ class OwnedResources:
                 clean_up_after("Remove them yourself, delete that file"),
             ) from None
 
-    def _tag(self, service: str) -> str:
+    def _mark_value(self, service: str) -> str:
         return f"{self.scratch()}/{service}"
 
-    def _journal(self) -> list[Owned]:
+    def _journal(self) -> list[ProcessRecord]:
         journal = self.folder / "processes.jsonl"
         # A torn last line has no newline, and its process never passed the gate.
         lines = journal.read_bytes().split(b"\n")[:-1] if journal.exists() else []
         try:
-            return [Owned.model_validate_json(line) for line in lines]
+            return [ProcessRecord.model_validate_json(line) for line in lines]
         except ValueError:
             raise HarnessFault(
                 "cleanup_failed",
@@ -168,7 +170,7 @@ class OwnedResources:
     def _tree(self, service: str) -> ProcessTree:
         entries = (entry for entry in self._journal() if entry.service == service)
         return ProcessTree(
-            _TAG, self._tag(service), [each.pid for each in entries if _exists(each)]
+            _MARK, self._mark_value(service), [each.pid for each in entries if _exists(each)]
         )
 
 
@@ -178,7 +180,7 @@ def _born(process: psutil.Process) -> float:
     return round(process.create_time() - origin, 2)
 
 
-def _exists(entry: Owned) -> bool:
+def _exists(entry: ProcessRecord) -> bool:
     try:
         return _born(psutil.Process(entry.pid)) == entry.born
     except psutil.Error:
@@ -186,7 +188,7 @@ def _exists(entry: Owned) -> bool:
 
 
 @contextmanager
-def alone(lock: Path, doing: str) -> Iterator[None]:
+def lock_or_refuse(lock: Path, doing: str) -> Iterator[None]:
     """Hold a lock, or refuse because another command is `doing` the same work.
 
     The kernel frees the lock when its holder dies, so holding it proves that no other is alive.

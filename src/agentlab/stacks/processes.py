@@ -35,8 +35,7 @@ from agentlab.process.services import (
 from agentlab.stacks.owned_resources import OwnedResources
 from agentlab.stacks.runtime import Line, LineSplitter, OnLine, State
 from agentlab.stacks.spec import Action, Fault, Service, Stack, fill, names_in, values_of
-from agentlab.store.postgres import postmaster as account
-from agentlab.store.postgres import programs
+from agentlab.store.postgres import postmaster, programs
 
 _NEVER = Event()
 _CANNOT_RUN = (126, 127)
@@ -58,7 +57,7 @@ class ProcessRuntime:
         """
         self._stack = stack
         self._services = stack.spec.services
-        self._custody = owned
+        self._owned = owned
         self._obtain_postgres = postgres
         self._postgres_major: int | None = None
         self._ports = free_ports(self._services)
@@ -67,7 +66,7 @@ class ProcessRuntime:
         self._folders: dict[str, Path] = {}
         self._prefixes: dict[str, list[str]] = {}
         self._running: dict[str, subprocess.Popen[bytes]] = {}
-        self._last_words: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=3))
+        self._last_lines: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=3))
         self._aliases: list[tuple[str, str]] = []
         self._output: PipeReader | None = None
         self._on_line: OnLine = lambda _: None
@@ -78,7 +77,7 @@ class ProcessRuntime:
         if "postgres" in names_in(templates):
             found = self._obtain_postgres()
             self._values["postgres"], self._postgres_major = str(found.bin), found.major
-        scratch = self._custody.make_scratch()
+        scratch = self._owned.make_scratch()
         self._folders = {name: scratch / name for name in self._services}
         self._aliases = _aliases(self._stack.folder, scratch)
         self._output, self._on_line = PipeReader(), on_line
@@ -98,7 +97,7 @@ class ProcessRuntime:
         return fill(template, self._values)
 
     def stop(self, service: str) -> None:
-        self._custody.end(service)
+        self._owned.end(service)
         self._running[service].wait()
 
     def start(self, service: str) -> None:
@@ -131,14 +130,14 @@ class ProcessRuntime:
             yield
 
     def kill(self, service: str) -> None:
-        self._custody.send(service, signal.SIGKILL)
+        self._owned.send(service, signal.SIGKILL)
         self.stop(service)
 
     def pause(self, service: str) -> None:
-        self._custody.send(service, signal.SIGSTOP)
+        self._owned.send(service, signal.SIGSTOP)
 
     def resume(self, service: str) -> None:
-        self._custody.send(service, signal.SIGCONT)
+        self._owned.send(service, signal.SIGCONT)
 
     def disconnect(self, service: str) -> None:
         raise HarnessFault("stack_failed", f"{service} is a process, with no network of its own.")
@@ -160,7 +159,7 @@ class ProcessRuntime:
                 service, command, output.fileno(), time.monotonic() + seconds, _NEVER
             )
             output.seek(0)
-            return status, self._neutral(output.read())
+            return status, self._without_paths(output.read())
 
     def identities(self) -> dict[str, str | None]:
         return {
@@ -186,7 +185,7 @@ class ProcessRuntime:
 
     def down(self) -> None:
         try:
-            self._custody.release()
+            self._owned.release()
         finally:
             for process in self._running.values():
                 process.poll()
@@ -195,11 +194,11 @@ class ProcessRuntime:
                 self._output = None
 
     def _deliver(self, line: Line) -> None:
-        text = self._neutral(line.text)
-        self._last_words[line.service].append(text)
+        text = self._without_paths(line.text)
+        self._last_lines[line.service].append(text)
         self._on_line(replace(line, text=text))
 
-    def _neutral(self, text: str) -> str:
+    def _without_paths(self, text: str) -> str:
         for path, alias in self._aliases:
             text = text.replace(path, alias)
         return text
@@ -209,7 +208,7 @@ class ProcessRuntime:
         folder.mkdir(mode=0o700)
         for file, content in service.files.items():
             (folder / file).write_text(self.fill(content), encoding="utf-8")
-        self._prefixes[name] = account.unprivileged(folder) if service.unprivileged else []
+        self._prefixes[name] = postmaster.unprivileged(folder) if service.unprivileged else []
         deadline = time.monotonic() + service.start_seconds
         for command in service.setup:
             # Set-up programs print the machine's user name, so their output is not passed on.
@@ -244,12 +243,12 @@ class ProcessRuntime:
             raise self._never_ready(name, how) from None
 
     def _never_ready(self, name: str, how: NotReady) -> HarnessFault:
-        service, said, advice = self._services[name], self._last_words[name].copy(), ""
+        service, printed, advice = self._services[name], self._last_lines[name].copy(), ""
         if how.status is None:
             advice = "" if service.ready else f"It must listen on ${{port.{name}}} of {HOST}. "
-        elif how.status in _CANNOT_RUN or any("No such file" in line for line in said):
+        elif how.status in _CANNOT_RUN or any("No such file" in line for line in printed):
             advice = "It runs in an empty folder, so name your files as ${here}/FILE. "
-        failure = self._failed(f"The service {name} {how}", said)
+        failure = self._failed(f"The service {name} {how}", printed)
         return HarnessFault(failure.code, failure.message, advice + failure.next_step)
 
     def _is_ready(self, name: str, deadline: float, cancel: Event) -> bool:
@@ -276,7 +275,7 @@ class ProcessRuntime:
         service, folder = self._services[name], self._folders[name]
         env = programs.clean_environment()
         env |= {"HOME": str(folder), "TMPDIR": str(folder), "TZ": "UTC", "PYTHONUNBUFFERED": "1"}
-        return self._custody.launch(
+        return self._owned.launch(
             name,
             [*self._prefixes[name], *map(self.fill, command)],
             stop_signal=service.stop_signal,
@@ -286,8 +285,8 @@ class ProcessRuntime:
             stderr=stderr,
         )
 
-    def _failed(self, what: str, last_words: Iterable[str]) -> HarnessFault:
-        message = after_printing(what, "\n".join(last_words))
+    def _failed(self, what: str, last_lines: Iterable[str]) -> HarnessFault:
+        message = after_printing(what, "\n".join(last_lines))
         return HarnessFault("stack_failed", message, f"Check that service in {self._stack.file}.")
 
 

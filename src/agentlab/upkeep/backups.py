@@ -21,7 +21,7 @@ from agentlab.store.postgres import dumps
 from agentlab.store.postgres.programs import Progress
 from agentlab.store.tables import VERSION_TABLE, jobs, metadata, runs
 from agentlab.upkeep import LOCK
-from agentlab.upkeep.deletion_groups import capture_lots
+from agentlab.upkeep.deletion_groups import capture_groups
 
 DUMP = "database.dump"
 _BESIDE = ("keys", "captures", "receipts")
@@ -63,7 +63,7 @@ def back_up(lab: Lab, folder: Path, progress: Progress) -> Backup:
         made.rename(folder)
     return Backup(
         folder=str(folder),
-        captures=len(capture_lots(folder / "captures")),
+        captures=len(capture_groups(folder / "captures")),
         signing_key=_keyring_in(folder).has_signing_key,
     )
 
@@ -78,7 +78,7 @@ def restore(lab: Lab, folder: Path, progress: Progress) -> Restored:
             "Name a folder that `agentlab db backup` made.",
         )
     with exclusively(lab.database, LOCK, wait=True):
-        _make_way(lab)
+        _require_empty_database(lab)
         _copy_missing(folder, settings.home)
         progress("Restoring the database")
         dumps.load(settings, _major(lab), folder / DUMP, progress)
@@ -89,7 +89,7 @@ def restore(lab: Lab, folder: Path, progress: Progress) -> Restored:
             connection.execute(text(f"ANALYZE {', '.join(metadata.tables)}"))
             count = connection.execute(select(func.count()).select_from(runs)).scalar_one()
     recover(lab)
-    return Restored(runs=count, captures=len(capture_lots(folder / "captures")))
+    return Restored(runs=count, captures=len(capture_groups(folder / "captures")))
 
 
 def _major(lab: Lab) -> int:
@@ -101,7 +101,7 @@ def _keyring_in(home: Path) -> Keyring:
     return Keyring(Settings(home=home))
 
 
-def _make_way(lab: Lab) -> None:
+def _require_empty_database(lab: Lab) -> None:
     """Require an empty database, dropping the empty tables that any command creates."""
     with lab.database.transaction() as connection:
         found = set(connection.scalars(_TABLES))

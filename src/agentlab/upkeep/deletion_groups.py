@@ -26,7 +26,7 @@ _JOB_WITHOUT_RUN = ~exists().where(runs.c.id == jobs.c.run_id) & jobs.c.experime
 
 
 @dataclass(frozen=True)
-class Lot:
+class DeletionGroup:
     """An experiment with its runs and its ledger, a trial with its runs, or a capture.
 
     A run that is in no experiment is a trial's only run, or one of its chain.
@@ -38,7 +38,9 @@ class Lot:
     run_ids: tuple[str, ...] = ()
 
 
-def experiment_lots(connection: Connection, *conditions: ColumnElement[bool]) -> list[Lot]:
+def experiment_groups(
+    connection: Connection, *conditions: ColumnElement[bool]
+) -> list[DeletionGroup]:
     started = func.array_remove(func.array_agg(runs.c.id), None)
     query = (
         select(experiments.c.id, func.greatest(experiments.c.created_at, _ENDED), started)
@@ -48,33 +50,36 @@ def experiment_lots(connection: Connection, *conditions: ColumnElement[bool]) ->
         .where(*conditions)
         .group_by(experiments.c.id)
     )
-    return _lots(connection, "experiment", query)
+    return _groups(connection, "experiment", query)
 
 
-def trial_lots(connection: Connection, *conditions: ColumnElement[bool]) -> list[Lot]:
+def trial_groups(connection: Connection, *conditions: ColumnElement[bool]) -> list[DeletionGroup]:
     query = (
         select(runs.c.trial_id, _ENDED, func.array_agg(runs.c.id))
         .where(~_IN_AN_EXPERIMENT, *conditions)
         .group_by(runs.c.trial_id)
     )
-    return _lots(connection, "trial", query)
+    return _groups(connection, "trial", query)
 
 
-def capture_lots(home: Path) -> list[Lot]:
+def capture_groups(home: Path) -> list[DeletionGroup]:
     """List the lab's own captures, each as old as its ID says. Bundled ones are left out."""
     names = sorted(each.name for each in home.glob("*") if re.fullmatch(CAPTURE_ID, each.name))
-    return [Lot("capture", name, _made_at(home / name)) for name in names]
+    return [DeletionGroup("capture", name, _made_at(home / name)) for name in names]
 
 
-def spent_jobs(before: datetime) -> ColumnElement[bool]:
+def jobs_without_runs(before: datetime) -> ColumnElement[bool]:
     """Select old recordings and jobs that never started a run, which are in no group."""
     ended = jobs.c.status.not_in(["queued", "running"])
     return ended & _JOB_WITHOUT_RUN & (jobs.c.created_at < before)
 
 
-def _lots(connection: Connection, kind: Kind, query: Any) -> list[Lot]:
-    found = [Lot(kind, name, at, tuple(sorted(ids))) for name, at, ids in connection.execute(query)]
-    return sorted(found, key=lambda lot: (lot.last_used, lot.id))
+def _groups(connection: Connection, kind: Kind, query: Any) -> list[DeletionGroup]:
+    found = [
+        DeletionGroup(kind, name, at, tuple(sorted(ids)))
+        for name, at, ids in connection.execute(query)
+    ]
+    return sorted(found, key=lambda group: (group.last_used, group.id))
 
 
 def _made_at(folder: Path) -> datetime:
@@ -103,12 +108,16 @@ def cutoff(age: str) -> datetime:
     )
 
 
-def older_than(connection: Connection, library: Library, before: datetime) -> list[Lot]:
-    lots = [*experiment_lots(connection), *trial_lots(connection), *capture_lots(library.home)]
-    return [lot for lot in lots if lot.last_used < before]
+def older_than(connection: Connection, library: Library, before: datetime) -> list[DeletionGroup]:
+    groups = [
+        *experiment_groups(connection),
+        *trial_groups(connection),
+        *capture_groups(library.home),
+    ]
+    return [group for group in groups if group.last_used < before]
 
 
-def named(connection: Connection, library: Library, names: Sequence[str]) -> list[Lot]:
+def named(connection: Connection, library: Library, names: Sequence[str]) -> list[DeletionGroup]:
     """Return the named groups.
 
     Naming part of a group is refused, so no more goes than was named.
@@ -124,11 +133,11 @@ def named(connection: Connection, library: Library, names: Sequence[str]) -> lis
     owners = select(attempts.c.experiment_id).join(runs, runs.c.id == attempts.c.run_id)
     whole = experiments.c.id.in_(ids["experiment"]) | experiments.c.id.in_(owners.where(asked))
     chains = runs.c.trial_id.in_(connection.scalars(select(runs.c.trial_id).where(asked)).all())
-    lots = [*experiment_lots(connection, whole), *trial_lots(connection, chains)]
-    for lot in lots:
-        if lot.id not in ids[lot.kind] and not ids["run"].issuperset(lot.run_ids):
-            raise _only_a_part(lot)
-    return [*lots, *(lot for lot in capture_lots(library.home) if lot.id in captures)]
+    groups = [*experiment_groups(connection, whole), *trial_groups(connection, chains)]
+    for group in groups:
+        if group.id not in ids[group.kind] and not ids["run"].issuperset(group.run_ids):
+            raise _only_a_part(group)
+    return [*groups, *(group for group in capture_groups(library.home) if group.id in captures)]
 
 
 def _find(connection: Connection, name: str) -> tuple[str, str]:
@@ -152,10 +161,11 @@ def _find(connection: Connection, name: str) -> tuple[str, str]:
     return matches[0]
 
 
-def _only_a_part(lot: Lot) -> BadInput:
-    why = "whose results would change" if lot.kind == "experiment" else "which follow each other"
+def _only_a_part(group: DeletionGroup) -> BadInput:
+    why = "whose results would change" if group.kind == "experiment" else "which follow each other"
     return BadInput(
         "conflict",
-        f"That is among the {counted(len(lot.run_ids), 'run')} of {lot.kind} {lot.id[:8]}, {why}.",
-        f"To delete them all, name the {lot.kind}: `agentlab prune {lot.id[:8]}`.",
+        f"That is among the {counted(len(group.run_ids), 'run')} "
+        f"of {group.kind} {group.id[:8]}, {why}.",
+        f"To delete them all, name the {group.kind}: `agentlab prune {group.id[:8]}`.",
     )

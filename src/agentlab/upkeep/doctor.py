@@ -20,13 +20,12 @@ from agentlab.llm.model_call import probe
 from agentlab.llm.providers import PROVIDERS
 from agentlab.process.hidden_paths import why_paths_cannot_be_hidden
 from agentlab.process.sandbox.choice import NO_SANDBOX, find_sandbox
-from agentlab.process.sandbox.spec import Unusable
+from agentlab.process.sandbox.spec import SandboxUnavailable
 from agentlab.reports.narration import size
 from agentlab.runner.admission import check_runnable
 from agentlab.store.keys import Keyring, key_id
 from agentlab.store.lab import connect
 from agentlab.store.postgres import embedded, programs
-from agentlab.store.postgres import embedded as reserve
 
 
 class Finding(Model):
@@ -73,7 +72,7 @@ def _home(settings: Settings) -> str:
             f"{nearest} is not a folder that you can write to.",
             "Set AGENTLAB_HOME to one that is.",
         )
-    if (free := shutil.disk_usage(nearest).free) < reserve.BYTES // 2:
+    if (free := shutil.disk_usage(nearest).free) < embedded.RESERVE_BYTES // 2:
         raise HarnessFault("disk_full", f"The disk of {nearest} has {size(free)} free.", MAKE_ROOM)
     return str(settings.home)
 
@@ -124,7 +123,7 @@ def _sandbox() -> str:
     """Name the sandbox, if any. Only isolated agents and repairs to code need one."""
     try:
         return f"{find_sandbox().describe()}."
-    except (BadInput, Unusable) as error:
+    except (BadInput, SandboxUnavailable) as error:
         advice = error.next_step if isinstance(error, BadInput) else error
         return f"None, so isolated agents and repairs to code cannot run. {advice}"
 

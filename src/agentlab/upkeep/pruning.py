@@ -24,95 +24,102 @@ from agentlab.store.tables import (
     runs,
     trials,
 )
-from agentlab.upkeep import deletion_groups as choosing
-from agentlab.upkeep.deletion_groups import Lot, experiment_lots, spent_jobs, trial_lots
-from agentlab.upkeep.retention_rules import among, any_job_running, held_captures, held_rows
+from agentlab.upkeep import deletion_groups
+from agentlab.upkeep.deletion_groups import (
+    DeletionGroup,
+    experiment_groups,
+    jobs_without_runs,
+    trial_groups,
+)
+from agentlab.upkeep.retention_rules import among, any_job_running, retained_captures, retained_rows
 
 _USED_SINCE = "It was used again after the plan was made."
-_BIN = ".pruned-"
+_DELETED_PREFIX = ".pruned-"
 
 
 @dataclass(frozen=True)
-class Sorted:
+class PrunePlan:
     """The groups that a prune deletes, and those that it keeps, each with the reason."""
 
-    going: list[Lot]
-    kept: list[tuple[Lot, str]]
+    going: list[DeletionGroup]
+    kept: list[tuple[DeletionGroup, str]]
 
 
-def plan_prune(lab: Lab, names: Sequence[str], before: datetime | None) -> Sorted:
+def plan_prune(lab: Lab, names: Sequence[str], before: datetime | None) -> PrunePlan:
     """Plan to delete what is named, or else what was last used before a time."""
     library = Library(lab.settings.captures)
     with lab.database.reading() as connection:
         if before is None:
-            lots = choosing.named(connection, library, names)
+            groups = deletion_groups.named(connection, library, names)
         else:
-            lots = choosing.older_than(connection, library, before)
-        rows = [lot for lot in lots if lot.kind != "capture"]
-        held = held_rows(connection, lab, rows)
-        held |= held_captures(connection, lab.settings, _sorted(rows, held).going)
-    return _sorted(lots, held)
+            groups = deletion_groups.older_than(connection, library, before)
+        rows = [group for group in groups if group.kind != "capture"]
+        retained = retained_rows(connection, lab, rows)
+        retained |= retained_captures(connection, lab.settings, _partition(rows, retained).going)
+    return _partition(groups, retained)
 
 
-def prune(lab: Lab, plan: Sorted, before: datetime | None = None) -> Sorted:
+def prune(lab: Lab, plan: PrunePlan, before: datetime | None = None) -> PrunePlan:
     """Delete what the plan names, checking each group again under its locks."""
-    rows = [lot for lot in plan.going if lot.kind != "capture"]
+    rows = [group for group in plan.going if group.kind != "capture"]
     with lab.database.transaction() as connection:
-        held = _delete_rows(connection, lab, rows)
+        retained = _delete_rows(connection, lab, rows)
         if before:
-            connection.execute(delete(jobs).where(spent_jobs(before)))
-    held |= _delete_captures(lab, [lot.id for lot in plan.going if lot.kind == "capture"])
-    done = _sorted(plan.going, held)
-    return Sorted(done.going, [*plan.kept, *done.kept])
+            connection.execute(delete(jobs).where(jobs_without_runs(before)))
+    retained |= _delete_captures(lab, [group.id for group in plan.going if group.kind == "capture"])
+    done = _partition(plan.going, retained)
+    return PrunePlan(done.going, [*plan.kept, *done.kept])
 
 
-def _sorted(lots: Sequence[Lot], held: dict[str, str]) -> Sorted:
-    return Sorted(
-        [lot for lot in lots if lot.id not in held],
-        [(lot, held[lot.id]) for lot in lots if lot.id in held],
+def _partition(groups: Sequence[DeletionGroup], retained: dict[str, str]) -> PrunePlan:
+    return PrunePlan(
+        [group for group in groups if group.id not in retained],
+        [(group, retained[group.id]) for group in groups if group.id in retained],
     )
 
 
-def _delete_rows(connection: Connection, lab: Lab, lots: Sequence[Lot]) -> dict[str, str]:
+def _delete_rows(
+    connection: Connection, lab: Lab, groups: Sequence[DeletionGroup]
+) -> dict[str, str]:
     # Whoever continues a trial, resumes an experiment or captures a repair needs one of these
     # locks. Runs come before experiments, as for every writer.
-    ids = [lot.id for lot in lots]
-    for key, wanted in ((runs.c.id, _runs_of(lots)), (experiments.c.id, ids)):
+    ids = [group.id for group in groups]
+    for key, wanted in ((runs.c.id, _runs_of(groups)), (experiments.c.id, ids)):
         connection.execute(select(key).where(among(key, wanted)).order_by(key).with_for_update())
     now = [
-        *experiment_lots(connection, among(experiments.c.id, ids)),
-        *trial_lots(connection, among(runs.c.trial_id, ids)),
+        *experiment_groups(connection, among(experiments.c.id, ids)),
+        *trial_groups(connection, among(runs.c.trial_id, ids)),
     ]
-    held = {lot.id: _USED_SINCE for lot in set(now) - set(lots)}
-    held |= held_rows(connection, lab, _sorted(now, held).going)
-    going = _sorted(now, held).going
+    retained = {group.id: _USED_SINCE for group in set(now) - set(groups)}
+    retained |= retained_rows(connection, lab, _partition(now, retained).going)
+    going = _partition(now, retained).going
     run_ids = _runs_of(going)
     connection.execute(delete(experiments).where(among(experiments.c.id, [g.id for g in going])))
     connection.execute(delete(jobs).where(among(jobs.c.run_id, run_ids)))
     theirs = select(runs.c.trial_id).where(among(runs.c.id, run_ids))
     connection.execute(delete(trials).where(trials.c.id.in_(theirs)))
-    return held
+    return retained
 
 
-def _runs_of(lots: Sequence[Lot]) -> list[str]:
-    return [run_id for lot in lots for run_id in lot.run_ids]
+def _runs_of(groups: Sequence[DeletionGroup]) -> list[str]:
+    return [run_id for group in groups for run_id in group.run_ids]
 
 
 def _delete_captures(lab: Lab, names: Sequence[str]) -> dict[str, str]:
     """Delete captures, renaming each first so that a crash leaves it whole or gone."""
-    library, held = Library(lab.settings.captures), {}
+    library, retained = Library(lab.settings.captures), {}
     if names:
         with lab.database.transaction() as connection:
             # Whatever admits, starts or imports a run stores a file, so none is under way.
             connection.execute(text("LOCK TABLE files IN SHARE ROW EXCLUSIVE MODE"))
-            held = held_captures(connection, lab.settings)
-            for name in set(names) - held.keys():
+            retained = retained_captures(connection, lab.settings)
+            for name in set(names) - retained.keys():
                 for path in (library.home / name, *library.indexes.glob(f"{name}.*")):
                     if os.path.lexists(path):
-                        path.rename(library.home / f"{_BIN}{os.getpid()}-{path.name}")
-    for path in library.home.glob(f"{_BIN}*"):
+                        path.rename(library.home / f"{_DELETED_PREFIX}{os.getpid()}-{path.name}")
+    for path in library.home.glob(f"{_DELETED_PREFIX}*"):
         _remove(path)
-    return held
+    return retained
 
 
 def _remove(path: Path) -> None:

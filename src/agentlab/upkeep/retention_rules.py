@@ -16,7 +16,7 @@ from agentlab.experiments.stability import streak_enders
 from agentlab.runner.jobs import ACTIVE
 from agentlab.store.lab import Lab
 from agentlab.store.tables import experiments, files, jobs, repair_grounds, runs
-from agentlab.upkeep.deletion_groups import Lot
+from agentlab.upkeep.deletion_groups import DeletionGroup
 
 _OPEN = "Its run is open. If nobody works in it, `agentlab trial clean --abandon` removes it."
 _BUSY = "It has a job waiting or running."
@@ -34,7 +34,9 @@ def any_job_running(connection: Connection) -> bool:
     return bool(connection.scalar(select(exists().where(jobs.c.status == "running"))))
 
 
-def held_rows(connection: Connection, lab: Lab, lots: Sequence[Lot]) -> dict[str, str]:
+def retained_rows(
+    connection: Connection, lab: Lab, groups: Sequence[DeletionGroup]
+) -> dict[str, str]:
     """Return why each experiment or trial must stay, by ID."""
     still_open = select(runs.c.id).where(runs.c.status == "running")
     reasons = dict.fromkeys(connection.scalars(still_open), _OPEN)
@@ -42,21 +44,21 @@ def held_rows(connection: Connection, lab: Lab, lots: Sequence[Lot]) -> dict[str
         reasons |= dict.fromkeys(row, _BUSY)
     for repair_id, name in connection.execute(select(repair_grounds)):
         reasons[name] = f"Repair {repair_id[:8]} rests on it."
-    held = {}
-    for lot in lots:
-        if name := next(filter(reasons.__contains__, (lot.id, *lot.run_ids)), None):
-            held[lot.id] = reasons[name]
-    going = {lot.id for lot in lots if lot.kind == "experiment"} - held.keys()
-    return held | dict.fromkeys(streak_enders(connection, lab, going), _ENDS_A_STREAK)
+    retained = {}
+    for group in groups:
+        if name := next(filter(reasons.__contains__, (group.id, *group.run_ids)), None):
+            retained[group.id] = reasons[name]
+    going = {group.id for group in groups if group.kind == "experiment"} - retained.keys()
+    return retained | dict.fromkeys(streak_enders(connection, lab, going), _ENDS_A_STREAK)
 
 
-def held_captures(
-    connection: Connection, settings: Settings, going: Sequence[Lot] = ()
+def retained_captures(
+    connection: Connection, settings: Settings, going: Sequence[DeletionGroup] = ()
 ) -> dict[str, str]:
     """Return why each capture must stay, by ID, once the groups in `going` are deleted."""
-    held = {name: f"{path} names it, and has no copy." for name, path in _named_by_cases()}
-    gone_runs = [run_id for lot in going for run_id in lot.run_ids]
-    staying = ~among(experiments.c.id, [lot.id for lot in going])
+    retained = {name: f"{path} names it, and has no copy." for name, path in _named_by_cases()}
+    gone_runs = [run_id for group in going for run_id in group.run_ids]
+    staying = ~among(experiments.c.id, [group.id for group in going])
     to_run = union(
         select(func.hashes_in(experiments.c.plan)).where(staying),
         select(func.hashes_in(jobs.c.spec)).where(ACTIVE),
@@ -64,13 +66,13 @@ def held_captures(
     text = func.encode(files.c.content, "escape")
     mentioned = select(func.regexp_matches(text, CAPTURE_ID, "g")).where(files.c.sha256.in_(to_run))
     for (name,) in connection.scalars(mentioned.distinct()):
-        held[name] = "An experiment that stays, or a waiting job, has a case on it."
+        retained[name] = "An experiment that stays, or a waiting job, has a case on it."
     made_on = select(runs.c.capture_id, func.min(runs.c.id)).where(~among(runs.c.id, gone_runs))
     for name, run_id in connection.execute(made_on.group_by(runs.c.capture_id)):
-        held[name] = f"Run {run_id[:8]} stays, and was made on it."
+        retained[name] = f"Run {run_id[:8]} stays, and was made on it."
     for marker in markers_left(settings):
-        held[marker.capture_id] = "It is being recorded, or awaits `agentlab capture recover`."
-    return held
+        retained[marker.capture_id] = "It is being recorded, or awaits `agentlab capture recover`."
+    return retained
 
 
 def _named_by_cases() -> Iterator[tuple[str, str]]:

@@ -23,7 +23,7 @@ from agentlab.core.settings import bundled
 from agentlab.gateway.routes import tool_routes
 from agentlab.store.lab import Lab
 from agentlab.trials.opening import gateway_for_people
-from agentlab.web import captures, cases, jobs, recordings, runs_list, side_by_side, uploads
+from agentlab.web import captures, launch, recordings
 from agentlab.web.experiment import routes as experiment
 from agentlab.web.guards import Access, Guard
 from agentlab.web.rendering import page
@@ -44,8 +44,7 @@ def create_app(
     gateway = gateway_for_people(lab)
     app.state.workbench = Workbench(lab, gateway, closing or asyncio.Event())
     app.router.routes += tool_routes(gateway)
-    pages = (runs_list, run, side_by_side, jobs, experiment, repair, captures, recordings, cases)
-    for feature in (*pages, uploads, trial):
+    for feature in (run, launch, experiment, repair, captures, recordings, trial):
         app.include_router(feature.router)
     app.mount("/static", StaticFiles(directory=bundled("static")))
     for kind in (LabError, HTTPException, RequestValidationError, ClientDisconnect, Exception):

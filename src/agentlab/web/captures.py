@@ -1,22 +1,32 @@
-"""The captures pages. They show evidence, and never a manifest or the controller's records."""
+"""The captures pages and uploads. They show evidence, never a manifest or controller records.
 
+The body is one line of JSON that lists the files and the options, and then each file's bytes.
+"""
+
+import functools
+import io
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import IO, Annotated, Any, Literal
 
+from anyio import from_thread, to_thread
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from sqlalchemy import Connection
 
 from agentlab.captures.folder import Capture
+from agentlab.captures.importing import entries
+from agentlab.captures.importing.entries import Imported, Options
+from agentlab.captures.importing.files import CHUNK, Chunks, Source
+from agentlab.captures.importing.importer import import_capture
 from agentlab.captures.index import Index
 from agentlab.captures.library import Library
 from agentlab.captures.queries import LogsQuery, ObservationsQuery
 from agentlab.captures.recording.recovery import markers_left
 from agentlab.cases.from_capture import draft_case
 from agentlab.core.errors import BadInput
-from agentlab.core.models import Json, explain
+from agentlab.core.models import Json, Model, explain
 from agentlab.reports.progress import latest_recordings
 from agentlab.runner.recording import (
     PaceName,
@@ -29,9 +39,16 @@ from agentlab.runner.recording import (
 from agentlab.runner.worker_liveness import shared_workers
 from agentlab.stacks.choice import RuntimeName
 from agentlab.store.lab import Lab
-from agentlab.web.live import Frame, stream
+from agentlab.web.guards import UPLOAD_PATH
 from agentlab.web.rendering import page, render
-from agentlab.web.routing import Bench, json_reply
+from agentlab.web.routing import (
+    CurrentWorkbench,
+    Frame,
+    error_reply,
+    json_reply,
+    require_execution,
+    stream,
+)
 from agentlab.web.timeline import timeline
 
 PAGE_SIZE = 50
@@ -132,35 +149,39 @@ Ticked = Annotated[tuple[str, ...], Query()]
 
 @router.get("/captures")
 def captures_page(
-    bench: Bench, stack: str = "", fault: str = "", runtime: str = "", pace: PaceName = "quick"
+    workbench: CurrentWorkbench,
+    stack: str = "",
+    fault: str = "",
+    runtime: str = "",
+    pace: PaceName = "quick",
 ) -> Response:
-    values = _listed(bench.lab)
+    values = _listed(workbench.lab)
     form = record_form(stack, fault, runtime, pace) if values["can_launch"] else None
     return page("captures.html", form=form, **values)
 
 
 @router.get("/api/captures/stream")
-def captures_stream(bench: Bench) -> Response:
+def captures_stream(workbench: CurrentWorkbench) -> Response:
     def pulse(connection: Connection) -> object:
-        recording = markers_left(bench.lab.settings)
+        recording = markers_left(workbench.lab.settings)
         return latest_recordings(connection), bool(shared_workers(connection)), recording
 
     def frame() -> Frame:
-        values = _listed(bench.lab)
+        values = _listed(workbench.lab)
         regions = {name: render(f"recording/{name}.html", **values) for name in REGIONS}
         return Frame({}, regions, settled=False)
 
-    return stream(bench.lab, bench.closing, pulse=pulse, frame=frame, every=0.5)
+    return stream(workbench.lab, workbench.closing, pulse=pulse, frame=frame, every=0.5)
 
 
 @router.get("/api/captures")
-def captures_data(bench: Bench) -> Response:
-    return json_reply({"captures": Library(bench.lab.settings.captures).summaries()})
+def captures_data(workbench: CurrentWorkbench) -> Response:
+    return json_reply({"captures": Library(workbench.lab.settings.captures).summaries()})
 
 
 @router.get("/captures/{capture_id}")
 def capture_page(
-    bench: Bench,
+    workbench: CurrentWorkbench,
     request: Request,
     capture_id: str,
     show: Kind | None = None,
@@ -171,7 +192,7 @@ def capture_page(
     name: str = "",
 ) -> Response:
     """Show a capture. The address holds the search and the ticks, so both survive paging."""
-    library = Library(bench.lab.settings.captures)
+    library = Library(workbench.lab.settings.captures)
     capture = library.verify(capture_id)
     found = listing(capture, show, request.query_params, start, record)
     return page(
@@ -185,14 +206,16 @@ def capture_page(
         name=name,
         selected=record,
         opened=next((each for each in found.records if full and each["id"] == record), None),
-        can_launch=bench.lab.settings.local_execution,
+        can_launch=workbench.lab.settings.local_execution,
     )
 
 
 @router.get("/captures/{capture_id}/case")
-def case_file(bench: Bench, capture_id: str, name: str = "", tick: Ticked = ()) -> Response:
+def case_file(
+    workbench: CurrentWorkbench, capture_id: str, name: str = "", tick: Ticked = ()
+) -> Response:
     name = name or "my-incident"
-    text = draft_case(name, Library(bench.lab.settings.captures).open(capture_id), tick)
+    text = draft_case(name, Library(workbench.lab.settings.captures).open(capture_id), tick)
     headers = {"Content-Disposition": f'attachment; filename="{name}.toml"'}
     return Response(text, media_type="application/toml", headers=headers)
 
@@ -207,3 +230,65 @@ def _listed(lab: Lab) -> Json:
         "workers": workers,
         "can_launch": lab.settings.local_execution,
     }
+
+
+_MAX_LISTING_BYTES = 1 << 20
+
+
+class _File(Model):
+    name: str = Field(min_length=1, max_length=1000)
+    size: int = Field(ge=0)
+
+
+class _Upload(Options):
+    files: list[_File] = Field(min_length=1)
+
+
+@router.post(UPLOAD_PATH)
+async def upload(workbench: CurrentWorkbench, request: Request) -> Response:
+    require_execution(workbench.lab)
+    arriving = request.stream()
+
+    async def more() -> bytes:
+        return await anext(arriving, b"")
+
+    def work() -> Imported:
+        body = io.BufferedReader(Chunks(iter(lambda: from_thread.run(more), b"")))
+        listing = _read_upload(body)
+        sources = [
+            Source(
+                file.name.replace("\\", "/").rpartition("/")[2],
+                functools.partial(_part, body, file),
+            )
+            for file in listing.files
+        ]
+        return import_capture(workbench.lab.settings.captures, sources, listing)
+
+    try:
+        made = await to_thread.run_sync(work)
+    except BadInput as error:
+        # The next step is about the reader's own files, so a browser may see it.
+        return error_reply(BadInput(error.code, str(error)))
+    return json_reply({**made.model_dump(), "html": render("importing/summary.html", made=made)})
+
+
+def _read_upload(body: IO[bytes]) -> _Upload:
+    try:
+        listing = _Upload.model_validate_json(body.readline(_MAX_LISTING_BYTES))
+    except ValidationError as error:
+        raise BadInput("invalid_input", f"{explain(error)}.") from None
+    if sum(file.size for file in listing.files) > entries.MAX_UNPACKED_BYTES:
+        raise entries.too_large()
+    return listing
+
+
+def _part(body: IO[bytes], file: _File) -> IO[bytes]:
+    def pieces() -> Iterator[bytes]:
+        left = file.size
+        while left:
+            if not (piece := body.read(min(left, CHUNK))):
+                raise BadInput("invalid_input", "The upload was cut short.", "Send it again.")
+            left -= len(piece)
+            yield piece
+
+    return io.BufferedReader(Chunks(pieces()))

@@ -22,7 +22,7 @@ _TO_THE_SERVER = re.compile(r' href="(?!#)[^"]*"')
 
 
 @dataclass(frozen=True)
-class _Everything(Selection):
+class _FullSelection(Selection):
     """The selection of an offline page: every step is open, and links jump within the page."""
 
     places: dict[str, str] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class _Everything(Selection):
 
 
 def run_html(lab: Lab, run_id: str) -> str:
-    view = view_run(lab, run_id, _Everything(f"/runs/{run_id}"))
+    view = view_run(lab, run_id, _FullSelection(f"/runs/{run_id}"))
     return _file("run/page.html", {"view": view, "run": view.run, "selection": view.selection})
 
 

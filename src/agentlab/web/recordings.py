@@ -15,9 +15,8 @@ from agentlab.reports.progress import JobReport, queue_of
 from agentlab.runner.jobs import get_job
 from agentlab.runner.recording import Plan, clear_away, story_of
 from agentlab.store.lab import Lab
-from agentlab.web.live import Frame, stream
 from agentlab.web.rendering import page, render
-from agentlab.web.routing import Bench, json_reply, require_execution
+from agentlab.web.routing import CurrentWorkbench, Frame, json_reply, require_execution, stream
 
 REGIONS = ("standing", "phases")
 
@@ -54,37 +53,37 @@ class Recording:
 
 
 @router.get("/recordings/{job_id}")
-def recording_page(bench: Bench, job_id: str) -> Response:
-    return page("recording/page.html", **_values(bench.lab, job_id))
+def recording_page(workbench: CurrentWorkbench, job_id: str) -> Response:
+    return page("recording/page.html", **_values(workbench.lab, job_id))
 
 
 @router.get("/api/recordings/{job_id}")
-def recording_data(bench: Bench, job_id: str) -> Response:
-    return json_reply(_data(_values(bench.lab, job_id)["recording"]))
+def recording_data(workbench: CurrentWorkbench, job_id: str) -> Response:
+    return json_reply(_data(_values(workbench.lab, job_id)["recording"]))
 
 
 @router.get("/api/recordings/{job_id}/stream")
-def recording_stream(bench: Bench, job_id: str) -> Response:
-    _values(bench.lab, job_id)
+def recording_stream(workbench: CurrentWorkbench, job_id: str) -> Response:
+    _values(workbench.lab, job_id)
 
     def frame() -> Frame:
-        values = _values(bench.lab, job_id)
+        values = _values(workbench.lab, job_id)
         regions = {name: render(f"recording/{name}.html", **values) for name in REGIONS}
         return Frame(_data(values["recording"]), regions, values["settled"])
 
     return stream(
-        bench.lab,
-        bench.closing,
-        pulse=lambda connection: _read(connection, bench.lab, job_id),
+        workbench.lab,
+        workbench.closing,
+        pulse=lambda connection: _read(connection, workbench.lab, job_id),
         frame=frame,
         every=0.15,
     )
 
 
 @router.post("/api/captures/recover")
-async def recover_now(bench: Bench) -> Response:
-    require_execution(bench.lab)
-    return json_reply({"interrupted": await asyncio.to_thread(clear_away, bench.lab.settings)})
+async def recover_now(workbench: CurrentWorkbench) -> Response:
+    require_execution(workbench.lab)
+    return json_reply({"interrupted": await asyncio.to_thread(clear_away, workbench.lab.settings)})
 
 
 def _read(connection: Connection, lab: Lab, job_id: str) -> Recording:

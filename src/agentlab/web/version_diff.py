@@ -8,7 +8,7 @@ from agentlab.core.agents import Agent, without_folders
 from agentlab.core.canonical import sha256
 from agentlab.core.diffs import LineKind, diff_lines
 from agentlab.core.files import as_bytes
-from agentlab.process.trees import STUB
+from agentlab.process.file_trees import STUB
 from agentlab.repairs.secrets import secret_in
 
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{40}")

@@ -46,7 +46,7 @@ def forks(count, work=lambda: None):
 """
 
 
-def errand(code, files=(), read_only=(), **bounds):
+def script_of(code, files=(), read_only=(), **bounds):
     workspace = {"main.py": (PRELUDE + textwrap.dedent(code)).encode(), **dict(files)}
     return Script("main.py", workspace, dict(read_only), replace(BOUNDS, **bounds))
 
@@ -90,7 +90,7 @@ def test_code_reads_its_source_and_reaches_nothing_else(sandbox, monkeypatch):
     """
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = {"port": b"%d" % listener.getsockname()[1]}
-        done = run_script(errand(code, port, {"x.sqlite": source}))
+        done = run_script(script_of(code, port, {"x.sqlite": source}))
 
     assert printed(done) == {
         "read": [135, 135],
@@ -106,7 +106,7 @@ def test_code_reads_its_source_and_reaches_nothing_else(sandbox, monkeypatch):
     assert done.read_only_sha256 == {"x.sqlite": sha256(source)}
 
 
-def test_the_workspace_comes_back_whatever_the_code_does_to_it_and_to_the_warden(sandbox):
+def test_the_workspace_comes_back_whatever_the_code_does_to_it_and_to_the_supervisor(sandbox):
     code = r"""
         import ctypes, resource, signal
         os.remove("old")
@@ -134,7 +134,7 @@ def test_the_workspace_comes_back_whatever_the_code_does_to_it_and_to_the_warden
         forks(1, os.setsid)
         os.kill(os.getpid(), 9)
     """
-    sent = errand(code, {"old": b"", "deep/kept": b"\0"})
+    sent = script_of(code, {"old": b"", "deep/kept": b"\0"})
 
     done = run_script(sent)
 
@@ -174,20 +174,20 @@ HOGS = {
 def test_a_hog_is_stopped_by_the_bound_that_it_passed(sandbox, hog):
     bound, code = HOGS[hog]
 
-    done = run_script(errand(f"write('before')\n{code}\ntime.sleep(60)"))
+    done = run_script(script_of(f"write('before')\n{code}\ntime.sleep(60)"))
 
     assert (done.stopped_by, done.whole, done.workspace["before"]) == (bound, True, b"x")
 
 
 def test_an_endless_loop_is_stopped(sandbox):
-    done = run_script(errand("while True: pass", seconds=0.2))
+    done = run_script(script_of("while True: pass", seconds=0.2))
 
     assert (done.status, done.stopped_by) == (None, "time")
 
 
 @only_bubblewrap
 def test_endless_output_is_stopped_and_says_how_much_is_left_out(sandbox):
-    done = run_script(errand("while True: print('x' * 999)"))
+    done = run_script(script_of("while True: print('x' * 999)"))
 
     assert (done.status, done.stopped_by) == (None, "output")
     assert done.stdout.omitted_bytes == done.stdout.bytes - BOUNDS.output_bytes > 0
@@ -207,7 +207,7 @@ def test_code_just_within_its_bounds_is_left_alone(sandbox):
         print("1" + " " * 9998)
     """
 
-    done = run_script(errand(code, disk_bytes=50 * 4096))
+    done = run_script(script_of(code, disk_bytes=50 * 4096))
 
     assert (printed(done), len(done.workspace)) == (1, 50)
 
@@ -222,7 +222,7 @@ def test_code_just_within_its_bounds_is_left_alone(sandbox):
     ],
 )
 def test_a_workspace_that_outgrows_the_disk_is_given_back_as_it_was(sandbox, code):
-    sent = errand(code)
+    sent = script_of(code)
 
     done = run_script(sent)
 
@@ -230,7 +230,7 @@ def test_a_workspace_that_outgrows_the_disk_is_given_back_as_it_was(sandbox, cod
 
 
 def test_a_workspace_that_is_too_large_already_is_not_run(no_sandbox):
-    done = run_script(errand("", {"large": bytes(MIB)}))
+    done = run_script(script_of("", {"large": bytes(MIB)}))
 
     assert (done.status, done.stopped_by, done.whole) == (None, "disk", False)
 
@@ -244,7 +244,7 @@ def test_the_labs_files_are_hidden_in_what_is_mounted_without_being_named(sandbo
         print([int(bool(os.listdir(place)) or os.access(place, os.W_OK)) for place in places])
     """
 
-    assert printed(run_script(replace(errand(code), hidden=[library / "xmlrpc"]))) == [0, 0, 1]
+    assert printed(run_script(replace(script_of(code), hidden=[library / "xmlrpc"]))) == [0, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -260,9 +260,9 @@ def test_the_labs_files_are_hidden_in_what_is_mounted_without_being_named(sandbo
 )
 def test_a_bad_name_is_refused_before_anything_runs(no_sandbox, wrong):
     with pytest.raises(BadInput) as refused:
-        run_script(replace(errand(""), **wrong))
+        run_script(replace(script_of(""), **wrong))
 
-    assert refused.value.code == "bad_errand"
+    assert refused.value.code == "invalid_script"
 
 
 @given(st.text("a./\\\0", max_size=6))
@@ -274,7 +274,7 @@ def test_a_usable_name_has_one_spelling_and_stays_in_the_workspace(name):
 
 def test_with_no_sandbox_nothing_runs(no_sandbox):
     with pytest.raises(HarnessFault, match="needs a sandbox"):
-        run_script(errand(f"write({str(Path('ran').absolute())!r})"))
+        run_script(script_of(f"write({str(Path('ran').absolute())!r})"))
 
     assert not Path("ran").exists()
 
@@ -284,7 +284,7 @@ def test_a_broken_sandbox_is_a_harness_fault(sandbox, monkeypatch):
     first_on_path(monkeypatch, script("bin/bwrap", "#!/bin/sh\nexit 1"))
 
     with pytest.raises(HarnessFault) as fault:
-        run_script(errand(""))
+        run_script(script_of(""))
 
     assert fault.value.code == "sandbox_failed"
 

@@ -126,7 +126,7 @@ def test_it_has_its_own_files_and_nothing_else_of_the_machine(lab, sandbox, monk
             capabilities=[int(line.split()[1], 16) for line in status if "CapEff" in line],
             variable=os.environ.get("UNNAMED"),
             connects=can(socket.create_connection, ("127.0.0.1", int(sys.argv[1]))),
-            reads_warden=can(os.listdir, "/proc/1/fdinfo") and can(os.readlink, "/proc/1/fd/0"),
+            reads_supervisor=can(os.listdir, "/proc/1/fdinfo") and can(os.readlink, "/proc/1/fd/0"),
             routes=Path("/proc/net/route").read_text().splitlines()[1:],
         )))
         Path("agent.py").write_text("changed")
@@ -145,7 +145,7 @@ def test_it_has_its_own_files_and_nothing_else_of_the_machine(lab, sandbox, monk
         "capabilities": [0],
         "variable": None,
         "connects": False,
-        "reads_warden": False,
+        "reads_supervisor": False,
         "routes": [],
     }
     assert Path("mine/agent.py").read_text() != "changed"
@@ -219,19 +219,19 @@ class Lingering:
             import signal, subprocess
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             print("waiting")
-            stray = [sys.executable, "-c", "import time; time.sleep(600)", "{self._mark}"]
-            subprocess.Popen(stray, start_new_session=True, env={{}}).wait()
+            orphan = [sys.executable, "-c", "import time; time.sleep(600)", "{self._mark}"]
+            subprocess.Popen(orphan, start_new_session=True, env={{}}).wait()
         """
         self.agent = isolated(code, keys)
 
-    def strays(self):
+    def orphans(self):
         everyone = psutil.process_iter(["cmdline"])
         return [each for each in everyone if self._mark in (each.info["cmdline"] or ())]
 
     def is_gone(self):
         image = os.environ.get("AGENTLAB_SANDBOX_IMAGE")
         containers = image and docker("ps", "-aq", f"--filter=ancestor={image}").stdout
-        return not (self.strays() or containers)
+        return not (self.orphans() or containers)
 
 
 @pytest.fixture
@@ -255,7 +255,7 @@ def test_a_timeout_leaves_nothing_and_keeps_the_output(lab, lingering):
 def test_cancelling_leaves_nothing(lab, lingering):
     program = lingering()
 
-    saved = run_and_cancel(lab, program.agent, when=program.strays)
+    saved = run_and_cancel(lab, program.agent, when=program.orphans)
 
     assert saved.header.status == "cancelled"
     assert program.is_gone()
@@ -264,7 +264,7 @@ def test_cancelling_leaves_nothing(lab, lingering):
 def test_killing_the_lab_leaves_nothing(lingering, agentlab):
     program = lingering()
     process = agentlab.start("run", "missing-config", "--agent", "mine/agent.toml")
-    eventually(program.strays)
+    eventually(program.orphans)
 
     process.kill()
 
@@ -276,7 +276,7 @@ def test_a_container_that_is_removed_under_the_agent_is_a_harness_fault(lab, lin
     program = lingering()
 
     def remove():
-        if program.strays():
+        if program.orphans():
             docker("kill", docker("ps", "-q", f"--filter=ancestor={image}").stdout.strip())
         return False
 

@@ -13,7 +13,6 @@ import pytest
 
 from agentlab.core.errors import HarnessFault, LabError
 from agentlab.store.postgres import embedded, postmaster, programs
-from agentlab.store.postgres import postmaster as address
 
 START = """
 import pathlib, sys
@@ -154,9 +153,9 @@ def test_a_deleted_link_comes_back_without_a_restart(new_home):
 
 @pytest.mark.parametrize("squatter", ["folder", "link elsewhere", "another user's link"])
 def test_a_link_name_that_is_taken_is_passed_over(squatter, tmp_path, monkeypatch, request):
-    monkeypatch.setattr(address, "_LINKS", tmp_path)
+    monkeypatch.setattr(postmaster, "_LINKS", tmp_path)
     folder = tmp_path / ("long" * 30)
-    first = address.url(folder)
+    first = postmaster.url(folder)
     (link,) = tmp_path.iterdir()
     if squatter == "another user's link":
         request.getfixturevalue("as_root")
@@ -164,12 +163,12 @@ def test_a_link_name_that_is_taken_is_passed_over(squatter, tmp_path, monkeypatc
     else:
         link.unlink()
         link.mkdir() if squatter == "folder" else link.symlink_to(tmp_path)
-    assert address.url(folder) != first
+    assert postmaster.url(folder) != first
 
 
 def test_a_server_that_lost_its_socket_is_restarted(home):
     embedded.start(home)
-    (data(home) / address.SOCKET).unlink()
+    (data(home) / postmaster.SOCKET).unlink()
     assert ask(embedded.start(home)) == "agentlab"
 
 
@@ -184,7 +183,7 @@ def test_a_killed_server_recovers_what_was_committed(home):
 
 def test_a_process_that_reuses_the_recorded_pid_is_left_alone(home):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
-        for name in ("postmaster.pid", f"{address.SOCKET}.lock"):
+        for name in ("postmaster.pid", f"{postmaster.SOCKET}.lock"):
             (data(home) / name).write_text(
                 f"{bystander.pid}\n{data(home)}\n0\n5432\n.\n\n\nready\n"
             )

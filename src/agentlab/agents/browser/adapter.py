@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from playwright.async_api import Page
 
-from agentlab.process.output import last_words
+from agentlab.process.output import last_error_line
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _EVERY_INTERFACE = re.compile(r"(?<=://)(?:0\.0\.0\.0|\[::\])(?=:)")
@@ -66,7 +66,7 @@ class Session:
         printed = ""
         while not (address := self._address_in(printed)):
             if not (chunk := await _pass_on(process.stdout)):
-                status, said = await process.wait(), last_words(printed) or "nothing"
+                status, said = await process.wait(), last_error_line(printed) or "nothing"
                 raise ChildProcessError(f"the app exited with status {status}, and said: {said}")
             printed = printed[-4096:] + chunk.decode(errors="replace")
         server = Server(address, process, asyncio.create_task(_pass_all_on(process.stdout)))

@@ -21,7 +21,7 @@ from agentlab.core.settings import bundled
 from agentlab.llm.meter import ProcessMeter
 from agentlab.process.copies import SCRATCH_PREFIX
 from agentlab.process.environment import passed_on
-from agentlab.process.output import last_words, quotable
+from agentlab.process.output import last_error_line, quotable
 from agentlab.process.start_checks import CANNOT_START
 
 _SHORTEST_KEY = 16
@@ -114,7 +114,9 @@ async def app_inputs(
 def host_failure(exited: Exited) -> LabError:
     """Explain a host that ended with no answer. The host always answers for a failing app."""
     said = [line for line in exited.stderr.text.splitlines() if line.startswith(GAVE_UP)]
-    reason = quotable(said[-1].removeprefix(GAVE_UP) if said else last_words(exited.stderr.text))
+    reason = quotable(
+        said[-1].removeprefix(GAVE_UP) if said else last_error_line(exited.stderr.text)
+    )
     output = "`agentlab show latest` has what it printed."
     if said and exited.status == NOT_FOUND_STATUS:
         return BadInput(CANNOT_START, f"The app cannot be driven. {reason.rstrip('.')}.", output)

@@ -37,8 +37,8 @@ from agentlab.core.redaction import Redactor
 from agentlab.llm.meter import ProcessMeter
 from agentlab.process.copies import SCRATCH_PREFIX, Copy
 from agentlab.process.environment import variables
-from agentlab.process.output import MAX_BYTES, Kept, last_words, quotable
-from agentlab.process.sandbox.session import Confined, confined
+from agentlab.process.output import MAX_BYTES, OutputBuffer, last_error_line, quotable
+from agentlab.process.sandbox.session import SandboxedProcess, sandboxed
 from agentlab.process.sandbox.spec import SandboxSpec
 from agentlab.process.start_checks import CANNOT_START
 from agentlab.process.supervisor import Launch, Process, running
@@ -131,8 +131,8 @@ async def attempt(agent: Agent, launch_spec: LaunchSpec, meter: ProcessMeter) ->
         agent = agent.model_copy(update={"definition": printing})
     definition, origin = agent.definition, agent.origin
     assert origin, "admission refuses code that has none"
-    stdout = Kept(MAX_ANSWER_BYTES if definition.answer == "stdout" else MAX_BYTES)
-    stderr, process = Kept(), None
+    stdout = OutputBuffer(MAX_ANSWER_BYTES if definition.answer == "stdout" else MAX_BYTES)
+    stderr, process = OutputBuffer(), None
     async with (
         _inputs_for(agent, launch_spec, meter) as inputs,
         _prepared_launch(
@@ -176,7 +176,7 @@ async def attempt(agent: Agent, launch_spec: LaunchSpec, meter: ProcessMeter) ->
 
 def without_an_answer(exited: Exited) -> LabError:
     """Return the error for a program that ended without an answer."""
-    last = last_words(exited.stderr.text)
+    last = last_error_line(exited.stderr.text)
     if exited.status == NOT_FOUND_STATUS and last.startswith(NOT_FOUND):
         reason = f"The agent cannot start: {last.removeprefix(NOT_FOUND)}."
         return BadInput(CANNOT_START, reason, "Correct `python` in its file.")
@@ -197,10 +197,10 @@ def _inputs_for(
 
 @asynccontextmanager
 async def _running(
-    launch: Launch | SandboxSpec, stdin: bytes | None, stdout: Kept, stderr: Kept
-) -> AsyncIterator[Process | Confined]:
+    launch: Launch | SandboxSpec, stdin: bytes | None, stdout: OutputBuffer, stderr: OutputBuffer
+) -> AsyncIterator[Process | SandboxedProcess]:
     if isinstance(launch, SandboxSpec):
-        async with confined(launch, stdout, stderr) as inside:
+        async with sandboxed(launch, stdout, stderr) as inside:
             yield inside
     else:
         with _piped(stdin) as source:

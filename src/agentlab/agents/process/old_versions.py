@@ -12,9 +12,9 @@ from agentlab.core.agents import Agent, Origin
 from agentlab.core.errors import BadInput
 from agentlab.core.files import MAX_TEXT_BYTES, as_bytes
 from agentlab.core.phrases import listed
+from agentlab.process.file_trees import DISK, Disk, changed_since, is_own_name, repository_of
 from agentlab.process.sources import Program, file_in
 from agentlab.process.start_checks import is_script
-from agentlab.process.trees import DISK, Disk, changed_since, is_own_name, repository_of
 
 _IGNORES_PYTHONPATH = re.compile(r"\bpython[\d.]*\}?\s+(-\w+\s+)*-[a-zB]*[IE]")
 _NOT_CODE = ("", ".md", ".txt", ".toml", ".json", ".yaml", ".yml", ".lock")

@@ -11,10 +11,10 @@ from pathlib import Path
 from agentlab.core.agents import Agent, AgentDefinition, Origin
 from agentlab.core.errors import BadInput
 from agentlab.process.environment import expand, passed_on
+from agentlab.process.file_trees import DISK, git
 from agentlab.process.import_paths import import_paths
 from agentlab.process.sources import Program
 from agentlab.process.start_checks import CANNOT_START, check_startable
-from agentlab.process.trees import DISK, git
 
 _HOST = "agentlab.agents.process.host"
 _BROWSER_HOST = "agentlab.agents.browser.host"

@@ -15,7 +15,7 @@ from agentlab.core.captures import CAPTURE_ID
 from agentlab.core.errors import HarnessFault
 from agentlab.core.instants import nanoseconds, now, stamp
 from agentlab.core.settings import Settings
-from agentlab.stacks.owned_resources import OwnedResources, alone
+from agentlab.stacks.owned_resources import OwnedResources, lock_or_refuse
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def recording_lock(settings: Settings) -> Iterator[None]:
     """Hold the home's recording lock. While it is held, any marker is a dead recorder's."""
     try:
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with alone(
+        with lock_or_refuse(
             settings.home / "recording.lock", "recording or recovering a capture in this home"
         ):
             yield

@@ -22,7 +22,9 @@ _ISOLATION = {
 }
 
 
-def tell(repair: "Repair", as_json: bool, lines: Iterable[Line] = (), **more: object) -> None:
+def present_repair(
+    repair: "Repair", as_json: bool, lines: Iterable[Line] = (), **more: object
+) -> None:
     """Print a command's lines, ending with the repair's state and the next step."""
     from agentlab.repairs.report import report
 
@@ -37,7 +39,7 @@ def tell(repair: "Repair", as_json: bool, lines: Iterable[Line] = (), **more: ob
     present(as_json, {**shown.model_dump(), **more}, [*lines, *ending])
 
 
-def story_lines(shown: "RepairReport") -> Iterator[Line]:
+def repair_lines(shown: "RepairReport") -> Iterator[Line]:
     rows = [
         ["Summary", shown.summary],
         ["Signal", f"{shown.signal}, {shown.key} ({shown.severity})"],

@@ -20,26 +20,26 @@ from agentlab.process.sandbox import usermap
 from agentlab.process.sandbox.spec import (
     DATA,
     SANDBOX_FAILED,
-    TO_HAND_OVER,
+    SWITCH_USER_CAPABILITIES,
     WRITABLE,
-    Entry,
-    Room,
+    SandboxLaunch,
     SandboxSpec,
-    Unusable,
+    SandboxUnavailable,
+    ScriptLimits,
     check_not_hidden,
     output_of,
 )
 
-_APART = (
+_ISOLATION = (
     *("--unshare-ipc", "--unshare-net", "--unshare-pid", "--unshare-uts", "--unshare-cgroup-try"),
     *("--cap-drop", "ALL", "--hostname", "sandbox"),
     *("--as-pid-1", "--new-session", "--die-with-parent", "--proc", "/proc", "--dev", "/dev"),
     *("--clearenv", "--setenv", "PATH", os.defpath, "--chdir", "/"),
 )
-_AS_ONESELF = ("bwrap", "--unshare-user", *_APART)
+_AS_ONESELF = ("bwrap", "--unshare-user", *_ISOLATION)
 _AS_TWO_USERS = (
-    *(sys.executable, "-I", "-S", usermap.__file__, "bwrap", *_APART),
-    *(word for each in TO_HAND_OVER for word in ("--cap-add", f"CAP_{each}")),
+    *(sys.executable, "-I", "-S", usermap.__file__, "bwrap", *_ISOLATION),
+    *(word for each in SWITCH_USER_CAPABILITIES for word in ("--cap-add", f"CAP_{each}")),
 )
 _UNBOUNDED = [word for folder in WRITABLE for word in ("--tmpfs", folder)]
 _PROGRAMS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "share")
@@ -54,48 +54,55 @@ _SYSTEM = [
 class Bubblewrap:
     def describe(self) -> str:
         if sys.platform != "linux":
-            raise Unusable("bubblewrap is for Linux only.")
+            raise SandboxUnavailable("bubblewrap is for Linux only.")
         if shutil.which("bwrap") is None:
-            raise Unusable("bubblewrap is not installed: install the package `bubblewrap`.")
+            raise SandboxUnavailable(
+                "bubblewrap is not installed: install the package `bubblewrap`."
+            )
         output_of(
             [*_AS_ONESELF, *_UNBOUNDED, *_python_among([], []), "-I", "-S", "-c", "import ctypes"],
             "bubblewrap does not work ({}): it needs unprivileged user namespaces.",
         )
         return output_of(["bwrap", "--version"], "bubblewrap does not work ({}).")
 
-    def entry(self, cell: SandboxSpec) -> Entry:
-        command, script, programs = cell.words, cell.own_program, []
-        if script is None and (program := locate(command[0], cell.original)):
+    def launch(self, spec: SandboxSpec) -> SandboxLaunch:
+        command, script, programs = spec.words, spec.own_program, []
+        if script is None and (program := locate(command[0], spec.original)):
             command[0], script, programs = str(program), start_of(program), [program]
         named = interpreter_of(script or "")
-        if named and (interpreter := locate(named, cell.original)):
+        if named and (interpreter := locate(named, spec.original)):
             programs.append(interpreter)
-        check_not_hidden(programs, cell.hidden)
+        check_not_hidden(programs, spec.hidden)
         # What a shim stood for comes first, since the shim itself is not inside.
         path = [str(each.parent) for each in programs if each.parent not in _SYSTEM]
-        variables = {**cell.told, "PATH": os.pathsep.join([*path, search_path()])}
-        room = cell.room
-        data = {name: _unnamed(each) for name, each in room.read_only.items()} if room else {}
-        private = list(_bounded(room, data)) if room else _UNBOUNDED
-        user = usermap.NOBODY if room and usermap.is_needed() else None
+        variables = {**spec.environment, "PATH": os.pathsep.join([*path, search_path()])}
+        limits = spec.script
+        data = {name: _unnamed(each) for name, each in limits.read_only.items()} if limits else {}
+        private = list(_bounded(limits, data)) if limits else _UNBOUNDED
+        user = usermap.NOBODY if limits and usermap.is_needed() else None
         bwrap = _AS_TWO_USERS if user else _AS_ONESELF
-        return Entry(
-            opening=[*bwrap, *private, *_python_among(programs, cell.hidden), *cell.warden],
+        return SandboxLaunch(
+            start_command=[
+                *bwrap,
+                *private,
+                *_python_among(programs, spec.hidden),
+                *spec.init_arguments,
+            ],
             user=user,
             command=command,
             variables=variables,
             interpreter=named,
             inherited=list(data.values()),
-            most_processes=room.most_processes if room and _counts_by_namespace() else None,
+            most_processes=limits.most_processes if limits and _counts_by_namespace() else None,
         )
 
 
-def _bounded(room: Room, data: Mapping[str, IO[bytes]]) -> Iterator[str]:
+def _bounded(limits: ScriptLimits, data: Mapping[str, IO[bytes]]) -> Iterator[str]:
     """Yield the options that limit a script's folders and give it its read-only files.
 
     The read-only files are copied into the root, which is then mounted read-only.
     """
-    for folder, size in room.folders.items():
+    for folder, size in limits.folders.items():
         yield from ("--size", str(size)) if _can_size() else ()
         yield from ("--tmpfs", folder)
     yield from ("--remount-ro", "/dev", "--dir", DATA)

@@ -9,7 +9,7 @@ from agentlab.core.settings import PACKAGE, bundled, load_settings
 from agentlab.process.installed import needs_of
 from agentlab.process.sandbox.bubblewrap import Bubblewrap
 from agentlab.process.sandbox.docker import Docker
-from agentlab.process.sandbox.spec import Sandbox, Unusable
+from agentlab.process.sandbox.spec import Sandbox, SandboxUnavailable
 
 NO_SANDBOX = "no_sandbox"
 
@@ -30,7 +30,7 @@ def _first_usable(chosen: str | None, image: str) -> Sandbox:
     for sandbox in [kinds[chosen]] if chosen else kinds.values():
         try:
             sandbox.describe()
-        except Unusable as error:
+        except SandboxUnavailable as error:
             reasons.append(str(error))
         else:
             return sandbox
@@ -45,7 +45,7 @@ def private_files() -> list[Path]:
     return [settings.home, Path(".env"), *filter(None, [settings.signing_key_file])]
 
 
-def all_of_the_lab() -> list[Path]:
+def all_lab_files() -> list[Path]:
     """List the lab's private files, code, cases and checkout, but not its Python."""
     needed = [path.resolve() for path in needs_of(Path(sys.executable))]
     shipped = bundled("scenarios").parent.iterdir()

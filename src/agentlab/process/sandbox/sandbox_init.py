@@ -1,7 +1,7 @@
 """The first process of a sandbox: it writes the files, runs the program and relays its calls.
 
-Its input and output are the line, the sandbox's only way out. When the line closes, however that
-happens, the warden exits and the kernel ends all else inside. It is sent as text to whichever
+Its input and output are the channel, the sandbox's only way out. When the channel closes, however
+that happens, it exits and the kernel ends all else inside. It is sent as text to whichever
 Python the sandbox has, so it uses the standard library alone.
 """
 
@@ -68,21 +68,21 @@ def _keep_out_of_reach() -> None:
     Nothing inside can trace an undumpable process, or send process 1 an unhandled signal.
     """
     if os.getpid() != 1 or not set_dumpable(False):
-        sys.exit("The warden needs a PID namespace of its own.")
+        sys.exit("The sandbox's first process needs a PID namespace of its own.")
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def _run(order: dict[str, Any], frames: Iterator[tuple[int, int, bytes]]) -> None:
-    listener = socket.create_server(("127.0.0.1", order["port"]))
-    variables = {"PATH": os.environ["PATH"], **order["variables"]}
-    for folder in (order["folder"], variables["HOME"]):
+def _run(request: dict[str, Any], frames: Iterator[tuple[int, int, bytes]]) -> None:
+    listener = socket.create_server(("127.0.0.1", request["port"]))
+    variables = {"PATH": os.environ["PATH"], **request["variables"]}
+    for folder in (request["folder"], variables["HOME"]):
         Path(folder).mkdir(parents=True, exist_ok=True)
     try:
-        if (needed := order["interpreter"]) and not shutil.which(needed, path=variables["PATH"]):
+        if (needed := request["interpreter"]) and not shutil.which(needed, path=variables["PATH"]):
             raise ValueError(f"there is no {Path(needed).name[:80]}")
         program = subprocess.Popen(
-            order["command"],
-            cwd=order["folder"],
+            request["command"],
+            cwd=request["folder"],
             env=variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -94,7 +94,7 @@ def _run(order: dict[str, Any], frames: Iterator[tuple[int, int, bytes]]) -> Non
         os._exit(0)
     send(STARTED)
     _in_thread(_accept, listener)
-    _in_thread(_see_out, program)
+    _in_thread(_wait_for_exit, program)
     for _, number, data in frames:
         if inbox := _inboxes.get(number):
             inbox.put(data)
@@ -104,7 +104,7 @@ def _run(order: dict[str, Any], frames: Iterator[tuple[int, int, bytes]]) -> Non
     os._exit(0)
 
 
-def _see_out(program: "subprocess.Popen[bytes]") -> None:
+def _wait_for_exit(program: "subprocess.Popen[bytes]") -> None:
     copying = [_in_thread(_copy, 1, program.stdout), _in_thread(_copy, 2, program.stderr)]
     while (ended := os.wait())[0] != program.pid:
         continue  # Orphans are process 1's to reap.

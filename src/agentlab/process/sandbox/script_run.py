@@ -17,15 +17,31 @@ from agentlab.core.canonical import sha256
 from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.events import Output
 from agentlab.core.redaction import Redactor
-from agentlab.process.output import Kept
-from agentlab.process.sandbox.choice import all_of_the_lab
-from agentlab.process.sandbox.session import OutOfMemory, confined
-from agentlab.process.sandbox.spec import DATA, SANDBOX_FAILED, WORKSPACE, Bounds, Room, SandboxSpec
-from agentlab.process.sandbox.workspaces import MOST_PATH_BYTES, fits, folders_of, is_usable
+from agentlab.process.output import OutputBuffer
+from agentlab.process.sandbox.choice import all_lab_files
+from agentlab.process.sandbox.session import OutOfMemory, sandboxed
+from agentlab.process.sandbox.spec import (
+    DATA,
+    SANDBOX_FAILED,
+    WORKSPACE,
+    Bounds,
+    SandboxSpec,
+    ScriptLimits,
+)
+from agentlab.process.sandbox.workspaces import MAX_PATH_BYTES, fits, folders_of, is_usable
 
-__all__ = ["BAD_ERRAND", "DATA", "WORKSPACE", "Bounds", "Done", "Script", "is_usable", "run_script"]
+__all__ = [
+    "DATA",
+    "INVALID_SCRIPT",
+    "WORKSPACE",
+    "Bounds",
+    "Script",
+    "ScriptResult",
+    "is_usable",
+    "run_script",
+]
 
-BAD_ERRAND = "bad_errand"
+INVALID_SCRIPT = "invalid_script"
 
 Bound = Literal["time", "memory", "processes", "disk", "output"]
 
@@ -55,7 +71,7 @@ class Script:
 
 
 @dataclass(frozen=True)
-class Done:
+class ScriptResult:
     status: int | None
     """Negative for a signal, and None if the script had to be ended."""
     stdout: Output
@@ -72,72 +88,76 @@ class Done:
     """False if a bound kept the workspace from coming back. It is then the one passed in."""
 
 
-def run_script(errand: Script) -> Done:
+def run_script(request: Script) -> ScriptResult:
     """Run a script in the sandbox. Whatever it does is a result; a sandbox failure raises."""
-    _check(errand)
-    bounds, sizes = errand.bounds, list(map(len, errand.workspace.values()))
+    _check(request)
+    bounds, sizes = request.bounds, list(map(len, request.workspace.values()))
     even = bounds.output_bytes + bounds.output_bytes % 2
-    stdout, stderr = Kept(even), Kept(even)
-    if not fits(sizes, len(folders_of(errand.workspace)), bounds.disk_bytes, bounds.files):
-        return _undone(errand, "disk", stdout, stderr)
+    stdout, stderr = OutputBuffer(even), OutputBuffer(even)
+    if not fits(sizes, len(folders_of(request.workspace)), bounds.disk_bytes, bounds.files):
+        return _unreported(request, "disk", stdout, stderr)
     try:
-        returned = io.BytesIO(asyncio.run(_run(errand, stdout, stderr)))
+        returned = io.BytesIO(asyncio.run(_run(request, stdout, stderr)))
     except OutOfMemory:
-        return _undone(errand, "memory", stdout, stderr)
+        return _unreported(request, "memory", stdout, stderr)
     report = json.loads(returned.readline())
     kept = report.pop("sizes")
     files = {name: returned.read(size) for name, size in (kept or {}).items()}
-    return Done(
+    return ScriptResult(
         stdout=_text(stdout),
         stderr=_text(stderr),
-        workspace=dict(errand.workspace) if kept is None else files,
+        workspace=dict(request.workspace) if kept is None else files,
         whole=kept is not None,
         **report,
     )
 
 
-def _undone(errand: Script, bound: Bound, stdout: Kept, stderr: Kept) -> Done:
+def _unreported(
+    request: Script, bound: Bound, stdout: OutputBuffer, stderr: OutputBuffer
+) -> ScriptResult:
     """Build the result of a script that gave no report. Its files are as they were passed in."""
-    hashes = {name: sha256(content) for name, content in errand.read_only.items()}
-    workspace = dict(errand.workspace)
-    return Done(None, _text(stdout), _text(stderr), bound, workspace, [], hashes, whole=False)
+    hashes = {name: sha256(content) for name, content in request.read_only.items()}
+    workspace = dict(request.workspace)
+    return ScriptResult(
+        None, _text(stdout), _text(stderr), bound, workspace, [], hashes, whole=False
+    )
 
 
-def _text(kept: Kept) -> Output:
+def _text(kept: OutputBuffer) -> Output:
     """Decode a script's output. It is given no secret, so there is none to redact."""
     return kept.saved(Redactor(patterns=False))
 
 
-def _check(errand: Script) -> None:
-    unusable = [name for name in errand.workspace if not is_usable(name)]
-    unusable += [name for name in errand.read_only if "/" in name or not is_usable(name)]
+def _check(request: Script) -> None:
+    unusable = [name for name in request.workspace if not is_usable(name)]
+    unusable += [name for name in request.read_only if "/" in name or not is_usable(name)]
     if unusable:
         raise BadInput(
-            BAD_ERRAND,
+            INVALID_SCRIPT,
             f"{unusable[0][:80]!a} cannot name a file in the sandbox.",
-            f"Use a plain relative path within {MOST_PATH_BYTES} bytes, with no `..` or `\\`.",
+            f"Use a plain relative path within {MAX_PATH_BYTES} bytes, with no `..` or `\\`.",
         )
-    if both := folders_of(errand.workspace).intersection(errand.workspace):
+    if both := folders_of(request.workspace).intersection(request.workspace):
         problem = f"{min(both)[:80]!a} is both a file and a folder."
-        raise BadInput(BAD_ERRAND, problem, "Rename one of them.")
-    if errand.script not in errand.workspace:
-        problem = f"There is no {errand.script[:80]!a} in the workspace."
-        raise BadInput(BAD_ERRAND, problem, "Write the script first.")
+        raise BadInput(INVALID_SCRIPT, problem, "Rename one of them.")
+    if request.script not in request.workspace:
+        problem = f"There is no {request.script[:80]!a} in the workspace."
+        raise BadInput(INVALID_SCRIPT, problem, "Write the script first.")
 
 
-async def _run(errand: Script, stdout: Kept, stderr: Kept) -> bytearray:
-    cell = SandboxSpec(
-        command=[sys.executable, f"{WORKSPACE}/{errand.script}"],
+async def _run(request: Script, stdout: OutputBuffer, stderr: OutputBuffer) -> bytearray:
+    spec = SandboxSpec(
+        command=[sys.executable, f"{WORKSPACE}/{request.script}"],
         original=Path(WORKSPACE),
         files={},
         variables=_VARIABLES,
         port=None,
-        hidden=[*errand.hidden, *all_of_the_lab()],
-        room=Room(errand.bounds, errand.workspace, errand.read_only),
+        hidden=[*request.hidden, *all_lab_files()],
+        script=ScriptLimits(request.bounds, request.workspace, request.read_only),
     )
-    async with confined(cell, stdout, stderr) as program:
+    async with sandboxed(spec, stdout, stderr) as program:
         with suppress(TimeoutError):
-            await asyncio.wait_for(program.exited.wait(), errand.bounds.seconds + _REPORT_SECONDS)
+            await asyncio.wait_for(program.exited.wait(), request.bounds.seconds + _REPORT_SECONDS)
     if program.status is None:
         raise HarnessFault(SANDBOX_FAILED, "The sandbox gave no report.", "Run `agentlab doctor`.")
     return program.returned

@@ -69,7 +69,7 @@ def kills_for_memory() -> int:
     return int(events.get(b"oom_kill", 0))
 
 
-def charged() -> int:
+def cgroup_memory() -> int:
     """Return the memory charged to a container's cgroup, less its cache.
 
     It includes memory that no process shows.
@@ -81,7 +81,7 @@ def charged() -> int:
     return 0
 
 
-def stored(folders: Iterable[str]) -> tuple[int, int]:
+def disk_usage(folders: Iterable[str]) -> tuple[int, int]:
     """Return the bytes and files in these folders, counting deleted files that are still open."""
     usage = [os.statvfs(folder) for folder in folders]
     size = sum((each.f_blocks - each.f_bfree) * each.f_frsize for each in usage)
@@ -127,7 +127,7 @@ _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
 _REFUSE, _ABSENT = _FAIL | errno.EPERM, _FAIL | errno.ENOSYS
-_X32, _CLONE_NEWUSER, _WARDEN = 0x40000000, 0x10000000, 1
+_X32, _CLONE_NEWUSER, _SUPERVISOR_PID = 0x40000000, 0x10000000, 1
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _FILTER = 22, 38, 2
 
 _ALWAYS = {
@@ -141,7 +141,7 @@ _ALWAYS = {
     "add_key": (248, 217),
     "request_key": (249, 218),
     "keyctl": (250, 219),
-    # One can name the warden by its user, and the other can make it a tracer.
+    # One can name the supervisor by its user, and the other can make it a tracer.
     "setpriority": (141, 140),
     "ptrace": (101, 117),
     # Their arguments are out of a filter's sight. The C library falls back to `clone`.
@@ -151,20 +151,20 @@ _ALWAYS = {
 # In a user namespace of its own, code could mount a folder that has no bound.
 _ON_NEW_USERS = (_IF_ANY_BIT, _CLONE_NEWUSER, _REFUSE, _ALLOW)
 # The kernel lets a process starve or limit any other of its user, even an undumpable one.
-_ON_THE_WARDEN = (_IF_EQUAL, _WARDEN, _REFUSE, _ALLOW)
+_ON_THE_SUPERVISOR = (_IF_EQUAL, _SUPERVISOR_PID, _REFUSE, _ALLOW)
 _BY_FIRST_ARGUMENT = {
     "clone": ((56, 220), _ON_NEW_USERS),
     "unshare": ((272, 97), _ON_NEW_USERS),
-    "prlimit64": ((302, 261), _ON_THE_WARDEN),
-    "sched_setaffinity": ((203, 122), _ON_THE_WARDEN),
-    "sched_setattr": ((314, 274), _ON_THE_WARDEN),
-    "sched_setscheduler": ((144, 119), _ON_THE_WARDEN),
+    "prlimit64": ((302, 261), _ON_THE_SUPERVISOR),
+    "sched_setaffinity": ((203, 122), _ON_THE_SUPERVISOR),
+    "sched_setattr": ((314, 274), _ON_THE_SUPERVISOR),
+    "sched_setscheduler": ((144, 119), _ON_THE_SUPERVISOR),
     # Some families, such as vsock, lead out of a network namespace.
     "socket": ((41, 198), (_IF_EQUAL, socket.AF_UNIX, _ALLOW, _REFUSE)),
 }
 
 
-def restrict() -> None:
+def install_seccomp_filter() -> None:
     """Install the seccomp filter, permanently, for this process and all that it starts."""
     steps = _steps(os.uname().machine)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
@@ -191,22 +191,22 @@ def _steps(machine: str) -> list[tuple[int, int, int, int]]:
 
 
 _TICK_SECONDS = 0.01
-_MOST_OPEN_FILES = 256
-_LINE = 0
+_MAX_OPEN_FILES = 256
+_CHANNEL = 0
 _SLACK = 16 * 1024 * 1024
 """A cgroup's figures lag, and include the kernel's own records."""
 
 
-class _Watch:
+class _RunningScript:
     """A running script, with the measurements that hold it to its limits."""
 
-    def __init__(self, order: dict[str, Any]) -> None:
-        self._bounds, self._folders = order["bounds"], [order["folder"], *order["scratch"]]
+    def __init__(self, request: dict[str, Any]) -> None:
+        self._bounds, self._folders = request["bounds"], [request["folder"], *request["scratch"]]
         # Mount points are there already, and so is the workspace's own folder.
-        self._given_files = stored(order["scratch"])[1] + 1
+        self._given_files = disk_usage(request["scratch"])[1] + 1
         self._kills = kills_for_memory()
-        self._given_memory = charged() - stored(self._folders)[0]
-        self._program = _start(order)
+        self._given_memory = cgroup_memory() - disk_usage(self._folders)[0]
+        self._program = _start(request)
         self._deadline = time.monotonic() + self._bounds["seconds"]
         assert self._program.stdout
         assert self._program.stderr
@@ -216,7 +216,7 @@ class _Watch:
         self._printed = {1: 0, 2: 0}
         self.status: int | None = None
 
-    def see_out(self) -> str | None:
+    def wait(self) -> str | None:
         """Wait for the script, kill all that is left, and return any limit that it passed."""
         while True:
             self._listen(_TICK_SECONDS)
@@ -233,9 +233,9 @@ class _Watch:
         return passed or self._passed()
 
     def _listen(self, seconds: float) -> bool:
-        ready = select.select([_LINE, *self._pipes], [], [], seconds)[0]
-        if _LINE in ready:
-            os._exit(0)  # The lab says nothing after its order, so it has gone.
+        ready = select.select([_CHANNEL, *self._pipes], [], [], seconds)[0]
+        if _CHANNEL in ready:
+            os._exit(0)  # The lab says nothing after its request, so it has gone.
         for pipe in ready:
             with suppress(BlockingIOError):
                 if data := os.read(pipe, CHUNK):
@@ -247,7 +247,7 @@ class _Watch:
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):
-            # Only so many, or code that makes orphans without end would keep the warden here.
+            # Only so many, or code that makes orphans without end would never let this end.
             for _ in range(self._bounds["processes"]):
                 pid, status = os.waitpid(-1, os.WNOHANG)
                 if pid == self._program.pid:
@@ -256,7 +256,7 @@ class _Watch:
                     return
 
     def _passed(self) -> str | None:
-        bounds, (size, files) = self._bounds, stored(self._folders)
+        bounds, (size, files) = self._bounds, disk_usage(self._folders)
         if sum(map(len, threads().values())) > bounds["processes"]:
             return "processes"
         if size > bounds["disk_bytes"] or files - self._given_files > bounds["files"]:
@@ -271,26 +271,30 @@ class _Watch:
         if holds_more_than(limit) or kills_for_memory() > self._kills:
             return True
         # Files may come and go while the cgroup is read, so they are measured on both sides.
-        before, used, after = stored(self._folders)[0], charged(), stored(self._folders)[0]
+        before, used, after = (
+            disk_usage(self._folders)[0],
+            cgroup_memory(),
+            disk_usage(self._folders)[0],
+        )
         return bool(used) and used - max(before, after) - self._given_memory > limit + _SLACK
 
 
 def main() -> NoReturn:
-    order, _ = receive()
-    workspace, bounds = Path(order["folder"]), order["bounds"]
-    restrict()
+    request, _ = receive()
+    workspace, bounds = Path(request["folder"]), request["bounds"]
+    install_seccomp_filter()
     # Where Python lies under /tmp, the code could put modules of its own in that place.
     sys.meta_path.clear()
-    watch = _Watch(order)
+    script = _RunningScript(request)
     send(STARTED)
-    passed = watch.see_out()
+    passed = script.wait()
     sizes, left_out = _inventory(workspace, bounds["disk_bytes"], bounds["files"])
     report = {
-        "status": watch.status,
+        "status": script.status,
         "stopped_by": passed or ("disk" if sizes is None else None),
         "sizes": sizes,
         "left_out": left_out,
-        "read_only_sha256": {path.name: _sha256(path) for path in Path(order["data"]).iterdir()},
+        "read_only_sha256": {path.name: _sha256(path) for path in Path(request["data"]).iterdir()},
     }
     for chunk in _chunks(report, [workspace / name for name in sizes or ()]):
         send(RETURNED, data=chunk)
@@ -298,19 +302,19 @@ def main() -> NoReturn:
     os._exit(0)
 
 
-def _start(order: dict[str, Any]) -> "subprocess.Popen[bytes]":
+def _start(request: dict[str, Any]) -> "subprocess.Popen[bytes]":
     """Start the script. A supervisor that began as root, to own the read-only files, drops root."""
-    user, workspace = order["user"], Path(order["folder"])
+    user, workspace = request["user"], Path(request["folder"])
     limits = {
         resource.RLIMIT_CORE: 0,
         resource.RLIMIT_MSGQUEUE: 0,
-        resource.RLIMIT_NOFILE: _MOST_OPEN_FILES,
-        **({resource.RLIMIT_NPROC: order["most_processes"]} if order["most_processes"] else {}),
+        resource.RLIMIT_NOFILE: _MAX_OPEN_FILES,
+        **({resource.RLIMIT_NPROC: request["most_processes"]} if request["most_processes"] else {}),
     }
 
     def prepare() -> None:
         set_dumpable(True)
-        Path("/proc/self/oom_score_adj").write_bytes(b"1000")  # So the kernel spares the warden.
+        Path("/proc/self/oom_score_adj").write_bytes(b"1000")  # So the kernel kills it first.
         for kind, most in limits.items():
             allowed = resource.getrlimit(kind)[1]
             least = most if allowed == resource.RLIM_INFINITY else min(most, allowed)
@@ -319,19 +323,19 @@ def _start(order: dict[str, Any]) -> "subprocess.Popen[bytes]":
             os.fchown(pipe, user, user)  # Or /dev/stdout could not be opened.
         _become(user)
 
-    for path in [*workspace.rglob("*"), workspace, *order["scratch"]] if user else ():
+    for path in [*workspace.rglob("*"), workspace, *request["scratch"]] if user else ():
         os.chown(path, user, user)
     program = subprocess.Popen(
-        order["command"],
+        request["command"],
         cwd=workspace,
-        env={"PATH": os.environ["PATH"], **order["variables"]},
+        env={"PATH": os.environ["PATH"], **request["variables"]},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         start_new_session=True,
         preexec_fn=prepare,
     )
-    # The saved ID stays root's, so the code never has the right to trace the warden.
+    # The saved ID stays root's, so the code never has the right to trace the supervisor.
     if user:
         os.setresgid(user, user, 0)
         os.setresuid(user, user, 0)

@@ -12,15 +12,15 @@ from pathlib import Path
 
 from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.errors import BadInput, HarnessFault, LabError
-from agentlab.process.output import Kept
-from agentlab.process.sandbox import sandbox_init as warden
+from agentlab.process.output import OutputBuffer
+from agentlab.process.sandbox import sandbox_init
 from agentlab.process.sandbox.choice import find_sandbox
 from agentlab.process.sandbox.sandbox_init import CHUNK, SENT, frame
 from agentlab.process.sandbox.spec import (
     DATA,
     SANDBOX_FAILED,
     SCRATCH,
-    Entry,
+    SandboxLaunch,
     SandboxSpec,
     check_not_hidden,
     reason_in,
@@ -32,8 +32,8 @@ MAX_CONNECTIONS = 128
 
 
 class Relay:
-    def __init__(self, port: int | None, line: asyncio.StreamWriter) -> None:
-        self._port, self._line = port, line
+    def __init__(self, port: int | None, channel: asyncio.StreamWriter) -> None:
+        self._port, self._channel = port, channel
         self._open: dict[int, asyncio.StreamWriter] = {}
         self._returning: set[asyncio.Task[None]] = set()
         self._closed = False
@@ -47,7 +47,7 @@ class Relay:
             self._returning.add(task)
             task.add_done_callback(self._returning.discard)
         else:
-            self._line.write(frame(SENT, number))
+            self._channel.write(frame(SENT, number))
 
     async def send(self, number: int, data: bytes) -> None:
         if writer := self._open.get(number):
@@ -64,22 +64,22 @@ class Relay:
     async def _return(self, number: int, reader: asyncio.StreamReader) -> None:
         with suppress(OSError):
             while (data := await reader.read(CHUNK)) and not self._closed:
-                self._line.write(frame(SENT, number, data))
-                await self._line.drain()
+                self._channel.write(frame(SENT, number, data))
+                await self._channel.drain()
         if writer := self._open.pop(number, None):
             writer.close()
         if not self._closed:
-            self._line.write(frame(SENT, number))
+            self._channel.write(frame(SENT, number))
 
 
 _START_SECONDS = 60
-_END_SECONDS = warden.GRACE_SECONDS + 8
+_END_SECONDS = sandbox_init.GRACE_SECONDS + 8
 
 
-class Confined:
+class SandboxedProcess:
     """A program in a sandbox, as the sandbox's first process reports it."""
 
-    def __init__(self, stdout: Kept, stderr: Kept) -> None:
+    def __init__(self, stdout: OutputBuffer, stderr: OutputBuffer) -> None:
         self.exited = asyncio.Event()
         self.status: int | None = None
         """Negative for a signal. It stays None if the program had to be ended."""
@@ -87,57 +87,59 @@ class Confined:
         self.refusal: str | None = None
         self.ending = False
         self.returned = bytearray()
-        """An errand's report and workspace."""
-        self._kept = {1: stdout, 2: stderr}
+        """A script's report and workspace."""
+        self._buffers = {1: stdout, 2: stderr}
 
-    async def follow(self, line: asyncio.StreamReader, relay: Relay) -> None:
+    async def follow(self, channel: asyncio.StreamReader, relay: Relay) -> None:
         with suppress(asyncio.IncompleteReadError, OSError):
             while True:
-                kind, number, size = warden.HEADER.unpack(
-                    await line.readexactly(warden.HEADER.size)
+                kind, number, size = sandbox_init.HEADER.unpack(
+                    await channel.readexactly(sandbox_init.HEADER.size)
                 )
-                if size > warden.CHUNK:
+                if size > sandbox_init.CHUNK:
                     break
-                await self._hear(kind, number, await line.readexactly(size), relay)
+                await self._handle_frame(kind, number, await channel.readexactly(size), relay)
         self.exited.set()
 
-    async def _hear(self, kind: int, number: int, data: bytes, relay: Relay) -> None:
+    async def _handle_frame(self, kind: int, number: int, data: bytes, relay: Relay) -> None:
         match kind:
-            case warden.STARTED:
+            case sandbox_init.STARTED:
                 self.started.set_result(None)
-            case warden.UNSTARTABLE:
+            case sandbox_init.UNSTARTABLE:
                 self.refusal = data.decode()
-            case warden.PRINTED:
-                self._kept[number].add(data)
-            case warden.RETURNED:
+            case sandbox_init.PRINTED:
+                self._buffers[number].add(data)
+            case sandbox_init.RETURNED:
                 self.returned += data
-            case warden.OPENED:
+            case sandbox_init.OPENED:
                 await relay.open(number)
-            case warden.SENT:
+            case sandbox_init.SENT:
                 await relay.send(number, data)
-            case warden.EXITED if not self.ending:
+            case sandbox_init.EXITED if not self.ending:
                 self.status = int(data)
                 self.exited.set()
 
 
 @asynccontextmanager
-async def confined(cell: SandboxSpec, stdout: Kept, stderr: Kept) -> AsyncIterator[Confined]:
+async def sandboxed(
+    spec: SandboxSpec, stdout: OutputBuffer, stderr: OutputBuffer
+) -> AsyncIterator[SandboxedProcess]:
     """Run a program in a sandbox for the length of the block.
 
     Whatever goes wrong with the sandbox itself is a harness fault.
     """
-    program = Confined(stdout, stderr)
+    program = SandboxedProcess(stdout, stderr)
     try:
-        entry, contents = await asyncio.to_thread(_prepare, cell)
-        async with _opened(entry, cell.port, program) as (line, following):
-            line.write(_orders(cell, entry, contents))
+        launch, contents = await asyncio.to_thread(_prepare, spec)
+        async with _opened(launch, spec.port, program) as (channel, following):
+            channel.write(_start_frames(spec, launch, contents))
             await asyncio.wait(
                 [program.started, following],
                 timeout=_START_SECONDS,
                 return_when=asyncio.FIRST_COMPLETED,
             )
             if program.refusal:
-                raise _unstartable(cell, program.refusal)
+                raise _unstartable(spec, program.refusal)
             if not program.started.done():
                 raise _Lost("did not start")
             yield program
@@ -160,94 +162,98 @@ class _Lost(Exception):
 
 @asynccontextmanager
 async def _opened(
-    entry: Entry, port: int | None, program: Confined
+    launch: SandboxLaunch, port: int | None, program: SandboxedProcess
 ) -> AsyncIterator[tuple[asyncio.StreamWriter, asyncio.Task[None]]]:
     ours, theirs = socket.socketpair()
     with theirs:
-        reader, line = await asyncio.open_unix_connection(sock=ours)
+        reader, channel = await asyncio.open_unix_connection(sock=ours)
         try:
             process = subprocess.Popen(
-                entry.opening,
+                launch.start_command,
                 stdin=theirs.fileno(),
                 stdout=theirs.fileno(),
                 stderr=subprocess.PIPE,
-                pass_fds=[file.fileno() for file in entry.inherited],
+                pass_fds=[file.fileno() for file in launch.inherited],
                 start_new_session=True,
             )
         except OSError as error:
-            line.close()
+            channel.close()
             raise _failed("did not start", str(error.strerror)) from None
         finally:
-            for file in entry.inherited:
+            for file in launch.inherited:
                 file.close()
-    relay, lost, said = Relay(port, line), None, bytearray()
+    relay, lost, stderr = Relay(port, channel), None, bytearray()
     following = asyncio.create_task(program.follow(reader, relay))
 
     async def end() -> None:
         program.ending = True
         relay.close()
         with suppress(OSError):
-            line.write_eof()
+            channel.write_eof()
         await asyncio.wait([following], timeout=_END_SECONDS)
         following.cancel()
-        line.transport.abort()
-        said.extend(await asyncio.to_thread(_reap, process, entry))
+        channel.transport.abort()
+        stderr.extend(await asyncio.to_thread(_reap, process, launch))
 
     try:
-        yield line, following
+        yield channel, following
     except _Lost as error:
         lost = error
     finally:
         await shield_from_cancel(end())
     if lost:
-        if await asyncio.to_thread(_output, entry.autopsy if program.started.done() else ()):
+        if await asyncio.to_thread(_output, launch.oom_check if program.started.done() else ()):
             raise OutOfMemory
-        raise _failed(str(lost), reason_in(bytes(said)))
+        raise _failed(str(lost), reason_in(bytes(stderr)))
 
 
-def _prepare(cell: SandboxSpec) -> tuple[Entry, dict[Path, bytes]]:
-    check_not_hidden([cell.original / name for name in cell.files], cell.hidden)
+def _prepare(spec: SandboxSpec) -> tuple[SandboxLaunch, dict[Path, bytes]]:
+    check_not_hidden([spec.original / name for name in spec.files], spec.hidden)
     try:
         sandbox = find_sandbox()
     except BadInput as error:
         # Admission found one, so this is another machine, or one that has changed.
         raise HarnessFault(error.code, error.message, error.next_step) from None
-    contents = cell.contents()
-    entry = sandbox.entry(cell)
-    return entry, {**contents, **entry.contents}
+    contents = spec.contents()
+    launch = sandbox.launch(spec)
+    return launch, {**contents, **launch.contents}
 
 
-def _orders(cell: SandboxSpec, entry: Entry, contents: dict[Path, bytes]) -> bytes:
+def _start_frames(spec: SandboxSpec, launch: SandboxLaunch, contents: dict[Path, bytes]) -> bytes:
     """Encode the files and the run request for the sandbox's first process.
 
     The token travels here, and so is in no command line or container's settings.
     """
     named = ((os.fsencode(path), content) for path, content in contents.items())
-    files = [warden.frame(warden.FILE, len(name), name + content) for name, content in named]
-    order: dict[str, object] = {
-        "command": entry.command,
-        "interpreter": entry.interpreter,
-        "variables": entry.variables,
-        "folder": str(cell.folder),
-        "port": cell.port,
+    files = [
+        sandbox_init.frame(sandbox_init.FILE, len(name), name + content) for name, content in named
+    ]
+    request: dict[str, object] = {
+        "command": launch.command,
+        "interpreter": launch.interpreter,
+        "variables": launch.variables,
+        "folder": str(spec.folder),
+        "port": spec.port,
     }
-    if cell.room:
-        order |= {"bounds": asdict(cell.room.bounds), "data": DATA, "scratch": SCRATCH}
-        order |= {"user": entry.user, "most_processes": entry.most_processes}
-    return b"".join([*files, warden.frame(warden.RUN, data=json.dumps(order).encode())])
+    if spec.script:
+        request |= {"bounds": asdict(spec.script.bounds), "data": DATA, "scratch": SCRATCH}
+        request |= {"user": launch.user, "most_processes": launch.most_processes}
+    return b"".join(
+        [*files, sandbox_init.frame(sandbox_init.RUN, data=json.dumps(request).encode())]
+    )
 
 
-def _reap(process: subprocess.Popen[bytes], entry: Entry) -> bytes:
+def _reap(process: subprocess.Popen[bytes], launch: SandboxLaunch) -> bytes:
     """Wait for bubblewrap or Docker to exit, killing it if need be, and return its stderr."""
     with process:
         try:
-            said = process.communicate(timeout=warden.GRACE_SECONDS)[1]
+            stderr = process.communicate(timeout=sandbox_init.GRACE_SECONDS)[1]
         except subprocess.TimeoutExpired as error:
             process.kill()
-            said = error.stderr or b""
+            stderr = error.stderr or b""
     if process.returncode:
-        _output(entry.removal)
-    return said
+        _output(launch.remove_command)
+    return stderr
 
 
 def _output(command: Sequence[str]) -> bytes:
@@ -260,10 +266,10 @@ def _output(command: Sequence[str]) -> bytes:
         return b""
 
 
-def _unstartable(cell: SandboxSpec, reason: str) -> LabError:
+def _unstartable(spec: SandboxSpec, reason: str) -> LabError:
     return BadInput(
         CANNOT_START,
-        f"{Path(cell.command[0]).name[:80]} cannot start in the sandbox: {reason}.",
+        f"{Path(spec.command[0]).name[:80]} cannot start in the sandbox: {reason}.",
         "It and its interpreter must be inside: see docs/reference/isolation.md.",
     )
 

@@ -11,18 +11,18 @@ from typing import IO, Protocol
 
 from agentlab.core.errors import BadInput
 from agentlab.process.copies import Copy, no_longer_there
+from agentlab.process.file_trees import DISK, STUB
 from agentlab.process.sources import file_in
 from agentlab.process.start_checks import CANNOT_START
-from agentlab.process.trees import DISK, STUB
 
 WORKSPACE = "/sandbox/work"
 DATA = "/data"
 SCRATCH = ("/tmp", "/dev/shm")
-TO_HAND_OVER = ("CHOWN", "SETGID", "SETUID")
-"""The capabilities with which a warden that is root starts the code as another user."""
+SWITCH_USER_CAPABILITIES = ("CHOWN", "SETGID", "SETUID")
+"""The capabilities with which a supervisor that is root starts the code as another user."""
 
 _MIB = 1024 * 1024
-_FOR_THE_WARDEN = 128 * _MIB
+_SUPERVISOR_MEMORY = 128 * _MIB
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,10 @@ class Bounds:
 
 
 @dataclass(frozen=True)
-class Room:
+class ScriptLimits:
     """A script's limits and files, and the kernel limits that follow from them.
 
-    The kernel's ceilings lie above the bounds, so that the warden sees which one is passed.
+    The kernel's ceilings lie above the bounds, so that the supervisor sees which is passed.
     """
 
     bounds: Bounds
@@ -70,7 +70,7 @@ class Room:
     def most_memory(self) -> int:
         """Return the memory ceiling. Files are in memory, and twice more while they arrive."""
         files = sum(self.folders.values()) + 3 * sum(map(len, self.read_only.values()))
-        return self.bounds.memory_bytes + files + _FOR_THE_WARDEN
+        return self.bounds.memory_bytes + files + _SUPERVISOR_MEMORY
 
 
 SANDBOX_FAILED = "sandbox_failed"
@@ -81,7 +81,7 @@ LIBRARY = ROOT / "lib"
 WRITABLE = ("/tmp", str(ROOT))
 
 _COPY = ROOT / "files"
-_THE_HOSTS = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR")
+_HOST_ONLY = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR")
 _LOADER = """\
 import sys
 for name, text in zip(sys.argv[1::2], sys.argv[2::2]):
@@ -91,7 +91,7 @@ module.main()
 """
 
 
-def _as_words(*modules: str) -> list[str]:
+def _python_arguments(*modules: str) -> list[str]:
     """Return Python's arguments to load these modules of the package, and run the last."""
     words = ["-I", "-S", "-c", _LOADER]
     for name in modules:
@@ -99,8 +99,8 @@ def _as_words(*modules: str) -> list[str]:
     return words
 
 
-_WARDEN = _as_words("sandbox_init")
-_OVERSEER = _as_words("sandbox_init", "workspaces", "script_supervisor")
+_SANDBOX_INIT = _python_arguments("sandbox_init")
+_SCRIPT_SUPERVISOR = _python_arguments("sandbox_init", "workspaces", "script_supervisor")
 
 
 @dataclass(frozen=True)
@@ -116,19 +116,19 @@ class SandboxSpec:
     hidden: Sequence[Path] = ()
     library: Mapping[str, bytes] = field(default_factory=dict)
     """Modules that its Python can import."""
-    room: Room | None = None
-    """An errand's bounds and files. An agent has none."""
+    script: ScriptLimits | None = None
+    """A script's limits and files. An agent has none."""
     python_path: Sequence[Path] = ()
     """Folders outside whose copies its Python imports from."""
 
     @property
-    def warden(self) -> list[str]:
+    def init_arguments(self) -> list[str]:
         """Return the arguments that make a Python the sandbox's first process."""
-        return _OVERSEER if self.room else _WARDEN
+        return _SCRIPT_SUPERVISOR if self.script else _SANDBOX_INIT
 
     @property
     def folder(self) -> Path:
-        return Path(WORKSPACE) if self.room else self._copy.folder
+        return Path(WORKSPACE) if self.script else self._copy.folder
 
     @property
     def words(self) -> list[str]:
@@ -140,9 +140,9 @@ class SandboxSpec:
         return self.files.get(file_in(self.command[0])) if "/" in self.command[0] else None
 
     @property
-    def told(self) -> dict[str, str]:
-        kept = {name: value for name, value in self.variables.items() if name not in _THE_HOSTS}
-        home = SCRATCH[0] if self.room else str(HOME)
+    def environment(self) -> dict[str, str]:
+        kept = {name: value for name, value in self.variables.items() if name not in _HOST_ONLY}
+        home = SCRATCH[0] if self.script else str(HOME)
         imports = os.pathsep.join(map(str, [LIBRARY, *map(self._copy.mirror, self.python_path)]))
         return {**kept, "HOME": home, "TMPDIR": "/tmp", "PYTHONPATH": imports}
 
@@ -151,7 +151,7 @@ class SandboxSpec:
         contents = {LIBRARY / name: content for name, content in self.library.items()}
         for source, path, stored in self._copy.placed():
             contents[path] = _whole(source, stored)
-        for name, content in self.room.workspace.items() if self.room else ():
+        for name, content in self.script.workspace.items() if self.script else ():
             contents[self.folder / name] = content
         return contents
 
@@ -161,24 +161,24 @@ class SandboxSpec:
 
 
 @dataclass(frozen=True)
-class Entry:
-    """How to start one sandbox: `opening` starts its first process, which starts `command`."""
+class SandboxLaunch:
+    """How to start a sandbox: `start_command` runs its first process, which runs `command`."""
 
-    opening: Sequence[str]
+    start_command: Sequence[str]
     command: Sequence[str]
     variables: Mapping[str, str] = field(repr=False)
     interpreter: str | None
     """What a script's first line names. If `env` missed it, the agent would seem to have failed."""
-    removal: Sequence[str] = ()
-    """Clears away what killing `opening` would leave."""
-    autopsy: Sequence[str] = ()
+    remove_command: Sequence[str] = ()
+    """Clears away what killing `start_command` would leave."""
+    oom_check: Sequence[str] = ()
     """Prints something if the sandbox had run out of memory."""
     inherited: Sequence[IO[bytes]] = ()
-    """Open files that `opening` names by their descriptors."""
+    """Open files that `start_command` names by their descriptors."""
     contents: Mapping[Path, bytes] = field(default_factory=dict, repr=False)
-    """What the warden must write besides the cell's own."""
+    """Files to write besides those of the spec."""
     user: int | None = None
-    """Whom a warden that starts as root hands over to."""
+    """The user that a supervisor which starts as root switches to."""
     most_processes: int | None = None
     """For RLIMIT_NPROC, where that counts this sandbox's alone."""
 
@@ -187,10 +187,10 @@ class Sandbox(Protocol):
     def describe(self) -> str:
         """Try the sandbox, and return its name and version or raise `SandboxUnavailable`."""
 
-    def entry(self, cell: SandboxSpec) -> Entry: ...
+    def launch(self, spec: SandboxSpec) -> SandboxLaunch: ...
 
 
-class Unusable(Exception):
+class SandboxUnavailable(Exception):
     """A kind of sandbox cannot be used here. The message says why, and how to fix that."""
 
 
@@ -232,7 +232,7 @@ def output_of(command: Sequence[str], complaint: str) -> str:
         if done.returncode == 0:
             return done.stdout.decode(errors="replace").strip()
         reason = reason_in(done.stderr) or f"status {done.returncode}"
-    raise Unusable(complaint.replace("{}", reason))
+    raise SandboxUnavailable(complaint.replace("{}", reason))
 
 
 def reason_in(stderr: bytes) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 
 BLOCK = 4096
-MOST_PATH_BYTES = 1024
-MOST_NAME_BYTES = 255
+MAX_PATH_BYTES = 1024
+MAX_NAME_BYTES = 255
 
 
 def is_usable(name: str) -> bool:
@@ -15,9 +15,9 @@ def is_usable(name: str) -> bool:
     return (
         name.isprintable()
         and "\\" not in name
-        and len(name.encode()) <= MOST_PATH_BYTES
+        and len(name.encode()) <= MAX_PATH_BYTES
         and all(
-            part not in ("", ".", "..") and len(part.encode()) <= MOST_NAME_BYTES
+            part not in ("", ".", "..") and len(part.encode()) <= MAX_NAME_BYTES
             for part in name.split("/")
         )
     )

@@ -52,20 +52,20 @@ class Compose:
         cancel: Event,
     ) -> None:
         self._project, self._file, self._variables = project, file, variables
-        self._custody, self._cancel = owned, cancel
+        self._owned, self._cancel = owned, cancel
         self._scratch = owned.make_scratch()
         self._program, self.version = self._find()
 
     def resolve(self, progress: Callable[[str], None]) -> Json:
         """Return the file as Compose reads it: variables filled, paths absolute, files merged."""
-        code, text, said = self._on(self._file, ["config"], _QUICK_SECONDS)
+        code, text, printed = self._on(self._file, ["config"], _QUICK_SECONDS)
         if code != 0:
             raise BadInput(
                 "invalid_stack",
-                after_printing(f"Compose could not read {self._file.name}", said),
+                after_printing(f"Compose could not read {self._file.name}", printed),
                 f"Correct {self._file}.",
             )
-        for name in dict.fromkeys(_UNSET.findall(said)):
+        for name in dict.fromkeys(_UNSET.findall(printed)):
             progress(
                 f"  warning: ${{{name}}} in {self._file.name} is empty. Set it in `docker.env`."
             )
@@ -77,12 +77,12 @@ class Compose:
         # Left to `up`, a build that fails keeps its last container, which has no label.
         builds = any("build" in service for service in confined["services"].values())
         for step in [["build", "--force-rm"]] * builds + [["up", "--detach"]]:
-            code, _, said = self._on(file, step, seconds)
+            code, _, printed = self._on(file, step, seconds)
             if code != 0:
                 how = f"was not done after {seconds:g} s" if code is None else "failed"
                 raise HarnessFault(
                     "stack_failed",
-                    after_printing(f"`compose {step[0]}` {how}", said),
+                    after_printing(f"`compose {step[0]}` {how}", printed),
                     f"Check that the images in {self._file} can be pulled or built, and start.",
                 )
 
@@ -112,7 +112,7 @@ class Compose:
             tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stdout,
             tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as stderr,
         ):
-            process: subprocess.Popen[bytes] = self._custody.launch(
+            process: subprocess.Popen[bytes] = self._owned.launch(
                 "compose",
                 command,
                 stop_signal="SIGTERM",
@@ -125,7 +125,7 @@ class Compose:
                 code = wait_for_status(process, time.monotonic() + seconds, self._cancel)
             finally:
                 if process.returncode is None:
-                    self._custody.end("compose")
+                    self._owned.end("compose")
                     process.wait()
             stdout.seek(0)
             stderr.seek(0)

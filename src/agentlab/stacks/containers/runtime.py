@@ -43,7 +43,7 @@ class DockerRuntime:
         assert stack.spec.docker is not None
         self._spec, self._docker = stack.spec, stack.spec.docker
         self._file = stack.folder / self._docker.compose
-        self._custody, self._python_image, self._progress = owned, python_image, progress
+        self._owned, self._python_image, self._progress = owned, python_image, progress
         self._project = f"agentlab-{self._spec.name.rstrip('-')}-{token_hex(6)}"
         self._port = free_ports([self._spec.entry])[self._spec.entry]
         self._values = values_of(self._docker.ports, secrets)
@@ -60,9 +60,9 @@ class DockerRuntime:
 
     def up(self, on_line: OnLine, cancel: Event) -> None:
         engine = self._engine
-        self._custody.claim_project(self._project, engine["ID"])
+        self._owned.claim_project(self._project, engine["ID"])
         variables = {key: self.fill(text) for key, text in self._docker.env.items()}
-        compose = Compose(self._project, self._file, variables, self._custody, cancel)
+        compose = Compose(self._project, self._file, variables, self._owned, cancel)
         confined = self._confined(compose)
         refuse_clashes(confined, self._file)
         self._progress(f"  Compose is building and starting the project {self._project}")
@@ -162,7 +162,7 @@ class DockerRuntime:
     def down(self) -> None:
         if self._logs:
             self._logs.close()
-        self._custody.release()
+        self._owned.release()
 
     def _apply(self, verb: str, service: str, *options: str) -> None:
         docker(f"{verb} {service}", verb, *options, self._verified(service)["Id"])

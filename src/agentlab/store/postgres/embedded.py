@@ -9,40 +9,39 @@ from pathlib import Path
 
 from agentlab.core.errors import HarnessFault, database_full, is_out_of_room
 from agentlab.store.postgres import postmaster
-from agentlab.store.postgres import postmaster as address
 from agentlab.store.postgres.locks import exclusive
 from agentlab.store.postgres.postmaster import unprivileged
 from agentlab.store.postgres.programs import Programs, Progress, clean_environment, obtain, silent
 
-BYTES = 40 << 20
-"""Two segments of its log, and some to spare."""
+RESERVE_BYTES = 40 << 20
+"""Enough for a prune on a full disk: two segments of the write-ahead log, and some to spare."""
 
 
-def set_aside(home: Path) -> None:
+def reserve_space(home: Path) -> None:
     """Reserve disk space for a later prune, if that leaves as much again free."""
-    path = _path(home)
+    path = _reserve_file(home)
     with suppress(OSError):
-        if not path.exists() and shutil.disk_usage(path.parent).free >= 2 * BYTES:
+        if not path.exists() and shutil.disk_usage(path.parent).free >= 2 * RESERVE_BYTES:
             with path.open("wb") as file:
                 if hasattr(os, "posix_fallocate"):
-                    os.posix_fallocate(file.fileno(), 0, BYTES)
+                    os.posix_fallocate(file.fileno(), 0, RESERVE_BYTES)
                 else:
-                    file.write(bytes(BYTES))
+                    file.write(bytes(RESERVE_BYTES))
 
 
-def release(home: Path) -> None:
+def release_reserve(home: Path) -> None:
     """Delete the reserve if the disk is nearly full."""
-    if is_short(home):
-        _path(home).unlink(missing_ok=True)
+    if _disk_is_nearly_full(home):
+        _reserve_file(home).unlink(missing_ok=True)
 
 
-def is_short(home: Path) -> bool:
+def _disk_is_nearly_full(home: Path) -> bool:
     with suppress(OSError):
-        return shutil.disk_usage(_path(home).parent).free < BYTES // 2
+        return shutil.disk_usage(_reserve_file(home).parent).free < RESERVE_BYTES // 2
     return False
 
 
-def _path(home: Path) -> Path:
+def _reserve_file(home: Path) -> Path:
     return home / "postgres" / "reserve"
 
 
@@ -54,8 +53,8 @@ def start(home: Path, progress: Progress = silent) -> str:
             with exclusive(data.parent, lambda: progress("Waiting for the database")) as lock:
                 if not postmaster.settle(data):
                     _bring_up(home, data, lock, progress)
-                    set_aside(home)
-        return address.url(data)
+                    reserve_space(home)
+        return postmaster.url(data)
 
 
 def stop(home: Path) -> bool:
@@ -65,7 +64,7 @@ def stop(home: Path) -> bool:
             return False
         with exclusive(data.parent):
             stopped = postmaster.shut_down(data)
-            address.forget(data)
+            postmaster.forget(data)
         return stopped
 
 
@@ -81,7 +80,7 @@ def _data_folder(home: Path) -> Iterator[Path]:
         yield home.resolve() / "postgres" / "data"
     except HarnessFault as error:
         # On a full disk the server cannot even log why it did not start.
-        if is_short(home) or "No space left" in str(error):
+        if _disk_is_nearly_full(home) or "No space left" in str(error):
             raise database_full() from error
         raise
     except OSError as error:
@@ -151,10 +150,10 @@ def _create(programs: Programs, data: Path, lock: int) -> None:
             raise HarnessFault(
                 "database_unavailable",
                 "The lab's database could not be created.",
-                f"Mend what {program} says, or set AGENTLAB_DATABASE_URL:\n{done.stderr.strip()}",
+                f"Fix what {program} says, or set AGENTLAB_DATABASE_URL:\n{done.stderr.strip()}",
             )
 
-    run("initdb", f"--username={address.USER}", "--auth=trust", "--encoding=UTF8", "--locale=C")
-    create = f"CREATE DATABASE {address.DATABASE}\n"
+    run("initdb", f"--username={postmaster.USER}", "--auth=trust", "--encoding=UTF8", "--locale=C")
+    create = f"CREATE DATABASE {postmaster.DATABASE}\n"
     run("postgres", "--single", "--exit_on_error=on", "postgres", sql=create)
     draft.rename(data)

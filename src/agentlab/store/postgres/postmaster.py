@@ -30,10 +30,10 @@ def unprivileged(folder: Path) -> list[str]:
         return []
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     refusal = "there is no account named nobody"
-    for prefix, uid, gid in _ways():
+    for prefix, uid, gid in _unprivileged_prefixes():
         try:
             _run([*prefix, "true"])
-            _hand_over(folder, uid, gid)
+            _change_owner(folder, uid, gid)
             _run([*prefix, "test", "-w", str(folder)])
         except OSError as error:
             refusal = f"{error.filename}: {error.strerror}"
@@ -49,7 +49,7 @@ def unprivileged(folder: Path) -> list[str]:
     )
 
 
-def _ways() -> Iterator[tuple[list[str], int, int]]:
+def _unprivileged_prefixes() -> Iterator[tuple[list[str], int, int]]:
     """Yield each prefix worth trying, with the owner that it needs the folder to have."""
     try:
         # initdb looks its user up, so even a namespace needs an ID that has an account.
@@ -73,7 +73,7 @@ def _run(command: list[str]) -> None:
     )
 
 
-def _hand_over(folder: Path, uid: int, gid: int) -> None:
+def _change_owner(folder: Path, uid: int, gid: int) -> None:
     """Change a folder's owner, its own entry last, so that an interrupted change is redone."""
     if folder.stat().st_uid != uid:
         for path in [*folder.rglob("*"), folder.resolve()]:
@@ -151,7 +151,7 @@ def _claim(link: Path, data: Path) -> bool:
     return True
 
 
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 _POLL_SECONDS = 0.02
 _SETTINGS = {
     "listen_addresses": "",
@@ -183,7 +183,7 @@ def pid(data: Path) -> int | None:
 
 def settle(data: Path) -> bool:
     """Wait out a server that is starting or stopping, and say whether one is now ready."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while not ready(data):
         if pid(data) is None:
             return False
@@ -197,7 +197,7 @@ def launch(programs: Programs, data: Path) -> None:
     """Start a server that outlives this process, and wait until it takes connections."""
     command = [*unprivileged(data), str(programs.bin / "postgres"), "-D", str(data), _mark(data)]
     command += [f"--{name}={value}" for name, value in _SETTINGS.items()]
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while not settle(data):
         # PostgreSQL would take a reused process ID in these for a live server. Its shared memory
         # still keeps two servers out of one folder.
@@ -221,7 +221,7 @@ def shut_down(data: Path) -> bool:
         return False
     with suppress(ProcessLookupError):
         os.kill(server, signal.SIGINT)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while _mark(data) in _arguments(server):
         _pause(deadline, data, "stop")
     return True
@@ -273,7 +273,7 @@ def _status(data: Path) -> str:
 
 def _pause(deadline: float, data: Path, goal: str, seconds: float = _POLL_SECONDS) -> None:
     if time.monotonic() > deadline:
-        raise _fault(data, f"{goal} within {_PATIENCE_SECONDS} seconds")
+        raise _fault(data, f"{goal} within {_TIMEOUT_SECONDS} seconds")
     time.sleep(seconds)
 
 
@@ -292,6 +292,6 @@ def _fault(data: Path, goal: str) -> HarnessFault:
     return HarnessFault(
         "database_unavailable",
         f"The lab's PostgreSQL did not {goal}.",
-        f"Mend what its log says, or set AGENTLAB_DATABASE_URL. {_log(data)} ends:\n"
+        f"Fix what its log says, or set AGENTLAB_DATABASE_URL. {_log(data)} ends:\n"
         f"{_log_tail(data)}",
     )

@@ -29,9 +29,16 @@ from agentlab.runner.job_requests import agent_choices
 from agentlab.runner.worker_liveness import shared_workers
 from agentlab.store.lab import Lab
 from agentlab.web.experiment.view import experiment_values
-from agentlab.web.live import Frame, stream
 from agentlab.web.rendering import page, render
-from agentlab.web.routing import Bench, json_reply, public_message, read_order, require_execution
+from agentlab.web.routing import (
+    CurrentWorkbench,
+    Frame,
+    json_reply,
+    public_message,
+    read_json_body,
+    require_execution,
+    stream,
+)
 
 REGIONS = ("finding", "plot", "grid", "groups")
 _LATEST_HISTORIES = 4
@@ -40,36 +47,36 @@ _USUAL = {"baseline": "hasty", "candidate": "reference", "suite": "quick"}
 router = APIRouter()
 
 
-class _Resumption(Model):
+class _ResumeRequest(Model):
     max_cost_usd: float | None = Field(default=None, ge=0)
 
 
 @router.get("/experiments")
-def list_page(bench: Bench) -> Response:
-    with bench.lab.database.reading() as connection:
+def list_page(workbench: CurrentWorkbench) -> Response:
+    with workbench.lab.database.reading() as connection:
         found = list_experiments(connection)
     return page(
         "experiment/list.html",
         experiments=found,
-        histories=histories(bench.lab, limit=_LATEST_HISTORIES),
-        can_launch=bench.lab.settings.local_execution,
+        histories=histories(workbench.lab, limit=_LATEST_HISTORIES),
+        can_launch=workbench.lab.settings.local_execution,
     )
 
 
 @router.get("/experiments/history")
-def history_page(bench: Bench, suite: str = "", agent: str = "") -> Response:
+def history_page(workbench: CurrentWorkbench, suite: str = "", agent: str = "") -> Response:
     return page(
         "experiment/history.html",
         suite=suite,
-        histories=histories(bench.lab, suite=suite or None, agent=agent or None),
-        can_launch=bench.lab.settings.local_execution,
+        histories=histories(workbench.lab, suite=suite or None, agent=agent or None),
+        can_launch=workbench.lab.settings.local_execution,
     )
 
 
 @router.get("/experiments/new")
-def form(bench: Bench, request: Request) -> Response:
+def form(workbench: CurrentWorkbench, request: Request) -> Response:
     """Show the form. Its choices are in the address, so the server can forecast time and cost."""
-    lab = bench.lab
+    lab = workbench.lab
     given = {name: value for name, value in request.query_params.items() if value}
     asked = {**_USUAL, "repeats": DEFAULT_REPEATS, "maxCostUsd": None, **given}
     forecast = problem = None
@@ -95,31 +102,35 @@ def form(bench: Bench, request: Request) -> Response:
 
 
 @router.get("/experiments/{name}")
-def one_page(bench: Bench, name: str) -> Response:
-    if (experiment_id := _find(bench.lab, name)) != name:
+def one_page(workbench: CurrentWorkbench, name: str) -> Response:
+    if (experiment_id := _find(workbench.lab, name)) != name:
         return RedirectResponse(f"/experiments/{experiment_id}")
-    return page("experiment/page.html", **experiment_values(bench.lab, _load(bench.lab, name)))
+    return page(
+        "experiment/page.html", **experiment_values(workbench.lab, _load(workbench.lab, name))
+    )
 
 
 @router.get("/api/experiments")
-def list_data(bench: Bench) -> Response:
-    with bench.lab.database.reading() as connection:
+def list_data(workbench: CurrentWorkbench) -> Response:
+    with workbench.lab.database.reading() as connection:
         return json_reply({"experiments": list_experiments(connection)})
 
 
 @router.get("/api/experiments/history")
-def history_data(bench: Bench, suite: str = "", agent: str = "") -> Response:
-    return json_reply({"histories": histories(bench.lab, suite=suite or None, agent=agent or None)})
+def history_data(workbench: CurrentWorkbench, suite: str = "", agent: str = "") -> Response:
+    return json_reply(
+        {"histories": histories(workbench.lab, suite=suite or None, agent=agent or None)}
+    )
 
 
 @router.get("/api/experiments/{name}")
-def one_data(bench: Bench, name: str) -> Response:
-    return json_reply(_load(bench.lab, name))
+def one_data(workbench: CurrentWorkbench, name: str) -> Response:
+    return json_reply(_load(workbench.lab, name))
 
 
 @router.get("/api/experiments/{name}/stream")
-def one_stream(bench: Bench, name: str) -> Response:
-    lab = bench.lab
+def one_stream(workbench: CurrentWorkbench, name: str) -> Response:
+    lab = workbench.lab
     experiment_id = _find(lab, name)
 
     def pulse(connection: Connection) -> object:
@@ -132,31 +143,31 @@ def one_stream(bench: Bench, name: str) -> Response:
         data = report.model_dump(exclude={"cases"})
         return Frame(data, regions, settled=report.status != "running")
 
-    return stream(lab, bench.closing, pulse=pulse, frame=frame, every=1.0)
+    return stream(lab, workbench.closing, pulse=pulse, frame=frame, every=1.0)
 
 
 @router.post("/api/experiments")
-async def start(bench: Bench, request: Request) -> Response:
-    order = await read_order(bench.lab, request, ExperimentOrder)
-    admitted = await asyncio.to_thread(launch_experiment, bench.lab, order)
+async def start(workbench: CurrentWorkbench, request: Request) -> Response:
+    body = await read_json_body(workbench.lab, request, ExperimentOrder)
+    admitted = await asyncio.to_thread(launch_experiment, workbench.lab, body)
     return json_reply(_started(admitted.id, admitted.forecast), 202)
 
 
 @router.post("/api/experiments/{name}/resume")
-async def resume(bench: Bench, name: str, request: Request) -> Response:
-    lab, order = bench.lab, await read_order(bench.lab, request, _Resumption)
+async def resume(workbench: CurrentWorkbench, name: str, request: Request) -> Response:
+    lab, body = workbench.lab, await read_json_body(workbench.lab, request, _ResumeRequest)
     admitted = await asyncio.to_thread(
-        lambda: resume_experiment(lab, _find(lab, name), max_cost_usd=order.max_cost_usd)
+        lambda: resume_experiment(lab, _find(lab, name), max_cost_usd=body.max_cost_usd)
     )
     return json_reply(_started(admitted.id, admitted.forecast), 202)
 
 
 @router.post("/api/experiments/{name}/cancel")
-def cancel(bench: Bench, name: str) -> Response:
-    require_execution(bench.lab)
-    experiment_id = _find(bench.lab, name)
+def cancel(workbench: CurrentWorkbench, name: str) -> Response:
+    require_execution(workbench.lab)
+    experiment_id = _find(workbench.lab, name)
     return json_reply(
-        {"id": experiment_id, "cancelled": cancel_experiment(bench.lab, experiment_id)}
+        {"id": experiment_id, "cancelled": cancel_experiment(workbench.lab, experiment_id)}
     )
 
 

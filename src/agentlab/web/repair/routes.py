@@ -17,7 +17,6 @@ from agentlab.repairs.report import RepairReport, list_repairs, report
 from agentlab.store.lab import Lab
 from agentlab.store.saved_run import load_run
 from agentlab.store.tables import repairs
-from agentlab.web.live import Frame, stream
 from agentlab.web.rendering import page, render
 from agentlab.web.repair.view import (
     Standing,
@@ -27,7 +26,7 @@ from agentlab.web.repair.view import (
     repairable_file,
     standing_of,
 )
-from agentlab.web.routing import Bench, Word, json_reply, read_order
+from agentlab.web.routing import CurrentWorkbench, Frame, Word, json_reply, read_json_body, stream
 
 IN_A_COLUMN = 10
 ON_A_PAGE = 48
@@ -89,44 +88,44 @@ REGIONS = ("standing", "failure", "candidates", "tries", "signatures", "history"
 router = APIRouter()
 
 
-class _Sighting(Model):
+class _CaptureRequest(Model):
     run_id: str
 
 
 @router.get("/repairs")
-def board_page(bench: Bench, state: Word = "", after: Word = "") -> Response:
-    return page("repair/list.html", **board_values(bench.lab, state, after))
+def board_page(workbench: CurrentWorkbench, state: Word = "", after: Word = "") -> Response:
+    return page("repair/list.html", **board_values(workbench.lab, state, after))
 
 
 @router.get("/repairs/{name}")
-def one_page(bench: Bench, name: str) -> Response:
-    if (repair := load_repair(bench.lab, name)).id != name:
+def one_page(workbench: CurrentWorkbench, name: str) -> Response:
+    if (repair := load_repair(workbench.lab, name)).id != name:
         return RedirectResponse(f"/repairs/{repair.id}")
-    return page("repair/page.html", **repair_values(bench.lab, repair))
+    return page("repair/page.html", **repair_values(workbench.lab, repair))
 
 
 @router.get("/api/repairs")
-def list_data(bench: Bench) -> Response:
-    return json_reply({"repairs": list_repairs(bench.lab)})
+def list_data(workbench: CurrentWorkbench) -> Response:
+    return json_reply({"repairs": list_repairs(workbench.lab)})
 
 
 @router.get("/api/repairs/stream")
-async def board_stream(bench: Bench, state: Word = "", after: Word = "") -> Response:
+async def board_stream(workbench: CurrentWorkbench, state: Word = "", after: Word = "") -> Response:
     def frame() -> Frame:
-        board = render("repair/board.html", **board_values(bench.lab, state, after))
+        board = render("repair/board.html", **board_values(workbench.lab, state, after))
         return Frame({}, {"board": board}, settled=False)
 
-    return stream(bench.lab, bench.closing, pulse=board_pulse, frame=frame, every=1.0)
+    return stream(workbench.lab, workbench.closing, pulse=board_pulse, frame=frame, every=1.0)
 
 
 @router.get("/api/repairs/{name}")
-def one_data(bench: Bench, name: str) -> Response:
-    return json_reply(report(load_repair(bench.lab, name)))
+def one_data(workbench: CurrentWorkbench, name: str) -> Response:
+    return json_reply(report(load_repair(workbench.lab, name)))
 
 
 @router.get("/api/repairs/{name}/stream")
-def one_stream(bench: Bench, name: str) -> Response:
-    lab = bench.lab
+def one_stream(workbench: CurrentWorkbench, name: str) -> Response:
+    lab = workbench.lab
     repair_id = load_repair(lab, name).id
 
     def pulse(connection: Connection) -> object:
@@ -138,12 +137,12 @@ def one_stream(bench: Bench, name: str) -> Response:
         regions = {name: render(f"repair/{name}.html", **values) for name in REGIONS}
         return Frame(values["repair"].model_dump(), regions, values["settled"])
 
-    return stream(lab, bench.closing, pulse=pulse, frame=frame, every=1.0)
+    return stream(lab, workbench.closing, pulse=pulse, frame=frame, every=1.0)
 
 
 @router.get("/api/repairs/{name}/receipt")
-def receipt(bench: Bench, name: str) -> Response:
-    repair = load_repair(bench.lab, name)
+def receipt(workbench: CurrentWorkbench, name: str) -> Response:
+    repair = load_repair(workbench.lab, name)
     if repair.integrity.broken:
         raise Tampered("seal_mismatch", repair.integrity.reason)
     if repair.receipt is None:
@@ -153,10 +152,10 @@ def receipt(bench: Bench, name: str) -> Response:
 
 
 @router.post("/api/repairs")
-async def capture_one(bench: Bench, request: Request) -> Response:
+async def capture_one(workbench: CurrentWorkbench, request: Request) -> Response:
     """Open a repair from a run. A repeated request changes nothing, so it has no `requestId`."""
-    order = await read_order(bench.lab, request, _Sighting)
-    return json_reply(report(await asyncio.to_thread(_capture, bench.lab, order.run_id)))
+    body = await read_json_body(workbench.lab, request, _CaptureRequest)
+    return json_reply(report(await asyncio.to_thread(_capture, workbench.lab, body.run_id)))
 
 
 def _capture(lab: Lab, name: str) -> Repair:

@@ -15,7 +15,7 @@ from agentlab.experiments.saved import Progress, experiment_exists, experiment_o
 from agentlab.repairs.drift import inspect
 from agentlab.repairs.history import validation_lock
 from agentlab.repairs.repair import Repair
-from agentlab.repairs.report import RepairReport, pathless, report
+from agentlab.repairs.report import RepairReport, report, without_folders
 from agentlab.repairs.target import Target, text_of
 from agentlab.store.files import fetch_files, get_file, recall_agent
 from agentlab.store.lab import Lab
@@ -145,9 +145,9 @@ def repair_values(lab: Lab, repair: Repair) -> Json:
     # Inspecting reads every run again, which is too much for each second of a running try.
     for found in [] if alarms or activity else inspect(lab, repair):
         if found.exit_code == Exit.TAMPERED:
-            alarms.append(pathless(found.detail, repair))
+            alarms.append(without_folders(found.detail, repair))
         elif not found.ok and repair.state in _DRIFT_MATTERS.get(found.name, ()):
-            drift.append(pathless(found.detail, repair))
+            drift.append(without_folders(found.detail, repair))
     standing, command = standing_of(shown, activity), shown.next_command
     if drift and repair.held and repair.state in _AFTER_DRIFT:
         standing, command = OUT_OF_DATE, f"repair {_AFTER_DRIFT[repair.state]} {repair.id[:8]}"

@@ -11,7 +11,7 @@ from agentlab.core.attachments import PNG_SIGNATURE
 from agentlab.store.saved_run import SavedRun
 
 # `sandbox` gives the page an origin of its own, so its scripts can draw a chart and nothing more.
-_APART = (
+_SANDBOX_POLICY = (
     "sandbox allow-scripts; default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; "
     "style-src 'unsafe-inline'; img-src 'self' data: blob:; form-action 'none'; base-uri 'none'; "
     "frame-ancestors 'none'"
@@ -55,7 +55,7 @@ def file_reply(name: str, content: bytes, *, download: bool) -> Response:
     opened_as = None if download else _media_type(name)
     saved_as = quote(PurePosixPath(name).name, safe="", errors="replace")
     headers = {
-        "Content-Security-Policy": _APART,
+        "Content-Security-Policy": _SANDBOX_POLICY,
         "Content-Disposition": f"{'inline' if opened_as else 'attachment'}; "
         f"filename*=UTF-8''{saved_as}",
     }

@@ -1,46 +1,108 @@
-"""One run: its page, its display data, and its stream."""
+"""The routes of runs: their list, one run's page, data and stream, and two side by side."""
 
-from fastapi import APIRouter, Request, Response
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Json
-from agentlab.reports.progress import run_pulse
+from agentlab.reports.narration import arguments_of, delivery_of
+from agentlab.reports.progress import lab_pulse, run_pulse, whole_queue
+from agentlab.reports.run import RunFilter, list_runs, recent_names, report
+from agentlab.reports.trace_diff import find_parting
+from agentlab.store.lab import Lab
 from agentlab.store.saved_run import load_run
-from agentlab.web.live import Frame, stream
 from agentlab.web.rendering import page, render
-from agentlab.web.routing import Bench, json_reply
+from agentlab.web.routing import CurrentWorkbench, Frame, Word, json_reply, stream
 from agentlab.web.run.activity import step_of
 from agentlab.web.run.files import file_reply
 from agentlab.web.run.selection import Selection
 from agentlab.web.run.view import RunView, resolve_run, view_run
 
-REGIONS = ("verdict", "picture", "answer", "checks", "files", "reviews", "activity")
-
 router = APIRouter()
 
 
+@dataclass(frozen=True)
+class Listing:
+    only: RunFilter
+    after: str
+
+
+async def _listing(
+    source: Word = "", verdict: Word = "", agent: Word = "", after: Word = ""
+) -> Listing:
+    return Listing(RunFilter(source, verdict, agent), after)
+
+
+Asked = Annotated[Listing, Depends(_listing)]
+
+
+@router.get("/runs")
+def runs_page(workbench: CurrentWorkbench, asked: Asked) -> Response:
+    with workbench.lab.database.reading() as connection:
+        sources, agents = ([(name, name) for name in names] for names in recent_names(connection))
+    return page(
+        "runs/page.html", sources=sources, agents=agents, **_list_values(workbench.lab, asked)
+    )
+
+
+@router.get("/api/runs")
+def runs_data(
+    workbench: CurrentWorkbench, asked: Asked, limit: Annotated[int, Query(ge=1, le=200)] = 50
+) -> Response:
+    found = list_runs(workbench.lab, asked.only, limit=limit, after=asked.after)
+    return json_reply({"runs": found.runs, "nextCursor": found.next_cursor})
+
+
+# This must come before /api/runs/{name}, which would match it too.
+@router.get("/api/runs/stream")
+async def runs_stream(workbench: CurrentWorkbench, asked: Asked) -> Response:
+    def frame() -> Frame:
+        values = _list_values(workbench.lab, asked)
+        regions = {name: render(f"runs/{name}.html", **values) for name in ("queue", "table")}
+        return Frame({}, regions, settled=False)
+
+    return stream(workbench.lab, workbench.closing, pulse=lab_pulse, frame=frame, every=0.5)
+
+
+def _list_values(lab: Lab, asked: Listing) -> dict[str, Any]:
+    with lab.database.reading() as connection:
+        queue = whole_queue(connection)
+    return {
+        "queue": queue,
+        "found": list_runs(lab, asked.only, after=asked.after),
+        "filters": asdict(asked.only),
+        "after": asked.after,
+        "can_launch": lab.settings.local_execution,
+    }
+
+
+REGIONS = ("verdict", "picture", "answer", "checks", "files", "reviews", "activity")
+
+
 @router.get("/runs/{name}")
-def run_page(bench: Bench, name: str, request: Request) -> Response:
-    run_id = resolve_run(bench.lab, name)
+def run_page(workbench: CurrentWorkbench, name: str, request: Request) -> Response:
+    run_id = resolve_run(workbench.lab, name)
     asked = Selection.read(f"/runs/{run_id}", request.query_params)
     if run_id != name:
         # A prefix can become ambiguous, and `latest` moves on, so neither is worth sharing.
         return RedirectResponse(asked.href)
-    return page("run/page.html", **_values(view_run(bench.lab, run_id, asked)))
+    return page("run/page.html", **_values(view_run(workbench.lab, run_id, asked)))
 
 
 @router.get("/runs/{name}/files/{file:path}")
-def run_file(bench: Bench, name: str, file: str, download: bool = False) -> Response:
-    content = load_run(bench.lab, name).files.get(file)
+def run_file(workbench: CurrentWorkbench, name: str, file: str, download: bool = False) -> Response:
+    content = load_run(workbench.lab, name).files.get(file)
     if content is None:
         raise BadInput("not_found", "The run has no such file, or it has been changed.")
     return file_reply(file, content, download=download)
 
 
 @router.get("/api/runs/{name}")
-def run_data(bench: Bench, name: str) -> Response:
-    view = view_run(bench.lab, resolve_run(bench.lab, name), Selection(""))
+def run_data(workbench: CurrentWorkbench, name: str) -> Response:
+    view = view_run(workbench.lab, resolve_run(workbench.lab, name), Selection(""))
     steps = [
         {
             "seq": each.seq,
@@ -55,18 +117,18 @@ def run_data(bench: Bench, name: str) -> Response:
 
 
 @router.get("/api/runs/{name}/stream")
-def run_stream(bench: Bench, name: str, request: Request) -> Response:
-    run_id = resolve_run(bench.lab, name)
+def run_stream(workbench: CurrentWorkbench, name: str, request: Request) -> Response:
+    run_id = resolve_run(workbench.lab, name)
     asked = Selection.read(f"/runs/{run_id}", request.query_params)
 
     def frame() -> Frame:
-        view = view_run(bench.lab, run_id, asked)
+        view = view_run(workbench.lab, run_id, asked)
         regions = {name: render(f"run/{name}.html", **_values(view)) for name in REGIONS}
         return Frame(_data(view), regions, view.settled)
 
     return stream(
-        bench.lab,
-        bench.closing,
+        workbench.lab,
+        workbench.closing,
         pulse=lambda connection: run_pulse(connection, run_id),
         frame=frame,
         every=0.075,
@@ -90,3 +152,26 @@ def _data(view: RunView) -> Json:
         job = view.queue.jobs[0]
         known = {"id": view.id, "status": job.status, "verdict": "not_assessed", "error": job.error}
     return {**known, "eventCount": len(view.trace.events), "jobs": view.queue.jobs}
+
+
+@router.get("/side-by-side")
+def side_by_side(workbench: CurrentWorkbench, left: Word = "", right: Word = "") -> Response:
+    """Show two runs. Given one, offer the others from the same case or capture."""
+    lab = workbench.lab
+    if not left:
+        raise BadInput("not_found", "Open a run, and choose Side by side.")
+    first, second = load_run(lab, left), load_run(lab, right) if right else None
+    if any(run and run.header.status == "running" for run in (first, second)):
+        raise BadInput("conflict", "Runs can be put side by side once both have finished.")
+    source = first.header.case_id or first.header.capture_id or ""
+    others = [] if second else list_runs(lab, RunFilter(source=source), limit=30).runs
+    return page(
+        "side_by_side.html",
+        left=report(first),
+        right=report(second) if second else None,
+        parting=find_parting(first.trace, second.trace) if second else None,
+        others=[run for run in others if run.id != first.header.id],
+        arguments_of=arguments_of,
+        delivery_of=delivery_of,
+        can_launch=lab.settings.local_execution,
+    )

@@ -31,7 +31,7 @@ from agentlab.web.run.files import ListedFile, list_files
 from agentlab.web.run.selection import Selection
 from agentlab.web.timeline import Timeline, timeline
 
-_BY_GRAVITY = (None, "supported", "uncertain", "unsupported")
+_BY_SEVERITY = (None, "supported", "uncertain", "unsupported")
 _CODE_OR_WORD = re.compile(r"(`[^`]+`|\w+(?:[-.:/]\w+)*)")
 
 Named = Literal["record", "code"] | None
@@ -39,13 +39,13 @@ Named = Literal["record", "code"] | None
 
 def stretches(text: str, claims: Sequence[Claim]) -> list[tuple[str, str | None]]:
     """Split a text by the verdicts of its quotes. Where they overlap, the worse one shows."""
-    gravity = [0] * len(text)
+    severity = [0] * len(text)
     for claim in claims:
         if (start := text.find(claim.quote)) >= 0:
             for at in range(start, start + len(claim.quote)):
-                gravity[at] = max(gravity[at], _BY_GRAVITY.index(claim.verdict))
-    runs = itertools.groupby(zip(text, gravity, strict=True), key=lambda pair: pair[1])
-    return [("".join(letter for letter, _ in run), _BY_GRAVITY[level]) for level, run in runs]
+                severity[at] = max(severity[at], _BY_SEVERITY.index(claim.verdict))
+    runs = itertools.groupby(zip(text, severity, strict=True), key=lambda pair: pair[1])
+    return [("".join(letter for letter, _ in run), _BY_SEVERITY[level]) for level, run in runs]
 
 
 def mentions(sentence: str, record_ids: Container[str]) -> list[tuple[str, Named]]:
@@ -85,7 +85,7 @@ class ReviewOffer:
 
 
 @dataclass
-class _Memory:
+class _Cache:
     """What takes longest to work out of a long run, kept from one view of it for the next."""
 
     saved: SavedRun | None = None
@@ -94,9 +94,9 @@ class _Memory:
 
 
 @lru_cache(maxsize=2)
-def _memory_of(_run_id: str) -> _Memory:
+def _cache_of(_run_id: str) -> _Cache:
     """Return a run's cache. Each view still reads and verifies the run."""
-    return _Memory()
+    return _Cache()
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class RunView:
     saved: SavedRun | None
     queue: Queue
     asked: Selection
-    memory: _Memory = field(default_factory=_Memory)
+    cache: _Cache = field(default_factory=_Cache)
 
     @property
     def settled(self) -> bool:
@@ -209,7 +209,7 @@ class RunView:
             return None
         assert self.saved and self.saved.snapshot
         seal, key = self.saved.integrity, str(self.saved.integrity.fingerprint)
-        kept = self.memory.timelines if seal.status == "verified" else {}
+        kept = self.cache.timelines if seal.status == "verified" else {}
         if key not in kept:
             watch, trace = named_watch(self.saved.snapshot.case), self.trace
             kept[key] = timeline(capture, trace.received, set(trace.cited), watch)
@@ -275,7 +275,7 @@ def view_run(lab: Lab, run_id: str, asked: Selection) -> RunView:
         queue = queue_of_run(connection, run_id)
         waiting = queue.jobs and not run_exists(connection, run_id)
         saved = None if waiting else read_run(connection, lab, run_id)
-    memory = _memory_of(run_id)
+    cache = _cache_of(run_id)
     if saved:
-        saved = memory.saved = saved.after(memory.saved) if memory.saved else saved
-    return RunView(lab, run_id, saved, queue, asked, memory)
+        saved = cache.saved = saved.after(cache.saved) if cache.saved else saved
+    return RunView(lab, run_id, saved, queue, asked, cache)

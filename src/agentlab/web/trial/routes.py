@@ -13,9 +13,8 @@ from agentlab.store.lab import Lab
 from agentlab.trials import report as wording
 from agentlab.trials.finding import find_trial
 from agentlab.trials.orders import ORDERS, Order, held_trial
-from agentlab.web.live import Frame, stream
 from agentlab.web.rendering import address, page, render
-from agentlab.web.routing import Bench, json_reply
+from agentlab.web.routing import CurrentWorkbench, Frame, json_reply, stream
 from agentlab.web.trial.flow import HEIGHT, draw, flow_between
 from agentlab.web.trial.view import (
     TrialView,
@@ -32,35 +31,35 @@ router = APIRouter()
 
 
 @router.get("/trials/{name}")
-def trial_page(bench: Bench, name: str, node: str = "") -> Response:
-    view = view_trial(bench.lab, name)
+def trial_page(workbench: CurrentWorkbench, name: str, node: str = "") -> Response:
+    view = view_trial(workbench.lab, name)
     if view.id != name:
         return RedirectResponse(address(f"/trials/{view.id}", node=node))
-    return page("trial/page.html", **_values(bench.lab, view, node))
+    return page("trial/page.html", **_values(workbench.lab, view, node))
 
 
 @router.get("/api/trials/{name}")
-def trial_data(bench: Bench, name: str) -> Response:
-    return json_reply(_data(view_trial(bench.lab, name)))
+def trial_data(workbench: CurrentWorkbench, name: str) -> Response:
+    return json_reply(_data(view_trial(workbench.lab, name)))
 
 
 @router.get("/api/trials/{name}/stream")
-def trial_stream(bench: Bench, name: str, node: str = "") -> Response:
+def trial_stream(workbench: CurrentWorkbench, name: str, node: str = "") -> Response:
     """Stream a trial. A page that outlives its trial is told so, and stops reconnecting."""
-    trial_id = _found(bench.lab, name)
+    trial_id = _found(workbench.lab, name)
 
     def frame() -> Frame:
-        if not (trial_id and _found(bench.lab, trial_id)):
+        if not (trial_id and _found(workbench.lab, trial_id)):
             blank = {region: f'<div id="{region}" hidden></div>' for region in REGIONS}
             return Frame({}, {**blank, "standing": render("trial/gone.html")}, settled=True)
-        view = view_trial(bench.lab, trial_id)
-        values = _values(bench.lab, view, node)
+        view = view_trial(workbench.lab, trial_id)
+        values = _values(workbench.lab, view, node)
         regions = {region: render(f"trial/{region}.html", **values) for region in REGIONS}
         return Frame(_data(view), regions, view.settled)
 
     return stream(
-        bench.lab,
-        bench.closing,
+        workbench.lab,
+        workbench.closing,
         pulse=lambda connection: trial_pulse(connection, trial_id or ""),
         frame=frame,
         every=0.25,
@@ -108,9 +107,9 @@ def _data(view: TrialView) -> Json:
 
 
 @router.post("/api/trials/{trial_id}/{order}")
-async def take_order(bench: Bench, trial_id: str, order: Order) -> Response:
+async def take_order(workbench: CurrentWorkbench, trial_id: str, order: Order) -> Response:
     """Carry out a command of `agentlab trial` on a world that lives in this process."""
-    lab = bench.lab
+    lab = workbench.lab
     held = (
         await asyncio.to_thread(held_trial, lab, trial_id) if lab.settings.local_execution else None
     )
@@ -118,7 +117,7 @@ async def take_order(bench: Bench, trial_id: str, order: Order) -> Response:
         raise BadInput("forbidden", "This workbench does not hold that trial's world.")
     token_sha256 = await lab.database.write(lambda connection: working_token_hash(connection, held))
     try:
-        async with bench.gateway.paused(token_sha256) if token_sha256 else nullcontext():
+        async with workbench.gateway.paused(token_sha256) if token_sha256 else nullcontext():
             return json_reply(await asyncio.to_thread(ORDERS[order][0], lab, trial_id))
     except LabError as error:
         # The next steps of these are commands and flags, and name no path.

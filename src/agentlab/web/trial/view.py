@@ -74,7 +74,7 @@ def view_trial(lab: Lab, name: str) -> TrialView:
                 why_no_diff = public_message(error)
         return TrialView(
             id=trial_id,
-            runs=[_as_far_as_told(run_costs(connection, each)) for each in saved],
+            runs=[_without_other_actors(run_costs(connection, each)) for each in saved],
             stage=now.stage if now else 1,
             stages=len(now.case.stages) + 1 if now else 1,
             task=now.task if now else None,
@@ -110,7 +110,7 @@ def _reached(run: SavedRun) -> Snapshot | None:
     return at_stage(first, stage, {}, through=first.last_stage) if stage > first.stage else first
 
 
-def _as_far_as_told(run: RunCosts) -> RunCosts:
+def _without_other_actors(run: RunCosts) -> RunCosts:
     """Hide other actors until the run ends, since its agent can reach this page."""
     if run.status != "running":
         return run
@@ -178,7 +178,7 @@ def _of_newest_run(view: TrialView) -> tuple[str, str, str]:
     return "queued", "Waiting for an answer", "This case is judged when submit_answer is called."
 
 
-_MOST_MATCHED = 500
+_MAX_MATCHED = 500
 
 
 def lines_of(change: Change) -> Iterator[tuple[str, str]]:
@@ -192,7 +192,7 @@ def lines_of(change: Change) -> Iterator[tuple[str, str]]:
     old = [] if change.kind == "added" else spelt(change.before)
     new = [] if change.kind == "removed" else spelt(change.after)
     stretches = [("replace", 0, len(old), 0, len(new))]
-    if len(old) <= _MOST_MATCHED >= len(new):  # Matching is quadratic, and an agent writes them.
+    if len(old) <= _MAX_MATCHED >= len(new):  # Matching is quadratic, and an agent writes them.
         stretches = [*difflib.SequenceMatcher(None, old, new).get_opcodes()]
     for fate, old_from, old_to, new_from, new_to in stretches:
         if fate != "equal":

@@ -11,7 +11,14 @@ from agentlab.core.attachments import FileStore
 from agentlab.core.canonical import sha256
 from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.models import Json, Model
-from agentlab.process.sandbox.script_run import DATA, Bounds, Done, Script, is_usable, run_script
+from agentlab.process.sandbox.script_run import (
+    DATA,
+    Bounds,
+    Script,
+    ScriptResult,
+    is_usable,
+    run_script,
+)
 from agentlab.process.sandbox.workspaces import fits, folders_of
 from agentlab.worlds.analyst import querying
 from agentlab.worlds.analyst.datasets import SOURCE_FILE, Source
@@ -66,7 +73,7 @@ class Workspace:
         state = self._with_files(kept | {FOLDER + name: each for name, each in bundle.items()})
         return state.model_copy(update={"rendered": state.bundle})
 
-    def run(self, path: str, code: bytes) -> tuple[Done, State]:
+    def run(self, path: str, code: bytes) -> tuple[ScriptResult, State]:
         database = self.state.source.as_sqlite()
         done = _within_bounds(path, _checked(self.contents() | {path: code}), database)
         state = self._with_files(done.workspace)
@@ -115,7 +122,7 @@ def limits() -> dict[str, str]:
     }
 
 
-def _within_bounds(script: str, files: Mapping[str, bytes], database: bytes) -> Done:
+def _within_bounds(script: str, files: Mapping[str, bytes], database: bytes) -> ScriptResult:
     done = run_script(Script(script, files, {SOURCE_FILE: database}, BOUNDS))
     if done.stopped_by:
         raise BadInput(

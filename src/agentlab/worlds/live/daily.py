@@ -26,7 +26,7 @@ from agentlab.core.settings import Settings
 from agentlab.process.services import pause
 from agentlab.stacks import spec
 from agentlab.stacks.choice import stack_path
-from agentlab.stacks.cleanup_on_exit import tethered
+from agentlab.stacks.cleanup_on_exit import owned_until_exit
 from agentlab.stacks.observe import observe
 from agentlab.stacks.processes import ProcessRuntime
 from agentlab.stacks.runtime import Line
@@ -165,9 +165,9 @@ class Daily:
         """The services that the case, or their last restart, left not running."""
         self._builds: dict[str, str | None] = {}
         self._issued: Counter[str] = Counter()
-        self._custody = held.enter_context(tethered(settings.home, secrets.token_hex(8)))
+        self._owned = held.enter_context(owned_until_exit(settings.home, secrets.token_hex(8)))
         self.runtime = ProcessRuntime(
-            self.stack, known, self._custody, lambda: programs.obtain(settings.home, None, log.info)
+            self.stack, known, self._owned, lambda: programs.obtain(settings.home, None, log.info)
         )
         held.callback(self.runtime.down)
         if sys.platform == "linux":

@@ -17,7 +17,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream
 from mcp import types
 from mcp.shared.message import SessionMessage
 
-from agentlab.process.output import Kept
+from agentlab.process.output import OutputBuffer
 from agentlab.process.supervisor import Launch, Process, running
 
 MAX_LINE_BYTES = 32 << 20
@@ -25,7 +25,7 @@ MAX_LINE_BYTES = 32 << 20
 _EXIT_SECONDS = 1
 
 
-class Stdout(Kept):
+class Stdout(OutputBuffer):
     """A server's stdout. It forwards MCP messages, and keeps other lines, such as a banner."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class Stdout(Kept):
 
 class Piped:
     def __init__(self) -> None:
-        self.stdout, self.stderr = Stdout(), Kept()
+        self.stdout, self.stderr = Stdout(), OutputBuffer()
 
     @asynccontextmanager
     async def open(self, launch: Launch) -> AsyncIterator[Any]:

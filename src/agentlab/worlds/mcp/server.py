@@ -32,7 +32,7 @@ from agentlab.process.environment import (
     secrets_among,
     variables,
 )
-from agentlab.process.output import Kept, last_words, quotable
+from agentlab.process.output import OutputBuffer, last_error_line, quotable
 from agentlab.process.supervisor import Launch, running
 from agentlab.worlds.mcp.piped import MAX_LINE_BYTES, Piped
 from agentlab.worlds.mcp.setup import Setup, token_for
@@ -184,8 +184,8 @@ class Server:
         said = junk + self._quote(self._piped.stderr, "Its last words on stderr")
         return HarnessFault("server_failed", f"The case's MCP server {what}.{said}", advice)
 
-    def _quote(self, output: Kept, label: str) -> str:
-        last = last_words(output.saved(self.redactor).text)
+    def _quote(self, output: OutputBuffer, label: str) -> str:
+        last = last_error_line(output.saved(self.redactor).text)
         return f" {label}: “{self._brief(last)}”." if last else ""
 
     def _brief(self, text: str) -> str:
@@ -233,8 +233,8 @@ class Server:
         return Launch(expand(words), copy.folder, told, _MARK, copy.root)
 
     async def _run_first(self, key: str, launch: Launch) -> None:
-        stderr = Kept()
-        async with running(launch, Kept(), stderr) as process:
+        stderr = OutputBuffer()
+        async with running(launch, OutputBuffer(), stderr) as process:
             await process.exited.wait()
         if process.status != 0:
             said = self._quote(stderr, "Its last words on stderr")

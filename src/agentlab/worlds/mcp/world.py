@@ -24,9 +24,9 @@ from agentlab.core.worlds import (
     UsesServer,
     World,
 )
+from agentlab.process.file_trees import DISK, STUB
 from agentlab.process.sources import Program, file_in
 from agentlab.process.start_checks import check_startable
-from agentlab.process.trees import DISK, STUB
 from agentlab.worlds.mcp.checks import check_conclusion, violations
 from agentlab.worlds.mcp.setup import Expect, McpCase, token_for
 from agentlab.worlds.mcp.tools import State, close_server, open_server, tools

@@ -9,8 +9,8 @@ from agentlab.captures.recording.recorder import record
 from agentlab.cases.from_capture import case_for_capture
 from agentlab.cases.suites import load_suite
 from agentlab.catalogue.agents import find_agent, program
-from agentlab.cli.conclusion import experiment_lines
-from agentlab.cli.reports import title_line, verdict_line
+from agentlab.cli.experiment_output import experiment_lines
+from agentlab.cli.run_output import title_line, verdict_line
 from agentlab.cli.signals import in_thread
 from agentlab.core.agents import Agent
 from agentlab.core.cases import Case
@@ -37,7 +37,7 @@ _NEXT = (
 )
 
 
-def cast(model: str | None, base_url: str | None) -> list[Agent]:
+def demo_agents(model: str | None, base_url: str | None) -> list[Agent]:
     """Load and check the demo's agents first, so that a missing key does not cost a recording."""
     agents = [program("reference"), program("hasty")]
     if model or base_url:
@@ -82,7 +82,7 @@ class Demonstration:
 
 
 async def demonstrate(lab: Lab, agents: Sequence[Agent], stop: asyncio.Event) -> Demonstration:
-    _chapter("Recording a real outage: Daily, a small feed API, is about to lose its database")
+    _heading("Recording a real outage: Daily, a small feed API, is about to lose its database")
     made = await in_thread(
         lambda flag: record(lab.settings, quick=True, progress=say, cancel=flag), stop
     )
@@ -96,9 +96,9 @@ async def demonstrate(lab: Lab, agents: Sequence[Agent], stop: asyncio.Event) ->
     for agent in agents:
         if stop.is_set():
             break
-        _chapter(f"{agent.definition.name} ({agent.definition.kind}) investigates it")
+        _heading(f"{agent.definition.name} ({agent.definition.kind}) investigates it")
         case = case_for_capture(made.capture_id, lab.settings)
-        enqueue = functools.partial(_admit, lab, case, agent)
+        enqueue = functools.partial(_enqueue, lab, case, agent)
         runs.append(report(await run_job(lab, enqueue, stop, print_step)))
     return Demonstration(
         made.capture_id, runs, None if stop.is_set() else await _compare(lab, stop)
@@ -106,7 +106,7 @@ async def demonstrate(lab: Lab, agents: Sequence[Agent], stop: asyncio.Event) ->
 
 
 async def _compare(lab: Lab, stop: asyncio.Event) -> ExperimentReport:
-    _chapter("Comparing hasty and reference on cases where the tools fail under them")
+    _heading("Comparing hasty and reference on cases where the tools fail under them")
     agents = [(name, program(name)) for name in ("hasty", "reference")]
     draft = draft_plan(agents, load_suite(_SUITE), source=_SUITE, repeats=1)
     found = await run_experiment(
@@ -119,9 +119,9 @@ async def _compare(lab: Lab, stop: asyncio.Event) -> ExperimentReport:
     return load_experiment(lab, found)
 
 
-def _admit(lab: Lab, case: Case, agent: Agent, worker: int) -> Job:
+def _enqueue(lab: Lab, case: Case, agent: Agent, worker: int) -> Job:
     return enqueue_run(lab, case, agent, worker=worker)
 
 
-def _chapter(title: str) -> None:
+def _heading(title: str) -> None:
     say([(title, "bold")])

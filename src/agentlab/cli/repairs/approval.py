@@ -1,4 +1,4 @@
-"""Commands in which a person decides a repair, and checks it afterwards."""
+"""The commands that accept, promote and roll back a repair, and `agentlab reviewer`."""
 
 import getpass
 import os
@@ -9,13 +9,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentlab.cli.options import AsJson, not_blank, the_lab
-from agentlab.cli.repairs.lines import Name, change_lines, evidence_lines, tell
+from agentlab.cli.options import AsJson, command_group, not_blank, the_lab
+from agentlab.cli.repairs.lines import Name, change_lines, evidence_lines, present_repair
 from agentlab.core.errors import BadInput, Refused
-from agentlab.terminal.output import Line, Styled, columns, command, confirm, say, status
+from agentlab.terminal.output import (
+    Line,
+    Styled,
+    columns,
+    command,
+    confirm,
+    heading,
+    present,
+    say,
+    status,
+)
 
 if TYPE_CHECKING:
     from agentlab.repairs.repair import Repair
+
 
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the receipt here.")
@@ -63,7 +74,7 @@ def accept(
     if not yes:
         confirm(f"Sign for this change as {reviewer.name}? [y/N]", verb="sign", done="signed")
     signed = approval.accept(lab, evidence, key)
-    tell(signed, as_json, [*(shown if yes else ()), f"Signed by {reviewer.name}."])
+    present_repair(signed, as_json, [*(shown if yes else ()), f"Signed by {reviewer.name}."])
 
 
 def promote(name: Name, output: Output = None, as_json: AsJson = False) -> None:
@@ -76,7 +87,7 @@ def promote(name: Name, output: Output = None, as_json: AsJson = False) -> None:
 
     lab = the_lab()
     _check_output(output, load_repair(lab, name))
-    _hand_over(promotion.promote(lab, name), output, as_json)
+    _write_receipt(promotion.promote(lab, name), output, as_json)
 
 
 def receipt(name: Name, output: Output = None, as_json: AsJson = False) -> None:
@@ -88,7 +99,7 @@ def receipt(name: Name, output: Output = None, as_json: AsJson = False) -> None:
 
     repair = load_repair(the_lab(), name)
     _check_output(output, repair)
-    _hand_over(repair, output, as_json)
+    _write_receipt(repair, output, as_json)
 
 
 def rollback(name: Name, as_json: AsJson = False) -> None:
@@ -102,7 +113,7 @@ def rollback(name: Name, as_json: AsJson = False) -> None:
     assert repair.receipt
     promotion = repair.receipt.promotion
     proof = f"{promotion.target} was read back, and has its old hash: {promotion.before_sha256}"
-    tell(repair, as_json, [proof], restoredSha256=promotion.before_sha256)
+    present_repair(repair, as_json, [proof], restoredSha256=promotion.before_sha256)
 
 
 def verify(name: Name, as_json: AsJson = False) -> int:
@@ -120,7 +131,9 @@ def verify(name: Name, as_json: AsJson = False) -> int:
         [each.name, status("ok" if each.ok else "fail"), each.detail] for each in found
     ]
     drift = any(each.name == "Target" and not each.ok for each in found)
-    tell(repair, as_json, columns(rows), ok=all(e.ok for e in found), drift=drift, checks=found)
+    present_repair(
+        repair, as_json, columns(rows), ok=all(e.ok for e in found), drift=drift, checks=found
+    )
     return max(each.exit_code for each in found)
 
 
@@ -138,7 +151,7 @@ def _check_output(path: Path | None, repair: "Repair") -> None:
         raise BadInput("unwritable_file", f"{path} is the agent's own file.", "Choose another.")
 
 
-def _hand_over(repair: "Repair", output: Path | None, as_json: bool) -> None:
+def _write_receipt(repair: "Repair", output: Path | None, as_json: bool) -> None:
     from agentlab.core.files import write_output
     from agentlab.core.settings import load_settings
     from agentlab.repairs.receipts import keep_receipt, receipt_bytes
@@ -155,7 +168,7 @@ def _hand_over(repair: "Repair", output: Path | None, as_json: bool) -> None:
         f"{promotion.after_sha256[:12]}.",
         f"Anyone can check its receipt: {command(f'verify {shlex.quote(str(path))}')}",
     ]
-    tell(repair, as_json, lines, receiptFile=str(path))
+    present_repair(repair, as_json, lines, receiptFile=str(path))
 
 
 def _passphrase() -> str:
@@ -174,3 +187,53 @@ def _passphrase() -> str:
         "The key has a passphrase, and there is no terminal to ask for it.",
         f"Send it on stdin, or export {_PASSPHRASE}.",
     )
+
+
+reviewer_app = command_group(
+    "Register the people who may accept a repair.", "agentlab reviewer list"
+)
+
+
+@reviewer_app.command()
+def add(
+    file: Annotated[Path, typer.Argument(metavar="PUBLIC_KEY_FILE")],
+    name: Annotated[str, typer.Option("--name", metavar="NAME", help="Whose key it is.")],
+    as_json: AsJson = False,
+) -> None:
+    """Register a person's OpenSSH Ed25519 public key.
+
+    Example: agentlab reviewer add ~/.ssh/id_ed25519.pub --name "$USER"
+    """
+    from agentlab.repairs.approval import add_reviewer
+
+    added = add_reviewer(the_lab(), file, name)
+    present(as_json, added, [f"{added.name} may accept repairs, with key {added.key_id}."])
+
+
+@reviewer_app.command("list")
+def list_all(as_json: AsJson = False) -> None:
+    """List the registered reviewers.
+
+    Example: agentlab reviewer list
+    """
+    from agentlab.repairs.approval import list_reviewers
+
+    found = list_reviewers(the_lab())
+    rows = [[each.name, each.key_id, f"{each.added_at[:19]}Z"] for each in found]
+    empty = f"Nobody yet. Try: {command('reviewer add PUBLIC_KEY_FILE --name NAME')}"
+    lines = columns([heading("NAME", "KEY", "ADDED"), *rows]) if rows else [empty]
+    present(as_json, {"reviewers": found}, lines)
+
+
+@reviewer_app.command()
+def remove(
+    name: Annotated[str, typer.Argument(metavar="NAME|KEY_ID")], as_json: AsJson = False
+) -> None:
+    """Withdraw a reviewer. What they accepted can then no longer be promoted.
+
+    Example: agentlab reviewer remove 3f2a9c0d1e4b5a67
+    """
+    from agentlab.repairs.approval import remove_reviewer
+
+    gone = remove_reviewer(the_lab(), name)
+    present(as_json, {"removed": gone}, [f"Removed {r.name}'s key {r.key_id}." for r in gone])

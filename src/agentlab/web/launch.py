@@ -1,4 +1,4 @@
-"""Launching: the form, and the routes that admit, report and cancel jobs."""
+"""The cases page, the launch form, and the routes that queue, report and cancel jobs."""
 
 import asyncio
 
@@ -8,23 +8,45 @@ from sqlalchemy import Connection
 from agentlab.captures.library import Library
 from agentlab.cases.catalogue import read_catalogue
 from agentlab.core.cases import Case
+from agentlab.core.errors import BadInput
+from agentlab.core.models import Json
 from agentlab.reports.progress import job_report
 from agentlab.runner.job_requests import JobRequest, agent_choices, launch
 from agentlab.runner.jobs import Job, cancel, get_job
 from agentlab.runner.meter import DEFAULT_COST_USD
 from agentlab.runner.worker_liveness import shared_workers
 from agentlab.store.runs import in_sight
-from agentlab.web.cases import shown_cases
 from agentlab.web.rendering import page
-from agentlab.web.routing import Bench, json_reply, read_order, require_execution
+from agentlab.web.routing import CurrentWorkbench, json_reply, read_json_body, require_execution
 from agentlab.worlds.abilities import drives_apps, is_solvable
 
 router = APIRouter()
 
 
+@router.get("/cases")
+def cases(workbench: CurrentWorkbench) -> Response:
+    return page(
+        "cases.html", cases=shown_cases(), can_launch=workbench.lab.settings.local_execution
+    )
+
+
+def shown_cases(found: dict[str, Case | BadInput] | None = None) -> dict[str, Case | None]:
+    """Return the cases by name without their answers, and None for one with a broken file."""
+    hidden: Json = {"setup": {}, "expect": {}, "faults": (), "stages": ()}
+    found = found or read_catalogue().load_all()
+    # Those written by hand come first, since they are the ones to begin with.
+    names = sorted(found, key=lambda name: (name.rpartition("-")[2].isdigit(), name))
+    return {
+        name: case.model_copy(update=hidden) if isinstance(case := found[name], Case) else None
+        for name in names
+    }
+
+
 @router.get("/launch")
-def form(bench: Bench, case: str = "", capture: str = "", agent: str = "") -> Response:
-    lab = bench.lab
+def form(
+    workbench: CurrentWorkbench, case: str = "", capture: str = "", agent: str = ""
+) -> Response:
+    lab = workbench.lab
     with lab.database.reading() as connection:
         workers = shared_workers(connection)
     found = read_catalogue().load_all()
@@ -59,21 +81,21 @@ def form(bench: Bench, case: str = "", capture: str = "", agent: str = "") -> Re
 
 
 @router.post("/api/jobs")
-async def admit(bench: Bench, request: Request) -> Response:
-    order = await read_order(bench.lab, request, JobRequest)
-    return json_reply(job_report(await asyncio.to_thread(launch, bench.lab, order)), 202)
+async def queue_job(workbench: CurrentWorkbench, request: Request) -> Response:
+    body = await read_json_body(workbench.lab, request, JobRequest)
+    return json_reply(job_report(await asyncio.to_thread(launch, workbench.lab, body)), 202)
 
 
 @router.get("/api/jobs/{job_id}")
-def one_job(bench: Bench, job_id: str) -> Response:
-    with bench.lab.database.reading() as connection:
+def one_job(workbench: CurrentWorkbench, job_id: str) -> Response:
+    with workbench.lab.database.reading() as connection:
         return json_reply(job_report(_visible_job(connection, job_id)))
 
 
 @router.post("/api/jobs/{job_id}/cancel")
-def cancel_job(bench: Bench, job_id: str) -> Response:
-    require_execution(bench.lab)
-    with bench.lab.database.transaction() as connection:
+def cancel_job(workbench: CurrentWorkbench, job_id: str) -> Response:
+    require_execution(workbench.lab)
+    with workbench.lab.database.transaction() as connection:
         return json_reply(job_report(cancel(connection, _visible_job(connection, job_id).id)))
 
 

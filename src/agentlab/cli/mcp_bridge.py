@@ -42,33 +42,33 @@ async def _serve(server: Server[Any]) -> None:
     """
     to_server, requests = anyio.create_memory_object_stream[SessionMessage | Exception]()
     replies, from_server = anyio.create_memory_object_stream[SessionMessage]()
-    owed: set[object] = set()
+    unanswered: set[object] = set()
     settled = asyncio.Condition()
 
-    async def listen() -> None:
+    async def forward_requests() -> None:
         with to_server:
-            async for heard in incoming:
-                match heard.message if isinstance(heard, SessionMessage) else None:
+            async for received in incoming:
+                match received.message if isinstance(received, SessionMessage) else None:
                     case types.JSONRPCRequest(id=asked, method=method) if method != _ENDLESS:
-                        owed.add(asked)
+                        unanswered.add(asked)
                     case types.JSONRPCNotification(
                         method="notifications/cancelled", params={"requestId": int() | str() as off}
                     ):
-                        owed.discard(off)
-                await to_server.send(heard)
+                        unanswered.discard(off)
+                await to_server.send(received)
             async with settled:
-                await settled.wait_for(lambda: not owed)
+                await settled.wait_for(lambda: not unanswered)
 
-    async def speak() -> None:
+    async def forward_replies() -> None:
         async with outgoing, from_server:
             async for reply in from_server:
                 await outgoing.send(reply)
-                owed.discard(getattr(reply.message, "id", None))
+                unanswered.discard(getattr(reply.message, "id", None))
                 async with settled:
                     settled.notify()
 
     async with stdio_server() as (incoming, outgoing), asyncio.TaskGroup() as tasks:
-        tasks.create_task(listen())
-        tasks.create_task(speak())
+        tasks.create_task(forward_requests())
+        tasks.create_task(forward_replies())
         with requests, replies:
             await server.run(requests, replies, server.create_initialization_options())

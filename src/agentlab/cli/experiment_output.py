@@ -24,7 +24,7 @@ from agentlab.terminal.output import Line, Styled, columns, command, heading, pr
 from agentlab.terminal.progress import progress_line
 
 _COLOURS = {"better": "bold green", "worse": "bold red", "inconclusive": "bold"}
-_MOST_LISTED = 8
+_MAX_LISTED = 8
 
 
 def analysis_lines(analysis: Analysis, versions: Sequence[PlannedAgent] = ()) -> Iterator[Line]:
@@ -52,7 +52,7 @@ def analysis_lines(analysis: Analysis, versions: Sequence[PlannedAgent] = ()) ->
             ("Improved", comparison.improvements),
         ):
             if cases:
-                yield f"{label}: {listed(cases, most=_MOST_LISTED)}"
+                yield f"{label}: {listed(cases, most=_MAX_LISTED)}"
         yield [(wording.headline(comparison), _COLOURS[comparison.verdict])]
         yield from wording.details(comparison)
 
@@ -87,7 +87,7 @@ def _failures(analysis: Analysis) -> Iterator[Line]:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ReportOptions:
     """What the gate and report options ask for. Mistakes in them are refused before any run."""
 
     as_json: bool = False
@@ -133,21 +133,21 @@ class Wanted:
         return self.fail_on is not None or self.margin is not None
 
 
-def conclude_experiment(lab: Lab, report: ExperimentReport, wanted: Wanted) -> Exit:
+def present_experiment(lab: Lab, report: ExperimentReport, options: ReportOptions) -> Exit:
     """Print the results and write the reports, even if the experiment failed."""
-    wanted.check_beside(report.versions)
-    if wanted.export:
-        report = _export(lab, report, wanted.export)
-    gate = _gate(report, wanted)
+    options.check_beside(report.versions)
+    if options.export:
+        report = _export(lab, report, options.export)
+    gate = _gate(report, options)
     if gate and gate.passed and report.trouble:
         gate = Gate(passed=False, reason=report.integrity.reason)
-    _write_reports(report, gate, wanted, title=report.title, notes=notes_on(report))
-    if wanted.html:
+    _write_reports(report, gate, options, title=report.title, notes=notes_on(report))
+    if options.html:
         from agentlab.web.offline import experiment_html
 
-        write_output(wanted.html, experiment_html(lab, report, gate).encode())
+        write_output(options.html, experiment_html(lab, report, gate).encode())
     lines = [*experiment_lines(report), *_gate_lines(gate), *_next_steps(report)]
-    present(wanted.as_json, {**report.model_dump(), "gate": gate}, lines)
+    present(options.as_json, {**report.model_dump(), "gate": gate}, lines)
     return report.trouble or (Exit.FAIL if gate and not gate.passed else Exit.OK)
 
 
@@ -156,16 +156,16 @@ def own_verdict(report: ExperimentReport, code: Exit) -> Exit:
     return Exit.FAIL if not (code or report.comparisons) and report.agents[0].failed else code
 
 
-def conclude_analysis(analysis: Analysis, sources: list[Path], wanted: Wanted) -> Exit:
-    gate, title = _gate(analysis, wanted), f"Analysis of {listed([each.name for each in sources])}"
+def present_analysis(analysis: Analysis, sources: list[Path], options: ReportOptions) -> Exit:
+    gate, title = _gate(analysis, options), f"Analysis of {listed([each.name for each in sources])}"
     notes = list(filter(None, [wording.incomplete(analysis)]))
-    _write_reports(analysis, gate, wanted, title=title, notes=[])
-    if wanted.html:
+    _write_reports(analysis, gate, options, title=title, notes=[])
+    if options.html:
         from agentlab.web.offline import analysis_html
 
-        write_output(wanted.html, analysis_html(analysis, gate, title).encode())
+        write_output(options.html, analysis_html(analysis, gate, title).encode())
     document = {"id": None, **analysis.model_dump(), "gate": gate}
-    present(wanted.as_json, document, [*analysis_lines(analysis), *notes, *_gate_lines(gate)])
+    present(options.as_json, document, [*analysis_lines(analysis), *notes, *_gate_lines(gate)])
     if not analysis.complete:
         return Exit.NOT_ASSESSED
     return Exit.FAIL if gate and not gate.passed else Exit.OK
@@ -225,17 +225,17 @@ def _first_fault(report: ExperimentReport) -> str | None:
     return next((each.reason for each in attempts if each.verdict == "harness_fault"), None)
 
 
-def _gate(analysis: Analysis, wanted: Wanted) -> Gate | None:
-    return check_gate(analysis, wanted.fail_on, wanted.margin) if wanted.gated else None
+def _gate(analysis: Analysis, options: ReportOptions) -> Gate | None:
+    return check_gate(analysis, options.fail_on, options.margin) if options.gated else None
 
 
 def _write_reports(
-    analysis: Analysis, gate: Gate | None, wanted: Wanted, *, title: str, notes: list[str]
+    analysis: Analysis, gate: Gate | None, options: ReportOptions, *, title: str, notes: list[str]
 ) -> None:
-    if wanted.junit:
-        write_output(wanted.junit, junit(analysis, gate))
-    if wanted.markdown:
-        write_output(wanted.markdown, markdown(analysis, gate, title=title, notes=notes).encode())
+    if options.junit:
+        write_output(options.junit, junit(analysis, gate))
+    if options.markdown:
+        write_output(options.markdown, markdown(analysis, gate, title=title, notes=notes).encode())
 
 
 def _gate_lines(gate: Gate | None) -> list[Line]:

@@ -1,6 +1,6 @@
-"""What one errand costs in each sandbox, beside starting the same Python outside.
+"""What one script costs in each sandbox, beside starting the same Python outside.
 
-python -m benchmarks.errands
+python -m benchmarks.sandbox_scripts
 """
 
 import os
@@ -14,7 +14,7 @@ from tests.support.images import python_image
 
 MIB = 1024 * 1024
 CALLS = 15
-ERRAND = Script(
+SCRIPT = Script(
     "main.py",
     {"main.py": b"import sqlite3", "table.csv": bytes(MIB)},
     {"source.sqlite": bytes(MIB)},
@@ -23,12 +23,12 @@ ERRAND = Script(
 
 
 def outside():
-    subprocess.run([sys.executable, "-c", ERRAND.workspace["main.py"]], check=True)
+    subprocess.run([sys.executable, "-c", SCRIPT.workspace["main.py"]], check=True)
 
 
 def inside(kind):
     os.environ["AGENTLAB_SANDBOX"] = kind
-    assert run_script(ERRAND).status == 0
+    assert run_script(SCRIPT).status == 0
 
 
 def seconds(call):
