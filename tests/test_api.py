@@ -33,6 +33,8 @@ def test_the_example_tests_pass(project):
 def test_the_manual_shows_the_files_that_are_tested():
     files = [path.read_text() for path in EXAMPLE.rglob("*") if path.suffix in (".py", ".toml")]
     manual = (ROOT / "docs/reference/extending.md").read_text().partition("## A world")[2]
+    # The tests of worlds run the examples of these two sections.
+    manual = re.sub(r"(?s)### (A plain reply|Tools in a `World`).*?\n(?=##)", "", manual)
     shown = re.findall(r"```(?:python|toml)\n(?!\[project|\[setup)(.*?)```", manual, re.DOTALL)
 
     assert len(shown) == 4
