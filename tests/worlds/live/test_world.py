@@ -31,6 +31,12 @@ def assign(attempt, service, name, value, *, behind=0):
     return attempt.send("set-configuration", {"service": service, **order})
 
 
+def lab_fault(attempt, route, **given):
+    reply = attempt.send(route, given)
+    assert reply.lab_fault
+    return reply.body["error"]["message"]
+
+
 def feed(attempt, **request):
     return attempt.call("probe", **request)["observations"][0]["response"]["status"]
 
@@ -100,14 +106,13 @@ def test_the_tools_are_bounded_and_the_lab_sees_harm_for_itself(attempt):
 
     # That the agent once restarted it does not make its death the agent's doing.
     daily.runtime.kill("api")
-    for step in (attempt.judged, lambda: attempt.call("restart", service="api")):
-        with pytest.raises(HarnessFault, match=r"^api ended, and not through any tool"):
-            step()
+    with pytest.raises(HarnessFault, match=r"^api ended, and not through any tool"):
+        attempt.judged()
+    assert lab_fault(attempt, "restart", service="api").startswith("api ended, and not through any")
     attempt.world.close(attempt.snapshot)
     with pytest.raises(Stopped):
         incident.findings()
-    with pytest.raises(HarnessFault, match="ended with the process"):
-        feed(attempt)
+    assert "ended with the process" in lab_fault(attempt, "probe")
 
 
 def test_an_answer_without_a_look_fails_and_needs_no_stack(attempt):
@@ -118,8 +123,7 @@ def test_an_answer_without_a_look_fails_and_needs_no_stack(attempt):
 def test_a_lab_that_only_shows_starts_no_stack(attempt):
     attempt.settings = attempt.settings.model_copy(update={"local_execution": False})
 
-    with pytest.raises(HarnessFault, match="starts no stack"):
-        feed(attempt)
+    assert "starts no stack" in lab_fault(attempt, "probe")
 
 
 def test_every_case_of_the_suite_has_the_same_task_and_tools():
