@@ -28,7 +28,15 @@ from agentlab.core.results import Traffic
 from agentlab.gateway.calls import Call, Performed, perform, tools_closed
 from agentlab.gateway.grants import hash_token, read_granted
 from agentlab.gateway.offer import SUBMIT_ROUTE, offer_for
-from agentlab.gateway.transactions import Admitted, admit, commit, count_for_faults, refresh
+from agentlab.gateway.transactions import (
+    Admitted,
+    admit,
+    commit,
+    count_for_faults,
+    leaves_only_a_receipt,
+    refresh,
+    save_receipt,
+)
 from agentlab.store.lab import Lab
 from agentlab.store.records import Header
 from agentlab.store.trials import add_traffic
@@ -192,6 +200,10 @@ class Gateway:
 
     async def _overlap(self, calls: _TrialCalls, admitted: Admitted) -> Reply:
         done = await _perform(calls, admitted)
+        if leaves_only_a_receipt(admitted, done) and await calls.in_database(
+            self._lab.database.run, lambda connection: save_receipt(connection, admitted, done)
+        ):
+            return done.reply
         # A `World` may keep notes of its reads in its state. Such a change commits like a write.
         async with nullcontext() if done.state is None else calls.holding(calls.writing):
             reply = await self._commit(calls, admitted, done)

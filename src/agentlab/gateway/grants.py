@@ -25,7 +25,7 @@ _COUNTS = (
     .lateral()
 )
 _GRANTED = (
-    select(runs, trials.c.state, _COUNTS)
+    select(runs, trials.c.state, trials.c.state_sha256, _COUNTS)
     .join_from(grants, runs, runs.c.trial_id == grants.c.trial_id)
     .join(trials, trials.c.id == grants.c.trial_id)
     .join(_COUNTS, true())
@@ -40,6 +40,8 @@ class Granted(NamedTuple):
     trial: Trial
     receipts: int
     answered: bool
+    changed_outside: bool
+    """Whether the state is not the one that the lab last saved."""
 
 
 def issue_grant(connection: Connection, trial_id: str) -> str:
@@ -75,7 +77,9 @@ def read_granted(connection: Connection, token: str, settings: Settings) -> Gran
         )
     run = stored_run(row).header
     trial = as_trial(connection, run, settings, row.state)
-    return Granted(run, trial, row.receipt, bool(row.answer))
+    return Granted(
+        run, trial, row.receipt, bool(row.answer), row.state_sha256 != trial.state_sha256
+    )
 
 
 def hash_token(token: str) -> str:

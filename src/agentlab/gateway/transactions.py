@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from sqlalchemy import Connection
+from sqlalchemy.exc import IntegrityError
 
 from agentlab import faults
 from agentlab.core.agents import AgentDefinition
@@ -53,6 +54,7 @@ class Admitted:
     tool: Tool | None
     calls_before: int
     limit: int
+    changed_outside: bool
     arguments: Model | None = None
     refusal: LabError | None = None
     faults_before: tuple[Fired, ...] = ()
@@ -84,7 +86,7 @@ def admit(
 
     Give `calls_before` while other calls are in flight, since those have no receipts to count.
     """
-    run, trial, receipts, answered = read_granted(connection, token, lab.settings)
+    run, trial, receipts, answered, changed_outside = read_granted(connection, token, lab.settings)
     # A trial whose grant outlives its passed run stays open, and logs later calls apart.
     passed = run.verdict == "pass"
     if passed:
@@ -99,7 +101,7 @@ def admit(
     call = call.without(token).without_blanks(tool)
     limit = _definition(connection, run).limits.within(trial.snapshot.case.limits).tool_calls
     made = 0 if passed else receipts if calls_before is None else calls_before
-    admitted = Admitted(call, run, trial, shelf, tool, made, limit)
+    admitted = Admitted(call, run, trial, shelf, tool, made, limit, changed_outside)
     answers = tool is not None and tool.name == SUBMIT_ANSWER
     try:
         if passed and (answered or answers or world_of(trial.snapshot.case).held):
@@ -127,6 +129,22 @@ def refresh(connection: Connection, lab: Lab, admitted: Admitted) -> Admitted:
     trial = replace(_lock_again(connection, lab, admitted), shelf=shelf)
     tool = admitted.tool and bound_to(trial, admitted.tool)
     return replace(admitted, trial=trial, shelf=shelf, tool=tool)
+
+
+def leaves_only_a_receipt(admitted: Admitted, done: Performed) -> bool:
+    """Tell whether a call needs no transaction, as with a read that no fault is aimed at."""
+    changes = done.state is not None or done.update or admitted.shelf.used or admitted.planned
+    usual = admitted.run.status == "running" and not admitted.changed_outside
+    return usual and not (changes or admitted.ends_a_stage)
+
+
+def save_receipt(connection: Connection, admitted: Admitted, done: Performed) -> bool:
+    """Save a call that leaves only a receipt. Return False if the database refuses that."""
+    try:
+        _save_events(connection, admitted, done)
+    except IntegrityError:  # Its run may have ended. `commit` finds out, and says so.
+        return False
+    return True
 
 
 def commit(connection: Connection, lab: Lab, admitted: Admitted, done: Performed) -> Reply | None:

@@ -6,15 +6,28 @@ needs both locks takes the run's before the experiment's.
 
 import json
 
-from sqlalchemy import Connection, bindparam, func, insert, select, update
+from sqlalchemy import (
+    Boolean,
+    Connection,
+    Integer,
+    Text,
+    bindparam,
+    exists,
+    func,
+    insert,
+    literal,
+    select,
+    update,
+)
 
 from agentlab.core.canonical import canonical
 from agentlab.core.errors import MISTAKES_IN_FILES
 from agentlab.core.events import ModelRequested
-from agentlab.core.models import Model
+from agentlab.core.models import Json, Model
 from agentlab.core.results import Ending, RunError
 from agentlab.runner.jobs import settle
-from agentlab.store.runs import append_event, lock_run
+from agentlab.store.database import Database
+from agentlab.store.runs import appending, event_row, lock_run
 from agentlab.store.tables import charges, experiments, jobs
 
 _RESERVED = charges.c.state == "reserved"
@@ -25,14 +38,35 @@ _UNKNOWN_CHARGE = RunError(
     blame="lab",
 )
 
-_RESERVE = insert(charges).values(state="reserved")
+_RUN = bindparam("run", type_=Text)
+_CHARGE = (
+    insert(charges)
+    .from_select(
+        ["run_id", "call", "attempt", "usd", "experiment_id", "state"],
+        select(
+            _RUN,
+            bindparam("number", type_=Integer),
+            bindparam("attempt_number", type_=Integer),
+            bindparam("amount", type_=charges.c.usd.type),
+            experiments.c.id,
+            literal("reserved"),
+        )
+        .where(experiments.c.id == bindparam("experiment"), experiments.c.halted.is_(None))
+        .where(experiments.c.max_cost_usd.is_(None) | bindparam("affordable", type_=Boolean)),
+    )
+    .returning(charges.c.run_id)
+    .cte()
+)
+# A charge and its event are one statement, which needs no transaction around it.
+_RESERVE = appending(exists(_CHARGE.select())).returning(literal(True))
 _LIMITS = select(experiments.c.max_cost_usd, experiments.c.halted).where(
     experiments.c.id == bindparam("experiment")
 )
-_SETTLE = (
+_SETTLE = appending().add_cte(
     update(charges)
-    .where(charges.c.run_id == bindparam("run"), charges.c.call == bindparam("number"), _RESERVED)
-    .values(state="settled")
+    .where(charges.c.run_id == _RUN, charges.c.call == bindparam("number"), _RESERVED)
+    .values(state="settled", usd=bindparam("amount"))
+    .cte()
 )
 _SPENDING = select(
     func.coalesce(func.sum(charges.c.usd).filter(charges.c.state == "settled"), 0),
@@ -62,8 +96,8 @@ def spending(connection: Connection, experiment_id: str) -> Spending:
     )
 
 
-def reserve_charge(
-    connection: Connection, experiment_id: str, run_id: str, request: ModelRequested
+async def reserve_charge(
+    database: Database, experiment_id: str, run_id: str, request: ModelRequested
 ) -> bool | RunError:
     """Reserve the most that a model call could cost, and save its request as an event.
 
@@ -71,15 +105,18 @@ def reserve_charge(
     the experiment is halted.
     """
     most = request.most_cost_usd
-    budget, halted = connection.execute(_LIMITS, {"experiment": experiment_id}).one()
-    if halted or (budget is not None and most != 0):
+    charge = {"number": request.call, "attempt_number": request.attempt, "amount": most}
+
+    def reserve(connection: Connection, affordable: bool = most == 0) -> bool:
+        row = {**event_row(connection, run_id, request), **charge, "experiment": experiment_id}
+        return bool(connection.scalar(_RESERVE, {**row, "affordable": affordable}))
+
+    def in_turn(connection: Connection) -> bool | RunError:
         granted = _check_budget(connection, experiment_id, run_id, most)
-        if granted is not True:
-            return granted
-    append_event(connection, run_id, request)
-    charge = {"run_id": run_id, "call": request.call, "attempt": request.attempt, "usd": most}
-    connection.execute(_RESERVE, {"experiment_id": experiment_id, **charge})
-    return True
+        return reserve(connection, affordable=True) if granted is True else granted
+
+    # A call that no budget bears on waits for no other.
+    return await database.run(reserve) or await database.write(in_turn)
 
 
 def _check_budget(
@@ -106,17 +143,15 @@ def _check_budget(
     return halt(connection, experiment_id, spent)
 
 
-def settle_charge(
-    connection: Connection,
-    experiment_id: str,
-    run_id: str,
-    usd: float | None,
-    call: int | None = None,
+def settle_charge(connection: Connection, event: Json, call: int, usd: float) -> None:
+    """Settle a call's reservation at its cost, and append the `event_row` that tells of it."""
+    connection.execute(_SETTLE, {**event, "number": call, "amount": usd})
+
+
+def hold_charge(
+    connection: Connection, experiment_id: str, run_id: str, call: int | None = None
 ) -> None:
-    """Settle one call's reservation. An unknown cost keeps it held, or with no `call`, them all."""
-    if usd is not None:
-        connection.execute(_SETTLE, {"run": run_id, "number": call, "usd": usd})
-        return
+    """Keep a call's reservation held, since its cost is unknown. With no `call`, keep them all."""
     # Before the charge's own row, or this would deadlock with a run that is being finished.
     budget, _ = _lock(connection, experiment_id)
     still_open = update(charges).where(charges.c.run_id == run_id, _RESERVED)
@@ -133,7 +168,7 @@ def close_account(connection: Connection, experiment_id: str, run_id: str, endin
         halt(connection, experiment_id, ending.error)
     # The run's lock keeps this answer true, and most runs then need no lock on the experiment.
     if connection.execute(select(charges).where(charges.c.run_id == run_id, _RESERVED)).first():
-        settle_charge(connection, experiment_id, run_id, None)
+        hold_charge(connection, experiment_id, run_id)
 
 
 def reopen(connection: Connection, experiment_id: str, budget_usd: float | None) -> None:

@@ -15,10 +15,10 @@ from agentlab.core.results import RunError
 from agentlab.core.usage import Tally
 from agentlab.llm.meter import FreeEvent
 from agentlab.llm.prices import Tariff, Tokens
-from agentlab.runner.budget import halt_if_budgeted, reserve_charge, settle_charge
+from agentlab.runner.budget import halt_if_budgeted, hold_charge, reserve_charge, settle_charge
 from agentlab.runner.clock import AgentClock, loop_time
 from agentlab.store.database import Database
-from agentlab.store.runs import append_event
+from agentlab.store.runs import append_event, event_row
 from agentlab.store.trials import RunShelf
 
 DEFAULT_COST_USD = 1.0
@@ -224,25 +224,38 @@ class RunMeter:
         return request.model_copy(update={"max_output_tokens": cap, "most_cost_usd": most})
 
     async def _try_to_reserve(self, request: ModelRequested) -> bool | RunError:
-        def reserve(connection: Connection) -> bool | RunError:
-            if self._experiment_id:
-                return reserve_charge(connection, self._experiment_id, self._run_id, request)
-            append_event(connection, self._run_id, request)
-            return True
-
-        return await self._database.write(reserve)
+        if self._experiment_id:
+            return await reserve_charge(self._database, self._experiment_id, self._run_id, request)
+        await self._database.run(lambda to: append_event(to, self._run_id, request))
+        return True
 
     async def _save(self, event: Event) -> None:
-        def save(connection: Connection) -> None:
-            append_event(connection, self._run_id, event, self.redactor)
-            if self._experiment_id and isinstance(event, ModelReplied | ModelFailed):
-                cost = _cost(event)
-                settle_charge(connection, self._experiment_id, self._run_id, cost, event.call)
-
         with self.clock.stopped():
             async with self._saving:  # One run takes one of the database's threads at a time.
-                await self._database.write(save)
+                if self._experiment_id and isinstance(event, ModelReplied | ModelFailed):
+                    await self._save_with_its_charge(self._experiment_id, event)
+                else:
+                    await self._database.run(lambda to: self._append(to, event))
         self._used.add(event)
+
+    async def _save_with_its_charge(
+        self, experiment_id: str, result: ModelReplied | ModelFailed
+    ) -> None:
+        def hold(connection: Connection) -> None:
+            self._append(connection, result)
+            hold_charge(connection, experiment_id, self._run_id, result.call)
+
+        def settle(connection: Connection, usd: float) -> None:
+            row = event_row(connection, self._run_id, result, self.redactor)
+            settle_charge(connection, row, result.call, usd)
+
+        if (cost := _cost(result)) is None:
+            await self._database.write(hold)
+        else:
+            await self._database.run(lambda connection: settle(connection, cost))
+
+    def _append(self, connection: Connection, event: Event) -> None:
+        append_event(connection, self._run_id, event, self.redactor)
 
 
 def _cost(result: ModelReplied | ModelFailed) -> float | None:

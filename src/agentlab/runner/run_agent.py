@@ -14,6 +14,7 @@ from agentlab.agents.process.isolation import keys_and_answers
 from agentlab.agents.process.launch_spec import LaunchSpec
 from agentlab.agents.process.prose import citing_only, instructions_for, is_answer, json_in, plain
 from agentlab.agents.toolbox import open_toolbox
+from agentlab.agents.via import http
 from agentlab.core.agents import Agent, AgentDefinition, Limits
 from agentlab.core.answers import Answer, answer_from_reply
 from agentlab.core.cancelling import shield_from_cancel
@@ -172,9 +173,15 @@ class Driver:
         tariff = resolve(definition, environment()).tariff if definition.model else None
         meter = await self._meter(tariff, free=bool(tariff and tariff.free))
         try:
-            url, token = self.context.server.url, self.started.token
-            with self.context.server.gateway.watching(token, Watch(meter.clock.stopped)):
-                async with open_toolbox(url, token, self.via) as toolbox, meter.clock.running():
+            server, token = self.context.server, self.started.token
+            # `case check` tests each way to the tools with the rule-based agents.
+            tools = (
+                http.connect(server.url, token, server)
+                if definition.model and self.via == "http"
+                else open_toolbox(server.url, token, self.via)
+            )
+            with server.gateway.watching(token, Watch(meter.clock.stopped)):
+                async with tools as toolbox, meter.clock.running():
                     await work(toolbox, meter)
         except TimeoutError:
             raise meter.out_of_time() from None

@@ -7,14 +7,19 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from sqlalchemy import (
+    ColumnElement,
     Connection,
     DateTime,
+    Insert,
+    LargeBinary,
     Row,
     Table,
+    Text,
     bindparam,
     delete,
     exists,
     insert,
+    literal,
     select,
     update,
 )
@@ -86,8 +91,21 @@ _ENDING = [name for name, field in Header.model_fields.items() if not field.is_r
 _SEAL = list(Seal.model_fields)
 _READ = select(runs).where(runs.c.id == bindparam("run"))
 _LOCK = _READ.with_for_update(key_share=True)
-# A trigger numbers the event, under the run's lock.
-_APPEND = insert(events).values(seq=0).inline()
+_EVENT = select(
+    bindparam("run", type_=Text),
+    literal(0),  # A trigger numbers the event, under the run's lock.
+    bindparam("event_kind", type_=Text),
+    bindparam("content", type_=LargeBinary),
+)
+
+
+def appending(*conditions: ColumnElement[bool]) -> Insert:
+    """Build the statement that appends an `event_row`, if these conditions hold."""
+    columns = [events.c.run_id, events.c.seq, events.c.kind, events.c.payload]
+    return insert(events).from_select(columns, _EVENT.where(*conditions))
+
+
+_APPEND = appending()
 
 
 def find_run(connection: Connection, name: str) -> str:
@@ -147,13 +165,27 @@ def delete_run(connection: Connection, run_id: str) -> None:
 def append_event(
     connection: Connection, run_id: str, event: Event, redactor: Redactor | None = None
 ) -> None:
-    """Save the event redacted. Its original is kept apart, for the checks, until the run ends."""
+    connection.execute(_APPEND, event_row(connection, run_id, event, redactor))
+
+
+def event_row(
+    connection: Connection, run_id: str, event: Event, redactor: Redactor | None = None
+) -> Json:
+    """Redact an event for saving, and keep its original for the checks until the run ends."""
     saved = (redactor or Redactor()).model(event)
     payload = canonical(saved)
-    connection.execute(_APPEND, {"run_id": run_id, "kind": event.kind, "payload": payload})
     if saved is not event:
-        original = {"run_id": run_id, "saved_sha256": sha256(payload), "payload": canonical(event)}
-        connection.execute(postgresql.insert(original_events).on_conflict_do_nothing(), original)
+        # The lock waits for a run that is being sealed, which would not delete this one.
+        still_open = (
+            select(runs.c.id, literal(sha256(payload)), literal(canonical(event)))
+            .where(runs.c.id == run_id, runs.c.status == "running")
+            .with_for_update(read=True)
+        )
+        keeping = postgresql.insert(original_events).from_select(
+            original_events.c.keys(), still_open
+        )
+        connection.execute(keeping.on_conflict_do_nothing())
+    return {"run": run_id, "event_kind": event.kind, "content": payload}
 
 
 def unredacted(connection: Connection, run_id: str, saved: list[StoredEvent]) -> list[StoredEvent]:

@@ -63,6 +63,10 @@ class PendingShelf:
     def attach(self, name: str, content: bytes) -> None:
         self._attached.append(Attached(name=name, sha256=self.put(content), bytes=len(content)))
 
+    @property
+    def used(self) -> bool:
+        return bool(self._contents)
+
     def save(self, connection: Connection, run_id: str) -> None:
         put_files(connection, self._contents.values())
         for event in self._attached:

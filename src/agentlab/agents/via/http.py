@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import httpx2
+from starlette.types import ASGIApp
 
 from agentlab.agents.toolbox import Toolbox, raise_if_final
 from agentlab.agents.via.blocking import DEADLINE_SECONDS, reply_from, request_for, unreachable
@@ -15,7 +16,9 @@ from agentlab.llm.network import http_transport
 
 
 @asynccontextmanager
-async def connect(url: str, token: str) -> AsyncIterator[Toolbox]:
+async def connect(url: str, token: str, app: ASGIApp | None = None) -> AsyncIterator[Toolbox]:
+    """Connect to the tools at `url`, or with no socket to the `app` that serves them there."""
+
     async def send(method: str, target: str, body: bytes | None = None) -> Reply:
         try:
             response = await http.request(method, url + target, content=body)
@@ -33,7 +36,7 @@ async def connect(url: str, token: str) -> AsyncIterator[Toolbox]:
     async with httpx2.AsyncClient(
         headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
         timeout=DEADLINE_SECONDS,
-        transport=http_transport(),
+        transport=httpx2.ASGITransport(app) if app else http_transport(),
         trust_env=False,
     ) as http:
         briefing = Briefing.model_validate(raise_if_final(await send("GET", TOOLS_PREFIX)).body)
