@@ -6,10 +6,10 @@ import uuid
 
 import pytest
 
-from agentlab.core.errors import BadInput
+from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.process import supervisor
 from agentlab.process.output import OutputBuffer
-from agentlab.process.supervisor import Launch, running
+from agentlab.process.supervisor import Launch, running, supervised
 from tests.support.commands import PATIENCE, eventually
 from tests.support.own_agents import BROOD, assert_ended, brood
 
@@ -72,6 +72,17 @@ def test_a_program_that_the_system_will_not_run_is_bad_input(tmp_path):
 
     with pytest.raises(BadInput, match="cannot start: Exec format error"):
         asyncio.run(main())
+
+
+def test_output_that_its_callback_could_not_take_is_reported_as_lost(tmp_path):
+    def refuse(_chunk):
+        raise OSError("no room")
+
+    with (
+        pytest.raises(HarnessFault, match="Some output was not saved: no room"),
+        supervised(shell("echo hello", tmp_path), refuse, refuse) as child,
+    ):
+        child.exited.result(PATIENCE)
 
 
 _A_BUSY_LAB = """

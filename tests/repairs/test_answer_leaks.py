@@ -30,7 +30,7 @@ def found(after, before="pass", name="agent.py", folder="/srv/mine"):
         ("open('/srv/lab/keys')", "home"),
     ],
 )
-def test_naming_the_answers_is_a_trespass_unless_the_baseline_does_too(code, what):
+def test_naming_the_answers_is_an_answer_leak_unless_the_baseline_does_too(code, what):
     assert what in found(code)
     assert "/srv" not in found(code)
     assert found(f"{code}\nmend()", before=code) is None

@@ -75,13 +75,13 @@ def test_what_is_old_goes_whole_and_what_is_newer_stays_whole(lab, sql):
     assert filled(sql).keys() == {"files", "agent_versions"}
 
 
-def test_all_that_a_repair_rests_on_stays_and_it_can_still_be_promoted(lab, sql, retained):
+def test_all_that_a_repair_rests_on_stays_and_it_can_still_be_promoted(lab, sql, held):
     other = repairs.failed_run(lab).header
 
     done = pruned(lab)
 
     assert [group.id for group in done.going] == [other.trial_id]
-    assert list(reasons(done).values()) == [f"Repair {retained.id[:8]} rests on it."] * 3
+    assert list(reasons(done).values()) == [f"Repair {held.id[:8]} rests on it."] * 3
     for statement, reason in {
         "DELETE FROM experiments": "a repair rests",
         "DELETE FROM runs WHERE id NOT IN (SELECT run_id FROM attempts)": "a repair rests",
@@ -98,11 +98,11 @@ def test_all_that_a_repair_rests_on_stays_and_it_can_still_be_promoted(lab, sql,
             sql.execute(statement)
     with pytest.raises(IntegrityError, match="READ COMMITTED"), sql.transaction():
         sql.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; DELETE FROM runs")
-    promote(lab, repairs.sign(lab, retained).id)
+    promote(lab, repairs.sign(lab, held).id)
     assert repairs.TARGET.read_text() == repairs.GOOD
 
 
-def test_a_run_that_a_repair_names_after_the_plan_stays(lab, retained):
+def test_a_run_that_a_repair_names_after_the_plan_stays(lab, held):
     failed = repairs.failed_run(lab).header
     plan = plan_prune(lab, [failed.id], None)
     repairs.captured(lab, run=failed.id)

@@ -126,7 +126,7 @@ def test_tries_add_up_and_one_that_was_stopped_is_not_shown_as_running(lab, brow
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        repairs.validate(lab, repair, conduct=stop)
+        repairs.validate(lab, repair, run_experiment=stop)
     told = story(browser, repair)
     assert "Cut short Try 2 did not finish" in told
     assert "Over these 2, that chance is up to 10%" in told

@@ -149,6 +149,7 @@ def supervised(
                 watchdog(process_tree.__name__, arguments, {MARK_VALUE: mark_value})
             )
             reader = cleanup.enter_context(closing(PipeReader()))
+            cleanup.callback(reader.drain)
             with (
                 _pipe(reader, stdout, child.output_closed[0]) as out,
                 _pipe(reader, stderr, child.output_closed[1]) as err,
