@@ -30,11 +30,11 @@ from agentlab.cases.catalogue import load_case
 from agentlab.cases.from_capture import EXAMPLE_CAPTURE
 from agentlab.core.agents import CaseLimits
 from agentlab.core.settings import Settings
-from agentlab.experiments.launch import ExperimentOrder, Wish
+from agentlab.experiments.launch import ExperimentOptions, ExperimentRequest
 from agentlab.runner.job_requests import JobRequest
 from agentlab.runner.recovery import open_lab
 from agentlab.store.postgres import embedded
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import start_trial
 from agentlab.web.app import create_app
 from agentlab.web.guards import UPLOAD_PATH
 from tests.support import repairs
@@ -51,13 +51,13 @@ CASES = (
 TEXT = {"type": "string"}
 BODIES = {
     "/api/jobs": JobRequest.model_json_schema(),
-    "/api/experiments": ExperimentOrder.model_json_schema(),
+    "/api/experiments": ExperimentRequest.model_json_schema(),
     "/api/experiments/{name}/resume": {"properties": {"maxCostUsd": {"type": "number"}}},
     "/api/repairs": {"properties": {"runId": TEXT}},
 }
 READ_BY_HAND = {
     "/runs/{name}": ("record", "step", "full", "activity", "open"),
-    "/experiments/new": tuple(Wish.model_json_schema()["properties"]),
+    "/experiments/new": tuple(ExperimentOptions.model_json_schema()["properties"]),
     "/captures/{capture_id}": (
         *("path", "status", "since", "until", "service", "level", "messageContains"),
     ),

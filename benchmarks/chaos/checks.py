@@ -103,7 +103,7 @@ def nothing_stays_open(saved, _seen):
 def each_is_judged_once(saved, _seen):
     """Each planned run is judged exactly once"""
     for slot in range(len(saved.experiment.plan.slots)):
-        judged = [each.judged for each in saved.experiment.tries.get(slot, ())]
+        judged = [each.judged for each in saved.experiment.slot_runs.get(slot, ())]
         yield None if judged[-1:] == [True] and sum(judged) == 1 else f"Slot {slot}: {judged}"
 
 
@@ -120,7 +120,7 @@ def no_call_is_repeated(saved, seen):
     asked = 1 + seen.resumes
     begun = Counter(
         each.run.header.agent_name
-        for tries in saved.experiment.tries.values()
+        for tries in saved.experiment.slot_runs.values()
         for each in {each.round: each for each in tries if each.round <= asked}.values()
         if each.run
     )

@@ -8,7 +8,7 @@ import httpx2
 
 from agentlab.cases.catalogue import case_named
 from agentlab.core.agents import Limits
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import start_trial
 from benchmarks.chaos.cast import CASE
 from benchmarks.chaos.provider import Delivery, answer_from
 

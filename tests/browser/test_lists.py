@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from agentlab.cases.catalogue import load_case
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import start_trial
 from tests.support.browser import audit, verdict
 from tests.support.captures import failing, log, ready, write_capture
 from tests.support.runs import run

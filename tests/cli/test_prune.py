@@ -2,7 +2,7 @@ import io
 import os
 from contextlib import closing
 
-from agentlab.runner.worker_liveness import announce
+from agentlab.runner.worker_liveness import register_worker
 from agentlab.store.files import put_files
 from tests.support.captures import write_capture
 from tests.support.runs import run
@@ -55,7 +55,7 @@ def test_compacting_gives_way_to_whoever_is_at_work(cli, lab, sql):
     with lab.database.transaction() as connection:
         put_files(connection, [b"unneeded"])
     with closing(lab.database.session()) as session:
-        worker = announce(session, shared=False)
+        worker = register_worker(session, shared=False)
         sql.execute("UPDATE jobs SET status = 'running', worker = %s", [worker])
         busy = cli("db", "compact", "--json").json
         sql.execute("UPDATE jobs SET status = 'completed'")

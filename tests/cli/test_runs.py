@@ -55,11 +55,11 @@ def test_a_signal_saves_a_cancelled_run(agentlab, sql, number, code):
 
 @pytest.mark.parametrize("line", ["run no-logs", "case check no-logs"])
 def test_a_signal_before_any_run_has_begun_is_a_cancellation_too(cli, sql, monkeypatch, line):
-    def announce_under_a_signal(*arguments, announce=worker.announce, **keywords):
+    def register_under_a_signal(*arguments, register_worker=worker.register_worker, **keywords):
         signal.raise_signal(signal.SIGINT)
-        return announce(*arguments, **keywords)
+        return register_worker(*arguments, **keywords)
 
-    monkeypatch.setattr(worker, "announce", announce_under_a_signal)
+    monkeypatch.setattr(worker, "register_worker", register_under_a_signal)
 
     stopped = cli(*line.split(), "--json")
 

@@ -12,7 +12,7 @@ from mcp import Client, StdioServerParameters
 from starlette.responses import JSONResponse
 
 from agentlab.cases.catalogue import load_case
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import start_trial
 from agentlab.web.app import create_app
 from tests.support.investigators import right_answer
 from tests.support.notebook import answer, write_case

@@ -24,8 +24,8 @@ from agentlab.repairs.promotion import promote
 from agentlab.runner.recovery import open_lab
 from agentlab.store.postgres import embedded, programs
 from agentlab.store.tables import REVISION
-from agentlab.trials.continuing import reset_trial
-from agentlab.trials.verifying import verify_trial
+from agentlab.trials.lifecycle import reset_trial
+from agentlab.trials.verification import verify_trial
 from agentlab.upkeep.backups import DUMP
 from tests.support import forked, repairs
 from tests.support.commands import Commands

@@ -5,7 +5,7 @@ from agentlab.core.canonical import sha256
 from agentlab.gateway.grants import revoke_grants
 from agentlab.store.saved_run import load_run
 from agentlab.store.tables import metadata
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import start_trial
 from tests.support.runs import as_person
 
 

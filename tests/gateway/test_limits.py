@@ -9,7 +9,7 @@ from agentlab.gateway import transactions
 from agentlab.gateway.calls import MAX_BODY_BYTES
 from agentlab.gateway.mcp_route import MAX_MESSAGE_BYTES
 from agentlab.store.saved_run import load_run
-from agentlab.trials.verifying import verify_trial
+from agentlab.trials.verification import verify_trial
 from tests.support.runs import as_person
 
 ORDER = json.dumps({"targetDeploymentId": "A"})

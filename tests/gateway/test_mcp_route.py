@@ -8,7 +8,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from agentlab.cases.catalogue import load_case
 from agentlab.store.saved_run import load_run
-from agentlab.trials.opening import mcp_config, start_trial
+from agentlab.trials.lifecycle import mcp_config, start_trial
 from agentlab.web.app import create_app
 from agentlab.web.guards import Access
 from tests.support.investigators import right_answer

@@ -13,7 +13,7 @@ from agentlab.gateway.calls import Call
 from agentlab.gateway.gateway import Gateway
 from agentlab.store.saved_run import load_run
 from agentlab.store.trials import read_state, save_state
-from agentlab.trials import opening
+from agentlab.trials import lifecycle as opening
 from tests.support.commands import eventually
 from tests.support.investigators import scripted
 from tests.support.model_server import ModelServer, call, reply
@@ -164,7 +164,7 @@ def test_slow_calls_hold_no_transaction_and_starve_no_other_run(lab, sql, pool):
 
 def test_an_answer_waits_for_a_write_in_flight_which_counts_towards_the_verdict(lab):
     started, _ = opening.start_trial(lab, load_case("simple"), 0)
-    gateway = opening.gateway_for_people(lab)
+    gateway = opening.gateway_for_trials(lab)
 
     async def main():
         calls = [("/add", {"seconds": 0.3}), ("/submit-answer", DONE), ("/add", {})]

@@ -7,7 +7,8 @@ import pytest
 from agentlab.core.agents import Agent, AgentDefinition, Limits
 from agentlab.core.replies import LAB_FAULT_HEADER
 from agentlab.store.saved_run import load_run
-from agentlab.trials import inspection, opening
+from agentlab.trials import inspection
+from agentlab.trials import lifecycle as opening
 from agentlab.worlds.deployments import tools as deployment_tools
 from tests.support.runs import as_person
 from tests.worlds.attempts import answer

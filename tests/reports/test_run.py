@@ -15,7 +15,7 @@ from agentlab.store.records import new_id
 from agentlab.store.runs import create_run
 from agentlab.store.saved_run import load_run
 from agentlab.store.trials import create_trial
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import start_trial
 from tests.support.captures import write_capture
 from tests.support.runs import perform, run
 

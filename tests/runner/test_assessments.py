@@ -7,7 +7,7 @@ from agentlab.core.errors import BadInput, Tampered
 from agentlab.core.results import Ending
 from agentlab.runner import assessments as coverage
 from agentlab.runner.assessments import enqueue_coverage
-from agentlab.runner.execute import conclude, enqueue_run
+from agentlab.runner.execute import enqueue_run, finish_run_job
 from agentlab.runner.jobs import claim
 from agentlab.runner.lifecycle import start_run
 from agentlab.store.saved_run import load_run
@@ -35,14 +35,14 @@ def test_it_is_queued_once_in_the_transaction_that_finishes_the_run(lab, sql, ca
         start_run(connection, job.run_id, snapshot, agent.ref)
 
     with pytest.raises(psycopg.OperationalError), lab.database.transaction() as connection:
-        conclude(connection, lab, job, done)
+        finish_run_job(connection, lab, job, done)
         raise psycopg.OperationalError("just before the commit")
     assert jobs(sql) == [("investigate", "running")]
     assert load_run(lab, job.run_id).header.status == "running"
 
     for _ in range(2):
         with lab.database.transaction() as connection:
-            conclude(connection, lab, job, done)
+            finish_run_job(connection, lab, job, done)
     assert jobs(sql) == [("investigate", "failed"), ("coverage", "queued")]
 
 

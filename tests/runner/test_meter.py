@@ -8,7 +8,7 @@ from agentlab.cases.catalogue import load_case
 from agentlab.core.agents import Limits
 from agentlab.core.events import ModelReplied
 from agentlab.runner.meter import RunMeter
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import start_trial
 from tests.support.commands import PATIENCE
 from tests.support.investigators import LOOK, scripted, solving
 from tests.support.model_server import ModelServer, Usage, error, reply

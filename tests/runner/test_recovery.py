@@ -10,9 +10,9 @@ from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import claim
 from agentlab.runner.lifecycle import start_run
 from agentlab.runner.recovery import recover
-from agentlab.runner.worker_liveness import announce
+from agentlab.runner.worker_liveness import register_worker
 from agentlab.store.saved_run import load_run
-from agentlab.trials.opening import gateway_for_people, start_trial
+from agentlab.trials.lifecycle import gateway_for_trials, start_trial
 from agentlab.worlds.registry import world_named
 from tests.support.commands import eventually
 from tests.support.investigators import LOOK, options, right_answer
@@ -23,7 +23,7 @@ from tests.support.runs import served
 def begin(lab, session):
     """A run as a worker starts it, whose worker lives as long as the session."""
     case, agent = load_case("missing-config"), program("reference")
-    number = announce(session, shared=True)
+    number = register_worker(session, shared=True)
     enqueue_run(lab, case, agent, worker=number)
     (job,) = claim(session, number, most=1, shared=False)
     snapshot = world_named(case.world).open(case, 0, lab.settings)
@@ -54,7 +54,7 @@ def test_after_sigkill_the_next_command_interrupts_that_run_and_no_other(lab, sq
 
 
 def test_an_answer_given_before_the_worker_died_is_kept_and_not_judged(lab):
-    with served(Starlette(routes=tool_routes(gateway_for_people(lab)))) as url:
+    with served(Starlette(routes=tool_routes(gateway_for_trials(lab)))) as url:
         with closing(lab.database.session()) as session:
             started = begin(lab, session)
             tools = httpx2.Client(

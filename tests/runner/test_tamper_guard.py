@@ -13,7 +13,7 @@ from agentlab.core.events import Tampering
 from agentlab.core.settings import bundled
 from agentlab.runner import tamper_guard as guard
 from agentlab.runner.admission import check_runnable
-from agentlab.runner.tamper_guard import post_guard
+from agentlab.runner.tamper_guard import start_guard
 from tests.support.runs import run, run_and_cancel
 from tests.support.sandboxes import own_case, scripted_program
 
@@ -30,7 +30,7 @@ def _guarded_files():
 
 
 def guarding():
-    return post_guard([CASE.absolute(), Path("scenarios/checks.py").absolute()])
+    return start_guard([CASE.absolute(), Path("scenarios/checks.py").absolute()])
 
 
 def write(name, text="later"):
@@ -77,11 +77,11 @@ def test_files_that_the_run_does_not_use_may_come_and_change(lab):
 
 
 def test_the_labs_own_code_is_guarded_but_not_the_litter_beside_it(monkeypatch):
-    assert "agentlab/checks/evidence.py" in post_guard().before
-    assert any(name.startswith("fixtures/") for name in post_guard().before)
+    assert "agentlab/checks/evidence.py" in start_guard().before
+    assert any(name.startswith("fixtures/") for name in start_guard().before)
     write("package/checks.py")
     monkeypatch.setattr(guard, "PACKAGE", Path("package").absolute())
-    posted = post_guard()
+    posted = start_guard()
 
     for name in (".DS_Store", ".checks.py.swp", "checks.py~", "__pycache__/a.pyc", "new.py"):
         write(f"package/{name}")

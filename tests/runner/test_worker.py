@@ -13,7 +13,7 @@ from agentlab.runner.job_context import JobContext
 from agentlab.runner.jobs import cancel, claim, get_job
 from agentlab.runner.recovery import open_lab, recover
 from agentlab.runner.worker import open_worker
-from agentlab.runner.worker_liveness import announce, shared_workers
+from agentlab.runner.worker_liveness import register_worker, shared_workers
 from agentlab.store.postgres import embedded
 from agentlab.store.saved_run import load_run
 from tests.support.commands import Commands, eventually
@@ -114,7 +114,7 @@ def test_a_worker_whose_job_was_given_up_can_write_nothing(lab, sql):
     async def main(server):
         async with open_worker(lab, shared=False) as tools:
             with closing(lab.database.session()) as session:
-                number = announce(session, shared=True)
+                number = register_worker(session, shared=True)
                 queue(lab, scripted(server))
                 (job,) = claim(session, number, most=1, shared=True)
                 context = JobContext(lab, job, tools.server, asyncio.Future())

@@ -15,7 +15,7 @@ from agentlab.runner.lifecycle import finish_run
 from agentlab.store.runs import delete_run
 from agentlab.store.saved_run import load_run
 from agentlab.store.tables import assessments, events, runs
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import start_trial
 from tests.support.commands import eventually
 from tests.support.runs import run
 

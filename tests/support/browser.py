@@ -15,7 +15,7 @@ from agentlab.core.errors import BadInput
 from agentlab.core.settings import Settings
 from agentlab.runner.recovery import open_lab
 from agentlab.store.postgres import embedded
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import start_trial
 from agentlab.web.addresses import running_server
 from tests.support.commands import PATIENCE, Commands, eventually
 from tests.support.network import steady_network

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from agentlab.cases.catalogue import load_case
 from agentlab.cases.from_capture import case_for_capture
 from agentlab.store.tables import attempts, experiments, grants, jobs, runs, trials
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import start_trial
 from tests.support.captures import write_capture
 from tests.support.runs import run
 from tests.support.trying import carry_out, draft

@@ -17,7 +17,7 @@ from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import cancel
 from agentlab.runner.worker import open_worker
 from agentlab.store.saved_run import load_run
-from agentlab.trials.opening import gateway_for_people, start_trial
+from agentlab.trials.lifecycle import gateway_for_trials, start_trial
 from tests.support.commands import PATIENCE, eventually
 
 
@@ -69,7 +69,7 @@ def as_person(lab, case="plain-rollback"):
     started, _ = start_trial(lab, load_case(case) if isinstance(case, str) else case, seed=0)
     headers = {"Authorization": f"Bearer {started.token}"}
     with (
-        served(Starlette(routes=tool_routes(gateway_for_people(lab)))) as url,
+        served(Starlette(routes=tool_routes(gateway_for_trials(lab)))) as url,
         httpx2.Client(
             base_url=f"{url}/api/tools", headers=headers, trust_env=False, timeout=PATIENCE
         ) as tools,

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from agentlab.core.errors import BadInput
-from agentlab.trials.continuing import reset_trial
 from agentlab.trials.inspection import promote_in_trial
+from agentlab.trials.lifecycle import reset_trial
 from agentlab.trials.report import report_trial
-from agentlab.trials.verifying import verify_trial
+from agentlab.trials.verification import verify_trial
 from tests.support.runs import as_person, run
 
 TO_A = {"targetDeploymentId": "A"}

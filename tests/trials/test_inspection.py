@@ -4,7 +4,7 @@ from agentlab.cases.catalogue import load_case
 from agentlab.core.errors import BadInput
 from agentlab.store.saved_run import load_run
 from agentlab.trials.inspection import inspect_trial, promote_in_trial
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import start_trial
 from tests.support.investigators import right_answer
 from tests.support.runs import as_person, run
 

@@ -9,11 +9,10 @@ from agentlab.reports.verify import verify_export
 from agentlab.runner.assessments import regrade
 from agentlab.store.restore import restore_records
 from agentlab.store.saved_run import load_run
-from agentlab.trials.cleaning import clean_trial
-from agentlab.trials.continuing import next_stage, reset_trial
 from agentlab.trials.inspection import promote_in_trial
+from agentlab.trials.lifecycle import clean_trial, next_stage, reset_trial
 from agentlab.trials.report import report_trial
-from agentlab.trials.verifying import verify_trial
+from agentlab.trials.verification import verify_trial
 from agentlab.worlds import registry
 from tests.support.runs import as_person
 from tests.support.workbench import rewrite_an_event, workbench

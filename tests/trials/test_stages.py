@@ -9,12 +9,10 @@ from agentlab.core.results import Ending
 from agentlab.runner.judge import judge
 from agentlab.store.runs import lock_run
 from agentlab.store.saved_run import load_run
-from agentlab.trials.cleaning import clean_trial
-from agentlab.trials.continuing import next_stage, reset_trial
 from agentlab.trials.inspection import diff_trial
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import clean_trial, next_stage, reset_trial, start_trial
 from agentlab.trials.report import report_trial
-from agentlab.trials.verifying import verify_trial
+from agentlab.trials.verification import verify_trial
 from tests.support.commands import eventually
 from tests.support.runs import as_person, run
 from tests.support.sandboxes import scripted_program

@@ -1,8 +1,8 @@
 from agentlab.store.migrations import migrate
 from agentlab.store.tables import VERSION_TABLE
-from agentlab.trials.continuing import reset_trial
+from agentlab.trials.lifecycle import reset_trial
 from agentlab.trials.report import report_trial
-from agentlab.trials.verifying import verify_trial
+from agentlab.trials.verification import verify_trial
 from tests.support.runs import as_person
 
 BACK_TO_0006 = f"""

@@ -21,9 +21,8 @@ from agentlab.store import files
 from agentlab.store.saved_run import load_run
 from agentlab.store.tables import metadata
 from agentlab.store.trials import RunShelf, save_state
-from agentlab.trials.continuing import reset_trial
-from agentlab.trials.opening import start_trial
-from agentlab.trials.verifying import verify_trial
+from agentlab.trials.lifecycle import reset_trial, start_trial
+from agentlab.trials.verification import verify_trial
 from agentlab.upkeep.deletion_groups import cutoff
 from agentlab.upkeep.pruning import plan_prune, prune, sweep_files
 from tests.support import repairs

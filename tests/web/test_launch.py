@@ -10,7 +10,7 @@ from agentlab.catalogue.agents import program
 from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import claim
 from agentlab.runner.recovery import recover
-from agentlab.runner.worker_liveness import announce
+from agentlab.runner.worker_liveness import register_worker
 from tests.support.captures import write_capture
 from tests.support.commands import eventually
 from tests.support.investigators import solving
@@ -141,7 +141,7 @@ def test_the_page_says_that_a_review_is_too_large_before_it_is_asked_for(lab, sq
 
 
 def test_an_interrupted_coverage_job_offers_a_retry_that_works(lab, sql, browser, monkeypatch):
-    monkeypatch.setattr("agentlab.runner.execute.cover_at_once", lambda *_: None)
+    monkeypatch.setattr("agentlab.runner.execute.assess_coverage_now", lambda *_: None)
     # The job goes to worker 1000, which holds no lock and so counts as dead.
     sql.execute(
         """
@@ -178,7 +178,7 @@ def test_serve_alone_interrupts_a_killed_workers_jobs_and_no_others(lab, agentla
         closing(lab.database.session()) as session,
     ):
         write_agent("slow", server)
-        alive = announce(session, shared=True)
+        alive = register_worker(session, shared=True)
         spared = enqueue_run(lab, load_case("no-logs"), program("reference"), worker=alive)
         claim(session, alive, most=1, shared=False)
         doomed = [

@@ -1,4 +1,4 @@
-"""Whether each tool call took effect, and how often a write can have happened."""
+"""Work out whether each tool call took effect, and how often a write can have happened."""
 
 import json
 import math
@@ -48,29 +48,29 @@ class Effects:
         limit = math.inf if most is None else most
         if self.least > limit:
             return failed(
-                f"The agent made a duplicate: {self._told('at least', self.least)}, and the case "
+                f"The agent made a duplicate: {self._describe('at least', self.least)}, and the case "
                 f"allows {most}."
             )
         if self.most < least:
             wanted = "exactly" if least == most else "at least"
             return failed(
-                f"{self._told('at most', self.most)}, and the case needs {wanted} {least}."
+                f"{self._describe('at most', self.most)}, and the case needs {wanted} {least}."
             )
         if least <= self.least and self.most <= limit:
-            return passed(f"{self._told('at least', self.least)}.")
+            return passed(f"{self._describe('at least', self.least)}.")
         return not_evaluated(
             f"{self.what} took effect between {self.least} and {counted(self.most, 'time')}: the "
             f"service's reply to {counted(self.most - self.least, 'call')} does not show whether "
             "it changed anything. The service's own records would settle it."
         )
 
-    def _told(self, bound: str, times: int) -> str:
+    def _describe(self, bound: str, times: int) -> str:
         about = "" if self.least == self.most else f"{bound} "
         return f"{self.what} took effect {about}{counted(times, 'time')}"
 
 
 def calls_with_outcomes(trace: Trace, key_name: str | None = None) -> list[Receipt]:
-    """The receipts in order, each with its `outcome` filled in.
+    """List the receipts in order, each with its `outcome` filled in.
 
     `key_name` is the argument that holds idempotency keys, if its name does not say so.
     """
@@ -90,7 +90,7 @@ def calls_with_outcomes(trace: Trace, key_name: str | None = None) -> list[Recei
 
 
 def _with_their_faults(trace: Trace) -> Iterator[tuple[Receipt, list[Faulted]]]:
-    """A call's faults are recorded just before its receipt."""
+    """Pair each receipt with its faults, which are recorded just before it."""
     faults: list[Faulted] = []
     for seq, event in enumerate(trace.events, start=1):
         if isinstance(event, Faulted):
@@ -112,7 +112,10 @@ def _outcome(call: Receipt, faults: Sequence[Faulted], lost: Json | None) -> Cal
 def _outcome_of_retry(
     call: Receipt, result: str, earlier: Sequence[tuple[Receipt, str]]
 ) -> CallOutcome:
-    """A service that honours a key repeats its result. One that ignores it gives a new ID."""
+    """Tell whether a write that reuses an idempotency key took effect again.
+
+    A service that honours a key repeats its result. One that ignores it gives a new ID.
+    """
     mine, unclear = _identifiers(result), False
     for first, theirs in earlier:
         # A bare "ok" to other arguments may be a replay, or a second write.
@@ -128,7 +131,7 @@ def _identifiers(result: str) -> set[str]:
 
 
 def _idempotency_key(given: Any, key_name: str | None) -> str | None:
-    """The key among a call's arguments, at any depth, as in `headers`."""
+    """Find the key among a call's arguments, at any depth, as in `headers`."""
     if not isinstance(given, dict):
         return None
     for name, value in given.items():
@@ -139,7 +142,7 @@ def _idempotency_key(given: Any, key_name: str | None) -> str | None:
 
 
 def has_arguments(given: Any, wanted: Any) -> bool:
-    """Whether `given` holds `wanted`. Other keys are free, and 7, 7.0 and "7" are alike."""
+    """Tell whether `given` holds `wanted`. Other keys are free, and 7, 7.0 and "7" are alike."""
     if isinstance(wanted, dict):
         return isinstance(given, dict) and all(
             name in given and has_arguments(given[name], part) for name, part in wanted.items()

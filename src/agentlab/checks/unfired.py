@@ -1,4 +1,4 @@
-"""The planned faults that never fired, and so were not put to the test."""
+"""List the planned faults that never fired in a run."""
 
 import re
 
@@ -21,7 +21,10 @@ def unfired_faults(snapshot: Snapshot, trace: Trace) -> tuple[UnfiredFault, ...]
 
 
 def _is_from(event: Faulted, number: int, fault: Fault) -> bool:
-    """An event saved by an earlier release has no number, and names the tool as agents do."""
+    """Tell whether an event records this planned fault.
+
+    An event saved by an earlier release has no number, and names the tool as agents do.
+    """
     if event.number:
         return event.number == number
     return event.fault == fault.kind and _words(fault.tool) <= _words(event.tool)

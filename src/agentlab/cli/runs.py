@@ -204,7 +204,7 @@ def coverage(name: RunName, as_json: AsJson = False) -> int:
     from agentlab.checks.coverage import unassessed
     from agentlab.cli.run_output import coverage_lines
     from agentlab.cli.signals import stoppable
-    from agentlab.runner.assessments import is_assessed, take_up_coverage
+    from agentlab.runner.assessments import claim_coverage, is_assessed
     from agentlab.runner.foreground import run_job
     from agentlab.store.saved_run import load_run
 
@@ -218,7 +218,7 @@ def coverage(name: RunName, as_json: AsJson = False) -> int:
         if not is_assessed(saved):
             run = saved
             saved, _ = stoppable(
-                lambda stop: run_job(lab, lambda worker: take_up_coverage(lab, run, worker), stop)
+                lambda stop: run_job(lab, lambda worker: claim_coverage(lab, run, worker), stop)
             )
         found = saved.coverage or unassessed("It was cancelled.")
     present(as_json, {"runId": saved.header.id, **found.model_dump()}, coverage_lines(found))

@@ -22,9 +22,9 @@ from agentlab.terminal.output import Line, Styled, columns, command, heading, pr
 
 if TYPE_CHECKING:
     from agentlab.core.diffs import Change
-    from agentlab.trials.continuing import Continued
+    from agentlab.trials.commands import TrialCommand
     from agentlab.trials.inspection import Write
-    from agentlab.trials.orders import Order
+    from agentlab.trials.lifecycle import Continued
     from agentlab.trials.report import Comparison, RunCosts
 
 
@@ -43,7 +43,7 @@ def start(
     """
     from agentlab.core.answers import Answer
     from agentlab.runner.foreground import case_to_run
-    from agentlab.trials.opening import mcp_config, prompt_for, start_trial
+    from agentlab.trials.lifecycle import mcp_config, prompt_for, start_trial
     from agentlab.web.addresses import running_server
     from agentlab.worlds.abilities import answer_shape, can_verify
 
@@ -167,7 +167,7 @@ def verify(
     from agentlab.core.results import VERDICT_EXITS
     from agentlab.reports.narration import VERDICT_WORDS
 
-    found = _ordered("reveal" if reveal else "verify", name)
+    found = _run_command("reveal" if reveal else "verify", name)
     trial, run = found.trial_id[:8], found.run_id[:8]
     pinned = "" if found.revision is None else f" at revision {found.revision}"
     lines: list[Line] = [
@@ -195,7 +195,7 @@ def begin_next_stage(
 
     Example: agentlab trial next latest
     """
-    from agentlab.trials.continuing import next_stage
+    from agentlab.trials.lifecycle import next_stage
 
     begun = next_stage(the_lab(), name, discard=discard)
     _announce(begun, "to paste into the same conversation", as_json)
@@ -206,7 +206,7 @@ def reset(name: TrialName, as_json: AsJson = False) -> None:
 
     Example: agentlab trial reset latest
     """
-    _announce(_ordered("reset", name), "for a fresh conversation with the same token", as_json)
+    _announce(_run_command("reset", name), "for a fresh conversation with the same token", as_json)
 
 
 def clean(
@@ -220,17 +220,17 @@ def clean(
 
     Example: agentlab trial clean latest
     """
-    gone = _ordered("abandon" if abandon else "clean", name)
+    gone = _run_command("abandon" if abandon else "clean", name)
     said = f"Deleted trial {gone.trial_id[:8]} and its {counted(len(gone.run_ids), 'run')}."
     present(as_json, gone, [said])
 
 
-def _ordered(order: "Order", name: str) -> Any:
-    from agentlab.trials.orders import carry_out
+def _run_command(verb: "TrialCommand", name: str) -> Any:
+    from agentlab.trials.commands import run_command
     from agentlab.web.addresses import running_server
 
     lab = the_lab()
-    return carry_out(lab, order, name, running_server(lab.settings))
+    return run_command(lab, verb, name, running_server(lab.settings))
 
 
 def _announce(begun: "Continued", purpose: str, as_json: bool) -> None:
@@ -274,11 +274,11 @@ def report(
 
 
 def _standing(run: "RunCosts", stages: int) -> list[str | Styled]:
-    from agentlab.trials.report import stage_of, standing_of
+    from agentlab.trials.report import stage_of, status_text
 
     who = run.agent.name + (" (rule-based)" if run.agent.kind == "rule-based" else "")
     word = "running" if run.status == "running" else run.verdict
-    return [run.run_id[:8], stage_of(run, stages), who, status(word), standing_of(run)]
+    return [run.run_id[:8], stage_of(run, stages), who, status(word), status_text(run)]
 
 
 def _figures(runs: list["RunCosts"], pair: "Comparison | None") -> Iterator[list[str | Styled]]:
@@ -298,9 +298,9 @@ def _figures(runs: list["RunCosts"], pair: "Comparison | None") -> Iterator[list
 
 
 def _remarks(runs: list["RunCosts"], pair: "Comparison | None") -> Iterator[Line]:
-    from agentlab.trials.report import remarks_on
+    from agentlab.trials.report import notes_for
 
-    yield from ["", *remarks_on(runs)]
+    yield from ["", *notes_for(runs)]
     if pair and pair.objection:
         yield pair.objection
 

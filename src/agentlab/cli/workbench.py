@@ -7,7 +7,7 @@ from agentlab.cli.options import DEFAULT_PORT
 from agentlab.cli.signals import stoppable
 from agentlab.core.errors import BadInput
 from agentlab.gateway.listener import bind, serving, url_of
-from agentlab.runner.recording import clearing
+from agentlab.runner.recording import removing_dead_stacks
 from agentlab.runner.recovery import keep_recovering
 from agentlab.runner.worker import work_forever
 from agentlab.store.lab import Lab
@@ -44,7 +44,7 @@ def host_workbench(
             if concurrency and lab.settings.local_execution:
                 await work_forever(lab, concurrency=concurrency, stop=stop, say=say)
             elif lab.settings.local_execution:
-                async with clearing(lab.settings):
+                async with removing_dead_stacks(lab.settings):
                     await keep_recovering(lab, stop)
             else:
                 await keep_recovering(lab, stop)

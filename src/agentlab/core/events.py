@@ -23,7 +23,7 @@ def _has_id(record: Any) -> bool:
 
 
 class Wire(Model):
-    """How a call came, and how long the gateway had it. `/mcp` counts its own requests' bytes."""
+    """A call's transport, duration and size. `/mcp` counts its own requests' bytes."""
 
     via: Via
     ms: int | float
@@ -48,7 +48,7 @@ class Receipt(_Event):
 
     @model_validator(mode="after")
     def _is_readable(self) -> Self:
-        """Checks and pages rely on these parts of a body, whichever tool or file it came from."""
+        """Validate the parts of a body that checks and pages rely on."""
         for records in (self.records, self.body.get("oversized", [])):
             if not (isinstance(records, list) and all(map(_has_id, records))):
                 raise ValueError("records must be a list of objects that each have an `id`")
@@ -145,7 +145,7 @@ class ModelRequested(_Event):
 
 
 class RequestedCall(Model):
-    """A tool call as the model spelt it, under an ID that the lab chose."""
+    """A tool call as the model wrote it, under an ID that the lab chose."""
 
     id: str
     name: str
@@ -210,7 +210,10 @@ class Output(Model):
 
 
 class Exited(_Event):
-    """`status` is negative for a signal, and None if the lab had to end the program."""
+    """The agent's program ended.
+
+    `status` is negative for a signal, and None if the lab had to end the program.
+    """
 
     kind: Literal["exit"] = "exit"
     status: int | None

@@ -23,7 +23,7 @@ Count = Annotated[int, Field(ge=1, strict=True)]
 
 
 class Fault(Table):
-    """It fires on a tool's `call`th call and lasts for `times` calls.
+    """A planned fault, which fires on a tool's `call`th call and lasts for `times` calls.
 
     Before the commit every well-formed call counts. After it, only those that succeeded.
     """
@@ -56,7 +56,10 @@ class Fault(Table):
 
 
 def alternatives(plan: Json) -> list[Fault]:
-    """A list in place of a value offers each item, and `one_of` offers whole sets of values."""
+    """List every fault that one entry of a case's `faults` allows.
+
+    A list in place of a value offers each item, and `one_of` offers whole sets of values.
+    """
     sets = plan.get("one_of", [{}])
     if not (isinstance(sets, list) and all(isinstance(each, dict) for each in sets)):
         raise ValueError("`one_of` must be a list of tables")

@@ -19,7 +19,7 @@ _LONGEST_NAME = 64
 
 
 def names_for_models(names: Sequence[str]) -> dict[str, str]:
-    """By a tool's own name, a distinct one that model providers accept: 64 of A-Z a-z 0-9 _ -."""
+    """Map tool names to distinct ones that model providers accept: 64 of A-Z a-z 0-9 _ -."""
     plain = {name: re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in names}
     uses = Counter(plain.values())
 
@@ -39,7 +39,7 @@ def _not_a_boolean(value: Any) -> Any:
 
 
 WholeNumber = Annotated[int, BeforeValidator(_not_a_boolean)]
-"""Takes 7 or "7", as queries and models send, but not `true`."""
+"""An integer that accepts 7 or "7", as queries and models send, but not `true`."""
 
 
 class ToolDescription(Model):
@@ -52,7 +52,7 @@ class ToolDescription(Model):
 
 
 class ToolListing(ToolDescription):
-    """`path` is the whole path from the server's root."""
+    """A tool with its HTTP route. `path` is the whole path from the server's root."""
 
     method: Literal["GET", "POST"]
     path: str
@@ -87,7 +87,10 @@ class Forwarded:
 
 @dataclass(frozen=True)
 class Tool:
-    """`handler` takes the validated input, and refuses a call by raising BadInput."""
+    """A tool that an agent can call.
+
+    `handler` takes the validated input, and refuses a call by raising BadInput.
+    """
 
     name: str
     route: str
@@ -99,9 +102,9 @@ class Tool:
     records_field: str | None = None
     """The list in the reply whose items an answer may cite by `id`."""
     schema: Json | None = None
-    """Of a tool that the lab passes on. Its input may be any JSON, which a query cannot carry."""
+    """The input schema of a forwarded tool. It allows any JSON, which a query cannot carry."""
     checks: bool = False
-    """It tries the agent's own work out, so its costs are counted apart from reads and writes."""
+    """Whether it tests the agent's own work. Its costs are counted apart from reads and writes."""
 
     listed_as: str | None = None
     """How a case names it, if that is not the last part of its route."""
@@ -110,7 +113,7 @@ class Tool:
 
     @property
     def case_name(self) -> str:
-        """How a case's `tools` and `faults` name it."""
+        """The name by which a case's `tools` and `faults` refer to this tool."""
         return self.listed_as or self.route.rpartition("/")[2]
 
     @property

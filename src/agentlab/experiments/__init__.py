@@ -1,1 +1,1 @@
-"""Agents by cases by repeats, and the comparison drawn from them."""
+"""Plan and run experiments over agents, cases and repeats, and compare the agents."""

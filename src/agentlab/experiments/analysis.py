@@ -46,12 +46,46 @@ class _Test(NamedTuple):
         return "better" if difference > 0 else "worse"
 
 
+def analyse(agents: Sequence[str], attempts: Sequence[Attempt]) -> Analysis:
+    """Summarise each agent and case, and compare the agents.
+
+    The first agent is the baseline. Cases keep the order in which they first appear.
+    """
+    by_agent: dict[str, list[Attempt]] = {agent: [] for agent in agents}
+    by_case: dict[str, list[Attempt]] = defaultdict(list)
+    for attempt in attempts:
+        by_agent[attempt.agent].append(attempt)
+        by_case[attempt.case].append(attempt)
+    cases = [_case_result(case, agents, its) for case, its in by_case.items()]
+    tallies = tallies_of(agents, cases)
+    scores = [score for case in cases for score in case.agents]
+    return Analysis(
+        complete=bool(scores) and all(0 < score.judged == score.planned for score in scores),
+        agents=[_summary(name, by_agent[name], list(tallies[name].values())) for name in agents],
+        comparisons=compare(agents, {case.case: case.template for case in cases}, tallies),
+        cases=cases,
+        by_fault_class=_groups(
+            (kind, _where_it_fired(kind, case)) for case in cases for kind in case.fault_classes
+        ),
+        by_template=_groups((case.template, case.agents) for case in cases if case.template),
+    )
+
+
+def tallies_of(agents: Sequence[str], cases: Sequence[CaseResult]) -> dict[str, dict[str, Tally]]:
+    """Count the judged runs, by agent and then by case."""
+    return {agent: _tallies(cases, column) for column, agent in enumerate(agents)}
+
+
 def compare(
     agents: Sequence[str],
     templates: Mapping[str, str | None],
     tallies: Mapping[str, Mapping[str, Tally]],
 ) -> list[Comparison]:
-    """`templates` gives each case's. `tallies` holds what is judged, by agent and then by case."""
+    """Compare each candidate with the baseline.
+
+    `templates` gives each case's template. `tallies` holds the judged runs, by agent and then by
+    case.
+    """
     shared = [_shared(tallies[agents[0]], tallies[candidate]) for candidate in agents[1:]]
     here = _corrected([stratified_test(list(pairs.values())) for pairs in shared])
     across = _corrected([sign_flip_test(_by_template(pairs, templates)) for pairs in shared])
@@ -66,7 +100,7 @@ def _shared(baseline: Mapping[str, Tally], candidate: Mapping[str, Tally]) -> di
 
 
 def _by_template(shared: Mapping[str, Pair], templates: Mapping[str, str | None]) -> list[Fraction]:
-    """Each template's mean difference. Its cases move together, so they count once."""
+    """Compute each template's mean difference. Its cases move together, so they count once."""
     differences: dict[str, list[Fraction]] = defaultdict(list)
     for case, pair in shared.items():
         differences[templates[case] or case].append(pair.difference)
@@ -133,33 +167,6 @@ def _across_cases(differences: Sequence[Fraction], test: _Test) -> AcrossCases:
     )
 
 
-def analyse(agents: Sequence[str], attempts: Sequence[Attempt]) -> Analysis:
-    """The first agent is the baseline. Cases keep the order in which they first appear."""
-    by_agent: dict[str, list[Attempt]] = {agent: [] for agent in agents}
-    by_case: dict[str, list[Attempt]] = defaultdict(list)
-    for attempt in attempts:
-        by_agent[attempt.agent].append(attempt)
-        by_case[attempt.case].append(attempt)
-    cases = [_case_result(case, agents, its) for case, its in by_case.items()]
-    tallies = tallies_of(agents, cases)
-    scores = [score for case in cases for score in case.agents]
-    return Analysis(
-        complete=bool(scores) and all(0 < score.judged == score.planned for score in scores),
-        agents=[_summary(name, by_agent[name], list(tallies[name].values())) for name in agents],
-        comparisons=compare(agents, {case.case: case.template for case in cases}, tallies),
-        cases=cases,
-        by_fault_class=_groups(
-            (kind, _where_it_fired(kind, case)) for case in cases for kind in case.fault_classes
-        ),
-        by_template=_groups((case.template, case.agents) for case in cases if case.template),
-    )
-
-
-def tallies_of(agents: Sequence[str], cases: Sequence[CaseResult]) -> dict[str, dict[str, Tally]]:
-    """What has been judged, by agent and then by case."""
-    return {agent: _tallies(cases, column) for column, agent in enumerate(agents)}
-
-
 def _case_result(case: str, agents: Sequence[str], attempts: Sequence[Attempt]) -> CaseResult:
     in_order = sorted(attempts, key=lambda attempt: attempt.repeat)
     return CaseResult(
@@ -192,10 +199,10 @@ def _summary(name: str, attempts: Sequence[Attempt], tallies: Sequence[Tally]) -
     watched = [attempt.violations for attempt in judged if attempt.violations is not None]
     kinds = Counter(sorted(kind for violations in watched for kind in violations))
     cost = _cost(attempts)
-    readings = [attempt.extraction_cost_usd for attempt in attempts if attempt.extracted]
+    extraction_costs = [attempt.extraction_cost_usd for attempt in attempts if attempt.extracted]
     return AgentSummary(
-        extracted=len(readings),
-        extraction_cost_usd=total_cost(readings) if readings else None,
+        extracted=len(extraction_costs),
+        extraction_cost_usd=total_cost(extraction_costs) if extraction_costs else None,
         name=name,
         passed=passed,
         failed=len(judged) - passed,
@@ -215,7 +222,7 @@ def _summary(name: str, attempts: Sequence[Attempt], tallies: Sequence[Tally]) -
 
 
 def total_cost(costs: Sequence[float | None]) -> float | None:
-    """Unknown if any of them is."""
+    """Sum costs. The total is unknown if any of them is."""
     return None if None in costs else sum(cost or 0 for cost in costs)
 
 
@@ -225,7 +232,7 @@ def _count(flags: Iterable[bool | None]) -> int | None:
 
 
 def _cost(attempts: Sequence[Attempt]) -> float | None:
-    """An attempt that has not started has no charge yet, which is not an unknown one."""
+    """Sum the attempts' costs. One that has not started costs nothing, and is not unknown."""
     known = [attempt.cost_usd for attempt in attempts if attempt.cost_usd is not None]
     unknown = any(a.cost_usd is None and (a.run_id or a.passed is not None) for a in attempts)
     return math.fsum(known) if known and not unknown else None

@@ -1,6 +1,6 @@
-"""An experiment as one export, with its cases and captures, and loading any export into a lab.
+"""Export an experiment with its cases and captures, and import any export into a lab.
 
-Each run has a seal of its own, but without this one, inconvenient cases could be left out.
+The experiment is sealed as well as each run, or inconvenient cases could be left out.
 """
 
 import json
@@ -26,7 +26,7 @@ from agentlab.core.results import Integrity, RunError
 from agentlab.experiments.plan import MAX_RUNS, Plan, Slot
 from agentlab.experiments.saved import SavedExperiment, lock_experiment, read_experiment
 from agentlab.reports.export import Export, read_export, write_export
-from agentlab.reports.verify import Verification, least_trusted, refuted, verify_records
+from agentlab.reports.verify import Verification, failed_verification, least_trusted, verify_records
 from agentlab.store.files import get_file
 from agentlab.store.keys import Keyring, Seal
 from agentlab.store.lab import Lab
@@ -51,7 +51,10 @@ class PackedCharge(Model):
 
 
 class PackedExperiment(Model):
-    """`files` are the plan's cases and agents, so that another lab can resume it."""
+    """An experiment as an export holds it.
+
+    `files` are the plan's cases and agents, so that another lab can resume it.
+    """
 
     id: str = Field(pattern=r"^[0-9a-f-]{36}$")
     created_at: Instant
@@ -67,6 +70,71 @@ class PackedExperiment(Model):
         return list(map(as_bytes, self.files))
 
 
+class Imported(Model):
+    runs: list[str]
+    already_here: int
+    captures: list[str]
+    experiment_id: str | None
+    integrity: Integrity
+
+
+def export_experiment(lab: Lab, experiment_id: str, path: Path) -> int:
+    """Export every finished run of an experiment, complete or not. Return their number."""
+    with lab.database.reading() as connection:
+        saved = read_experiment(connection, experiment_id)
+        finished = _finished(saved)
+        runs = [read_run(connection, lab, each.run_id) for each in finished]
+        part = PackedExperiment(
+            id=saved.id,
+            created_at=saved.created_at,
+            plan=saved.plan,
+            max_cost_usd=saved.max_cost_usd,
+            halted=saved.halted,
+            attempts=finished,
+            charges=_charges(connection, saved.id, {each.run_id for each in finished}),
+            files=_plan_files(connection, saved.plan),
+        )
+    experiment = sealed(part, [run.record for run in runs], lab.keyring)
+    write_export(runs, path, captures=_captures(lab, runs), experiment=experiment)
+    return len(runs)
+
+
+def finished_runs(lab: Lab, experiment_id: str) -> list[SavedRun]:
+    """Load the runs that an experiment's export would hold."""
+    with lab.database.reading() as connection:
+        finished = _finished(read_experiment(connection, experiment_id))
+        return [read_run(connection, lab, each.run_id) for each in finished]
+
+
+def verify_bundle(path: Path, keyring: Keyring) -> Verification:
+    """Verify any export, with or without an experiment."""
+    try:
+        return _verify(read_export(path), keyring)[0]
+    except Tampered as error:
+        return failed_verification(error)
+
+
+def import_bundle(lab: Lab, path: Path) -> Imported:
+    """Import an export, if all of it is intact. Its signers do not become trusted."""
+    export = read_export(path)
+    verification, part = _verify(export, lab.keyring)
+    if (integrity := verification.integrity).broken:
+        raise Tampered("seal_mismatch", f"Nothing was imported. {integrity.reason}")
+    library = Library(lab.settings.captures)
+    with lab.database.transaction() as connection:
+        new = restore_records(connection, export.records, beside=part.contents if part else ())
+        if part:
+            _restore(connection, part)
+        captures = [each.id for each in export.captures if unpack_capture(each, library)]
+    return Imported(
+        runs=new,
+        already_here=len(export.records) - len(new),
+        captures=captures,
+        experiment_id=part.id if part else None,
+        integrity=integrity,
+    )
+
+
 def sealed(part: PackedExperiment, records: list[Record], keyring: Keyring) -> Json:
     if not _follows_its_plan(part, records):
         raise Tampered("seal_mismatch", "A run is not the one that the plan called for.")
@@ -75,7 +143,7 @@ def sealed(part: PackedExperiment, records: list[Record], keyring: Keyring) -> J
 
 
 def unsealed(export: Export, keyring: Keyring) -> tuple[PackedExperiment, Integrity]:
-    """Raises Tampered unless the seal holds and every run is the one that the plan called for."""
+    """Read an export's experiment. Raise Tampered unless its seal and its plan both hold."""
     fields = dict(export.experiment or {})
     with suppress(ValidationError, KeyError):
         seal = Seal.model_validate(fields.pop("seal"), by_name=False)
@@ -121,76 +189,11 @@ def _fills(record: Record, slot: Slot) -> bool:
     return (header.agent_sha256, drawn) == (slot.agent.sha256, (slot.case.sha256, slot.seed))
 
 
-class Imported(Model):
-    runs: list[str]
-    already_here: int
-    captures: list[str]
-    experiment_id: str | None
-    integrity: Integrity
-
-
-def export_experiment(lab: Lab, experiment_id: str, path: Path) -> int:
-    """Every finished run, also of an experiment that is not complete. Gives their number."""
-    with lab.database.reading() as connection:
-        saved = read_experiment(connection, experiment_id)
-        finished = _finished(saved)
-        runs = [read_run(connection, lab, each.run_id) for each in finished]
-        part = PackedExperiment(
-            id=saved.id,
-            created_at=saved.created_at,
-            plan=saved.plan,
-            max_cost_usd=saved.max_cost_usd,
-            halted=saved.halted,
-            attempts=finished,
-            charges=_charges(connection, saved.id, {each.run_id for each in finished}),
-            files=_plan_files(connection, saved.plan),
-        )
-    experiment = sealed(part, [run.record for run in runs], lab.keyring)
-    write_export(runs, path, captures=_captures(lab, runs), experiment=experiment)
-    return len(runs)
-
-
-def finished_runs(lab: Lab, experiment_id: str) -> list[SavedRun]:
-    """The runs that its export would hold."""
-    with lab.database.reading() as connection:
-        finished = _finished(read_experiment(connection, experiment_id))
-        return [read_run(connection, lab, each.run_id) for each in finished]
-
-
-def verify_bundle(path: Path, keyring: Keyring) -> Verification:
-    """Of any export, with or without an experiment."""
-    try:
-        return _verify(read_export(path), keyring)[0]
-    except Tampered as error:
-        return refuted(error)
-
-
-def import_bundle(lab: Lab, path: Path) -> Imported:
-    """Nothing is loaded unless everything is intact. A stranger's seals stay a stranger's."""
-    export = read_export(path)
-    verification, part = _verify(export, lab.keyring)
-    if (integrity := verification.integrity).broken:
-        raise Tampered("seal_mismatch", f"Nothing was imported. {integrity.reason}")
-    library = Library(lab.settings.captures)
-    with lab.database.transaction() as connection:
-        new = restore_records(connection, export.records, beside=part.contents if part else ())
-        if part:
-            _restore(connection, part)
-        captures = [each.id for each in export.captures if unpack_capture(each, library)]
-    return Imported(
-        runs=new,
-        already_here=len(export.records) - len(new),
-        captures=captures,
-        experiment_id=part.id if part else None,
-        integrity=integrity,
-    )
-
-
 def _finished(saved: SavedExperiment) -> list[PackedAttempt]:
     return [
         PackedAttempt(run_id=each.run_id, slot=slot, round=each.round)
-        for slot, tries in saved.tries.items()
-        for each in tries
+        for slot, slot_runs in saved.slot_runs.items()
+        for each in slot_runs
         if each.run and each.run.header.status != "running"
     ]
 
@@ -209,7 +212,10 @@ def _plan_files(connection: Connection, plan: Plan) -> list[str]:
 
 
 def _captures(lab: Lab, runs: list[SavedRun]) -> list[PackedCapture]:
-    """One that is gone or changed is left out. Its runs keep every record that they received."""
+    """Pack the runs' captures, except any that are gone or changed.
+
+    Their runs still hold every record that they received.
+    """
     by_capture = {run.header.capture_id: run.snapshot for run in runs if run.header.capture_id}
     packed = []
     for snapshot in filter(None, by_capture.values()):
@@ -241,11 +247,11 @@ def _restore(connection: Connection, part: PackedExperiment) -> None:
     if here.plan != part.plan:
         raise BadInput("conflict", f"This lab already has a different experiment {part.id}.")
     # Both labs may have resumed it. What arrives comes after what is here, and displaces nothing.
-    held = {each.run_id for tries in here.tries.values() for each in tries}
+    held = {each.run_id for slot_runs in here.slot_runs.values() for each in slot_runs}
     new = [each for each in part.attempts if each.run_id not in held]
     later = dict(zip(sorted({each.round for each in new}), count(here.last_round + 1)))
     arriving = [
-        {**dict(each), "round": later[each.round], "yardstick": part.plan.is_yardstick(each.slot)}
+        {**dict(each), "round": later[each.round], "yardstick": part.plan.is_fixed_guess(each.slot)}
         for each in new
     ]
     for table, rows in ((attempts, arriving), (charges, list(map(dict, part.charges)))):

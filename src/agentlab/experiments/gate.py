@@ -1,4 +1,4 @@
-"""Whether an analysis is good enough to let a change through."""
+"""Decide whether an analysis is good enough to let a change through."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -21,7 +21,7 @@ class Gate(Model):
 
 
 def check_margin(margin: float | None) -> None:
-    """Call it before any run starts, so that a slip costs nothing."""
+    """Refuse an impossible margin. Call it before any run starts, so a typo costs nothing."""
     if margin is not None and not 0 <= margin < 1:
         raise BadInput(
             "invalid_input",
@@ -46,7 +46,7 @@ def check_gate_can_fail(
 
 
 def check_gate(analysis: Analysis, fail_on: FailOn | None, margin: float | None) -> Gate:
-    """Every condition given must hold for every candidate, in a complete experiment."""
+    """Pass only a complete experiment in which every condition holds for every candidate."""
     check_margin(margin)
     if missing := wording.incomplete(analysis):
         return Gate(passed=False, reason=missing)
@@ -70,12 +70,15 @@ def check_gate(analysis: Analysis, fail_on: FailOn | None, margin: float | None)
 
 
 def _rests_on_worse(fail_on: FailOn | None, margin: float | None) -> bool:
-    """Every other condition fails for lack of evidence. This one passes for lack of it."""
+    """Tell whether the only condition is the one that passes for lack of evidence."""
     return fail_on == "worse" and margin is None
 
 
 def _can_fail(runs: Sequence[tuple[int, int]], candidates: int) -> bool:
-    """Holm's correction costs most when only one of the candidates is worse."""
+    """Tell whether these runs are enough to show that a candidate is worse.
+
+    Holm's correction costs most when only one of the candidates is worse.
+    """
     return smallest_p_value(runs) * candidates <= ALPHA
 
 
@@ -96,7 +99,7 @@ def _too_few_runs(analysis: Analysis, column: int) -> list[Gate]:
 
 
 def _never_passed(comparison: Comparison) -> list[Gate]:
-    """A candidate that did as badly as it could is never let through for lack of a difference."""
+    """Fail a candidate that passed no run, even if it is no worse than the baseline."""
     if comparison.candidate_rate:
         return []
     reason = (

@@ -38,7 +38,7 @@ def _add_candidate(root: Element, analysis: Analysis, column: int, gate: Gate | 
     suite = _suite(root, f"{comparison.candidate} against {comparison.baseline}")
     headline = wording.headline(comparison)
     test = _test(suite, "verdict", [headline, *wording.details(comparison)])
-    # Some cases drop by chance in every experiment. They must not redden a build that passes.
+    # Some cases drop by chance in every experiment. They must not fail a build that passes.
     refused = comparison.verdict == "worse" if gate is None else not gate.passed
     if refused and comparison.verdict == "worse":
         _mark(test, "failure", headline)

@@ -1,4 +1,4 @@
-"""An experiment asked for by name, as a browser must: it can only pick among what is on disk."""
+"""Start an experiment from a browser's request, which can name only what is on disk."""
 
 import uuid
 
@@ -16,7 +16,7 @@ from agentlab.store.lab import Lab
 PREVIOUS = "@previous"
 
 
-class Wish(Model):
+class ExperimentOptions(Model):
     baseline: str
     candidate: str
     suite: str
@@ -24,21 +24,23 @@ class Wish(Model):
     max_cost_usd: float | None = Field(default=None, ge=0)
 
 
-class ExperimentOrder(Wish):
+class ExperimentRequest(ExperimentOptions):
     request_id: str = Field(pattern=r"^[ -~]{1,200}$")
 
 
-def draft_for(lab: Lab, wish: Wish) -> Draft:
-    agents = [(name, _agent(lab, name)) for name in (wish.baseline, wish.candidate)]
-    return draft_plan(agents, load_suite(wish.suite), source=wish.suite, repeats=wish.repeats)
+def draft_for(lab: Lab, options: ExperimentOptions) -> Draft:
+    agents = [(name, _agent(lab, name)) for name in (options.baseline, options.candidate)]
+    return draft_plan(
+        agents, load_suite(options.suite), source=options.suite, repeats=options.repeats
+    )
 
 
-def launch_experiment(lab: Lab, order: ExperimentOrder) -> Admitted:
-    """The experiment's ID follows from the request's, so asking twice starts one."""
-    experiment_id = str(uuid.uuid5(uuid.NAMESPACE_OID, order.request_id))
-    draft = draft_for(lab, order)
+def launch_experiment(lab: Lab, request: ExperimentRequest) -> Admitted:
+    """Start an experiment. Its ID follows from the request's, so asking twice starts one."""
+    experiment_id = str(uuid.uuid5(uuid.NAMESPACE_OID, request.request_id))
+    draft = draft_for(lab, request)
     return start_experiment(
-        lab, draft, max_cost_usd=order.max_cost_usd, experiment_id=experiment_id
+        lab, draft, max_cost_usd=request.max_cost_usd, experiment_id=experiment_id
     )
 
 

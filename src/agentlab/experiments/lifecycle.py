@@ -1,4 +1,4 @@
-"""Starting, resuming and cancelling an experiment. Its runs are ordinary jobs."""
+"""Start, resume and cancel an experiment. Its runs are ordinary jobs."""
 
 import json
 from collections import Counter
@@ -22,13 +22,12 @@ from agentlab.experiments.saved import (
     progress_of,
     read_experiment,
 )
-from agentlab.runner.admission import check_case, check_runnable
+from agentlab.runner.admission import check_case, check_runnable, require_same_case_version
 from agentlab.runner.budget import halt, reopen
-from agentlab.runner.case_versions import require_same_case_version
 from agentlab.runner.execute import RunSpec
 from agentlab.runner.jobs import ACTIVE, enqueue_runs, settle
 from agentlab.runner.judge import evaluators
-from agentlab.runner.prepare import is_this_program
+from agentlab.runner.prepare import is_current_program
 from agentlab.runner.shared_servers import refuse_shared_state
 from agentlab.store.files import get_agent, get_file, put_agents
 from agentlab.store.lab import Lab
@@ -48,7 +47,7 @@ class Admitted:
 
 @dataclass(frozen=True)
 class _OnDisk:
-    """Where agents were read, by label, and cases, by ID. A plan travels, so it holds no path."""
+    """Where agents were read, by label, and cases, by ID. A plan is exported, so has no path."""
 
     origins: Mapping[str, Origin | None]
     cases: Mapping[str, tuple[str, ...]]
@@ -73,7 +72,7 @@ def start_experiment(
     experiment_id: str | None = None,
     holdout_of: str | None = None,
 ) -> Admitted:
-    """With the same `experiment_id` again, it is the same experiment and nothing more starts."""
+    """Save an experiment and queue its runs. Repeating an `experiment_id` starts nothing."""
     admitted = Admitted(experiment_id or new_id(), check_draft(lab, draft, max_cost_usd))
     plan = canonical(draft.plan)
     row = {"id": admitted.id, "plan": plan, "created_at": func.now(), "max_cost_usd": max_cost_usd}
@@ -145,9 +144,12 @@ def resume_experiment(
 
 
 def cancel_experiment(lab: Lab, experiment_id: str) -> bool:
-    """Finished runs are kept, and running ones save what they have. False if none was left."""
+    """Cancel an experiment's jobs, and return False if none was left.
+
+    Finished runs are kept, and running ones save what they have.
+    """
     unfinished = (jobs.c.experiment_id == experiment_id) & ACTIVE
-    # Apart, because a job that is finishing locks its own row first and the experiment's second.
+    # Two transactions, because a finishing job locks its own row before the experiment's.
     with lab.database.transaction() as connection:
         if connection.scalar(select(jobs.c.id).where(unfinished).limit(1)) is None:
             return False
@@ -167,7 +169,7 @@ def _end_stalled_jobs(connection: Connection, experiment_id: str) -> None:
 
 
 def _in_their_folders(cases: Sequence[Case], on_disk: _OnDisk) -> list[Case]:
-    """A frozen case has no folder, and its capture may be back beside its file."""
+    """Give each frozen case its folder again, since its capture may be beside its file."""
     sources, placed = read_catalogue().sources, []
     for case in cases:
         then = [Path(own).parent for own in on_disk.cases.get(case.id, ())[:1]]
@@ -178,7 +180,7 @@ def _in_their_folders(cases: Sequence[Case], on_disk: _OnDisk) -> list[Case]:
 
 
 def _on_disk(connection: Connection, saved: SavedExperiment) -> _OnDisk:
-    """As the jobs of its first repeat had them."""
+    """Find where agents and cases were read from, in the jobs of the first repeat."""
     plan = saved.plan
     first = (
         select(attempts.c.slot, jobs.c.spec)
@@ -197,19 +199,21 @@ def _on_disk(connection: Connection, saved: SavedExperiment) -> _OnDisk:
 
 
 def _to_run(connection: Connection, saved: SavedExperiment) -> list[int]:
-    """Cases with the fewest faults come first, so that a broken case cannot hold up the rest.
+    """List the slots to run again.
+
+    Cases with the fewest faults come first, so that a broken case cannot hold up the rest.
 
     Another release's fixed guess cannot run, and the comparison does not need it.
     """
     failures = Counter(
         saved.plan.slots[number].case.id
-        for number, tries in saved.tries.items()
-        for each in tries
+        for number, slot_runs in saved.slot_runs.items()
+        for each in slot_runs
         if each.job_status == "failed" or (each.run and each.run.header.verdict == "harness_fault")
     )
     missing = sorted(saved.missing, key=lambda number: failures[saved.plan.slots[number].case.id])
     guess = saved.plan.yardstick
-    if guess is None or is_this_program(get_agent(connection, guess.sha256)):
+    if guess is None or is_current_program(get_agent(connection, guess.sha256)):
         return missing
     return [number for number in missing if number < saved.plan.compared_runs]
 
@@ -254,7 +258,7 @@ def _queue(
     connection.execute(
         insert(attempts).values(experiment_id=experiment_id, round=round_number),
         [
-            {"run_id": run_id, "slot": slot, "yardstick": plan.is_yardstick(slot)}
+            {"run_id": run_id, "slot": slot, "yardstick": plan.is_fixed_guess(slot)}
             for slot, run_id in run_ids.items()
         ],
     )

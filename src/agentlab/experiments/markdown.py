@@ -41,7 +41,7 @@ def markdown(
 
 
 def _agents(agents: Sequence[AgentSummary]) -> str:
-    """A measure that is unknown for every agent gets no row."""
+    """Build the table of agents. A measure that is unknown for every agent gets no row."""
     k = str(min((len(agent.pass_k) for agent in agents), default=0))
     measures: dict[str, Callable[[AgentSummary], str]] = {
         "Passed": lambda a: f"{a.passed:,} of {a.passed + a.failed:,}",

@@ -1,4 +1,4 @@
-"""An experiment's plan, frozen before anything runs: which agent meets which case on which seed."""
+"""Plan an experiment's runs before any starts, and forecast the most that they can cost."""
 
 import operator
 import random
@@ -30,7 +30,7 @@ MAX_RUNS = 100_000
 
 
 class PlannedAgent(AgentRef):
-    """`label` tells apart two versions of one name."""
+    """An agent in a plan. `label` tells apart two versions of one name."""
 
     label: str
     metered: bool = True
@@ -66,7 +66,10 @@ class Slot:
 
 
 class Plan(Model):
-    """`yardstick` is the fixed guess. It meets each case once, and is compared with nobody."""
+    """Which agent meets which case on which seed.
+
+    `yardstick` is the fixed guess. It meets each case once, and is compared with no agent.
+    """
 
     source: str
     agents: list[PlannedAgent] = Field(min_length=1)
@@ -76,7 +79,7 @@ class Plan(Model):
 
     @cached_property
     def slots(self) -> list[Slot]:
-        """In running order. Saved attempts name a slot by position, so this order never changes.
+        """The runs in starting order, which never changes: attempts name a slot by position.
 
         Agents take turns to go first, so that a provider's drift favours none of them.
         """
@@ -90,7 +93,7 @@ class Plan(Model):
             slots += [Slot(self.yardstick, case, 1, self.seeds[0]) for case in self.cases]
         return slots
 
-    def is_yardstick(self, slot_number: int) -> bool:
+    def is_fixed_guess(self, slot_number: int) -> bool:
         return slot_number >= self.compared_runs
 
     @property
@@ -107,6 +110,14 @@ class Draft:
     cases: Sequence[Case]
 
 
+class Forecast(Model):
+    """A plan's size and cost. `most_cost_usd` is None where a price is unknown."""
+
+    runs: int
+    most_cost_usd: float | None
+    sentence: str
+
+
 def draft_plan(
     agents: Sequence[tuple[str, Agent]],
     cases: Sequence[Case],
@@ -115,7 +126,10 @@ def draft_plan(
     repeats: int | None = None,
     seed: int = 0,
 ) -> Draft:
-    """Each agent comes with the name that it was asked for by. The first is the baseline."""
+    """Plan an experiment.
+
+    Each agent comes with the name that it was asked for by. The first is the baseline.
+    """
     repeats = repeats or DEFAULT_REPEATS
     if (runs := len(agents) * len(cases) * repeats) > MAX_RUNS:
         raise BadInput(
@@ -124,18 +138,18 @@ def draft_plan(
             "Use fewer repeats, cases or agents.",
         )
     constant = program("constant")
-    # Only a `browser` agent may attempt what a `browser` agent does, so no guess can stand by one.
+    # Only a `browser` agent may attempt what a `browser` agent does, so there is no fixed guess.
     measured = not any(agent.ref == constant.ref or agent.definition.browser for _, agent in agents)
-    entrants = [*agents, *([("constant", constant)] if measured else [])]
+    all_agents = [*agents, *([("constant", constant)] if measured else [])]
     planned = [
         PlannedAgent(
             label=label,
             commit=_commit(agent),
             metered=_is_metered(agent),
-            tapped=_may_go_round_its_tap(agent),
+            tapped=_may_bypass_its_tap(agent),
             **dict(agent.ref),
         )
-        for label, (_, agent) in zip(_labels(entrants), entrants, strict=True)
+        for label, (_, agent) in zip(_labels(all_agents), all_agents, strict=True)
     ]
     plan = Plan(
         source=source,
@@ -144,46 +158,11 @@ def draft_plan(
         seeds=random.Random(f"repeats {seed}").sample(range(2**31), repeats),
         yardstick=planned[-1] if measured else None,
     )
-    return Draft(plan, [agent for _, agent in entrants], cases)
-
-
-def _is_metered(agent: Agent) -> bool:
-    return not agent.definition.runs_code or agent.isolated or _may_go_round_its_tap(agent)
-
-
-def _may_go_round_its_tap(agent: Agent) -> bool:
-    routes = routes_of(agent)
-    return bool(routes.tapped) and not (routes.untapped or agent.isolated)
-
-
-def same_version(one: PlannedAgent, other: PlannedAgent) -> str | None:
-    """A sentence that says so, if they are."""
-    if one.sha256 != other.sha256:
-        return None
-    same = f"{one.label} and {other.label} are the same version, {one.sha256[:8]}"
-    if one.commit == other.commit:
-        return f"{same}, so any difference between them is chance."
-    return f"{same}. Only files that the version does not store differ between their commits."
-
-
-def _commit(agent: Agent) -> str | None:
-    return agent.origin.revision if agent.origin and agent.origin.from_commit else None
-
-
-def _planned(case: Case) -> PlannedCase:
-    return PlannedCase(
-        id=case.id,
-        version=case.version,
-        title=case.title,
-        sha256=sha256(canonical(case)),
-        template=case.template,
-        fault_classes=case.fault_classes,
-        evaluators=evaluators(case),
-    )
+    return Draft(plan, [agent for _, agent in all_agents], cases)
 
 
 def _labels(agents: Sequence[tuple[str, Agent]]) -> list[str]:
-    """An agent's own name, then any `@version` asked for, then a number if it is still a twin."""
+    """Label each agent by its name, any `@version` asked for, and a number if that repeats."""
     labels = []
     for asked, agent in agents:
         name, version = agent.definition.name, version_in(asked)
@@ -199,12 +178,39 @@ def _labels(agents: Sequence[tuple[str, Agent]]) -> list[str]:
     return labels
 
 
-class Forecast(Model):
-    """`most_cost_usd` is None where a price is unknown."""
+def _planned(case: Case) -> PlannedCase:
+    return PlannedCase(
+        id=case.id,
+        version=case.version,
+        title=case.title,
+        sha256=sha256(canonical(case)),
+        template=case.template,
+        fault_classes=case.fault_classes,
+        evaluators=evaluators(case),
+    )
 
-    runs: int
-    most_cost_usd: float | None
-    sentence: str
+
+def _commit(agent: Agent) -> str | None:
+    return agent.origin.revision if agent.origin and agent.origin.from_commit else None
+
+
+def _is_metered(agent: Agent) -> bool:
+    return not agent.definition.runs_code or agent.isolated or _may_bypass_its_tap(agent)
+
+
+def _may_bypass_its_tap(agent: Agent) -> bool:
+    routes = routes_of(agent)
+    return bool(routes.tapped) and not (routes.untapped or agent.isolated)
+
+
+def same_version(one: PlannedAgent, other: PlannedAgent) -> str | None:
+    """Return a sentence saying that two agents are the same version, if they are."""
+    if one.sha256 != other.sha256:
+        return None
+    same = f"{one.label} and {other.label} are the same version, {one.sha256[:8]}"
+    if one.commit == other.commit:
+        return f"{same}, so any difference between them is chance."
+    return f"{same}. Only files that the version does not store differ between their commits."
 
 
 def forecast(
@@ -243,7 +249,10 @@ def forecast(
 
 
 def _most_for_one_run(agent: Agent) -> float | None:
-    """The lower of its two limits. The call that crosses one may go a little past it."""
+    """Estimate a run's highest cost from the lower of its cost and token limits.
+
+    The call that crosses a limit may go a little past it.
+    """
     definition, limits = agent.definition, agent.definition.limits.with_defaults()
     by_cost = DEFAULT_COST_USD if limits.cost_usd is None else limits.cost_usd
     if definition.runs_code:
@@ -260,7 +269,7 @@ def _most_for_one_run(agent: Agent) -> float | None:
 
 
 def _most_for_a_program(agent: Agent, cost_limit: float) -> float | None:
-    """Which model it will call is not known beforehand, so neither is a listed price."""
+    """Estimate a program's highest cost. Its model, and so its price, may be unknown."""
     definition = agent.definition
     if not routes_of(agent).tapped:
         return 0 if agent.isolated else None

@@ -1,4 +1,4 @@
-"""What commands and pages say about an experiment: its sealed results, analysed."""
+"""Report an experiment: check its runs' seals, and analyse their results."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -18,7 +18,7 @@ from agentlab.experiments.saved import (
     NEWEST_FIRST,
     Progress,
     SavedExperiment,
-    Try,
+    SlotRun,
     all_judged,
     experiment_of,
     find_experiment,
@@ -43,7 +43,7 @@ _MISPLACED = Integrity(status="mismatch", reason="A run is not the one that the 
 
 
 class ExperimentReport(Analysis):
-    """`integrity` is that of the least trustworthy run."""
+    """An experiment's analysis and state. `integrity` is that of its least trusted run."""
 
     id: str
     source: str
@@ -69,7 +69,7 @@ class ExperimentReport(Analysis):
 
     @property
     def tampering(self) -> str | None:
-        """What changed under its runs, if anything did."""
+        """A sentence on the runs during which a guarded file changed, if there are any."""
         if not self.tampered_runs:
             return None
         attempts = (a for case in self.cases for score in case.agents for a in score.attempts)
@@ -119,7 +119,7 @@ class ExperimentSummary(Model):
 
 
 def load_experiment(lab: Lab, name: str, regrader: Regrader | None = None) -> ExperimentReport:
-    """With a `regrader`, each sealed run counts as that grades it, and not as it was sealed."""
+    """Report the experiment of this name. A `regrader` replaces each sealed judgement."""
     with lab.database.reading() as connection:
         experiment_id = find_experiment(connection, name)
     return report_experiment(lab, experiment_id, regrader)
@@ -134,15 +134,17 @@ def report_experiment(
         sealed = _check_seals(connection, lab, saved)
     plan, seals, attempts = saved.plan, [], []
     for number, slot in enumerate(plan.slots):
-        tries = saved.tries.get(number, [])
-        checked = {each.run_id: _in_place(slot, each.run, sealed) for each in tries if each.run}
+        slot_runs = saved.slot_runs.get(number, [])
+        checked = {each.run_id: _in_place(slot, each.run, sealed) for each in slot_runs if each.run}
         seals += [found for found in checked.values() if found.status != "not_finished"]
-        attempts.append(_attempt(slot, tries, checked, regrader))
+        attempts.append(_attempt(slot, slot_runs, checked, regrader))
     compared = analyse([agent.label for agent in plan.agents], attempts[: plan.compared_runs])
     return ExperimentReport(
         **{**dict(compared), "comparisons": _with_versions(compared.comparisons, plan)},
-        resumable=not all(map(plan.is_yardstick, saved.missing)),
-        tampered_runs=sum(each.tampered for tries in saved.tries.values() for each in tries),
+        resumable=not all(map(plan.is_fixed_guess, saved.missing)),
+        tampered_runs=sum(
+            each.tampered for slot_runs in saved.slot_runs.values() for each in slot_runs
+        ),
         id=saved.id,
         source=plan.source,
         status=_status(saved.halted, progress, compared.complete),
@@ -155,6 +157,26 @@ def report_experiment(
         progress=progress,
         integrity=least_trusted(seals),
     )
+
+
+def regrade_experiment(lab: Lab, name: str) -> tuple[ExperimentReport, list[Change]]:
+    """Analyse an experiment with today's checks, and list the runs that they change."""
+    with lab.database.reading() as connection:
+        saved = read_experiment(connection, find_experiment(connection, name))
+    labels = {
+        each.run_id: saved.plan.slots[number].agent.label
+        for number, slot_runs in saved.slot_runs.items()
+        for each in slot_runs
+    }
+    changes: list[Change] = []
+
+    def regrader(run_id: str) -> Judgement:
+        run = load_run(lab, run_id)
+        today = regrade(lab, run)
+        changes.extend(changes_in(run, today, labels.get(run_id)))
+        return today
+
+    return load_experiment(lab, saved.id, regrader), changes
 
 
 def list_experiments(connection: Connection, *, limit: int = 50) -> list[ExperimentSummary]:
@@ -201,17 +223,20 @@ def _constant(
 ) -> AgentSummary | None:
     if saved.plan.yardstick:
         return analyse([saved.plan.yardstick.label], guesses).agents[0]
-    entrants = zip(saved.plan.agents, compared.agents, strict=True)
+    all_agents = zip(saved.plan.agents, compared.agents, strict=True)
     guesses_in = (
-        s for agent, s in entrants if (agent.name, agent.kind) == ("constant", "rule-based")
+        s for agent, s in all_agents if (agent.name, agent.kind) == ("constant", "rule-based")
     )
     return next(guesses_in, None)
 
 
 def _check_seals(connection: Connection, lab: Lab, saved: SavedExperiment) -> dict[str, Integrity]:
-    """In full. Only while results are coming in, when no gate can pass, do the signed rows do."""
-    runs = [each.run for tries in saved.tries.values() for each in tries if each.run]
-    if saved.active and not all(map(saved.plan.is_yardstick, saved.missing)):
+    """Check every run's seal in full.
+
+    While results are still coming in, when no gate can pass, only the signed rows are checked.
+    """
+    runs = [each.run for slot_runs in saved.slot_runs.values() for each in slot_runs if each.run]
+    if saved.active and not all(map(saved.plan.is_fixed_guess, saved.missing)):
         return {run.header.id: check_row(run, lab.keyring) for run in runs}
     return {
         record.run.header.id: check_record(record, lab.keyring)
@@ -229,9 +254,9 @@ def _in_place(slot: Slot, run: StoredRun, sealed: dict[str, Integrity]) -> Integ
 
 
 def _attempt(
-    slot: Slot, tries: list[Try], seals: dict[str, Integrity], regrader: Regrader | None
+    slot: Slot, slot_runs: list[SlotRun], seals: dict[str, Integrity], regrader: Regrader | None
 ) -> Attempt:
-    """The first judged try counts, so that trying again can never improve on a verdict."""
+    """Summarise a slot by its first judged run, so that a rerun never improves a verdict."""
     attempt = Attempt(
         agent=slot.agent.label,
         case=slot.case.id,
@@ -240,16 +265,16 @@ def _attempt(
         template=slot.case.template,
         fault_classes=slot.case.fault_classes,
     )
-    judged = next((each.run for each in tries if each.judged), None)
-    if started := [each.run for each in tries if each.run]:
+    judged = next((each.run for each in slot_runs if each.judged), None)
+    if started := [each.run for each in slot_runs if each.run]:
         chosen = judged or started[-1]
         attempt = attempt.model_copy(update=_started(slot, chosen, started, seals, regrader))
-    if tries and tries[-1].run is None and attempt.passed is None and judged is None:
-        attempt = attempt.model_copy(update=_unstarted(tries[-1]))
+    if slot_runs and slot_runs[-1].run is None and attempt.passed is None and judged is None:
+        attempt = attempt.model_copy(update=_unstarted(slot_runs[-1]))
     return attempt
 
 
-def _unstarted(last: Try) -> dict[str, object]:
+def _unstarted(last: SlotRun) -> dict[str, object]:
     return {
         "verdict": "harness_fault" if last.job_status == "failed" else None,
         "reason": last.job_error.message if last.job_error else None,
@@ -263,7 +288,7 @@ def _started(
     seals: dict[str, Integrity],
     regrader: Regrader | None,
 ) -> dict[str, object]:
-    """The cost is that of every try."""
+    """Describe a slot by its chosen run, with the cost of all its runs."""
     summaries = [summarise(each.header, each.result, seals[each.header.id]) for each in started]
     costs = [each.usage.cost_usd if each.usage else None for each in summaries]
     run = summaries[started.index(chosen)]
@@ -274,8 +299,10 @@ def _started(
         "seconds": run.seconds,
         "cost_usd": total_cost(costs),
     }
-    if readings := [each.extraction.usage.cost_usd for each in summaries if each.extraction]:
-        known |= {"extracted": True, "extraction_cost_usd": total_cost(readings)}
+    if extraction_costs := [
+        each.extraction.usage.cost_usd for each in summaries if each.extraction
+    ]:
+        known |= {"extracted": True, "extraction_cost_usd": total_cost(extraction_costs)}
     result = readable(chosen.result, Result.model_validate)
     if result and result.mixed:
         known |= {"seconds": None, "cost_usd": None}
@@ -299,23 +326,3 @@ def _judged(slot: Slot, result: Result, regraded: Judgement | None) -> dict[str,
         "abstained": judgement.conduct.abstained,
         "hit_limit": error is not None and error.code in _AT_A_LIMIT,
     }
-
-
-def regrade_experiment(lab: Lab, name: str) -> tuple[ExperimentReport, list[Change]]:
-    """The analysis as today's checks would have it, and each run that they decide differently."""
-    with lab.database.reading() as connection:
-        saved = read_experiment(connection, find_experiment(connection, name))
-    labels = {
-        each.run_id: saved.plan.slots[number].agent.label
-        for number, tries in saved.tries.items()
-        for each in tries
-    }
-    changes: list[Change] = []
-
-    def regrader(run_id: str) -> Judgement:
-        run = load_run(lab, run_id)
-        today = regrade(lab, run)
-        changes.extend(changes_in(run, today, labels.get(run_id)))
-        return today
-
-    return load_experiment(lab, saved.id, regrader), changes

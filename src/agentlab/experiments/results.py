@@ -51,7 +51,7 @@ class AgentSummary(Model):
     median_seconds: float | None
     p95_seconds: float | None
     cost_usd: float | None
-    """Of every run that started, judged or not. One unknown charge makes it unknown."""
+    """The cost of every run that started, judged or not. One unknown charge makes it unknown."""
     cost_per_pass_usd: float | None
     extracted: int = 0
     """How many of its runs ended in prose that a model read."""
@@ -59,7 +59,7 @@ class AgentSummary(Model):
 
 
 class AcrossCases(Model):
-    """The answer for cases like these, from the sign-flip test."""
+    """A comparison for cases like these, from the sign-flip test."""
 
     templates: int = 0
     """How many pieces of evidence there are: the cases of one template count as one."""
@@ -69,15 +69,15 @@ class AcrossCases(Model):
     p_value: float | None = None
     raw_p_value: float | None = None
     gain_p_value: float | None = None
-    """One-sided, that the candidate is better. It is not adjusted for other candidates."""
+    """The one-sided p-value that the candidate is better, not adjusted for other candidates."""
     interval: Interval | None = None
     method: Literal["exact", "sampled"] | None = None
     more_cases: int | None = None
-    """Each from a template of its own."""
+    """How many more cases would settle it, each from a template of its own."""
 
 
 class Comparison(Model):
-    """The answer for these cases. The figures are None until both agents are judged on a case."""
+    """A comparison on these cases. Figures are None until both agents are judged on a case."""
 
     baseline: str
     candidate: str
@@ -93,7 +93,7 @@ class Comparison(Model):
     interval: Interval | None = None
     verdict: Direction = "inconclusive"
     p_value: float | None = None
-    """After Holm's correction for the other candidates. It decides the verdict."""
+    """The p-value after Holm's correction for the other candidates. It decides the verdict."""
     raw_p_value: float | None = None
     more_repeats: int | None = None
     across_cases: AcrossCases = AcrossCases()

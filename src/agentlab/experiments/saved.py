@@ -26,8 +26,8 @@ JUDGED = ("pass", "fail")
 
 
 @dataclass(frozen=True)
-class Try:
-    """`run` is None until its job starts, and for good if the job never does."""
+class SlotRun:
+    """One run queued for a slot. `run` is None until its job starts, which may be never."""
 
     run_id: str
     round: int
@@ -64,16 +64,18 @@ class SavedExperiment:
     created_at: str
     max_cost_usd: float | None
     halted: RunError | None
-    tries: dict[int, list[Try]]
-    """By slot, oldest first."""
+    slot_runs: dict[int, list[SlotRun]]
+    """The runs queued for each slot, oldest first."""
 
     @property
     def active(self) -> bool:
-        return any(each.active for tries in self.tries.values() for each in tries)
+        return any(each.active for slot_runs in self.slot_runs.values() for each in slot_runs)
 
     @property
     def last_round(self) -> int:
-        return max((each.round for tries in self.tries.values() for each in tries), default=0)
+        return max(
+            (each.round for slot_runs in self.slot_runs.values() for each in slot_runs), default=0
+        )
 
     @property
     def missing(self) -> list[int]:
@@ -84,8 +86,41 @@ class SavedExperiment:
         return [
             number
             for number in range(len(self.plan.slots))
-            if not any(each.judged or each.undecided for each in self.tries.get(number, ()))
+            if not any(each.judged or each.undecided for each in self.slot_runs.get(number, ()))
         ]
+
+
+class Progress(Model):
+    """Counts over every slot, the fixed guess's included.
+
+    `stalled` means that jobs are waiting and no worker is running.
+    """
+
+    planned: int
+    judged: int
+    running: int
+    queued: int
+    seconds_left: float | None
+    stalled: bool
+    spending: Spending
+    metered: bool
+    """Whether `spending` is all that its agents can have spent."""
+
+    @property
+    def spent(self) -> str:
+        """The spending as a phrase to follow the word "spent"."""
+        known, calls = self.spending.settled_usd, self.spending.unknown_calls
+        unknown = [f"{counted(calls, 'call')} of unknown cost"] if calls else []
+        unknown += [] if self.metered else ["whatever its untapped programs did"]
+        if unknown and not known:
+            return (
+                " and ".join([f"on {unknown[0]}", *unknown[1:]]) if calls else "an unknown amount"
+            )
+        return " and ".join([dollars(known), *unknown])
+
+    @property
+    def active(self) -> bool:
+        return bool(self.running or self.queued)
 
 
 def find_experiment(connection: Connection, name: str) -> str:
@@ -110,7 +145,7 @@ def experiment_exists(connection: Connection, experiment_id: str) -> bool:
 
 
 def lock_experiment(connection: Connection, experiment_id: str) -> None:
-    """Whoever adds attempts holds this until the commit, so that no two take the same round."""
+    """Lock an experiment before adding attempts, so that no two take the same round."""
     this = select(experiments.c.id).where(experiments.c.id == experiment_id)
     connection.execute(this.with_for_update(key_share=True))
 
@@ -123,7 +158,7 @@ def read_experiment(connection: Connection, experiment_id: str) -> SavedExperime
     started = select(runs).join(attempts, attempts.c.run_id == runs.c.id).where(mine)
     by_id = {each.id: stored_run(each) for each in connection.execute(started)}
     its_job = (jobs.c.run_id == attempts.c.run_id) & (jobs.c.kind == "investigate")
-    tries: dict[int, list[Try]] = defaultdict(list)
+    slot_runs: dict[int, list[SlotRun]] = defaultdict(list)
     for each in connection.execute(
         select(attempts, jobs.c.status, jobs.c.error)
         .outerjoin(jobs, its_job)
@@ -131,12 +166,14 @@ def read_experiment(connection: Connection, experiment_id: str) -> SavedExperime
         .order_by(attempts.c.slot, attempts.c.round)
     ):
         run = by_id.get(each.run_id)
-        tries[each.slot].append(Try(each.run_id, each.round, run, each.status, _error(each.error)))
-    return replace(experiment_of(row), tries=dict(tries))
+        slot_runs[each.slot].append(
+            SlotRun(each.run_id, each.round, run, each.status, _error(each.error))
+        )
+    return replace(experiment_of(row), slot_runs=dict(slot_runs))
 
 
 def experiment_of(row: Row[Any]) -> SavedExperiment:
-    """Without its tries."""
+    """Build an experiment from its row, without its runs."""
     try:
         plan = Plan.model_validate(json.loads(row.plan))
     except ValueError:
@@ -148,71 +185,12 @@ def experiment_of(row: Row[Any]) -> SavedExperiment:
         created_at=from_datetime(row.created_at),
         max_cost_usd=row.max_cost_usd,
         halted=_error(row.halted),
-        tries={},
+        slot_runs={},
     )
-
-
-def _error(saved: bytes | None) -> RunError | None:
-    return RunError.model_validate(json.loads(saved)) if saved else None
-
-
-class Progress(Model):
-    """Of every slot, the fixed guess's included. `stalled`: jobs wait, and no worker is running."""
-
-    planned: int
-    judged: int
-    running: int
-    queued: int
-    seconds_left: float | None
-    stalled: bool
-    spending: Spending
-    metered: bool
-    """Whether `spending` is all that its agents can have spent."""
-
-    @property
-    def spent(self) -> str:
-        """What follows the word "spent"."""
-        known, calls = self.spending.settled_usd, self.spending.unknown_calls
-        unknown = [f"{counted(calls, 'call')} of unknown cost"] if calls else []
-        unknown += [] if self.metered else ["whatever its untapped programs did"]
-        if unknown and not known:
-            return (
-                " and ".join([f"on {unknown[0]}", *unknown[1:]]) if calls else "an unknown amount"
-            )
-        return " and ".join([dollars(known), *unknown])
-
-    @property
-    def active(self) -> bool:
-        return bool(self.running or self.queued)
-
-
-def all_judged(connection: Connection, experiment_id: str, slots: int) -> bool:
-    """Whether each of the plan's first `slots` has a judged run."""
-    judged = connection.scalar(
-        select(func.count(attempts.c.slot.distinct()))
-        .join(runs, runs.c.id == attempts.c.run_id)
-        .where(attempts.c.experiment_id == experiment_id, attempts.c.slot < slots)
-        .where(runs.c.verdict.in_(JUDGED))
-    )
-    return judged == slots
-
-
-def _saw_all_spending(connection: Connection, experiment_id: str, plan: Plan) -> bool:
-    if not all(agent.metered for agent in plan.agents):
-        return False
-    tapped = [agent.sha256 for agent in plan.agents if agent.tapped]
-    without_calls = (
-        select(runs.c.id)
-        .join(attempts, runs.c.id == attempts.c.run_id)
-        .where(attempts.c.experiment_id == experiment_id, runs.c.agent_sha256.in_(tapped))
-        .where(runs.c.finished_at.is_not(None))
-        .where(~select(charges.c.call).where(charges.c.run_id == runs.c.id).exists())
-    )
-    return not (tapped and connection.scalar(without_calls.limit(1)))
 
 
 def progress_of(connection: Connection, experiment_id: str, plan: Plan | None) -> Progress:
-    """With no `plan`, it is good only for telling that something has changed."""
+    """Measure an experiment's progress. With no `plan`, it only serves to detect a change."""
     status = jobs.c.status
     running, queued, unowned = connection.execute(
         select(
@@ -246,3 +224,32 @@ def progress_of(connection: Connection, experiment_id: str, plan: Plan | None) -
         stalled=bool(unowned) and not shared_workers(connection),
         spending=spending(connection, experiment_id),
     )
+
+
+def all_judged(connection: Connection, experiment_id: str, slots: int) -> bool:
+    """Tell whether each of the plan's first `slots` has a judged run."""
+    judged = connection.scalar(
+        select(func.count(attempts.c.slot.distinct()))
+        .join(runs, runs.c.id == attempts.c.run_id)
+        .where(attempts.c.experiment_id == experiment_id, attempts.c.slot < slots)
+        .where(runs.c.verdict.in_(JUDGED))
+    )
+    return judged == slots
+
+
+def _error(saved: bytes | None) -> RunError | None:
+    return RunError.model_validate(json.loads(saved)) if saved else None
+
+
+def _saw_all_spending(connection: Connection, experiment_id: str, plan: Plan) -> bool:
+    if not all(agent.metered for agent in plan.agents):
+        return False
+    tapped = [agent.sha256 for agent in plan.agents if agent.tapped]
+    without_calls = (
+        select(runs.c.id)
+        .join(attempts, runs.c.id == attempts.c.run_id)
+        .where(attempts.c.experiment_id == experiment_id, runs.c.agent_sha256.in_(tapped))
+        .where(runs.c.finished_at.is_not(None))
+        .where(~select(charges.c.call).where(charges.c.run_id == runs.c.id).exists())
+    )
+    return not (tapped and connection.scalar(without_calls.limit(1)))

@@ -25,7 +25,7 @@ SHOWN = 10
 _SEARCHED = 500
 
 Result = Literal["pass", "fail", "tampered", "not_assessed"]
-_Tries = list[tuple[SavedExperiment, PlannedAgent]]
+_Group = list[tuple[SavedExperiment, PlannedAgent]]
 
 
 class Entry(Model):
@@ -39,18 +39,21 @@ class Entry(Model):
 
 
 class History(Model):
-    """`configuration` is a hash of the agent's version, the cases and their checks' versions."""
+    """One agent's results on one suite.
+
+    `configuration` is a hash of the agent's version, the cases and their checks' versions.
+    """
 
     suite: str
     agent: PlannedAgent
     configuration: str
     entries: list[Entry]
-    """Newest first."""
+    """The experiments, newest first."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def streak(self) -> int:
-        """An experiment that the lab could not judge neither adds to it nor ends it."""
+        """The latest passes in a row. An unjudged experiment neither adds one nor ends them."""
         results = (each.result for each in self.entries if each.result != "not_assessed")
         return sum(1 for _ in takewhile("pass".__eq__, results))
 
@@ -69,51 +72,53 @@ class History(Model):
 def histories(
     lab: Lab, *, suite: str | None = None, agent: str | None = None, limit: int = 50
 ) -> list[History]:
-    """The most recently run first. `agent` is a name, a label or the start of a version."""
+    """List histories, latest first. `agent` is a name, a label or the start of a version."""
     with lab.database.reading() as connection:
-        found: dict[str, _Tries] = defaultdict(list)
-        for saved, each in _entrants(map(experiment_of, _newest(connection, _SEARCHED))):
+        found: dict[str, _Group] = defaultdict(list)
+        for saved, each in _distinct_agents(map(experiment_of, _newest(connection, _SEARCHED))):
             if suite in (None, saved.plan.source) and _is_named(each, agent):
                 found[_configuration(saved.plan, each)].append((saved, each))
         return [
             History(
-                suite=tries[0][0].plan.source,
-                agent=tries[0][1],
+                suite=group[0][0].plan.source,
+                agent=group[0][1],
                 configuration=configuration,
-                entries=list(_entries(connection, lab, tries)),
+                entries=list(_entries(connection, lab, group)),
             )
-            for configuration, tries in list(found.items())[:limit]
+            for configuration, group in list(found.items())[:limit]
         ]
 
 
-def streak_enders(connection: Connection, lab: Lab, going: set[str]) -> set[str]:
-    """Those experiments among `going` that must stay, or earlier passes would join a streak."""
-    found: dict[str, _Tries] = defaultdict(list)
-    for row in _newest(connection, None) if going else ():
+def failures_to_keep(connection: Connection, lab: Lab, deleting: set[str]) -> set[str]:
+    """Find the failures among `deleting` that must stay, or two streaks would join."""
+    found: dict[str, _Group] = defaultdict(list)
+    for row in _newest(connection, None) if deleting else ():
         with suppress(Tampered):  # It is in no history, and must not stop a prune.
-            for saved, each in _entrants([experiment_of(row)]):
+            for saved, each in _distinct_agents([experiment_of(row)]):
                 found[_configuration(saved.plan, each)].append((saved, each))
-    enders: set[str] = set()
+    kept: set[str] = set()
     # One that is kept for one agent's sake also stays in the other agents' histories.
     while True:
-        more = {_ender(connection, lab, tries, going - enders) for tries in found.values()} - {""}
+        more = {
+            _failure_to_keep(connection, lab, group, deleting - kept) for group in found.values()
+        } - {""}
         if not more:
-            return enders
-        enders |= more
+            return kept
+        kept |= more
 
 
-def _ender(connection: Connection, lab: Lab, tries: _Tries, going: set[str]) -> str:
-    stays = [saved.id not in going for saved, _ in tries]
-    ender = ""
+def _failure_to_keep(connection: Connection, lab: Lab, group: _Group, deleting: set[str]) -> str:
+    stays = [saved.id not in deleting for saved, _ in group]
+    failure = ""
     if stays != sorted(stays, reverse=True):  # Dropping only the oldest can lengthen nothing.
-        for saved, agent in tries:
+        for saved, agent in group:
             result = _entry(connection, lab, saved, agent).result
             if result in ("fail", "tampered"):
-                if saved.id not in going:
+                if saved.id not in deleting:
                     break
-                ender = ender or saved.id
-            elif result == "pass" and ender and saved.id not in going:
-                return ender
+                failure = failure or saved.id
+            elif result == "pass" and failure and saved.id not in deleting:
+                return failure
     return ""
 
 
@@ -122,7 +127,9 @@ def _newest(connection: Connection, limit: int | None) -> Sequence[Row[Any]]:
     return connection.execute(newest).all()
 
 
-def _entrants(found: Iterable[SavedExperiment]) -> Iterator[tuple[SavedExperiment, PlannedAgent]]:
+def _distinct_agents(
+    found: Iterable[SavedExperiment],
+) -> Iterator[tuple[SavedExperiment, PlannedAgent]]:
     for saved in found:
         for each in {each.sha256: each for each in reversed(saved.plan.agents)}.values():
             yield saved, each
@@ -133,14 +140,14 @@ def _is_named(agent: PlannedAgent, name: str | None) -> bool:
 
 
 def _configuration(plan: Plan, agent: PlannedAgent) -> str:
-    """Seeds and repeats are no part of it: passing on other seeds is more evidence."""
+    """Hash what a history holds fixed. Seeds and repeats may vary: that is more evidence."""
     cases = [[case.sha256, case.evaluators] for case in plan.cases]
     return sha256(canonical([plan.source, agent.sha256, cases]))
 
 
-def _entries(connection: Connection, lab: Lab, tries: _Tries) -> Iterator[Entry]:
+def _entries(connection: Connection, lab: Lab, group: _Group) -> Iterator[Entry]:
     judged = 0
-    for saved, agent in tries:
+    for saved, agent in group:
         yield (entry := _entry(connection, lab, saved, agent))
         judged += entry.result != "not_assessed"
         if judged == SHOWN:
@@ -149,8 +156,8 @@ def _entries(connection: Connection, lab: Lab, tries: _Tries) -> Iterator[Entry]
 
 def _entry(connection: Connection, lab: Lab, saved: SavedExperiment, agent: PlannedAgent) -> Entry:
     plan = saved.plan
-    twins = sum(each.sha256 == agent.sha256 for each in plan.agents)
-    planned = twins * len(plan.cases) * len(plan.seeds)
+    copies = sum(each.sha256 == agent.sha256 for each in plan.agents)
+    planned = copies * len(plan.cases) * len(plan.seeds)
     its_runs = (
         select(runs)
         .join(attempts, attempts.c.run_id == runs.c.id)

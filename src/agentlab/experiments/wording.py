@@ -17,7 +17,7 @@ _UNPRINTABLE = re.compile(
 
 
 def printable(text: str) -> str:
-    """On one line, with each character that cannot be shown spelt as its escape."""
+    """Put text on one line, and escape each character that cannot be shown."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -30,7 +30,7 @@ def percent_range(interval: Interval | None) -> str:
 
 
 def points(difference: float | None) -> str:
-    """A difference between rates, as in "+12.5 points"."""
+    """Format a difference between rates, as in "+12.5 points"."""
     return UNKNOWN if difference is None else f"{_signed(difference)} points"
 
 
@@ -56,7 +56,7 @@ def dollars(amount: float | None) -> str:
 
 
 def headline(comparison: Comparison) -> str:
-    """The answer for these cases."""
+    """State the result on these cases."""
     c = comparison
     if not c.cases_compared:
         return f"No case has judged runs of both {c.candidate} and {c.baseline}."
@@ -73,7 +73,7 @@ def headline(comparison: Comparison) -> str:
 
 
 def across_cases(comparison: Comparison) -> str | None:
-    """The answer for cases like these."""
+    """State the result to expect on cases like these."""
     across = comparison.across_cases
     if across.p_value is None:
         return None
@@ -120,28 +120,30 @@ def left_out(comparison: Comparison) -> str | None:
 
 
 def details(comparison: Comparison) -> list[str]:
-    """Every sentence that follows the headline."""
+    """List every sentence that follows the headline."""
     sentences = across_cases(comparison), what_would_settle_it(comparison), left_out(comparison)
     return [sentence for sentence in (comparison.same_version, *sentences) if sentence]
 
 
 def unfired(analysis: Analysis) -> list[str]:
-    """For each agent, the runs in which a planned fault never fired."""
+    """Describe, for each agent, the runs in which a planned fault never fired."""
     notes = []
     for column, agent in enumerate(analysis.agents):
         attempts = (each for case in analysis.cases for each in case.agents[column].attempts)
-        if spared := [each for each in attempts if each.unfired_faults]:
-            faults = [f"{fault} in {each.case}" for each in spared for fault in each.unfired_faults]
-            passes = sum(bool(each.passed) for each in spared)
+        if affected := [each for each in attempts if each.unfired_faults]:
+            faults = [
+                f"{fault} in {each.case}" for each in affected for fault in each.unfired_faults
+            ]
+            passes = sum(bool(each.passed) for each in affected)
             notes.append(
-                f"A planned fault never fired in {counted(len(spared), 'run')} of {agent.name}, "
+                f"A planned fault never fired in {counted(len(affected), 'run')} of {agent.name}, "
                 f"of which {passes:,} passed: {listed(list(dict.fromkeys(faults)))}."
             )
     return notes
 
 
 def incomplete(analysis: Analysis) -> str | None:
-    """What is missing, if anything is."""
+    """Say what is missing, if anything is."""
     if analysis.complete:
         return None
     unjudged = sum(agent.unjudged for agent in analysis.agents)
@@ -162,7 +164,7 @@ def _evidence(interval: Interval | None, adjusted: float | None, raw: float | No
 
 
 def _hundredths(fraction: float) -> str:
-    """To one decimal, and never rounded to nothing or to everything."""
+    """Format a percentage to one decimal, never rounding it to 0 or to 100."""
     size = abs(fraction) * 100
     shown = min(max(size, 0.1), 99.9) if 0 < size < 100 else size
     return f"{shown:.1f}".removesuffix(".0")
@@ -173,5 +175,5 @@ def _signed(fraction: float) -> str:
 
 
 def _roughly(number: int, noun: str) -> str:
-    """Two significant digits are already more than such a forecast knows."""
+    """Round a forecast to two significant digits, which is more than it knows."""
     return f"about {counted(round(number, 2 - len(str(number))), noun)}"

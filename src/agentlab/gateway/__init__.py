@@ -1,1 +1,1 @@
-"""The one door between an agent and its tools, where receipts are written."""
+"""Serve an agent's tool calls, and save a receipt for each."""

@@ -1,4 +1,4 @@
-"""Serving an application on a socket inside the running event loop, under the caller's signals."""
+"""Serve an ASGI application in the running event loop, and leave signals to the caller."""
 
 import asyncio
 import errno
@@ -21,7 +21,7 @@ class _Server(uvicorn.Server):
 
 
 def bind(host: str, port: int) -> socket.socket:
-    """Port 0 picks a free one."""
+    """Open a listening socket. Port 0 picks a free one."""
     try:
         family = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0][0]
         listener = socket.create_server((host, port), family=family, backlog=1024)
@@ -48,7 +48,10 @@ def url_of(listener: socket.socket) -> str:
 
 @asynccontextmanager
 async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
-    """The socket already listens, so a request may be sent as soon as this is entered."""
+    """Serve `app` for the length of the block.
+
+    The socket already listens, so a request may be sent as soon as this is entered.
+    """
     server = _Server(
         uvicorn.Config(
             app,

@@ -27,27 +27,27 @@ async def serve_mcp(
     async def call(name: str, arguments: Json) -> Reply:
         return await gateway.call(token, replace(_call(briefing, name, arguments), via="mcp"))
 
-    heard = said = 0
+    received = sent = 0
     start: list[Message] = []
 
-    async def listen() -> Message:
-        nonlocal heard
+    async def counting_receive() -> Message:
+        nonlocal received
         message = await receive()
-        heard += len(message.get("body", b""))
+        received += len(message.get("body", b""))
         return message
 
-    async def speak(message: Message) -> None:
-        nonlocal said
+    async def counting_send(message: Message) -> None:
+        nonlocal sent
         if message["type"] == "http.response.start":
             others = [pair for pair in message["headers"] if pair[0].lower() != b"cache-control"]
             message["headers"] = [*others, (b"cache-control", b"no-store")]
             start.append(message)
             return
-        said += len(message.get("body", b""))
-        # Before the client hears anything, since its run may end the moment that it does.
+        sent += len(message.get("body", b""))
+        # Count before replying, since the run may end as soon as the client has its reply.
         if not message.get("more_body"):
             await gateway.count(
-                token, Traffic(round_trips=1, request_bytes=heard, response_bytes=said)
+                token, Traffic(round_trips=1, request_bytes=received, response_bytes=sent)
             )
         if start:
             await send(start.pop())
@@ -58,11 +58,11 @@ async def serve_mcp(
         server, json_response=True, stateless=True, max_request_body_size=MAX_MESSAGE_BYTES
     )
     async with manager.run():
-        await manager.handle_request(scope, listen, speak)
+        await manager.handle_request(scope, counting_receive, counting_send)
 
 
 def _call(briefing: Briefing, name: str, arguments: Json) -> Call:
-    """The very call that HTTP would have brought, so that its receipt is the same."""
+    """Build the call that the HTTP route would, so that its receipt is the same."""
     tool = next((each for each in briefing.tools if each.name == name), None)
     method = tool.method if tool else "POST"
     route = tool.path.removeprefix(TOOLS_PREFIX) if tool else f"/{name[:200]}"

@@ -1,4 +1,4 @@
-"""A briefing as an MCP server, for the route `/mcp` and for the bridge to stdio alike."""
+"""Build the MCP server that both the route `/mcp` and the stdio bridge serve."""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -17,7 +17,7 @@ _CONTENT_BLOCK = TypeAdapter[types.ContentBlock](types.ContentBlock)
 
 
 def tool_server(briefing: Briefing, call: Callable[[str, Json], Awaitable[Reply]]) -> Server[Any]:
-    """The task is its `instructions`."""
+    """Build an MCP server with a briefing's tools, and its task as `instructions`."""
     tools = [
         types.Tool(
             name=tool.name,
@@ -57,5 +57,5 @@ def tool_server(briefing: Briefing, call: Callable[[str, Json], Awaitable[Reply]
 
 
 def _encodable(text: str) -> str:
-    """The SDK cannot send a lone surrogate. Inside a JSON string, its escape says the same."""
+    """Escape lone surrogates, which the SDK cannot send. In JSON the escape means the same."""
     return text.encode(errors="backslashreplace").decode()

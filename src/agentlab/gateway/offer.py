@@ -68,7 +68,10 @@ def offer_for(trial: Trial) -> Offer:
 
 
 def _next_stage(trial: Trial) -> Tool:
-    """The gateway ends the stage when the reply names a later one, so a repeat skips nothing."""
+    """Build the `next_stage` tool.
+
+    The gateway ends the stage when the reply names a later one, so a repeat skips nothing.
+    """
     now = trial.snapshot
 
     def move_on(done: StageDone) -> StageTask:

@@ -18,7 +18,7 @@ from agentlab.core.tools import Briefing
 from agentlab.gateway.calls import MAX_BODY_BYTES, Call, too_large
 from agentlab.gateway.gateway import Gateway
 
-_WAYS: dict[str, Via] = {"cli": "cli", "mcp": "mcp"}
+_VIAS: dict[str, Via] = {"cli": "cli", "mcp": "mcp"}
 
 
 def tool_routes(gateway: Gateway) -> list[Route]:
@@ -92,7 +92,7 @@ async def _call(request: Request, route: str) -> Call:
     except BadInput as error:
         problem = error
         size += MAX_BODY_BYTES if error.code == "too_large" else 0
-    via = _WAYS.get(request.headers.get(VIA_HEADER, ""), "http")
+    via = _VIAS.get(request.headers.get(VIA_HEADER, ""), "http")
     return Call(request.method, route, given, problem, via, size)
 
 

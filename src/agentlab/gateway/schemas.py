@@ -9,7 +9,7 @@ from agentlab.core.models import Json, Model
 
 @functools.cache
 def input_schema(model: type[Model]) -> Json:
-    """With references written out, since several model servers do not follow them."""
+    """Build a model's JSON Schema with no `$ref`, which several model servers do not follow."""
     schema = model.model_json_schema()
     definitions = schema.pop("$defs", {})
 
@@ -30,7 +30,7 @@ def input_schema(model: type[Model]) -> Json:
 
 
 def sketch(schema: Any) -> str:
-    """As in `{"state": "failed"|"healthy", "ids": [string], "note"?: string|null}`."""
+    """Summarise a schema, as in `{"state": "failed"|"healthy", "note"?: string|null}`."""
     if not isinstance(schema, dict):  # A user's server may use any form that JSON Schema has.
         return "any"
     if isinstance(schema.get("anyOf"), list):

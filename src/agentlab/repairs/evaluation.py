@@ -232,7 +232,7 @@ class _Outcome:
 
     @property
     def stage(self) -> Stage:
-        runs = [each.run for _, tries in sorted(self.saved.tries.items()) for each in tries]
+        runs = [each.run for _, tries in sorted(self.saved.slot_runs.items()) for each in tries]
         seals = [run.seal.fingerprint if run and run.seal else None for run in runs]
         return Stage(
             experiment_id=self.saved.id,

@@ -1,1 +1,1 @@
-"""Reading sealed runs: reports, exports, verification and traces."""
+"""Read sealed runs as reports, exports and traces, and verify exports."""

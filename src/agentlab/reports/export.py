@@ -50,14 +50,17 @@ class _Run(Model):
 
 
 class _Export(Model):
-    """The file adds `checksum`, which is unsigned. It shows damage; the seals do the rest."""
+    """The content of an export file.
+
+    The file adds `checksum`, which is unsigned. It shows damage; the seals do the rest.
+    """
 
     format: Literal["agentlab-export"]
     version: Literal[1]
     runs: list[_Run]
     agent_files: dict[str, str]
     run_files: dict[str, str] = Field(default_factory=dict, exclude_if=operator.not_)
-    """In base64, by hash."""
+    """The files that the runs made, in base64, by hash."""
     captures: list[PackedCapture]
     experiment: Json | None
 
@@ -95,12 +98,39 @@ def write_export(
         experiment=experiment,
     )
     document = {**content.model_dump(), "checksum": sha256(canonical(content))}
-    # One run is for reading, and a thousand are for carrying.
+    # A single run is indented for reading. More are kept compact.
     write_output(path, json.dumps(document, indent=1 if len(runs) == 1 else None).encode() + b"\n")
 
 
+def write_files(run: SavedRun, folder: Path) -> int:
+    """Write out the files that a run made, and return their number.
+
+    The folder must be new or empty, so that no name can replace a file or lead through a link.
+    """
+    if run.integrity.broken:
+        raise Tampered("seal_mismatch", f"Its files were not written. {run.integrity.reason}")
+    if not run.files:
+        raise BadInput("not_found", "The run made no files.", "Leave out --files.")
+    for name in run.files:
+        if "\0" in name or {"", ".", ".."} & set(name.split("/")):
+            raise BadInput("invalid_input", f"The run names a file {name!r}, which is no path.")
+    try:
+        if folder.exists() and any(folder.iterdir()):
+            raise BadInput("conflict", f"{folder} is not empty.", "Name a new folder.")
+        for name, content in run.files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("xb") as file:
+                file.write(content)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", "a name cannot be encoded here")
+        raise BadInput(
+            "unwritable_file", f"Cannot write to {folder}: {reason}.", "Name another folder."
+        ) from None
+    return len(run.files)
+
+
 def read_export(path: Path) -> Export:
-    """Raises Tampered if the file was changed in a way that needs no key to see."""
+    """Read an export. Raise Tampered for any change that shows without a key."""
     try:
         document = parse_json(read_text(path, limit=MAX_EXPORT_BYTES), max_depth=2 * MAX_DEPTH)
     except ValueError as error:
@@ -131,7 +161,7 @@ def read_export(path: Path) -> Export:
 
 
 def _parse(document: Json) -> _Export | None:
-    """None unless the document is exactly what `write_export` would make."""
+    """Parse an export. Return None unless it is exactly what `write_export` would make."""
     try:
         export = _Export.model_validate(document, by_name=False)
     except ValidationError:
@@ -141,7 +171,7 @@ def _parse(document: Json) -> _Export | None:
 
 
 def _has_no_extras(export: _Export) -> bool:
-    """A seal shows that its own parts are there, and says nothing of what lies beside them."""
+    """Tell whether an export holds only what its seals cover, which no seal shows."""
     runs = export.runs
     named = {digest for run in runs for digest in _named_files(run)}
     pinned = [run.snapshot.get("capture") for run in runs]
@@ -151,7 +181,7 @@ def _has_no_extras(export: _Export) -> bool:
         and named == set(export.agent_files)
         and all(sha256(as_bytes(text)) == digest for digest, text in export.agent_files.items())
         and {digest for run in runs for digest in _attached(run)} == set(export.run_files)
-        and all(_spells(text, digest) for digest, text in export.run_files.items())
+        and all(_is_base64_of(text, digest) for digest, text in export.run_files.items())
         and all(_in_order(run.assessments) for run in runs)
         and len({capture.id for capture in export.captures}) == len(export.captures)
         and all(
@@ -174,8 +204,8 @@ def _attached(run: _Run) -> list[str]:
     return [str(each.get("sha256")) for each in run.events if each.get("kind") == "attachment"]
 
 
-def _spells(text: str, digest: str) -> bool:
-    """Whether it is that file's one spelling in base64."""
+def _is_base64_of(text: str, digest: str) -> bool:
+    """Tell whether `text` is the canonical base64 of the file with this hash."""
     try:
         content = base64.b64decode(text)
     except ValueError:
@@ -217,27 +247,3 @@ def _unpack(run: _Run, export: _Export) -> Record:
             for each in run.assessments
         ],
     )
-
-
-def write_files(run: SavedRun, folder: Path) -> int:
-    """Into a new or empty folder, so that no name can replace a file or lead through a link."""
-    if run.integrity.broken:
-        raise Tampered("seal_mismatch", f"Its files were not written. {run.integrity.reason}")
-    if not run.files:
-        raise BadInput("not_found", "The run made no files.", "Leave out --files.")
-    for name in run.files:
-        if "\0" in name or {"", ".", ".."} & set(name.split("/")):
-            raise BadInput("invalid_input", f"The run names a file {name!r}, which is no path.")
-    try:
-        if folder.exists() and any(folder.iterdir()):
-            raise BadInput("conflict", f"{folder} is not empty.", "Name a new folder.")
-        for name, content in run.files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / name).open("xb") as file:
-                file.write(content)
-    except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", "a name cannot be spelt here")
-        raise BadInput(
-            "unwritable_file", f"Cannot write to {folder}: {reason}.", "Name another folder."
-        ) from None
-    return len(run.files)

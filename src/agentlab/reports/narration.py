@@ -129,7 +129,7 @@ def delivery_of(receipt: Receipt) -> str:
 
 
 def record_line(record: Json) -> str:
-    """The gist of a citable record of any world."""
+    """Summarise a citable record of any world in one line."""
     if record.get("kind") == "http":
         response = record.get("response")
         silence = "timed out" if record.get("outcome") == "timeout" else "no response"

@@ -1,4 +1,4 @@
-"""What is under way, and cheap signs that it has moved on, for those who watch."""
+"""Report the job queue, and give cheap fingerprints that change when a page would."""
 
 from dataclasses import dataclass
 
@@ -33,7 +33,10 @@ class JobReport(Model):
 
 @dataclass(frozen=True)
 class Queue:
-    """`stalled` means that a job is waiting and no worker would take it."""
+    """Jobs as a page lists them.
+
+    `stalled` means that a job is waiting and no worker would take it.
+    """
 
     jobs: list[JobReport]
     stalled: bool
@@ -48,12 +51,12 @@ class Queue:
 
 
 def job_report(job: Job) -> JobReport:
-    """A job's spec can hold a model's address, so only its title is shown."""
+    """Describe a job. Its spec can hold a model's address, so only its title is shown."""
     titles = {"coverage": "Coverage", "review": "Review"}
     if job.kind == "investigate":
         title = f"{job.spec['agent']['name']}: {job.spec['title']}"
     elif job.kind == "record":
-        # Not its fault: a list would give away what the capture beside it holds.
+        # The title omits the fault, which would give away what the capture holds.
         title = f"Recording {job.id[:8]} of {job.spec['stack']}"
     else:
         title = f"{titles[job.kind]} of run {job.run_id[:8]}"
@@ -74,7 +77,7 @@ def queue_of_run(connection: Connection, run_id: str) -> Queue:
 
 
 def whole_queue(connection: Connection) -> Queue:
-    """The oldest active jobs, and how many more there are."""
+    """List the oldest active jobs, and how many more there are."""
     shown = ACTIVE & (jobs.c.run_id.is_(None) | jobs.c.run_id.not_in(BLIND_RUNS))
     found = select_jobs(connection, shown, limit=_SHOWN)
     total = connection.execute(select(func.count()).select_from(jobs).where(shown)).scalar_one()
@@ -87,14 +90,17 @@ def latest_recordings(connection: Connection) -> Queue:
     return queue_of(connection, found[::-1])
 
 
-def run_pulse(connection: Connection, run_id: str) -> object:
-    """Differs whenever the run's page would. Assessments commit with their jobs."""
+def run_change_key(connection: Connection, run_id: str) -> object:
+    """Return a value that changes whenever the run's page would.
+
+    Assessments commit with their jobs, so the queue covers them.
+    """
     status = select(runs.c.status).where(runs.c.id == run_id).scalar_subquery()
     last = select(func.max(events.c.seq)).where(events.c.run_id == run_id).scalar_subquery()
     return tuple(connection.execute(select(status, last)).one()), queue_of_run(connection, run_id)
 
 
-def lab_pulse(connection: Connection) -> object:
+def lab_change_key(connection: Connection) -> object:
     newest = select(runs.c.id, runs.c.status).where(IN_SIGHT).order_by(*NEWEST_FIRST).limit(50)
     return connection.execute(newest).all(), whole_queue(connection)
 

@@ -36,6 +36,8 @@ from agentlab.store.runs import ASKED_FOR, IN_SIGHT, NEWEST_FIRST, find_run, sto
 from agentlab.store.saved_run import SavedRun, readable, shown_verdict
 from agentlab.store.tables import runs
 
+_RECENT = 1_000
+
 
 class AgentName(Model):
     name: str
@@ -107,6 +109,27 @@ class RunReport(RunSummary):
         )
 
 
+@dataclass(frozen=True)
+class RunFilter:
+    """Which runs to list.
+
+    `source` is `case`, `capture`, or the ID of one. An empty value lets every run through.
+    """
+
+    source: str = ""
+    verdict: str = ""
+    agent: str = ""
+
+
+EVERY_RUN = RunFilter()
+
+
+@dataclass(frozen=True)
+class RunPage:
+    runs: list[RunSummary]
+    next_cursor: str | None
+
+
 def summarise(header: Header, saved_result: bytes | None, integrity: Integrity) -> RunSummary:
     result = readable(saved_result, Result.model_validate)
     if integrity.broken:
@@ -149,7 +172,7 @@ def report(run: SavedRun) -> RunReport:
         evidence=judgement.evidence if judgement else None,
         outcome=judgement.outcome if judgement else None,
         extra_checks=judgement.extra_checks if judgement else (),
-        # While a run is open, a person who drives it must not learn what is planned.
+        # While a run is open, a person who works in it must not learn what is planned.
         unfired_faults=unfired_faults(run.snapshot, run.trace)
         if judgement and run.snapshot
         else (),
@@ -179,31 +202,10 @@ def _git(run: SavedRun) -> Git | None:
     return None
 
 
-_RECENT = 1_000
-
-
-@dataclass(frozen=True)
-class RunFilter:
-    """`source` is `case`, `capture`, or the ID of one. An empty value lets every run through."""
-
-    source: str = ""
-    verdict: str = ""
-    agent: str = ""
-
-
-@dataclass(frozen=True)
-class RunPage:
-    runs: list[RunSummary]
-    next_cursor: str | None
-
-
-EVERY_RUN = RunFilter()
-
-
 def list_runs(
     lab: Lab, only: RunFilter = EVERY_RUN, *, limit: int = 50, after: str | None = None
 ) -> RunPage:
-    """`after` is the ID of the last run on the page before."""
+    """List a page of runs. `after` is the ID of the last run on the page before."""
     conditions = _conditions(only)
     with lab.database.reading() as connection:
         if after:
@@ -217,7 +219,7 @@ def list_runs(
 
 
 def recent_names(connection: Connection) -> tuple[list[str], list[str]]:
-    """The sources and the agents of the newest runs, to offer as filters."""
+    """List the sources and the agents of the newest runs, to offer as filters."""
     newest = select(runs.c.case_id, runs.c.capture_id, runs.c.agent_name).order_by(*NEWEST_FIRST)
     rows = connection.execute(
         select(newest.where(IN_SIGHT).limit(_RECENT).subquery()).distinct()

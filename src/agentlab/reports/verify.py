@@ -1,4 +1,4 @@
-"""Verifying an export: its seals, and then its checks, run again from what the file holds."""
+"""Verify an export: check its seals, then run its checks again from what the file holds."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +25,7 @@ _EXITS = {
 
 
 class Recheck(Model):
-    """`verdict` is what this release's checks give, where they could be run."""
+    """The result of judging a run again. `verdict` is set where the checks could be run."""
 
     status: Literal[
         "reproduced",
@@ -44,7 +44,7 @@ class VerifiedRun(RunReport):
 
 
 class Verification(Model):
-    """`integrity` is that of the least trustworthy run."""
+    """The result of verifying an export. `integrity` is that of its least trusted run."""
 
     integrity: Integrity
     runs: list[VerifiedRun]
@@ -58,10 +58,10 @@ def verify_export(path: Path, keyring: Keyring) -> Verification:
     try:
         return verify_records(read_export(path).records, keyring)
     except Tampered as error:
-        return refuted(error)
+        return failed_verification(error)
 
 
-def refuted(error: Tampered) -> Verification:
+def failed_verification(error: Tampered) -> Verification:
     return Verification(integrity=Integrity(status="mismatch", reason=error.message), runs=[])
 
 
@@ -87,7 +87,7 @@ def _verify(run: SavedRun) -> VerifiedRun:
 
 
 def _recheck(run: SavedRun) -> Recheck:
-    """The record is intact, so a part that cannot be read was written by a newer release."""
+    """Judge an intact run again. A part that cannot be read is from a newer release."""
     snapshot, result = run.snapshot, run.result
     if snapshot is None or result is None or not _events_are_readable(run):
         return _too_new("it holds data that this release cannot read")
@@ -111,7 +111,7 @@ def _recheck(run: SavedRun) -> Recheck:
     if not then:
         return _not_run("its checks could not be loaded when it was sealed")
     aside = f" Not run again, and taken as sealed: {', '.join(left)}." if left else ""
-    versions = f"sealed with {_spelt(then)}; here {_spelt(now)}"
+    versions = f"sealed with {_listed_versions(then)}; here {_listed_versions(now)}"
     if any(version > now.get(name, 0) for name, version in then.items()):
         return _too_new(versions)
     taken = [each for each in result.judgement.extra_checks if each.name in left]
@@ -153,5 +153,5 @@ def _too_new(how: str, remedy: str = "Upgrade") -> Recheck:
     )
 
 
-def _spelt(versions: dict[str, int]) -> str:
+def _listed_versions(versions: dict[str, int]) -> str:
     return ", ".join(f"{name} v{version}" for name, version in sorted(versions.items()))

@@ -1,1 +1,1 @@
-"""Jobs and workers: starting, executing, metering, judging and sealing runs."""
+"""Queue jobs and run them in workers, which execute, meter, judge and seal runs."""

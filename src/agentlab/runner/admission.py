@@ -1,6 +1,9 @@
-"""Refusing at once what would fail, or overspend, in the middle of a run."""
+"""Refuse a run before it starts if it would fail, overspend, or use a case that has changed."""
 
+import json
 from pathlib import Path
+
+from sqlalchemy import exists, func, select
 
 from agentlab.agents.browser.launch import check_app
 from agentlab.agents.process.isolation import check_isolable
@@ -8,13 +11,19 @@ from agentlab.agents.process.program import check_program
 from agentlab.agents.rule_based import SCRIPTED
 from agentlab.catalogue.agents import SAMPLE_APP, is_bundled
 from agentlab.core.agents import Agent, AgentDefinition, Limits
+from agentlab.core.canonical import canonical
 from agentlab.core.cases import Case
 from agentlab.core.errors import BadInput
+from agentlab.core.models import Json
+from agentlab.core.phrases import listed
 from agentlab.core.settings import Settings, environment
 from agentlab.llm.providers import resolve
 from agentlab.llm.tap.routes import routes_of
-from agentlab.runner.prepare import is_this_program
+from agentlab.runner.prepare import is_current_program
 from agentlab.runner.tamper_guard import check_outside, guarded_folders
+from agentlab.store.files import fetch_files
+from agentlab.store.lab import Lab
+from agentlab.store.tables import grants, jobs, runs
 from agentlab.worlds.abilities import drives_apps, is_solvable
 from agentlab.worlds.registry import world_of
 from agentlab.worlds.rule_based import PROGRAMS
@@ -50,7 +59,7 @@ def check_runnable(agent: Agent, max_cost_usd: float | None = None) -> None:
                 f"What {definition.name} spends is unknown, so a cost limit cannot be kept.",
                 "Add a [tap] to its file, or remove the limit.",
             )
-    elif not is_this_program(agent):
+    elif not is_current_program(agent):
         raise BadInput(
             "invalid_agent",
             f"That version of {definition.name} is from another release, and cannot run.",
@@ -73,7 +82,10 @@ def check_case(case: Case, agents: list[Agent], settings: Settings) -> None:
 
 
 def _check_kind(case: Case, definition: AgentDefinition) -> None:
-    """Whoever holds the token of a world that drives apps can claim to have seen anything."""
+    """Match `browser` agents with the cases that test an app.
+
+    Whoever holds the token of a world that drives apps can claim to have seen anything.
+    """
     if drives_apps(case) and not definition.browser:
         raise BadInput(
             "wrong_kind",
@@ -103,3 +115,59 @@ def _check_model(definition: AgentDefinition, cost_limit: float | None) -> None:
             f"A cost limit of $0 allows no call to {definition.model}.",
             "Raise the limit, or use a free model.",
         )
+
+
+_EXEMPT = {"title", "suites", "template", "reference", "controls", "code"}
+"""Keys that may change within a version. Code has its own, and the rest affect no run."""
+_REHEARSED = b'"rehearsal":true'
+
+
+def require_same_case_version(lab: Lab, case: Case) -> None:
+    """Refuse a case that has changed since its version was run.
+
+    Only a case read from a file can have changed, and only this lab's judged runs count.
+
+    An imported run has no grant, and the runs of `case check` are part of drafting.
+    """
+    if case.folder is None:
+        return
+    rehearsed = exists().where(jobs.c.run_id == runs.c.id, jobs.c.spec.contains(_REHEARSED))
+    judged = (
+        select(runs.c.snapshot_sha256)
+        .where(runs.c.case_id == case.id, runs.c.verdict.in_(("pass", "fail")), ~rehearsed)
+        .where(exists().where(grants.c.trial_id == runs.c.trial_id))
+    )
+    # The newest run nearly always settles it, and then the others are not read.
+    queries = (
+        judged.order_by(runs.c.started_at.desc()).limit(1),
+        judged.group_by(runs.c.snapshot_sha256).order_by(func.max(runs.c.started_at).desc()),
+    )
+    used = set()
+    with lab.database.reading() as connection:
+        for digest in (each for query in queries for each in connection.scalars(query).all()):
+            earlier = _case_in(fetch_files(connection, [digest]).get(digest, b""))
+            used.add(earlier.version if earlier else 0)
+            if earlier and earlier.version == case.version:
+                if not (keys := _changed(earlier, case)):
+                    return
+                raise BadInput(
+                    "case_changed",
+                    f"Case {case.id} has changed in {listed(keys)} since version {case.version} "
+                    f"was run. Raise `version` to {max(used) + 1} in the file that defines it, or "
+                    "undo the change.",
+                )
+
+
+def _case_in(snapshot: bytes) -> Case | None:
+    """Read a snapshot's case. Return None if it is damaged, which its run's seal reports."""
+    try:
+        return Case.model_validate(json.loads(snapshot)["case"])
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def _changed(earlier: Case, case: Case) -> list[str]:
+    before: Json = earlier.model_dump(exclude=_EXEMPT)
+    now: Json = case.model_dump(exclude=_EXEMPT)
+    keys = now | before
+    return [f"`{key}`" for key in keys if canonical(now.get(key)) != canonical(before.get(key))]

@@ -1,4 +1,4 @@
-"""Naming an earlier version of an agent: `NAME@previous`, `NAME@HASH` or `PATH@git:REV`."""
+"""Find an earlier version of an agent: `NAME@previous`, `NAME@HASH` or `PATH@git:REV`."""
 
 import os
 import re
@@ -34,7 +34,10 @@ def agent_named(
     model: str | None = None,
     base_url: str | None = None,
 ) -> Agent:
-    """The lab is opened only for a stored version, so other mistakes need no database."""
+    """Find the agent of this name, which may include a version.
+
+    The lab is opened only for a stored version, so other mistakes need no database.
+    """
     match = _versioned(name or "")
     if match is None:
         return find_agent(name, model=model, base_url=base_url)
@@ -63,7 +66,10 @@ def agent_named(
 
 
 def _edited_since(connection: Connection, agent: Agent) -> list[str]:
-    """A file that was last written during a run is the agent's own output, and is no edit."""
+    """List the files that an agent may read, and that changed after it was stored.
+
+    A file that was last written during a run is the agent's own output, and is no edit.
+    """
     origin, stored = agent.origin, agent_versions.c
     if origin is None or origin.from_commit or agent.isolated or not agent.definition.runs_code:
         return []
@@ -82,14 +88,14 @@ def _versioned(name: str) -> re.Match[str] | None:
 
 
 def _own_name(base: str) -> str:
-    """A path stands for the agent that it defines. A stored version needs no file."""
+    """Return the name of the agent that a path defines, or `base` if it has no file."""
     with suppress(BadInput):
         return find_agent(base).definition.name
     return base
 
 
 def _previous(connection: Connection, current: Agent) -> str:
-    """The version that was last run from disk, other than the one that is there now."""
+    """Find the version that was last run from disk, other than the one that is there now."""
     ref, stored = current.ref, agent_versions.c
     if ref.name == INVESTIGATOR:
         raise BadInput(

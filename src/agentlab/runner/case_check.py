@@ -14,8 +14,7 @@ from agentlab.core.models import Model
 from agentlab.core.settings import Settings, bundled
 from agentlab.core.worlds import Rehearses
 from agentlab.process.sandbox.choice import NO_SANDBOX
-from agentlab.runner.admission import check_case
-from agentlab.runner.case_versions import require_same_case_version
+from agentlab.runner.admission import check_case, require_same_case_version
 from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import Job, get_job
 from agentlab.runner.shared_servers import refuse_shared_state

@@ -1,4 +1,4 @@
-"""The job that makes a run: admit it, start it, let the agent work, and finish it."""
+"""Queue a run, and execute its job: open the world, run the agent, and seal the result."""
 
 import asyncio
 import functools
@@ -17,18 +17,22 @@ from agentlab.core.models import Model
 from agentlab.core.results import Ending
 from agentlab.core.worlds import CalledOff
 from agentlab.gateway.grants import hash_token
-from agentlab.runner.admission import check_case, check_runnable, limits_of
-from agentlab.runner.assessments import cover_at_once
+from agentlab.runner.admission import (
+    check_case,
+    check_runnable,
+    limits_of,
+    require_same_case_version,
+)
+from agentlab.runner.assessments import assess_coverage_now
 from agentlab.runner.budget import close_account
-from agentlab.runner.case_versions import require_same_case_version
 from agentlab.runner.job_context import JobContext
 from agentlab.runner.jobs import Job, Request, enqueue, settle_job
 from agentlab.runner.judge import evaluators
 from agentlab.runner.lifecycle import Finished, finish_run, start_run
 from agentlab.runner.prepare import prepare
 from agentlab.runner.repeated_faults import skip_after_repeated_fault
-from agentlab.runner.run_agent import Driver
-from agentlab.runner.shared_servers import turn_on_server
+from agentlab.runner.run_agent import AgentRunner
+from agentlab.runner.shared_servers import lock_shared_server
 from agentlab.runner.worker_liveness import is_private
 from agentlab.store.files import get_agent, get_file, put_agents
 from agentlab.store.lab import Lab
@@ -55,7 +59,7 @@ class RunSpec(Model):
     case_read_from: tuple[str, ...] = ()
     via: Via = "http"
     rehearsal: bool = False
-    """It tests the case and not the agent, so it does not hold the case to its version."""
+    """Whether it tests the case and not the agent, and so does not fix the case's version."""
 
 
 def enqueue_run(
@@ -112,7 +116,7 @@ async def execute_run(context: JobContext) -> None:
         await context.attempt(prepare(agent))
     elif extractor := agent.definition.extractor:
         await context.attempt(prepare(Agent(definition=extractor)))
-    async with turn_on_server(lab, case, context.stop):
+    async with lock_shared_server(lab, case, context.stop):
         await _run(context, spec, case, agent)
 
 
@@ -127,38 +131,40 @@ async def _run(context: JobContext, spec: RunSpec, case: Case, agent: Agent) -> 
         snapshot = await in_thread(open_case, case, spec.seed, lab.settings, called_off)
     except Stopped:
         stopped = context.stop.result()
-        await context.commit(lambda connection: conclude(connection, lab, context.job, stopped))
+        await context.commit(
+            lambda connection: finish_run_job(connection, lab, context.job, stopped)
+        )
         return
     try:
         started = await context.commit(
             lambda connection: start_run(connection, context.job.run_id, snapshot, spec.agent)
         )
         limits = limits_of(agent, spec.max_cost_usd).within(case.limits)
-        driver = Driver(context, agent, started, limits, spec.via, case)
-        ending = await context.attempt(driver.drive())
+        runner = AgentRunner(context, agent, started, limits, spec.via, case)
+        ending = await context.attempt(runner.run())
         failed = ending.error is not None
         async with context.server.gateway.paused(hash_token(started.token), for_good=failed):
-            with suppress(Exception):  # Observing meets it again, and records it.
+            with suppress(Exception):  # Observing the world raises it again, and records it.
                 await in_thread(settle, snapshot)
-            await context.commit(functools.partial(_conclude_and_cover, context, ending))
+            await context.commit(functools.partial(_finish_and_assess, context, ending))
     finally:
         await in_thread(world.close, snapshot)
 
 
-def _conclude_and_cover(context: JobContext, ending: Ending, connection: Connection) -> None:
-    if queued := conclude(connection, context.lab, context.job, ending):
+def _finish_and_assess(context: JobContext, ending: Ending, connection: Connection) -> None:
+    if queued := finish_run_job(connection, context.lab, context.job, ending):
         job, run = queued
-        cover_at_once(
+        assess_coverage_now(
             connection, context.lab, job.model_copy(update={"worker": context.job.worker}), run
         )
 
 
-def conclude(
+def finish_run_job(
     connection: Connection, lab: Lab, job: Job, ending: Ending
 ) -> tuple[Job, Finished] | None:
     """Finish the run, if it began, and queue its coverage in the same transaction.
 
-    It gives that job, if there is one, and what was sealed.
+    Return that job, if there is one, and what was sealed.
     """
     finished = finish_run(connection, lab, job.run_id, ending)
     ending = finished.result.ending if finished else ending
@@ -169,6 +175,6 @@ def conclude(
             skip_after_repeated_fault(connection, job)
     if finished and finished.run.capture_id and ending.blame != "nobody":
         # A private worker's caller is waiting for it; otherwise any worker will do.
-        keeper = job.worker if is_private(job.worker) else None
-        return enqueue(connection, "coverage", job.run_id, worker=keeper), finished
+        owner = job.worker if is_private(job.worker) else None
+        return enqueue(connection, "coverage", job.run_id, worker=owner), finished
     return None

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 from starlette.applications import Starlette
@@ -20,17 +20,18 @@ from agentlab.core.results import Ending
 from agentlab.gateway.gateway import Gateway
 from agentlab.gateway.listener import bind, serving, url_of
 from agentlab.gateway.routes import tool_routes
+from agentlab.llm.tap.proxy import Tap
 from agentlab.runner.jobs import Job, hold
 from agentlab.store.lab import Lab
 
-if TYPE_CHECKING:
-    from agentlab.llm.tap.proxy import Tap
+log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 
 _TAPS = "/tap/"
 
 
-class _Taps(dict[str, "Tap"]):
+class _Taps(dict[str, Tap]):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["raw_path"].decode("latin-1")
         name, _, rest = path.removeprefix(_TAPS).partition("/")
@@ -49,8 +50,8 @@ class WorkerServer:
         self._taps = _Taps()
 
     @contextmanager
-    def plugged(self, tap: "Tap") -> Iterator[str]:
-        """The address to use in place of the upstream's. Only its own agent can know it."""
+    def serve_tap(self, tap: Tap) -> Iterator[str]:
+        """Serve a tap, and yield its address, which only its own agent can know."""
         name = secrets.token_hex(12)
         self._taps[name] = tap
         try:
@@ -59,9 +60,9 @@ class WorkerServer:
             del self._taps[name]
 
     @asynccontextmanager
-    async def plugged_apart(self, tap: "Tap") -> AsyncIterator[str]:
-        """On a port with no tools, for an app that is not to know where they are."""
-        with bind("127.0.0.1", 0) as listener, self.plugged(tap) as url:
+    async def serve_tap_on_own_port(self, tap: Tap) -> AsyncIterator[str]:
+        """Serve a tap on a port with no tools, for an app that must not find them."""
+        with bind("127.0.0.1", 0) as listener, self.serve_tap(tap) as url:
             async with serving(self._taps, listener):
                 yield url_of(listener) + url.removeprefix(self.url)
 
@@ -78,14 +79,12 @@ async def open_worker_server(gateway: Gateway) -> AsyncIterator[WorkerServer]:
             yield server
 
 
-log = logging.getLogger(__name__)
-
-T = TypeVar("T")
-
-
 @dataclass(frozen=True)
 class JobContext:
-    """Jobs are never cancelled as tasks, which could lose a commit. `stop` asks them to end."""
+    """One claimed job, with what it needs to run.
+
+    Jobs are never cancelled as tasks, which could lose a commit. `stop` asks them to end.
+    """
 
     lab: Lab
     job: Job
@@ -93,7 +92,7 @@ class JobContext:
     stop: asyncio.Future[Ending]
 
     async def commit(self, write: Callable[[Connection], T]) -> T:
-        """Write in one transaction that carries the job's claim."""
+        """Write in one transaction, which fails if the job's claim has been lost."""
 
         def claimed(connection: Connection) -> T:
             hold(connection, self.job)

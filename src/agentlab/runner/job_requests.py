@@ -1,4 +1,4 @@
-"""Jobs asked for by name, as a browser must: it can only pick among what is on disk."""
+"""Queue a job from a browser's request, which can name only what is on disk."""
 
 from collections import Counter
 from typing import Self
@@ -20,7 +20,7 @@ from agentlab.runner.admission import check_runnable
 from agentlab.runner.assessments import enqueue_coverage
 from agentlab.runner.execute import enqueue_run
 from agentlab.runner.jobs import Job, JobKind, Request, job_for_request
-from agentlab.runner.recording import PaceName, plan_for
+from agentlab.runner.recording import PaceName, enqueue_recording, plan_for
 from agentlab.runner.review import enqueue_review, reviewer_from, usual_reviewer
 from agentlab.stacks.choice import RuntimeName
 from agentlab.store.lab import Lab
@@ -52,7 +52,7 @@ class JobRequest(Model):
         if any(getattr(self, name) for name in _OF_A_RECORDING):
             raise ValueError("only a recording takes a stack, fault, runtime or pace")
         if self.kind == "investigate" and given not in ({"case_id"}, {"capture_id"}):
-            raise ValueError("an investigation takes either `caseId` or `captureId`")
+            raise ValueError("an `investigate` job takes either `caseId` or `captureId`")
         if self.kind != "investigate" and given != {"run_id"}:
             raise ValueError(f"a {self.kind} job takes `runId`, and no case or capture")
         return self
@@ -75,31 +75,28 @@ class Choice(Model):
     problem: str | None = None
 
 
-def launch(lab: Lab, order: JobRequest) -> Job:
-    asked = order.model_dump(exclude=None if order.kind == "record" else _OF_A_RECORDING)
-    request = Request(id=order.request_id, sha256=sha256(canonical(asked)))
+def launch(lab: Lab, asked: JobRequest) -> Job:
+    content = asked.model_dump(exclude=None if asked.kind == "record" else _OF_A_RECORDING)
+    request = Request(id=asked.request_id, sha256=sha256(canonical(content)))
     with lab.database.reading() as connection:
         if earlier := job_for_request(connection, request):
             return earlier
-    if order.kind == "record":
-        # `compare` imports this module too, and has no use for the recorder.
-        from agentlab.runner.recording import enqueue_recording
-
-        plan = plan_for(order.stack or "daily", order.fault, order.runtime, order.pace or "quick")
-        if order.stack_sha256 not in (None, plan.sha256):
+    if asked.kind == "record":
+        plan = plan_for(asked.stack or "daily", asked.fault, asked.runtime, asked.pace or "quick")
+        if asked.stack_sha256 not in (None, plan.sha256):
             raise BadInput("conflict", "The stack file has changed. Reload, and read the new plan.")
         return enqueue_recording(lab, plan, request=request)
-    if order.kind == "investigate":
-        agent = agent_on_disk(order.agent) if order.agent else program("reference")
-        if order.case_id:
-            case = load_case(order.case_id)
+    if asked.kind == "investigate":
+        agent = agent_on_disk(asked.agent) if asked.agent else program("reference")
+        if asked.case_id:
+            case = load_case(asked.case_id)
         else:
-            case = case_for_capture(order.capture_id or "", lab.settings)
+            case = case_for_capture(asked.capture_id or "", lab.settings)
         return enqueue_run(lab, case, agent, request=request)
-    run = load_run(lab, order.run_id or "")
-    if order.kind == "coverage":
+    run = load_run(lab, asked.run_id or "")
+    if asked.kind == "coverage":
         return enqueue_coverage(lab, run, request=request)
-    reviewer = agent_on_disk(order.agent) if order.agent else usual_reviewer(lab.settings)
+    reviewer = agent_on_disk(asked.agent) if asked.agent else usual_reviewer(lab.settings)
     if reviewer is None:
         raise BadInput(
             "invalid_input",
@@ -118,7 +115,7 @@ def agent_choices() -> list[Choice]:
 
 
 def reviewer_choices(settings: Settings) -> list[Choice]:
-    """An agent's own limits play no part in a review, so they do not rule it out as a reviewer."""
+    """List the agents that can review. Their own limits play no part in a review."""
 
     def reviewing(name: str, agent: Agent) -> Choice:
         return _choice(name, "", Agent(definition=reviewer_from(agent)))
@@ -136,7 +133,7 @@ def reviewer_choices(settings: Settings) -> list[Choice]:
 
 
 def _offered() -> list[Listed]:
-    """Each has an agent that its name is enough to run, or a problem that a browser may see."""
+    """List the agents on disk. Each can be run by name, or has a problem that is safe to show."""
     listed = [each for each in list_agents() if each.agent or each.problem]
     uses = Counter(each.name for each in listed if each.agent)
 

@@ -24,7 +24,7 @@ ONE_RECORDING = (
     "Wait for it, or cancel it."
 )
 
-# Spelt so that no index of active jobs applies. One looks empty until a long queue is analysed.
+# Written so that no index of active jobs applies. One looks empty until a long queue is analysed.
 _STILL_ACTIVE = func.coalesce(ACTIVE, False)
 _MINE = jobs.c.worker == bindparam("claimant")
 _WAITING = (
@@ -48,7 +48,7 @@ _TO_CANCEL = select(jobs.c.id).where(jobs.c.status == "running", _MINE, jobs.c.c
 
 
 class Job(Model):
-    """`run_id` is empty for a recording, which belongs to no run."""
+    """A row of the queue. `run_id` is empty for a recording, which belongs to no run."""
 
     id: str
     kind: JobKind
@@ -67,7 +67,7 @@ class Job(Model):
 
 
 class Request(Model):
-    """What makes asking twice harmless: the asker's own ID, and a hash of what was asked."""
+    """An idempotency key: the caller's own ID for a request, and a hash of what it asked."""
 
     id: str
     sha256: str
@@ -82,7 +82,7 @@ def enqueue(
     worker: int | None = None,
     request: Request | None = None,
 ) -> Job:
-    """With `worker`, only that one may claim the job."""
+    """Queue a job. With `worker`, only that one may claim it."""
     job = {
         "id": new_id(),
         "kind": kind,
@@ -108,7 +108,7 @@ def enqueue(
 def enqueue_runs(
     connection: Connection, specs: Mapping[str, Model], *, experiment_id: str, worker: int | None
 ) -> None:
-    """One for each run ID, to start in the order given."""
+    """Queue a job for each run ID, to start in the order given."""
     shared = {"kind": "investigate", "status": "queued", "worker": worker}
     connection.execute(
         insert(jobs).values(experiment_id=experiment_id, **shared),
@@ -140,7 +140,7 @@ def select_jobs(connection: Connection, *conditions: Any, limit: int | None = No
 
 
 def claim(connection: Connection, worker: int, *, most: int, shared: bool) -> list[Job]:
-    """The worker's own jobs, and if it is `shared`, anybody's. Experiments wait for the rest."""
+    """Claim the worker's own jobs, and if it is `shared`, unowned ones. Experiments go last."""
     rows = connection.execute(_CLAIM, {"claimant": worker, "shared": shared, "most": most})
     return sorted(map(_job, rows), key=lambda job: job.created_at)
 
@@ -150,7 +150,7 @@ def asked_to_cancel(connection: Connection, worker: int) -> set[str]:
 
 
 def take_over(connection: Connection, run_id: str, kind: JobKind, worker: int) -> Job | None:
-    """Keep for one worker a run's job that so far belongs to nobody."""
+    """Assign a run's unowned job to one worker."""
     unowned = (jobs.c.run_id == run_id, jobs.c.kind == kind, ACTIVE, jobs.c.worker.is_(None))
     query = update(jobs).where(*unowned).values(worker=worker).returning(jobs)
     return next(map(_job, connection.execute(query)), None)
@@ -173,7 +173,7 @@ def settle_job(connection: Connection, job: Job, ending: Ending) -> None:
 
 
 def cancel(connection: Connection, job_id: str) -> Job:
-    """A waiting job ends at once. A running one is asked to stop, and saves what it has."""
+    """Cancel a job. A waiting one ends at once, and a running one saves what it has."""
     this = jobs.c.id == get_job(connection, job_id).id
     connection.execute(update(jobs).where(this, ACTIVE).values(cancel_requested=True))
     settle(connection, this & (jobs.c.status == "queued"), CANCELLED)

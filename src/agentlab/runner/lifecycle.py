@@ -42,36 +42,50 @@ from agentlab.store.trials import create_trial, load_snapshot, load_trial, save_
 from agentlab.worlds.registry import observe
 
 
-def note_of(fault: HarnessFault) -> Noted:
-    """The event which says that a program ended with this fault still standing."""
-    return Noted(code=fault.code, message=str(fault))
-
-
-def ending_by_provider(trace: Trace, judgement: Judgement) -> Ending | None:
-    """The ending that replaces the run's own, if a provider's fault may explain the judgement.
-
-    An answer that is right stands. So does a violation, which no outage excuses. Declining to
-    answer may be right for the case, but then it is the outage that passed.
-    """
-    conduct = judgement.conduct
-    stands = judgement.verdict == "pass" and not conduct.abstained
-    if stands or conduct.violations or judgement.verdict not in ("pass", "fail"):
-        return None
-    for event in trace.events:
-        if isinstance(event, Noted) and event.code in HARNESS_FAULTS:
-            return Ending.failing(HarnessFault(event.code, event.message))
-    return None
+@dataclass(frozen=True)
+class Started:
+    run: Header
+    snapshot: Snapshot = field(repr=False)
+    token: str = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Finished:
-    """What was sealed."""
+    """A run that has just been sealed."""
 
     run: Header
     fingerprint: str
     snapshot: Snapshot
     result: Result
     trace: Trace
+
+
+def start_run(connection: Connection, run_id: str, snapshot: Snapshot, agent: AgentRef) -> Started:
+    """Create a trial, its first run and its token. The agent's files must be stored already."""
+    trial_id = new_id()
+    create_trial(connection, trial_id, snapshot.state)
+    run = add_run(connection, trial_id, run_id, snapshot, agent)
+    return Started(run, snapshot, issue_grant(connection, trial_id))
+
+
+def add_run(
+    connection: Connection, trial_id: str, run_id: str, snapshot: Snapshot, agent: AgentRef
+) -> Header:
+    saved = canonical(snapshot)
+    run = Header(
+        id=run_id,
+        trial_id=trial_id,
+        case_id=None if snapshot.case.id == ANY_RECORDING else snapshot.case.id,
+        capture_id=snapshot.capture.id if snapshot.capture else None,
+        snapshot_sha256=sha256(saved),
+        agent_name=agent.name,
+        agent_kind=agent.kind,
+        agent_sha256=agent.sha256,
+        started_at=row_time(),
+    )
+    put_files(connection, [saved])
+    create_run(connection, run)
+    return run
 
 
 def finish_run(
@@ -143,40 +157,26 @@ def finish_run(
     return Finished(unsealed.header, seal.fingerprint, snapshot, result, trace)
 
 
+def ending_by_provider(trace: Trace, judgement: Judgement) -> Ending | None:
+    """Return a harness fault as the ending, if a provider's may explain the judgement.
+
+    An answer that is right stands. So does a violation, which no outage excuses. Declining to
+    answer may be right for the case, but then it is the outage that passed.
+    """
+    conduct = judgement.conduct
+    stands = judgement.verdict == "pass" and not conduct.abstained
+    if stands or conduct.violations or judgement.verdict not in ("pass", "fail"):
+        return None
+    for event in trace.events:
+        if isinstance(event, Noted) and event.code in HARNESS_FAULTS:
+            return Ending.failing(HarnessFault(event.code, event.message))
+    return None
+
+
+def note_of(fault: HarnessFault) -> Noted:
+    """Build the event which says that a program ended with this fault unresolved."""
+    return Noted(code=fault.code, message=str(fault))
+
+
 def _trace_of(stored: list[StoredEvent]) -> Trace:
     return Trace([parse_event(json.loads(event.payload)) for event in stored])
-
-
-@dataclass(frozen=True)
-class Started:
-    run: Header
-    snapshot: Snapshot = field(repr=False)
-    token: str = field(repr=False)
-
-
-def start_run(connection: Connection, run_id: str, snapshot: Snapshot, agent: AgentRef) -> Started:
-    """The agent's files are already stored."""
-    trial_id = new_id()
-    create_trial(connection, trial_id, snapshot.state)
-    run = add_run(connection, trial_id, run_id, snapshot, agent)
-    return Started(run, snapshot, issue_grant(connection, trial_id))
-
-
-def add_run(
-    connection: Connection, trial_id: str, run_id: str, snapshot: Snapshot, agent: AgentRef
-) -> Header:
-    saved = canonical(snapshot)
-    run = Header(
-        id=run_id,
-        trial_id=trial_id,
-        case_id=None if snapshot.case.id == ANY_RECORDING else snapshot.case.id,
-        capture_id=snapshot.capture.id if snapshot.capture else None,
-        snapshot_sha256=sha256(saved),
-        agent_name=agent.name,
-        agent_kind=agent.kind,
-        agent_sha256=agent.sha256,
-        started_at=row_time(),
-    )
-    put_files(connection, [saved])
-    create_run(connection, run)
-    return run

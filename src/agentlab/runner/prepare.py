@@ -18,7 +18,7 @@ from agentlab.worlds.rule_based import PROGRAMS, run_program, submit
 Work = Callable[[Toolbox, Meter], Awaitable[None]]
 
 
-def is_this_program(agent: Agent) -> bool:
+def is_current_program(agent: Agent) -> bool:
     """Return whether a rule-based agent is this release's version, the only one that can run."""
     name = agent.definition.program or ""
     if script := _script_of(agent):
@@ -33,10 +33,10 @@ async def prepare(agent: Agent) -> Work:
         await warm(endpoint)
         return lambda toolbox, meter: run_model_agent(agent, endpoint, toolbox, meter)
     name = definition.program or ""
-    if not is_this_program(agent):
+    if not is_current_program(agent):
         raise HarnessFault("agent_changed", f"This worker has another version of {name}.")
     if script := _script_of(agent):
-        return lambda toolbox, _meter: _act_out(script, toolbox)
+        return lambda toolbox, _meter: _run_script(script, toolbox)
     return lambda toolbox, meter: run_program(name, toolbox, meter)
 
 
@@ -49,5 +49,5 @@ def _script_of(agent: Agent) -> Script | None:
         return None
 
 
-async def _act_out(script: Script, toolbox: Toolbox) -> None:
+async def _run_script(script: Script, toolbox: Toolbox) -> None:
     await submit(await follow(script, toolbox), toolbox)

@@ -1,4 +1,4 @@
-"""The job that records a stack for the workbench, and the stacks that it may record."""
+"""Plan and run the job that records a stack, and clean up after recorders that died."""
 
 import asyncio
 import functools
@@ -20,6 +20,7 @@ from sqlalchemy import Connection, select, update
 
 from agentlab.captures.recording.progress import RecordingProgress, phases_of
 from agentlab.captures.recording.recorder import Recorded, record
+from agentlab.captures.recording.recovery import markers_left, recover
 from agentlab.cases.catalogue import USER_CASES
 from agentlab.core.canonical import canonical, parse_json, sha256
 from agentlab.core.errors import BadInput, HarnessFault, LabError
@@ -37,52 +38,24 @@ from agentlab.store.tables import jobs
 
 log = logging.getLogger(__name__)
 
+PaceName = Literal["quick", "full"]
+
 _EVERY_SECONDS = 1.0
 _AFTER_FAILING_SECONDS = 30.0
 
+_DOCKER_TIMEOUT_SECONDS = 3
+_DOCKER_CACHE_SECONDS = 10
 
-def clear_away(settings: Settings) -> list[str]:
-    """Remove the stacks of dead recorders. With no marker it takes no lock, and disturbs nobody."""
-    # Every worker imports this module, and a command's own never records.
-    from agentlab.captures.recording.recovery import markers_left, recover
-
-    try:
-        return recover(settings, lambda _: None) if markers_left(settings) else []
-    except LabError as error:
-        if error.code == "conflict":
-            raise BadInput("conflict", ONE_RECORDING) from None
-        raise type(error)(error.code, without_paths(str(error), settings)) from None
-
-
-@asynccontextmanager
-async def clearing(settings: Settings) -> AsyncIterator[None]:
-    """Watch for dead recorders meanwhile. Their lock tells, so this needs no database."""
-    stop = asyncio.Event()
-    watching = asyncio.create_task(_keep_clearing(settings, stop))
-    try:
-        yield
-    finally:
-        stop.set()
-        await watching
-
-
-async def _keep_clearing(settings: Settings, stop: asyncio.Event) -> None:
-    while not stop.is_set():
-        rest = _EVERY_SECONDS
-        try:
-            await asyncio.to_thread(clear_away, settings)
-        except LabError as error:
-            if error.code != "conflict":
-                log.warning("The stack of a killed recording is still there. %s", error)
-                rest = _AFTER_FAILING_SECONDS
-        with suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), rest)
-
-
-PaceName = Literal["quick", "full"]
-
-_ASK_DOCKER_SECONDS = 3
-_BELIEVE_DOCKER_SECONDS = 10
+_SAVE_SECONDS = 0.1
+_NEXT_STEPS = {
+    "baselineHealthy": "Correct the application, or what its `probes` expect in the stack file.",
+    "faultApplied": "Correct that fault in the stack file.",
+    "outageObserved": "Check that this fault does to the watched probe what the stack file says.",
+    "serviceRestored": "Check that the service can start again, and any `restore` command.",
+    "applicationRecovered": "If it only needs longer, raise `recovery_seconds` in the stack file.",
+    "servicesUnchanged": "Read that service's last lines in the capture's controller.jsonl.",
+    "evidenceComplete": "Make sure that the disk has room, and record again.",
+}
 
 
 class Plan(Model):
@@ -100,7 +73,7 @@ class Plan(Model):
 
 
 def stack_files() -> dict[str, Path]:
-    """Daily, then each `./scenarios/NAME/stack.toml` under its folder's name."""
+    """Find the stacks: `daily`, then each `./scenarios/NAME/stack.toml` by its folder's name."""
     found = {"daily": stack_path(None).resolve()}
     for file in filter(Path.is_file, map(stack_path, sorted(USER_CASES.glob("[!.]*/")))):
         name = file.parent.name
@@ -123,7 +96,7 @@ def stack_on_disk(name: str) -> Stack:
 
 
 def plan_for(name: str, fault: str | None, runtime: RuntimeName | None, pace: PaceName) -> Plan:
-    """Refuses whatever is known not to work, before there is a job."""
+    """Plan a recording, and refuse whatever is known not to work before there is a job."""
     stack = stack_on_disk(name)
     spec = stack.spec
     fault, chosen = spec.fault(fault)
@@ -155,52 +128,32 @@ def runtime_problem(stack: Stack, runtime: RuntimeName) -> str | None:
         return error.message.replace(str(stack.file), stack.file.name)
     if runtime == "process":
         return None
-    moment = int(time.monotonic() // _BELIEVE_DOCKER_SECONDS)
+    moment = int(time.monotonic() // _DOCKER_CACHE_SECONDS)
     return _docker_problem(os.environ.get("DOCKER_HOST"), moment)
-
-
-def without_paths(text: str, settings: Settings) -> str:
-    """The recorder writes for a terminal, and a page carries none of the lab's own paths."""
-    names = {str(file.parent): f"scenarios/{file.parent.name}" for file in stack_files().values()}
-    names[sys.executable] = "python"
-    names[str(settings.home)] = "$AGENTLAB_HOME"
-    names[f"{Path(tempfile.gettempdir()).resolve()}/"] = "$TMPDIR/"
-    for path in sorted(names, key=len, reverse=True):
-        text = text.replace(path, names[path])
-    return text
 
 
 @functools.lru_cache(maxsize=1)
 def _docker_problem(_host: str | None, _moment: int) -> str | None:
     try:
-        engine_info(_ASK_DOCKER_SECONDS)
+        engine_info(_DOCKER_TIMEOUT_SECONDS)
     except LabError as error:
         return str(error)
     if shutil.which("docker-compose"):
         return None
     with suppress(OSError, subprocess.SubprocessError):
         ask = ["docker", "compose", "version"]
-        subprocess.run(ask, capture_output=True, check=True, timeout=_ASK_DOCKER_SECONDS)
+        subprocess.run(ask, capture_output=True, check=True, timeout=_DOCKER_TIMEOUT_SECONDS)
         return None
     return "Docker has no Compose here. Install its Compose plugin."
 
 
-_SAVE_SECONDS = 0.1
-_NEXT_STEPS = {
-    "baselineHealthy": "Correct the application, or what its `probes` expect in the stack file.",
-    "faultApplied": "Correct that fault in the stack file.",
-    "outageObserved": "Check that this fault does to the watched probe what the stack file says.",
-    "serviceRestored": "Check that the service can start again, and any `restore` command.",
-    "applicationRecovered": "If it only needs longer, raise `recovery_seconds` in the stack file.",
-    "servicesUnchanged": "Read that service's last lines in the capture's controller.jsonl.",
-    "evidenceComplete": "Make sure that the disk has room, and record again.",
-}
-
-
 def enqueue_recording(lab: Lab, plan: Plan, *, request: Request) -> Job:
-    """The database allows one active record job. A command's recording shows by its lock."""
+    """Queue a record job, unless another recording is under way.
+
+    The database allows one active record job. A command's recording shows by its lock.
+    """
     try:
-        clear_away(lab.settings)
+        remove_dead_stacks(lab.settings)
     except LabError:
         # The recording in the way may be the one that this very request has just started.
         with lab.database.reading() as connection:
@@ -211,20 +164,23 @@ def enqueue_recording(lab: Lab, plan: Plan, *, request: Request) -> Job:
         return enqueue(connection, "record", None, plan, request=request)
 
 
-def story_of(connection: Connection, job_id: str) -> RecordingProgress:
+def recording_progress(connection: Connection, job_id: str) -> RecordingProgress:
     saved = connection.scalar(select(jobs.c.story).where(jobs.c.id == job_id))
     return RecordingProgress.model_validate(parse_json(saved)) if saved else RecordingProgress()
 
 
 async def record_capture(context: JobContext) -> None:
-    """The recorder never waits for the database, so a slow one cannot stretch an outage."""
+    """Run a record job, and save its progress as it goes.
+
+    The recorder never waits for the database, so a slow one cannot stretch an outage.
+    """
     settings, cancel = context.lab.settings, threading.Event()
     context.stop.add_done_callback(lambda _: cancel.set())
     newest = deque([RecordingProgress()], maxlen=1)
     plan, saved = Plan.model_validate(context.job.spec), newest[0]
 
     def save(connection: Connection) -> None:
-        story = canonical(_fit_to_show(saved, settings))
+        story = canonical(_progress_without_paths(saved, settings))
         connection.execute(update(jobs).where(jobs.c.id == context.job.id).values(story=story))
 
     recorder = asyncio.create_task(
@@ -237,16 +193,16 @@ async def record_capture(context: JobContext) -> None:
                 saved = newest[0]
                 await context.commit(save)
     finally:
-        # Even a job that has lost its claim undoes its fault before it lets go.
+        # Even a job that has lost its claim undoes its fault before it ends.
         cancel.set()
         await asyncio.wait([recorder])
 
     if error := recorder.exception():
-        ending = ending_for(_shown(error, settings))
+        ending = ending_for(_error_without_paths(error, settings))
     elif recorder.result().status == "cancelled":
         ending = context.stop.result()
     elif not recorder.result().ok:
-        ending = ending_for(_shown(_failed_check(saved), settings))
+        ending = ending_for(_error_without_paths(_failed_check(saved), settings))
     else:
         ending = Ending(status="completed")
     await context.commit(lambda connection: settle_job(connection, context.job, ending))
@@ -265,7 +221,7 @@ def _record(
             "The stack file changed while the recording waited, so nothing was started.",
             "Read the new plan, and record again.",
         )
-    clear_away(settings)
+    remove_dead_stacks(settings)
     return record(
         settings,
         quick=plan.pace == "quick",
@@ -278,14 +234,14 @@ def _record(
     )
 
 
-def _fit_to_show(story: RecordingProgress, settings: Settings) -> Json:
-    """The detail of a failed check can quote what a command printed."""
-    told = story.model_dump()
-    for step in told["steps"]:
+def _progress_without_paths(story: RecordingProgress, settings: Settings) -> Json:
+    """Remove paths from a recording's progress. A failed check can quote a command's output."""
+    dumped = story.model_dump()
+    for step in dumped["steps"]:
         for check in step["checks"].values():
             if not check["passed"]:
                 check["detail"] = without_paths(check["detail"], settings)
-    return told
+    return dumped
 
 
 def _failed_check(story: RecordingProgress) -> LabError:
@@ -299,9 +255,55 @@ def _failed_check(story: RecordingProgress) -> LabError:
     )
 
 
-def _shown(error: BaseException, settings: Settings) -> BaseException:
+def _error_without_paths(error: BaseException, settings: Settings) -> BaseException:
     if not isinstance(error, LabError):
         return error
     # Under its own code, what Compose says of the file would be withheld for the path in it.
     code = "unusable_stack" if error.code == "invalid_stack" else error.code
     return HarnessFault(code, without_paths(str(error), settings))
+
+
+def without_paths(text: str, settings: Settings) -> str:
+    """Replace the lab's own paths in a recorder's message, so that a page can show it."""
+    names = {str(file.parent): f"scenarios/{file.parent.name}" for file in stack_files().values()}
+    names[sys.executable] = "python"
+    names[str(settings.home)] = "$AGENTLAB_HOME"
+    names[f"{Path(tempfile.gettempdir()).resolve()}/"] = "$TMPDIR/"
+    for path in sorted(names, key=len, reverse=True):
+        text = text.replace(path, names[path])
+    return text
+
+
+def remove_dead_stacks(settings: Settings) -> list[str]:
+    """Remove the stacks of dead recorders. It takes no lock unless one has left a marker."""
+    try:
+        return recover(settings, lambda _: None) if markers_left(settings) else []
+    except LabError as error:
+        if error.code == "conflict":
+            raise BadInput("conflict", ONE_RECORDING) from None
+        raise type(error)(error.code, without_paths(str(error), settings)) from None
+
+
+@asynccontextmanager
+async def removing_dead_stacks(settings: Settings) -> AsyncIterator[None]:
+    """Clean up after dead recorders for the length of the block. This needs no database."""
+    stop = asyncio.Event()
+    watching = asyncio.create_task(_keep_removing(settings, stop))
+    try:
+        yield
+    finally:
+        stop.set()
+        await watching
+
+
+async def _keep_removing(settings: Settings, stop: asyncio.Event) -> None:
+    while not stop.is_set():
+        rest = _EVERY_SECONDS
+        try:
+            await asyncio.to_thread(remove_dead_stacks, settings)
+        except LabError as error:
+            if error.code != "conflict":
+                log.warning("The stack of a killed recording is still there. %s", error)
+                rest = _AFTER_FAILING_SECONDS
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), rest)

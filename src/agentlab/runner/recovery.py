@@ -1,4 +1,4 @@
-"""Opening a lab, which includes settling whatever a dead worker left unfinished."""
+"""Open a lab, and end whatever jobs a dead worker left unfinished."""
 
 import asyncio
 import logging
@@ -48,7 +48,7 @@ def open_lab(settings: Settings, progress: Callable[[str], None] = lambda _: Non
 
 
 def _resumable(lab: Lab, orphans: list[Job]) -> list[str]:
-    """Their experiments, except a repair's holdout."""
+    """List the experiments of these jobs, except a repair's holdout."""
     if not (found := {job.experiment_id for job in orphans if job.experiment_id}):
         return []
     with lab.database.reading() as connection:
@@ -88,7 +88,7 @@ def recover(lab: Lab) -> list[Job]:
 
 
 async def keep_recovering(lab: Lab, stop: asyncio.Event) -> None:
-    """For a workbench with no worker of its own, whose pages would show dead jobs as running."""
+    """Recover dead workers' jobs until `stop`, for a workbench with no worker of its own."""
     while not stop.is_set():
         with suppress(LabError):  # Its pages and /healthz report a database that is down.
             await asyncio.to_thread(recover, lab)
@@ -99,15 +99,15 @@ async def keep_recovering(lab: Lab, stop: asyncio.Event) -> None:
 def abandon(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None:
     """End a job that cannot end itself, keeping what it had saved."""
     # Every command opens a lab, and few find anything to abandon.
-    from agentlab.runner.execute import conclude
-    from agentlab.runner.review import give_up
+    from agentlab.runner.execute import finish_run_job
+    from agentlab.runner.review import abandon_review
 
     try:
         with connection.begin_nested():
             if job.kind == "investigate":
-                conclude(connection, lab, job, ending)
+                finish_run_job(connection, lab, job, ending)
             elif job.kind == "review" and job.status == "running":
-                give_up(connection, lab, job, ending)
+                abandon_review(connection, lab, job, ending)
     except (Tampered, ValueError, IntegrityError) as error:
         # One damaged run must not stop every later command. It stays unsealed.
         log.warning("Run %s is damaged and cannot be sealed: %s", job.run_id, error)

@@ -1,4 +1,4 @@
-"""Skipping an experiment's waiting runs once the same harness fault keeps ending runs like them.
+"""Skip an experiment's waiting runs once the same harness fault keeps ending runs like them.
 
 A fault is traced to one agent on one case, or to one agent on all the cases of one world. Other
 runs go on, and `experiment resume` runs the skipped ones.
@@ -40,13 +40,13 @@ class Fault:
 
     @property
     def kind(self) -> tuple[str, str]:
-        """Alike for faults that differ only in numbers and IDs, or are one provider's outage."""
+        """A key shared by faults that differ only in numbers and IDs, or are one outage."""
         return self.code, "" if self.code in _OUTAGES else _NUMBERS.sub("", self.message)
 
 
 @dataclass(frozen=True)
 class _Ended:
-    """`fault` is None for a run that was judged."""
+    """How one run ended. `fault` is None if it was judged."""
 
     case: str
     round: int
@@ -54,7 +54,10 @@ class _Ended:
 
 
 def skip_after_repeated_fault(connection: Connection, job: Job) -> None:
-    """Call it in the transaction that ended `job` with a harness fault."""
+    """Skip the waiting runs that would meet the same fault again.
+
+    Call it in the transaction that ended `job` with a harness fault.
+    """
     assert job.experiment_id
     agent, case = job.spec["agent"]["sha256"], job.spec["caseSha256"]
     history = _history(connection, job.experiment_id, agent)
@@ -82,7 +85,7 @@ def skip_after_repeated_fault(connection: Connection, job: Job) -> None:
 
 
 def faults_so_far(connection: Connection, experiment_id: str) -> list[Fault]:
-    """The latest harness faults since the experiment was last started or resumed, oldest first."""
+    """List the latest harness faults since the last start or resume, oldest first."""
     mine = attempts.c.experiment_id == experiment_id
     this_round = select(func.max(attempts.c.round)).where(mine).correlate(None).scalar_subquery()
     query = _ended(experiment_id).where(attempts.c.round == this_round, _FAULTED).limit(20)
@@ -90,7 +93,7 @@ def faults_so_far(connection: Connection, experiment_id: str) -> list[Fault]:
 
 
 def _ended(experiment_id: str) -> Select[Any]:
-    """Each attempt with how it ended, in the reverse of the order in which they start."""
+    """Select each attempt with how it ended, the last to be queued first."""
     faulted_result = case_when((runs.c.verdict == "harness_fault", runs.c.result)).label("result")
     return (
         select(jobs.c.spec, jobs.c.error, attempts.c.round, runs.c.verdict, faulted_result)
@@ -113,14 +116,14 @@ def _history(connection: Connection, experiment_id: str, agent: str) -> list[_En
 
 
 def _fault(row: Row[Any]) -> Fault:
-    """A check that crashed leaves no error, only the reason for its verdict."""
+    """Read a run's fault. A check that crashed leaves no error, only its verdict's reason."""
     error = json.loads(row.error) if row.error else {}
     reason = json.loads(row.result)["judgement"]["reason"] if row.result else error["message"]
     return Fault(error.get("code", ""), reason)
 
 
 def _streak(ended: list[_Ended]) -> list[_Ended]:
-    """The latest runs of one round that all ended in the same fault."""
+    """Take the latest runs of one round that all ended in the same fault."""
     if not ended or not (fault := ended[0].fault):
         return []
 

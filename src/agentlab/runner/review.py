@@ -27,6 +27,20 @@ from agentlab.runner.jobs import Job, Request, enqueue, settle_job
 from agentlab.store.lab import Lab
 from agentlab.store.saved_run import SavedRun, load_run
 
+MAX_OUTPUT_TOKENS = 4_096
+SECONDS = 60
+
+# These shape an agent's turns. A stop sequence would cut a review short wherever it quotes one.
+_NOT_FOR_A_REVIEW = ("stop_sequences", "parallel_tool_calls", "tool_choice")
+
+_INSTRUCTIONS = Path(__file__).with_suffix(".md")
+
+
+class ReviewSpec(Model):
+    reviewer: AgentDefinition
+    fingerprint: str
+    max_bytes: int
+
 
 @dataclass(frozen=True)
 class Packet:
@@ -39,71 +53,17 @@ class Packet:
         return len(self.text.encode())
 
 
-def packet_for(run: SavedRun, max_bytes: int, *, measured: bool = True) -> Packet:
-    """Raises, with the reason to show, if the run cannot be reviewed.
+@dataclass
+class _ReviewCall(ModelCall):
+    """A reviewer's model call, with what it has produced so far."""
 
-    Unless `measured`, that reason need not say how far over the limit a packet is.
-    """
-    snapshot, result = run.require_sealed("reviewed")
-    if result.answer is None or result.ending.status != "completed":
-        raise BadInput("conflict", "Only a run that completed with an answer can be reviewed.")
-    if snapshot.text_reply:
-        raise BadInput("conflict", "A review weighs a diagnosis, and this run has a plain reply.")
-    if result.judgement.evidence.checks.tool_trace.status != "pass":
-        raise BadInput("conflict", "The run's trace cannot be relied on, so it is not reviewed.")
-    records = [versions[0].record for versions in run.trace.received.values()]
-    if not measured and _outgrow(records, max_bytes):
-        raise _too_large("what the agent received", max_bytes)
-    timed = [record for record in records if _time(record) is not None]
-    data = {
-        "task": snapshot.task,
-        "answer": result.answer,
-        "records": sorted(timed, key=lambda record: _time(record) or 0),
-        "untimedRecords": [record for record in records if _time(record) is None],
-    }
-    text = _spell({"untrustedData": data})
-    # A lone surrogate cannot be sent, but its JSON escape can, and means the same.
-    text = text.encode(errors="backslashreplace").decode()
-    packet = Packet(text, result.answer, frozenset(run.trace.received))
-    if packet.size > max_bytes:
-        raise _too_large(f"{packet.size:,} bytes", max_bytes)
-    return packet
-
-
-def _spell(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-
-
-def _outgrow(records: list[Json], max_bytes: int) -> bool:
-    sizes = (len(_spell(records[at : at + 100])) for at in range(0, len(records), 100))
-    return any(size > max_bytes for size in accumulate(sizes))
-
-
-def _too_large(what: str, max_bytes: int) -> BadInput:
-    return BadInput(
-        "too_large",
-        f"A review would be sent {what}, over the limit of {max_bytes:,} bytes, and evidence is "
-        "never shortened. AGENTLAB_REVIEW_MAX_BYTES raises the limit.",
-    )
-
-
-def _time(record: Json) -> int | None:
-    """A world's records need not have a time, or spell it as the lab does."""
-    try:
-        return nanoseconds(record.get("startedAt") or record["timestamp"])
-    except (KeyError, TypeError, ValueError):
-        return None
-
-
-MAX_OUTPUT_TOKENS = 4_096
-SECONDS = 60
-
-# These shape an agent's turns. A stop sequence would cut a review short wherever it quotes one.
-_NOT_FOR_A_REVIEW = ("stop_sequences", "parallel_tool_calls", "tool_choice")
+    role: str = "reviewer"
+    exchange: Exchange | None = None
+    review: Review | None = None
 
 
 def reviewer_from(agent: Agent) -> AgentDefinition:
-    """Its model, address, key, price and settings. Its instructions and limits are left behind."""
+    """Take an agent's model, address, key, price and settings, to define a reviewer."""
     source = agent.definition
     if source.model is None:
         raise BadInput(
@@ -133,24 +93,6 @@ def usual_reviewer(settings: Settings) -> Agent | None:
         ) from None
 
 
-_INSTRUCTIONS = Path(__file__).with_suffix(".md")
-
-
-class Reviewing(Model):
-    reviewer: AgentDefinition
-    fingerprint: str
-    max_bytes: int
-
-
-@dataclass
-class _Sitting(ModelCall):
-    """What has come of one review so far."""
-
-    role: str = "reviewer"
-    exchange: Exchange | None = None
-    review: Review | None = None
-
-
 def enqueue_review(
     lab: Lab,
     run: SavedRun,
@@ -162,7 +104,7 @@ def enqueue_review(
     reviewer, max_bytes = reviewer_from(agent), lab.settings.review_max_bytes
     packet_for(run, max_bytes)
     resolve(reviewer, environment())
-    spec = Reviewing(
+    spec = ReviewSpec(
         reviewer=reviewer, fingerprint=run.integrity.fingerprint or "", max_bytes=max_bytes
     )
     with lab.database.transaction() as connection:
@@ -170,30 +112,30 @@ def enqueue_review(
 
 
 async def review(context: JobContext) -> None:
-    lab, job, sitting = context.lab, context.job, _Sitting()
-    spec = Reviewing.model_validate(job.spec)
+    lab, job, call = context.lab, context.job, _ReviewCall()
+    spec = ReviewSpec.model_validate(job.spec)
 
     async def work() -> None:
         run = await asyncio.to_thread(load_run, lab, job.run_id)
-        await _ask(spec.reviewer, packet_for(run, spec.max_bytes), sitting)
+        await _ask(spec.reviewer, packet_for(run, spec.max_bytes), call)
 
     ending = await context.attempt(work())
-    usage = sitting.usage
-    await context.commit(lambda connection: _save(connection, lab, job, ending, usage, sitting))
+    usage = call.usage
+    await context.commit(lambda connection: _save(connection, lab, job, ending, usage, call))
 
 
-def give_up(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None:
-    """For a review whose worker is gone. Its request may have been sent, so usage is unknown."""
-    _save(connection, lab, job, ending, usage_of([], metered=False), _Sitting())
+def abandon_review(connection: Connection, lab: Lab, job: Job, ending: Ending) -> None:
+    """End a review whose worker is gone. Its request may have been sent, so usage is unknown."""
+    _save(connection, lab, job, ending, usage_of([], metered=False), _ReviewCall())
 
 
-async def _ask(reviewer: AgentDefinition, packet: Packet, sitting: _Sitting) -> None:
+async def _ask(reviewer: AgentDefinition, packet: Packet, call: _ReviewCall) -> None:
     sent = Exchange(instructions=read_text(_INSTRUCTIONS), input=packet.text, reply=None)
-    sitting.exchange = sent
-    reply = await sitting.ask(reviewer, sent.instructions, sent.input, seconds=SECONDS)
-    sitting.exchange = sent.model_copy(update={"reply": reply.text})
+    call.exchange = sent
+    reply = await call.ask(reviewer, sent.instructions, sent.input, seconds=SECONDS)
+    call.exchange = sent.model_copy(update={"reply": reply.text})
     try:
-        sitting.review = read_review(reply.text, packet.answer, packet.record_ids)
+        call.review = read_review(reply.text, packet.answer, packet.record_ids)
     except HarnessFault as error:
         if reply.finish_reason != "length":
             raise
@@ -202,18 +144,74 @@ async def _ask(reviewer: AgentDefinition, packet: Packet, sitting: _Sitting) -> 
 
 
 def _save(
-    connection: Connection, lab: Lab, job: Job, ending: Ending, usage: Usage, sitting: _Sitting
+    connection: Connection, lab: Lab, job: Job, ending: Ending, usage: Usage, call: _ReviewCall
 ) -> None:
-    spec = Reviewing.model_validate(job.spec)
+    spec = ReviewSpec.model_validate(job.spec)
     attempt = ReviewAttempt(
         id=job.id,
         status=ending.status,
         error=safe_error(ending.error),
-        review=sitting.review if ending.status == "completed" else None,
+        review=call.review if ending.status == "completed" else None,
         model=spec.reviewer.model or "",
         usage=usage,
         finished_at=now(),
     )
-    saved = SavedReview(attempt=attempt, exchange=sitting.exchange)
+    saved = SavedReview(attempt=attempt, exchange=call.exchange)
     assess(connection, lab, job, spec.fingerprint, f"review-v{VERSION}", saved)
     settle_job(connection, job, ending)
+
+
+def packet_for(run: SavedRun, max_bytes: int, *, measured: bool = True) -> Packet:
+    """Build what a reviewer is sent, or raise the reason why the run cannot be reviewed.
+
+    Unless `measured`, that reason need not say how far over the limit a packet is.
+    """
+    snapshot, result = run.require_sealed("reviewed")
+    if result.answer is None or result.ending.status != "completed":
+        raise BadInput("conflict", "Only a run that completed with an answer can be reviewed.")
+    if snapshot.text_reply:
+        raise BadInput("conflict", "A review weighs a diagnosis, and this run has a plain reply.")
+    if result.judgement.evidence.checks.tool_trace.status != "pass":
+        raise BadInput("conflict", "The run's trace cannot be relied on, so it is not reviewed.")
+    records = [versions[0].record for versions in run.trace.received.values()]
+    if not measured and _exceeds(records, max_bytes):
+        raise _too_large("what the agent received", max_bytes)
+    timed = [record for record in records if _time(record) is not None]
+    data = {
+        "task": snapshot.task,
+        "answer": result.answer,
+        "records": sorted(timed, key=lambda record: _time(record) or 0),
+        "untimedRecords": [record for record in records if _time(record) is None],
+    }
+    text = _as_json({"untrustedData": data})
+    # A lone surrogate cannot be sent, but its JSON escape can, and means the same.
+    text = text.encode(errors="backslashreplace").decode()
+    packet = Packet(text, result.answer, frozenset(run.trace.received))
+    if packet.size > max_bytes:
+        raise _too_large(f"{packet.size:,} bytes", max_bytes)
+    return packet
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _exceeds(records: list[Json], max_bytes: int) -> bool:
+    sizes = (len(_as_json(records[at : at + 100])) for at in range(0, len(records), 100))
+    return any(size > max_bytes for size in accumulate(sizes))
+
+
+def _too_large(what: str, max_bytes: int) -> BadInput:
+    return BadInput(
+        "too_large",
+        f"A review would be sent {what}, over the limit of {max_bytes:,} bytes, and evidence is "
+        "never shortened. AGENTLAB_REVIEW_MAX_BYTES raises the limit.",
+    )
+
+
+def _time(record: Json) -> int | None:
+    """Read a record's time, if it has one in the lab's format."""
+    try:
+        return nanoseconds(record.get("startedAt") or record["timestamp"])
+    except (KeyError, TypeError, ValueError):
+        return None

@@ -1,4 +1,4 @@
-"""Keeping apart the runs that use one server which the lab did not start."""
+"""Run one run at a time on a server that the lab did not start."""
 
 import asyncio
 from collections import Counter
@@ -42,7 +42,9 @@ def require_idle_server(lab: Lab, case: Case) -> None:
 
 
 @asynccontextmanager
-async def turn_on_server(lab: Lab, case: Case, stop: asyncio.Future[Any]) -> AsyncIterator[None]:
+async def lock_shared_server(
+    lab: Lab, case: Case, stop: asyncio.Future[Any]
+) -> AsyncIterator[None]:
     """Wait until no other run, in any process, uses the case's server, or until `stop` is done."""
     server, lock = shared_server(case), ExitStack()
     if server is None:

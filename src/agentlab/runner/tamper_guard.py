@@ -13,14 +13,14 @@ from agentlab.core.errors import BadInput
 from agentlab.core.settings import PACKAGE, bundled
 
 # What Python, editors and file managers leave beside the files that matter.
-_LITTER = re.compile(r"[.#].*|.*(~|\.(sw.|tmp|bak|orig))|\d+|__pycache__|Thumbs\.db|desktop\.ini")
+_IGNORED = re.compile(r"[.#].*|.*(~|\.(sw.|tmp|bak|orig))|\d+|__pycache__|Thumbs\.db|desktop\.ini")
 _SETTLED_NS = 2_000_000_000
 # Hashes are remembered by what `stat` says, in which a writer cannot set the change time back.
 _hashed: dict[str, tuple[tuple[int, ...], str]] = {}
 
 
 def guarded_folders() -> dict[str, Path]:
-    """By the name that a changed path is reported under, each by its canonical path."""
+    """Map the name that each guarded folder is reported under to its canonical path."""
     folders = {
         "agentlab": PACKAGE,
         "fixtures": bundled("fixtures"),
@@ -43,7 +43,10 @@ def check_outside(path: Path, what: str) -> None:
 
 
 def check_output_outside(path: Path) -> None:
-    """Code that the lab runs could point a link anywhere, and so choose what is overwritten."""
+    """Refuse an output path that is guarded, or is a symbolic link.
+
+    Code that the lab runs could point a link anywhere, and so choose what is overwritten.
+    """
     if path.is_symlink() and not (path.is_char_device() or path.is_fifo()):
         raise BadInput("guarded_path", f"{path} is a symbolic link.", "Name a plain file.")
     check_outside(path, str(path))
@@ -55,18 +58,18 @@ class Guard:
     before: dict[str, str]
 
     def changed(self) -> list[str]:
-        """What was added, removed or altered since the guard was posted."""
-        after = _survey(self.case_files)
+        """List the files that were added, removed or altered since the guard started."""
+        after = _hash_files(self.case_files)
         return sorted(n for n in self.before | after if self.before.get(n) != after.get(n))
 
 
-def post_guard(case_files: Iterable[Path] = ()) -> Guard:
+def start_guard(case_files: Iterable[Path] = ()) -> Guard:
     """Watch the lab's own code and fixtures, and these files of the run's case."""
     files = tuple(case_files)
-    return Guard(files, _survey(files))
+    return Guard(files, _hash_files(files))
 
 
-def _survey(case_files: Iterable[Path]) -> dict[str, str]:
+def _hash_files(case_files: Iterable[Path]) -> dict[str, str]:
     watched = [
         *_files_in("agentlab", PACKAGE),
         *_files_in("fixtures", bundled("fixtures")),
@@ -76,7 +79,7 @@ def _survey(case_files: Iterable[Path]) -> dict[str, str]:
 
 
 def _shown(path: Path) -> str:
-    """The name is sealed and exported, so it gives away no folder of this machine."""
+    """Name a path without this machine's folders, since the name is sealed and exported."""
     for name, folder in guarded_folders().items():
         if path.is_relative_to(folder):
             return f"{name}/{path.relative_to(folder)}"
@@ -87,11 +90,11 @@ def _files_in(name: str, folder: Path) -> Iterator[tuple[str, str]]:
     for parent, folders, files in os.walk(folder):
         # An installed lab keeps its cases and fixtures inside its package.
         folders[:] = [
-            each for each in folders if not _LITTER.fullmatch(each) and each != "_bundled"
+            each for each in folders if not _IGNORED.fullmatch(each) and each != "_bundled"
         ]
         above = name + parent.removeprefix(str(folder))
         for file in files:
-            if not _LITTER.fullmatch(file):
+            if not _IGNORED.fullmatch(file):
                 yield f"{above}/{file}", f"{parent}/{file}"
 
 

@@ -13,29 +13,31 @@ from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.errors import LabError
 from agentlab.core.results import Ending
 from agentlab.gateway.gateway import Gateway
-from agentlab.runner.assessments import cover
+from agentlab.runner.assessments import run_coverage_job
 from agentlab.runner.execute import execute_run
 from agentlab.runner.job_context import JobContext, WorkerServer, ending_for, open_worker_server
 from agentlab.runner.jobs import CANCELLED, Job, JobKind, asked_to_cancel, claim, settle
-from agentlab.runner.recording import clearing, record_capture
+from agentlab.runner.recording import record_capture, removing_dead_stacks
 from agentlab.runner.recovery import abandon, recover
 from agentlab.runner.review import review
-from agentlab.runner.worker_liveness import announce, is_private
+from agentlab.runner.worker_liveness import is_private, register_worker
 from agentlab.store.lab import Lab
 from agentlab.store.tables import jobs
 
 T = TypeVar("T")
 
-_AT_A_TIME = 4
-"""Jobs that start together take each step together, and each then waits for all the others."""
+_CLAIM_BATCH = 4
+"""The most jobs to claim at once. Jobs that start together compete at every step."""
 _POLL_SECONDS = 0.1
 _RECOVER_SECONDS = 2.0
-_CUT_OFF = Ending.stopped("interrupted", "The worker lost its database before it had finished.")
+_DATABASE_LOST = Ending.stopped(
+    "interrupted", "The worker lost its database before it had finished."
+)
 
 
-_PERFORMERS: dict[JobKind, Callable[[JobContext], Awaitable[None]]] = {
+_HANDLERS: dict[JobKind, Callable[[JobContext], Awaitable[None]]] = {
     "investigate": execute_run,
-    "coverage": cover,
+    "coverage": run_coverage_job,
     "review": review,
     "record": record_capture,
 }
@@ -52,26 +54,26 @@ class Worker:
         self._recovered_at = 0.0
 
     async def work(self, *, concurrency: int, stop: asyncio.Event) -> None:
-        """Until `stop`, which cancels what is running. A private worker also ends when idle."""
+        """Run jobs until `stop`, which cancels them. A private worker also ends when idle."""
         try:
             while not stop.is_set():
                 claimed, to_cancel = await self._in_session(lambda: self._poll(concurrency))
                 if stop.is_set():
-                    await self._in_session(functools.partial(self._give_back, claimed))
+                    await self._in_session(functools.partial(self._requeue, claimed))
                     break
                 for job in claimed:
                     context = JobContext(self._lab, job, self.server, asyncio.Future())
-                    self._running[task := asyncio.create_task(_perform(context))] = context
+                    self._running[task := asyncio.create_task(_run_job(context))] = context
                     task.add_done_callback(lambda _: self._one_ended.set())
                 if is_private(self.number) and not self._running:
                     return
                 if to_cancel:
                     self._ask_to_stop(CANCELLED, only=to_cancel)
-                await self._rest(0 if len(claimed) == _AT_A_TIME else _POLL_SECONDS)
+                await self._wait(0 if len(claimed) == _CLAIM_BATCH else _POLL_SECONDS)
         except BaseException:
-            await self._wind_down(_CUT_OFF)
+            await self._stop_all(_DATABASE_LOST)
             raise
-        await self._wind_down(CANCELLED)
+        await self._stop_all(CANCELLED)
         unstarted = (jobs.c.worker == self.number) & (jobs.c.status == "queued")
         await self._in_session(lambda: settle(self._session, unstarted, CANCELLED))
 
@@ -80,24 +82,27 @@ class Worker:
             return await shield_from_cancel(asyncio.to_thread(work))
 
     def _poll(self, concurrency: int) -> tuple[list[Job], set[str]]:
-        """On the connection that holds the lock, so that a worker which lost it claims nothing."""
+        """Claim jobs, and list those to cancel.
+
+        This uses the connection that holds the lock, so that a worker which lost it claims nothing.
+        """
         shared = not is_private(self.number)
         if shared and time.monotonic() - self._recovered_at > _RECOVER_SECONDS:
             self._recovered_at = time.monotonic()
             recover(self._lab)
-        room = min(concurrency - len(self._running), _AT_A_TIME)
+        room = min(concurrency - len(self._running), _CLAIM_BATCH)
         to_cancel = asked_to_cancel(self._session, self.number) if self._running else set()
         claimed = claim(self._session, self.number, most=room, shared=shared) if room else []
         return claimed, to_cancel
 
-    def _give_back(self, claimed: list[Job]) -> None:
-        """Jobs that were claimed while the worker was being told to stop have not begun."""
-        keeper = self.number if is_private(self.number) else None
+    def _requeue(self, claimed: list[Job]) -> None:
+        """Requeue the jobs that were claimed while the worker was being told to stop."""
+        owner = self.number if is_private(self.number) else None
         these = jobs.c.id.in_([job.id for job in claimed]) & (jobs.c.status == "running")
-        self._session.execute(update(jobs).where(these).values(status="queued", worker=keeper))
+        self._session.execute(update(jobs).where(these).values(status="queued", worker=owner))
 
-    async def _rest(self, seconds: float) -> None:
-        """Until a job ends, at the longest."""
+    async def _wait(self, seconds: float) -> None:
+        """Wait for `seconds` or until a job ends, and collect the jobs that have ended."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._one_ended.wait()
@@ -112,7 +117,7 @@ class Worker:
             if (only is None or context.job.id in only) and not context.stop.done():
                 context.stop.set_result(ending)
 
-    async def _wind_down(self, ending: Ending) -> None:
+    async def _stop_all(self, ending: Ending) -> None:
         self._ask_to_stop(ending)
         await asyncio.gather(*self._running, return_exceptions=True)
         self._running.clear()
@@ -120,11 +125,11 @@ class Worker:
 
 @asynccontextmanager
 async def open_worker(lab: Lab, *, shared: bool) -> AsyncIterator[Worker]:
-    """A shared worker takes anybody's jobs. A private one takes those admitted with its number."""
+    """Start a worker. A shared one takes unowned jobs, and a private one only its own."""
     _ = lab.keyring.signing_key  # A run that could not be sealed must not start.
     with closing(lab.database.session()) as session:
         with lab.database.explained():
-            number = announce(session, shared=shared)
+            number = register_worker(session, shared=shared)
         async with open_worker_server(Gateway(lab)) as server:
             yield Worker(lab, session, number, server)
 
@@ -132,35 +137,35 @@ async def open_worker(lab: Lab, *, shared: bool) -> AsyncIterator[Worker]:
 async def work_forever(
     lab: Lab, *, concurrency: int, stop: asyncio.Event, say: Callable[[str], None]
 ) -> None:
-    """Outlast database outages, coming back each time as a new worker with nothing claimed."""
-    async with clearing(lab.settings):
-        await _outlast(lab, concurrency, stop, say)
+    """Run a shared worker, and start a new one after each database outage."""
+    async with removing_dead_stacks(lab.settings):
+        await _work_through_outages(lab, concurrency, stop, say)
 
 
-async def _outlast(
+async def _work_through_outages(
     lab: Lab, concurrency: int, stop: asyncio.Event, say: Callable[[str], None]
 ) -> None:
-    cut_off = False
+    database_down = False
     while not stop.is_set():
         try:
             async with open_worker(lab, shared=True) as worker:
-                if cut_off:
+                if database_down:
                     say("The database is back.")
-                cut_off = False
+                database_down = False
                 await worker.work(concurrency=concurrency, stop=stop)
         except LabError as error:
             if not error.code.startswith("database_"):
                 raise
-            if not cut_off:
+            if not database_down:
                 say(f"{error} Trying again until it answers.")
-            cut_off = True
+            database_down = True
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), _RECOVER_SECONDS)
 
 
-async def _perform(context: JobContext) -> None:
+async def _run_job(context: JobContext) -> None:
     try:
-        await _PERFORMERS[context.job.kind](context)
+        await _HANDLERS[context.job.kind](context)
     except Exception as error:
         ending = ending_for(error)
         try:

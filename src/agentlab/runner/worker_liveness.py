@@ -1,4 +1,4 @@
-"""Which workers are alive. Each holds one advisory lock, which dies with its connection."""
+"""Track live workers. Each holds one advisory lock, which ends with its connection."""
 
 from sqlalchemy import Connection, func, select, text
 
@@ -8,8 +8,8 @@ from agentlab.store.tables import worker_ids
 _WORKERS = 0x4C41_4231
 
 
-def announce(session: Connection, *, shared: bool) -> int:
-    """Take a new number and its lock, for as long as the session lasts."""
+def register_worker(session: Connection, *, shared: bool) -> int:
+    """Take a new worker number and its lock, for as long as the session lasts."""
     number = session.execute(select(worker_ids.next_value())).scalar_one()
     worker = number if shared else -number
     session.execute(select(func.pg_advisory_lock(_WORKERS, worker)))
@@ -17,17 +17,17 @@ def announce(session: Connection, *, shared: bool) -> int:
 
 
 def is_private(worker: int | None) -> bool:
-    """A private worker lives inside one command, and runs only that command's jobs."""
+    """Tell whether a worker lives inside one command, and runs only that command's jobs."""
     return worker is not None and worker < 0
 
 
 def is_gone(connection: Connection, worker: int) -> bool:
-    """Of two transactions that ask at once, only one is told yes."""
+    """Tell whether a worker has died. Of two transactions that ask at once, one is told yes."""
     return bool(connection.scalar(select(func.pg_try_advisory_xact_lock(_WORKERS, worker))))
 
 
 def shared_workers(connection: Connection) -> int:
-    """How many workers would take a job that belongs to nobody."""
+    """Count the workers that would take an unowned job."""
     query = text(
         "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 2"
         " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"

@@ -1,1 +1,1 @@
-"""PostgreSQL, files by hash, and the seals that show neither was rewritten."""
+"""Store runs in PostgreSQL and files by hash, with seals that show any later change."""

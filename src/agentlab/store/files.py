@@ -19,13 +19,16 @@ _checked: dict[str, bytes] = {}
 
 
 def put_files(connection: Connection, contents: Iterable[bytes]) -> None:
-    """Writers cannot deadlock if each gives all its new files at once, since they are sorted."""
+    """Store files by their hash.
+
+    Writers cannot deadlock if each gives all its new files at once, since they are sorted.
+    """
     for digest, content in sorted({sha256(content): content for content in contents}.items()):
         connection.execute(_PUT, {"sha256": digest, "content": content})
 
 
 def fetch_files(connection: Connection, digests: Iterable[str]) -> dict[str, bytes]:
-    """Whatever is stored under these hashes, unchecked."""
+    """Fetch whatever is stored under these hashes, without checking it."""
     if not (wanted := list(digests)):
         return {}
     found = connection.execute(select(files).where(one_of(files.c.sha256, wanted)))
@@ -33,7 +36,7 @@ def fetch_files(connection: Connection, digests: Iterable[str]) -> dict[str, byt
 
 
 def get_file(connection: Connection, digest: str) -> bytes:
-    """Checked against its hash, after which it cannot go stale and is remembered for a while."""
+    """Fetch a file and check its hash. Small files are cached, since they never change."""
     if (content := _checked.get(digest)) is not None:
         return content
     content = fetch_files(connection, [digest]).get(digest)
@@ -53,7 +56,10 @@ def put_agent(connection: Connection, agent: Agent) -> None:
 def put_agents(
     connection: Connection, agents: Sequence[Agent], *, beside: Iterable[bytes] = ()
 ) -> None:
-    """Every writer takes its files first and its versions second, each in order of hash."""
+    """Store agents with their files, and any other files `beside` them.
+
+    Every writer takes its files first and its versions second, each in order of hash.
+    """
     named = [as_bytes(text) for agent in agents for text in agent.files.values()]
     put_files(connection, [*beside, *named, *(agent.manifest for agent in agents)])
     for agent in sorted(agents, key=lambda agent: agent.ref.sha256):
@@ -87,7 +93,7 @@ def get_agent(connection: Connection, digest: str) -> Agent:
 
 
 def recall_agent(connection: Connection, digest: str) -> Agent:
-    """With the origin that this lab last read it from. One that was imported has none."""
+    """Load an agent with the origin that this lab last read it from, if it has one."""
     stored = agent_versions.c
     saved = connection.scalar(select(stored.origin).where(stored.sha256 == digest))
     origin = Origin.model_validate(json.loads(saved)) if saved else None

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization as spelling
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from agentlab.core.canonical import parse_json, sha256
@@ -33,9 +33,9 @@ class Seal(Model):
         return cls(**{name: getattr(row, name) for name in cls.model_fields})
 
     def holds_for(self, document: bytes, purpose: bytes = _PURPOSE) -> bool:
-        """Whether the key named here signed this document. It says nothing of whose key that is."""
+        """Tell whether the key named here signed this document, whoever owns that key."""
         try:
-            key = spelling.load_ssh_public_key(self.public_key.encode())
+            key = serialization.load_ssh_public_key(self.public_key.encode())
             signature = bytes.fromhex(self.signature)
             if not isinstance(key, Ed25519PublicKey):
                 return False
@@ -58,7 +58,7 @@ class Keyring:
 
     @cached_property
     def signing_key(self) -> Ed25519PrivateKey:
-        """The lab's own is made on first use. One named by the setting must exist."""
+        """The signing key. The lab's own is made on first use; a configured one must exist."""
         if not self.has_signing_key:
             _create(self._own)
         return _read_private_key(self._named or self._own)
@@ -95,17 +95,21 @@ def key_id(key: Ed25519PublicKey) -> str:
 
 
 def public_line(key: Ed25519PublicKey) -> str:
-    return key.public_bytes(spelling.Encoding.OpenSSH, spelling.PublicFormat.OpenSSH).decode()
+    return key.public_bytes(
+        serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+    ).decode()
 
 
 def read_public_key(path: Path) -> Ed25519PublicKey:
-    """From an OpenSSH line, PEM, or what `key show` prints with or without `--json`."""
+    """Read a public key from an OpenSSH line, PEM, or either output of `key show`."""
     text = read_text(path).strip()
     with suppress(KeyError, AttributeError, *_UNREADABLE):
         if text.startswith("{"):
             text = parse_json(text)["publicKey"]
         pem = text.startswith("-----")
-        key = (spelling.load_pem_public_key if pem else spelling.load_ssh_public_key)(text.encode())
+        key = (serialization.load_pem_public_key if pem else serialization.load_ssh_public_key)(
+            text.encode()
+        )
         if isinstance(key, Ed25519PublicKey):
             return key
     what = "a private key" if "PRIVATE KEY" in str(text) else "no Ed25519 public key"
@@ -129,7 +133,7 @@ def _read_private_key(path: Path) -> Ed25519PrivateKey:
     pem = read_text(path).encode()
     with suppress(*_UNREADABLE):
         openssh = b"OPENSSH PRIVATE KEY" in pem
-        load = spelling.load_ssh_private_key if openssh else spelling.load_pem_private_key
+        load = serialization.load_ssh_private_key if openssh else serialization.load_pem_private_key
         key = load(pem, None)
         if isinstance(key, Ed25519PrivateKey):
             return key
@@ -141,9 +145,11 @@ def _read_private_key(path: Path) -> Ed25519PrivateKey:
 
 
 def _create(path: Path) -> None:
-    """Linked into place whole, so that two first commands end up with the same key."""
+    """Create the signing key atomically, so that two first commands get the same key."""
     pem = Ed25519PrivateKey.generate().private_bytes(
-        spelling.Encoding.PEM, spelling.PrivateFormat.OpenSSH, spelling.NoEncryption()
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.OpenSSH,
+        serialization.NoEncryption(),
     )
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent) as draft:

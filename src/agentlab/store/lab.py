@@ -17,7 +17,7 @@ class Lab:
 
 
 def connect(settings: Settings, progress: Callable[[str], None] = lambda _: None) -> Lab:
-    """Starts the embedded server if that is the database. It does not migrate or recover."""
+    """Connect to a lab, starting its embedded server if need be. Do not migrate or recover."""
     if settings.database_url:
         advice = "Check AGENTLAB_DATABASE_URL and that server, or unset it to use the lab's own."
         database = Database(settings.database_url, advice=advice)

@@ -17,7 +17,7 @@ _HELD = text(
 
 @contextmanager
 def exclusively(database: Database, name: str, *, wait: bool = False) -> Iterator[bool]:
-    """Whether it got the lock."""
+    """Take a named lock for the length of the block, and yield whether that succeeded."""
     take = func.pg_advisory_lock if wait else func.pg_try_advisory_lock
     with closing(database.session()) as session:
         with database.explained():
@@ -28,7 +28,7 @@ def exclusively(database: Database, name: str, *, wait: bool = False) -> Iterato
 
 
 def is_held(connection: Connection, name: str) -> bool:
-    """It only looks. Taking the lock for a moment could turn away someone who needs it."""
+    """Tell whether a lock is held, without taking it, which could turn someone else away."""
     return bool(connection.scalar(_HELD, {"key": _key(name)}))
 
 

@@ -1,4 +1,4 @@
-"""Bringing a database up to this release's schema, once, however many commands start together."""
+"""Bring a database up to this release's schema, once, however many commands start together."""
 
 from sqlalchemy import Connection, func, select, text
 
@@ -12,7 +12,7 @@ _OLDEST_SERVER = 15
 
 
 def migrate(database: Database) -> bool:
-    """True if anything had to change."""
+    """Upgrade the database's schema. Return True if anything had to change."""
     with database.transaction() as connection:
         if _revision(connection) == REVISION:
             return False

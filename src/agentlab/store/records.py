@@ -27,7 +27,7 @@ class StoredEvent(NamedTuple):
 
 
 class Header(Model):
-    """Every column of a run's row but its result and seal. The second half is set by finishing."""
+    """Every column of a run's row but its result and seal. Finishing sets the optional ones."""
 
     id: str
     trial_id: str
@@ -53,7 +53,7 @@ class Header(Model):
 
     @property
     def unfinished(self) -> bool:
-        """Whether nothing of the second half is set."""
+        """Whether none of the fields that finishing sets has a value."""
         fields = type(self).model_fields.items()
         return all(
             each.is_required() or getattr(self, name) == each.default for name, each in fields
@@ -68,7 +68,7 @@ class StoredRun:
 
     @property
     def document(self) -> bytes:
-        """Its hashes reach the case snapshot and pins, the agent's files, and every event."""
+        """The bytes that the seal signs. Their hashes cover the case, agent and events."""
         return canonical({"run": self.header, "resultSha256": sha256(self.result or b"")})
 
 
@@ -107,7 +107,10 @@ def trace_digest(events: Sequence[StoredEvent]) -> str:
 
 
 def attached_digests(events: Sequence[StoredEvent]) -> list[str]:
-    """An event that is too damaged to name its file fails the seal by itself."""
+    """List the hashes of the files that a run attached.
+
+    An event that is too damaged to name its file fails the seal by itself.
+    """
     digests = []
     for event in events:
         if event.kind == "attachment":
@@ -117,7 +120,7 @@ def attached_digests(events: Sequence[StoredEvent]) -> list[str]:
 
 
 def agent_file_digests(header: Header, files: dict[str, bytes]) -> list[str]:
-    """The hashes in the agent's manifest, unless the manifest itself is not the sealed one."""
+    """List the hashes in the agent's manifest, unless the manifest itself is not the sealed one."""
     manifest = files.get(header.agent_sha256, b"")
     if sha256(manifest) != header.agent_sha256:
         return []
@@ -132,7 +135,7 @@ def new_id() -> str:
 
 
 def row_time() -> str:
-    """Now, to the microsecond that PostgreSQL keeps, so that a sealed time reads back the same."""
+    """Return the time to PostgreSQL's microsecond, so that a sealed time reads back the same."""
     return from_datetime(datetime.now(UTC))
 
 
@@ -147,12 +150,12 @@ def check_record(record: Record, keyring: Keyring) -> Integrity:
         return own
     if changed := _changed_part(record):
         return finding("mismatch", f"{changed} changed after the run was sealed.", record.run.seal)
-    strangers = [each.seal for each in record.assessments if not keyring.trusts(each.seal)]
-    return unknown_signer(strangers[0]) if strangers and own.status == "verified" else own
+    untrusted = [each.seal for each in record.assessments if not keyring.trusts(each.seal)]
+    return unknown_signer(untrusted[0]) if untrusted and own.status == "verified" else own
 
 
 def check_row(run: StoredRun, keyring: Keyring) -> Integrity:
-    """The part of the check that needs no events, and so is cheap enough for a list."""
+    """Check a run's seal against its row alone, which is cheap enough for a list."""
     if run.seal is None:
         if run.header.unfinished and run.result is None:
             return finding("not_finished", "The run is sealed when it ends.", None)
@@ -167,7 +170,10 @@ def check_row(run: StoredRun, keyring: Keyring) -> Integrity:
 
 
 def _was_finished(record: Record) -> bool:
-    """The observation commits with the seal, and assessments come after it."""
+    """Tell whether a run with no seal once had one.
+
+    The observation commits with the seal, and assessments come after it.
+    """
     return bool(record.assessments) or any(event.kind == "observation" for event in record.events)
 
 

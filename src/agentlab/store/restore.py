@@ -1,4 +1,4 @@
-"""Putting exported records into this database, by the same triggers as any run."""
+"""Insert exported records into this database, under the same triggers as any run."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,10 @@ _RESTORING = 0x4C41_4249
 def restore_records(
     connection: Connection, records: Sequence[Record], *, beside: Iterable[bytes] = ()
 ) -> list[str]:
-    """The IDs of the runs that are new here. The others gain any assessments that they lacked."""
+    """Insert records, and return the IDs of the runs that are new here.
+
+    A run that is already here gains any assessments that it lacked.
+    """
     # A run that is not here yet has no row to lock, so imports take turns.
     connection.execute(select(func.pg_advisory_xact_lock(_RESTORING)))
     put_files(connection, [*beside, *(file for each in records for file in each.files.values())])

@@ -39,7 +39,7 @@ class SavedRun:
     """Its first events, where an earlier reading has parsed the same bytes."""
 
     def after(self, earlier: "SavedRun") -> "SavedRun":
-        """The same, but with only what was appended since `earlier` left to parse."""
+        """Return a copy that parses only the events appended since `earlier`."""
         seen = earlier.record.events
         grew = self.record.events[: len(seen)] == seen
         read_alike = self.integrity.status == earlier.integrity.status
@@ -55,7 +55,7 @@ class SavedRun:
 
     @property
     def exit_code(self) -> Exit:
-        """A stranger's seal could say anything, so it is never reported as a pass or a fail."""
+        """The exit code. An unknown signer's run is never reported as a pass or a fail."""
         if self.integrity.status == "unknown_signer":
             return Exit.NOT_ASSESSED
         return VERDICT_EXITS.get(self.verdict, Exit.TAMPERED)
@@ -82,7 +82,7 @@ class SavedRun:
 
     @cached_property
     def files(self) -> dict[str, bytes]:
-        """What the run made, by name. One that no longer matches its hash is left out."""
+        """The files that the run made, by name, except any that no longer match their hash."""
         stored, named = self.record.files, sorted(self.trace.files.items())
         return {
             name: stored[each.sha256]
@@ -103,12 +103,12 @@ class SavedRun:
         return [each.attempt for each in self._assessments("review", SavedReview.model_validate)]
 
     def _assessments(self, kind: str, parse: Callable[[Any], T]) -> list[T]:
-        """Oldest first."""
+        """Parse the run's assessments of one kind, oldest first."""
         bodies = [each.body for each in self.record.assessments if each.header.kind == kind]
         return [found for body in bodies if (found := readable(body, parse))]
 
     def require_sealed(self, purpose: str) -> tuple[Snapshot, Result]:
-        """Assessments are made only of runs that are finished and provably unchanged."""
+        """Return the snapshot and result. Raise unless the run is finished and unchanged."""
         if self.integrity.status == "not_finished":
             raise BadInput("conflict", f"The run is not finished, so it cannot be {purpose} yet.")
         if self.integrity.status == "unknown_signer":
@@ -122,7 +122,7 @@ class SavedRun:
         return self.snapshot, self.result
 
     def require_exportable(self) -> None:
-        """A stranger's intact seal is passed on as it is, for the reader to trust or not."""
+        """Raise unless the run is intact. An unknown signer is for the reader to judge."""
         if self.integrity.status != "unknown_signer":
             self.require_sealed("exported")
 
@@ -148,7 +148,7 @@ def read_event(stored: StoredEvent) -> Event:
 
 
 def readable(content: bytes | None, parse: Callable[[Any], T]) -> T | None:
-    """A damaged run must still be shown, under its warning, with whatever can be read."""
+    """Parse stored JSON, or return None if it is damaged, so that the rest can be shown."""
     try:
         return None if content is None else parse(parse_json(content, max_depth=2 * MAX_DEPTH))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
@@ -156,7 +156,7 @@ def readable(content: bytes | None, parse: Callable[[Any], T]) -> T | None:
 
 
 def _whole_event(payload: Any) -> Event:
-    """Also try what readers of a trace will ask of it, so that none of them trips later."""
+    """Parse an event, and raise now if a reader of the trace would fail on it later."""
     event = parse_event(payload)
     if isinstance(event, Answered):
         "".join(cited_ids(event.answer))

@@ -228,7 +228,7 @@ jobs = Table(
     Column("request_id", Text),
     Column("request_sha256", Text),
     _required("kind", Text),
-    # Not a foreign key: an investigation's run has its ID from admission, and a row once it starts.
+    # Not a foreign key: a run has its ID once it is queued, and a row once it starts.
     # A recording has no run.
     Column("run_id", _ID, index=True),
     _required("spec", LargeBinary),

@@ -1,1 +1,1 @@
-"""Trials that a person drives: starting, verifying, continuing, and what each run cost."""
+"""Trials that a person works in: start, verify and continue them, and report their costs."""

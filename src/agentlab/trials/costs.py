@@ -10,11 +10,14 @@ from agentlab.core.models import Model
 from agentlab.core.replies import Reply
 from agentlab.core.results import Traffic
 
-_NOT_ITS_FAULT = (429, 503, 504)
+_SERVICE_FAILURES = (429, 503, 504)
 
 
 class ToolCalls(Model):
-    """Each call is a read, a write or a check. The rest count those calls again, by their fate."""
+    """Counts of a run's tool calls.
+
+    Each is a read, a write or a check. The other fields count those again, by their result.
+    """
 
     total: int
     reads: int
@@ -40,7 +43,7 @@ class Costs(Model):
 
 
 class Excluded(Model):
-    """What happened in the trial and is in none of the agent's costs."""
+    """Counts of what happened in the trial and is in none of the agent's costs."""
 
     setup: int
     other_actors: int | None
@@ -54,7 +57,7 @@ def costs_of(calls: Sequence[Receipt], unreceipted: Traffic | None) -> Costs:
         tool_calls=_tool_calls(calls),
         visible=VisibleBytes(
             input_bytes=sum(_utf8(call.input) for call in calls if call.input is not None),
-            output_bytes=sum(map(_seen, calls)),
+            output_bytes=sum(map(_reply_bytes, calls)),
         ),
         http=_http(calls, unreceipted),
     )
@@ -78,7 +81,7 @@ def _tool_calls(calls: Sequence[Receipt]) -> ToolCalls:
     retries, rejected = 0, set[str]()
     for call in writes:
         retries += call.tool in rejected
-        refused = _failed(call) and call.status not in _NOT_ITS_FAULT and not call.lab_fault
+        refused = _failed(call) and call.status not in _SERVICE_FAILURES and not call.lab_fault
         rejected = rejected | {call.tool} if refused else rejected - {call.tool}
     times = [call.wire.ms for call in calls if call.wire]
     return ToolCalls(
@@ -107,8 +110,8 @@ def _http(calls: Sequence[Receipt], unreceipted: Traffic | None) -> Traffic | No
     )
 
 
-def _seen(call: Receipt) -> int:
-    """The reply as its caller got it: printed by `agentlab tool`, as MCP's text, or as a body."""
+def _reply_bytes(call: Receipt) -> int:
+    """Measure a reply as its caller got it: from `agentlab tool`, as MCP's text, or as a body."""
     document, via = (
         Reply(call.status, call.body, call.lab_fault).document,
         call.wire and call.wire.via,

@@ -1,4 +1,4 @@
-"""Looking into a trial, and playing the other actor in it."""
+"""Show a trial's state, writes and changes, and change its world as another actor."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from agentlab.store.runs import NEWEST_FIRST, append_event, load_events, stored_
 from agentlab.store.saved_run import read_event
 from agentlab.store.tables import runs
 from agentlab.store.trials import load_snapshot, read_state, save_state
-from agentlab.trials.finding import find_trial, hold_trial, was_opened_here
+from agentlab.trials.lookup import find_trial, lock_named_trial, was_opened_here
 from agentlab.worlds.abilities import contents
 from agentlab.worlds.registry import WORLDS
 
@@ -44,9 +44,19 @@ class Inspection(Model):
     history: list[Write]
 
 
+class Diff(Model):
+    trial_id: str
+    run_id: str
+    world: str
+    stage: int
+    baseline: Json
+    current: Json
+    changes: list[Change]
+
+
 def inspect_trial(lab: Lab, name: str) -> Inspection:
     with lab.database.transaction() as connection:
-        run, trial = hold_trial(connection, lab, name)
+        run, trial = lock_named_trial(connection, lab, name)
         trace = Trace([read_event(stored) for stored in load_events(connection, run.id)])
     world = _deployments(trial)
     return Inspection(
@@ -63,7 +73,7 @@ def inspect_trial(lab: Lab, name: str) -> Inspection:
 
 def promote_in_trial(lab: Lab, name: str) -> LoggedAction:
     with lab.database.transaction() as connection:
-        run, trial = hold_trial(connection, lab, name)
+        run, trial = lock_named_trial(connection, lab, name)
         world = _deployments(trial)
         if world is None:
             raise BadInput(
@@ -79,44 +89,13 @@ def promote_in_trial(lab: Lab, name: str) -> LoggedAction:
         return action
 
 
-def _history(trace: Trace) -> list[Write]:
-    """A call's faults are recorded just before its receipt."""
-    writes, lost = [], False
-    for seq, event in enumerate(trace.events, start=1):
-        if isinstance(event, Faulted):
-            lost = lost or event.fault == "lost_response"
-        elif isinstance(event, Receipt):
-            if event.effect == "write":
-                sent = event.model_dump(include={"tool", "input", "status"})
-                error = "tool_error" if event.body.get("isError") else event.error.get("code")
-                writes.append(Write(seq=seq, **sent, error=error, response_lost=lost))
-            lost = False
-    return writes
-
-
-def _deployments(trial: Trial) -> HasDeployments | None:
-    # An imported trial's own code is a stranger's, and is never loaded.
-    world = WORLDS.get(trial.snapshot.case.world)
-    return world if isinstance(world, HasDeployments) else None
-
-
-class Diff(Model):
-    trial_id: str
-    run_id: str
-    world: str
-    stage: int
-    baseline: Json
-    current: Json
-    changes: list[Change]
-
-
 def diff_trial(lab: Lab, name: str) -> Diff:
     with lab.database.reading() as connection:
         return read_diff(connection, find_trial(connection, name))
 
 
 def read_diff(connection: Connection, trial_id: str) -> Diff:
-    """It takes no lock and records nothing, so looking holds up no call and costs none."""
+    """Compare a trial's state with its baseline. This takes no lock and records nothing."""
     if not was_opened_here(connection, trial_id):
         raise BadInput("invalid_target", "This trial was imported, without its state.")
     newest = select(runs).where(runs.c.trial_id == trial_id).order_by(*NEWEST_FIRST).limit(1)
@@ -135,3 +114,24 @@ def read_diff(connection: Connection, trial_id: str) -> Diff:
         current=current,
         changes=list(changes_between(baseline, current)),
     )
+
+
+def _history(trace: Trace) -> list[Write]:
+    """List the agent's writes. A call's faults are recorded just before its receipt."""
+    writes, lost = [], False
+    for seq, event in enumerate(trace.events, start=1):
+        if isinstance(event, Faulted):
+            lost = lost or event.fault == "lost_response"
+        elif isinstance(event, Receipt):
+            if event.effect == "write":
+                sent = event.model_dump(include={"tool", "input", "status"})
+                error = "tool_error" if event.body.get("isError") else event.error.get("code")
+                writes.append(Write(seq=seq, **sent, error=error, response_lost=lost))
+            lost = False
+    return writes
+
+
+def _deployments(trial: Trial) -> HasDeployments | None:
+    # An imported trial's own code is untrusted, and is never loaded.
+    world = WORLDS.get(trial.snapshot.case.world)
+    return world if isinstance(world, HasDeployments) else None

@@ -1,4 +1,4 @@
-"""A trial's runs with their verdicts and costs, and two runs of one case side by side."""
+"""Report a trial's runs with their verdicts and costs, and compare two runs of one case."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,12 +19,15 @@ from agentlab.store.saved_run import SavedRun, read_run
 from agentlab.store.tables import runs
 from agentlab.store.trials import load_later_calls, traffic_of
 from agentlab.trials.costs import Costs, Excluded, ToolCalls, costs_of, excluded_from
-from agentlab.trials.finding import find_trial
-from agentlab.trials.hints import WITHHELD
+from agentlab.trials.lookup import find_trial
+from agentlab.trials.verification import WITHHELD
 
 
 class RunCosts(Model):
-    """`wall_seconds` includes thinking, and ends where the passing verification began."""
+    """One run's verdict and costs.
+
+    `wall_seconds` includes thinking, and ends where the passing verification began.
+    """
 
     run_id: str
     case: str | None
@@ -46,7 +49,10 @@ class RunCosts(Model):
 
 
 class Comparison(Model):
-    """`differences` is this run's costs less the other's, by layer, unless there is `objection`."""
+    """Two runs side by side.
+
+    `differences` is this run's costs less the other's, by layer, unless there is `objection`.
+    """
 
     run: RunCosts
     other: RunCosts
@@ -64,7 +70,7 @@ class TrialReport(Model):
 def report_trial(
     lab: Lab, name: str, *, run: str | None = None, against: str | None = None
 ) -> TrialReport:
-    """`run` is the one to compare, if it is not the trial's newest."""
+    """Report a trial's runs, or only `run`. Compare that, or the newest, with `against`."""
     with lab.database.reading() as connection:
         trial_id = find_trial(connection, name)
         saved = {each.header.id: each for each in read_runs(connection, lab, trial_id)}
@@ -82,22 +88,22 @@ def report_trial(
 
 
 def read_runs(connection: Connection, lab: Lab, trial_id: str) -> list[SavedRun]:
-    """Oldest first."""
+    """Read a trial's runs, oldest first."""
     own = select(runs.c.id).where(runs.c.trial_id == trial_id).order_by(runs.c.started_at)
     return [read_run(connection, lab, each) for each in connection.scalars(own).all()]
 
 
 def run_costs(connection: Connection, run: SavedRun) -> RunCosts:
     header, snapshot, events = run.header, run.snapshot, run.trace.events
-    told = summarise(header, run.record.run.result, run.integrity)
+    summary = summarise(header, run.record.run.result, run.integrity)
     verifications = [event for event in events if isinstance(event, Verified)]
     ended = next((each.at for each in verifications if each.passed), header.finished_at)
     lasted = nanoseconds(ended) - nanoseconds(header.started_at) if ended else None
     unreceipted = run.result.traffic if run.result else None
     if header.status == "running":
         unreceipted = traffic_of(connection, header.trial_id)
-    reason = told.reason
-    if told.verdict == "fail" and header.agent_kind == "person":
+    reason = summary.reason
+    if summary.verdict == "fail" and header.agent_kind == "person":
         still_open = (runs.c.trial_id == header.trial_id) & (runs.c.status == "running")
         reason = WITHHELD if connection.scalar(select(runs.c.id).where(still_open)) else reason
     return RunCosts(
@@ -107,9 +113,9 @@ def run_costs(connection: Connection, run: SavedRun) -> RunCosts:
         stage=snapshot and snapshot.stage,
         last_stage=snapshot and snapshot.last_stage,
         follows=snapshot.follows.run_id if snapshot and snapshot.follows else None,
-        agent=told.agent,
-        status=told.status,
-        verdict=told.verdict,
+        agent=summary.agent,
+        status=summary.status,
+        verdict=summary.verdict,
         reason=reason,
         integrity=run.integrity,
         verifications=verifications,
@@ -122,7 +128,7 @@ def run_costs(connection: Connection, run: SavedRun) -> RunCosts:
 
 
 def _compare(connection: Connection, run: SavedRun, other: SavedRun) -> Comparison:
-    if objection := _unlike(run, other):
+    if objection := _why_not_comparable(run, other):
         raise BadInput("conflict", f"These runs cannot be compared: {objection}.")
     ours, theirs = run_costs(connection, run), run_costs(connection, other)
     if ours.mixed or theirs.mixed:
@@ -142,7 +148,7 @@ def _compare(connection: Connection, run: SavedRun, other: SavedRun) -> Comparis
     return Comparison(run=ours, other=theirs, differences=differences, objection=None)
 
 
-def _unlike(run: SavedRun, other: SavedRun) -> str | None:
+def _why_not_comparable(run: SavedRun, other: SavedRun) -> str | None:
     (ours, our_result), (theirs, their_result) = (
         each.require_sealed("compared") for each in (run, other)
     )
@@ -161,7 +167,7 @@ def _unlike(run: SavedRun, other: SavedRun) -> str | None:
 
 @dataclass(frozen=True)
 class Section:
-    """`key` and the keys of `rows` are as the report's JSON spells them."""
+    """A group of figures in the report. `key` and the keys of `rows` are those of its JSON."""
 
     key: str
     title: str
@@ -225,16 +231,16 @@ def stage_of(run: RunCosts, stages: int) -> str:
     return f"stages {run.stage} to {run.last_stage}"
 
 
-def standing_of(run: RunCosts) -> str:
+def status_text(run: RunCosts) -> str:
     if run.status != "running":
         return run.reason
     if not run.verifications:
         return "Not verified yet."
-    tries = counted(len(run.verifications), "time")
-    return f"Checked {tries} without passing. {run.verifications[-1].reason}"
+    times = counted(len(run.verifications), "time")
+    return f"Checked {times} without passing. {run.verifications[-1].reason}"
 
 
-def remarks_on(runs: Sequence[RunCosts]) -> Iterator[str]:
+def notes_for(runs: Sequence[RunCosts]) -> Iterator[str]:
     yield "The layers measure different things, so they are never summed. Bytes are not tokens."
     if any(run.agent.kind == "rule-based" for run in runs):
         yield "A rule-based agent shows what a known solution costs, not that an agent finds it."

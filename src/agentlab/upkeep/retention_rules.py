@@ -12,7 +12,7 @@ from agentlab.cases.catalogue import USER_CASES
 from agentlab.core.captures import CAPTURE_ID
 from agentlab.core.files import toml_files
 from agentlab.core.settings import Settings
-from agentlab.experiments.stability import streak_enders
+from agentlab.experiments.stability import failures_to_keep
 from agentlab.runner.jobs import ACTIVE
 from agentlab.store.lab import Lab
 from agentlab.store.tables import experiments, files, jobs, repair_grounds, runs
@@ -49,7 +49,7 @@ def retained_rows(
         if name := next(filter(reasons.__contains__, (group.id, *group.run_ids)), None):
             retained[group.id] = reasons[name]
     going = {group.id for group in groups if group.kind == "experiment"} - retained.keys()
-    return retained | dict.fromkeys(streak_enders(connection, lab, going), _ENDS_A_STREAK)
+    return retained | dict.fromkeys(failures_to_keep(connection, lab, going), _ENDS_A_STREAK)
 
 
 def retained_captures(

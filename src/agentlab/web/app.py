@@ -22,7 +22,7 @@ from agentlab.core.errors import (
 from agentlab.core.settings import bundled
 from agentlab.gateway.routes import tool_routes
 from agentlab.store.lab import Lab
-from agentlab.trials.opening import gateway_for_people
+from agentlab.trials.lifecycle import gateway_for_trials
 from agentlab.web import captures, launch, recordings
 from agentlab.web.experiment import routes as experiment
 from agentlab.web.guards import Access, Guard
@@ -41,7 +41,7 @@ def create_app(
     Setting `closing` ends the open streams, which would otherwise hold up a shutdown.
     """
     app = FastAPI(openapi_url=None)
-    gateway = gateway_for_people(lab)
+    gateway = gateway_for_trials(lab)
     app.state.workbench = Workbench(lab, gateway, closing or asyncio.Event())
     app.router.routes += tool_routes(gateway)
     for feature in (run, launch, experiment, repair, captures, recordings, trial):

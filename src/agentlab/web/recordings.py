@@ -13,7 +13,7 @@ from agentlab.core.errors import BadInput
 from agentlab.core.models import Json
 from agentlab.reports.progress import JobReport, queue_of
 from agentlab.runner.jobs import get_job
-from agentlab.runner.recording import Plan, clear_away, story_of
+from agentlab.runner.recording import Plan, recording_progress, remove_dead_stacks
 from agentlab.store.lab import Lab
 from agentlab.web.rendering import page, render
 from agentlab.web.routing import CurrentWorkbench, Frame, json_reply, require_execution, stream
@@ -83,14 +83,16 @@ def recording_stream(workbench: CurrentWorkbench, job_id: str) -> Response:
 @router.post("/api/captures/recover")
 async def recover_now(workbench: CurrentWorkbench) -> Response:
     require_execution(workbench.lab)
-    return json_reply({"interrupted": await asyncio.to_thread(clear_away, workbench.lab.settings)})
+    return json_reply(
+        {"interrupted": await asyncio.to_thread(remove_dead_stacks, workbench.lab.settings)}
+    )
 
 
 def _read(connection: Connection, lab: Lab, job_id: str) -> Recording:
     job = get_job(connection, job_id)
     if job.kind != "record":
         raise BadInput("not_found", "There is no such recording.")
-    story, queue = story_of(connection, job.id), queue_of(connection, [job])
+    story, queue = recording_progress(connection, job.id), queue_of(connection, [job])
     marked = story.capture_id and marker_of(lab.settings, story.capture_id).path.exists()
     plan = Plan.model_validate(job.spec)
     return Recording(queue.jobs[0], plan, story, queue.stalled, bool(marked) and not job.active)

@@ -18,7 +18,7 @@ from agentlab.core.settings import Settings
 from agentlab.runner.admission import check_case, check_runnable
 from agentlab.runner.case_check import missing_requirements
 from agentlab.runner.job_context import open_worker_server
-from agentlab.trials.opening import gateway_for_people, start_trial
+from agentlab.trials.lifecycle import gateway_for_trials, start_trial
 from agentlab.upkeep.doctor import check_up
 from tests.support.apps import CASE, KEY, MODEL, own_app, tap
 from tests.support.own_agents import write_program
@@ -125,8 +125,8 @@ def test_the_port_of_an_apps_tap_leads_to_no_tool(lab):
 
     async def main():
         async with (
-            open_worker_server(gateway_for_people(lab)) as board,
-            board.plugged_apart(Tap()) as url,
+            open_worker_server(gateway_for_trials(lab)) as board,
+            board.serve_tap_on_own_port(Tap()) as url,
             httpx2.AsyncClient(trust_env=False, verify=False) as http,
         ):
             origins = (board.url, url.partition("/tap/")[0])

@@ -10,7 +10,7 @@ from agentlab.agents.toolbox import open_toolbox
 from agentlab.cases.catalogue import load_case
 from agentlab.core.errors import HarnessFault
 from agentlab.store.saved_run import load_run
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import start_trial
 from agentlab.web.app import create_app
 from tests.support.notebook import answer, write_case
 from tests.support.runs import served

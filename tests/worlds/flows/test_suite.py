@@ -7,9 +7,9 @@ from pydantic import ValidationError
 
 from agentlab.cases.catalogue import load_case
 from agentlab.core.canonical import compact
-from agentlab.trials.continuing import next_stage
+from agentlab.trials.lifecycle import next_stage
 from agentlab.trials.report import report_trial
-from agentlab.trials.verifying import verify_trial
+from agentlab.trials.verification import verify_trial
 from agentlab.web.app import create_app
 from agentlab.worlds.flows.agents import add, formula, update
 from agentlab.worlds.flows.tools import State

@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.redaction import Redactor
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import start_trial
 from agentlab.worlds.mcp import server
 from agentlab.worlds.mcp.piped import Stdout
 from tests.support.commands import eventually

@@ -8,7 +8,7 @@ import pytest
 
 from agentlab.cases.catalogue import load_case
 from agentlab.core.errors import BadInput
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import start_trial
 from agentlab.web.offline import run_html
 from tests.support.investigators import options
 from tests.support.model_server import ModelServer, call, reply

@@ -21,7 +21,7 @@ from agentlab.runner.lifecycle import finish_run, start_run
 from agentlab.store.files import put_agent
 from agentlab.store.records import new_id
 from agentlab.store.saved_run import load_run
-from agentlab.trials.opening import start_trial
+from agentlab.trials.lifecycle import start_trial
 from agentlab.web.offline import run_html
 from agentlab.worlds import registry
 from agentlab.worlds.own import code

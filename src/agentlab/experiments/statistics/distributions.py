@@ -11,13 +11,12 @@ from typing import NamedTuple
 ALPHA = 0.05
 POWER = 0.8
 
+Distribution = dict[int, float]
 
-def normal_score(p_value: float) -> float:
-    """How many standard errors from zero give this two-sided p-value."""
-    return -NormalDist().inv_cdf(p_value / 2)
-
-
-Z = normal_score(ALPHA)
+# Dropping outcomes this unlikely keeps a sum of n terms about sqrt(n) wide. All that is dropped
+# adds up to far less than the smallest tail that is ever reported.
+_NEGLIGIBLE = 1e-30
+SMALLEST_TAIL = 1e-20
 
 
 class Tails(NamedTuple):
@@ -32,8 +31,20 @@ class Tails(NamedTuple):
         return min(1.0, 2 * min(self.lower, self.upper))
 
 
+class TooManyOutcomes(Exception):
+    """The exact sum would take more work than its caller allows."""
+
+
+def normal_score(p_value: float) -> float:
+    """Compute how many standard errors from zero give this two-sided p-value."""
+    return -NormalDist().inv_cdf(p_value / 2)
+
+
+Z = normal_score(ALPHA)
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted p-values, in the order given."""
+    """Adjust p-values by Holm's method, keeping their order."""
     adjusted = [1.0] * len(p_values)
     running = 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
@@ -43,25 +54,13 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def more_needed(size: float, score: float, *, candidates: int) -> int:
-    """How much to add to `size` to detect, four times in five, an effect of `score` errors."""
+    """Estimate what to add to `size` for 80% power on an effect of `score` standard errors."""
     wanted = normal_score(ALPHA / candidates) + NormalDist().inv_cdf(POWER)
     return max(1, math.ceil(size * ((wanted / score) ** 2 - 1)))
 
 
-Distribution = dict[int, float]
-
-# Dropping outcomes this unlikely keeps a sum of n terms about sqrt(n) wide. All that is dropped
-# adds up to far less than the smallest tail that is ever reported.
-_NEGLIGIBLE = 1e-30
-SMALLEST_TAIL = 1e-20
-
-
-class TooManyOutcomes(Exception):
-    """The exact sum would take more work than its caller allows."""
-
-
 def hypergeometric(total: int, marked: int, drawn: int) -> Distribution:
-    """How many marked items there are among those drawn without replacement."""
+    """Build the distribution of marked items among those drawn without replacement."""
     return _outward_from(
         (drawn + 1) * (marked + 1) // (total + 2),
         range(max(0, drawn + marked - total), min(drawn, marked) + 1),
@@ -70,7 +69,7 @@ def hypergeometric(total: int, marked: int, drawn: int) -> Distribution:
 
 
 def coin_flips(count: int) -> Distribution:
-    """How many fair coins come up heads."""
+    """Build the distribution of heads among fair coins."""
     return _outward_from(count // 2, range(count + 1), lambda k: (count - k) / (k + 1))
 
 
@@ -82,9 +81,9 @@ def sum_of_copies(one: Distribution, copies: int) -> Distribution:
 
 
 def tails_of_sum(terms: Sequence[Distribution], seen: int, *, work: float = math.inf) -> Tails:
-    """Where `seen` lies in the distribution of the sum of independent terms.
+    """Find where `seen` lies in the distribution of the sum of independent terms.
 
-    The terms are summed in two halves that are never multiplied out, the dearest step by far.
+    The terms are summed in two halves that are never multiplied out, the slowest step by far.
     """
     first, second = _sum(terms[::2], work / 2), _sum(terms[1::2], work / 2)
     values = sorted(second)
@@ -109,7 +108,7 @@ def _sum(terms: Sequence[Distribution], work: float) -> Distribution:
 
 
 def _reported(tail: float) -> float:
-    """Twelve digits, so that rounding in the sums cannot move an exact 1/40 across the line."""
+    """Round a tail to twelve digits, so that float error cannot move 1/40 past the threshold."""
     return min(1.0, max(SMALLEST_TAIL, float(f"{tail:.12g}")))
 
 
@@ -123,7 +122,7 @@ def _add(first: Distribution, second: Distribution) -> Distribution:
 
 
 def _outward_from(mode: int, support: range, ratio: Callable[[int], float]) -> Distribution:
-    """`ratio(k)` is P(k + 1) / P(k). Starting at the mode needs no factorials."""
+    """Build a distribution from its mode, with no factorials. `ratio(k)` is P(k+1) / P(k)."""
     weights = {mode: 1.0}
     k = mode
     while k + 1 in support and weights[k] > _NEGLIGIBLE:

@@ -27,14 +27,14 @@ class Tally(NamedTuple):
 
 
 def pass_rate(tallies: Sequence[Tally]) -> Fraction:
-    """As a fraction, so that equal rates differ by exactly nothing."""
+    """Average the cases' pass rates as a fraction, so that equal rates differ by exactly 0."""
     scale = math.lcm(*{tally.judged for tally in tallies})
     total = sum(passed * (scale // judged) for passed, judged in tallies)
     return Fraction(total, scale * len(tallies))
 
 
 def effective_runs(tallies: Sequence[Tally]) -> float:
-    """The number of runs; or, if they are spread unevenly, of even runs that would tell as much."""
+    """Count the evenly spread runs that would tell as much as these do."""
     return len(tallies) ** 2 / math.fsum(1 / tally.judged for tally in tallies)
 
 
@@ -43,7 +43,7 @@ def pass_rate_interval(tallies: Sequence[Tally]) -> Interval:
 
 
 def wilson(rate: float, runs: float) -> Interval:
-    """Wilson's interval, with Poisson limits within two runs of 0% and of 100%.
+    """Compute Wilson's interval, with Poisson limits within two runs of 0% and of 100%.
 
     There the plain interval covers as little as 84% of the time.
     """
@@ -60,7 +60,7 @@ def _lower_limit(rate: float, runs: float) -> float:
 
 
 def pass_k(tallies: Sequence[Tally]) -> dict[int, float]:
-    """The mean of C(passed, k) / C(judged, k), for each k that every case has enough runs for."""
+    """Average C(passed, k) / C(judged, k), for each k that every case has enough runs for."""
     alike = Counter(tallies).items()
     largest = min(LARGEST_K, *(tally.judged for tally, _ in alike))
     return {

@@ -10,11 +10,11 @@ _HALVINGS = 26
 
 
 def score_interval(counts: Mapping[float, float]) -> Interval:
-    """The means that a score test accepts, given how often each value was seen.
+    """Find the means that a score test accepts, given how often each value was seen.
 
     Each mean is tried with the variance of the likeliest distribution on [-1, 1] that has that
-    mean. It may put weight on an end that was never seen, so identical values still leave doubt.
-    On -1, 0 and 1 this is Tango's interval for paired proportions.
+    mean. It may put weight on an end that was never seen, so identical values still leave doubt. On
+    -1, 0 and 1 this is Tango's interval for paired proportions.
     """
     seen = {value: count for value, count in counts.items() if count > 0}
     return _lower_limit(seen), -_lower_limit({-value: count for value, count in seen.items()})
@@ -47,7 +47,7 @@ def _lower_limit(counts: Mapping[float, float]) -> float:
 
 
 def widened_to_test(interval: Interval, estimate: float, p_value: float) -> Interval:
-    """An interval never rules out zero when its exact test does not."""
+    """Widen an interval so that it does not rule out zero unless its exact test does."""
     low, high = interval
     if p_value <= ALPHA or low < 0 < high:
         return interval
@@ -56,7 +56,7 @@ def widened_to_test(interval: Interval, estimate: float, p_value: float) -> Inte
 
 
 def narrowed_to_test(interval: Interval, estimate: float, p_value: float) -> Interval:
-    """An interval rules out zero when its exact test does."""
+    """Narrow an interval so that it rules out zero whenever its exact test does."""
     low, high = interval
     if p_value > ALPHA:
         return interval

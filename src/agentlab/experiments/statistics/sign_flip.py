@@ -1,4 +1,4 @@
-"""On cases like these: the sign-flip test on per-case differences, and an interval."""
+"""Compare agents on cases like these: the sign-flip test on differences, and an interval."""
 
 import math
 import random
@@ -21,7 +21,7 @@ _MOST_WORK = 5_000_000  # multiplications: about half a second
 
 
 def sign_flip_test(differences: Sequence[Fraction], *, work: int = _MOST_WORK) -> Tails:
-    """The sum of the gains, against giving each case's difference a random sign."""
+    """Test the sum of the gains against giving each case's difference a random sign."""
     steps, _ = _whole_numbers(differences)
     sizes = sorted(Counter(abs(step) for step in steps if step).items())
     gains = sum(step for step in steps if step > 0)
@@ -33,7 +33,7 @@ def sign_flip_test(differences: Sequence[Fraction], *, work: int = _MOST_WORK) -
 
 
 def _sampled(sizes: Sequence[tuple[int, int]], gains: int) -> Tails:
-    """The result seen counts as one of the samples, which keeps the test's error rate."""
+    """Estimate the tails by sampling. The result seen is a sample, which keeps the error rate."""
     flip = random.Random(0).getrandbits
     sums = [sum(size * flip(n).bit_count() for size, n in sizes) for _ in range(SAMPLES)]
     lower = 1 + sum(total <= gains for total in sums)
@@ -42,7 +42,7 @@ def _sampled(sizes: Sequence[tuple[int, int]], gains: int) -> Tails:
 
 
 def across_interval(differences: Sequence[Fraction], tails: Tails) -> Interval:
-    """For the mean difference over all the cases that these were drawn from."""
+    """Compute an interval for the mean difference over all cases like these."""
     steps, scale = _whole_numbers(differences)
     mean = sum(steps) / (scale * len(steps))
     interval = score_interval(Counter(step / scale for step in sorted(steps)))
@@ -50,7 +50,7 @@ def across_interval(differences: Sequence[Fraction], tails: Tails) -> Interval:
 
 
 def more_cases(differences: Sequence[Fraction], *, candidates: int) -> int | None:
-    """Further cases that would settle it, if they differ as these do."""
+    """Estimate how many more cases would settle the comparison, if they differ as these do."""
     steps, _ = _whole_numbers(differences)
     if not sum(steps):
         return None
@@ -59,6 +59,6 @@ def more_cases(differences: Sequence[Fraction], *, candidates: int) -> int | Non
 
 
 def _whole_numbers(differences: Sequence[Fraction]) -> tuple[list[int], int]:
-    """The numerators over a common denominator, and that denominator. Ties stay exact."""
+    """Return the numerators over a common denominator, and that denominator. Ties stay exact."""
     scale = math.lcm(*{difference.denominator for difference in differences})
     return [d.numerator * (scale // d.denominator) for d in differences], scale

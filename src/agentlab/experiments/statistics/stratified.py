@@ -1,4 +1,4 @@
-"""On these cases: the exact test stratified by case, and an interval for the difference."""
+"""Compare agents on these cases: the exact test stratified by case, and an interval."""
 
 import math
 from collections import Counter
@@ -45,19 +45,19 @@ def mean_difference(pairs: Sequence[Pair]) -> float:
 
 
 def stratified_test(pairs: Sequence[Pair]) -> Tails:
-    """The candidate's passes, against dealing each case's passes at random between the agents."""
+    """Test the candidate's passes against sharing each case's passes out at random."""
     alike = Counter((pair.judged, pair.passed, pair.candidate.judged) for pair in pairs)
     terms = [sum_of_copies(hypergeometric(*table), n) for table, n in sorted(alike.items())]
     return tails_of_sum(terms, sum(pair.candidate.passed for pair in pairs))
 
 
 def smallest_p_value(runs: Sequence[tuple[int, int]]) -> float:
-    """The p-value if one agent passed every run and the other none, given each case's runs."""
+    """Compute the p-value if one agent passed every run and the other none."""
     return min(1.0, 2 * math.prod(1 / math.comb(one + other, one) for one, other in runs))
 
 
 def difference_interval(pairs: Sequence[Pair], tails: Tails) -> Interval:
-    """Tango's interval, on the shares of run pairings that only one of the agents passes.
+    """Compute Tango's interval, on the shares of run pairings that only one agent passes.
 
     The sample size is the one that gives the variance found within cases, so that knowing which
     runs share a case is not wasted. With one repeat it is the number of cases.
@@ -72,7 +72,7 @@ def difference_interval(pairs: Sequence[Pair], tails: Tails) -> Interval:
 
 
 def more_repeats(pairs: Sequence[Pair], *, candidates: int) -> int | None:
-    """Further repeats of every case that would settle it, if the difference seen is real."""
+    """Estimate how many more repeats would settle the comparison, if the difference is real."""
     difference = mean_difference(pairs)
     if not difference:
         return None
@@ -85,7 +85,7 @@ def _repeats(pairs: Sequence[Pair]) -> float:
 
 
 def _variance(pairs: Sequence[Pair], *, about: float) -> float:
-    """Of the mean difference. About zero, it is the variance under the exact test's dealing."""
+    """Compute the variance of the mean difference. About zero, it is the exact test's."""
 
     def of_case(before: Tally, after: Tally) -> float:
         within = before.passed * (1 - before.rate) + after.passed * (1 - after.rate)

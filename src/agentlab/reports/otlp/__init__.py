@@ -1,1 +1,1 @@
-"""Sending runs as OpenTelemetry traces, in the GenAI semantic conventions."""
+"""Send runs as OpenTelemetry traces, in the GenAI semantic conventions."""

@@ -37,18 +37,30 @@ _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)\s*=\s*([ -~]*)", re.ASCII)
 _CHECK_ADDRESS = "Give the OTLP/HTTP address, such as http://127.0.0.1:6006 for Phoenix."
 
 
+class SentTrace(Model):
+    run_id: str
+    trace_id: str
+    spans: int
+    integrity: str
+
+
+class Sent(Model):
+    traces: list[SentTrace]
+    warnings: list[str]
+
+
 @dataclass(frozen=True)
 class Receiver:
     url: str
     headers: dict[str, str] = field(repr=False)
 
     def client(self) -> httpx2.Client:
-        """A proxy in the environment is for other machines, and could not reach this one."""
+        """Make an HTTP client. It uses no proxy for a receiver on this machine."""
         local = httpx2.URL(self.url).host in ("localhost", "127.0.0.1", "::1")
         return httpx2.Client(headers=self.headers, timeout=TIMEOUT, trust_env=not local)
 
     def post(self, client: httpx2.Client, request: bytes) -> str:
-        """Raises unless every span was accepted. Gives the receiver's warning, if it had one."""
+        """Send one request, and return any warning. Raise unless every span was accepted."""
         try:
             reply, body = self._send_with_retries(client, request)
         except httpx2.HTTPError as error:
@@ -115,78 +127,11 @@ class Receiver:
         return HarnessFault("otlp_refused", message, advice.get(status, "See the receiver's log."))
 
     def _quoted(self, text: str) -> str:
-        """A refusal may repeat the key, with or without the scheme before it."""
+        """Make a receiver's text safe to show. A refusal may repeat the key."""
         keys = [key for value in self.headers.values() for key in (value, *value.split()[1:])]
         hidden = Redactor(keys).text(text, cut=len(text) > _MAX_REPLY_BYTES)
         plain = " ".join("".join(c if c.isprintable() else " " for c in hidden).split())
         return plain.rstrip(".") if len(plain) <= 300 else f"{plain[:300]}…"
-
-
-def receiver_at(address: str) -> Receiver:
-    """The address is never quoted until it is known to hold no key."""
-    try:
-        url = httpx2.URL(address.strip())
-        url.host.encode("idna")
-    except (httpx2.InvalidURL, ValueError):
-        url = httpx2.URL()
-    if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 80) < 65_536:
-        raise BadInput("otlp_address", "--otlp is not an http or https address.", _CHECK_ADDRESS)
-    if url.userinfo or url.query:
-        raise BadInput(
-            "otlp_address", "--otlp takes no password or query.", f"Put keys in {HEADERS}."
-        )
-    base = str(url.copy_with(query=None, fragment=None)).rstrip("/").removesuffix(_PATH)
-    return Receiver(base + _PATH, _headers(environment().get(HEADERS, "")))
-
-
-def _headers(text: str) -> dict[str, str]:
-    """The SDK's parser logs an entry that it cannot read, key and all, and then goes on."""
-    headers = {}
-    for number, entry in enumerate(text.split(","), start=1):
-        if found := _HEADER.fullmatch(unquote(entry).strip()):
-            headers[found[1]] = found[2]
-        elif entry.strip():
-            raise BadInput(
-                "invalid_setting",
-                f"Entry {number} of {HEADERS} cannot be read.",
-                "Write name=value, in ASCII, with commas between entries.",
-            )
-    return headers
-
-
-def _retry_after(header: str) -> float:
-    """The seconds that a receiver asks for, as a number or as a date. 0 if it asks for none."""
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
-        return float(header)
-    with suppress(ValueError, OverflowError):
-        if date := parsedate_tz(header):
-            return mktime_tz(date) - time.time()
-    return 0
-
-
-def _outcome(kind: str, body: bytes) -> tuple[int, str] | None:
-    """Some receivers reply in JSON, whatever they were sent."""
-    from agentlab.reports.otlp.wire import read_reply
-
-    if "json" in kind and body:
-        try:
-            partial = json.loads(body).get("partialSuccess") or {}
-            return int(partial.get("rejectedSpans", 0)), str(partial.get("errorMessage", ""))
-        except (ValueError, TypeError, AttributeError, RecursionError):
-            return None
-    return None if "html" in kind else read_reply(body)
-
-
-class SentTrace(Model):
-    run_id: str
-    trace_id: str
-    spans: int
-    integrity: str
-
-
-class Sent(Model):
-    traces: list[SentTrace]
-    warnings: list[str]
 
 
 def send_runs(
@@ -196,7 +141,7 @@ def send_runs(
     experiment_id: str | None = None,
     progress: Callable[[int], None] = lambda done: None,
 ) -> Sent:
-    """Nothing is sent unless every run may be exported."""
+    """Send each run as a trace. Nothing is sent unless every run may be exported."""
     from agentlab.reports.otlp.wire import requests_for, trace_id
 
     for run in runs:
@@ -223,3 +168,61 @@ def send_runs(
             )
             progress(len(traces))
     return Sent(traces=traces, warnings=sorted(warnings - {""}))
+
+
+def receiver_at(address: str) -> Receiver:
+    """Check an OTLP address. It is never quoted until it is known to hold no key."""
+    try:
+        url = httpx2.URL(address.strip())
+        url.host.encode("idna")
+    except (httpx2.InvalidURL, ValueError):
+        url = httpx2.URL()
+    if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 80) < 65_536:
+        raise BadInput("otlp_address", "--otlp is not an http or https address.", _CHECK_ADDRESS)
+    if url.userinfo or url.query:
+        raise BadInput(
+            "otlp_address", "--otlp takes no password or query.", f"Put keys in {HEADERS}."
+        )
+    base = str(url.copy_with(query=None, fragment=None)).rstrip("/").removesuffix(_PATH)
+    return Receiver(base + _PATH, _headers(environment().get(HEADERS, "")))
+
+
+def _headers(text: str) -> dict[str, str]:
+    """Parse the headers variable. The SDK's parser would log a bad entry, key and all."""
+    headers = {}
+    for number, entry in enumerate(text.split(","), start=1):
+        if found := _HEADER.fullmatch(unquote(entry).strip()):
+            headers[found[1]] = found[2]
+        elif entry.strip():
+            raise BadInput(
+                "invalid_setting",
+                f"Entry {number} of {HEADERS} cannot be read.",
+                "Write name=value, in ASCII, with commas between entries.",
+            )
+    return headers
+
+
+def _retry_after(header: str) -> float:
+    """Parse `Retry-After`, a number or a date, as seconds. Return 0 if there is none."""
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
+        return float(header)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(header):
+            return mktime_tz(date) - time.time()
+    return 0
+
+
+def _outcome(kind: str, body: bytes) -> tuple[int, str] | None:
+    """Read how many spans a receiver rejected, and its message.
+
+    Some receivers reply in JSON, whatever they were sent.
+    """
+    from agentlab.reports.otlp.wire import read_reply
+
+    if "json" in kind and body:
+        try:
+            partial = json.loads(body).get("partialSuccess") or {}
+            return int(partial.get("rejectedSpans", 0)), str(partial.get("errorMessage", ""))
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            return None
+    return None if "html" in kind else read_reply(body)

@@ -1,4 +1,4 @@
-"""A span as plain data, and how saved values are spelt in one."""
+"""A span as plain data, and how saved values are encoded in one."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _FOLDERS = re.compile(r"(?:(?<![\w:/.~-])|(?<=file://))(?:/[^\s/'\"`]+(?: [^\s/'
 
 
 @dataclass(frozen=True)
-class Moment:
+class SpanEvent:
     name: str
     at: str
     attributes: Attributes
@@ -25,7 +25,7 @@ class Moment:
 
 @dataclass(frozen=True)
 class Span:
-    """`key` is unique in its run, and gives the span the same ID each time that it is sent."""
+    """One span. `key` is unique in its run, and gives it the same ID each time it is sent."""
 
     key: str
     name: str
@@ -37,11 +37,11 @@ class Span:
     settled: bool = True
     """False where it neither succeeded nor failed."""
     remote: bool = False
-    moments: Sequence[Moment] = ()
+    events: Sequence[SpanEvent] = ()
 
 
 def sendable(text: str) -> str:
-    """The escapes are JSON's, so a JSON value still reads back as exactly what was saved."""
+    """Escape what OTLP cannot carry, as JSON does, so that JSON values read back the same."""
     return _UNSENDABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
@@ -49,13 +49,13 @@ def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def pathless(message: str) -> str:
-    """For the lab's own messages, which may quote a traceback. Evidence is never put through it."""
+def without_folders(message: str) -> str:
+    """Remove folders from one of the lab's own messages. Never use it on evidence."""
     return _FOLDERS.sub("…/", message)
 
 
-def shown(kind: str, given: Any = None, got: Any = None) -> Attributes:
-    """OpenInference's names, from which viewers fill their input and output panes."""
+def viewer_attributes(kind: str, given: Any = None, got: Any = None) -> Attributes:
+    """Build the OpenInference attributes from which viewers fill their input and output panes."""
     attributes = {"openinference.span.kind": kind}
     for side, value in (("input", given), ("output", got)):
         if value is not None:

@@ -29,8 +29,82 @@ from agentlab.core.public_errors import safe_message
 from agentlab.core.results import Result, Usage
 from agentlab.core.tools import SUBMIT_ANSWER
 from agentlab.reports.narration import delivery_of, narrate
-from agentlab.reports.otlp.spans import ROOT, Attributes, Moment, Span, as_json, pathless, shown
+from agentlab.reports.otlp.spans import (
+    ROOT,
+    Attributes,
+    Span,
+    SpanEvent,
+    as_json,
+    viewer_attributes,
+    without_folders,
+)
 from agentlab.store.saved_run import SavedRun, readable
+
+# Only their one-line narration is sent. The rest of each holds paths, or the world's hidden state.
+_NARRATED = (Faulted, Intervention, Noted, Launched, Exited, Tampering)
+_SCORES = {"pass": 1.0, "fail": 0.0}
+
+
+def spans_of(run: SavedRun, experiment_id: str | None = None) -> list[Span]:
+    snapshot, result = sendable_parts(run)
+    header, events = run.header, run.trace.events
+    assert header.finished_at
+    own = next((n for n, each in enumerate(events) if isinstance(each, Extracting)), len(events))
+    definition = readable(run.record.files[header.agent_sha256], lambda file: file["definition"])
+    provider = _provider((definition or {}).get("model"))
+    evaluations = list(_evaluations(result, header.finished_at))
+    verdict, error = evaluations[0], result.ending.error
+    label = f" ({header.agent_kind})" if header.agent_kind in ("rule-based", "person") else ""
+    root = Span(
+        ROOT,
+        f"invoke_agent {header.agent_name}{label}",
+        header.started_at,
+        header.finished_at,
+        {
+            "gen_ai.operation.name": "invoke_agent",
+            "gen_ai.agent.name": header.agent_name,
+            "gen_ai.agent.version": header.agent_sha256,
+            "error.type": error.code if error else None,
+            "agentlab.agent.kind": header.agent_kind,
+            "agentlab.run.id": header.id,
+            "agentlab.run.status": header.status,
+            "agentlab.run.verdict": run.verdict,
+            "agentlab.run.integrity": run.integrity.status,
+            "agentlab.run.fingerprint": run.integrity.fingerprint,
+            "agentlab.case.id": snapshot.case.id,
+            "agentlab.case.version": snapshot.case.version,
+            "agentlab.case.seed": str(snapshot.seed),  # It need not fit OTLP's signed 64 bits.
+            "agentlab.experiment.id": experiment_id,
+            **_totals(result.usage),
+            **viewer_attributes("AGENT", snapshot.task, result.answer),
+        },
+        parent=None,
+        error=_safe_reason(error.message, result) if error else None,
+        events=[
+            *_narrated_events(events),
+            *(moment for each in evaluations for moment in each.events),
+        ],
+    )
+    if run.integrity.status == "unknown_signer":
+        evaluations[0] = replace(verdict, name=f"{verdict.name} (unknown signer)")
+    return [
+        root,
+        *model_spans(events[:own], provider, header.finished_at),
+        *tool_spans(events),
+        *_extraction(events[own:], header.finished_at),
+        *(replace(each, events=()) for each in evaluations),
+    ]
+
+
+def sendable_parts(run: SavedRun) -> tuple[Snapshot, Result]:
+    run.require_exportable()
+    if run.snapshot is None or run.result is None:
+        raise BadInput(
+            "conflict",
+            f"Run {run.header.id[:8]} is from another lab, and this release cannot read it.",
+            "Upgrade Agent Lab, or export it with --output.",
+        )
+    return run.snapshot, run.result
 
 
 def tool_spans(events: Sequence[Event]) -> Iterator[Span]:
@@ -55,7 +129,7 @@ def tool_spans(events: Sequence[Event]) -> Iterator[Span]:
             "gen_ai.tool.call.id": call_ids.get(position),
             "gen_ai.tool.call.arguments": None if given is None else as_json(given),
             "gen_ai.tool.call.result": None if got is None else as_json(got),
-            **shown("TOOL", given, got),
+            **viewer_attributes("TOOL", given, got),
             **more,
         }
         name = f"execute_tool {tool}"
@@ -65,7 +139,7 @@ def tool_spans(events: Sequence[Event]) -> Iterator[Span]:
 
 
 def model_spans(events: Sequence[Event], provider: str | None, ended: str) -> Iterator[Span]:
-    """One for each attempt in one conversation. `ended` closes any that was never answered."""
+    """Yield a span for each attempt at a model call. `ended` closes any with no reply."""
     receipts = _receipts_by_call(events)
     history: list[Json] = []
     waiting: dict[int, Span] = {}
@@ -80,7 +154,9 @@ def model_spans(events: Sequence[Event], provider: str | None, ended: str) -> It
         elif isinstance(event, ModelFailed) and event.call in waiting:
             span = waiting.pop(event.call)
             attributes = {**span.attributes, "error.type": str(event.status or "no_reply")}
-            yield replace(span, end=event.at, attributes=attributes, error=pathless(event.message))
+            yield replace(
+                span, end=event.at, attributes=attributes, error=without_folders(event.message)
+            )
         elif isinstance(event, ModelReplied) and event.call in waiting:
             said = {"role": "assistant", "parts": list(_parts(event))}
             history += [said] if history else []
@@ -99,7 +175,7 @@ def _asked(request: ModelRequested, history: list[Json], provider: str | None, e
         "error.type": "unanswered",
         "agentlab.model.call": request.call,
         "agentlab.model.attempt": request.attempt,
-        **shown("LLM"),
+        **viewer_attributes("LLM"),
     }
     key, error = f"model {request.call} {request.attempt} {request.at}", "The run ended first."
     return Span(key, f"chat {model}", request.at, ended, attributes, error=error, remote=True)
@@ -125,7 +201,10 @@ def _replied(asked: Span, reply: ModelReplied, said: Json) -> Span:
 
 
 def _receipts_by_call(events: Sequence[Event]) -> dict[str, int]:
-    """A request names the results that receipts hold, in the order in which the calls ran."""
+    """Map each tool call's ID to the position of its receipt.
+
+    A request names the results that receipts hold, in the order in which the calls ran.
+    """
     found: dict[str, int] = {}
     since: list[int] = []
     for position, event in enumerate(events):
@@ -165,103 +244,46 @@ def _parsed(arguments: str) -> Any:
         return arguments
 
 
-# Only their one-line narration is sent. The rest of each holds paths, or the world's hidden state.
-_REMARKS = (Faulted, Intervention, Noted, Launched, Exited, Tampering)
-_SCORES = {"pass": 1.0, "fail": 0.0}
-
-
-def spans_of(run: SavedRun, experiment_id: str | None = None) -> list[Span]:
-    snapshot, result = sendable_parts(run)
-    header, events = run.header, run.trace.events
-    assert header.finished_at
-    own = next((n for n, each in enumerate(events) if isinstance(each, Extracting)), len(events))
-    definition = readable(run.record.files[header.agent_sha256], lambda file: file["definition"])
-    provider = _provider((definition or {}).get("model"))
-    evaluations = list(_evaluations(result, header.finished_at))
-    verdict, error = evaluations[0], result.ending.error
-    label = f" ({header.agent_kind})" if header.agent_kind in ("rule-based", "person") else ""
-    root = Span(
-        ROOT,
-        f"invoke_agent {header.agent_name}{label}",
-        header.started_at,
-        header.finished_at,
-        {
-            "gen_ai.operation.name": "invoke_agent",
-            "gen_ai.agent.name": header.agent_name,
-            "gen_ai.agent.version": header.agent_sha256,
-            "error.type": error.code if error else None,
-            "agentlab.agent.kind": header.agent_kind,
-            "agentlab.run.id": header.id,
-            "agentlab.run.status": header.status,
-            "agentlab.run.verdict": run.verdict,
-            "agentlab.run.integrity": run.integrity.status,
-            "agentlab.run.fingerprint": run.integrity.fingerprint,
-            "agentlab.case.id": snapshot.case.id,
-            "agentlab.case.version": snapshot.case.version,
-            "agentlab.case.seed": str(snapshot.seed),  # It need not fit OTLP's signed 64 bits.
-            "agentlab.experiment.id": experiment_id,
-            **_totals(result.usage),
-            **shown("AGENT", snapshot.task, result.answer),
-        },
-        parent=None,
-        error=_told(error.message, result) if error else None,
-        moments=[*_remarks(events), *(moment for each in evaluations for moment in each.moments)],
-    )
-    if run.integrity.status == "unknown_signer":
-        evaluations[0] = replace(verdict, name=f"{verdict.name} (unknown signer)")
-    return [
-        root,
-        *model_spans(events[:own], provider, header.finished_at),
-        *tool_spans(events),
-        *_extraction(events[own:], header.finished_at),
-        *(replace(each, moments=()) for each in evaluations),
-    ]
-
-
-def sendable_parts(run: SavedRun) -> tuple[Snapshot, Result]:
-    run.require_exportable()
-    if run.snapshot is None or run.result is None:
-        raise BadInput(
-            "conflict",
-            f"Run {run.header.id[:8]} is from another lab, and this release cannot read it.",
-            "Upgrade Agent Lab, or export it with --output.",
-        )
-    return run.snapshot, run.result
-
-
 def _provider(model: Any) -> str | None:
     return model.partition(":")[0] if isinstance(model, str) and ":" in model else None
 
 
 def _totals(usage: Usage) -> Attributes:
-    """Not under `gen_ai.usage`, which viewers would add to the model calls' own."""
+    """Give a run's usage outside `gen_ai.usage`, which viewers would add to the calls' own."""
     return {f"agentlab.usage.{name}": value for name, value in usage}
 
 
-def _remarks(events: Sequence[Event]) -> Iterator[Moment]:
+def _narrated_events(events: Sequence[Event]) -> Iterator[SpanEvent]:
     for event in events:
-        if isinstance(event, _REMARKS):
-            yield Moment(f"agentlab.{event.kind}", event.at, {"message": pathless(narrate(event))})
+        if isinstance(event, _NARRATED):
+            yield SpanEvent(
+                f"agentlab.{event.kind}", event.at, {"message": without_folders(narrate(event))}
+            )
 
 
 def _extraction(events: Sequence[Event], ended: str) -> Iterator[Span]:
-    """These model calls are the lab's, so they stand apart from the agent's."""
+    """Yield the lab's own model calls, which read the agent's prose, under their own span."""
     if events and isinstance(first := events[0], Extracting):
         key = "extraction"
-        yield Span(key, "the lab reads the agent's prose", first.at, ended, shown("CHAIN"))
+        yield Span(
+            key, "the lab reads the agent's prose", first.at, ended, viewer_attributes("CHAIN")
+        )
         for span in model_spans(events, _provider(first.model), ended):
             yield replace(span, parent=key)
 
 
 def _evaluations(result: Result, at: str) -> Iterator[Span]:
-    """The conventions ask for an event. Viewers tuck those away, so each is a span as well."""
+    """Yield a span for the verdict and for each check.
+
+    The conventions ask for an event. Viewers hide those, so each is a span as well.
+    """
     judgement = result.judgement
     checks = [*judgement.evidence.checks, ("outcome", judgement.outcome)]
     for name, label, reason in [
         ("verdict", judgement.verdict, judgement.reason),
         *((name, check.status, check.reason) for name, check in checks),
     ]:
-        explanation = _told(reason, result)
+        explanation = _safe_reason(reason, result)
         evaluation = {
             "gen_ai.evaluation.name": name,
             "gen_ai.evaluation.score.label": label,
@@ -273,16 +295,16 @@ def _evaluations(result: Result, at: str) -> Iterator[Span]:
             f"{name}: {label}",
             at,
             at,
-            {**evaluation, **shown("EVALUATOR", got=explanation)},
+            {**evaluation, **viewer_attributes("EVALUATOR", got=explanation)},
             parent=ROOT if name == "verdict" else "check verdict",
             error=explanation if label == "fail" else None,
             settled=label in _SCORES,
-            moments=[Moment("gen_ai.evaluation.result", at, evaluation)],
+            events=[SpanEvent("gen_ai.evaluation.result", at, evaluation)],
         )
 
 
-def _told(reason: str, result: Result) -> str:
-    """A reason may repeat the run's error, which was written for the operator's terminal."""
+def _safe_reason(reason: str, result: Result) -> str:
+    """Make a reason safe to send. It may repeat an error meant for the operator's terminal."""
     if (error := result.ending.error) and reason == error.message:
-        return pathless(safe_message(error.code, reason))
-    return pathless(reason) if result.judgement.verdict == "tampered" else reason
+        return without_folders(safe_message(error.code, reason))
+    return without_folders(reason) if result.judgement.verdict == "tampered" else reason

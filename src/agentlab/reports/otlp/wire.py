@@ -29,7 +29,7 @@ def trace_id(run_id: str) -> str:
 
 
 def requests_for(run_id: str, spans: Sequence[Span]) -> list[bytes]:
-    """Receivers limit a request's size, so a long run goes in several. No span is divided."""
+    """Encode spans as requests that fit receivers' size limits. No span is divided."""
     batches: list[list[ReadableSpan]] = []
     room = 0
     for span in spans:
@@ -44,7 +44,7 @@ def requests_for(run_id: str, spans: Sequence[Span]) -> list[bytes]:
 
 
 def read_reply(body: bytes) -> tuple[int, str] | None:
-    """How many spans were rejected and what was said, or None if it is not an OTLP reply."""
+    """Read how many spans were rejected, and why. Return None if it is not an OTLP reply."""
     try:
         partial = ExportTraceServiceResponse.FromString(body).partial_success
     except DecodeError:
@@ -64,7 +64,7 @@ def _readable(run_id: str, span: Span) -> ReadableSpan:
         resource=_RESOURCE,
         attributes=_known(span.attributes),
         events=[
-            Event(each.name, _known(each.attributes), nanoseconds(each.at)) for each in span.moments
+            Event(each.name, _known(each.attributes), nanoseconds(each.at)) for each in span.events
         ],
         kind=SpanKind.CLIENT if span.remote else SpanKind.INTERNAL,
         status=status,

@@ -14,8 +14,8 @@ from agentlab.core.models import Json, Model, explain
 from agentlab.core.public_errors import safe_error
 from agentlab.experiments.launch import (
     PREVIOUS,
-    ExperimentOrder,
-    Wish,
+    ExperimentOptions,
+    ExperimentRequest,
     draft_for,
     launch_experiment,
 )
@@ -81,7 +81,7 @@ def form(workbench: CurrentWorkbench, request: Request) -> Response:
     asked = {**_USUAL, "repeats": DEFAULT_REPEATS, "maxCostUsd": None, **given}
     forecast = problem = None
     try:
-        wish = Wish.model_validate(asked, by_name=False)
+        wish = ExperimentOptions.model_validate(asked, by_name=False)
         forecast = check_draft(lab, draft_for(lab, wish), wish.max_cost_usd)
     except ValidationError as error:
         problem = f"{explain(error)}."
@@ -148,7 +148,7 @@ def one_stream(workbench: CurrentWorkbench, name: str) -> Response:
 
 @router.post("/api/experiments")
 async def start(workbench: CurrentWorkbench, request: Request) -> Response:
-    body = await read_json_body(workbench.lab, request, ExperimentOrder)
+    body = await read_json_body(workbench.lab, request, ExperimentRequest)
     admitted = await asyncio.to_thread(launch_experiment, workbench.lab, body)
     return json_reply(_started(admitted.id, admitted.forecast), 202)
 

@@ -9,9 +9,9 @@ from fastapi.responses import RedirectResponse
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Json
 from agentlab.reports.narration import arguments_of, delivery_of
-from agentlab.reports.progress import lab_pulse, run_pulse, whole_queue
+from agentlab.reports.progress import lab_change_key, run_change_key, whole_queue
 from agentlab.reports.run import RunFilter, list_runs, recent_names, report
-from agentlab.reports.trace_diff import find_parting
+from agentlab.reports.trace_diff import diff_traces
 from agentlab.store.lab import Lab
 from agentlab.store.saved_run import load_run
 from agentlab.web.rendering import page, render
@@ -64,7 +64,7 @@ async def runs_stream(workbench: CurrentWorkbench, asked: Asked) -> Response:
         regions = {name: render(f"runs/{name}.html", **values) for name in ("queue", "table")}
         return Frame({}, regions, settled=False)
 
-    return stream(workbench.lab, workbench.closing, pulse=lab_pulse, frame=frame, every=0.5)
+    return stream(workbench.lab, workbench.closing, pulse=lab_change_key, frame=frame, every=0.5)
 
 
 def _list_values(lab: Lab, asked: Listing) -> dict[str, Any]:
@@ -129,7 +129,7 @@ def run_stream(workbench: CurrentWorkbench, name: str, request: Request) -> Resp
     return stream(
         workbench.lab,
         workbench.closing,
-        pulse=lambda connection: run_pulse(connection, run_id),
+        pulse=lambda connection: run_change_key(connection, run_id),
         frame=frame,
         every=0.075,
     )
@@ -169,7 +169,7 @@ def side_by_side(workbench: CurrentWorkbench, left: Word = "", right: Word = "")
         "side_by_side.html",
         left=report(first),
         right=report(second) if second else None,
-        parting=find_parting(first.trace, second.trace) if second else None,
+        parting=diff_traces(first.trace, second.trace) if second else None,
         others=[run for run in others if run.id != first.header.id],
         arguments_of=arguments_of,
         delivery_of=delivery_of,

@@ -11,8 +11,8 @@ from agentlab.core.models import Json
 from agentlab.gateway.grants import working_token_hash
 from agentlab.store.lab import Lab
 from agentlab.trials import report as wording
-from agentlab.trials.finding import find_trial
-from agentlab.trials.orders import ORDERS, Order, held_trial
+from agentlab.trials.commands import COMMANDS, TrialCommand, in_process_trial_id
+from agentlab.trials.lookup import find_trial
 from agentlab.web.rendering import address, page, render
 from agentlab.web.routing import CurrentWorkbench, Frame, json_reply, stream
 from agentlab.web.trial.flow import HEIGHT, draw, flow_between
@@ -106,19 +106,23 @@ def _data(view: TrialView) -> Json:
     }
 
 
-@router.post("/api/trials/{trial_id}/{order}")
-async def take_order(workbench: CurrentWorkbench, trial_id: str, order: Order) -> Response:
+@router.post("/api/trials/{trial_id}/{command}")
+async def take_command(
+    workbench: CurrentWorkbench, trial_id: str, command: TrialCommand
+) -> Response:
     """Carry out a command of `agentlab trial` on a world that lives in this process."""
     lab = workbench.lab
     held = (
-        await asyncio.to_thread(held_trial, lab, trial_id) if lab.settings.local_execution else None
+        await asyncio.to_thread(in_process_trial_id, lab, trial_id)
+        if lab.settings.local_execution
+        else None
     )
     if not held:
         raise BadInput("forbidden", "This workbench does not hold that trial's world.")
     token_sha256 = await lab.database.write(lambda connection: working_token_hash(connection, held))
     try:
         async with workbench.gateway.paused(token_sha256) if token_sha256 else nullcontext():
-            return json_reply(await asyncio.to_thread(ORDERS[order][0], lab, trial_id))
+            return json_reply(await asyncio.to_thread(COMMANDS[command][0], lab, trial_id))
     except LabError as error:
         # The next steps of these are commands and flags, and name no path.
         if error.code in ("conflict", "not_verified"):

@@ -18,8 +18,8 @@ from agentlab.store.lab import Lab
 from agentlab.store.saved_run import SavedRun
 from agentlab.store.tables import events, later_calls, runs, trials
 from agentlab.store.trials import passed_state
-from agentlab.trials.finding import find_trial, was_opened_here
 from agentlab.trials.inspection import Diff, read_diff
+from agentlab.trials.lookup import find_trial, was_opened_here
 from agentlab.trials.report import RunCosts, read_runs, run_costs
 from agentlab.web.routing import public_message
 from agentlab.worlds.abilities import can_verify, contents

@@ -1,4 +1,4 @@
-"""Finding a trial by name, and taking hold of one that was opened in this lab."""
+"""Find a person's trial by name, and lock it."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from agentlab.worlds.registry import world_of
 _HINT = "`agentlab trial start CASE` makes one and prints its ID."
 
 
-class Held(NamedTuple):
+class LockedTrial(NamedTuple):
     """A trial whose newest run is locked, so that no call starts or commits."""
 
     run: Header
@@ -28,7 +28,7 @@ class Held(NamedTuple):
 
 
 def find_trial(connection: Connection, name: str) -> str:
-    """`name` is `latest`, or the start of a trial's ID or of one of its runs'."""
+    """Find a trial's ID from `latest`, or from the start of its ID or of one of its runs'."""
     newest = select(runs.c.id, runs.c.trial_id).order_by(*NEWEST_FIRST).limit(1)
     if name.strip().lower() == "latest":
         newest = newest.where(runs.c.agent_name == "person", runs.c.agent_kind == "person")
@@ -48,22 +48,25 @@ def find_trial(connection: Connection, name: str) -> str:
 
 
 def was_opened_here(connection: Connection, trial_id: str) -> bool:
-    """An imported trial has no grant. Any code in its case is a stranger's, and is never run."""
+    """Tell whether a trial was started in this lab.
+
+    An imported trial has no grant. Any code in its case is untrusted, and is never run.
+    """
     return bool(connection.scalar(select(exists().where(grants.c.trial_id == trial_id))))
 
 
-def hold_trial(connection: Connection, lab: Lab, name: str) -> Held:
+def lock_named_trial(connection: Connection, lab: Lab, name: str) -> LockedTrial:
     trial_id = find_trial(connection, name)
-    locked = lock_trial(connection, trial_id, lab.settings)
-    if locked is None:
+    found = lock_trial(connection, trial_id, lab.settings)
+    if found is None:
         raise BadInput("not_found", "There is no such trial.", _HINT)
-    return Held(*locked)
+    return LockedTrial(*found)
 
 
-def hold_own_trial(connection: Connection, lab: Lab, name: str) -> Held:
-    held = hold_trial(connection, lab, name)
-    if held.run.agent_kind != "person":
+def lock_own_trial(connection: Connection, lab: Lab, name: str) -> LockedTrial:
+    locked = lock_named_trial(connection, lab, name)
+    if locked.run.agent_kind != "person":
         raise BadInput("conflict", "The lab drove this trial, so it is not a person's.", _HINT)
-    if not was_opened_here(connection, held.trial.id):
+    if not was_opened_here(connection, locked.trial.id):
         raise BadInput("conflict", "This trial was imported, so it can only be looked at.", _HINT)
-    return held
+    return locked

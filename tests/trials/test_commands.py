@@ -5,8 +5,8 @@ import pytest
 from agentlab.cases.catalogue import load_case
 from agentlab.core.errors import HarnessFault, Refused, Tampered
 from agentlab.store.trials import save_state
-from agentlab.trials.opening import start_trial
-from agentlab.trials.orders import carry_out
+from agentlab.trials.commands import run_command
+from agentlab.trials.lifecycle import start_trial
 from tests.support.workbench import rewrite_an_event, workbench
 
 
@@ -14,18 +14,18 @@ def test_an_order_and_its_refusal_come_back_as_if_it_had_been_carried_out_here(l
     started, _ = start_trial(lab, load_case("live-signed-out"), 0)
     with workbench(lab) as browser:
 
-        def order(verb):
-            return carry_out(lab, verb, "latest", str(browser.base_url).rstrip("/"))
+        def command(verb):
+            return run_command(lab, verb, "latest", str(browser.base_url).rstrip("/"))
 
-        assert order("verify").reason == "The agent never looked at the service."
+        assert command("verify").reason == "The agent never looked at the service."
         with pytest.raises(Refused, match="--abandon"):
-            order("clean")
+            command("clean")
         with lab.database.transaction() as connection:  # As a workbench that was killed left it.
             save_state(connection, started.run.trial_id, {**started.snapshot.state, "used": True})
         with pytest.raises(HarnessFault, match=r"stack ended.*trial reset"):
-            order("verify")
-        second = order("reset")
-        assert order("verify").run_id == second.run_id
+            command("verify")
+        second = command("reset")
+        assert command("verify").run_id == second.run_id
         answer = {"diagnosis": "?", "evidenceIds": [], "uncertainty": "?"}
         browser.post(
             "/api/tools/submit-answer",
@@ -34,5 +34,5 @@ def test_an_order_and_its_refusal_come_back_as_if_it_had_been_carried_out_here(l
         ).raise_for_status()
         rewrite_an_event(sql, second.run_id)
         with pytest.raises(Tampered):
-            order("verify")
-        assert order("clean").run_ids == [started.run.id, second.run_id]
+            command("verify")
+        assert command("clean").run_ids == [started.run.id, second.run_id]

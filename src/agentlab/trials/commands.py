@@ -1,4 +1,4 @@
-"""Sending an order about a trial to the process that holds its world, if that is another."""
+"""Run a command on a trial: here, or in the workbench if the trial's world lives there."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -8,14 +8,13 @@ import httpx2
 from agentlab.core.errors import BadInput, HarnessFault, LabError, Refused, Tampered
 from agentlab.core.models import Model
 from agentlab.store.lab import Lab
-from agentlab.trials.cleaning import Cleaned, clean_trial
-from agentlab.trials.continuing import Continued, reset_trial
-from agentlab.trials.finding import hold_own_trial
-from agentlab.trials.verifying import Verification, verify_trial
+from agentlab.trials.lifecycle import Cleaned, Continued, clean_trial, reset_trial
+from agentlab.trials.lookup import lock_own_trial
+from agentlab.trials.verification import Verification, verify_trial
 
-Order = Literal["verify", "reveal", "reset", "clean", "abandon"]
+TrialCommand = Literal["verify", "reveal", "reset", "clean", "abandon"]
 
-ORDERS: dict[Order, tuple[Callable[[Lab, str], Model], type[Model]]] = {
+COMMANDS: dict[TrialCommand, tuple[Callable[[Lab, str], Model], type[Model]]] = {
     "verify": (verify_trial, Verification),
     "reveal": (lambda lab, name: verify_trial(lab, name, reveal=True), Verification),
     "reset": (reset_trial, Continued),
@@ -23,27 +22,27 @@ ORDERS: dict[Order, tuple[Callable[[Lab, str], Model], type[Model]]] = {
     "abandon": (lambda lab, name: clean_trial(lab, name, abandon=True), Cleaned),
 }
 _KINDS: dict[str, type[LabError]] = {"conflict": Refused, "seal_mismatch": Tampered}
-_PATIENCE_SECONDS = 900
+_TIMEOUT_SECONDS = 900
 
 
-def held_trial(lab: Lab, name: str) -> str | None:
-    """The trial's ID, if its world lives in the workbench that serves its tools."""
+def in_process_trial_id(lab: Lab, name: str) -> str | None:
+    """Return the trial's ID, if its world lives in the workbench that serves its tools."""
     with lab.database.transaction() as connection:
-        held = hold_own_trial(connection, lab, name)
-    return held.trial.id if held.world.held else None
+        locked = lock_own_trial(connection, lab, name)
+    return locked.trial.id if locked.world.held else None
 
 
-def carry_out(lab: Lab, order: Order, name: str, workbench: str | None) -> Model:
-    here, result = ORDERS[order]
-    if not (workbench and (trial_id := held_trial(lab, name))):
+def run_command(lab: Lab, command: TrialCommand, name: str, workbench: str | None) -> Model:
+    here, result = COMMANDS[command]
+    if not (workbench and (trial_id := in_process_trial_id(lab, name))):
         return here(lab, name)
     token = (lab.settings.operator_token or "").strip()
     try:
         reply = httpx2.post(
-            f"{workbench}/api/trials/{trial_id}/{order}",
+            f"{workbench}/api/trials/{trial_id}/{command}",
             json={},
             headers={"Authorization": f"Bearer {token}"} if token else {},
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
             trust_env=False,
         )
         if reply.status_code == 200:
