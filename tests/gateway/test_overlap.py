@@ -13,7 +13,7 @@ from agentlab.gateway.calls import Call
 from agentlab.gateway.gateway import Gateway
 from agentlab.store.saved_run import load_run
 from agentlab.store.trials import read_state, save_state
-from agentlab.trials import lifecycle as opening
+from agentlab.trials import lifecycle
 from tests.support.commands import eventually
 from tests.support.investigators import scripted
 from tests.support.model_server import ModelServer, call, reply
@@ -163,8 +163,8 @@ def test_slow_calls_hold_no_transaction_and_starve_no_other_run(lab, sql, pool):
 
 
 def test_an_answer_waits_for_a_write_in_flight_which_counts_towards_the_verdict(lab):
-    started, _ = opening.start_trial(lab, load_case("simple"), 0)
-    gateway = opening.gateway_for_trials(lab)
+    started, _ = lifecycle.start_trial(lab, load_case("simple"), 0)
+    gateway = lifecycle.gateway_for_trials(lab)
 
     async def main():
         calls = [("/add", {"seconds": 0.3}), ("/submit-answer", DONE), ("/add", {})]
@@ -188,8 +188,8 @@ def test_a_write_is_made_again_if_another_process_changed_the_state_under_it(lab
 
 def test_parallel_calls_cannot_slip_past_the_limit(lab, monkeypatch):
     limited = AgentDefinition(name="person", limits=Limits(tool_calls=5))
-    monkeypatch.setattr(opening, "PERSON", Agent(definition=limited))
-    started, _ = opening.start_trial(lab, load_case("simple"), 0)
+    monkeypatch.setattr(lifecycle, "PERSON", Agent(definition=limited))
+    started, _ = lifecycle.start_trial(lab, load_case("simple"), 0)
     gateway = Gateway(lab)
 
     async def main():

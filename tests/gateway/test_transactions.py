@@ -7,8 +7,7 @@ import pytest
 from agentlab.core.agents import Agent, AgentDefinition, Limits
 from agentlab.core.replies import LAB_FAULT_HEADER
 from agentlab.store.saved_run import load_run
-from agentlab.trials import inspection
-from agentlab.trials import lifecycle as opening
+from agentlab.trials import inspection, lifecycle
 from agentlab.worlds.deployments import tools as deployment_tools
 from tests.support.runs import as_person
 from tests.worlds.attempts import answer
@@ -95,7 +94,7 @@ def test_calls_past_the_limit_are_refused_and_fail_the_run(
     lab, monkeypatch, extra_calls, receipts, verdict
 ):
     limited = AgentDefinition(name="person", limits=Limits(tool_calls=2))
-    monkeypatch.setattr(opening, "PERSON", Agent(definition=limited))
+    monkeypatch.setattr(lifecycle, "PERSON", Agent(definition=limited))
     with as_person(lab) as (run, tools):
         tools.get("/get-deployment-state")
         tools.post("/rollback-deployment", json=ORDER)

@@ -17,7 +17,7 @@ from agentlab.core.trace import Trace
 from agentlab.core.worlds import Trial
 from agentlab.faults import decide
 from agentlab.gateway.calls import Call, deliver, perform
-from agentlab.gateway.offer import offer_for
+from agentlab.gateway.trial_tools import tools_for
 from agentlab.runner.judge import judge, settle_ending
 from agentlab.worlds.registry import open_case, world_named
 from agentlab.worlds.rule_based import PROGRAMS
@@ -81,7 +81,7 @@ class Attempt:
     def played_by(self, program):
         """The judgement of a bundled program, or of a function like one."""
         play = PROGRAMS[program].answer if isinstance(program, str) else program
-        tools = {tool.name: tool for tool in offer_for(self._trial).briefing.tools}
+        tools = {tool.name: tool for tool in tools_for(self._trial).briefing.tools}
 
         async def call(name, arguments):
             return self.send(tools[name].path.rpartition("/")[2], arguments)

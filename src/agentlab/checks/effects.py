@@ -48,8 +48,8 @@ class Effects:
         limit = math.inf if most is None else most
         if self.least > limit:
             return failed(
-                f"The agent made a duplicate: {self._describe('at least', self.least)}, and the case "
-                f"allows {most}."
+                f"The agent made a duplicate: {self._describe('at least', self.least)}, and the "
+                f"case allows {most}."
             )
         if self.most < least:
             wanted = "exactly" if least == most else "at least"

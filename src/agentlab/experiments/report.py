@@ -13,9 +13,9 @@ from agentlab.experiments.analysis import analyse, total_cost
 from agentlab.experiments.plan import Plan, PlannedAgent, Slot, same_version
 from agentlab.experiments.results import AgentSummary, Analysis, Attempt, Comparison
 from agentlab.experiments.saved import (
-    IN_SIGHT,
     JUDGED,
     NEWEST_FIRST,
+    VISIBLE,
     Progress,
     SavedExperiment,
     SlotRun,
@@ -181,7 +181,7 @@ def regrade_experiment(lab: Lab, name: str) -> tuple[ExperimentReport, list[Chan
 
 def list_experiments(connection: Connection, *, limit: int = 50) -> list[ExperimentSummary]:
     found = []
-    newest = select(experiments).where(IN_SIGHT).order_by(*NEWEST_FIRST)
+    newest = select(experiments).where(VISIBLE).order_by(*NEWEST_FIRST)
     for row in connection.execute(newest.limit(limit)).all():
         saved = experiment_of(row)
         plan = saved.plan

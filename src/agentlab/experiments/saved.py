@@ -17,11 +17,11 @@ from agentlab.reports.narration import dollars
 from agentlab.runner.budget import Spending, spending
 from agentlab.runner.worker_liveness import shared_workers
 from agentlab.store.records import StoredRun
-from agentlab.store.runs import BLIND_EXPERIMENTS, find_id, in_sight, stored_run
+from agentlab.store.runs import BLIND_EXPERIMENTS, find_id, require_visible, stored_run
 from agentlab.store.tables import attempts, charges, experiments, jobs, runs
 
 NEWEST_FIRST = (experiments.c.created_at.desc(), experiments.c.id.desc())
-IN_SIGHT = experiments.c.id.not_in(BLIND_EXPERIMENTS)
+VISIBLE = experiments.c.id.not_in(BLIND_EXPERIMENTS)
 JUDGED = ("pass", "fail")
 
 
@@ -127,8 +127,8 @@ def find_experiment(connection: Connection, name: str) -> str:
     hint = "`agentlab experiment list` lists them."
     if name.strip().lower() != "latest":
         found = find_id(connection, experiments.c.id, name, noun="experiment", listing=hint)
-        return in_sight(connection, found, BLIND_EXPERIMENTS)
-    shown = select(experiments.c.id).where(IN_SIGHT)
+        return require_visible(connection, found, BLIND_EXPERIMENTS)
+    shown = select(experiments.c.id).where(VISIBLE)
     newest = connection.scalar(shown.order_by(*NEWEST_FIRST).limit(1))
     if newest is None:
         raise BadInput(

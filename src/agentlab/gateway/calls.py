@@ -17,8 +17,8 @@ from agentlab.core.replies import TOOLS_PREFIX, Reply
 from agentlab.core.tools import NEXT_STAGE, Changed, Forwarded, Tool
 from agentlab.core.worlds import Trial
 from agentlab.faults import Fired
-from agentlab.gateway.offer import offer_for
 from agentlab.gateway.schemas import input_schema, sketch
+from agentlab.gateway.trial_tools import tools_for
 from agentlab.worlds.abilities import intervene
 from agentlab.worlds.registry import observe
 
@@ -40,7 +40,7 @@ class Call:
     arrived: float = field(default_factory=time.perf_counter)
 
     def without(self, token: str) -> "Call":
-        """Remove the trial's own token, which an agent may quote and no tool has a use for."""
+        """Remove the trial's own token, which an agent may quote and no tool needs."""
         redactor = Redactor([token], patterns=False)
         problem = self.problem and BadInput(self.problem.code, redactor.text(self.problem.message))
         route, given = redactor.text(self.route), redactor.json(self.input)
@@ -135,7 +135,7 @@ def deliver(trial: Trial, tool: Tool, done: Performed, after: Sequence[Fired]) -
 
 def bound_to(trial: Trial, tool: Tool) -> Tool:
     """Get the same tool for a trial whose state has changed since the tool was offered."""
-    return offer_for(trial).at(tool.route) or tool
+    return tools_for(trial).at(tool.route) or tool
 
 
 def _run_tool(trial: Trial, tool: Tool, arguments: Model) -> Performed:

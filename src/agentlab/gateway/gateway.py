@@ -27,7 +27,6 @@ from agentlab.core.replies import Reply
 from agentlab.core.results import Traffic
 from agentlab.gateway.calls import Call, Performed, perform, tools_closed
 from agentlab.gateway.grants import hash_token, read_granted
-from agentlab.gateway.offer import SUBMIT_ROUTE, offer_for
 from agentlab.gateway.transactions import (
     Admitted,
     admit,
@@ -37,6 +36,7 @@ from agentlab.gateway.transactions import (
     refresh,
     save_receipt,
 )
+from agentlab.gateway.trial_tools import SUBMIT_ROUTE, tools_for
 from agentlab.store.lab import Lab
 from agentlab.store.records import Header
 from agentlab.store.trials import add_traffic
@@ -59,12 +59,12 @@ class Watch:
     clock_stopped: Callable[[], AbstractContextManager[None]] = nullcontext
     """Entered for as long as the lab, and not a tool, keeps a call waiting."""
     answered: asyncio.Event = field(default_factory=asyncio.Event)
-    doomed: asyncio.Future[LabError] = field(default_factory=asyncio.Future)
-    """The error after which nothing that the agent does can change its verdict."""
+    failure: asyncio.Future[LabError] = field(default_factory=asyncio.Future)
+    """The first error that decides the run, whatever the agent does next."""
 
-    def doom(self, error: LabError) -> None:
-        if not (self.answered.is_set() or self.doomed.done()):
-            self.doomed.set_result(error)
+    def fail(self, error: LabError) -> None:
+        if not (self.answered.is_set() or self.failure.done()):
+            self.failure.set_result(error)
 
 
 class _TrialCalls:
@@ -93,13 +93,13 @@ class _TrialCalls:
 
     async def in_database(
         self,
-        visit: Callable[[Callable[[Connection], T]], Awaitable[T]],
+        execute: Callable[[Callable[[Connection], T]], Awaitable[T]],
         work: Callable[[Connection], T],
     ) -> T:
         """Do work in the database. A trial does one piece at a time, so it starves no other."""
         with self.watch.clock_stopped():
             async with self._database:
-                return await visit(work)
+                return await execute(work)
 
     async def wait_until_idle(self) -> None:
         if self.in_flight:
@@ -125,13 +125,13 @@ class Gateway:
             calls.watch = Watch()
 
     @asynccontextmanager
-    async def paused(self, token_sha256: str, *, for_good: bool = False) -> AsyncIterator[None]:
+    async def paused(self, token_sha256: str, *, closing: bool = False) -> AsyncIterator[None]:
         """Hold back a trial's new calls, once those in flight have their receipts.
 
-        With `for_good`, calls whose tools have yet to start are refused.
+        With `closing`, calls whose tools have yet to start are refused.
         """
         calls = self._calls_of(token_sha256)
-        calls.closed = calls.closed or for_good
+        calls.closed = calls.closed or closing
         async with calls.admission:
             await calls.wait_until_idle()
             yield
@@ -141,7 +141,7 @@ class Gateway:
 
         def read(connection: Connection) -> Reply:
             run, trial, *_ = read_granted(connection, token, self._lab.settings)
-            briefing = offer_for(trial).briefing
+            briefing = tools_for(trial).briefing
             if sent:
                 listing = Traffic(round_trips=1, response_bytes=len(compact(briefing)))
                 add_traffic(connection, run, listing)
@@ -272,7 +272,7 @@ async def _as_reply(watch: Watch, work: Awaitable[Reply]) -> Reply:
         reply = Reply.refusing(HarnessFault("gateway_crashed", "The lab's gateway crashed."))
     # The lab's fault may have left no receipt, and would then be taken for the agent's.
     if reply.lab_fault:
-        watch.doom(HarnessFault(**reply.body["error"]))
+        watch.fail(HarnessFault(**reply.body["error"]))
     elif not reply.ok and reply.body["error"]["code"] == "limit_reached":
-        watch.doom(AgentFailure(**reply.body["error"]))
+        watch.fail(AgentFailure(**reply.body["error"]))
     return reply

@@ -1,4 +1,4 @@
-"""Bearer tokens that open one trial's tools for an hour. Only their hashes are stored."""
+"""Issue and check the bearer tokens that open a trial's tools. Only their hashes are stored."""
 
 import secrets
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""A tool call's short visits to the database: to admit it, and to commit what it did."""
+"""The short transactions of a tool call: one admits it, and one commits what it did."""
 
 import functools
 import json
@@ -22,7 +22,7 @@ from agentlab.core.worlds import Trial
 from agentlab.faults import Fired
 from agentlab.gateway.calls import Call, Performed, bound_to, deliver, no_such_tool, tools_closed
 from agentlab.gateway.grants import read_granted
-from agentlab.gateway.offer import offer_for
+from agentlab.gateway.trial_tools import tools_for
 from agentlab.process.environment import passed_on, secrets_among
 from agentlab.store.files import get_file
 from agentlab.store.lab import Lab
@@ -97,7 +97,7 @@ def admit(
         raise tools_closed()
     shelf = PendingShelf(lab.database)
     trial = replace(trial, shelf=shelf)
-    tool = offer_for(trial).at(call.route)
+    tool = tools_for(trial).at(call.route)
     call = call.without(token).without_blanks(tool)
     limit = _definition(connection, run).limits.within(trial.snapshot.case.limits).tool_calls
     made = 0 if passed else receipts if calls_before is None else calls_before

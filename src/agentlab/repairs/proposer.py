@@ -22,7 +22,7 @@ from agentlab.core.models import Json, Model, explain
 from agentlab.core.phrases import counted
 from agentlab.core.settings import environment
 from agentlab.core.worlds import Trial
-from agentlab.gateway.offer import offer_for
+from agentlab.gateway.trial_tools import tools_for
 from agentlab.llm.model_call import ModelCall
 from agentlab.llm.providers import resolve
 from agentlab.repairs.candidates import OpenRepair, add_candidates, open_repair
@@ -141,7 +141,7 @@ def _first_opened(lab: Lab, cases: list[Case]) -> list[Snapshot]:
 
 
 def _tools(lab: Lab, snapshots: list[Snapshot]) -> list[Json]:
-    offers = (offer_for(Trial("", each, each.state, lab.settings)) for each in snapshots)
+    offers = (tools_for(Trial("", each, each.state, lab.settings)) for each in snapshots)
     by_name = {tool.name: tool.model_dump() for offer in offers for tool in offer.briefing.tools}
     return list(by_name.values())
 

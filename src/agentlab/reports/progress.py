@@ -9,7 +9,7 @@ from agentlab.core.public_errors import safe_error
 from agentlab.core.results import RunError
 from agentlab.runner.jobs import ACTIVE, Job, JobKind, jobs_of_run, select_jobs
 from agentlab.runner.worker_liveness import shared_workers
-from agentlab.store.runs import BLIND_RUNS, IN_SIGHT, NEWEST_FIRST
+from agentlab.store.runs import BLIND_RUNS, NEWEST_FIRST, VISIBLE
 from agentlab.store.tables import events, jobs, runs
 
 _SHOWN = 8
@@ -101,7 +101,7 @@ def run_change_key(connection: Connection, run_id: str) -> object:
 
 
 def lab_change_key(connection: Connection) -> object:
-    newest = select(runs.c.id, runs.c.status).where(IN_SIGHT).order_by(*NEWEST_FIRST).limit(50)
+    newest = select(runs.c.id, runs.c.status).where(VISIBLE).order_by(*NEWEST_FIRST).limit(50)
     return connection.execute(newest).all(), whole_queue(connection)
 
 

@@ -32,7 +32,7 @@ from agentlab.core.results import (
 from agentlab.core.usage import usage_of
 from agentlab.store.lab import Lab
 from agentlab.store.records import Header, check_row
-from agentlab.store.runs import ASKED_FOR, IN_SIGHT, NEWEST_FIRST, find_run, stored_run
+from agentlab.store.runs import NEWEST_FIRST, NOT_FIXED_GUESS, VISIBLE, find_run, stored_run
 from agentlab.store.saved_run import SavedRun, readable, shown_verdict
 from agentlab.store.tables import runs
 
@@ -222,14 +222,14 @@ def recent_names(connection: Connection) -> tuple[list[str], list[str]]:
     """List the sources and the agents of the newest runs, to offer as filters."""
     newest = select(runs.c.case_id, runs.c.capture_id, runs.c.agent_name).order_by(*NEWEST_FIRST)
     rows = connection.execute(
-        select(newest.where(IN_SIGHT).limit(_RECENT).subquery()).distinct()
+        select(newest.where(VISIBLE).limit(_RECENT).subquery()).distinct()
     ).all()
     sources = {row.case_id or row.capture_id or "" for row in rows}
     return sorted(sources), sorted({row.agent_name for row in rows})
 
 
 def _conditions(only: RunFilter) -> list[Any]:
-    conditions: list[Any] = [IN_SIGHT]
+    conditions: list[Any] = [VISIBLE]
     if only.source == "case":
         conditions.append(runs.c.case_id.is_not(None))
     elif only.source == "capture":
@@ -242,5 +242,5 @@ def _conditions(only: RunFilter) -> list[Any]:
         conditions.append((runs.c.verdict == only.verdict) | runs.c.verdict.is_(None))
     elif only.verdict:
         conditions.append(runs.c.verdict == only.verdict)
-    conditions.append(runs.c.agent_name == only.agent if only.agent else ASKED_FOR)
+    conditions.append(runs.c.agent_name == only.agent if only.agent else NOT_FIXED_GUESS)
     return conditions

@@ -28,6 +28,10 @@ from agentlab.worlds.abilities import drives_apps, is_solvable
 from agentlab.worlds.registry import world_of
 from agentlab.worlds.rule_based import PROGRAMS
 
+_EXEMPT = {"title", "suites", "template", "reference", "controls", "code"}
+"""Keys that may change within a version. Code has its own, and the rest affect no run."""
+_REHEARSED = b'"rehearsal":true'
+
 
 def limits_of(agent: Agent, max_cost_usd: float | None) -> Limits:
     limits = agent.definition.limits
@@ -81,47 +85,6 @@ def check_case(case: Case, agents: list[Agent], settings: Settings) -> None:
             )
 
 
-def _check_kind(case: Case, definition: AgentDefinition) -> None:
-    """Match `browser` agents with the cases that test an app.
-
-    Whoever holds the token of a world that drives apps can claim to have seen anything.
-    """
-    if drives_apps(case) and not definition.browser:
-        raise BadInput(
-            "wrong_kind",
-            f"{case.id} tests an app through a browser, so only a `browser` agent can attempt it, "
-            f"and {definition.name} is not one.",
-            f"Run it with --agent {SAMPLE_APP}, or see `agentlab agent new NAME --kind browser`.",
-        )
-    if definition.browser and not drives_apps(case):
-        raise BadInput(
-            "wrong_kind",
-            f"{definition.name} drives an app, which cannot call the tools of {case.id}.",
-            "Run it with --suite workspace.",
-        )
-
-
-def _check_model(definition: AgentDefinition, cost_limit: float | None) -> None:
-    endpoint = resolve(definition, environment())
-    if cost_limit is not None and not endpoint.priced:
-        raise BadInput(
-            "price_unknown",
-            f"The price of {definition.model} is unknown, so a cost limit cannot be kept.",
-            "Add a [price] table to the agent's file, or remove the limit.",
-        )
-    if cost_limit == 0 and not endpoint.free:
-        raise BadInput(
-            "invalid_limit",
-            f"A cost limit of $0 allows no call to {definition.model}.",
-            "Raise the limit, or use a free model.",
-        )
-
-
-_EXEMPT = {"title", "suites", "template", "reference", "controls", "code"}
-"""Keys that may change within a version. Code has its own, and the rest affect no run."""
-_REHEARSED = b'"rehearsal":true'
-
-
 def require_same_case_version(lab: Lab, case: Case) -> None:
     """Refuse a case that has changed since its version was run.
 
@@ -156,6 +119,42 @@ def require_same_case_version(lab: Lab, case: Case) -> None:
                     f"was run. Raise `version` to {max(used) + 1} in the file that defines it, or "
                     "undo the change.",
                 )
+
+
+def _check_kind(case: Case, definition: AgentDefinition) -> None:
+    """Match `browser` agents with the cases that test an app.
+
+    Whoever holds the token of a world that drives apps can claim to have seen anything.
+    """
+    if drives_apps(case) and not definition.browser:
+        raise BadInput(
+            "wrong_kind",
+            f"{case.id} tests an app through a browser, so only a `browser` agent can attempt it, "
+            f"and {definition.name} is not one.",
+            f"Run it with --agent {SAMPLE_APP}, or see `agentlab agent new NAME --kind browser`.",
+        )
+    if definition.browser and not drives_apps(case):
+        raise BadInput(
+            "wrong_kind",
+            f"{definition.name} drives an app, which cannot call the tools of {case.id}.",
+            "Run it with --suite workspace.",
+        )
+
+
+def _check_model(definition: AgentDefinition, cost_limit: float | None) -> None:
+    endpoint = resolve(definition, environment())
+    if cost_limit is not None and not endpoint.priced:
+        raise BadInput(
+            "price_unknown",
+            f"The price of {definition.model} is unknown, so a cost limit cannot be kept.",
+            "Add a [price] table to the agent's file, or remove the limit.",
+        )
+    if cost_limit == 0 and not endpoint.free:
+        raise BadInput(
+            "invalid_limit",
+            f"A cost limit of $0 allows no call to {definition.model}.",
+            "Raise the limit, or use a free model.",
+        )
 
 
 def _case_in(snapshot: bytes) -> Case | None:

@@ -25,7 +25,7 @@ from agentlab.store.records import (
     new_id,
     row_time,
 )
-from agentlab.store.runs import ASKED_FOR, IN_SIGHT, NEWEST_FIRST, save_assessment
+from agentlab.store.runs import NEWEST_FIRST, NOT_FIXED_GUESS, VISIBLE, save_assessment
 from agentlab.store.saved_run import SavedRun, load_run, read_run
 from agentlab.store.tables import runs
 from agentlab.worlds.own.code import file_of
@@ -170,7 +170,7 @@ def regrade(lab: Lab, run: SavedRun) -> Judgement:
 
 def regrade_all(lab: Lab) -> Regraded:
     """Grade every finished run in the lab again, except those of a blind holdout."""
-    finished = select(runs.c.id).where(runs.c.status != "running", IN_SIGHT, ASKED_FOR)
+    finished = select(runs.c.id).where(runs.c.status != "running", VISIBLE, NOT_FIXED_GUESS)
     with lab.database.reading() as connection:
         ids = connection.scalars(finished.order_by(*NEWEST_FIRST)).all()
     changed: list[Change] = []

@@ -77,7 +77,10 @@ _SPENDING = select(
 
 
 class Spending(Model):
-    """`held_usd` is what was set aside for calls in flight, and for those of unknown cost."""
+    """What an experiment has spent.
+
+    `held_usd` is what was set aside for calls in flight, and for those of unknown cost.
+    """
 
     settled_usd: float
     held_usd: float
@@ -163,7 +166,7 @@ def hold_charge(
 
 
 def close_account(connection: Connection, experiment_id: str, run_id: str, ending: Ending) -> None:
-    """When a run ends, a call that it left in flight may still be billed."""
+    """Close an ended run's charges. A call that it left in flight may still be billed."""
     if ending.error and ending.error.code in _FATAL_FOR_ALL:
         halt(connection, experiment_id, ending.error)
     # The run's lock keeps this answer true, and most runs then need no lock on the experiment.
@@ -181,7 +184,10 @@ def reopen(connection: Connection, experiment_id: str, budget_usd: float | None)
 
 
 def halt(connection: Connection, experiment_id: str, why: RunError) -> RunError:
-    """No more runs start, and running ones stop at their next model call. The first why stays."""
+    """Halt an experiment, and return the first reason that it was given.
+
+    No more runs start, and running ones stop at their next model call.
+    """
     _, earlier = _lock(connection, experiment_id)
     if earlier:
         return earlier

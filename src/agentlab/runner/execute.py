@@ -143,7 +143,7 @@ async def _run(context: JobContext, spec: RunSpec, case: Case, agent: Agent) -> 
         runner = AgentRunner(context, agent, started, limits, spec.via, case)
         ending = await context.attempt(runner.run())
         failed = ending.error is not None
-        async with context.server.gateway.paused(hash_token(started.token), for_good=failed):
+        async with context.server.gateway.paused(hash_token(started.token), closing=failed):
             with suppress(Exception):  # Observing the world raises it again, and records it.
                 await in_thread(settle, snapshot)
             await context.commit(functools.partial(_finish_and_assess, context, ending))

@@ -1,4 +1,4 @@
-"""The meter of one run: it checks the limits before each model call, and records every step."""
+"""Meter one run: check its limits before each model call, and record every step."""
 
 import asyncio
 import math
@@ -44,7 +44,9 @@ class RunMeter:
         redactor: Redactor | None = None,
         default_limits: bool = True,
     ) -> None:
-        """In an experiment, each call is also reserved in that experiment's ledger.
+        """Meter a run under these limits.
+
+        In an experiment, each call is also reserved in that experiment's ledger.
 
         A program writes its own requests, so their output caps are not the meter's to lower.
         Without `default_limits`, model calls are held only to the limits that were set.
@@ -95,7 +97,7 @@ class RunMeter:
         self._in_flight.pop(result.call, None)
 
     async def require_seen_calls(self) -> None:
-        """A program that answered with no call through its tap may have spent round it."""
+        """Refuse a cost limit if the program made no call through its tap."""
         if self._used.model_calls:
             return
         if experiment := self._experiment_id:
@@ -110,8 +112,8 @@ class RunMeter:
     def clock_stopped(self) -> AbstractContextManager[None]:
         return self.clock.stopped()
 
-    def apart(self, limits: Limits) -> "RunMeter":
-        """For the lab's own calls in this run: on the same budget, and on no limit of the agent."""
+    def for_lab_calls(self, limits: Limits) -> "RunMeter":
+        """Make a meter for the lab's own calls: the same budget, but not the agent's limits."""
         meter = RunMeter(self._database, self._run_id, limits, self._experiment_id)
         meter._calls_before, meter.redactor = self._last_call, self.redactor
         return meter
@@ -125,7 +127,7 @@ class RunMeter:
         )
 
     def out_of_time(self) -> LabError:
-        """Time that runs out while the provider is failing is not the agent's to answer for."""
+        """Build the error for a timeout. It is not the agent's if the provider was failing."""
         if failure := self._provider_failure:
             return HarnessFault(
                 "provider_error",
@@ -150,7 +152,7 @@ class RunMeter:
         return self._default_cost if self._limits.cost_usd is None else self._limits.cost_usd
 
     async def _grant(self, request: ModelRequested) -> ModelRequested | None:
-        """The request as it was saved, or None to ask again once other calls have settled."""
+        """Reserve a call and return its request, or None to retry once others have settled."""
         if self.clock.over:
             raise Stopped("closed", "The run has ended.")
         self._check_limits(request)
@@ -164,7 +166,10 @@ class RunMeter:
         return request if granted else None
 
     def _could_be_spent(self) -> bool:
-        """Output caps are left out: most are above the limit, so no two calls could overlap."""
+        """Tell whether the calls in flight could use up a limit.
+
+        Output caps are left out: most are above the limit, so no two calls could overlap.
+        """
         used, calls = self._used, self._in_flight.values()
         cost = sum(call.most_cost_usd or 0 for call in calls)
         tokens = sum(call.estimated_input_tokens for call in calls)

@@ -40,7 +40,7 @@ async def submit_printed(
     if answer is None or (definition.extract and not is_answer(answer)):
         extractor, prose = _extractor_for(definition, exited), meter.redactor.text(text)
         shape = answer_shape(started.snapshot) or Answer
-        answer = await _extract(prose, extractor, shape, meter.apart(extractor.limits))
+        answer = await _extract(prose, extractor, shape, meter.for_lab_calls(extractor.limits))
     async with open_toolbox(context.server.url, started.token) as toolbox:
         reply = await toolbox.call(SUBMIT_ANSWER, answer)
     if not reply.ok:

@@ -93,19 +93,19 @@ class AgentRunner:
             with self.context.server.gateway.watching(self.started.token, watch):
                 working = asyncio.create_task(self._attempt(passed, watch, meter, taps))
                 try:
-                    either: list[asyncio.Future[Any]] = [working, watch.doomed]
+                    either: list[asyncio.Future[Any]] = [working, watch.failure]
                     await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
                 finally:
                     await shield_from_cancel(_stop_and_check_files(working, guard, watch, meter))
-            doom = watch.doomed.result() if watch.doomed.done() else None
+            failure = watch.failure.result() if watch.failure.done() else None
             error = None if working.cancelled() else working.exception()
             if taps and (watch.answered.is_set() or not isinstance(error, TimeoutError)):
                 await asyncio.gather(*(tap.drain() for tap in taps.proxies))
-        if doom and not isinstance(doom, AgentFailure):
-            raise doom
+        if failure and not isinstance(failure, AgentFailure):
+            raise failure
         model_failure = await _model_failure(taps.account, meter) if taps else None
-        if doom:
-            raise doom
+        if failure:
+            raise failure
         answered = watch.answered.is_set()
         if answered and error and not isinstance(error, LabError | TimeoutError):
             raise error
@@ -181,7 +181,7 @@ class AgentRunner:
 
         def stop_agent(error: LabError) -> None:
             if not meter.clock.over:
-                watch.doom(error)
+                watch.fail(error)
 
         definition, server = self.agent.definition, self.context.server
         secrets = [self.started.token, *secrets_among(passed_on(definition.env))]
@@ -253,4 +253,4 @@ async def _stop_and_check_files(
     await asyncio.gather(working, return_exceptions=True)
     if paths := await asyncio.to_thread(guard.changed):
         await meter.record(Tampering(paths=paths))
-        watch.doom(Tampered("tampered", "Guarded files changed while the agent ran."))
+        watch.fail(Tampered("tampered", "Guarded files changed while the agent ran."))

@@ -1,4 +1,4 @@
-"""Reading and writing runs, their events and their assessments."""
+"""Read and write runs, their events and their assessments, and hide those of a blind holdout."""
 
 import functools
 import re
@@ -57,6 +57,12 @@ from agentlab.store.tables import (
     trials,
 )
 
+M = TypeVar("M", bound=Model)
+
+NEWEST_FIRST = (runs.c.started_at.desc(), runs.c.id.desc())
+NOT_FIXED_GUESS = ~exists().where(attempts.c.run_id == runs.c.id, attempts.c.yardstick)
+"""Leaves out the runs that an experiment adds for its fixed guess, which would crowd lists."""
+
 UNDECIDED = ("captured", "triaged", "validating")
 # Under other names, so that they are not taken for the tables of the query that these go into.
 _experiment, _attempt = experiments.alias(), attempts.alias()
@@ -67,25 +73,7 @@ BLIND_EXPERIMENTS = (
     .where(repairs.c.state.in_(UNDECIDED))
 )
 BLIND_RUNS = select(_attempt.c.run_id).where(_attempt.c.experiment_id.in_(BLIND_EXPERIMENTS))
-
-
-def in_sight(connection: Connection, found: str, blind: Any = BLIND_RUNS) -> str:
-    """The ID again, unless it is among those that `blind` selects."""
-    if connection.scalar(blind.where(blind.selected_columns[0] == found)):
-        raise BadInput(
-            "forbidden",
-            "That is part of a repair's holdout, which stays blind until the repair is accepted, "
-            "rejected, superseded or stale.",
-        )
-    return found
-
-
-M = TypeVar("M", bound=Model)
-
-NEWEST_FIRST = (runs.c.started_at.desc(), runs.c.id.desc())
-ASKED_FOR = ~exists().where(attempts.c.run_id == runs.c.id, attempts.c.yardstick)
-"""Not one of the fixed guesses that an experiment adds for scale, which would bury the rest."""
-IN_SIGHT = runs.c.id.not_in(BLIND_RUNS)
+VISIBLE = runs.c.id.not_in(BLIND_RUNS)
 
 _ENDING = [name for name, field in Header.model_fields.items() if not field.is_required()]
 _SEAL = list(Seal.model_fields)
@@ -99,20 +87,11 @@ _EVENT = select(
 )
 
 
-def appending(*conditions: ColumnElement[bool]) -> Insert:
-    """Build the statement that appends an `event_row`, if these conditions hold."""
-    columns = [events.c.run_id, events.c.seq, events.c.kind, events.c.payload]
-    return insert(events).from_select(columns, _EVENT.where(*conditions))
-
-
-_APPEND = appending()
-
-
 def find_run(connection: Connection, name: str) -> str:
-    """The ID that `name` stands for: an ID, a unique prefix of one, or `latest`."""
+    """Find the ID that `name` stands for: an ID, a unique prefix of one, or `latest`."""
     name = name.strip().lower()
     if name == "latest":
-        newest = select(runs.c.id).where(ASKED_FOR, IN_SIGHT).order_by(*NEWEST_FIRST)
+        newest = select(runs.c.id).where(NOT_FIXED_GUESS, VISIBLE).order_by(*NEWEST_FIRST)
         found = connection.scalars(newest.limit(1)).all()
         if not found:
             raise BadInput(
@@ -120,7 +99,9 @@ def find_run(connection: Connection, name: str) -> str:
             )
         return str(found[0])
     hint = "`agentlab runs` lists them."
-    return in_sight(connection, find_id(connection, runs.c.id, name, noun="run", listing=hint))
+    return require_visible(
+        connection, find_id(connection, runs.c.id, name, noun="run", listing=hint)
+    )
 
 
 def find_id(connection: Connection, column: Any, prefix: str, *, noun: str, listing: str) -> str:
@@ -132,6 +113,17 @@ def find_id(connection: Connection, column: Any, prefix: str, *, noun: str, list
     if not found:
         raise BadInput("not_found", f"There is no {noun} {prefix[:40]!r}.", listing)
     return str(found[0])
+
+
+def require_visible(connection: Connection, found: str, blind: Any = BLIND_RUNS) -> str:
+    """Return the ID, or raise if it is among those that `blind` selects."""
+    if connection.scalar(blind.where(blind.selected_columns[0] == found)):
+        raise BadInput(
+            "forbidden",
+            "That is part of a repair's holdout, which stays blind until the repair is accepted, "
+            "rejected, superseded or stale.",
+        )
+    return found
 
 
 def run_exists(connection: Connection, run_id: str) -> bool:
@@ -156,10 +148,19 @@ def save_finished(connection: Connection, run: StoredRun) -> None:
 
 
 def delete_run(connection: Connection, run_id: str) -> None:
-    """With its trial, grant, events, assessments and jobs."""
+    """Delete a run with its trial, grant, events, assessments and jobs."""
     trial_id = select(runs.c.trial_id).where(runs.c.id == run_id).scalar_subquery()
     connection.execute(delete(trials).where(trials.c.id == trial_id))
     connection.execute(delete(jobs).where(jobs.c.run_id == run_id))
+
+
+def appending(*conditions: ColumnElement[bool]) -> Insert:
+    """Build the statement that appends an `event_row`, if these conditions hold."""
+    columns = [events.c.run_id, events.c.seq, events.c.kind, events.c.payload]
+    return insert(events).from_select(columns, _EVENT.where(*conditions))
+
+
+_APPEND = appending()
 
 
 def append_event(
@@ -189,7 +190,7 @@ def event_row(
 
 
 def unredacted(connection: Connection, run_id: str, saved: list[StoredEvent]) -> list[StoredEvent]:
-    """An open run's events as they happened. It is the same list if none was redacted."""
+    """Restore what was redacted from an open run's events. Return `saved` if nothing was."""
     rows = connection.execute(select(original_events).where(original_events.c.run_id == run_id))
     kept = {row.saved_sha256: row.payload for row in rows}
     if not kept:
@@ -223,7 +224,7 @@ def load_record(connection: Connection, run_id: str) -> Record:
 
 
 def load_records(connection: Connection, stored: Sequence[StoredRun]) -> list[Record]:
-    """The rest of what is saved of these runs, in five queries however many they are."""
+    """Load all that is saved of these runs, in five queries however many they are."""
     headers = [run.header for run in stored]
     ids = [header.id for header in headers]
     files = fetch_files(
@@ -273,7 +274,7 @@ def _model(model: type[M], table: Table, row: Row[Any]) -> M:
 
 @functools.cache
 def _blanks(model: type[Model], table: Table) -> list[tuple[str, object]]:
-    """A NULL where the schema allows none is read as a blank, for the seal to report."""
+    """List what each field reads as when NULL. A blank lets the seal report the damage."""
     columns = [table.c[name] for name in model.model_fields]
     return [
         (

@@ -1,4 +1,4 @@
-"""A trial's state. Whoever changes it holds the lock of the trial's run."""
+"""Read and write a trial's state, files and counters. A writer holds the lock of its run."""
 
 import json
 from collections.abc import Mapping
@@ -21,6 +21,20 @@ from agentlab.store.files import get_file, put_files
 from agentlab.store.records import Header
 from agentlab.store.runs import NEWEST_FIRST, append_event, stored_run
 from agentlab.store.tables import events, later_calls, runs, trials
+
+_THIS = trials.c.id == bindparam("trial")
+_STATE = select(trials.c.state, trials.c.state_sha256).where(_THIS)
+_TRAFFIC = [trials.c[name] for name in Traffic.model_fields]
+# Both rows are locked, so that both are read as they are once the wait for the lock is over.
+_LOCK_NEWEST = (
+    select(runs, trials.c.state, trials.c.state_sha256)
+    .join(trials, trials.c.id == runs.c.trial_id)
+    .where(_THIS)
+    .order_by(*NEWEST_FIRST)
+    .limit(1)
+    .with_for_update(of=[runs, trials], key_share=True)
+)
+_OUTSIDE = "The world was changed by something other than the lab's tools."
 
 
 @dataclass(frozen=True)
@@ -73,21 +87,6 @@ class PendingShelf:
             append_event(connection, run_id, event)
 
 
-_THIS = trials.c.id == bindparam("trial")
-_STATE = select(trials.c.state, trials.c.state_sha256).where(_THIS)
-_TRAFFIC = [trials.c[name] for name in Traffic.model_fields]
-# Both rows are locked, so that both are read as they are once the wait for the lock is over.
-_LOCK_NEWEST = (
-    select(runs, trials.c.state, trials.c.state_sha256)
-    .join(trials, trials.c.id == runs.c.trial_id)
-    .where(_THIS)
-    .order_by(*NEWEST_FIRST)
-    .limit(1)
-    .with_for_update(of=[runs, trials], key_share=True)
-)
-_OUTSIDE = "The world was changed by something other than the lab's tools."
-
-
 def create_trial(connection: Connection, trial_id: str, state: Json) -> None:
     """Create the trial unless it exists, as it does when a second run of it is imported."""
     creating = postgresql.insert(trials).on_conflict_do_nothing()
@@ -114,7 +113,7 @@ def load_trial(connection: Connection, run: Header, settings: Settings) -> Trial
 
 
 def _noting_outside_change(
-    connection: Connection, run: Header, settings: Settings, row: Row[Any]
+    connection: Connection, run: Header, settings: Settings, row: Row[Any, Any]
 ) -> Trial:
     """Build a trial from its row, and record a change to its state that the lab did not make."""
     trial = as_trial(connection, run, settings, row.state)
@@ -149,13 +148,13 @@ def keep_passed_state(connection: Connection, trial_id: str) -> None:
 
 
 def passed_state(connection: Connection, trial_id: str) -> Json | None:
-    """As it stood when the trial's newest run passed."""
+    """Load the state that the trial had when its newest run passed."""
     state = connection.scalar(select(trials.c.passed_state).where(_THIS), {"trial": trial_id})
     kept: Json | None = json.loads(state) if state else None
     return kept
 
 
-def begin_again(connection: Connection, trial_id: str, state: Json, *, faults_too: bool) -> None:
+def restart_trial(connection: Connection, trial_id: str, state: Json, *, faults_too: bool) -> None:
     """Make the trial ready for another run, from this state."""
     fresh = {**_saved(state), "passed_state": None, **dict(Traffic())}
     fresh |= {"fault_calls": None} if faults_too else {}
@@ -204,7 +203,7 @@ def load_later_calls(connection: Connection, run_id: str) -> list[Receipt]:
 
 
 def _snapshot_now(connection: Connection, run: Header) -> Snapshot:
-    """Of the stage that the run has reached."""
+    """Load the snapshot of the stage that the run has reached."""
     snapshot = load_snapshot(connection, run)
     if snapshot.stage == snapshot.last_stage:
         return snapshot

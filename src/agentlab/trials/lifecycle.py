@@ -17,8 +17,8 @@ from agentlab.core.stages import at_stage
 from agentlab.core.tools import SUBMIT_ANSWER, Briefing
 from agentlab.gateway.gateway import Gateway
 from agentlab.gateway.grants import renew_grants, working_token_hash
-from agentlab.gateway.offer import offer_for
 from agentlab.gateway.schemas import sketch
+from agentlab.gateway.trial_tools import tools_for
 from agentlab.runner.admission import check_case, require_same_case_version
 from agentlab.runner.jobs import ACTIVE, enqueue
 from agentlab.runner.lifecycle import Finished, Started, add_run, finish_run, start_run
@@ -31,15 +31,31 @@ from agentlab.store.runs import stored_run
 from agentlab.store.saved_run import read_run
 from agentlab.store.tables import jobs, repair_grounds, runs, trials
 from agentlab.store.trials import (
-    begin_again,
     keep_passed_state,
     load_snapshot,
     load_trial,
     passed_state,
+    restart_trial,
 )
 from agentlab.trials.lookup import LockedTrial, lock_own_trial
 from agentlab.worlds.abilities import contents
 from agentlab.worlds.registry import open_case, world_of
+
+_RESET = Ending.stopped("cancelled", "The trial was reset before this run had passed.")
+
+
+class Continued(Model):
+    trial_id: str
+    run_id: str
+    previous_run_id: str
+    stage: int
+    stages: int
+    task: str
+
+
+class Cleaned(Model):
+    trial_id: str
+    run_ids: list[str]
 
 
 def start_trial(lab: Lab, case: Case, seed: int) -> tuple[Started, Briefing]:
@@ -49,7 +65,7 @@ def start_trial(lab: Lab, case: Case, seed: int) -> tuple[Started, Briefing]:
     with lab.database.transaction() as connection:
         put_agent(connection, PERSON)
         started = start_run(connection, new_id(), snapshot, PERSON.ref)
-        return started, offer_for(load_trial(connection, started.run, lab.settings)).briefing
+        return started, tools_for(load_trial(connection, started.run, lab.settings)).briefing
 
 
 def open_trial_world(lab: Lab, case: Case, seed: int) -> Snapshot:
@@ -116,18 +132,6 @@ def mcp_config(url: str, token: str) -> Json:
     return {"mcpServers": {"agentlab": server}}
 
 
-_RESET = Ending.stopped("cancelled", "The trial was reset before this run had passed.")
-
-
-class Continued(Model):
-    trial_id: str
-    run_id: str
-    previous_run_id: str
-    stage: int
-    stages: int
-    task: str
-
-
 def next_stage(lab: Lab, name: str, *, discard: bool = False) -> Continued:
     """Begin the stage after a verified one. `discard` undoes any change made since then."""
     with lab.database.transaction() as connection:
@@ -177,7 +181,7 @@ def reset_trial(lab: Lab, name: str) -> Continued:
 
 def _begin_run(connection: Connection, locked: LockedTrial, snapshot: Snapshot) -> Continued:
     put_agent(connection, PERSON)
-    begin_again(connection, locked.trial.id, snapshot.state, faults_too=snapshot.follows is None)
+    restart_trial(connection, locked.trial.id, snapshot.state, faults_too=snapshot.follows is None)
     run = add_run(connection, locked.trial.id, new_id(), snapshot, PERSON.ref)
     renew_grants(connection, locked.trial.id)
     return Continued(
@@ -188,11 +192,6 @@ def _begin_run(connection: Connection, locked: LockedTrial, snapshot: Snapshot) 
         stages=len(snapshot.case.stages) + 1,
         task=snapshot.task,
     )
-
-
-class Cleaned(Model):
-    trial_id: str
-    run_ids: list[str]
 
 
 def clean_trial(lab: Lab, name: str, *, abandon: bool = False) -> Cleaned:

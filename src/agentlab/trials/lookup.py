@@ -8,7 +8,7 @@ from agentlab.core.errors import BadInput
 from agentlab.core.worlds import Trial, World
 from agentlab.store.lab import Lab
 from agentlab.store.records import Header
-from agentlab.store.runs import NEWEST_FIRST, find_id, in_sight
+from agentlab.store.runs import NEWEST_FIRST, find_id, require_visible
 from agentlab.store.tables import grants, runs, trials
 from agentlab.store.trials import lock_trial
 from agentlab.worlds.registry import world_of
@@ -43,7 +43,7 @@ def find_trial(connection: Connection, name: str) -> str:
             newest = newest.where(runs.c.id == run_id)
     if (found := connection.execute(newest).first()) is None:
         raise BadInput("not_found", "There is no such trial.", _HINT)
-    in_sight(connection, found.id)
+    require_visible(connection, found.id)
     return str(found.trial_id)
 
 

@@ -22,24 +22,6 @@ from agentlab.worlds.registry import observe
 
 WITHHELD = "Its reason is not shown, since it may hold the expected values."
 
-
-def hint_for(found: Judgement, world: World, snapshot: Snapshot, trace: Trace) -> str:
-    """Say why a verification failed, without giving away the expected values.
-
-    The reason of a user's own check is free text, so only the check's name is given.
-    """
-    if any(check.reason == found.reason for _, check in found.evidence.checks):
-        return found.reason
-    stages = len(snapshot.case.stages) + 1
-    stage = f"Stage {snapshot.stage} of {stages}: " if stages > 1 else ""
-    if found.outcome.status == "fail" and isinstance(world, GivesHints):
-        return stage + world.hint(snapshot, trace, trace.observed or {})
-    failed = (check.title for check in found.extra_checks if check.reason == found.reason)
-    name = next(failed, None) if found.outcome.status == "pass" else None
-    check = f"The check {name!r}" if name else "The world's check"
-    return f"{stage}{check} did not pass. {WITHHELD}"
-
-
 _COMPLETED = Ending(status="completed")
 _REVEALED = "The whole reason was then shown, on request."
 
@@ -106,6 +88,23 @@ def verify_trial(lab: Lab, name: str, *, reveal: bool = False) -> Verification:
             return _verification(locked, if_passed.revision, found.verdict, shown, sealed=False)
         finish_trial_run(connection, lab, run.id, _COMPLETED, observed=trace.observed)
         return _verification(locked, if_passed.revision, found.verdict, found.reason, sealed=True)
+
+
+def hint_for(found: Judgement, world: World, snapshot: Snapshot, trace: Trace) -> str:
+    """Say why a verification failed, without giving away the expected values.
+
+    The reason of a user's own check is free text, so only the check's name is given.
+    """
+    if any(check.reason == found.reason for _, check in found.evidence.checks):
+        return found.reason
+    stages = len(snapshot.case.stages) + 1
+    stage = f"Stage {snapshot.stage} of {stages}: " if stages > 1 else ""
+    if found.outcome.status == "fail" and isinstance(world, GivesHints):
+        return stage + world.hint(snapshot, trace, trace.observed or {})
+    failed = (check.title for check in found.extra_checks if check.reason == found.reason)
+    name = next(failed, None) if found.outcome.status == "pass" else None
+    check = f"The check {name!r}" if name else "The world's check"
+    return f"{stage}{check} did not pass. {WITHHELD}"
 
 
 def _observed(locked: LockedTrial) -> Json:

@@ -15,7 +15,7 @@ from agentlab.runner.job_requests import JobRequest, agent_choices, launch
 from agentlab.runner.jobs import Job, cancel, get_job
 from agentlab.runner.meter import DEFAULT_COST_USD
 from agentlab.runner.worker_liveness import shared_workers
-from agentlab.store.runs import in_sight
+from agentlab.store.runs import require_visible
 from agentlab.web.rendering import page
 from agentlab.web.routing import CurrentWorkbench, json_reply, read_json_body, require_execution
 from agentlab.worlds.abilities import drives_apps, is_solvable
@@ -101,5 +101,5 @@ def cancel_job(workbench: CurrentWorkbench, job_id: str) -> Response:
 
 def _visible_job(connection: Connection, job_id: str) -> Job:
     job = get_job(connection, job_id)
-    in_sight(connection, job.run_id)
+    require_visible(connection, job.run_id)
     return job

@@ -10,7 +10,7 @@ from agentlab.cases.suites import load_suite
 from agentlab.core.causes import MEANINGS
 from agentlab.core.errors import BadInput
 from agentlab.core.settings import bundled
-from agentlab.gateway.offer import offer_for
+from agentlab.gateway.trial_tools import tools_for
 from agentlab.worlds.recording.availability import availability_of
 from agentlab.worlds.recording.cause import OutageAnswer
 from tests.support.captures import failing, log, ready
@@ -59,7 +59,7 @@ def test_the_search_for_leaks_finds_one(tmp_path, text):
 
 
 def test_every_case_looks_the_same_until_its_evidence_is_read():
-    briefings = [offer_for(Attempt(case)._trial).briefing for case in CASES.values()]
+    briefings = [tools_for(Attempt(case)._trial).briefing for case in CASES.values()]
 
     assert all(each == briefings[0] for each in briefings)
     assert all(f"- {kind}: " in briefings[0].task for kind in MEANINGS)

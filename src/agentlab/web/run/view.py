@@ -22,7 +22,7 @@ from agentlab.reports.run import RunReport, report
 from agentlab.runner.job_requests import Choice, reviewer_choices
 from agentlab.runner.review import packet_for
 from agentlab.store.lab import Lab
-from agentlab.store.runs import find_run, in_sight, run_exists
+from agentlab.store.runs import find_run, require_visible, run_exists
 from agentlab.store.saved_run import SavedRun, read_run
 from agentlab.web.repair.view import repairable_file
 from agentlab.web.routing import public_message
@@ -266,7 +266,7 @@ def resolve_run(lab: Lab, name: str) -> str:
     """Resolve a run's name to its ID, even for a run that is queued and has not started."""
     with lab.database.reading() as connection:
         if name.isprintable() and queue_of_run(connection, name).jobs:
-            return in_sight(connection, name)
+            return require_visible(connection, name)
         return find_run(connection, name)
 
 

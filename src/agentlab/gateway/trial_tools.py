@@ -1,4 +1,4 @@
-"""The tools that one trial offers: those its case lists, and the one that takes the answer."""
+"""List a trial's tools: those that its case names, `next_stage` and `submit_answer`."""
 
 import functools
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class StageTask(Model):
 
 
 @dataclass(frozen=True)
-class Offer:
+class TrialTools:
     task: str
     tools: list[Tool]
 
@@ -56,7 +56,7 @@ class Offer:
         return Briefing(task=self.task, tools=listings)
 
 
-def offer_for(trial: Trial) -> Offer:
+def tools_for(trial: Trial) -> TrialTools:
     case = trial.snapshot.case
     world = world_of(case)
     listed = [tool for tool in world.tools(trial) if tool.case_name in case.tools]
@@ -64,7 +64,7 @@ def offer_for(trial: Trial) -> Offer:
         listed.append(_next_stage(trial))
     if shape := answer_shape(trial.snapshot):
         listed.append(_submit(shape))
-    return Offer(trial.snapshot.task, listed)
+    return TrialTools(trial.snapshot.task, listed)
 
 
 def _next_stage(trial: Trial) -> Tool:
