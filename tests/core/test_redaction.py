@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentlab.core.redaction import Redactor
+from agentlab.core.events import Observed
+from agentlab.core.redaction import CUES, Redactor
 
 SECRET = 'k9/Zq"7w+Xv'
 FRAGMENTS = [SECRET, SECRET[:5], "Bearer ", "://", "u:", "@", " ", "abc", "[REDACTED]", "\ud800"]
@@ -93,3 +94,17 @@ def test_the_shells_working_directory_is_not_taken_for_a_password():
         {"PWD": "/app"},
         {"PWD": "[REDACTED]"},
     ]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(
+    st.dictionaries(
+        st.sampled_from(["a", "name", "value", "PWD", "Cookie", "x_KEY", "sessionId"]),
+        st.lists(
+            st.sampled_from([*CUES, "é\n7", "=", '"', " ", "://u:p", "abcdefgh12345678"]),
+            max_size=5,
+        ).map("".join),
+    )
+)
+def test_an_events_json_is_redacted_exactly_as_each_of_its_strings_would_be(facts):
+    assert Redactor(["é\n7"]).model(Observed(facts=facts)).facts == Redactor(["é\n7"]).json(facts)

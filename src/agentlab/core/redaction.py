@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+import string
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypeVar, get_origin
@@ -202,6 +203,10 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/]{2000,}+={0,2}")
 _IDENTIFIERS = {"at", "code", "evaluators", "id", "name", "records_field", "sha256"}
 """Fields of the lab's own models by which things are looked up."""
 
+_NO_DIGITS = str.maketrans("", "", string.digits)
+
+_CUES_WITHOUT_DIGITS = [cue.translate(_NO_DIGITS) for cue in CUES]
+
 _Span = tuple[int, int, str]
 
 
@@ -289,7 +294,16 @@ class Redactor:
             return self.model(part)
         if isinstance(part, list | tuple):
             return type(part)(map(self._part, part))
-        return self.json(part)
+        return part if isinstance(part, dict) and self._is_clean(part) else self.json(part)
+
+    def _is_clean(self, value: dict[str, Any]) -> bool:
+        """Tell in one pass that JSON holds no secret, which is quicker than string by string."""
+        text = json.dumps(value, default=str)
+        if self._own or any(json.dumps(known)[1:-1] in text for known in self._known):
+            return False
+        # Without their digits, the words of a page of logs are few.
+        words = " ".join(set(text.lower().translate(_NO_DIGITS).split()))
+        return not (self._patterns and any(cue in words for cue in _CUES_WITHOUT_DIGITS))
 
     def _whole(self, text: str) -> Iterator[_Span]:
         for known, kind in self._known.items():

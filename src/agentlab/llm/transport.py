@@ -68,6 +68,10 @@ class ChatReasoning:
     def keep(self, message: Json) -> None:
         self._of_messages[_identity(message)].append(_reasoning_in(message))
 
+    @property
+    def any_kept(self) -> bool:
+        return any(map(any, self._of_messages.values()))
+
     def restore(self, body: Json) -> Json:
         waiting = {identity: iter(kept) for identity, kept in self._of_messages.items()}
 
@@ -116,13 +120,11 @@ class ModelTransport(httpx2.AsyncBaseTransport):
         """How the last request ended, whatever the SDK then made of it."""
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        written = json.loads(content := await request.aread())
-        adjusted = self._adjust(written)
         outgoing = httpx2.Request(
             request.method,
             request.url,
             headers=self._headers(request.headers),
-            content=content if adjusted == written else compact(adjusted),
+            content=self._adjusted(await request.aread()),
             extensions={"timeout": {"connect": CONNECT_SECONDS}},
         )
         try:
@@ -145,17 +147,18 @@ class ModelTransport(httpx2.AsyncBaseTransport):
             return {**headers, "x-api-key": key}
         return {**headers, "authorization": f"Bearer {key}"}
 
-    def _adjust(self, body: Json) -> Json:
+    def _adjusted(self, content: bytes) -> bytes:
         """Add to a request what servers need and pydantic-ai leaves out."""
         wire, tuning = self._endpoint.provider.wire, self._endpoint.tuning
-        if wire == "chat":
-            return self._reasoning.restore(body)
+        if wire == "chat" and self._reasoning.any_kept:
+            return compact(self._reasoning.restore(json.loads(content)))
         if wire == "responses":
             # OpenAI takes a message without its `type`, and llama.cpp does not.
-            return {**body, "input": [{"type": "message", **item} for item in body["input"]]}
-        if "thinking" in (tuning.extra_body or {}):
-            return body
-        return with_thinking_budget(body, tuning.thinking)
+            body = json.loads(content)
+            return compact({**body, "input": [{"type": "message", **i} for i in body["input"]]})
+        if wire == "anthropic" and tuning.thinking and "thinking" not in (tuning.extra_body or {}):
+            return compact(with_thinking_budget(json.loads(content), tuning.thinking))
+        return content
 
     async def _exchange(self, request: httpx2.Request) -> tuple[httpx2.Response, bytes]:
         try:

@@ -25,8 +25,11 @@ ONE_RECORDING = (
 )
 
 # Written so that no index of active jobs applies. One looks empty until a long queue is analysed.
-_STILL_ACTIVE = func.coalesce(ACTIVE, False)
+_THIS_IF_ACTIVE = (jobs.c.id == bindparam("job")) & func.coalesce(ACTIVE, False)
 _MINE = jobs.c.worker == bindparam("claimant")
+_HOLD = select(jobs.c.id).where(_THIS_IF_ACTIVE, _MINE).with_for_update()
+_SETTLE = update(jobs).where(_THIS_IF_ACTIVE)
+_ENQUEUE = insert(jobs).on_conflict_do_nothing().returning(jobs)
 _WAITING = (
     select(jobs.c.id)
     .where(
@@ -93,7 +96,7 @@ def enqueue(
         "request_id": request and request.id,
         "request_sha256": request and request.sha256,
     }
-    row = connection.execute(insert(jobs).on_conflict_do_nothing().returning(jobs), job).first()
+    row = connection.execute(_ENQUEUE, job).first()
     if row:
         return _job(row)
     if earlier := request and job_for_request(connection, request):
@@ -158,8 +161,7 @@ def take_over(connection: Connection, run_id: str, kind: JobKind, worker: int) -
 
 def hold(connection: Connection, job: Job) -> None:
     """Lock the job until the commit, or refuse the whole transaction if its claim is lost."""
-    claimed = select(jobs.c.id).where(jobs.c.id == job.id, jobs.c.worker == job.worker)
-    if connection.scalar(claimed.where(_STILL_ACTIVE).with_for_update()) is None:
+    if connection.scalar(_HOLD, {"job": job.id, "claimant": job.worker}) is None:
         raise HarnessFault("claim_lost", "The job was given up for lost while it was running.")
 
 
@@ -168,8 +170,7 @@ def settle(connection: Connection, condition: Any, ending: Ending) -> None:
 
 
 def settle_job(connection: Connection, job: Job, ending: Ending) -> None:
-    this = update(jobs).where(jobs.c.id == job.id, _STILL_ACTIVE)
-    connection.execute(this, {"worker": job.worker, **_ended(ending)})
+    connection.execute(_SETTLE, {"job": job.id, "worker": job.worker, **_ended(ending)})
 
 
 def cancel(connection: Connection, job_id: str) -> Job:

@@ -12,7 +12,7 @@ import psycopg
 from psycopg.abc import Buffer
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import Connection, create_engine, event
+from sqlalchemy import Connection, Engine, create_engine, event
 from sqlalchemy.exc import DBAPIError, DisconnectionError, PendingRollbackError, TimeoutError
 
 from agentlab.core.cancelling import shield_from_cancel
@@ -20,10 +20,10 @@ from agentlab.core.errors import BadInput, HarnessFault, database_full
 
 T = TypeVar("T")
 
-# The pool has a connection for each of these threads, and more for pages and commands.
-_QUICK_THREADS = ThreadPoolExecutor(6, thread_name_prefix="database")
-_SLOW_THREADS = ThreadPoolExecutor(8, thread_name_prefix="database-slow")
-_POOL_SIZE = 24
+_QUICK, _SLOW = 6, 8
+_QUICK_THREADS = ThreadPoolExecutor(_QUICK, thread_name_prefix="database")
+_SLOW_THREADS = ThreadPoolExecutor(_SLOW, thread_name_prefix="database-slow")
+_TRANSACTIONS = _QUICK + _SLOW + 4  # The rest are for pages and commands.
 _SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
 # Without keepalives, a peer that is cut off holds its locks, or waits for a reply, for hours.
 _CLIENT_DEFAULTS = {
@@ -60,17 +60,9 @@ class Database:
         """Connect lazily. `advice` is the next step to give when the server does not answer."""
         self._parameters = {**_CLIENT_DEFAULTS, **parse_url(url)}
         self._advice = advice
-        self._engine = create_engine(
-            "postgresql+psycopg://",
-            creator=self._connect,
-            isolation_level="READ COMMITTED",
-            pool_size=_POOL_SIZE,
-            max_overflow=0,
-            pool_use_lifo=True,
-            hide_parameters=True,
-        )
-        event.listen(self._engine, "checkout", _refuse_if_ended)
-        self._autocommit = self._engine.execution_options(isolation_level="AUTOCOMMIT")
+        # Two pools, since changing a connection's mode costs as much as a query.
+        self._engine = self._create_engine("READ COMMITTED", _TRANSACTIONS)
+        self._autocommit = self._create_engine("AUTOCOMMIT", _QUICK + 1)
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
@@ -105,6 +97,7 @@ class Database:
             yield connection.execution_options(
                 isolation_level="REPEATABLE READ", postgresql_readonly=True
             )
+            connection.commit()  # At a rollback, psycopg forgets its prepared statements.
 
     def session(self) -> Connection:
         """Open a connection outside the pool. Its advisory locks last as long as it does."""
@@ -139,10 +132,23 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+        self._autocommit.dispose()
+
+    def _create_engine(self, isolation_level: str, connections: int) -> Engine:
+        engine = create_engine(
+            "postgresql+psycopg://",
+            creator=self._connect,
+            isolation_level=isolation_level,
+            pool_size=connections,
+            max_overflow=0,
+            pool_use_lifo=True,
+            hide_parameters=True,
+        )
+        event.listen(engine, "checkout", _refuse_if_ended)
+        return engine
 
     def _connect(self) -> psycopg.Connection[Any]:
-        # A prepared plan that was made while a table was small would go on scanning all of it.
-        connection = psycopg.connect(prepare_threshold=None, **self._parameters)  # type: ignore[arg-type]
+        connection = psycopg.connect(**self._parameters)  # type: ignore[arg-type]
         connection.adapters.register_loader("timestamptz", _AnyTime)
         connection.execute(_SERVER_SETTINGS)
         connection.commit()

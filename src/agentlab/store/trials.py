@@ -25,6 +25,9 @@ from agentlab.store.tables import events, later_calls, runs, trials
 _THIS = trials.c.id == bindparam("trial")
 _STATE = select(trials.c.state, trials.c.state_sha256).where(_THIS)
 _TRAFFIC = [trials.c[name] for name in Traffic.model_fields]
+_ADD_TRAFFIC = (
+    update(trials).where(_THIS).values({c: c + bindparam(f"more_{c.name}") for c in _TRAFFIC})
+)
 # Both rows are locked, so that both are read as they are once the wait for the lock is over.
 _LOCK_NEWEST = (
     select(runs, trials.c.state, trials.c.state_sha256)
@@ -97,7 +100,7 @@ def lock_trial(
     connection: Connection, trial_id: str, settings: Settings
 ) -> tuple[Header, Trial] | None:
     """Lock a trial and its newest run, and load both."""
-    found = None
+    found: Header | None = None
     while row := connection.execute(_LOCK_NEWEST, {"trial": trial_id}).first():
         run = stored_run(row).header
         if run.status == "running" or run == found:
@@ -174,8 +177,8 @@ def save_fault_counts(connection: Connection, trial_id: str, counts: Mapping[int
 
 def add_traffic(connection: Connection, run: Header, traffic: Traffic) -> None:
     if run.status == "running":
-        more = {name: trials.c[name] + amount for name, amount in traffic}
-        connection.execute(update(trials).where(trials.c.id == run.trial_id).values(more))
+        more = {f"more_{name}": amount for name, amount in traffic}
+        connection.execute(_ADD_TRAFFIC, {"trial": run.trial_id, **more})
 
 
 def traffic_of(connection: Connection, trial_id: str) -> Traffic:
