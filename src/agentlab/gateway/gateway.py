@@ -239,9 +239,9 @@ class Gateway:
                     raise HarnessFault("unavailable", message) from error
             return reply
 
-        return await calls.in_database(
-            partial(self._lab.database.write, slow=bool(on_answer)), save
-        )
+        # Judging and another actor's move both run the case's own code.
+        slow = bool(on_answer) or any(fault.move for fault in admitted.planned)
+        return await calls.in_database(partial(self._lab.database.write, slow=slow), save)
 
     def _calls_of(self, token_sha256: str) -> _TrialCalls:
         if (calls := self._trials.get(token_sha256)) is None:

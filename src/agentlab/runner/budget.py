@@ -24,6 +24,7 @@ from agentlab.core.canonical import canonical
 from agentlab.core.errors import MISTAKES_IN_FILES
 from agentlab.core.events import ModelRequested
 from agentlab.core.models import Json, Model
+from agentlab.core.redaction import Redactor
 from agentlab.core.results import Ending, RunError
 from agentlab.runner.jobs import settle
 from agentlab.store.database import Database
@@ -100,7 +101,7 @@ def spending(connection: Connection, experiment_id: str) -> Spending:
 
 
 async def reserve_charge(
-    database: Database, experiment_id: str, run_id: str, request: ModelRequested
+    database: Database, experiment_id: str, run_id: str, request: ModelRequested, redactor: Redactor
 ) -> bool | RunError:
     """Reserve the most that a model call could cost, and save its request as an event.
 
@@ -108,10 +109,15 @@ async def reserve_charge(
     the experiment is halted.
     """
     most = request.most_cost_usd
-    charge = {"number": request.call, "attempt_number": request.attempt, "amount": most}
+    charge = {
+        "number": request.call,
+        "attempt_number": request.attempt,
+        "amount": most,
+        "experiment": experiment_id,
+    }
 
     def reserve(connection: Connection, affordable: bool = most == 0) -> bool:
-        row = {**event_row(connection, run_id, request), **charge, "experiment": experiment_id}
+        row = {**event_row(connection, run_id, request, redactor), **charge}
         return bool(connection.scalar(_RESERVE, {**row, "affordable": affordable}))
 
     def in_turn(connection: Connection) -> bool | RunError:

@@ -103,7 +103,7 @@ async def execute_run(context: JobContext) -> None:
         case = case.model_copy(update={"read_from": spec.case_read_from})
         return case, agent.model_copy(update={"origin": spec.origin})
 
-    case, agent = await lab.database.write(load)
+    case, agent = await lab.database.run(load)
     if spec.evaluators not in (None, evaluators(case)):
         raise HarnessFault(
             "evaluator_changed",
@@ -137,7 +137,8 @@ async def _run(context: JobContext, spec: RunSpec, case: Case, agent: Agent) -> 
         return
     try:
         started = await context.commit(
-            lambda connection: start_run(connection, context.job.run_id, snapshot, spec.agent)
+            lambda connection: start_run(connection, context.job.run_id, snapshot, spec.agent),
+            slow=False,
         )
         limits = limits_of(agent, spec.max_cost_usd).within(case.limits)
         runner = AgentRunner(context, agent, started, limits, spec.via, case)

@@ -91,14 +91,14 @@ class JobContext:
     server: WorkerServer
     stop: asyncio.Future[Ending]
 
-    async def commit(self, write: Callable[[Connection], T]) -> T:
+    async def commit(self, write: Callable[[Connection], T], *, slow: bool = True) -> T:
         """Write in one transaction, which fails if the job's claim has been lost."""
 
         def claimed(connection: Connection) -> T:
             hold(connection, self.job)
             return write(connection)
 
-        return await self.lab.database.write(claimed, slow=True)
+        return await self.lab.database.write(claimed, slow=slow)
 
     async def attempt(self, work: Coroutine[Any, Any, object]) -> Ending:
         """Run `work` until it ends or the job is stopped, and say how that went."""

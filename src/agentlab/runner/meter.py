@@ -230,8 +230,10 @@ class RunMeter:
 
     async def _try_to_reserve(self, request: ModelRequested) -> bool | RunError:
         if self._experiment_id:
-            return await reserve_charge(self._database, self._experiment_id, self._run_id, request)
-        await self._database.run(lambda to: append_event(to, self._run_id, request))
+            return await reserve_charge(
+                self._database, self._experiment_id, self._run_id, request, self.redactor
+            )
+        await self._database.run(lambda to: self._append(to, request))
         return True
 
     async def _save(self, event: Event) -> None:

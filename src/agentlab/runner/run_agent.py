@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentlab.agents.browser.launch import host_failure
+from agentlab.agents.launch_spec import LaunchSpec
 from agentlab.agents.process.attempt import attempt, without_an_answer
 from agentlab.agents.process.isolation import keys_and_answers
-from agentlab.agents.process.launch_spec import LaunchSpec
 from agentlab.agents.process.prose import plain
 from agentlab.agents.toolbox import open_toolbox
 from agentlab.agents.via import http

@@ -18,7 +18,7 @@ from playwright.async_api import TimeoutError as BrowserTimeout
 
 from agentlab.agents.browser.adapter import METHODS, Adapter, Session
 from agentlab.agents.browser.protocol import GAVE_UP, EvidenceFolder, HostSettings
-from agentlab.agents.process.host import NOT_FOUND_STATUS, find
+from agentlab.agents.python_host import NOT_FOUND_STATUS, find
 from agentlab.agents.via.blocking import Tools
 from agentlab.core.browser_steps import GET_STEPS, MAX_TEXT_BYTES, REPORT_STEP, Seen, Step, Steps
 from agentlab.core.canonical import sha256

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from agentlab.agents.browser.chromium import find_chromium
 from agentlab.agents.browser.protocol import GAVE_UP, EvidenceFolder, HostSettings
-from agentlab.agents.process.host import NOT_FOUND_STATUS
-from agentlab.agents.process.launch_spec import LaunchSpec, ProcessInputs
+from agentlab.agents.launch_spec import LaunchSpec, ProcessInputs
+from agentlab.agents.python_host import NOT_FOUND_STATUS
 from agentlab.core.agents import Agent, AppSettings
 from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.errors import BadInput, HarnessFault, LabError

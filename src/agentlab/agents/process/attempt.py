@@ -20,15 +20,15 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from agentlab.agents.browser.launch import app_inputs
-from agentlab.agents.process.host import NOT_FOUND, NOT_FOUND_STATUS
+from agentlab.agents.launch_spec import LaunchSpec, ProcessInputs
 from agentlab.agents.process.isolation import (
     check_confined_if_blind,
     client_library,
     hidden_from,
     hidden_in_sandbox,
 )
-from agentlab.agents.process.launch_spec import LaunchSpec, ProcessInputs
 from agentlab.agents.process.program import command_of, is_in_its_folder, program_of
+from agentlab.agents.python_host import NOT_FOUND, NOT_FOUND_STATUS
 from agentlab.core.agents import Agent, Origin
 from agentlab.core.cancelling import shield_from_cancel
 from agentlab.core.errors import AgentFailure, BadInput, LabError

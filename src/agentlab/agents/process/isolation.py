@@ -14,7 +14,7 @@ from agentlab.process.sandbox.spec import check_not_hidden
 from agentlab.process.start_checks import is_script
 
 _CLIENT = (
-    "agents/process/host.py",
+    "agents/python_host.py",
     "agents/via/blocking.py",
     "core/errors.py",
     "core/replies.py",

@@ -16,7 +16,7 @@ from agentlab.process.import_paths import import_paths
 from agentlab.process.sources import Program
 from agentlab.process.start_checks import CANNOT_START, check_startable
 
-_HOST = "agentlab.agents.process.host"
+_HOST = "agentlab.agents.python_host"
 _BROWSER_HOST = "agentlab.agents.browser.host"
 
 
