@@ -107,12 +107,12 @@ def test_a_changed_evaluator_refuses(lab, sql, accepted, tmp_path, monkeypatch):
     source = Path(agentlab.__file__).parent
     copy = shutil.copytree(source, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr("agentlab.repairs.material.PACKAGE", copy)
-    gate = (copy / "repairs/gate.py").read_text()
-    edit(copy / "repairs/gate.py", "import", "import ")
+    gate = (copy / "repairs/evaluation.py").read_text()
+    edit(copy / "repairs/evaluation.py", "import", "import ")
 
     with refused(sql, "control_changed", "evaluators"):
         promote(lab, accepted.id)
-    (copy / "repairs/gate.py").write_text(gate)
+    (copy / "repairs/evaluation.py").write_text(gate)
     assert promote(lab, accepted.id).state == "promoted"
 
 
