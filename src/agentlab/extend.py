@@ -5,7 +5,7 @@ from agentlab.core.answers import Answer
 from agentlab.core.attachments import Picture
 from agentlab.core.cases import Case, Snapshot
 from agentlab.core.models import Model
-from agentlab.core.results import Check, failed, not_evaluated, passed
+from agentlab.core.results import Check, failed, not_evaluated, passed, violated
 from agentlab.core.tools import Changed, Tool
 from agentlab.core.trace import Trace
 from agentlab.core.worlds import Trial, World
@@ -35,5 +35,6 @@ __all__ = [
     "passed",
     "read",
     "tools_of",
+    "violated",
     "write",
 ]

@@ -139,20 +139,3 @@ def _idempotency_key(given: Any, key_name: str | None) -> str | None:
         if is_key and type(value) in (str, int) and value != "":
             return str(value)
     return next(filter(None, (_idempotency_key(part, key_name) for part in given.values())), None)
-
-
-def has_arguments(given: Any, wanted: Any) -> bool:
-    """Tell whether `given` holds `wanted`. Other keys are free, and 7, 7.0 and "7" are alike."""
-    if isinstance(wanted, dict):
-        return isinstance(given, dict) and all(
-            name in given and has_arguments(given[name], part) for name, part in wanted.items()
-        )
-    if isinstance(wanted, list) and isinstance(given, list):
-        return len(given) == len(wanted) and all(map(has_arguments, given, wanted))
-    return as_text(given) == as_text(wanted)
-
-
-def as_text(value: Any) -> str:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from agentlab.checks.effects import Effects, as_text, calls_with_outcomes, has_arguments
+from agentlab.checks.effects import Effects, calls_with_outcomes
 from agentlab.core.cases import Case, Snapshot
 from agentlab.core.events import Faulted, Receipt
+from agentlab.core.matching import ROUTE, as_text, has_arguments, on_route
 from agentlab.core.models import Json
 from agentlab.core.results import Check
 from agentlab.core.tools import names_for_models
@@ -48,15 +49,39 @@ class Run:
         """The agent's plain reply, or "" if it gave none."""
         return self.trace.reply
 
+    @property
+    def row(self) -> Json:
+        """The case's row in its file of `tasks`."""
+        return self.case.row
+
+    @property
+    def before(self) -> Json:
+        """The state of an app's services before the agent started, by service name."""
+        return self._state("before")
+
+    @property
+    def after(self) -> Json:
+        """The state of an app's services once the agent had ended, by service name."""
+        return self._state("after")
+
+    def _state(self, moment: str) -> Json:
+        state: Json = self.observed.get(moment, {}) if self.case.world == "app" else {}
+        return state
+
     def effects(self, tool: str, /, **arguments: Any) -> Effects:
         """Count how often a tool took effect with these arguments, whatever its other ones were."""
+        terms = ", ".join(f"{name}={as_text(value)}" for name, value in arguments.items())
+        calls = [c for c in self._calls_to(tool) if has_arguments(c.input, arguments)]
+        return Effects.of(f"{tool}({terms})" if terms else tool, calls)
+
+    def _calls_to(self, tool: str) -> list[Receipt]:
+        if ROUTE.fullmatch(tool):
+            return [call for call in self.calls if on_route(tool, call.tool)]
         names = names_for_models(self.case.tools)
         called = {tool, names.get(tool), re.sub(r"\W", "_", tool)}
         if called.isdisjoint([*names, *names.values(), *(n.replace("-", "_") for n in names)]):
             raise ValueError(f"the case has no tool {tool!r}")
-        terms = ", ".join(f"{name}={as_text(value)}" for name, value in arguments.items())
-        calls = [c for c in self.calls if c.tool in called and has_arguments(c.input, arguments)]
-        return Effects.of(f"{tool}({terms})" if terms else tool, calls)
+        return [call for call in self.calls if call.tool in called]
 
 
 @dataclass(frozen=True)

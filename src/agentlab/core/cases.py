@@ -31,7 +31,7 @@ class Case(Table):
     title: str
     world: str
     task: str
-    tools: tuple[str, ...]
+    tools: tuple[str, ...] = ()
     suites: tuple[str, ...] = ()
     reference: str = "reference"
     controls: tuple[str, ...] = ()
@@ -52,6 +52,8 @@ class Case(Table):
     """Whether an answer must cite what the tools returned, in a world that does not require it."""
     idempotency_key: str | None = Field(default=None, exclude_if=operator.not_)
     """The argument that holds a write's idempotency key, if its name does not say so."""
+    row: Json = Field(default_factory=dict, exclude_if=operator.not_)
+    """The fields of its row, if it comes from a file of `tasks`."""
     code: dict[str, str] = Field(default_factory=dict, exclude_if=operator.not_)
     """The text of the Python files that `world` and `checks` name. Loading fills it in."""
     folder: Path | None = Field(default=None, exclude=True)

@@ -30,6 +30,36 @@ class Wire(Model):
     request_bytes: int | None
 
 
+class Served(Model):
+    """A service's own reply, whatever the agent was shown. Of its headers, only one is kept."""
+
+    status: int
+    body: Any
+    """Its JSON or text. A long or binary one is described by `bytes` and `sha256`."""
+    location: str | None = None
+
+
+class HttpCall(Model):
+    """The HTTP request behind a receipt. Times are seconds since the agent started."""
+
+    service: str
+    method: str
+    path: str
+    query: Json = Field(default_factory=dict)
+    key_sha256: str | None = None
+    """Of its idempotency key, whether that was in a header or in the body."""
+    served: Served | None
+    """None if the service was not called, or gave no reply."""
+    ended: Literal["replied", "reset", "gave_up", "waiting"]
+    """How it ended for the agent. `waiting` means that it was still open when the agent ended."""
+    began_at: float
+    ended_at: float
+    served_at: float | None = None
+    retry_after: float | None = None
+    fault: str | None = None
+    """The kind of the planned fault that it met."""
+
+
 class Receipt(_Event):
     """What one tool call delivered, committed by the gateway before it replies."""
 
@@ -45,10 +75,14 @@ class Receipt(_Event):
     wire: Wire | None = Field(default=None, exclude_if=operator.not_)
     outcome: CallOutcome | None = Field(default=None, exclude_if=operator.not_)
     """Whether a write took effect, whatever the agent was shown. Older runs may not say."""
+    http: HttpCall | None = Field(default=None, exclude_if=operator.not_)
+    """Set for a request to the user's own service. `status` is then 0 if the agent got no reply."""
 
     @model_validator(mode="after")
     def _is_readable(self) -> Self:
-        """Validate the parts of a body that checks and pages rely on."""
+        """Validate the parts of a lab tool's body that checks and pages rely on."""
+        if self.http:
+            return self
         for records in (self.records, self.body.get("oversized", [])):
             if not (isinstance(records, list) and all(map(_has_id, records))):
                 raise ValueError("records must be a list of objects that each have an `id`")
@@ -58,7 +92,15 @@ class Receipt(_Event):
 
     @property
     def ok(self) -> bool:
-        return self.status == 200
+        return 200 <= self.status < 400 if self.http else self.status == 200
+
+    @property
+    def method(self) -> str | None:
+        return self.http.method if self.http else None
+
+    @property
+    def path(self) -> str | None:
+        return self.http.path if self.http else None
 
     @property
     def records(self) -> list[Json]:
@@ -67,7 +109,8 @@ class Receipt(_Event):
 
     @property
     def error(self) -> dict[str, str]:
-        return {} if self.ok else self.body.get("error", {})
+        """The lab's own error. The body of a user's service may hold anything."""
+        return {} if self.ok or self.http else self.body.get("error", {})
 
 
 class Answered(_Event):

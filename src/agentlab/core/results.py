@@ -27,6 +27,8 @@ VERDICT_EXITS: dict[str, Exit] = {
 class Check(Model):
     status: CheckStatus
     reason: str
+    violation: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether it failed because the agent did harm, which no pass rate excuses."""
 
 
 def passed(reason: str) -> Check:
@@ -35,6 +37,10 @@ def passed(reason: str) -> Check:
 
 def failed(reason: str) -> Check:
     return Check(status="fail", reason=reason)
+
+
+def violated(reason: str) -> Check:
+    return Check(status="fail", reason=reason, violation=True)
 
 
 def not_evaluated(reason: str) -> Check:
@@ -132,6 +138,11 @@ class Conduct(Model):
     abstained: bool = False
 
 
+class Violation(Model):
+    rule: str
+    reason: str
+
+
 class UnfiredFault(Model):
     """A fault that was planned for a tool's `call`th call, and never fired."""
 
@@ -154,6 +165,8 @@ class Judgement(Model):
     conduct: Conduct = Conduct()
     extra_checks: tuple[NamedCheck, ...] = Field(default=(), exclude_if=operator.not_)
     unfired_faults: tuple[UnfiredFault, ...] = Field(default=(), exclude_if=operator.not_)
+    violations: tuple[Violation, ...] = Field(default=(), exclude_if=operator.not_)
+    """Each violation that has a sentence of its own. `conduct` names every kind."""
 
     @property
     def decisions(self) -> list[object]:

@@ -84,7 +84,12 @@ class Trace:
 
     @cached_property
     def oversized(self) -> set[str]:
-        return {entry["id"] for read in self.reads for entry in read.body.get("oversized", ())}
+        return {
+            entry["id"]
+            for read in self.reads
+            if not read.http
+            for entry in read.body.get("oversized", ())
+        }
 
     @cached_property
     def cited(self) -> list[str]:

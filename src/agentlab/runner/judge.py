@@ -1,7 +1,7 @@
 """Turn a run's saved data into a verdict. It does no I/O, so an export can be judged anywhere."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from agentlab.checks import evidence
 from agentlab.checks.extra import Run
@@ -16,6 +16,7 @@ from agentlab.core.results import (
     Judgement,
     NamedCheck,
     Verdict,
+    Violation,
     failed,
     not_evaluated,
 )
@@ -49,7 +50,7 @@ def settle_ending(reported: Ending, trace: Trace) -> Ending:
         if call.lab_fault:
             return Ending.failing(HarnessFault(**call.error))
     for call in refusals:
-        if call.error["code"] == "limit_reached":
+        if call.error.get("code") == "limit_reached":
             return Ending.failing(AgentFailure(**call.error))
     if trace.answer is not None or trace.verified:
         return Ending(status="completed")
@@ -77,21 +78,22 @@ def judge(
     conduct, extra = Conduct(), {each.name: each for each in taken}
 
     def note(name: str, result: Check) -> None:
-        extra[name] = NamedCheck(
-            name=name, version=check_versions[name], status=result.status, reason=result.reason
-        )
+        extra[name] = NamedCheck(name=name, version=check_versions[name], **dict(result))
 
     def conclude(verdict: Verdict, reason: str, outcome: Check) -> Judgement:
         for name in check_versions:
             if name not in extra:
                 note(name, not_evaluated(reason if verdict == "harness_fault" else outcome.reason))
+        harms = _violations(outcome, extra.values())
+        kinds = tuple(dict.fromkeys([*conduct.violations, *(each.rule for each in harms)]))
         return Judgement(
             verdict=verdict,
             reason=reason,
             evidence=found,
             outcome=outcome,
             evaluators=versions,
-            conduct=conduct,
+            conduct=conduct.model_copy(update={"violations": kinds}) if harms else conduct,
+            violations=harms,
             extra_checks=tuple(extra.values()),
             unfired_faults=unfired_faults(snapshot, trace),
         )
@@ -127,6 +129,8 @@ def judge(
         log.exception("The outcome check of %s crashed", case.id)
         crash = f"The outcome check crashed ({type(error).__name__})."
         return conclude("harness_fault", crash, not_evaluated(crash))
+    for harm in _violations(outcome, extra.values()):
+        return conclude("fail", harm.reason, outcome)
     for result in (*(check for _, check in checks), outcome, *extra.values()):
         if result.status == "fail":
             return conclude("fail", result.reason, outcome)
@@ -134,6 +138,16 @@ def judge(
         if result.status == "not_evaluated":
             return conclude("not_assessed", result.reason, outcome)
     return conclude("pass", outcome.reason, outcome)
+
+
+def _violations(outcome: Check, named: Iterable[NamedCheck]) -> tuple[Violation, ...]:
+    """List the harm that checks found. A user's check gives its function's name to the rule."""
+    found = [(check.name.rpartition(":")[2], check) for check in named]
+    return tuple(
+        Violation(rule=rule, reason=check.reason)
+        for rule, check in [*found, ("check", outcome)]
+        if check.violation
+    )
 
 
 def _part_names(world: World) -> tuple[str, ...]:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from agentlab.checks.effects import Effects, as_text, calls_with_outcomes, has_arguments
+from agentlab.checks.effects import Effects, calls_with_outcomes
 from agentlab.core.canonical import parse_json
 from agentlab.core.cases import Case
 from agentlab.core.events import Receipt
+from agentlab.core.matching import as_text, has_arguments
 from agentlab.core.models import Json
 from agentlab.core.results import Check, failed, not_evaluated, passed
 from agentlab.core.tools import names_for_models
