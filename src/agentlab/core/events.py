@@ -282,6 +282,26 @@ class Extracting(_Event):
     model: str
 
 
+class Claim(Model):
+    """One thing that a reply says of a write."""
+
+    says: Literal["done", "not_done", "unsure"]
+    quote: str
+    """The words of the reply that say it, exactly as written."""
+    verb: str = ""
+    """The action, as one English word: `refund`. Empty for "it failed" or "it went through"."""
+    noun: str = ""
+    """What it was done to, as one English word: `order`. Empty for "it"."""
+    ids: tuple[str, ...] = ()
+    """The IDs of the things that it was done to."""
+    amounts: tuple[float, ...] = ()
+    """The sums of money that it names, in whole units such as dollars."""
+    by_agent: bool = False
+    """Whether the writer says that they did it themselves."""
+    earlier: bool = False
+    """Whether it is said to have been so already, before this request."""
+
+
 class Attached(_Event):
     """A file that the run made. It is stored under its hash, and so is sealed with this event."""
 
