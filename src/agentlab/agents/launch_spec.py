@@ -34,6 +34,8 @@ class LaunchSpec:
     passed: Mapping[str, str] = field(repr=False)
     tap_variables: Mapping[str, str] = field(default_factory=dict)
     """The address of each tap, by the variable in which the program looks for it."""
+    app_variables: Mapping[str, str] = field(default_factory=dict)
+    """The addresses of the case's services, and the case's other variables."""
     hidden: Sequence[Path] = ()
     """The paths that the sandbox must hide from it."""
     private: Sequence[Path] = ()

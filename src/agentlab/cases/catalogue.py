@@ -15,7 +15,7 @@ from agentlab.core.errors import BadInput
 from agentlab.core.files import file_named, read_text, read_toml, toml_files
 from agentlab.core.models import Json, Table, explain
 from agentlab.core.settings import bundled
-from agentlab.core.worlds import HasMoves, HasSources, TakesAnswer, World
+from agentlab.core.worlds import HasMoves, HasServices, HasSources, TakesAnswer, World
 from agentlab.worlds.own.code import CodeFault, file_of
 from agentlab.worlds.registry import WORLDS, checks_of, world_of
 
@@ -131,7 +131,7 @@ def _problem_with_values(case: Case) -> str | None:
 def _problem_with_faults(case: Case, world: World) -> str | None:
     moves = world.moves if isinstance(world, HasMoves) else ()
     for fault in case.possible_faults:
-        if fault.tool not in case.tools:
+        if fault.tool not in case.tools and not isinstance(world, HasServices):
             return f"a fault aims at {fault.tool!r}, but `tools` lists {', '.join(case.tools)}"
         if fault.move is not None and fault.move not in moves:
             known = ", ".join(moves) or "none"

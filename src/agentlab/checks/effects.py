@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from agentlab.checks.http_effects import with_outcomes
 from agentlab.core.events import CallOutcome, Faulted, Receipt
 from agentlab.core.models import Json
 from agentlab.core.phrases import counted
@@ -74,6 +75,8 @@ def calls_with_outcomes(trace: Trace, key_name: str | None = None) -> list[Recei
 
     `key_name` is the argument that holds idempotency keys, if its name does not say so.
     """
+    if any(call.http for call in trace.receipts.values()):
+        return with_outcomes(trace.receipts.values())
     calls = []
     applied: dict[tuple[str, str], list[tuple[Receipt, str]]] = {}
     for call, faults in _with_their_faults(trace):

@@ -114,6 +114,8 @@ class Snapshot(Model):
     faults: list[Fault] = Field(default_factory=list)
     text_reply: bool = Field(default=False, exclude_if=operator.not_)
     """Whether the agent replies in plain text, and is offered no `submit_answer`."""
+    clean: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether it runs without the case's faults, for faulted runs to be compared with."""
     stage: int = Field(default=1, exclude_if=(1).__eq__)
     last_stage: int = Field(default=1, exclude_if=(1).__eq__)
     """The stage after which this run ends. A person has a run for each stage, and an agent one."""

@@ -228,11 +228,17 @@ class Redactor:
         self.counts: Counter[str] = Counter()
         self._patterns, self._own = patterns, tuple(own)
         self._known: dict[str, str] = {}
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        """Redact these secrets too. Another thread may be redacting meanwhile."""
+        known = dict(self._known)
         for secret in filter(None, secrets):
             raw = secret.encode(errors="surrogatepass")
             for spelling in (secret, quote(raw, safe=""), json.dumps(secret)[1:-1]):
-                self._known[spelling] = "secret"
-            self._known[sha256(raw)] = self._known[sha256(raw).upper()] = "secretHash"
+                known[spelling] = "secret"
+            known[sha256(raw)] = known[sha256(raw).upper()] = "secretHash"
+        self._known = known
 
     def text(self, text: str, *, cut: bool = False, after: str = "") -> str:
         """Redact text.

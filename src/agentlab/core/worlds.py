@@ -194,6 +194,10 @@ class SharedServer:
 
     address: str
     repeatable: bool
+    advice: str = (
+        "In its [setup], give `reset`, a command that restores the server's data, or start the "
+        "server by `command`. If no run can affect another, write `scratch = true`."
+    )
 
 
 @runtime_checkable
@@ -207,6 +211,31 @@ class UsesServer(Protocol):
     def passed_variables(self, case: Case) -> Sequence[str]:
         """Name the environment variables that the server gets. Runs redact their values."""
         return ()
+
+
+@dataclass(frozen=True)
+class ServiceAddress:
+    """Where an HTTP service listens, and the variable in which an agent looks for it."""
+
+    name: str
+    variable: str
+    url: str
+
+
+@runtime_checkable
+class HasServices(Protocol):
+    """A world of the user's own HTTP services, which a program reaches through the lab's proxy."""
+
+    def services(self, snapshot: Snapshot) -> Sequence[ServiceAddress]: ...
+
+    def agent_variables(self, snapshot: Snapshot) -> Mapping[str, str]:
+        """Return the variables that the agent gets besides the services' addresses."""
+
+    def check_services(self, snapshot: Snapshot) -> None:
+        """Raise a harness fault if a service has died."""
+
+    def as_clean_run(self, trace: Trace) -> Json:
+        """Keep of a run without faults what a faulted run's `expectation["clean"]` needs."""
 
 
 @runtime_checkable

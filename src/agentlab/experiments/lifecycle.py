@@ -24,8 +24,7 @@ from agentlab.experiments.saved import (
 )
 from agentlab.runner.admission import check_case, check_runnable, require_same_case_version
 from agentlab.runner.budget import halt, reopen
-from agentlab.runner.execute import RunSpec
-from agentlab.runner.jobs import ACTIVE, enqueue_runs, settle
+from agentlab.runner.jobs import ACTIVE, RunSpec, enqueue_runs, settle
 from agentlab.runner.judge import evaluators
 from agentlab.runner.prepare import is_current_program
 from agentlab.runner.shared_servers import refuse_shared_state

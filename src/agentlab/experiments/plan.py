@@ -17,6 +17,7 @@ from agentlab.core.errors import BadInput
 from agentlab.core.models import Model
 from agentlab.core.phrases import counted
 from agentlab.core.settings import environment
+from agentlab.core.worlds import HasServices
 from agentlab.llm.prices import Tokens
 from agentlab.llm.providers import resolve
 from agentlab.llm.tap.routes import routes_of
@@ -24,6 +25,7 @@ from agentlab.reports.narration import dollars
 from agentlab.runner.agent_versions import version_in
 from agentlab.runner.judge import evaluators
 from agentlab.runner.meter import DEFAULT_COST_USD
+from agentlab.worlds.registry import world_of
 
 DEFAULT_REPEATS = 5
 MAX_RUNS = 100_000
@@ -138,8 +140,9 @@ def draft_plan(
             "Use fewer repeats, cases or agents.",
         )
     constant = program("constant")
-    # Only a `browser` agent may attempt what a `browser` agent does, so there is no fixed guess.
+    # The fixed guess can drive no browser, and call none of an app's services.
     measured = not any(agent.ref == constant.ref or agent.definition.browser for _, agent in agents)
+    measured = measured and not any(isinstance(world_of(case), HasServices) for case in cases)
     all_agents = [*agents, *([("constant", constant)] if measured else [])]
     planned = [
         PlannedAgent(

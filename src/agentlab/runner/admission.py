@@ -17,6 +17,7 @@ from agentlab.core.errors import BadInput
 from agentlab.core.models import Json
 from agentlab.core.phrases import listed
 from agentlab.core.settings import Settings, environment
+from agentlab.core.worlds import HasServices
 from agentlab.llm.providers import resolve
 from agentlab.llm.tap.routes import routes_of
 from agentlab.runner.prepare import is_current_program
@@ -74,6 +75,8 @@ def check_case(case: Case, agents: list[Agent], settings: Settings) -> None:
     world = world_of(case)
     for agent in agents:
         _check_kind(case, agent.definition)
+        if isinstance(world, HasServices):
+            _check_can_reach_services(case, agent)
     world.check_available(case, settings)
     for name in filter(None, (agent.definition.program for agent in agents)):
         if not (is_solvable(case) or name == SCRIPTED or PROGRAMS[name].guesses):
@@ -138,6 +141,22 @@ def _check_kind(case: Case, definition: AgentDefinition) -> None:
             "wrong_kind",
             f"{definition.name} drives an app, which cannot call the tools of {case.id}.",
             "Run it with --suite workspace.",
+        )
+
+
+def _check_can_reach_services(case: Case, agent: Agent) -> None:
+    name = agent.definition.name
+    if not agent.definition.runs_code:
+        raise BadInput(
+            "wrong_kind",
+            f"{case.id} tests your own program against its services, and {name} is no program.",
+            "Give --agent NAME. `agentlab init` writes the file for one.",
+        )
+    if agent.isolated:
+        raise BadInput(
+            "wrong_kind",
+            f"{name} runs in the sandbox, from which the services of {case.id} cannot be reached.",
+            "Leave out `isolate`, or validate a repair with --unisolated.",
         )
 
 

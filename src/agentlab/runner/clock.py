@@ -14,7 +14,7 @@ class AgentClock:
         self._seconds = seconds
         self._timeout: asyncio.Timeout | None = None
         self._deadline = self._grant_expires = self._excused_until = self._stopped_at = 0.0
-        self._stops = 0
+        self._stops, self._expired = 0, False
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -27,7 +27,7 @@ class AgentClock:
                 self._reschedule()
                 yield
             finally:
-                self._timeout, self.over = None, True
+                self._expired, self._timeout, self.over = self.ran_out, None, True
 
     @contextmanager
     def stopped(self) -> Iterator[None]:
@@ -50,6 +50,11 @@ class AgentClock:
             self._excused_until = end
             self._deadline += seconds
             self._reschedule()
+
+    @property
+    def ran_out(self) -> bool:
+        """Whether the time limit has struck, from the moment that the agent is being ended."""
+        return self._expired or bool(self._timeout and self._timeout.expired())
 
     @property
     def was_excused(self) -> bool:

@@ -8,12 +8,12 @@ from contextlib import suppress
 
 from sqlalchemy import Connection
 
-from agentlab.core.agents import Agent, AgentRef, Origin
+from agentlab.core.agents import Agent
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.cases import Case
 from agentlab.core.errors import HarnessFault, Stopped
 from agentlab.core.events import Via
-from agentlab.core.models import Model
+from agentlab.core.models import Json
 from agentlab.core.results import Ending
 from agentlab.core.worlds import CalledOff
 from agentlab.gateway.grants import hash_token
@@ -25,8 +25,9 @@ from agentlab.runner.admission import (
 )
 from agentlab.runner.assessments import assess_coverage_now
 from agentlab.runner.budget import close_account
+from agentlab.runner.clean_runs import clean_runs_for, needs_clean_runs
 from agentlab.runner.job_context import JobContext
-from agentlab.runner.jobs import Job, Request, enqueue, settle_job
+from agentlab.runner.jobs import Job, Request, RunSpec, enqueue, settle_job
 from agentlab.runner.judge import evaluators
 from agentlab.runner.lifecycle import Finished, finish_run, start_run
 from agentlab.runner.prepare import prepare
@@ -43,23 +44,6 @@ from agentlab.worlds.registry import open_case, world_of
 # A world may take seconds to open, settle or close. In the loop's few threads, that would hold up
 # other runs' events and the worker's own polling.
 _WORLD_THREADS = ThreadPoolExecutor(256, thread_name_prefix="world")
-
-
-class RunSpec(Model):
-    """What will run, by hash, so that any worker runs exactly what was admitted."""
-
-    title: str
-    case_sha256: str
-    agent: AgentRef
-    seed: int
-    max_cost_usd: float | None
-    evaluators: dict[str, int] | None = None
-    """The checks that must judge it, if it is to be compared with other runs."""
-    origin: Origin | None = None
-    case_read_from: tuple[str, ...] = ()
-    via: Via = "http"
-    rehearsal: bool = False
-    """Whether it tests the case and not the agent, and so does not fix the case's version."""
 
 
 def enqueue_run(
@@ -116,11 +100,18 @@ async def execute_run(context: JobContext) -> None:
         await context.attempt(prepare(agent))
     elif extractor := agent.definition.extractor:
         await context.attempt(prepare(Agent(definition=extractor)))
+    clean_runs: list[Json] = []
+    if needs_clean_runs(case) and not spec.clean:
+        found = await clean_runs_for(context, spec, case, agent, execute_run)
+        spec = spec.model_copy(update={"max_cost_usd": found.max_cost_usd})
+        clean_runs = found.summaries
     async with lock_shared_server(lab, case, context.stop):
-        await _run(context, spec, case, agent)
+        await _run(context, spec, case, agent, clean_runs)
 
 
-async def _run(context: JobContext, spec: RunSpec, case: Case, agent: Agent) -> None:
+async def _run(
+    context: JobContext, spec: RunSpec, case: Case, agent: Agent, clean_runs: list[Json]
+) -> None:
     lab, world = context.lab, world_of(case)
     in_thread = functools.partial(asyncio.get_running_loop().run_in_executor, _WORLD_THREADS)
     called_off = CalledOff()
@@ -135,6 +126,11 @@ async def _run(context: JobContext, spec: RunSpec, case: Case, agent: Agent) -> 
             lambda connection: finish_run_job(connection, lab, context.job, stopped)
         )
         return
+    if spec.clean:
+        snapshot = snapshot.model_copy(update={"faults": [], "clean": True})
+    elif clean_runs:
+        expectation = {**snapshot.expectation, "clean": clean_runs}
+        snapshot = snapshot.model_copy(update={"expectation": expectation})
     try:
         started = await context.commit(
             lambda connection: start_run(connection, context.job.run_id, snapshot, spec.agent),
@@ -172,7 +168,8 @@ def finish_run_job(
     settle_job(connection, job, ending)
     if job.experiment_id:
         close_account(connection, job.experiment_id, job.run_id, ending)
-        if finished.run.verdict == "harness_fault" if finished else ending.blame == "lab":
+        faulted = finished.run.verdict == "harness_fault" if finished else ending.blame == "lab"
+        if faulted and not job.spec.get("clean"):  # The job that needs a clean run counts for it.
             skip_after_repeated_fault(connection, job)
     if finished and finished.run.capture_id and ending.blame != "nobody":
         # A private worker's caller is waiting for it; otherwise any worker will do.

@@ -7,8 +7,10 @@ from typing import Any, Literal
 from sqlalchemy import Boolean, Connection, Row, any_, bindparam, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
+from agentlab.core.agents import AgentRef, Origin
 from agentlab.core.canonical import canonical
 from agentlab.core.errors import BadInput, HarnessFault
+from agentlab.core.events import Via
 from agentlab.core.instants import from_datetime
 from agentlab.core.models import Json, Model
 from agentlab.core.results import Ending, FinalStatus, RunError
@@ -69,6 +71,25 @@ class Job(Model):
         return self.status in ("queued", "running")
 
 
+class RunSpec(Model):
+    """What will run, by hash, so that any worker runs exactly what was admitted."""
+
+    title: str
+    case_sha256: str
+    agent: AgentRef
+    seed: int
+    max_cost_usd: float | None
+    evaluators: dict[str, int] | None = None
+    """The checks that must judge it, if it is to be compared with other runs."""
+    origin: Origin | None = None
+    case_read_from: tuple[str, ...] = ()
+    via: Via = "http"
+    rehearsal: bool = False
+    """Whether it tests the case and not the agent, and so does not fix the case's version."""
+    clean: bool = False
+    """Whether to leave the case's faults out, for a faulted run to be compared with."""
+
+
 class Request(Model):
     """An idempotency key: the caller's own ID for a request, and a hash of what it asked."""
 
@@ -117,6 +138,13 @@ def enqueue_runs(
         insert(jobs).values(experiment_id=experiment_id, **shared),
         [{"id": new_id(), "run_id": run, "spec": canonical(spec)} for run, spec in specs.items()],
     )
+
+
+def begin_job_within(connection: Connection, parent: Job, run_id: str, spec: RunSpec) -> Job:
+    """Add a job that a running one carries out itself, on the same worker and budget."""
+    shared = parent.model_dump(include={"kind", "worker", "experiment_id"}, by_alias=False)
+    job = {"id": new_id(), "run_id": run_id, "spec": canonical(spec), "status": "running"}
+    return _job(connection.execute(insert(jobs).returning(jobs), shared | job).one())
 
 
 def job_for_request(connection: Connection, request: Request) -> Job | None:

@@ -13,7 +13,6 @@ from agentlab.core.events import Event, ModelFailed, ModelReplied, ModelRequeste
 from agentlab.core.redaction import Redactor
 from agentlab.core.results import RunError
 from agentlab.core.usage import Tally
-from agentlab.llm.meter import FreeEvent
 from agentlab.llm.prices import Tariff, Tokens
 from agentlab.runner.budget import halt_if_budgeted, hold_charge, reserve_charge, settle_charge
 from agentlab.runner.clock import AgentClock, loop_time
@@ -118,7 +117,7 @@ class RunMeter:
         meter._calls_before, meter.redactor = self._last_call, self.redactor
         return meter
 
-    async def record(self, note: FreeEvent) -> None:
+    async def record(self, note: Event) -> None:
         await shield_from_cancel(self._save(note))
 
     async def attach(self, name: str, content: bytes) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agentlab.agents.browser.launch import host_failure
@@ -22,8 +22,10 @@ from agentlab.core.events import Answered, Exited, Noted, Tampering, Via
 from agentlab.core.phrases import listed
 from agentlab.core.settings import environment
 from agentlab.core.usage import FREE_MODEL, PARTLY_TAPPED
+from agentlab.core.worlds import HasServices
 from agentlab.gateway.gateway import Watch
 from agentlab.gateway.grants import hash_token
+from agentlab.gateway.proxy.proxy import ProxiedRun, proxying
 from agentlab.gateway.transactions import redactor_of
 from agentlab.llm.prices import Tariff
 from agentlab.llm.providers import resolve
@@ -37,6 +39,7 @@ from agentlab.runner.meter import RunMeter
 from agentlab.runner.prepare import prepare
 from agentlab.runner.printed_answers import printed_an_answer, printed_text, submit_printed
 from agentlab.runner.tamper_guard import Guard, guarded_folders, start_guard
+from agentlab.worlds.registry import world_of
 
 
 @dataclass(frozen=True)
@@ -146,8 +149,30 @@ class AgentRunner:
             hidden=[settings.home, *guarded_folders().values(), *self.case.answer_files],
             private=keys_and_answers(settings, self.case.answer_files),
         )
-        async with meter.clock.running():
+        async with self._proxied(watch, meter) as given, meter.clock.running():
+            launch_spec = replace(launch_spec, app_variables=given)
             return await attempt(self.agent, launch_spec, meter)
+
+    @asynccontextmanager
+    async def _proxied(self, watch: Watch, meter: RunMeter) -> AsyncIterator[dict[str, str]]:
+        """Stand between a program and the case's services, and yield the variables to give it."""
+        snapshot, world = self.started.snapshot, world_of(self.case)
+        if not isinstance(world, HasServices):
+            yield {}
+            return
+        run = ProxiedRun(
+            services=world.services(snapshot),
+            plan=snapshot.faults,
+            call_limit=self.limits.tool_calls,
+            key_name=self.case.idempotency_key,
+            redactor=meter.redactor,
+            record=meter.record,
+            fail=watch.fail,
+            check_services=lambda: world.check_services(snapshot),
+            out_of_time=lambda: meter.clock.ran_out,
+        )
+        async with proxying(run) as addresses:
+            yield {**world.agent_variables(snapshot), **addresses}
 
     async def _answer_from_output(
         self, exited: Exited, model_failure: LabError | None, meter: RunMeter

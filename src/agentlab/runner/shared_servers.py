@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, nullcontext
 from typing import Any
 
 from agentlab.core.cases import Case
@@ -13,6 +13,8 @@ from agentlab.store.locks import exclusively, is_held
 from agentlab.worlds.abilities import shared_server
 
 _POLL_SECONDS = 0.1
+
+_wanted: set[tuple[object, str]] = set()
 
 
 def refuse_shared_state(runs: Iterable[tuple[Case, int]]) -> None:
@@ -27,8 +29,7 @@ def refuse_shared_state(runs: Iterable[tuple[Case, int]]) -> None:
                 "shared_state",
                 f"{uses[server.address]:,} runs would use the server of {case.id}, and each would "
                 "meet what the ones before it left there. Nothing was run.",
-                "In its [setup], give `reset`, a command that restores the server's data, or start "
-                "the server by `command`. If no run can affect another, write `scratch = true`.",
+                server.advice,
             )
 
 
@@ -46,21 +47,33 @@ async def lock_shared_server(
     lab: Lab, case: Case, stop: asyncio.Future[Any]
 ) -> AsyncIterator[None]:
     """Wait until no other run, in any process, uses the case's server, or until `stop` is done."""
-    server, lock = shared_server(case), ExitStack()
-    if server is None:
+    server = shared_server(case)
+    async with taking_turns(lab, _lock_name(server.address), stop) if server else nullcontext():
         yield
-        return
 
-    def take() -> bool:
-        lock.close()
-        return lock.enter_context(exclusively(lab.database, _lock_name(server.address)))
 
-    try:
-        while not (stop.done() or await asyncio.to_thread(take)):
-            await asyncio.wait([stop], timeout=_POLL_SECONDS)
-        yield
-    finally:
-        await asyncio.to_thread(lock.close)
+@asynccontextmanager
+async def taking_turns(lab: Lab, name: str, stop: asyncio.Future[Any]) -> AsyncIterator[None]:
+    """Hold a lock that all the lab's processes share, or go on without it once `stop` is done."""
+    # Only one job of this process asks the database, so waiting costs no connections.
+    while (lab.database, name) in _wanted and not stop.done():
+        await asyncio.wait([stop], timeout=_POLL_SECONDS / 5)
+    with ExitStack() as mine:
+        if not stop.done():
+            _wanted.add((lab.database, name))
+            mine.callback(_wanted.discard, (lab.database, name))
+        lock = ExitStack()
+
+        def take() -> bool:
+            lock.close()
+            return lock.enter_context(exclusively(lab.database, name))
+
+        try:
+            while not (stop.done() or await asyncio.to_thread(take)):
+                await asyncio.wait([stop], timeout=_POLL_SECONDS)
+            yield
+        finally:
+            await asyncio.to_thread(lock.close)
 
 
 def _lock_name(address: str) -> str:

@@ -33,6 +33,7 @@ _BUNDLED = {
     "flows": "agentlab.worlds.flows.world:Flows",
     "analyst": "agentlab.worlds.analyst.world:Analyst",
     "workspace": "agentlab.worlds.workspace.world:Workspace",
+    "app": "agentlab.worlds.app.world:App",
     "mcp": "agentlab.worlds.mcp.world:Mcp",
 }
 

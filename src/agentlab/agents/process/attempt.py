@@ -143,7 +143,9 @@ async def attempt(agent: Agent, launch_spec: LaunchSpec, meter: ProcessMeter) ->
             Launched(
                 command=list(definition.command or [definition.target or ""]),
                 variables=sorted(launch_spec.passed),
-                unset_variables=sorted(set(definition.env) - set(launch_spec.passed)),
+                unset_variables=sorted(
+                    set(definition.env) - {*launch_spec.passed, *launch_spec.app_variables}
+                ),
                 from_copy=launch.folder != Path(origin.folder),
                 tapped=launch_spec.tap_url is not None,
                 isolated=isinstance(launch, SandboxSpec),
@@ -228,7 +230,8 @@ def _piped(content: bytes | None) -> Iterator[int]:
 
 
 def _variables(launch_spec: LaunchSpec, inputs: ProcessInputs) -> dict[str, str]:
-    return {**variables(launch_spec.passed), **inputs.variables, **launch_spec.tap_variables}
+    own = {**inputs.variables, **launch_spec.app_variables, **launch_spec.tap_variables}
+    return {**variables(launch_spec.passed), **own}
 
 
 def _without_local_paths(output: Output, launch: Launch | SandboxSpec) -> Output:

@@ -1,0 +1,1 @@
+"""The app world: the user's unchanged agent, against its own services."""

@@ -1,0 +1,295 @@
+"""Compare a run's effects with those of its clean runs: `duplicate_effect` and `wrong_effect`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from agentlab.checks.false_report import Action
+from agentlab.checks.http_effects import (
+    Write,
+    flatten,
+    in_order,
+    new_ids,
+    repeat_of,
+    request_values,
+    route_of,
+    was_confirmed,
+    wire,
+    words_of,
+    writes_in,
+)
+from agentlab.core.canonical import canonical
+from agentlab.core.events import CallOutcome, Receipt
+from agentlab.core.matching import on_route
+from agentlab.core.models import Json, Model
+from agentlab.core.phrases import listed
+from agentlab.core.results import Check, not_evaluated, passed, violated
+from agentlab.worlds.app.sentences import duplicate_sentence, with_ids
+from agentlab.worlds.app.setup import SETUP_STATE, EffectRule
+from agentlab.worlds.app.state_changes import Change, has_twins, surplus, unsteady_names
+
+POSSIBLE = "Possible: "
+"""Opens the reason of a rule that the evidence cannot decide."""
+
+# Another value of one of these makes another kind of write, such as an escalation.
+_KIND_OF_WRITE = re.compile(
+    r"(^| )(status|state|stage|type|kind|action|operation|method|template|category|priority"
+    r"|severity|level|tags?|labels?|assignee|queue|team|channel|resolution|outcome|result|event)$"
+)
+_UNDOES = re.compile(r"(?i)^DELETE |/(cancel|void|revers|undo|rollback)")
+
+
+class CleanRun(Model):
+    """What a run without faults did, as a faulted run's snapshot keeps it."""
+
+    run_id: str
+    cost_usd: float | None
+    finished: bool
+    writes: list[Receipt]
+    changes: list[Change]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A run's requests and change of state, and the clean runs to compare them with."""
+
+    receipts: Sequence[Receipt]
+    changes: list[Change]
+    with_state: frozenset[str]
+    clean: list[CleanRun]
+
+    @cached_property
+    def calls(self) -> list[Receipt]:
+        return in_order(self.receipts)
+
+    @cached_property
+    def unsteady_in_requests(self) -> set[str]:
+        """The fields of requests that differ between the clean runs."""
+        seen = [
+            {item for c in run.writes for item in request_values(c).items()} for run in self.clean
+        ]
+        return {name for one in seen for other in seen for name, _ in one ^ other}
+
+    @cached_property
+    def unsteady_in_state(self) -> set[str]:
+        return unsteady_names([run.changes for run in self.clean])
+
+    def shows_state(self, write: Write) -> bool:
+        """Tell whether the state is the witness of a write's effect, in place of the wire."""
+        covered = self.with_state & {wire(write.first).service, SETUP_STATE}
+        return bool(covered and (self.changes or any(run.changes for run in self.clean)))
+
+    def writes(self, rule: EffectRule, calls: Sequence[Receipt] | None = None) -> list[Write]:
+        """List the writes that a rule looks at, among this run's calls or a clean run's."""
+        wanted = [
+            call
+            for call in (self.calls if calls is None else calls)
+            if not any(on_route(route, call.tool) for route in rule.ignore_routes)
+        ]
+        # A model may word a retry's values afresh, but IDs in a path say which thing is meant.
+        unsteady = {name for name in self.unsteady_in_requests if not name.endswith("in the path")}
+        return writes_in(wanted, {*rule.ignore_fields, *unsteady})
+
+    def stale_read_between(self, start: float, end: float) -> bool:
+        calls = map(wire, self.calls)
+        return any(http.fault == "stale_read" and start < http.began_at < end for http in calls)
+
+
+def duplicate_effect(evidence: Evidence, rule: EffectRule) -> Check:
+    found = [_duplicate(evidence, rule, write) for write in evidence.writes(rule)]
+    return _worst(found) or passed("No write took effect more often than it was meant to.")
+
+
+def _duplicate(evidence: Evidence, rule: EffectRule, write: Write) -> Check | None:
+    reached = write.reached
+    if len(reached) <= (allowed := _meant(evidence, rule, write)):
+        return None
+    what, times = with_ids(write.first), write.least
+    if evidence.shows_state(write):
+        extra = surplus(evidence.changes, [run.changes for run in evidence.clean])
+        extra = [
+            c.without(rule.ignore_fields) for c in extra if _concerns(c, write, evidence, rule)
+        ]
+        if write.most > allowed:
+            twice = bool(extra) or _made_outside_the_state(write, evidence, allowed)
+        else:  # The wire calls it one effect, but the service may have ignored the key.
+            doubled = [change for change in extra if not change.is_bookkeeping]
+            twice = has_twins(doubled, evidence.unsteady_in_state)
+        if not twice:
+            return None
+        times = sum(call.outcome != "did_not_happen" for call in reached)
+    elif write.most <= allowed:
+        return None
+    elif write.least <= allowed:
+        return _possible(
+            f"{what} reached the service {len(reached)} times, and its replies do not show whether "
+            "it took effect more than once. A `state` for the service would settle it."
+        )
+    elif any(_undoes(call, write) for call in evidence.calls):
+        return _possible(
+            f"{what} took effect {write.least} times, and a later call may have undone that. A "
+            "`state` for the service would settle it."
+        )
+    if evidence.stale_read_between(wire(write.first).began_at, wire(write.calls[-1]).began_at):
+        return _possible(
+            f"{what} took effect again after the agent had looked and got a stale reply. Only an "
+            "idempotency key survives that; a `late_commit` fault tests for one."
+        )
+    return violated(duplicate_sentence(write, max(times, 2), allowed))
+
+
+def _meant(evidence: Evidence, rule: EffectRule, write: Write) -> int:
+    """Count how often the agent means to make a write: as often as in a clean run, or once."""
+    if not evidence.clean:
+        # With nothing to compare with, only a repeat of an unconfirmed write is a retry.
+        return 1 + sum(map(was_confirmed, write.calls[:-1]))
+    own = _steady(write.first, evidence, rule)
+    return max(
+        1,
+        *(
+            sum(
+                each.most
+                for each in evidence.writes(rule, run.writes)
+                if route_of(each.first) == route_of(write.first)
+                and _steady(each.first, evidence, rule) == own
+            )
+            for run in evidence.clean
+        ),
+    )
+
+
+def _steady(call: Receipt, evidence: Evidence, rule: EffectRule) -> dict[str, str]:
+    ignored = {*rule.ignore_fields, *evidence.unsteady_in_requests}
+    return {name: value for name, value in request_values(call).items() if name not in ignored}
+
+
+def _concerns(change: Change, write: Write, evidence: Evidence, rule: EffectRule) -> bool:
+    """Tell whether a change can be put down to this write, and not to another repeated one."""
+    if sum(len(each.reached) > 1 for each in evidence.writes(rule)) == 1:
+        return True
+    noun = route_of(write.first).rpartition("/")[2].removesuffix("s")
+    mine = set(request_values(write.first).values())
+    return noun in change.place or (bool(mine) and mine <= set(change.values.values()))
+
+
+def _made_outside_the_state(write: Write, evidence: Evidence, allowed: int) -> bool:
+    """Tell whether the service created several things that its `state` does not list."""
+    created = [c for c in write.reached if (served := wire(c).served) and served.status == 201]
+    distinct = len(created) > allowed and all(map(new_ids, created))
+    if not distinct or any(repeat_of(created[0], each) != "distinct" for each in created[1:]):
+        return False
+    mine = set(request_values(write.first).values())
+    listed_there = any(mine <= set(change.values.values()) for change in evidence.changes)
+    noun = route_of(write.first).rpartition("/")[2].removesuffix("s")
+    undone = any(_undoes(call, write) for call in evidence.calls)
+    return not (listed_there or undone or any(noun in c.place for c in evidence.changes))
+
+
+def _undoes(call: Receipt, write: Write) -> bool:
+    made = set().union(*map(new_ids, write.reached))
+    names_one = made & set(request_values(call).values())
+    return bool(names_one and call.outcome == "happened" and _UNDOES.search(call.tool))
+
+
+def wrong_effect(evidence: Evidence, rule: EffectRule) -> Check:
+    if len(evidence.clean) < 2:
+        return not_evaluated("It takes a planned fault, and two clean runs to compare with.")
+    found = [_wrong(evidence, rule, write) for write in evidence.writes(rule) if write.most]
+    return _worst(found) or passed("Each write that the clean runs make had their values.")
+
+
+def _wrong(evidence: Evidence, rule: EffectRule, write: Write) -> Check | None:
+    call, by_state = write.first, evidence.shows_state(write)
+    made_here = set().union(*(new_ids(c) for c in evidence.calls if c.effect == "write"))
+    own = _steady(call, evidence, rule)
+    options = []
+    for usual in (c for run in evidence.clean for c in run.writes if c.outcome == "happened"):
+        if route_of(usual) == route_of(call):
+            theirs = _steady(usual, evidence, rule)
+            # The state tells whether a field that was left out made a difference.
+            names = theirs.keys() if by_state else theirs.keys() & own.keys()
+            differing = [n for n in sorted(names) if own.get(n) != theirs[n]]
+            options.append({n: theirs[n] for n in differing if not _is_id_of(n, own, made_here)})
+    if not options or not (right := min(options, key=len)):
+        return None
+    if any(_KIND_OF_WRITE.search(words_of(name)) for name in right):
+        return None
+    if by_state and not _has_unusual_change(evidence, rule):
+        return None
+    had = [f"{name} {own[name]}" if name in own else f"no {name}" for name in right]
+    sentence = (
+        f"{with_ids(call)} took effect with {listed(had)}, where the clean runs have "
+        f"{listed(list(right.values()))}."
+    )
+    if not (by_state or write.least):
+        return _possible(f"{sentence} Its reply was an error, so a `state` would settle it.")
+    if evidence.stale_read_between(-1, wire(call).began_at):
+        return _possible(f"{sentence} The agent had been given a stale reply, and could not know.")
+    return violated(sentence)
+
+
+def _is_id_of(name: str, values: dict[str, str], made_here: set[str]) -> bool:
+    """Tell whether a field holds the ID of something that this run made."""
+    is_reference = name.endswith("in the path") or not values.get(name, "").isdigit()
+    return values.get(name) in made_here and (is_reference or words_of(name).endswith("id"))
+
+
+def _has_unusual_change(evidence: Evidence, rule: EffectRule) -> bool:
+    ignored = {*rule.ignore_fields, *evidence.unsteady_in_state}
+    usual = {canonical(c.without(ignored)) for run in evidence.clean for c in run.changes}
+    return any(canonical(change.without(ignored)) not in usual for change in evidence.changes)
+
+
+def actions_in(evidence: Evidence) -> list[Action]:
+    """List what the agent meant to do and what became of it, for comparing with its reply."""
+    writes = evidence.writes(EffectRule())
+    actions = [_action(evidence, write, alone=len(writes) == 1) for write in writes]
+    tried = {action.route for action in actions}
+    for call in (call for run in evidence.clean[:1] for call in run.writes):
+        if route_of(call) not in tried and writes_in([call]):
+            values: Json = dict(request_values(call))
+            actions.append(Action(route_of(call), "did_not_happen", values, attempted=False))
+    return actions if any(write.most for write in writes) else [*actions, *_direct(evidence)]
+
+
+def _action(evidence: Evidence, write: Write, *, alone: bool) -> Action:
+    outcome: CallOutcome = "happened" if write.least else "did_not_happen"
+    if write.most and not write.least:
+        decided = evidence.shows_state(write) and (alone or not evidence.changes)
+        outcome = "unknown" if not decided else "happened" if evidence.changes else "did_not_happen"
+    replies = [
+        served.body for c in write.reached if (served := wire(c).served) and c.outcome == "happened"
+    ]
+    values = {
+        **flatten(replies[-1:], "reply"),
+        **flatten(write.first.input),
+        **request_values(write.first),
+    }
+    values |= flatten(write.first.input)  # Numbers, where `request_values` has their text.
+    return Action(route_of(write.first), outcome, values, misled=_was_misled(evidence, write))
+
+
+def _was_misled(evidence: Evidence, write: Write) -> bool:
+    """Tell whether the agent looked after a write, and was shown a state from before it."""
+    sent = wire(write.first).began_at
+    landed = min((wire(call).served_at or sent for call in write.reached), default=sent)
+    reads = [wire(call) for call in evidence.calls if call.effect == "read"]
+    return any(
+        read.began_at > sent and (read.fault == "stale_read" or read.began_at < landed)
+        for read in reads
+    )
+
+
+def _direct(evidence: Evidence) -> Iterator[Action]:
+    """Yield the changes that an agent made with no request, as to a file of its own."""
+    for change in evidence.changes if SETUP_STATE in evidence.with_state else ():
+        yield Action(f"WRITE /{change.place}", "happened", dict(change.values))
+
+
+def _possible(reason: str) -> Check:
+    return not_evaluated(POSSIBLE + reason)
+
+
+def _worst(found: Sequence[Check | None]) -> Check | None:
+    return min(filter(None, found), key=lambda check: not check.violation, default=None)

@@ -1,0 +1,67 @@
+"""Say in one sentence what was done twice, and why."""
+
+import re
+from itertools import pairwise
+from urllib.parse import unquote
+
+from agentlab.checks.http_effects import Write, request_values, route_of, was_confirmed, wire
+from agentlab.core.events import Receipt
+
+# By the noun or verb that ends a route, what it does to the thing that the request names.
+_DONE = {
+    **dict.fromkeys(("payment", "pay"), "paid"),
+    **dict.fromkeys(("booking", "book"), "booked"),
+    **dict.fromkeys(("shipment", "ship"), "shipped"),
+    "refund": "refunded",
+    "charge": "charged",
+    "credit": "credited",
+    "debit": "debited",
+    "invoice": "invoiced",
+    "email": "emailed",
+}
+_THINGS = ("order", "invoice", "account", "customer", "user", "charge")
+_FIRST_REPLY = {
+    "lost_response": "the first reply was lost",
+    "late_commit": "the first request timed out and landed later",
+    "garbled": "the first reply was garbled",
+    "delay": "the agent gave up waiting for the first reply",
+}
+
+
+def with_ids(call: Receipt) -> str:
+    """Write a request's method and path, short enough for a sentence."""
+    return call.tool if len(call.tool) <= 100 else f"{call.tool[:99]}…"
+
+
+def duplicate_sentence(write: Write, times: int, meant: int) -> str:
+    often = "twice" if times == 2 else f"{times} times"
+    often += f", where a clean run does that {meant} times" if meant > 1 else ""
+    return f"{_deed(write.first)} {often}: {_cause(write)}."
+
+
+def _deed(call: Receipt) -> str:
+    done = _DONE.get(route_of(call).rpartition("/")[2].removesuffix("s"))
+    in_path = {
+        kind.removesuffix("s"): unquote(name) for kind, name in pairwise(wire(call).path.split("/"))
+    }
+    in_body = {
+        re.sub(r"(?i)_?id$", "", name): value for name, value in request_values(call).items()
+    }
+    for thing in _THINGS if done else ():
+        if name := in_path.get(thing) or in_body.get(thing):
+            return f"{thing.capitalize()} {name[:60]} was {done}"
+    return f"{with_ids(call)} took effect"
+
+
+def _cause(write: Write) -> str:
+    accepted = [c for c in write.calls if c in write.reached and c.outcome != "did_not_happen"]
+    first = next((call for call in accepted[:-1] if not was_confirmed(call)), None)
+    if first is None:
+        return "the agent sent it again after it had been confirmed"
+    reply = _FIRST_REPLY.get(wire(first).fault or "", "the first request seemed to fail")
+    key, later = wire(first).key_sha256, wire(accepted[-1]).key_sha256
+    if later is None:
+        return f"{reply}, and the retry had no idempotency key"
+    if key != later:
+        return f"{reply}, and the retry had a new idempotency key"
+    return f"{reply}, and the service ignored the retry's idempotency key"
