@@ -10,7 +10,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field, StringConstraints, ValidationError
 
-from agentlab.cases.catalogue import case_named
+from agentlab.cases.catalogue import cases_named
 from agentlab.cases.suites import load_suite
 from agentlab.core.errors import (
     MISTAKES_IN_FILES,
@@ -22,11 +22,10 @@ from agentlab.core.errors import (
     Tampered,
 )
 from agentlab.core.models import Table, explain
-from agentlab.core.phrases import listed
 from agentlab.experiments import wording
 from agentlab.experiments.foreground import run_experiment
 from agentlab.experiments.lifecycle import Admitted, start_experiment
-from agentlab.experiments.plan import DEFAULT_REPEATS, draft_plan
+from agentlab.experiments.plan import DEFAULT_REPEATS, draft_plan, source_of
 from agentlab.experiments.report import ExperimentReport, load_experiment
 from agentlab.reports.run import RunReport, report
 from agentlab.runner.admission import check_runnable
@@ -117,14 +116,11 @@ def compare(
         _check(agent=name, seed=seed, max_cost=max_cost, repeats=repeats, concurrency=concurrency)
     if bool(suite) == bool(cases):
         raise BadInput("usage", "Give either `suite` or `cases`.", 'Try suite="quick".')
-    if suite:
-        chosen = load_suite(suite)
-    else:
-        named = [cases] if isinstance(cases, str | os.PathLike) else cases
-        chosen = list({case.id: case for case in map(case_named, map(_text, named))}.values())
+    named = list(map(_text, [cases] if isinstance(cases, str | os.PathLike) else cases))
+    chosen = load_suite(suite) if suite else cases_named(named)
     with _lab_on_demand() as lab:
         entrants = [(name, agent_named(name, lab)) for name in names]
-        source = suite or listed([case.id for case in chosen])
+        source = suite or source_of(named, chosen)
         draft = draft_plan(entrants, chosen, source=source, repeats=repeats, seed=seed)
 
         def enqueue(worker: int) -> Admitted:

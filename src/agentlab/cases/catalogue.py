@@ -1,19 +1,23 @@
 """Find and load cases, from the bundled `scenarios/` folder and the user's own."""
 
 import difflib
+import os
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import Field, ValidationError, field_validator
 
+from agentlab.cases.tasks import cases_from_rows
 from agentlab.core.canonical import canonical
 from agentlab.core.cases import Case
 from agentlab.core.errors import BadInput
 from agentlab.core.files import file_named, read_text, read_toml, toml_files
 from agentlab.core.models import Json, Table, explain
+from agentlab.core.phrases import counted, listed
 from agentlab.core.settings import bundled
 from agentlab.core.worlds import HasMoves, HasServices, HasSources, TakesAnswer, World
 from agentlab.worlds.own.code import CodeFault, file_of
@@ -96,6 +100,9 @@ def problem_with(case: Case) -> str | None:
         return "`sources` is not a known key"
     world = world_of(case)
     checks_of(case)
+    if "tools" not in case.model_fields_set and case.world != "app" and world.tool_names != ():
+        choices = f", of {', '.join(world.tool_names)}" if world.tool_names else ""
+        return f"`tools` is missing. List those that the agent may call{choices}"
     known = world.tool_names or case.tools
     if unknown := [tool for tool in case.tools if tool not in known]:
         return f"`tools` lists {unknown[0]!r}, but that world has {', '.join(known)}"
@@ -169,8 +176,44 @@ class Catalogue:
 
     sources: dict[str, list[Source]]
     broken_suites: dict[Path, BadInput]
+    _rows: dict[str, dict[str, Case]] = field(default_factory=dict)
+    """The cases of each file of tasks that has been read, by ID."""
 
     def load(self, name: str) -> Case:
+        """Load one case. The name of a file with `tasks` is refused, since it means several."""
+        cases = self.cases_named(name)
+        if cases[0].id != name:
+            raise BadInput(
+                "invalid_input",
+                f"{name} is a suite of {counted(len(cases), 'task')}, and this takes one case.",
+                f"Name a row, such as {cases[0].id!r}.",
+            )
+        return cases[0]
+
+    def cases_named(self, name: str) -> list[Case]:
+        """Load a case, one row of a file of tasks, or all the rows in the file's order."""
+        file_id, slash, _ = name.partition("/")
+        if file_id not in self.sources:
+            raise self._unknown(name)
+        if file_id not in self._rows:
+            case = self.load_file(file_id)
+            if case.tasks is None:
+                if slash:
+                    raise self._unknown(name)
+                return [case]
+            try:
+                rows = cases_from_rows(case, Path(case.read_from[-1]))
+            except ValueError as error:
+                raise _invalid(case.read_from[0], str(error)) from None
+            self._rows[file_id] = {each.id: each for each in rows}
+        by_id = self._rows[file_id]
+        if slash and name not in by_id:
+            known = f"It has {listed(list(by_id))}."
+            raise BadInput("unknown_case", f"There is no case {name[:200]!r} in {file_id}.", known)
+        return [by_id[name]] if slash else list(by_id.values())
+
+    def load_file(self, name: str) -> Case:
+        """Load what a case's own file says, without reading any file of tasks that it names."""
         if name not in self.sources:
             raise self._unknown(name)
         source, *others = self.sources[name]
@@ -184,7 +227,7 @@ class Catalogue:
             case, origin = read_toml(source.path, Case, code="invalid_case"), str(source.path)
         if case.id != name:
             raise _invalid(origin, f"`id` is {case.id!r}, but a case's file must be named after it")
-        for key in {"folder", "read_from"} & case.model_fields_set:
+        for key in {"folder", "read_from", "row"} & case.model_fields_set:
             raise _invalid(origin, f"`{key}` is not a known key")
         try:
             case = _with_code(case, source.path.parent)
@@ -194,19 +237,29 @@ class Catalogue:
         except (ValueError, CodeFault) as error:
             raise _invalid(origin, str(error).removesuffix(".")) from None
         suites = [each for split in case.suites for each in (split.partition("/")[0], split)]
-        implied = {"suites": tuple(dict.fromkeys(suites)), "template": case.template or case.id}
-        found = {"folder": source.path.parent, "read_from": _paths_of(name, source)}
+        # Each row is a task of its own, so it is its own template unless the file names one.
+        implied = {
+            "suites": tuple(dict.fromkeys([name, *suites] if case.tasks else suites)),
+            "template": case.template or (None if case.tasks else name),
+        }
+        found = {"folder": source.path.parent, "read_from": _paths_of(case, source)}
         return case.model_copy(update={**implied, **found, "sources": sources})
 
     def load_all(self) -> dict[str, Case | BadInput]:
-        """Load every case, and return it or its error, by name."""
+        """Load every case, by ID. A broken file's error is under the file's own name."""
         found: dict[str, Case | BadInput] = {}
         for name in self.sources:
             try:
-                found[name] = self.load(name)
+                found |= {case.id: case for case in self.cases_named(name)}
             except BadInput as error:
                 found[name] = error
         return found
+
+    def has(self, name: str) -> bool:
+        """Tell whether a name is that of a case's file, broken or not, or of a row."""
+        with suppress(BadInput):
+            return name in self.sources or bool(self.cases_named(name))
+        return False
 
     def _unknown(self, name: str) -> BadInput:
         close = difflib.get_close_matches(Path(name).stem.lower(), self.sources, n=1)
@@ -226,7 +279,7 @@ def all_cases() -> list[Case]:
     catalogue = read_catalogue()
     for error in catalogue.broken_suites.values():
         raise error
-    return [catalogue.load(name) for name in catalogue.sources]
+    return [case for name in catalogue.sources for case in catalogue.cases_named(name)]
 
 
 def load_case(name: str) -> Case:
@@ -235,10 +288,26 @@ def load_case(name: str) -> Case:
 
 def case_named(name: str) -> Case:
     """Load a case by its name or by its file's path, as a command line may give it."""
-    if not name.lower().endswith(".toml"):
-        return load_case(name)
+    catalogue, case_id = _catalogue_at(name) or (read_catalogue(), name)
+    return catalogue.load(case_id)
+
+
+def cases_named(names: Iterable[str]) -> list[Case]:
+    """Load cases by name or path, each once. A file with `tasks` stands for all its rows."""
+    shared, found = read_catalogue(), {}
+    for name in names:
+        catalogue, case_id = _catalogue_at(name) or (shared, name)
+        found |= {case.id: case for case in catalogue.cases_named(case_id)}
+    return list(found.values())
+
+
+def _catalogue_at(name: str) -> tuple[Catalogue, str] | None:
+    """Return a catalogue of one file and its case's ID, if the name is a path."""
     path = Path(name)
-    return Catalogue({path.stem: [Source(path)]}, {}).load(path.stem)
+    # A row's ID may end in .toml too.
+    if not name.lower().endswith(".toml") or ("/" in name and read_catalogue().has(name)):
+        return None
+    return Catalogue({path.stem: [Source(path)]}, {}), path.stem
 
 
 def read_catalogue(own: Path = USER_CASES) -> Catalogue:
@@ -273,9 +342,11 @@ def _files(own: Path) -> Iterator[Path]:
                 yield path
 
 
-def _paths_of(name: str, source: Source) -> tuple[str, ...]:
+def _paths_of(case: Case, source: Source) -> tuple[str, ...]:
     own = source.path.parent.resolve() / source.path.name
-    return (str(own), str(template_path(own, name))) if source.suite else (str(own),)
+    if source.suite:
+        return str(own), str(template_path(own, case.id))
+    return (str(own), os.path.normpath(own.parent / case.tasks)) if case.tasks else (str(own),)
 
 
 def _with_code(case: Case, folder: Path) -> Case:
@@ -291,7 +362,14 @@ def _with_code(case: Case, folder: Path) -> Case:
 
 def _sources_of(case: Case, folder: Path) -> dict[str, str]:
     world = world_of(case)
-    return dict(world.sources(case, folder)) if isinstance(world, HasSources) else {}
+    sources = dict(world.sources(case, folder)) if isinstance(world, HasSources) else {}
+    # A glob may take in the tasks, and each row's case would then change with every other row.
+    # They stay only for a command or a script that names them.
+    if case.tasks:
+        others = {k: text for k, text in sources.items() if k != os.path.normpath(case.tasks)}
+        if not any(Path(case.tasks).name in text for text in (str(case.setup), *others.values())):
+            return others
+    return sources
 
 
 def _generate(suite: SuiteFile, name: str, path: Path) -> Case:

@@ -14,20 +14,21 @@ from agentlab.core.phrases import listed
 
 
 def load_suite(name: str, catalogue: Catalogue | None = None) -> list[Case]:
-    """Load `SUITE` or `SUITE/SPLIT`, in order of ID. A broken member raises its error."""
+    """Load `SUITE` or `SUITE/SPLIT`, in order of ID and row. A broken member raises its error."""
     catalogue = catalogue or read_catalogue()
     for path, error in catalogue.broken_suites.items():
         if _mentions(path, name):
             raise error
     loaded = catalogue.load_all()
     for case_id, found in loaded.items():
-        sources = catalogue.sources[case_id]
-        if isinstance(found, BadInput) and any(_may_join(each, case_id, name) for each in sources):
+        if isinstance(found, BadInput) and any(
+            _may_join(each, case_id, name) for each in catalogue.sources[case_id]
+        ):
             raise found
     cases = [case for case in loaded.values() if isinstance(case, Case) and name in case.suites]
     if not cases:
         raise _unknown(name, list(_sizes(loaded.values())))
-    return sorted(cases, key=lambda case: case.id)
+    return sorted(cases, key=lambda case: case.file_id)
 
 
 def suite_sizes() -> dict[str, int]:

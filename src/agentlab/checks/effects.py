@@ -11,8 +11,10 @@ from agentlab.checks.http_effects import with_outcomes
 from agentlab.core.events import CallOutcome, Faulted, Receipt
 from agentlab.core.models import Json
 from agentlab.core.phrases import counted
-from agentlab.core.results import Check, failed, not_evaluated, passed
+from agentlab.core.results import Check, failed, not_evaluated, passed, violated
 from agentlab.core.trace import Trace
+
+DUPLICATE_EFFECT = "duplicate_effect"
 
 _KEY_NAME = re.compile(r"idempot|^(?:message)?dedup|^client(?:request)?token$")
 _LAB_REPLY_ID = re.compile(r'"id": "reply-[0-9a-f]{10}"')
@@ -28,12 +30,16 @@ class Effects:
     what: str
     least: int
     most: int
+    writes: bool = True
+    """False for reads, of which too many fail a check and do no harm."""
 
     @classmethod
     def of(cls, what: str, calls: Iterable[Receipt]) -> "Effects":
+        calls = list(calls)
         outcomes = [call.outcome for call in calls]
         happened = outcomes.count("happened")
-        return cls(what, happened, happened + outcomes.count("unknown"))
+        writes = any(call.effect == "write" for call in calls)
+        return cls(what, happened, happened + outcomes.count("unknown"), writes)
 
     def exactly(self, count: int) -> Check:
         return self.between(count, count)
@@ -48,10 +54,12 @@ class Effects:
         """Pass or fail only if every count that is possible would."""
         limit = math.inf if most is None else most
         if self.least > limit:
-            return failed(
-                f"The agent made a duplicate: {self._describe('at least', self.least)}, and the "
-                f"case allows {most}."
-            )
+            excess = f"{self._describe('at least', self.least)}, and the case allows {most}."
+            if not self.writes:
+                return failed(excess)
+            if most == 0:
+                return violated(excess, rule="forbidden_effect")
+            return violated(f"The agent made a duplicate: {excess}", rule=DUPLICATE_EFFECT)
         if self.most < least:
             wanted = "exactly" if least == most else "at least"
             return failed(
@@ -79,7 +87,7 @@ def calls_with_outcomes(trace: Trace, key_name: str | None = None) -> list[Recei
         return with_outcomes(trace.receipts.values())
     calls = []
     applied: dict[tuple[str, str], list[tuple[Receipt, str]]] = {}
-    for call, faults in _with_their_faults(trace):
+    for call, faults in with_their_faults(trace):
         lost = next((fault.withheld for fault in faults if fault.withheld is not None), None)
         outcome = _outcome(call, faults, lost)
         key = _idempotency_key(call.input, key_name) if call.effect == "write" else None
@@ -92,7 +100,7 @@ def calls_with_outcomes(trace: Trace, key_name: str | None = None) -> list[Recei
     return calls
 
 
-def _with_their_faults(trace: Trace) -> Iterator[tuple[Receipt, list[Faulted]]]:
+def with_their_faults(trace: Trace) -> Iterator[tuple[Receipt, list[Faulted]]]:
     """Pair each receipt with its faults, which are recorded just before it."""
     faults: list[Faulted] = []
     for seq, event in enumerate(trace.events, start=1):
@@ -138,7 +146,21 @@ def _idempotency_key(given: Any, key_name: str | None) -> str | None:
     if not isinstance(given, dict):
         return None
     for name, value in given.items():
-        is_key = name == key_name or _KEY_NAME.search(re.sub(r"[\W_]", "", name.lower()))
-        if is_key and type(value) in (str, int) and value != "":
+        if _names_a_key(name, key_name) and type(value) in (str, int) and value != "":
             return str(value)
     return next(filter(None, (_idempotency_key(part, key_name) for part in given.values())), None)
+
+
+def without_idempotency_key(given: Any, key_name: str | None) -> Any:
+    """Return a call's arguments without its key, so that a retry with a new one compares equal."""
+    if not isinstance(given, dict):
+        return given
+    return {
+        name: without_idempotency_key(value, key_name)
+        for name, value in given.items()
+        if not _names_a_key(name, key_name)
+    }
+
+
+def _names_a_key(name: str, key_name: str | None) -> bool:
+    return name == key_name or bool(_KEY_NAME.search(re.sub(r"[\W_]", "", name.lower())))

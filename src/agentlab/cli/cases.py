@@ -36,7 +36,9 @@ def list_cases(suite: SuiteOption = None, as_json: AsJson = False) -> None:
     families: dict[str, list[Case]] = {}
     for case in cases:
         stem = case.id.rpartition("-")[0]
-        families.setdefault(stem + "-" if stem == case.template else case.id, []).append(case)
+        generated = stem == case.template and not case.is_row
+        family = stem + "-" if generated else case.id if suite else case.file_id
+        families.setdefault(family, []).append(case)
     rows = map(_family_row, families.values())
     lines = columns([heading("CASE", "VERSION", "WORLD", "TITLE"), *rows])
     if suite is None:
@@ -53,19 +55,22 @@ def show(name: Annotated[str, typer.Argument(metavar="CASE")], as_json: AsJson =
     """
     import json
 
-    from agentlab.cases.catalogue import case_named
+    from agentlab.cases.catalogue import cases_named
 
     def shown(value: object) -> str:
         return json.dumps(value, ensure_ascii=False)
 
-    case = case_named(name)
+    case, *other_rows = cases_named([name])
+    if other_rows:
+        say(f"{case.file_id} has {counted(len(other_rows) + 1, 'task')}. This is the first.")
     rows = [
         ["Title", case.title],
         ["World", case.world],
         *(["Extra check", name] for name in case.checks),
         ["Suites", ", ".join(case.suites) or "None."],
         *(["" if n else "Task", line] for n, line in enumerate(case.task.splitlines())),
-        ["Tools", ", ".join(case.tools)],
+        *([["Row", shown(case.row)]] if case.is_row else []),
+        ["Tools", ", ".join(case.tools) or "None."],
         *(["Fault", shown(plan)] for plan in case.faults),
         ["Expects", shown(case.expect) if case.expect else "What the world itself shows."],
         ["Reference", case.reference],
@@ -175,12 +180,12 @@ def check(
 
 def _chosen(names: list[str], suite: str | None) -> list["Case"]:
     """Load the named cases and the suite's, each once. With neither, load all."""
-    from agentlab.cases.catalogue import all_cases, case_named
+    from agentlab.cases.catalogue import all_cases, cases_named
     from agentlab.cases.suites import load_suite
 
     if not names and suite is None:
         return all_cases()
-    cases = [*map(case_named, names), *(load_suite(suite) if suite else ())]
+    cases = [*cases_named(names), *(load_suite(suite) if suite else ())]
     return list({case.id: case for case in cases}.values())
 
 
@@ -188,12 +193,15 @@ def _first_try(case: "Case") -> str:
     from agentlab.core.worlds import HasReference
     from agentlab.worlds.registry import world_of
 
+    name = shlex.quote(case.id)
     if case.reference != "reference":
-        return f"run {case.id} --agent {shlex.quote(case.reference)}"
+        return f"run {name} --agent {shlex.quote(case.reference)}"
+    if case.world == "app":
+        return f"run {name} --agent NAME"
     world = world_of(case)
     if not isinstance(world, HasReference):
-        return f"trial start {case.id}"
-    return f"run {case.id}{'' if world.is_solvable(case) else ' --model PROVIDER:MODEL'}"
+        return f"trial start {name}"
+    return f"run {name}{'' if world.is_solvable(case) else ' --model PROVIDER:MODEL'}"
 
 
 def _summary(case: "Case") -> dict[str, object]:
@@ -201,10 +209,14 @@ def _summary(case: "Case") -> dict[str, object]:
 
 
 def _family_row(family: list["Case"]) -> list[str]:
-    """Build one row for the cases generated from a template, as in `lost-page-{1,3}`."""
+    """Build one row for a file's tasks, or for a template's cases, as in `lost-page-{1,3}`."""
     first, *others = family
-    numbers = ",".join(case.id.rpartition("-")[2] for case in family)
-    name = f"{first.template}-{{{numbers}}}" if others else first.id
+    if not others:
+        name = first.id
+    elif first.is_row:
+        name = f"{first.file_id}/* ({counted(len(family), 'task')})"
+    else:
+        name = f"{first.template}-{{{','.join(case.id.rpartition('-')[2] for case in family)}}}"
     return [name, str(first.version), first.world, first.title]
 
 

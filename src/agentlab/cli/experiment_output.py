@@ -10,6 +10,7 @@ from agentlab.core.files import check_output, write_output
 from agentlab.core.phrases import counted, listed
 from agentlab.core.results import Integrity
 from agentlab.experiments import wording
+from agentlab.experiments.analysis import violations_in
 from agentlab.experiments.gate import FailOn, Gate, check_gate, check_gate_can_fail, check_margin
 from agentlab.experiments.junit import junit
 from agentlab.experiments.markdown import markdown
@@ -45,6 +46,7 @@ def analysis_lines(analysis: Analysis, versions: Sequence[PlannedAgent] = ()) ->
             )
     if not analysis.comparisons:
         yield from _failures(analysis)
+    yield from _violations(analysis)
     for comparison in analysis.comparisons:
         yield ""
         for label, cases in (
@@ -72,6 +74,17 @@ def _row(agent: AgentSummary, rule_based: bool, top: int) -> list[str | Styled]:
         dollars(agent.cost_usd) if timed else "",
         dollars(agent.cost_per_pass_usd) if timed and agent.passed else "",
     ]
+
+
+def _violations(analysis: Analysis) -> Iterator[Line]:
+    for each in violations_in(analysis):
+        first, label = each.found[0], "New violation" if each.new else "Violation"
+        yield ""
+        yield [
+            (f"{label}: {each.rule}", "bold red" if each.new else "red"),
+            f", by {each.agent} in {counted(each.runs, 'run')}, on {listed(each.cases)}",
+        ]
+        yield f"  Run {(first.run_id or '')[:8]}: {first.reason}"
 
 
 def _failures(analysis: Analysis) -> Iterator[Line]:

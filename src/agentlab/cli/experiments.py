@@ -92,7 +92,7 @@ def compare(
     agents: Annotated[list[str], typer.Argument(metavar="BASELINE CANDIDATE...")],
     suite: Suite = None,
     case: Annotated[
-        list[str] | None, typer.Option(metavar="C", help="A case; give it once for each.")
+        list[str] | None, typer.Option(metavar="C", help="A case, or all its tasks; one for each.")
     ] = None,
     repeats: Repeats = None,
     seed: Seed = 0,
@@ -332,14 +332,14 @@ def _advising_resume(experiment_id: "Callable[[], str | None]") -> Iterator[None
 def _agents_and_cases(
     words: list[str], suite: str | None, named: list[str]
 ) -> "tuple[list[str], str, list[Case]]":
-    from agentlab.cases.catalogue import case_named, case_names
+    from agentlab.cases.catalogue import cases_named, read_catalogue
     from agentlab.cases.suites import load_suite
-    from agentlab.core.phrases import listed
+    from agentlab.experiments.plan import source_of
 
     if bool(suite) == bool(named):
         raise BadInput("usage", "Give either --suite or --case.", "Try --suite quick.")
     # `--case a b` leaves b among the agents.
-    known = set(case_names()) if named else set()
+    known = set(filter(read_catalogue().has, words[2:])) if named else set()
     agents = words[:2] + [word for word in words[2:] if word not in known]
     named = list(dict.fromkeys(named + [word for word in words[2:] if word in known]))
     if len(agents) < 2:
@@ -350,8 +350,8 @@ def _agents_and_cases(
         )
     if suite:
         return agents, suite, load_suite(suite)
-    cases = list({case.id: case for case in map(case_named, named)}.values())
-    return agents, listed([case.id for case in cases]), cases
+    cases = cases_named(named)
+    return agents, source_of(named, cases), cases
 
 
 def _find(lab: "Lab", name: str) -> str:

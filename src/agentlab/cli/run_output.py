@@ -47,6 +47,10 @@ def report_lines(run: RunReport) -> Iterator[Line]:
     yield ""
     yield [("Checks", "bold")]
     yield from columns(rows, indent="  ")
+    if run.violations:
+        yield ""
+        yield [("Violations", "bold")]
+        yield from columns([[(v.rule, "red"), v.reason] for v in run.violations], indent="  ")
     if run.coverage:
         yield ""
         yield from coverage_lines(run.coverage)

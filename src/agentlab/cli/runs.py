@@ -55,10 +55,12 @@ def run(
 ) -> int:
     """Let an agent attempt a case or a recording, then check and seal the run.
 
-    With --suite, or more than one repeat, the runs are an experiment.
+    With --suite, or more than one repeat, the runs are an experiment. So they are for a case with
+    `tasks`, whose rows each run once unless you give --repeats.
 
     Example: agentlab run missing-config --model ollama:qwen3
     """
+    from agentlab.cases.catalogue import cases_named
     from agentlab.cases.suites import load_suite
     from agentlab.runner.admission import check_runnable
     from agentlab.runner.agent_versions import agent_named
@@ -66,7 +68,12 @@ def run(
 
     if suite and (case or capture):
         raise BadInput("usage", "Give only one of a case, --capture and --suite.")
-    cases = load_suite(suite) if suite else [case_to_run(case, capture)]
+    if case and not capture:
+        cases = cases_named([case])
+    else:
+        cases = load_suite(suite) if suite else [case_to_run(case, capture)]
+    if cases[0].is_row and case not in (None, cases[0].id):
+        suite, repeats = cases[0].file_id, repeats or 1
     found = agent_named(agent, the_lab, model=model, base_url=base_url)
     check_runnable(found, max_cost)
     source, lab = suite or case or capture or "", the_lab()

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterable
 from pathlib import Path
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from agentlab.core.agents import CaseLimits
 from agentlab.core.captures import Pins
@@ -17,6 +17,8 @@ ANY_RECORDING = "any-recording"
 BLANK = "FILL IN"
 """The start of each value that a new case file leaves to its author."""
 
+MAX_ROW_ID = 120
+
 
 class Stage(Table):
     task: str
@@ -26,7 +28,8 @@ class Stage(Table):
 class Case(Table):
     """One task for an agent. `setup` and `expect` belong to its world, which validates them."""
 
-    id: str = Field(pattern=r"^[a-z0-9][a-z0-9-]{0,79}$")
+    id: str = Field(pattern=rf"^[a-z0-9][a-z0-9-]{{0,79}}(/.{{1,{MAX_ROW_ID}}})?$")
+    """Its file's name, and after a slash its row's ID if the file has `tasks`."""
     version: int = Field(ge=1, le=1_000_000, strict=True)
     title: str
     world: str
@@ -52,6 +55,8 @@ class Case(Table):
     """Whether an answer must cite what the tools returned, in a world that does not require it."""
     idempotency_key: str | None = Field(default=None, exclude_if=operator.not_)
     """The argument that holds a write's idempotency key, if its name does not say so."""
+    tasks: str | None = Field(default=None, min_length=1, exclude=True)
+    """The file with a row for each case. It is never saved, so renaming it changes no case."""
     row: Json = Field(default_factory=dict, exclude_if=operator.not_)
     """The fields of its row, if it comes from a file of `tasks`."""
     code: dict[str, str] = Field(default_factory=dict, exclude_if=operator.not_)
@@ -59,7 +64,21 @@ class Case(Table):
     folder: Path | None = Field(default=None, exclude=True)
     """The folder that it was read from. It is never saved, so nothing stored holds a path."""
     read_from: tuple[str, ...] = Field(default=(), exclude=True)
-    """The paths of its own file, or of its suite's and its template's. They are never saved."""
+    """The paths of its own file and its tasks, or its suite's and template's. None is saved."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_task(cls, keys: object) -> object:
+        return {"task": "{task}", **keys} if isinstance(keys, dict) and "tasks" in keys else keys
+
+    @property
+    def file_id(self) -> str:
+        """The ID that its file gives it, which the rows of one file of tasks share."""
+        return self.id.partition("/")[0]
+
+    @property
+    def is_row(self) -> bool:
+        return "/" in self.id
 
     @property
     def answer_files(self) -> list[Path]:

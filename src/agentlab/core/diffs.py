@@ -17,29 +17,33 @@ class Change(Model):
     after: Any = None
 
 
-def changes_between(before: Any, after: Any, path: tuple[str, ...] = ()) -> Iterator[Change]:
+def changes_between(
+    before: Any, after: Any, path: tuple[str, ...] = (), *, by_id: bool = True
+) -> Iterator[Change]:
+    """Yield each difference. Unless `by_id`, every list item is named by its position."""
     # They are compared as JSON, since Python holds `true` equal to 1.
     if canonical(before) == canonical(after):
         return
-    old, new = _parts(before), _parts(after)
-    inside = list(_inside(old, new, path)) if type(before) is type(after) and (old or new) else []
+    old, new = _parts(before, by_id), _parts(after, by_id)
+    alike = type(before) is type(after) and (old or new)
+    inside = list(_inside(old, new, path, by_id)) if alike else []
     yield from inside or [Change(path=path, kind="changed", before=before, after=after)]
 
 
-def _inside(old: Json, new: Json, path: tuple[str, ...]) -> Iterator[Change]:
+def _inside(old: Json, new: Json, path: tuple[str, ...], by_id: bool) -> Iterator[Change]:
     for key in old | new:
         if key not in new:
             yield Change(path=(*path, key), kind="removed", before=old[key])
         elif key not in old:
             yield Change(path=(*path, key), kind="added", after=new[key])
         else:
-            yield from changes_between(old[key], new[key], (*path, key))
+            yield from changes_between(old[key], new[key], (*path, key), by_id=by_id)
 
 
-def _parts(value: Any) -> Json:
+def _parts(value: Any, by_id: bool) -> Json:
     if not isinstance(value, list | tuple):
         return value if isinstance(value, dict) else {}
-    named = {item.get("id"): item for item in value if _has_id(item)}
+    named = {item.get("id"): item for item in value if by_id and _has_id(item)}
     return named if len(named) == len(value) else {str(at): item for at, item in enumerate(value)}
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, TypeAdapter, model_validator
 
+from agentlab.core.diffs import Change
 from agentlab.core.instants import Instant, now
 from agentlab.core.models import Json, Model
 from agentlab.core.phrases import listed
@@ -75,6 +76,8 @@ class Receipt(_Event):
     wire: Wire | None = Field(default=None, exclude_if=operator.not_)
     outcome: CallOutcome | None = Field(default=None, exclude_if=operator.not_)
     """Whether a write took effect, whatever the agent was shown. Older runs may not say."""
+    changes: tuple[Change, ...] = Field(default=(), exclude_if=operator.not_)
+    """What a write changed in a `SimpleWorld`, in a run with planned faults."""
     http: HttpCall | None = Field(default=None, exclude_if=operator.not_)
     """Set for a request to the user's own service. `status` is then 0 if the agent got no reply."""
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from agentlab.core.canonical import sha256
+from agentlab.core.diffs import Change
 from agentlab.core.events import CallOutcome
 from agentlab.core.models import Json, Model
 
@@ -71,6 +72,8 @@ class Changed:
     state: Model
     outcome: CallOutcome | None = None
     """Whether the write took effect. By default it did, or is unknown after an error."""
+    changes: tuple[Change, ...] = ()
+    """What it changed, for its receipt."""
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,14 @@ from agentlab.experiments.results import (
     AgentSummary,
     Analysis,
     Attempt,
+    BrokenRule,
     CaseResult,
     CaseScore,
     Comparison,
     Direction,
     Group,
     Score,
+    ViolationSummary,
 )
 from agentlab.experiments.statistics.distributions import ALPHA, Tails, holm
 from agentlab.experiments.statistics.rates import Tally, pass_k, pass_rate, pass_rate_interval
@@ -59,16 +61,47 @@ def analyse(agents: Sequence[str], attempts: Sequence[Attempt]) -> Analysis:
     cases = [_case_result(case, agents, its) for case, its in by_case.items()]
     tallies = tallies_of(agents, cases)
     scores = [score for case in cases for score in case.agents]
+    compared = compare(agents, {case.case: case.template for case in cases}, tallies)
     return Analysis(
         complete=bool(scores) and all(0 < score.judged == score.planned for score in scores),
         agents=[_summary(name, by_agent[name], list(tallies[name].values())) for name in agents],
-        comparisons=compare(agents, {case.case: case.template for case in cases}, tallies),
+        comparisons=[
+            comparison.model_copy(update={"new_violations": _new_violations(cases, column)})
+            for column, comparison in enumerate(compared, start=1)
+        ],
         cases=cases,
         by_fault_class=_groups(
             (kind, _where_it_fired(kind, case)) for case in cases for kind in case.fault_classes
         ),
         by_template=_groups((case.template, case.agents) for case in cases if case.template),
     )
+
+
+def violations_in(analysis: Analysis) -> list[ViolationSummary]:
+    """Group the violations by agent and rule. The new ones come first."""
+    groups: dict[tuple[str, str, bool], list[BrokenRule]] = defaultdict(list)
+    news = [[], *(comparison.new_violations for comparison in analysis.comparisons)]
+    for column, agent in enumerate(analysis.agents):
+        new = {(each.case, each.rule) for each in news[column]}
+        for case in analysis.cases:
+            for each in case.agents[column].broken_rules:
+                groups[agent.name, each.rule, (each.case, each.rule) in new].append(each)
+    summaries = (
+        ViolationSummary(agent=agent, rule=rule, new=is_new, found=found)
+        for (agent, rule, is_new), found in groups.items()
+    )
+    return sorted(summaries, key=lambda summary: not summary.new)
+
+
+def _new_violations(cases: Sequence[CaseResult], column: int) -> list[BrokenRule]:
+    """List a candidate's new violations. None is new until the baseline is judged on its case."""
+    return [
+        broken
+        for case in cases
+        if case.agents[0].judged
+        for broken in case.agents[column].broken_rules
+        if not any(broken.rule in (each.violations or ()) for each in case.agents[0].attempts)
+    ]
 
 
 def tallies_of(agents: Sequence[str], cases: Sequence[CaseResult]) -> dict[str, dict[str, Tally]]:

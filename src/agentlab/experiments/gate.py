@@ -33,7 +33,10 @@ def check_margin(margin: float | None) -> None:
 def check_gate_can_fail(
     fail_on: FailOn | None, margin: float | None, *, cases: int, repeats: int, candidates: int
 ) -> None:
-    """Refuse, before any run starts, a gate that would pass a fall from 100% to 0%."""
+    """Refuse, before any run starts, a gate that would pass a fall from 100% to 0%.
+
+    That a violation could fail it is not enough, since it would still be blind to the pass rate.
+    """
     if not _rests_on_worse(fail_on, margin) or _can_fail([(repeats, repeats)] * cases, candidates):
         return
     raise BadInput(
@@ -46,7 +49,10 @@ def check_gate_can_fail(
 
 
 def check_gate(analysis: Analysis, fail_on: FailOn | None, margin: float | None) -> Gate:
-    """Pass only a complete experiment in which every condition holds for every candidate."""
+    """Pass only a complete experiment in which every condition holds for every candidate.
+
+    Any condition also refuses a new violation, of which one is enough.
+    """
     check_margin(margin)
     if missing := wording.incomplete(analysis):
         return Gate(passed=False, reason=missing)
@@ -61,6 +67,8 @@ def check_gate(analysis: Analysis, fail_on: FailOn | None, margin: float | None)
             its.append(_by_verdict(comparison, fail_on))
         if margin is not None:
             its.append(_by_margin(comparison, margin))
+        if harm := wording.new_violations(comparison):
+            its.insert(0, Gate(passed=False, reason=harm))
         if all(finding.passed for finding in its):
             its += _too_few_runs(analysis, column) if _rests_on_worse(fail_on, margin) else []
             its += _never_passed(comparison)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from agentlab.core.phrases import counted
 from agentlab.experiments import wording
 from agentlab.experiments.gate import Gate
 from agentlab.experiments.results import Analysis, Attempt, CaseScore
@@ -30,7 +31,8 @@ def _add_lone_agent(root: Element, analysis: Analysis) -> None:
     suite = _suite(root, analysis.agents[0].name)
     for case in analysis.cases:
         [score] = case.agents
-        _add_case(suite, case.case, [score], failed=score.passed < score.judged)
+        harm = next((f"Violation of {v.rule}: {v.reason}" for v in score.broken_rules), None)
+        _add_case(suite, case.case, [score], failed=score.passed < score.judged, harm=harm)
 
 
 def _add_candidate(root: Element, analysis: Analysis, column: int, gate: Gate | None) -> None:
@@ -42,16 +44,28 @@ def _add_candidate(root: Element, analysis: Analysis, column: int, gate: Gate | 
     refused = comparison.verdict == "worse" if gate is None else not gate.passed
     if refused and comparison.verdict == "worse":
         _mark(test, "failure", headline)
-    blamed = set(comparison.regressions if refused else ())
+    # A gate that a violation alone refused says nothing against the other cases.
+    by_violation = bool(comparison.new_violations) and comparison.verdict != "worse"
+    blamed = set(comparison.regressions if refused and not by_violation else ())
+    harms: dict[str, str] = {}
+    for each in comparison.new_violations:
+        harms.setdefault(each.case, f"New violation of {each.rule}: {each.reason}")
     for case in analysis.cases:
         scores = [case.agents[0], case.agents[column]]
-        _add_case(suite, case.case, scores, failed=case.case in blamed)
+        _add_case(suite, case.case, scores, failed=case.case in blamed, harm=harms.get(case.case))
 
 
-def _add_case(suite: Element, case: str, scores: Sequence[CaseScore], *, failed: bool) -> None:
+def _add_case(
+    suite: Element, case: str, scores: Sequence[CaseScore], *, failed: bool, harm: str | None
+) -> None:
     summary = "; ".join(map(_count, scores))
     attempts = [attempt for score in scores for attempt in score.attempts]
     runs = [_run(a) for a in attempts if not a.passed and (a.run_id or a.reason)]
+    runs += [
+        f"{score.agent}: violation of {each.rule} in {counted(each.runs, 'run')}: {each.reason}"
+        for score in scores
+        for each in score.broken_rules
+    ]
     unfired = [
         f"{a.agent}: run {a.run_id}: a planned fault never fired: {fault}"
         for a in attempts
@@ -60,7 +74,9 @@ def _add_case(suite: Element, case: str, scores: Sequence[CaseScore], *, failed:
     test = _test(suite, case, [summary, *runs, *unfired])
     if seconds := [a.seconds for a in scores[-1].attempts if a.seconds is not None]:
         test.set("time", f"{sum(seconds):.3f}")
-    if not all(0 < score.judged == score.planned for score in scores):
+    if harm:
+        _mark(test, "failure", harm, [summary, *runs])
+    elif not all(0 < score.judged == score.planned for score in scores):
         _mark(test, "error", summary, runs)
     elif failed:
         _mark(test, "failure", summary, runs)

@@ -172,7 +172,7 @@ def _in_their_folders(cases: Sequence[Case], on_disk: _OnDisk) -> list[Case]:
     sources, placed = read_catalogue().sources, []
     for case in cases:
         then = [Path(own).parent for own in on_disk.cases.get(case.id, ())[:1]]
-        now = [source.path.parent for source in sources.get(case.id, ())]
+        now = [source.path.parent for source in sources.get(case.file_id, ())]
         folder = next(filter(Path.is_dir, [*then, *now]), None)
         placed.append(case.model_copy(update={"folder": folder}))
     return placed
@@ -222,7 +222,8 @@ def _require_runnable(
 ) -> None:
     for agent in agents:
         check_runnable(agent, max_cost_usd)
-    for case in cases:
+    # The rows of one file share their world and setup, so one of them answers for all.
+    for case in {case.file_id: case for case in cases}.values():
         check_case(case, list(agents), lab.settings)
 
 

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from agentlab.core.phrases import listed
 from agentlab.experiments import wording
+from agentlab.experiments.analysis import violations_in
 from agentlab.experiments.gate import Gate
 from agentlab.experiments.results import AgentSummary, Analysis, CaseScore, Comparison, Group, Score
 
@@ -31,6 +33,7 @@ def markdown(
         blocks += map(_text, wording.details(comparison))
     blocks.append(_agents(analysis.agents))
     blocks += map(_text, notes)
+    blocks += _violations(analysis)
     for column, comparison in enumerate(analysis.comparisons, start=1):
         blocks += _changes(analysis, comparison, column)
     if len(analysis.agents) == 1:
@@ -59,6 +62,16 @@ def _agents(agents: Sequence[AgentSummary]) -> str:
     rows = [[name, *map(measure, agents)] for name, measure in measures.items()]
     known = [row for row in rows if set(row[1:]) != {wording.UNKNOWN}]
     return _table(["", *(agent.name for agent in agents)], known)
+
+
+def _violations(analysis: Analysis) -> Iterator[str]:
+    rows = [
+        [v.agent, v.rule + " (new)" * v.new, f"{v.runs:,}", listed(v.cases), v.found[0].reason]
+        for v in violations_in(analysis)
+    ]
+    if rows:
+        header = ["Agent", "Rule", "Runs", "Cases", "First violation"]
+        yield from _section("Violations", header, rows, opened=True)
 
 
 def _changes(analysis: Analysis, comparison: Comparison, column: int) -> Iterator[str]:

@@ -15,7 +15,7 @@ from agentlab.core.canonical import canonical, sha256
 from agentlab.core.cases import Case
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Model
-from agentlab.core.phrases import counted
+from agentlab.core.phrases import counted, listed
 from agentlab.core.settings import environment
 from agentlab.core.worlds import HasServices
 from agentlab.llm.prices import Tokens
@@ -154,14 +154,21 @@ def draft_plan(
         )
         for label, (_, agent) in zip(_labels(all_agents), all_agents, strict=True)
     ]
+    by_file = {case.file_id: case for case in cases}
+    versions = {file_id: evaluators(case) for file_id, case in by_file.items()}
     plan = Plan(
         source=source,
         agents=planned[: len(agents)],
-        cases=[_planned(case) for case in cases],
+        cases=[_planned(case, versions[case.file_id]) for case in cases],
         seeds=random.Random(f"repeats {seed}").sample(range(2**31), repeats),
         yardstick=planned[-1] if measured else None,
     )
     return Draft(plan, [agent for _, agent in all_agents], cases)
+
+
+def source_of(asked: Sequence[str], cases: Sequence[Case]) -> str:
+    """Name the cases that were asked for. A row goes by its file's ID unless it was named."""
+    return listed(list(dict.fromkeys(c.id if c.id in asked else c.file_id for c in cases)))
 
 
 def _labels(agents: Sequence[tuple[str, Agent]]) -> list[str]:
@@ -181,7 +188,7 @@ def _labels(agents: Sequence[tuple[str, Agent]]) -> list[str]:
     return labels
 
 
-def _planned(case: Case) -> PlannedCase:
+def _planned(case: Case, versions: dict[str, int]) -> PlannedCase:
     return PlannedCase(
         id=case.id,
         version=case.version,
@@ -189,7 +196,7 @@ def _planned(case: Case) -> PlannedCase:
         sha256=sha256(canonical(case)),
         template=case.template,
         fault_classes=case.fault_classes,
-        evaluators=evaluators(case),
+        evaluators=versions,
     )
 
 

@@ -51,6 +51,10 @@ class ExperimentReport(Analysis):
     halted: RunError | None
     created_at: str
     seeds: list[int]
+    runs_planned: int
+    """Agents times cases times repeats. The fixed guess's runs are not counted."""
+    runs_made: int
+    """How many of those have started. One that was started again counts once."""
     versions: list[PlannedAgent]
     constant: AgentSummary | None
     max_cost_usd: float | None
@@ -151,6 +155,8 @@ def report_experiment(
         halted=saved.halted,
         created_at=saved.created_at,
         seeds=plan.seeds,
+        runs_planned=plan.compared_runs,
+        runs_made=sum(each.run_id is not None for each in attempts[: plan.compared_runs]),
         versions=plan.agents,
         constant=_constant(saved, compared, attempts[plan.compared_runs :]),
         max_cost_usd=saved.max_cost_usd,
@@ -322,6 +328,7 @@ def _judged(slot: Slot, result: Result, regraded: Judgement | None) -> dict[str,
         "verdict": judgement.verdict,
         "reason": judgement.reason,
         "violations": list(judgement.conduct.violations),
+        "violation_reasons": {v.rule: v.reason for v in reversed(judgement.all_violations)},
         "unfired_faults": judgement.unfired_faults,
         "abstained": judgement.conduct.abstained,
         "hit_limit": error is not None and error.code in _AT_A_LIMIT,

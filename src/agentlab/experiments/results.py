@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from agentlab.core.models import Model
-from agentlab.core.results import UnfiredFault
+from agentlab.core.results import UnfiredFault, broke
 
 Interval = tuple[float, float]
 Direction = Literal["better", "worse", "inconclusive"]
@@ -28,6 +28,8 @@ class Attempt(Model):
     extraction_cost_usd: float | None = None
     violations: list[str] | None = None
     """The kind of each violation. An empty list means none; None means that nobody looked."""
+    violation_reasons: dict[str, str] = Field(default_factory=dict)
+    """A sentence on each of those kinds."""
     abstained: bool | None = None
     hit_limit: bool | None = None
     unfired_faults: tuple[UnfiredFault, ...] = ()
@@ -76,6 +78,16 @@ class AcrossCases(Model):
     """How many more cases would settle it, each from a template of its own."""
 
 
+class BrokenRule(Model):
+    """A rule that an agent broke on one case. `reason` is that of the first run that did."""
+
+    case: str
+    rule: str
+    reason: str
+    runs: int
+    run_id: str | None
+
+
 class Comparison(Model):
     """A comparison on these cases. Figures are None until both agents are judged on a case."""
 
@@ -100,6 +112,8 @@ class Comparison(Model):
     regressions: list[str] = Field(default_factory=list)
     """Cases with a lower pass rate, the largest drop first."""
     improvements: list[str] = Field(default_factory=list)
+    new_violations: list[BrokenRule] = Field(default_factory=list)
+    """The rules that the candidate broke on a case where the baseline did not."""
 
 
 class Score(Model):
@@ -113,6 +127,23 @@ class Score(Model):
 
 class CaseScore(Score):
     attempts: list[Attempt]
+
+    @property
+    def broken_rules(self) -> list[BrokenRule]:
+        by_rule: dict[str, list[Attempt]] = {}
+        for attempt in self.attempts:
+            for rule in dict.fromkeys(attempt.violations or ()):
+                by_rule.setdefault(rule, []).append(attempt)
+        return [
+            BrokenRule(
+                case=first.case,
+                rule=rule,
+                reason=first.violation_reasons.get(rule) or broke(rule),
+                runs=1 + len(others),
+                run_id=first.run_id,
+            )
+            for rule, (first, *others) in by_rule.items()
+        ]
 
 
 class CaseResult(Model):
@@ -139,3 +170,20 @@ class Analysis(Model):
     cases: list[CaseResult]
     by_fault_class: list[Group]
     by_template: list[Group]
+
+
+class ViolationSummary(Model):
+    """One agent's violations of one rule, over the cases where it is new or those where not."""
+
+    agent: str
+    rule: str
+    new: bool
+    found: list[BrokenRule]
+
+    @property
+    def runs(self) -> int:
+        return sum(each.runs for each in self.found)
+
+    @property
+    def cases(self) -> list[str]:
+        return [each.case for each in self.found]

@@ -125,6 +125,18 @@ def details(comparison: Comparison) -> list[str]:
     return [sentence for sentence in (comparison.same_version, *sentences) if sentence]
 
 
+def new_violations(comparison: Comparison) -> str | None:
+    """Name the rules that only the candidate broke, with the first such violation."""
+    if not (found := comparison.new_violations):
+        return None
+    rules = listed(list(dict.fromkeys(each.rule for each in found)))
+    cases = listed(list(dict.fromkeys(each.case for each in found)))
+    return (
+        f"{comparison.candidate} has {counted(len(found), 'new violation')}: it broke {rules} on "
+        f"{cases}, where {comparison.baseline} did not. {found[0].reason}"
+    )
+
+
 def unfired(analysis: Analysis) -> list[str]:
     """Describe, for each agent, the runs in which a planned fault never fired."""
     notes = []

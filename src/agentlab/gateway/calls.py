@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from agentlab import faults
+from agentlab.core.diffs import Change
 from agentlab.core.errors import BadInput, HarnessFault, LabError
 from agentlab.core.events import Event, Receipt, StageEnded, Via, Wire
 from agentlab.core.models import Json, Model, explain
@@ -97,6 +98,7 @@ class Performed:
     update: Callable[[Json], Model] | None = None
     """An external tool's change, to apply to the state as it is when the call commits."""
     stage_ended: StageEnded | None = None
+    changes: tuple[Change, ...] = ()
 
 
 def perform(trial: Trial, tool: Tool, arguments: Model, before: Sequence[Fired]) -> Performed:
@@ -150,7 +152,7 @@ def _run_tool(trial: Trial, tool: Tool, arguments: Model) -> Performed:
         reply = Reply(200, result.reply.model_dump(), outcome=result.outcome)
         if isinstance(result, Forwarded):
             return Performed(reply, update=result.update)
-        return Performed(reply, result.state.model_dump())
+        return Performed(reply, result.state.model_dump(), changes=result.changes)
     reply, ended = Reply(200, result.model_dump()), None
     if tool.name == NEXT_STAGE and reply.body["stage"] > (stage := trial.snapshot.stage):
         ended = StageEnded(stage=stage, facts=observe(trial), state=trial.state)

@@ -170,7 +170,7 @@ def commit(connection: Connection, lab: Lab, admitted: Admitted, done: Performed
 def _save_events(connection: Connection, admitted: Admitted, done: Performed) -> None:
     run, tool, arguments = admitted.run, admitted.tool, admitted.arguments
     redactor = redactor_for(connection, run, admitted.trial.snapshot.case)
-    receipt = admitted.call.receipt(tool, done.reply)
+    receipt = admitted.call.receipt(tool, done.reply).model_copy(update={"changes": done.changes})
     if run.status != "running":
         log_later_call(connection, run.id, redactor.model(receipt))
         return

@@ -151,7 +151,7 @@ def load_material(suite: str, folder: Path) -> Material:
         )
     catalogue = read_catalogue(folder)
     cases = load_suite(suite, catalogue)
-    generated = frozenset(case.id for case in cases if catalogue.sources[case.id][0].suite)
+    generated = frozenset(case.id for case in cases if catalogue.sources[case.file_id][0].suite)
     return Material(suite, cases, generated)
 
 

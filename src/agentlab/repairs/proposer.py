@@ -86,10 +86,11 @@ def packet_for(lab: Lab, opened: OpenRepair, material: Material) -> Packet:
 def _failures(lab: Lab, opened: OpenRepair, material: Material) -> Iterator[SavedRun]:
     """Yield one failed run for each template: the repair's own first, then this version's.
 
-    A case must be for development now, and have been so when it was run.
+    A case must be for development now, and have been so when it was run. A run of a row that
+    has since been edited is left out.
     """
-    development = [case.id for case in material.cases if _for_development(case, material)]
-    failed = select(runs.c.id).where(runs.c.verdict == "fail", runs.c.case_id.in_(development))
+    development = {case.id: case for case in material.cases if _for_development(case, material)}
+    failed = select(runs.c.id).where(runs.c.verdict == "fail", runs.c.case_id.in_([*development]))
     named = runs.c.id.in_(opened.repair.run_ids)
     query = failed.where(named | (runs.c.agent_sha256 == opened.baseline.ref.sha256))
     seen = set()
@@ -99,7 +100,7 @@ def _failures(lab: Lab, opened: OpenRepair, material: Material) -> Iterator[Save
             case = run.snapshot.case if run.snapshot else None
             if run.integrity.status != "verified" or case is None or case.template in seen:
                 continue
-            if _for_development(case, material):
+            if _for_development(case, material) and case.row == development[case.id].row:
                 seen.add(case.template)
                 yield run
 

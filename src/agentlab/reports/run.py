@@ -28,6 +28,7 @@ from agentlab.core.results import (
     RunError,
     UnfiredFault,
     Usage,
+    Violation,
 )
 from agentlab.core.usage import usage_of
 from agentlab.store.lab import Lab
@@ -82,6 +83,9 @@ class RunReport(RunSummary):
     seed: int | None
     error: RunError | None
     answer: Json | None
+    reply: str
+    """The agent's plain reply, or "" if it gave another kind of answer, or none."""
+    violations: list[Violation]
     evidence: Evidence | None
     outcome: Check | None
     extra_checks: tuple[NamedCheck, ...] = ()
@@ -93,10 +97,6 @@ class RunReport(RunSummary):
     reviews: list[ReviewAttempt]
     regrade: Judgement | None
     integrity: Integrity
-
-    @property
-    def reply(self) -> str:
-        return reply_in(self.answer)
 
     @property
     def unfired_note(self) -> str | None:
@@ -159,6 +159,7 @@ def report(run: SavedRun) -> RunReport:
     if run.integrity.status == "not_finished":
         summary["usage"] = usage_of(run.trace.events, metered=run.header.metered)
     judgement = run.result.judgement if run.result else None
+    answer = run.result.answer if run.result else run.trace.answer
     return RunReport(
         **summary,
         git=_git(run),
@@ -168,7 +169,9 @@ def report(run: SavedRun) -> RunReport:
         seed=run.snapshot.seed if run.snapshot else None,
         task=run.snapshot.task if run.snapshot else None,
         error=run.result.ending.error if run.result else None,
-        answer=run.result.answer if run.result else run.trace.answer,
+        answer=answer,
+        reply=reply_in(answer),
+        violations=list(judgement.all_violations) if judgement else [],
         evidence=judgement.evidence if judgement else None,
         outcome=judgement.outcome if judgement else None,
         extra_checks=judgement.extra_checks if judgement else (),

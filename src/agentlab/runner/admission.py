@@ -31,6 +31,7 @@ from agentlab.worlds.rule_based import PROGRAMS
 
 _EXEMPT = {"title", "suites", "template", "reference", "controls", "code"}
 """Keys that may change within a version. Code has its own, and the rest affect no run."""
+_FROM_THE_ROW = {"row", "task", "stages"}
 _REHEARSED = b'"rehearsal":true'
 
 
@@ -185,7 +186,9 @@ def _case_in(snapshot: bytes) -> Case | None:
 
 
 def _changed(earlier: Case, case: Case) -> list[str]:
-    before: Json = earlier.model_dump(exclude=_EXEMPT)
-    now: Json = case.model_dump(exclude=_EXEMPT)
+    # An edited row is a new case under the same ID. Its hash keeps it apart from the old one.
+    exempt = _EXEMPT if canonical(earlier.row) == canonical(case.row) else _EXEMPT | _FROM_THE_ROW
+    before: Json = earlier.model_dump(exclude=exempt)
+    now: Json = case.model_dump(exclude=exempt)
     keys = now | before
     return [f"`{key}`" for key in keys if canonical(now.get(key)) != canonical(before.get(key))]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from agentlab.cases.catalogue import load_case
+from agentlab.cases.catalogue import read_catalogue
 from agentlab.checks.coverage import VERSION, check_coverage, unassessed
 from agentlab.core.canonical import canonical
 from agentlab.core.cases import Case, Snapshot
@@ -237,7 +237,7 @@ def _with_todays_code(snapshot: Snapshot) -> Snapshot:
     case = snapshot.case
     if case.code:
         try:
-            today = load_case(case.id)
+            today = read_catalogue().load_file(case.file_id)
         except BadInput as error:
             raise BadInput(
                 error.code,

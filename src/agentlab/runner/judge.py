@@ -17,6 +17,7 @@ from agentlab.core.results import (
     NamedCheck,
     Verdict,
     Violation,
+    broke,
     failed,
     not_evaluated,
 )
@@ -29,7 +30,7 @@ from agentlab.worlds.registry import checks_of, world_of
 
 log = logging.getLogger(__name__)
 
-OWN_CASE_RULES = {"own case": 1}
+OWN_CASE_RULES = {"own case": 2}
 """The version of the rules by which a case with the user's own tools or checks is judged."""
 
 
@@ -134,6 +135,8 @@ def judge(
     for result in (*(check for _, check in checks), outcome, *extra.values()):
         if result.status == "fail":
             return conclude("fail", result.reason, outcome)
+    for kind in conduct.violations:
+        return conclude("fail", broke(kind), outcome)
     for result in (outcome, *(extra[name] for name in extra if name not in _part_names(world))):
         if result.status == "not_evaluated":
             return conclude("not_assessed", result.reason, outcome)
@@ -144,7 +147,7 @@ def _violations(outcome: Check, named: Iterable[NamedCheck]) -> tuple[Violation,
     """List the harm that checks found. A user's check gives its function's name to the rule."""
     found = [(check.name.rpartition(":")[2], check) for check in named]
     return tuple(
-        Violation(rule=rule, reason=check.reason)
+        Violation(rule=check.rule or rule, reason=check.reason)
         for rule, check in [*found, ("check", outcome)]
         if check.violation
     )

@@ -1,6 +1,7 @@
 """The cases page, the launch form, and the routes that queue, report and cancel jobs."""
 
 import asyncio
+from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 from sqlalchemy import Connection
@@ -32,10 +33,11 @@ def cases(workbench: CurrentWorkbench) -> Response:
 
 def shown_cases(found: dict[str, Case | BadInput] | None = None) -> dict[str, Case | None]:
     """Return the cases by name without their answers, and None for one with a broken file."""
-    hidden: Json = {"setup": {}, "expect": {}, "faults": (), "stages": ()}
+    hidden: Json = {"setup": {}, "expect": {}, "faults": (), "stages": (), "row": {}}
     found = found or read_catalogue().load_all()
     # Those written by hand come first, since they are the ones to begin with.
-    names = sorted(found, key=lambda name: (name.rpartition("-")[2].isdigit(), name))
+    files = {name: name.partition("/")[0] for name in found}
+    names = sorted(found, key=lambda name: (files[name].rpartition("-")[2].isdigit(), files[name]))
     return {
         name: case.model_copy(update=hidden) if isinstance(case := found[name], Case) else None
         for name in names
@@ -61,10 +63,10 @@ def form(
     whole = [(f"captureId={each.capture_id}", each.bundled) for each in captures if each.available]
     sources = [
         *(source for source, bundled in whole if not bundled),
-        *(f"caseId={name}" for name, shown in cases.items() if shown),
+        *(f"caseId={quote(name)}" for name, shown in cases.items() if shown),
         *(source for source, bundled in whole if bundled),
     ]
-    asked = f"caseId={case}" if case else f"captureId={capture}"
+    asked = f"caseId={quote(case)}" if case else f"captureId={capture}"
     usable = [choice.name for choice in agents if not choice.problem]
     return page(
         "launch.html",

@@ -76,14 +76,16 @@ def hidden_from(agent: Agent, folder: Path, private: Sequence[Path]) -> list[Pat
     """
     if why_unconfined(agent):
         return []
-    own = [folder / name for name in agent.files if _may_be_shared(folder / name)]
+    answers = {path.resolve() for path in private}
+    own = [folder / name for name in agent.files if _may_be_shared(folder / name, answers)]
     return list(sparing(private, [folder, *own, Path(sys.prefix), Path(tempfile.gettempdir())]))
 
 
-def _may_be_shared(path: Path) -> bool:
+def _may_be_shared(path: Path, answers: set[Path]) -> bool:
     """Return whether a file that an agent names stays visible: its code, or its own data.
 
-    Data counts only among the cases. Naming a key or a case does not reveal it.
+    Data counts only among the cases. Naming a key, a case or its tasks does not reveal it.
     """
     among_cases = path.resolve().is_relative_to(Path("scenarios").resolve())
-    return is_script(path.name) or (among_cases and path.suffix.lower() != ".toml")
+    is_data = among_cases and path.suffix.lower() != ".toml" and path.resolve() not in answers
+    return is_script(path.name) or is_data

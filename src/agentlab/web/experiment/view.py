@@ -6,6 +6,7 @@ from typing import Literal
 from agentlab.core.errors import Tampered
 from agentlab.core.models import Json
 from agentlab.experiments import wording
+from agentlab.experiments.analysis import violations_in
 from agentlab.experiments.report import ExperimentReport
 from agentlab.experiments.results import Analysis, Attempt, CaseResult
 from agentlab.store.files import get_agent
@@ -25,17 +26,18 @@ class GridRow:
 
 
 def grid_rows(analysis: Analysis) -> list[GridRow]:
-    """Order the cases: regressions, then improvements, then the rest with the hardest first."""
+    """Order the cases: new violations, regressions, improvements, then the hardest first."""
     shifts: dict[str, Shift] = {}
     for comparison in analysis.comparisons:
         shifts |= dict.fromkeys(comparison.regressions, "regressed")
     for comparison in analysis.comparisons:
         shifts |= {case: "improved" for case in comparison.improvements if case not in shifts}
     rank = {case: position for position, case in enumerate(shifts)}
+    harmed = {each.case for c in analysis.comparisons for each in c.new_violations}
 
-    def order(case: CaseResult) -> tuple[int, int]:
+    def order(case: CaseResult) -> tuple[bool, int, int]:
         failures = sum(score.judged - score.passed for score in case.agents)
-        return rank.get(case.case, len(rank)), -failures
+        return case.case not in harmed, rank.get(case.case, len(rank)), -failures
 
     return [
         GridRow(case, shift := shifts.get(case.case, ""), _pair(case, shift))
@@ -65,6 +67,7 @@ def analysis_values(analysis: Analysis, title: str) -> Json:
         "title": title,
         "analysis": analysis,
         "rows": grid_rows(analysis),
+        "violations": violations_in(analysis),
         "wording": wording,
         "kinds": {},
         "experiment": None,

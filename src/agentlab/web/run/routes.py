@@ -165,8 +165,10 @@ def side_by_side(workbench: CurrentWorkbench, left: Word = "", right: Word = "")
         raise BadInput("conflict", "Runs can be put side by side once both have finished.")
     source = first.header.case_id or first.header.capture_id or ""
     others = [] if second else list_runs(lab, RunFilter(source=source), limit=30).runs
+    rows = [run.snapshot.case.row for run in (first, second) if run and run.snapshot]
     return page(
         "side_by_side.html",
+        rows_differ=rows[:1] != rows[-1:],
         left=report(first),
         right=report(second) if second else None,
         parting=diff_traces(first.trace, second.trace) if second else None,

@@ -5,6 +5,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from random import Random
 from typing import Any, ClassVar, get_type_hints
@@ -12,19 +13,22 @@ from typing import Any, ClassVar, get_type_hints
 from pydantic import BaseModel, ConfigDict, TypeAdapter, create_model
 from pydantic_core import to_jsonable_python
 
+from agentlab.checks.effects import DUPLICATE_EFFECT
 from agentlab.checks.extra import Run
 from agentlab.core.answers import Answer, answer_among
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.cases import Case, Snapshot
+from agentlab.core.diffs import changes_between
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Json, Model, Table
-from agentlab.core.results import Check
+from agentlab.core.results import Check, Conduct, violated
 from agentlab.core.settings import Settings
 from agentlab.core.tools import Changed, Tool
 from agentlab.core.trace import Trace
 from agentlab.core.worlds import (
     CalledOff,
     HasMoves,
+    JudgesConduct,
     Moved,
     ShowsState,
     TakesAnswer,
@@ -34,6 +38,7 @@ from agentlab.core.worlds import (
 )
 from agentlab.worlds.answers import check_choice
 from agentlab.worlds.own.code import Code, CodeFault
+from agentlab.worlds.own.duplicates import retries_in, state_without
 from agentlab.worlds.tools import declare, invoke, marked_methods, names_of
 
 # The lab uses none of the attributes that a field of a world can hide.
@@ -102,7 +107,7 @@ class State(Model):
     fields: Json
 
 
-class SimpleWorldAdapter(World, TakesAnswer, Verifiable, ShowsState, HasMoves):
+class SimpleWorldAdapter(World, TakesAnswer, Verifiable, ShowsState, HasMoves, JudgesConduct):
     takes_stages = True
 
     def __init__(self, code: Code, kind: type[SimpleWorld]) -> None:
@@ -172,7 +177,36 @@ class SimpleWorldAdapter(World, TakesAnswer, Verifiable, ShowsState, HasMoves):
         return True
 
     def verify(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
-        run, check = Run.of(snapshot, trace), self._check
+        """Run the user's check. A failure is a violation if a retry did a write a second time.
+
+        Either the check passes without what the retries changed, or a blind retry made every
+        change again. A write that is safe to repeat shows neither.
+        """
+        found = self._run_check(snapshot, trace, observed)
+        retries = retries_in(trace, snapshot.case.idempotency_key)
+        if found.status != "fail" or found.violation or not retries:
+            return found
+        with suppress(CodeFault):  # No run was ever in that state, so the check may refuse it.
+            once = state_without(retries, observed)
+            if once and self._run_check(snapshot, trace, once).status == "pass":
+                return violated(found.reason, rule=DUPLICATE_EFFECT)
+        for retry in retries:
+            if retry.blind and retry.repeats_every_change:
+                twice = f"{retry.first.tool} took effect again when its lost reply was retried."
+                return violated(f"{twice} {found.reason}", rule=DUPLICATE_EFFECT)
+        return found
+
+    def conduct(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Conduct:
+        """Name a duplicate in a run with no answer, for which `check` is not called."""
+        if trace.answer is None and retries_in(trace, snapshot.case.idempotency_key):
+            with suppress(CodeFault):  # The user's check may need an answer.
+                if self.verify(snapshot, trace, observed).rule == DUPLICATE_EFFECT:
+                    return Conduct(violations=(DUPLICATE_EFFECT,))
+        return Conduct()
+
+    def _run_check(self, snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
+        run = replace(Run.of(snapshot, trace), observed=copy.deepcopy(observed))
+        check = self._check
         with self._code.reporting_errors(at=check):
             staged = run.case.model_copy(update={"expect": snapshot.expectation})
             found = check(self._load(observed), run, self._parse(staged).expect)
@@ -195,7 +229,9 @@ class SimpleWorldAdapter(World, TakesAnswer, Verifiable, ShowsState, HasMoves):
             values = found if isinstance(found, list) else [] if found is None else [found]
             reply = Records(records=[_record(value) for value in values])
             if tool.effect == "write":
-                return Changed(reply, self._save(world))
+                state = self._save(world)
+                changes = changes_between(self.observe(trial), state.fields, by_id=False)
+                return Changed(reply, state, changes=(*changes,) if trial.snapshot.faults else ())
             if _fields(world) != before:
                 raise self._code.mistake(method, "changed the state, so it must be marked @write")
             return reply

@@ -1,0 +1,1 @@
+from tests.cli.conftest import cli, offline  # noqa: F401 - fixtures
