@@ -197,8 +197,12 @@ def _from_file(path: Path, overrides: Json, tree: Tree = DISK) -> Agent:
         raise BadInput(
             "invalid_agent", f"{path}: [settings] holds a date, inf or nan.", "Correct the file."
         ) from None
-    folder = path.parent.resolve()
-    origin = Origin(folder=str(folder), file=path.name)
+    beside = path.parent.resolve()
+    folder = Path(os.path.normpath(beside / (definition.folder or "")))
+    if definition.folder and not os.path.isdir(folder):  # noqa: PTH112 - it never raises
+        problem = f"{path}: `folder` is {definition.folder[:80]!r}, which is no folder."
+        raise BadInput("invalid_agent", problem, "Write it relative to that file.")
+    origin = Origin(folder=str(folder), file=os.path.relpath(beside / path.name, folder))
     if definition.runs_code:
         files = program_of(definition, folder).gather(tree, folder)
         return Agent(definition=definition, files=files, origin=origin)

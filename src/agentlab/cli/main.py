@@ -10,6 +10,7 @@ from agentlab.cli import (
     captures,
     cases,
     experiments,
+    init,
     runs,
     seals,
     serving,
@@ -30,6 +31,7 @@ app = command_group(
 
 for command in (
     serving.demo,
+    init.init,
     serving.up,
     serving.serve,
     upkeep.doctor,

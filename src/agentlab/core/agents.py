@@ -79,7 +79,7 @@ _KINDS: dict[str, AgentKind] = {
     "program": "rule-based",
 }
 _FOR_MODELS = ("base_url", "api_key_env", "instructions", "settings")
-_FOR_CODE = ("files", "env", "answer", "isolate", "confine", "tap", "extract")
+_FOR_CODE = ("folder", "files", "env", "answer", "isolate", "confine", "tap", "extract")
 _NOT_FOR_APPS = ("answer", "extract")
 
 _DEFAULT_LIMITS = {"input_tokens": 500_000, "output_tokens": 200_000, "model_calls": 30}
@@ -214,6 +214,8 @@ class AgentDefinition(Table):
     program: str | None = None
     command: Command | None = None
     python: str | None = None
+    folder: str | None = Field(default=None, pattern=r"^[^/\x00][^\x00]*$")
+    """The folder, from its file's, in which it runs, and from which its other paths start."""
     files: Globs = ()
     env: VariableNames = ()
     answer: Literal["tool", "stdout"] = "tool"
@@ -300,7 +302,9 @@ class Origin(Model):
     """Where an agent's file was read. It is no part of the version, and its path is never shown."""
 
     folder: str
+    """The folder in which it runs."""
     file: str
+    """The path of its file, from that folder."""
     isolated: bool = False
     """Whether it must run in the sandbox whatever its file says, as a repair's candidate must."""
     blind: bool = Field(default=False, exclude_if=operator.not_)

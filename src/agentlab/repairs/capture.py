@@ -61,6 +61,7 @@ def capture(
             "agent": repaired.definition.name,
             "agent_file": str(found.agent_file),
             "target": found.name,
+            "folder": found.folder,
             "run_id": failed and failed.header.id,
         }
     )

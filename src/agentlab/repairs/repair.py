@@ -61,6 +61,7 @@ class Captured(_Entry):
     agent: str
     agent_file: str
     target: str
+    folder: str | None = Field(default=None, exclude_if=lambda folder: folder is None)
     signal: str
     key: str
     severity: Severity

@@ -34,10 +34,12 @@ _PROSE = (".md", ".txt", ".rst")
 class Target:
     agent_file: Path
     name: str
+    folder: str | None = None
+    """The agent's `folder`, from which `name` starts."""
 
     @classmethod
     def of(cls, captured: Captured) -> Self:
-        return cls(Path(captured.agent_file), captured.target)
+        return cls(Path(captured.agent_file), captured.target, captured.folder)
 
     @classmethod
     def locate(cls, agent: Agent, given: str | None) -> Self:
@@ -48,10 +50,11 @@ class Target:
                 f"{agent.definition.name} has no file of yours to repair.",
                 "Make an agent of your own with `agentlab agent new`.",
             )
-        file = Path(agent.origin.folder, agent.origin.file)
-        targets = [cls(file, name) for name in _own_files(agent, file)]
+        file = Path(os.path.normpath(Path(agent.origin.folder, agent.origin.file)))
+        targets = [cls(file, name, agent.definition.folder) for name in _own_files(agent, file)]
         if given is not None:
-            places = [Path(os.path.normpath(start / given)) for start in (file.parent, Path.cwd())]
+            starts = Path(agent.origin.folder), Path.cwd()
+            places = [Path(os.path.normpath(start / given)) for start in starts]
             for place in filter(os.path.islink, places):
                 raise _symlink(place.name)
             real = [os.path.realpath(place) for place in places]
@@ -68,7 +71,7 @@ class Target:
 
     @property
     def path(self) -> Path:
-        return Path(os.path.normpath(self.agent_file.parent / self.name))
+        return Path(os.path.normpath(self.agent_file.parent / (self.folder or "") / self.name))
 
     @property
     def canonical(self) -> str:
@@ -100,7 +103,8 @@ class Target:
     def baseline(self) -> Agent:
         self.read()
         agent = find_agent(str(self.agent_file))
-        if self.name not in _own_files(agent, self.agent_file):
+        moved = agent.definition.folder != self.folder
+        if moved or self.name not in _own_files(agent, self.agent_file):
             raise BadInput(
                 "invalid_target",
                 f"{self.shown} is no longer part of {agent.definition.name}.",

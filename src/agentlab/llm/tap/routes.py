@@ -70,6 +70,8 @@ _PROVIDERS = (
     _Provider(("AWS_BEARER_TOKEN_BEDROCK",)),
 )
 
+PROVIDER_VARIABLES = frozenset(n for each in _PROVIDERS for n in (*each.keys, *each.addresses))
+
 
 def routes_of(agent: Agent) -> Routes:
     """Find an agent's routes from this process's environment.
