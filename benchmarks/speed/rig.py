@@ -145,10 +145,10 @@ class Rig:
             [span] = connection.execute(_SPAN, [json.loads(cost.output)["id"]]).fetchone()
         return span.total_seconds()
 
-    def agentlab(self, *arguments):
-        return self.measure(Path(sys.executable).with_name("agentlab"), *arguments)
+    def agentlab(self, *arguments, codes=(0,)):
+        return self.measure(Path(sys.executable).with_name("agentlab"), *arguments, codes=codes)
 
-    def measure(self, *command):
+    def measure(self, *command, codes=(0,)):
         before, began = self._database_seconds(), time.perf_counter()
         with tempfile.TemporaryFile() as said:
             child = subprocess.Popen(
@@ -163,7 +163,8 @@ class Rig:
             _, child.returncode, used = os.wait4(child.pid, 0)
             wall = time.perf_counter() - began
             said.seek(0)
-            assert child.returncode == 0, (said.read() + output).decode()[:3000]
+            code = os.waitstatus_to_exitcode(child.returncode)
+            assert code in codes, (said.read() + output).decode()[:3000]
         time.sleep(0.1)  # The server counts a backend's time once that has exited.
         return Cost(
             wall=wall,

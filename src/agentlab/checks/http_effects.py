@@ -115,11 +115,11 @@ def writes_in(calls: Sequence[Receipt], ignored: Iterable[str] = ()) -> list[Wri
 def repeat_of(earlier: Receipt, later: Receipt) -> Repeat:
     """Tell whether a write that the service may have accepted twice had a second effect."""
     one, other = wire(earlier), wire(later)
+    if one.key_sha256 and one.key_sha256 == other.key_sha256:
+        return "replay"
     first_ids, later_ids = new_ids(earlier), new_ids(later)
     if first_ids and later_ids and one.method not in ("PUT", "DELETE"):
         return "replay" if first_ids <= later_ids or later_ids <= first_ids else "distinct"
-    if one.key_sha256 and one.key_sha256 == other.key_sha256:
-        return "replay"
     if one.method in ("PUT", "DELETE"):
         return "safe"
     if not (one.served and other.served) or "unknown" in (earlier.outcome, later.outcome):
