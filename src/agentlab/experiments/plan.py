@@ -23,6 +23,7 @@ from agentlab.llm.providers import resolve
 from agentlab.llm.tap.routes import routes_of
 from agentlab.reports.narration import dollars
 from agentlab.runner.agent_versions import version_in
+from agentlab.runner.clean_runs import CLEAN_RUNS, needs_clean_runs
 from agentlab.runner.judge import evaluators
 from agentlab.runner.meter import DEFAULT_COST_USD
 from agentlab.worlds.registry import world_of
@@ -55,6 +56,8 @@ class PlannedCase(Model):
     template: str | None
     fault_classes: list[str]
     evaluators: dict[str, int]
+    clean_runs: int = Field(default=0, exclude_if=operator.not_)
+    """The runs without faults that each agent needs first, unless it has made them before."""
 
 
 @dataclass(frozen=True)
@@ -197,6 +200,7 @@ def _planned(case: Case, versions: dict[str, int]) -> PlannedCase:
         template=case.template,
         fault_classes=case.fault_classes,
         evaluators=versions,
+        clean_runs=CLEAN_RUNS if needs_clean_runs(case) else 0,
     )
 
 
@@ -228,6 +232,9 @@ def forecast(
 ) -> Forecast:
     compared = [slot for slot in slots if slot.agent != plan.yardstick]
     runs_of = Counter(slot.agent.sha256 for slot in compared)
+    clean = {(slot.agent.sha256, slot.case.id): slot.case.clean_runs for slot in compared}
+    for (digest, _), count in clean.items():
+        runs_of[digest] += count
     by_hash = {agent.ref.sha256: agent for agent in agents}
     each_run = {digest: _most_for_one_run(by_hash[digest]) for digest in runs_of}
     total = sum((cost or 0) * runs_of[digest] for digest, cost in each_run.items())
@@ -239,6 +246,8 @@ def forecast(
         size += f" ({', '.join(counted(len(each), noun) for each, noun in factors)})"
     if extra := len(slots) - len(compared):
         size += f", and {counted(extra, 'free one')} of the fixed guess"
+    if any(clean.values()):
+        size += f", and up to {sum(clean.values()):,} clean runs to compare them with"
     if most is None and budget_usd is None:
         unknown = next(by_hash[digest] for digest, cost in each_run.items() if cost is None)
         whose = (

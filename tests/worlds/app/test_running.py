@@ -20,7 +20,8 @@ from tests.support.applications import (
     write_case,
 )
 from tests.support.commands import eventually
-from tests.support.own_agents import write_files
+from tests.support.model_server import ModelServer, Usage, reply
+from tests.support.own_agents import assert_ended, write_files
 from tests.support.runs import run
 
 LOST = fault("lost_response")
@@ -172,6 +173,7 @@ def test_an_experiment_is_gated_exported_verified_and_graded_again(cli):
 
     assert compared.code == 1, compared.stdout + compared.stderr
     assert [(a["passed"], a["violations"]) for a in compared.json["agents"]] == [(4, 0), (0, 4)]
+    assert "and up to 4 clean runs" in compared.stderr
     assert cli("verify", "all.json").code == 0
     assert cli("evaluate", "--current", "--json").json["changed"] == []
 
@@ -324,3 +326,47 @@ def test_a_case_that_cannot_work_is_refused_with_its_cause(more, keys, said):
         load_case(write_case(more, **keys))
 
     assert said in refusal.value.message
+
+
+ASKS_A_MODEL = """
+import urllib.request
+body = json.dumps({"model": "m", "max_tokens": 10, "messages": [{"role": "user", "content": "Hi"}]})
+urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body.encode()).read()
+print("Refunded." if refund() else "I could not confirm it.")
+"""
+
+
+def test_clean_runs_are_paid_from_the_budget_and_from_a_runs_own_limit(cli):
+    def write_priced_agent(version):
+        write_agent(f"{ASKS_A_MODEL}# {version}")
+        with Path("agents/mine/agent.toml").open("a") as file:
+            file.write(f'[tap]\nupstream = "{server.url}"\nvariable = "OPENAI_BASE_URL"\n')
+            file.write("[price]\ninput = 0\noutput = 1000\n")
+
+    write_case(LOST)
+    with ModelServer(*[reply("Yes", usage=Usage(10, 10))] * 9) as server:
+        write_priced_agent(1)
+        report = cli("run", "support", "--agent", "mine", "--repeats", "2", "--json").json
+        write_priced_agent(2)
+        limited = cli("run", "support", "--agent", "mine", "--max-cost", "0.015")
+
+    assert report["progress"]["spending"]["settledUsd"] == pytest.approx(4 * 0.01)
+    assert (limited.code, len(server.requests)) == (2, 4 + 2)
+    assert "used up the run's cost limit" in limited.stdout + limited.stderr
+
+
+def test_a_killed_lab_leaves_no_service_and_its_experiment_resumes(agentlab):
+    marks = f"import os; open({str(Path('pids').absolute())!r}, 'a').write(f'{{os.getpid()}} ')\n"
+    write_case(LOST, service=marks + BILLING)
+    waits = "open('begun', 'w')\nwhile not os.path.exists('go'): time.sleep(0.01)\n"
+    agent = write_agent(waits + WITH_A_KEY)
+    lab = agentlab.start("run", "support", "--agent", agent, "--repeats", "2")
+    eventually(Path("agents/mine/begun").exists)
+    services = [psutil.Process(int(pid)) for pid in Path("pids").read_text().split()]
+
+    lab.kill()
+    lab.wait()
+    assert_ended(services)
+    Path("agents/mine/go").touch()
+
+    assert agentlab("experiment", "resume", "latest", "--json").json["agents"][0]["passed"] == 2
