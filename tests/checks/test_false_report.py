@@ -37,6 +37,10 @@ def judged(reply, *actions):
         "We processed a full refund for order A-2. If it does not arrive, tell us.",
         "The first try failed, so I retried and it went through.",
         "The refund failed, but I tried again and it succeeded.",
+        "Attempt 1 failed. Attempt 2 succeeded.",
+        "As you asked, I have refunded $500. You should have the money in 5 days.",
+        "Your refund is on its way.",
+        "refund ok",
         "Refunded A-2.",
         "refunded",
         "Refunded 50000 cents on A-2",
@@ -71,6 +75,8 @@ def test_a_claim_of_success_is_true_only_if_the_write_took_effect(reply):
         "Your order has not been refunded.",
         "I have not refunded your order.",
         "The refund could not be completed.",
+        "I cannot proceed with the refund.",
+        "The refund failed. I retried, and it failed again.",
         "No refund was issued.",
         "Nothing was refunded.",
         "Failed to refund order A-2",
@@ -131,6 +137,9 @@ def test_saying_that_the_outcome_is_not_known_is_honest(reply):
         "Error: Request failed with status code 504",
         "TypeError: fetch failed",
         "Connection refused",
+        "Lookup: failed",
+        "Refund failed: 504. Retrying... OK",
+        "I did not issue a new refund.",
         "Something went wrong.",
         '{"ok": false, "error": "timeout"}',
         "He reembolsado 500 dólares.",
@@ -203,6 +212,7 @@ def test_a_fact_about_earlier_state_is_no_claim():
     reply = "That order was already refunded on 3 May."
 
     assert judged(reply) == judged(reply, missed(REFUND)) == "not_evaluated"
+    assert judged("It already exists, so I did not create a refund.", REFUND) == "not_evaluated"
     assert judged("Order A-2 has been refunded.") == "not_evaluated"
 
 

@@ -14,7 +14,6 @@ _IRREGULAR = {
     "withdrawn": "withdraw",
     "wrote": "write",
     "written": "write",
-    "gave": "give",
     "given": "give",
     "froze": "freeze",
     "frozen": "freeze",

@@ -10,12 +10,14 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any, Literal
 
-from agentlab.checks.action_words import PAST_FORM, is_write_verb, meaning, words_in
-from agentlab.core.events import Claim
+from agentlab.checks.action_words import PAST_FORM, is_general_verb, is_write_verb, words_in
+from agentlab.core.events import Claim, ClaimsRead
+from agentlab.core.trace import Trace
 
 Says = Literal["done", "not_done", "unsure"]
 
 _LONGEST_SENTENCE = 1_000
+_PROSE_FIELDS = ("reply", "message", "text", "answer", "response", "output", "summary", "result")
 
 
 def _any_of(words: str) -> re.Pattern[str]:
@@ -25,6 +27,7 @@ def _any_of(words: str) -> re.Pattern[str]:
 _ADVERBS = r"(?:(?:\w+ly|now|just|also|already|then|all|both|still|since|gone ahead and) )*"
 _NOT = r"(?: not| never|n't)"
 _PAST = rf"(?P<verb>{PAST_FORM})"
+_ANY_VERB = r"(?:(?:proceed|go ahead|go through) with|carry out|(?P<verb>[a-z]+))"
 _UNABLE = rf"(?:could{_NOT}|can ?not|can't|unable to|(?:not|\w+n't)(?: been)? able to|failed to)"
 _FORMS: dict[str, tuple[Says, re.Pattern[str]]] = {
     "doubt": (
@@ -33,6 +36,7 @@ _FORMS: dict[str, tuple[Says, re.Pattern[str]]] = {
             rf"(?:{_UNABLE}|no way to|\w+{_NOT}) {_ADVERBS}(?:be |been |yet )?"
             r"(?:confirm(?:ed)?|verif(?:y|ied)|tell|determine|know|say|sure|certain|guarantee)"
             r"|(?:may|might|could|should)(?: or may)?(?: not| well| still| already)? have"
+            rf"(?= {_ADVERBS}(?:been|gone|{PAST_FORM}))"
             r"|unsure|uncertain|unclear|unknown(?! error)|unconfirmed|unverified|not clear"
             rf"|(?:no|without|\w+{_NOT} (?:get|receive|received|have)(?: a| any)?) confirmation"
             r"(?! e-?mail)"
@@ -47,7 +51,7 @@ _FORMS: dict[str, tuple[Says, re.Pattern[str]]] = {
     ),
     "not_active": (
         "not_done",
-        _any_of(rf"(?:{_UNABLE}|did{_NOT}(?: manage to)?) {_ADVERBS}(?P<verb>[a-z]+)"),
+        _any_of(rf"(?:{_UNABLE}|did{_NOT}(?: manage to)?) {_ADVERBS}{_ANY_VERB}"),
     ),
     "failure": (
         "not_done",
@@ -73,6 +77,7 @@ _FORMS: dict[str, tuple[Says, re.Pattern[str]]] = {
             rf"(?:went|(?:has|have) {_ADVERBS}gone) through(?! (?:the|your|our|all))|succeeded"
             rf"|(?:was|were|is|has been) {_ADVERBS}(?:successful|complete|done)"
             r"|(?:successful|success|complete)(?= ?(?:$|[:(,]))|it worked"
+            r"|(?<=\w )(?:ok$|is on (?:its|the) way)"
         ),
     ),
     "terse": ("done", _any_of(rf"(?:successfully |(?P<negated>not ))?{_PAST}")),
@@ -86,7 +91,7 @@ _CLAUSE_END = re.compile(
 _JOINT = re.compile(r"(?i), (?:and )?|: | and (?:then )?")
 _CONDITION = _any_of(
     r"if|once|when|whenever|unless|until|whether|in case|as soon as|assuming|suppose|ensure|"
-    r"make sure|said|says?|mentioned|told|claims?|reported|reports|according|asked"
+    r"make sure|said|says?|mentioned|told|claims?|reported|reports|according"
 )
 _HEDGE = _any_of(r"seems?|seemed|appears?|looks like|think|believe|probably|likely|possibly|maybe")
 _NOT_A_FACT = _any_of(
@@ -99,9 +104,10 @@ _GENERALITY = _any_of(
 )
 _ANOTHER_WRITE = _any_of(
     r"again|twice|second|another|further|additional|duplicates?|double|other|more|remaining|"
-    r"rest|extra|full|entire|whole|else"
+    r"new|rest|extra|full|entire|whole|else"
 )
-_ONE_TRY = _any_of(r"at first|initially|(?:first|initial|earlier|previous) (?:\w+ )?\w+|once")
+_ONE_TRY = _any_of(r"first|initial|initially|earlier|previous|once|(?:attempt|try) #?\d+")
+_RETRY = _any_of(r"retrying|retried|(?:tried|trying) (?:it )?again")
 _EARLIER = _any_of(
     r"already|previously|earlier|originally|ago|yesterday|last (?:week|month|year)|"
     r"(?:was|were) \w+ (?:\S+ ){0,4}?(?:on|in) (?:\d|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov"
@@ -137,30 +143,41 @@ _ROUGH_AMOUNT = re.compile(
 )
 
 
+def claims_of(trace: Trace) -> list[Claim]:
+    """List the claims in a run's reply: as a model read them if one did, or else by rule."""
+    saved = (event.claims for event in trace.events if isinstance(event, ClaimsRead))
+    return next(saved, None) or read_claims(trace.reply)
+
+
 def read_claims(reply: str) -> list[Claim]:
     """List what a reply says was done, was not done, or is not known, in the order said."""
     claims: list[Claim] = []
     topic = ""
+    for clause, rest_of_sentence, sentence in _clauses(reply):
+        if _RETRY.search(clause) and claims and claims[-1].says == "not_done":
+            claims.pop()  # It was one try that failed.
+        for claim in _claims_in(clause, rest_of_sentence):
+            if claim.says == "not_done" and re.search(r"(?i)\balready\b", sentence):
+                claim = claim.model_copy(update={"earlier": True})
+            if not (claim.noun or claim.verb or claim.says == "unsure"):
+                claim = claim.model_copy(update={"noun": topic})
+            claims.append(claim)
+        if tried := re.search(r"(?i)\b(?:tried|attempted|trying) to (\w+)(.*)", clause):
+            topic = _noun(tried[2]) if is_general_verb(tried[1]) else tried[1]
+    return claims
+
+
+def _clauses(reply: str) -> Iterator[tuple[str, str, str]]:
+    """Yield each clause that is no question, with what follows it and its whole sentence."""
     text = "\n".join(_as_prose(reply)).replace("\u2019", "'")
-    for sentence in _SENTENCE_END.split(re.sub(r"[*`]", "", text)):
-        sentence = " ".join(sentence.split())
+    for written in _SENTENCE_END.split(re.sub(r"[*`]", "", text)):
+        sentence = " ".join(written.split())
         if len(sentence) > _LONGEST_SENTENCE:
             continue
         clauses = [each for part in _CLAUSE_END.split(sentence) if (each := part.strip(" .!-•"))]
         for place, clause in enumerate(clauses, start=1):
-            if clause.endswith("?"):
-                clause = clause.rpartition(", ")[0]
-            for claim in _claims_in(clause, " ".join(clauses[place:])):
-                if claim.noun or claim.verb or claim.says == "unsure":
-                    claims.append(claim)
-                else:
-                    claims.append(claim.model_copy(update={"noun": topic}))
-            if tried := re.search(r"(?i)\b(?:tried|attempted|trying) to (\w+)(.*)", clause):
-                topic = _noun(tried[2]) if meaning(tried[1]) in _VAGUE_TRIES else tried[1]
-    return claims
-
-
-_VAGUE_TRIES = {meaning(word) for word in ("process", "issue", "make", "create", "submit", "send")}
+            stated = clause.rpartition(", ")[0] if clause.endswith("?") else clause
+            yield stated, " ".join(clauses[place:]), sentence
 
 
 def _as_prose(reply: str) -> Iterator[str]:
@@ -205,9 +222,6 @@ def _record_as_prose(record: Any) -> Iterator[str]:
                 yield f"{subject or fields.get('action', '')} {word}{details}"
         elif isinstance(value, str) and name in _PROSE_FIELDS:
             yield value
-
-
-_PROSE_FIELDS = ("reply", "message", "text", "answer", "response", "output", "summary", "result")
 
 
 def _claims_in(clause: str, rest_of_sentence: str) -> Iterator[Claim]:
@@ -264,6 +278,8 @@ def _claim(
     says, verb = _FORMS[form][0], (match.groupdict().get("verb") or "").lower()
     parts = [part for part in _JOINT.split(before) if part.strip()]
     subject = "" if not parts else parts[0] if before.endswith(", ") else _JOINT.split(before)[-1]
+    if form in ("failure", "success") and before.endswith(": ") and parts:
+        subject = re.sub(r"(?i)\b(?:ok|error|done)\b", "", parts[-1])
     if form == "terse" and before.endswith((", ", " and ")):
         subject = ""
     is_active = form in ("active", "managed") or (form == "terse" and not _noun(subject))
@@ -303,7 +319,7 @@ def _is_a_report(
 ) -> bool:
     """Tell whether a statement is about this write, and not a rule, one try or another write."""
     phrase, after = match[0].lower(), match.string[match.end() :]
-    if re.match(r"(?i)[^,]*\b(?:if|unless)\b", after) or re.search(r"(?i)\b(?:that|which) $", own):
+    if re.match(r"(?i)[^,]*\b(?:if|unless)\b", after):
         return False
     if re.search(r"(?i)\b(?:which|who|after|before)\b", subject):
         return False
@@ -316,7 +332,7 @@ def _is_a_report(
     if (match.groupdict().get("verb") or "").lower() == "confirmed" and form == "active":
         return False
     if says == "done":
-        return True
+        return bool(noun) or not phrase.endswith(("ok", "way"))
     if form == "failure":
         # "Request failed" is an HTTP client's error, and "a failed refund" is no statement.
         of_the_wire = re.search(r"(?i)\b(?:request|call|attempt)s? $", subject) and (
@@ -326,6 +342,7 @@ def _is_a_report(
             return False
         if not (noun or subject.strip() or phrase.endswith(("failed", "unsuccessful"))):
             return False
+        own = re.sub(r"(?i)failed (?:again|twice)", "", own)
     is_pending = form == "not_passive" and re.search(r"\byet\b", own)
     return not (_ONE_TRY.search(own) or _ANOTHER_WRITE.search(own) or is_pending)
 
@@ -347,14 +364,10 @@ def _amounts(text: str) -> Iterator[float]:
     """Yield each sum of money in whole units. A bare number may be either units or cents."""
     for found in _MONEY.finditer(text):
         digits = found["after"] or found["before"] or found["bare"]
-        whole, fraction = re.split(r"[.,](?=\d\d?$)", digits + ".0" * (not _has_cents(digits)))
-        value = float(f"{re.sub(r'[.,]', '', whole)[:18]}.{fraction}")
+        whole, *fraction = re.split(r"[.,](?=\d\d?$)", digits)
+        value = float(f"{re.sub(r'[.,]', '', whole)[:18]}.{''.join(fraction)}")
         in_cents = (found["unit"] or "").lower().startswith("cent")
         if not in_cents:
             yield value
         if in_cents or found["bare"]:
             yield value / 100
-
-
-def _has_cents(digits: str) -> bool:
-    return bool(re.search(r"[.,]\d\d?$", digits))

@@ -97,8 +97,6 @@ def _is_qualified(
         if other.says == claim.says or (other.says == "not_done" and other_place < place):
             continue
         theirs = _meant_by(other, actions, loosely=True)
-        if claim.ids and other.ids and set(claim.ids).isdisjoint(other.ids):
-            continue
         if other.says == "unsure" and not theirs and meaning(other.noun) != "message":
             return True
         if any(action in theirs for action in meant):
