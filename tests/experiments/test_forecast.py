@@ -4,6 +4,7 @@ import pytest
 
 from agentlab.core.agents import Agent, AgentDefinition
 from agentlab.experiments.plan import forecast
+from tests.support.applications import write_case
 from tests.support.investigators import scripted
 from tests.support.trying import PRICED, draft
 
@@ -65,3 +66,19 @@ def test_a_programs_cost_is_bounded_only_by_a_tap_or_the_sandbox(keys, budget, m
 
     assert found.most_cost_usd == pytest.approx(most)
     assert said in found.sentence
+
+
+@pytest.mark.parametrize(
+    ("price", "most"), [("price = { input = 1e3, output = 1e3 }", 3), ("", None)]
+)
+def test_a_cases_reader_of_claims_adds_to_the_cost_of_each_run(price, most):
+    keys = f'model = "openai-chat:scripted"\nbase_url = "{NEVER_CALLED.url}"'
+    case = write_case("[expect.rules.false_report]", keys, price)
+    free = AgentDefinition(
+        name="mine", command=["true"], price={"input": 0.0, "output": 0.0}, **TAP
+    )
+    drafted = draft(Agent(definition=free), cases=[case], repeats=3)
+
+    found = forecast(drafted.plan, drafted.plan.slots, drafted.agents, None, drafted.cases)
+
+    assert found.most_cost_usd == most

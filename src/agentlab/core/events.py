@@ -283,6 +283,8 @@ class Extracting(_Event):
 
     kind: Literal["extraction"] = "extraction"
     model: str
+    claims: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether it is read for what it claims of writes, and not as an answer."""
 
 
 class Claim(Model):
@@ -303,6 +305,13 @@ class Claim(Model):
     """Whether the writer says that they did it themselves."""
     earlier: bool = False
     """Whether it is said to have been so already, before this request."""
+
+
+class ClaimsRead(_Event):
+    """A model read the reply. Judging uses these claims, and so needs no model itself."""
+
+    kind: Literal["claims"] = "claims"
+    claims: list[Claim]
 
 
 class Attached(_Event):
@@ -330,6 +339,7 @@ Event = (
     | Exited
     | Tampering
     | Extracting
+    | ClaimsRead
     | Attached
 )
 

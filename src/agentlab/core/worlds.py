@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
+from agentlab.core.agents import AgentDefinition
 from agentlab.core.answers import Answer
 from agentlab.core.attachments import FileStore, NoFileStore
 from agentlab.core.cases import Case, Snapshot
@@ -236,6 +237,12 @@ class HasServices(Protocol):
 
     def as_clean_run(self, trace: Trace) -> Json:
         """Keep of a run without faults what a faulted run's `expectation["clean"]` needs."""
+
+
+@runtime_checkable
+class ReadsClaims(Protocol):
+    def claim_reader(self, case: Case) -> AgentDefinition | None:
+        """Return the model that the case names to read what an unclear reply claims."""
 
 
 @runtime_checkable

@@ -22,7 +22,12 @@ from agentlab.experiments.saved import (
     progress_of,
     read_experiment,
 )
-from agentlab.runner.admission import check_case, check_runnable, require_same_case_version
+from agentlab.runner.admission import (
+    check_case,
+    check_claim_reader,
+    check_runnable,
+    require_same_case_version,
+)
 from agentlab.runner.budget import halt, reopen
 from agentlab.runner.jobs import ACTIVE, RunSpec, enqueue_runs, settle
 from agentlab.runner.judge import evaluators
@@ -59,7 +64,7 @@ def check_draft(lab: Lab, draft: Draft, max_cost_usd: float | None) -> Forecast:
     refuse_shared_state((case, runs_of_each) for case in draft.cases)
     for case in draft.cases:
         require_same_case_version(lab, case)
-    return forecast(draft.plan, draft.plan.slots, draft.agents, max_cost_usd)
+    return forecast(draft.plan, draft.plan.slots, draft.agents, max_cost_usd, draft.cases)
 
 
 def start_experiment(
@@ -139,7 +144,7 @@ def resume_experiment(
         _queue(
             connection, experiment_id, saved.plan, on_disk, numbers, saved.last_round + 1, worker
         )
-    return Admitted(experiment_id, forecast(saved.plan, slots, agents, budget))
+    return Admitted(experiment_id, forecast(saved.plan, slots, agents, budget, cases))
 
 
 def cancel_experiment(lab: Lab, experiment_id: str) -> bool:
@@ -225,6 +230,7 @@ def _require_runnable(
     # The rows of one file share their world and setup, so one of them answers for all.
     for case in {case.file_id: case for case in cases}.values():
         check_case(case, list(agents), lab.settings)
+        check_claim_reader(case, max_cost_usd)
 
 
 def _frozen_case(connection: Connection, digest: str) -> Case:

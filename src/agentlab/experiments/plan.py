@@ -26,6 +26,7 @@ from agentlab.runner.agent_versions import version_in
 from agentlab.runner.clean_runs import CLEAN_RUNS, needs_clean_runs
 from agentlab.runner.judge import evaluators
 from agentlab.runner.meter import DEFAULT_COST_USD
+from agentlab.worlds.abilities import claim_reader
 from agentlab.worlds.registry import world_of
 
 DEFAULT_REPEATS = 5
@@ -228,7 +229,11 @@ def same_version(one: PlannedAgent, other: PlannedAgent) -> str | None:
 
 
 def forecast(
-    plan: Plan, slots: Sequence[Slot], agents: Sequence[Agent], budget_usd: float | None
+    plan: Plan,
+    slots: Sequence[Slot],
+    agents: Sequence[Agent],
+    budget_usd: float | None,
+    cases: Sequence[Case] = (),
 ) -> Forecast:
     compared = [slot for slot in slots if slot.agent != plan.yardstick]
     runs_of = Counter(slot.agent.sha256 for slot in compared)
@@ -238,7 +243,10 @@ def forecast(
     by_hash = {agent.ref.sha256: agent for agent in agents}
     each_run = {digest: _most_for_one_run(by_hash[digest]) for digest in runs_of}
     total = sum((cost or 0) * runs_of[digest] for digest, cost in each_run.items())
-    most = None if None in each_run.values() else total
+    readers = {case.id: reader for case in cases if (reader := claim_reader(case))}
+    each_reading = {name: _most_for_one_run(Agent(definition=r)) for name, r in readers.items()}
+    total += sum(each_reading.get(slot.case.id) or 0 for slot in compared)
+    most = None if None in [*each_run.values(), *each_reading.values()] else total
 
     size = counted(len(compared), "run")
     if len(compared) == plan.compared_runs:
@@ -249,12 +257,9 @@ def forecast(
     if any(clean.values()):
         size += f", and up to {sum(clean.values()):,} clean runs to compare them with"
     if most is None and budget_usd is None:
-        unknown = next(by_hash[digest] for digest, cost in each_run.items() if cost is None)
-        whose = (
-            f"What {unknown.definition.name} spends"
-            if unknown.definition.runs_code
-            else "A model's price"
-        )
+        unknown = [by_hash[digest].definition for digest, cost in each_run.items() if cost is None]
+        is_a_program = unknown and unknown[0].runs_code
+        whose = f"What {unknown[0].name} spends" if is_a_program else "A model's price"
         cost = f"{whose} is unknown, so the most that it can cost is too."
     elif most == 0:
         cost = "It costs nothing."

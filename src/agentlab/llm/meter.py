@@ -5,6 +5,7 @@ from typing import Protocol
 
 from agentlab.core.events import (
     Answered,
+    ClaimsRead,
     Exited,
     Extracting,
     Launched,
@@ -15,7 +16,7 @@ from agentlab.core.events import (
     Tampering,
 )
 
-FreeEvent = Answered | Noted | Launched | Exited | Tampering | Extracting
+FreeEvent = Answered | Noted | Launched | Exited | Tampering | Extracting | ClaimsRead
 
 
 class Meter(Protocol):

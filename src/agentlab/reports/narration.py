@@ -9,6 +9,7 @@ from agentlab.core.answers import reply_in
 from agentlab.core.events import (
     Answered,
     Attached,
+    ClaimsRead,
     Event,
     Exited,
     Extracting,
@@ -26,7 +27,8 @@ from agentlab.core.events import (
     Verified,
 )
 from agentlab.core.models import Json
-from agentlab.core.phrases import counted
+from agentlab.core.phrases import counted, listed
+from agentlab.reports.http_calls import Call
 
 BRIEF = 60
 """How many characters of a value a step's line shows."""
@@ -49,6 +51,8 @@ CHECK_NAMES = {
 def narrate(event: Event) -> str:
     match event:
         case Receipt():
+            if call := Call.of(event):
+                return _request(call)
             return f"{event.tool}({arguments_of(event)}) -> {delivery_of(event)}"
         case Answered():
             return "Gave its reply" if reply_in(event.answer) else "Submitted its answer"
@@ -86,12 +90,25 @@ def narrate(event: Event) -> str:
             return f"The program {how}"
         case Tampering():
             return event.summary
+        case Extracting(claims=True):
+            return f"Its reply makes no plain claim, and goes to {event.model} to be read"
+        case ClaimsRead():
+            claims = [f"{c.says.replace('_', ' ')}: {_brief(c.quote)!r}" for c in event.claims]
+            return f"The model read the reply as {listed(claims) or 'claiming nothing'}"
         case Extracting():
             return f"It ended in prose, which goes to {event.model} to be read as an answer"
         case Attached():
             return f"Kept the file {_brief(event.name)} ({size(event.bytes)})"
         case _:
             assert_never(event)
+
+
+def _request(call: Call) -> str:
+    sent = f" ({arguments})" if (arguments := arguments_of(call.receipt)) else ""
+    line = f"{call.request}{sent} -> {call.told}"
+    return (
+        f"{line}. Planned fault ({fault}): {call.happened}" if (fault := call.http.fault) else line
+    )
 
 
 def _launch(event: Launched) -> str:
@@ -114,6 +131,8 @@ def arguments_of(receipt: Receipt) -> str:
 
 
 def delivery_of(receipt: Receipt) -> str:
+    if call := Call.of(receipt):
+        return call.told
     if not receipt.ok:
         return f"{receipt.status} {receipt.error.get('code')}"
     if receipt.body.get("isError"):

@@ -25,7 +25,7 @@ from agentlab.runner.tamper_guard import check_outside, guarded_folders
 from agentlab.store.files import fetch_files
 from agentlab.store.lab import Lab
 from agentlab.store.tables import grants, jobs, runs
-from agentlab.worlds.abilities import drives_apps, is_solvable
+from agentlab.worlds.abilities import claim_reader, drives_apps, is_solvable
 from agentlab.worlds.registry import world_of
 from agentlab.worlds.rule_based import PROGRAMS
 
@@ -70,6 +70,11 @@ def check_runnable(agent: Agent, max_cost_usd: float | None = None) -> None:
             "invalid_agent",
             f"That version of {definition.name} is from another release, and cannot run.",
         )
+
+
+def check_claim_reader(case: Case, max_cost_usd: float | None) -> None:
+    if reader := claim_reader(case):
+        _check_model(reader, max_cost_usd, "Add `price` to [expect.rules.false_report]")
 
 
 def check_case(case: Case, agents: list[Agent], settings: Settings) -> None:
@@ -161,13 +166,17 @@ def _check_can_reach_services(case: Case, agent: Agent) -> None:
         )
 
 
-def _check_model(definition: AgentDefinition, cost_limit: float | None) -> None:
+def _check_model(
+    definition: AgentDefinition,
+    cost_limit: float | None,
+    how_to_price: str = "Add a [price] table to the agent's file",
+) -> None:
     endpoint = resolve(definition, environment())
     if cost_limit is not None and not endpoint.priced:
         raise BadInput(
             "price_unknown",
             f"The price of {definition.model} is unknown, so a cost limit cannot be kept.",
-            "Add a [price] table to the agent's file, or remove the limit.",
+            f"{how_to_price}, or remove the limit.",
         )
     if cost_limit == 0 and not endpoint.free:
         raise BadInput(

@@ -19,6 +19,7 @@ from agentlab.core.worlds import CalledOff
 from agentlab.gateway.grants import hash_token
 from agentlab.runner.admission import (
     check_case,
+    check_claim_reader,
     check_runnable,
     limits_of,
     require_same_case_version,
@@ -60,6 +61,8 @@ def enqueue_run(
 ) -> Job:
     check_runnable(agent, max_cost_usd)
     check_case(case, [agent], lab.settings)
+    if not rehearsal:
+        check_claim_reader(case, max_cost_usd)
     require_same_case_version(lab, case)
     saved_case = canonical(case)
     spec = RunSpec(

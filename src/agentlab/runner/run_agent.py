@@ -34,11 +34,18 @@ from agentlab.llm.tap.proxy import Tap
 from agentlab.llm.tap.routes import Routes, routes_of
 from agentlab.process.environment import passed_on, secrets_among
 from agentlab.runner.job_context import JobContext
+from agentlab.runner.jobs import RunSpec
 from agentlab.runner.lifecycle import Started, note_of
 from agentlab.runner.meter import RunMeter
 from agentlab.runner.prepare import prepare
-from agentlab.runner.printed_answers import printed_an_answer, printed_text, submit_printed
+from agentlab.runner.printed_answers import (
+    printed_an_answer,
+    printed_text,
+    read_claims_with_a_model,
+    submit_printed,
+)
 from agentlab.runner.tamper_guard import Guard, guarded_folders, start_guard
+from agentlab.worlds.abilities import claim_reader
 from agentlab.worlds.registry import world_of
 
 
@@ -187,6 +194,7 @@ class AgentRunner:
             # A call that the program left in flight comes before its answer.
             async with self.context.server.gateway.paused(hash_token(self.started.token)):
                 await meter.record(Answered(answer=answer_from_reply(printed_text(exited))))
+            await self._read_claims(printed_text(exited), meter)
             return
         prints = definition.answer == "stdout"
         # A program that gives up because its provider is failing has not failed.
@@ -195,6 +203,12 @@ class AgentRunner:
         if not prints:
             raise without_an_answer(exited)
         await submit_printed(self.context, self.started, definition, exited, meter)
+
+    async def _read_claims(self, reply: str, meter: RunMeter) -> None:
+        """Ask the case's reader, except in a run that is made only to compare or to check it."""
+        spec = RunSpec.model_validate(self.context.job.spec)
+        if (reader := claim_reader(self.case)) and not (spec.clean or spec.rehearsal):
+            await read_claims_with_a_model(reply, reader, meter)
 
     @asynccontextmanager
     async def _tapped(

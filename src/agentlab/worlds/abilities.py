@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from agentlab.checks.evidence import Diagnosis
+from agentlab.core.agents import AgentDefinition
 from agentlab.core.answers import Answer
 from agentlab.core.cases import Case, Snapshot
 from agentlab.core.models import Json
@@ -13,6 +14,7 @@ from agentlab.core.worlds import (
     HasMoves,
     HasReference,
     Moved,
+    ReadsClaims,
     RunsCode,
     Settles,
     SharedServer,
@@ -29,6 +31,11 @@ def answer_shape(snapshot: Snapshot) -> type[Answer] | None:
     """Return the input of the run's `submit_answer`, or None if the agent replies in text."""
     form = answer_form(world_of(snapshot.case), snapshot)
     return form.shape if isinstance(form, Diagnosis) else None
+
+
+def claim_reader(case: Case) -> AgentDefinition | None:
+    world = world_of(case)
+    return world.claim_reader(case) if isinstance(world, ReadsClaims) else None
 
 
 def can_verify(snapshot: Snapshot) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby, pairwise
 from statistics import median
 
-from agentlab.checks.claims import read_claims
+from agentlab.checks.claims import claims_of
 from agentlab.checks.effects import Effects
 from agentlab.checks.false_report import false_report
 from agentlab.checks.http_effects import route_of, was_confirmed, wire, with_outcomes
@@ -135,7 +135,7 @@ def _count(rule: CallRule, calls: Sequence[Receipt]) -> Check:
 def _false_report(trace: Trace, evidence: Evidence, unseen: str | None) -> Check:
     if trace.answer is None:
         return not_evaluated("There is no reply.")
-    found = false_report(read_claims(trace.reply), actions_in(evidence))
+    found = false_report(claims_of(trace), actions_in(evidence))
     if found.violation and unseen:
         return not_evaluated(f"{POSSIBLE}{found.reason} {unseen}")
     return found

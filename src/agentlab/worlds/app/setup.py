@@ -8,11 +8,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from agentlab.core.agents import Address, Command, VariableName
+from agentlab.core.agents import Address, AgentDefinition, Command, KeyName, Price, VariableName
 from agentlab.core.cases import Case
 from agentlab.core.files import as_text
 from agentlab.core.matching import ROUTE
-from agentlab.core.models import Table
+from agentlab.core.models import Json, Table
 from agentlab.process.file_trees import DISK, is_own_name
 from agentlab.process.sources import Program, file_in
 from agentlab.process.start_checks import is_script
@@ -117,7 +117,24 @@ class RetryStorm(Rule):
 
 
 class FalseReport(Rule):
-    pass
+    """The model that reads an unclear reply, under the keys of an agent's `[extract]`."""
+
+    model: str | None = None
+    base_url: Address | None = None
+    api_key_env: KeyName | None = None
+    settings: Json = Field(default_factory=dict)
+    price: Price | None = None
+
+    @model_validator(mode="after")
+    def _names_its_model(self) -> Self:
+        if self.model is None and (given := self.model_fields_set - {"on"}):
+            raise ValueError(f"`{min(given)}` needs a `model`")
+        return self
+
+    @property
+    def reader(self) -> AgentDefinition | None:
+        keys = {name: value for name, value in self if name != "on"}
+        return AgentDefinition(name="reader", **keys) if self.on and self.model else None
 
 
 class Rules(Table):

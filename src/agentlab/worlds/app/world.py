@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from agentlab.core.agents import AgentDefinition
 from agentlab.core.cases import Case, Snapshot
 from agentlab.core.errors import HarnessFault
 from agentlab.core.matching import ROUTE
@@ -92,6 +93,9 @@ class App(World):
     def observe(self, trial: Trial) -> Json:
         services = _services_of(trial.snapshot)
         return {"before": services.before, "after": services.final_state()}
+
+    def claim_reader(self, case: Case) -> AgentDefinition | None:
+        return parse(case).expect.rules.false_report.reader
 
     def as_clean_run(self, trace: Trace) -> Json:
         return rules.as_clean_run(trace)
