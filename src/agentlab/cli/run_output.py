@@ -1,12 +1,13 @@
 """A run's report as lines for a person. The verdict comes last, where the eye lands."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from agentlab.core.events import Event, Exited
+from agentlab.core.events import Event, Exited, Faulted
 from agentlab.core.phrases import counted
 from agentlab.core.results import Coverage, Usage
-from agentlab.reports.narration import CHECK_NAMES, VERDICT_WORDS, dollars, duration
+from agentlab.reports.http_calls import Folded, calls_in, fold
+from agentlab.reports.narration import CHECK_NAMES, VERDICT_WORDS, dollars, duration, narrate
 from agentlab.reports.run import AgentName, RunReport, RunSummary
 from agentlab.terminal.output import Line, Styled, columns, status
 
@@ -60,6 +61,10 @@ def report_lines(run: RunReport) -> Iterator[Line]:
     if read := run.extraction:
         cost = dollars(read.usage.cost_usd)
         yield [(f"Extraction by {read.model}, kept apart: cost {cost}", "dim")]
+    if run.clean:
+        yield [("This is a clean run: it had no faults, and others are compared with it.", "dim")]
+    for each in run.clean_runs:
+        yield [(f"Compared with clean run {each.run_id[:8]}: cost {dollars(each.cost_usd)}", "dim")]
     if run.confinement == "unconfined":
         yield [("It ran unconfined, and could read the lab's keys and its answer.", "dim")]
     yield verdict_line(run)
@@ -91,6 +96,21 @@ def _usage(usage: Usage) -> str:
         )
         parts += [counted(usage.model_calls, "model call"), tokens or "tokens unknown"]
     return ", ".join([*parts, f"cost {dollars(usage.cost_usd)}"])
+
+
+def step_lines(events: Sequence[Event]) -> Iterator[Line]:
+    """Yield a line for each event. A long series of like requests gets one line in all."""
+    calls = sorted(calls_in(events), key=lambda call: call.seq)
+    receipts = {call.seq: call.receipt for call in calls}
+    folds = {each.calls[0].seq: each for each in fold(calls) if isinstance(each, Folded)}
+    folded_until = 0
+    for seq, event in enumerate(events, start=1):
+        if folded := folds.get(seq):
+            folded_until = folded.calls[-1].seq
+            yield [(f"{'…':>4}  ", "dim"), f"{folded.title}: {folded.summary}"]
+        # A request's own line tells of its fault, which is saved just before it.
+        elif seq > folded_until and not (isinstance(event, Faulted) and seq + 1 in receipts):
+            yield [(f"{seq:>4}  ", "dim"), narrate(receipts.get(seq, event))]
 
 
 def output_lines(events: Iterable[Event]) -> Iterator[Line]:

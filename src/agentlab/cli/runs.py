@@ -22,7 +22,7 @@ from agentlab.cli.options import (
     the_lab,
 )
 from agentlab.core.errors import MISTAKES_IN_FILES, BadInput, Exit
-from agentlab.terminal.output import Line, Styled, columns, command, heading, present, say, status
+from agentlab.terminal.output import Styled, columns, command, heading, present, say, status
 
 if TYPE_CHECKING:
     from agentlab.core.agents import Agent
@@ -176,8 +176,7 @@ def show(
 
     Example: agentlab show latest
     """
-    from agentlab.cli.run_output import output_lines, report_lines, title_line
-    from agentlab.reports.narration import narrate
+    from agentlab.cli.run_output import output_lines, report_lines, step_lines, title_line
     from agentlab.reports.run import report
     from agentlab.store.saved_run import load_run
 
@@ -195,8 +194,7 @@ def show(
 
         say(f"Wrote {counted(write_files(saved, files), 'file')} to {files}")
     shown, events = report(saved), list(enumerate(saved.trace.events, start=1))
-    steps: list[Line] = [[(f"{seq:>4}  ", "dim"), narrate(event)] for seq, event in events]
-    steps += output_lines(saved.trace.events)
+    steps = [*step_lines(saved.trace.events), *output_lines(saved.trace.events)]
     task = (shown.task or "").splitlines()
     document = {**shown.model_dump(), "events": [{"seq": n, **e.model_dump()} for n, e in events]}
     present(as_json, document, [title_line(shown), "", *task, "", *steps, *report_lines(shown)])

@@ -75,6 +75,13 @@ class RunFile(Model):
     bytes: int
 
 
+class CleanRun(Model):
+    """A run without faults, with which an `app` run was compared."""
+
+    run_id: str
+    cost_usd: float | None
+
+
 class RunReport(RunSummary):
     git: Git | None
     confinement: Literal["confined", "unconfined"] | None = None
@@ -90,6 +97,9 @@ class RunReport(RunSummary):
     outcome: Check | None
     extra_checks: tuple[NamedCheck, ...] = ()
     unfired_faults: tuple[UnfiredFault, ...] = ()
+    clean: bool = False
+    """Whether it ran without faults, for other runs to be compared with."""
+    clean_runs: tuple[CleanRun, ...] = ()
     files: list[RunFile] = Field(default_factory=list)
     conduct: Conduct | None
     evaluators: dict[str, int] | None
@@ -149,7 +159,9 @@ def summarise(header: Header, saved_result: bytes | None, integrity: Integrity) 
         finished_at=header.finished_at,
         seconds=_seconds(header),
         usage=result.usage if result else None,
-        extracted=bool(result and result.extraction and result.answer),
+        extracted=bool(
+            result and result.extraction and result.answer and not reply_in(result.answer)
+        ),
         extraction=result.extraction if result else None,
     )
 
@@ -179,6 +191,8 @@ def report(run: SavedRun) -> RunReport:
         unfired_faults=unfired_faults(run.snapshot, run.trace)
         if judgement and run.snapshot
         else (),
+        clean=bool(run.snapshot and run.snapshot.clean),
+        clean_runs=_clean_runs(run),
         files=[
             RunFile(name=each.name, sha256=each.sha256, bytes=each.bytes)
             for each in run.trace.files.values()
@@ -196,6 +210,13 @@ def _seconds(header: Header) -> float | None:
     if header.finished_at is None:
         return None
     return round((nanoseconds(header.finished_at) - nanoseconds(header.started_at)) / SECOND, 3)
+
+
+def _clean_runs(run: SavedRun) -> tuple[CleanRun, ...]:
+    if run.snapshot is None or run.snapshot.case.world != "app":
+        return ()
+    compared = run.snapshot.expectation.get("clean", ())
+    return tuple(CleanRun(run_id=each["runId"], cost_usd=each["costUsd"]) for each in compared)
 
 
 def _git(run: SavedRun) -> Git | None:

@@ -1,6 +1,7 @@
 """A page as one file to send to someone: no script, no server, and nothing to fetch."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -40,6 +41,9 @@ class _FullSelection(Selection):
 
     def to_record(self, record_id: str, *, step: int = 0, full: bool = False) -> str:
         return "" if full else self.places.get(record_id, "")
+
+    def to_step(self, seq: int, seqs: Sequence[int]) -> str:
+        return f"#step-{seq}"
 
     def toggling(self, seq: int) -> str:
         return f"#step-{seq}"

@@ -28,6 +28,7 @@ from agentlab.core.models import Json
 from agentlab.core.public_errors import safe_message
 from agentlab.core.results import Result, Usage
 from agentlab.core.tools import SUBMIT_ANSWER
+from agentlab.reports.http_calls import Call, calls_in
 from agentlab.reports.narration import delivery_of, narrate
 from agentlab.reports.otlp.spans import (
     ROOT,
@@ -109,16 +110,19 @@ def sendable_parts(run: SavedRun) -> tuple[Snapshot, Result]:
 
 def tool_spans(events: Sequence[Event]) -> Iterator[Span]:
     call_ids = {position: call_id for call_id, position in _receipts_by_call(events).items()}
+    requests = {call.seq: call for call in calls_in(events)}
     for position, event in enumerate(events):
         if isinstance(event, Receipt):
-            tool, given, got = event.tool, event.input, event.body
-            failed = not event.ok or bool(got.get("isError"))
+            tool, given, got = event.tool, event.input, event.body if event.status else None
+            failed = not event.ok or bool(event.body.get("isError") and not event.http)
             error = delivery_of(event) if failed else None
-            more = {
+            more: Attributes = {
                 "error.type": event.error.get("code", "tool_error") if failed else None,
                 "agentlab.tool.status": event.status,
                 "agentlab.tool.effect": event.effect,
             }
+            if call := requests.get(position + 1):
+                more = {**more, **_http_attributes(call)}
         elif isinstance(event, Answered) and not reply_in(event.answer):
             tool, given, got, error, more = SUBMIT_ANSWER, event.answer, None, None, {}
         else:
@@ -134,8 +138,26 @@ def tool_spans(events: Sequence[Event]) -> Iterator[Span]:
         }
         name = f"execute_tool {tool}"
         ms = event.wire.ms if isinstance(event, Receipt) and event.wire else 0
+        if call := requests.get(position + 1):
+            ms = (call.http.ended_at - call.http.began_at) * 1_000
         began = stamp(nanoseconds(event.at) - round(ms * 1e6))
         yield Span(f"tool {position}", name, began, event.at, attributes, error=error)
+
+
+def _http_attributes(call: Call) -> Attributes:
+    """Describe a request to the user's own service: what the agent got, and what it did."""
+    receipt, http = call.receipt, call.http
+    return {
+        "error.type": None if receipt.ok else str(receipt.status or http.ended),
+        "http.request.method": http.method,
+        "url.path": http.path,
+        "http.response.status_code": receipt.status or None,
+        "agentlab.tool.status": receipt.status or None,
+        "agentlab.tool.outcome": receipt.outcome,
+        "agentlab.service.name": http.service,
+        "agentlab.service.status": http.served.status if http.served else None,
+        "agentlab.fault.kind": http.fault,
+    }
 
 
 def model_spans(events: Sequence[Event], provider: str | None, ended: str) -> Iterator[Span]:
@@ -279,6 +301,8 @@ def _evaluations(result: Result, at: str) -> Iterator[Span]:
     """
     judgement = result.judgement
     checks = [*judgement.evidence.checks, ("outcome", judgement.outcome)]
+    taken = {"verdict", *dict(checks)}
+    checks += [(each.name, each) for each in judgement.extra_checks if each.name not in taken]
     for name, label, reason in [
         ("verdict", judgement.verdict, judgement.reason),
         *((name, check.status, check.reason) for name, check in checks),

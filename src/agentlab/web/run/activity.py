@@ -18,6 +18,7 @@ from agentlab.core.events import (
 )
 from agentlab.core.models import Json
 from agentlab.core.trace import Trace
+from agentlab.reports.http_calls import Call
 from agentlab.reports.narration import BRIEF, arguments_of, delivery_of, narrate
 
 _PAGING = ("captureId", "evidenceSha256", "nextCursor")
@@ -39,6 +40,8 @@ class Step:
     @property
     def pictures(self) -> list[Picture]:
         assert self.receipt
+        if self.receipt.http:
+            return []
         return pictures_among(without_media(self.receipt.body)[1])
 
     @property
@@ -95,6 +98,10 @@ def _has_its_reply(event: Event, following: object) -> bool:
 
 def step_of(trace: Trace, seq: int) -> Step:
     event = trace.events[seq - 1]
+    if call := Call.of(event):
+        return Step(
+            seq, event.kind, call.request, arguments_of(call.receipt), call.told, call.receipt
+        )
     if isinstance(event, Receipt):
         return Step(seq, event.kind, event.tool, arguments_of(event), delivery_of(event), event)
     if isinstance(event, Exited):

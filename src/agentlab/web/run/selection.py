@@ -92,6 +92,14 @@ class Selection:
     def to_record(self, record_id: str, *, step: int = 0, full: bool = False) -> str:
         return replace(self, record=record_id, step=step, full=full, panel=True).href
 
+    def to_step(self, seq: int, seqs: Sequence[int]) -> str:
+        """Link to one step, open in the panel, out of all those that the panel can list."""
+        position = bisect_left(seqs, seq)
+        start = position - position % STEPS_AT_A_TIME + 1 if len(seqs) > STEPS_AT_A_TIME else 0
+        return (
+            f"{Selection(self.path, shown={seq: RECORDS_AT_A_TIME}, start=start).href}#step-{seq}"
+        )
+
     def toggling(self, seq: int) -> str:
         if seq not in self.shown:
             return self.with_more(seq)

@@ -14,7 +14,7 @@ from agentlab.captures.pinned import named_watch, pinned_capture
 from agentlab.core.errors import BadInput, LabError
 from agentlab.core.events import Extracting
 from agentlab.core.models import Json
-from agentlab.core.results import Check, Claim, ReviewAttempt
+from agentlab.core.results import Check, Claim, ReviewAttempt, Violation
 from agentlab.core.trace import Trace
 from agentlab.reports.narration import CHECK_NAMES
 from agentlab.reports.progress import Queue, queue_of_run
@@ -29,6 +29,7 @@ from agentlab.web.routing import public_message
 from agentlab.web.run.activity import Step, step_numbers, step_of
 from agentlab.web.run.files import ListedFile, list_files
 from agentlab.web.run.selection import Selection
+from agentlab.web.run.sequence import Diagram, StateChange, excerpt, sequence_of, state_changes
 from agentlab.web.timeline import Timeline, timeline
 
 _BY_SEVERITY = (None, "supported", "uncertain", "unsupported")
@@ -142,7 +143,28 @@ class RunView:
 
         This is known before the seal, since a live page leaves a fold as it first drew it.
         """
-        return any(isinstance(event, Extracting) for event in self.trace.events)
+        return any(isinstance(e, Extracting) and not e.claims for e in self.trace.events)
+
+    @cached_property
+    def sequence(self) -> Diagram | None:
+        """Return the diagram of an `app` run's calls."""
+        case = self.saved.snapshot.case if self.saved and self.saved.snapshot else None
+        return sequence_of(case, self.trace) if case and case.world == "app" else None
+
+    @property
+    def shows_faults(self) -> bool:
+        """Say whether the page may show what the agent was not told. A person could read it."""
+        return not (self.run and self.run.status == "running" and self.run.agent.kind == "person")
+
+    @cached_property
+    def state_changes(self) -> list[StateChange]:
+        return state_changes(self.trace)
+
+    @property
+    def violations(self) -> Sequence[Violation]:
+        return self.run.violations if self.run and not self.run.integrity.broken else ()
+
+    excerpt = staticmethod(excerpt)
 
     @cached_property
     def files(self) -> list[ListedFile]:
