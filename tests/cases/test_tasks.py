@@ -117,6 +117,7 @@ GOOD = '{"id": "a", "message": "x"}\n\n'
         ("t.jsonl", GOOD + '{"message": NaN}', "line 3: it is not valid JSON"),
         ("t.jsonl", GOOD + '["y"]', "line 3: a row must be an object"),
         ("t.jsonl", GOOD + '{"mesage": "y"}', "line 3: it has no `message`. It has `mesage`"),
+        ("t.jsonl", GOOD + '{"message": null}', "line 3: its `message` is null"),
         ("t.jsonl", GOOD + '{"message": " "}', "line 3: its task is empty"),
         ("t.jsonl", GOOD + '{"message": "\\u0000"}', "line 3: its task holds a NUL"),
         ("t.jsonl", GOOD + '{"id": [1], "message": "y"}', "line 3: `id` must be text"),

@@ -294,7 +294,7 @@ def case_named(name: str) -> Case:
 
 def cases_named(names: Iterable[str]) -> list[Case]:
     """Load cases by name or path, each once. A file with `tasks` stands for all its rows."""
-    shared, found = read_catalogue(), {}
+    shared, found = read_catalogue(), dict[str, Case]()
     for name in names:
         catalogue, case_id = _catalogue_at(name) or (shared, name)
         found |= {case.id: case for case in catalogue.cases_named(case_id)}

@@ -187,8 +187,10 @@ def _filled(template: str, row: Json, line: int) -> str:
         if found["escaped"]:
             return found[0][1:-1]
         key = _key_of(found["field"], row)
-        if key is None or row[key] is None:
+        if key is None:
             raise _BadRow(line, f"it has no `{found['field']}`", _name_a_field(list(row)))
+        if row[key] is None:
+            raise _BadRow(line, f"its `{key}` is null")
         return as_text(row[key])
 
     task = _PLACEHOLDER.sub(value, template)

@@ -75,7 +75,7 @@ def _service_lines(project: Project, name: str, service: Service) -> list[str]:
 
 def _command_lines(project: Project, typed: Sequence[str]) -> Iterator[str]:
     """Respell a command that works in the project's folder, for the case's folder below it."""
-    words, variables = list(typed), {}
+    words, variables = list(typed), dict[str, str]()
     while len(words) > 1 and (words[0] == "env" or _ASSIGNMENT.fullmatch(words[0])):
         variables |= dict(_ASSIGNMENT.findall(words.pop(0)))
     if "{port}" not in " ".join(typed):
