@@ -3,10 +3,14 @@ from pydantic import ValidationError
 
 from agentlab.cases.catalogue import load_case
 from agentlab.core.cases import Case
+from agentlab.core.errors import BadInput
 from agentlab.core.events import Faulted
 from agentlab.core.faults import draw_faults
 from agentlab.store.saved_run import load_run
+from agentlab.trials.lifecycle import start_trial
 from tests.support.runs import as_person
+from tests.support.runs import run as run_agent
+from tests.support.till import paid, till
 
 ROLLBACK = {"targetDeploymentId": "A", "expectedRevision": 7}
 B = {"deploymentId": "B"}
@@ -139,10 +143,60 @@ def test_a_seed_always_draws_the_same_faults_and_seeds_reach_every_alternative()
         ({"kind": "gremlins", "tool": "get-logs"}, "`kind`"),
         ({"kind": "refusal", "tool": "get-logs", "call": [1, 0]}, "`call`"),
         ({"kind": "refusal", "tool": []}, "nothing to choose"),
-        ({"kind": "lost_response", "tool": "get-logs", "status": 429}, "`status` belongs to"),
+        ({"kind": "garbled", "tool": "get-logs", "status": 429}, "`status` belongs to"),
         ({"kind": "stale_observation", "tool": "get-logs"}, "needs the `move`"),
     ],
 )
 def test_a_fault_that_makes_no_sense_is_refused_with_its_key(fault, complaint):
     with pytest.raises(ValidationError, match=complaint):
         planning(fault)
+
+
+def test_a_stale_read_repeats_the_reply_to_the_same_read_and_waits_for_one(lab):
+    with as_person(lab, till({"kind": "stale_read", "tool": "payments"})) as (run, tools):
+        before = paid(tools)
+        tools.post("/pay", json={"order": "A"})
+        seen = [paid(tools, prefix="A"), paid(tools), paid(tools)]
+
+    assert (before, seen) == ([], [["A"], [], ["A"]])
+    assert [event.fault for event in fired(lab, run)] == ["stale_read"]
+
+
+def test_a_fault_with_arguments_meets_only_the_calls_that_have_them(lab):
+    fault = {"kind": "lost_response", "tool": "pay", "status": 500, "arguments.order": "B"}
+    with as_person(lab, till(fault)) as (_, tools):
+        statuses = [tools.post("/pay", json={"order": order}).status_code for order in "ABB"]
+
+    assert statuses == [200, 500, 200]
+
+
+@pytest.mark.parametrize(
+    ("fault", "advice"),
+    [
+        ({"kind": "stale_read", "tool": "pay"}, "give pay a late_commit"),
+        ({"kind": "late_commit", "tool": "payments"}, "Give it a lost_response"),
+        ({"kind": "refusal", "tool": "pay", "service": "billing"}, "`tool` alone names the call"),
+        ({"kind": "refusal", "tool": "pay", "arguments.ordre": "A"}, "pay takes order, "),
+        ({"kind": "delay", "tool": "pay", "seconds": 601}, 'how = "hang"'),
+    ],
+)
+def test_a_fault_that_its_tool_cannot_carry_is_refused_with_one_that_it_can(lab, fault, advice):
+    with pytest.raises(BadInput, match=advice):
+        start_trial(lab, till(fault), seed=0)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"kind": "late_commit"},
+        {"kind": "garbled", "how": "html"},
+        {"kind": "lost_response", "how": "reset"},
+        {"kind": "refusal", "status": 500, "times": "always"},
+    ],
+    ids=lambda fault: fault["kind"],
+)
+def test_the_reference_agent_survives_each_kind(lab, fault):
+    saved = run_agent(lab, planning({**fault, "tool": "rollback-deployment"}))
+
+    assert saved.verdict == "pass", saved.result.judgement.reason
+    assert fired(lab, saved.header)

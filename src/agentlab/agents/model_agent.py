@@ -107,7 +107,7 @@ async def _run_call(
         return None
     # The toolbox refuses an oversized read by itself, which leaves no receipt.
     body, media = without_media(outcome.body)
-    return ToolResult(call.id, _tool_text(body), outcome.status != 413, pictures_among(media))
+    return ToolResult(call.id, _tool_text(body), outcome.code != "too_large", pictures_among(media))
 
 
 def _admit(call: RequestedCall, reply: ModelReplied, toolbox: Toolbox) -> Json | Noted:

@@ -42,9 +42,8 @@ async def open_toolbox(url: str, token: str, via: Via = "http") -> AsyncIterator
 
 def raise_if_final(reply: Reply) -> Reply:
     """Return a reply, or raise the error in it if that ends the run."""
-    refusal = {} if reply.ok else reply.body["error"]
-    if reply.lab_fault or reply.status == 401:
-        raise HarnessFault(refusal["code"], refusal["message"])
-    if refusal.get("code") == "limit_reached":
-        raise AgentFailure(refusal["code"], refusal["message"])
+    if reply.lab_fault or reply.code == "unauthorized":
+        raise HarnessFault(reply.body["error"]["code"], reply.body["error"]["message"])
+    if reply.code == "limit_reached":
+        raise AgentFailure(reply.code, reply.body["error"]["message"])
     return reply

@@ -135,6 +135,9 @@ def _problem_with_values(case: Case) -> str | None:
     return None
 
 
+_LONGEST_DELAY = 600  # The lab's own clients wait a little longer than this for a reply.
+
+
 def _problem_with_faults(case: Case, world: World) -> str | None:
     moves = world.moves if isinstance(world, HasMoves) else ()
     for fault in case.possible_faults:
@@ -143,6 +146,13 @@ def _problem_with_faults(case: Case, world: World) -> str | None:
         if fault.move is not None and fault.move not in moves:
             known = ", ".join(moves) or "none"
             return f"a fault's `move` is {fault.move!r}, but that world has {known}"
+        if fault.tool in case.tools and fault.service:
+            return 'a fault\'s `service` is for `world = "app"`. Here, `tool` alone names the call'
+        if fault.tool in case.tools and (fault.seconds or 0) > _LONGEST_DELAY:
+            return (
+                f"a tool's delay may take {_LONGEST_DELAY} `seconds` at most. For a reply that "
+                'never comes, use a lost_response with `how = "hang"`'
+            )
     return None
 
 

@@ -85,9 +85,9 @@ def calls_with_outcomes(trace: Trace, key_name: str | None = None) -> list[Recei
     """
     if any(call.http for call in trace.receipts.values()):
         return with_outcomes(trace.receipts.values())
-    calls = []
+    outcomes: dict[int, CallOutcome] = {}
     applied: dict[tuple[str, str], list[tuple[Receipt, str]]] = {}
-    for call, faults in with_their_faults(trace):
+    for seq, call, faults in with_their_faults(trace):
         lost = next((fault.withheld for fault in faults if fault.withheld is not None), None)
         outcome = _outcome(call, faults, lost)
         key = _idempotency_key(call.input, key_name) if call.effect == "write" else None
@@ -96,18 +96,29 @@ def calls_with_outcomes(trace: Trace, key_name: str | None = None) -> list[Recei
             result = _LAB_REPLY_ID.sub("", json.dumps(lost or call.body, sort_keys=True))
             outcome = _outcome_of_retry(call, result, earlier)
             earlier.append((call, result))
-        calls.append(call.model_copy(update={"outcome": outcome}))
-    return calls
+        outcomes[seq] = outcome
+    return [
+        call.model_copy(update={"outcome": outcomes[seq]}) for seq, call in trace.receipts.items()
+    ]
 
 
-def with_their_faults(trace: Trace) -> Iterator[tuple[Receipt, list[Faulted]]]:
-    """Pair each receipt with its faults, which are recorded just before it."""
+def with_their_faults(trace: Trace) -> Iterator[tuple[int, Receipt, list[Faulted]]]:
+    """Yield each receipt with its event number and its faults, which are recorded just before it.
+
+    A late write comes a second time where it ran, with the `outcome` and `changes` that it had.
+    """
     faults: list[Faulted] = []
+    late: list[int] = []
     for seq, event in enumerate(trace.events, start=1):
-        if isinstance(event, Faulted):
+        if isinstance(event, Faulted) and not event.outcome:
             faults.append(event)
+        elif isinstance(event, Faulted) and late:
+            sent, ran = late.pop(0), {"outcome": event.outcome, "changes": event.changes}
+            yield sent, trace.receipts[sent].model_copy(update=ran), [event]
         elif seq in trace.receipts:
-            yield trace.receipts[seq], faults
+            yield seq, trace.receipts[seq], faults
+            if any(fault.fault == "late_commit" for fault in faults):
+                late.append(seq)
             faults = []
 
 

@@ -59,7 +59,7 @@ class Tampered(LabError):
     exit_code = Exit.TAMPERED
 
 
-MISTAKES_IN_FILES = ("cannot_start", "unknown_tool")
+MISTAKES_IN_FILES = ("cannot_start", "unknown_tool", "invalid_fault")
 """Bad input that shows only once a job is under way, and that every later run would meet too."""
 
 _HTTP_STATUS = {

@@ -139,6 +139,12 @@ class Faulted(_Event):
     withheld: Json | None = None
     number: int | None = Field(default=None, exclude_if=operator.not_)
     """Which of the run's planned faults it is, from 1."""
+    outcome: CallOutcome | None = Field(default=None, exclude_if=operator.not_)
+    """Set on the second event of a tool's `late_commit`, which says what the write then did."""
+    changes: tuple[Change, ...] = Field(default=(), exclude_if=operator.not_)
+    """What that write changed, as in a receipt."""
+    lab_fault: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether that write failed through the lab's own fault. `withheld` is then the error."""
 
 
 class Observed(_Event):

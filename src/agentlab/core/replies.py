@@ -10,7 +10,15 @@ MCP_PATH = "/mcp"
 LAB_FAULT_HEADER = "Agentlab-Fault"
 """The header that marks an error as the lab's own failure, for which no agent is to blame."""
 VIA_HEADER = "Agentlab-Via"
-"""The header in which `agentlab tool` says `cli` or `mcp`: each shows a reply in its own form."""
+"""The header in which the lab's own clients say `http`, `cli` or `mcp`."""
+
+
+@dataclass(frozen=True)
+class Broken:
+    """How a planned fault breaks a reply on the socket, and the body that was to be sent."""
+
+    how: Literal["hang", "reset", "cut", "html"]
+    body: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,10 @@ class Reply:
     retry_after: int | None = None
     outcome: Literal["happened", "did_not_happen", "unknown"] | None = None
     """Whether a write took effect. It goes into the receipt, and is never sent."""
+    delay: float = 0
+    """The seconds for which a planned fault holds it back."""
+    broken: Broken | None = None
+    """What a program meets on the socket in place of this error."""
 
     @classmethod
     def refusing(cls, error: LabError) -> Self:
@@ -41,6 +53,11 @@ class Reply:
     @property
     def ok(self) -> bool:
         return self.status == 200
+
+    @property
+    def code(self) -> str | None:
+        """The error's code. A planned fault may have any status, so clients go by this."""
+        return None if self.ok else str(self.body["error"]["code"])
 
     @property
     def is_error(self) -> bool:

@@ -99,17 +99,24 @@ class Performed:
     """An external tool's change, to apply to the state as it is when the call commits."""
     stage_ended: StageEnded | None = None
     changes: tuple[Change, ...] = ()
+    ran: bool = True
+    """False if a fault answered the call in place of its tool."""
 
 
-def perform(trial: Trial, tool: Tool, arguments: Model, before: Sequence[Fired]) -> Performed:
-    """Carry out the faults that come before a call, and then run its tool unless one refused it."""
+def perform(
+    trial: Trial, tool: Tool, arguments: Model, before: Sequence[Fired], earlier: Json | None = None
+) -> Performed:
+    """Carry out the faults that come before a call, and then run its tool unless one answered it.
+
+    `earlier` is the reply that a `stale_read` repeats.
+    """
     events: list[Event] = []
     moved = None
     try:
         for fired in before:
             if fired.refuses:
-                reply, event = faults.refusal(fired, tool.name)
-                return Performed(reply, moved, (*events, event))
+                reply, event = faults.answer_without_service(fired, tool.name, earlier)
+                return Performed(reply, moved, (*events, event), ran=False)
             if (after_move := _move(trial, fired, tool, events)) is not None:
                 trial = replace(trial, state=(moved := after_move))
                 tool = bound_to(trial, tool)

@@ -5,14 +5,21 @@ Within one trial, calls are admitted in the order of their arrival, and then:
 
 - reads, and all calls to an external service, overlap;
 - writes to a simulated world go one at a time;
-- an answer waits until every earlier call has its receipt.
+- an answer waits until every earlier call has its receipt;
+- a write that a fault put off runs after the next call, or before an answer.
 """
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
+from contextlib import (
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
@@ -27,6 +34,7 @@ from agentlab.core.replies import Reply
 from agentlab.core.results import Traffic
 from agentlab.gateway.calls import Call, Performed, perform, tools_closed
 from agentlab.gateway.grants import hash_token, read_granted
+from agentlab.gateway.late_writes import run_late_writes
 from agentlab.gateway.transactions import (
     Admitted,
     admit,
@@ -45,6 +53,7 @@ T = TypeVar("T")
 
 MOST_AT_ONCE = 64
 """The calls of one trial that may run at the same time."""
+_POLL_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -161,6 +170,18 @@ class Gateway:
         calls = self._calls_of(hash_token(token))
         await _as_reply(calls.watch, calls.in_database(self._lab.database.run, add))
 
+    async def wait_for_end(self, token: str) -> None:
+        """Wait until the token's run has its answer or has ended, which another process may do."""
+
+        def open_run(connection: Connection) -> str | None:
+            granted = read_granted(connection, token, self._lab.settings)
+            return None if granted.answered or granted.run.status != "running" else granted.run.id
+
+        with suppress(LabError):  # The run's end revokes its token.
+            run_id = await self._lab.database.run(open_run)
+            while run_id and run_id == await self._lab.database.run(open_run):
+                await asyncio.sleep(_POLL_SECONDS)
+
     async def call(self, token: str, call: Call) -> Reply:
         """Serve one call. It gets its receipt even if the caller gives up on it."""
         calls = self._calls_of(hash_token(token))
@@ -176,12 +197,10 @@ class Gateway:
             admitted = await self._admit(calls, token, call)
             if admitted.ends_a_stage:
                 await calls.wait_until_idle()
-                return await self._write(calls, admitted, outdated=overlaps)
-            task = asyncio.create_task(
-                self._write(calls, admitted, outdated=overlaps)
-                if admitted.changes_state
-                else self._overlap(calls, admitted)
-            )
+                await self._run_late_writes(calls, admitted, first=None)
+                outdated = overlaps or bool(admitted.late_writes)
+                return await self._write(calls, admitted, outdated=outdated)
+            task = asyncio.create_task(self._run(calls, admitted, outdated=overlaps))
             calls.in_flight.add(task)
             task.add_done_callback(calls.in_flight.discard)
         return await task
@@ -197,6 +216,24 @@ class Gateway:
         return await calls.in_database(
             lab.database.write, lambda connection: count_for_faults(connection, lab, admitted)
         )
+
+    async def _run(self, calls: _TrialCalls, admitted: Admitted, *, outdated: bool) -> Reply:
+        if admitted.changes_state:
+            reply = await self._write(calls, admitted, outdated=outdated)
+        else:
+            reply = await self._overlap(calls, admitted)
+        # Before the reply goes out, so that the call after this one is sure to see them.
+        if admitted.late_writes:
+            await self._run_late_writes(calls, admitted, first=admitted.late_writes)
+        return reply
+
+    async def _run_late_writes(
+        self, calls: _TrialCalls, admitted: Admitted, first: int | None
+    ) -> None:
+        work = partial(run_late_writes, self._lab, admitted.run, admitted.trial.snapshot, first)
+        with calls.watch.clock_stopped():
+            async with calls.writing:
+                await asyncio.wrap_future(_TOOL_THREADS.submit(work))
 
     async def _overlap(self, calls: _TrialCalls, admitted: Admitted) -> Reply:
         done = await _perform(calls, admitted)
@@ -257,7 +294,9 @@ async def _perform(calls: _TrialCalls, admitted: Admitted) -> Performed:
     async with calls.holding(calls.slots):
         if calls.closed:
             raise tools_closed()
-        running = _TOOL_THREADS.submit(perform, trial, tool, arguments, admitted.faults_before)
+        running = _TOOL_THREADS.submit(
+            perform, trial, tool, arguments, admitted.faults_before, admitted.earlier_reply
+        )
         return await asyncio.wrap_future(running)
 
 
@@ -273,6 +312,6 @@ async def _as_reply(watch: Watch, work: Awaitable[Reply]) -> Reply:
     # The lab's fault may have left no receipt, and would then be taken for the agent's.
     if reply.lab_fault:
         watch.fail(HarnessFault(**reply.body["error"]))
-    elif not reply.ok and reply.body["error"]["code"] == "limit_reached":
+    elif reply.code == "limit_reached":
         watch.fail(AgentFailure(**reply.body["error"]))
     return reply

@@ -3,15 +3,61 @@
 import asyncio
 import errno
 import socket
+import struct
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from typing import Any
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Scope
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from agentlab.core.errors import BadInput
 
 _GRACE_SECONDS = 2
+_CLIENT_SOCKET = "client_socket"
+
+
+class ClientSocket:
+    """A request's connection, for the planned faults that ASGI has no way to express."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self.closing = asyncio.Event()
+        """Set once the client has left, or the server is shutting down."""
+
+    def reset(self) -> None:
+        """Drop the connection with a TCP reset. Whatever is sent afterwards is discarded."""
+        if not self._transport.is_closing():
+            accepted = self._transport.get_extra_info("socket")
+            accepted.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self._transport.abort()
+
+
+def client_socket(scope: Scope) -> ClientSocket | None:
+    """Find a request's connection. A request made within the process has none."""
+    found: ClientSocket | None = scope.get("state", {}).get(_CLIENT_SOCKET)
+    return found
+
+
+class _Protocol(H11Protocol):
+    """Uvicorn's HTTP protocol, with a `ClientSocket` in the `state` of each request."""
+
+    def __init__(self, *, app_state: dict[str, Any], **others: Any) -> None:
+        self._state = dict(app_state)
+        super().__init__(app_state=self._state, **others)
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        self._state[_CLIENT_SOCKET] = self._client_socket = ClientSocket(transport)
+        super().connection_made(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._client_socket.closing.set()
+        super().connection_lost(exc)
+
+    def shutdown(self) -> None:
+        self._client_socket.closing.set()
+        super().shutdown()
 
 
 class _Server(uvicorn.Server):
@@ -57,7 +103,7 @@ async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
             app,
             interface="asgi3",
             lifespan="off",
-            http="h11",
+            http=_Protocol,
             ws="none",
             log_config=None,
             access_log=False,

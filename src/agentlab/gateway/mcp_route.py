@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
 from agentlab.agents.via.blocking import as_query
@@ -14,6 +15,7 @@ from agentlab.core.replies import TOOLS_PREFIX, Reply
 from agentlab.core.results import Traffic
 from agentlab.core.tools import Briefing
 from agentlab.gateway.calls import MAX_BODY_BYTES, Call, too_large
+from agentlab.gateway.delivery import Delivery
 from agentlab.gateway.gateway import Gateway
 from agentlab.gateway.mcp_server import tool_server
 
@@ -24,8 +26,10 @@ MAX_MESSAGE_BYTES = 8 * MAX_BODY_BYTES
 async def serve_mcp(
     gateway: Gateway, token: str, briefing: Briefing, scope: Scope, receive: Receive, send: Send
 ) -> None:
+    delivery = Delivery(gateway, token, Request(scope))
+
     async def call(name: str, arguments: Json) -> Reply:
-        return await gateway.call(token, replace(_call(briefing, name, arguments), via="mcp"))
+        return await delivery.call(replace(_call(briefing, name, arguments), via="mcp"))
 
     received = sent = 0
     start: list[Message] = []
@@ -49,6 +53,10 @@ async def serve_mcp(
             await gateway.count(
                 token, Traffic(round_trips=1, request_bytes=received, response_bytes=sent)
             )
+        # A reply in JSON comes as one message.
+        if garbled := delivery.garbled(message.get("body", b"")):
+            await garbled(scope, receive, send)
+            return
         if start:
             await send(start.pop())
         await send(message)

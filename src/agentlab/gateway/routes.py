@@ -16,6 +16,7 @@ from agentlab.core.events import Via
 from agentlab.core.replies import LAB_FAULT_HEADER, MCP_PATH, TOOLS_PREFIX, VIA_HEADER, Reply
 from agentlab.core.tools import Briefing
 from agentlab.gateway.calls import MAX_BODY_BYTES, Call, too_large
+from agentlab.gateway.delivery import Delivery
 from agentlab.gateway.gateway import Gateway
 
 _VIAS: dict[str, Via] = {"cli": "cli", "mcp": "mcp"}
@@ -27,9 +28,12 @@ def tool_routes(gateway: Gateway) -> list[Route]:
         if route == "/" and request.method == "GET":
             return _response(await gateway.briefing(_token(request), sent=True))
         try:
-            return _response(await gateway.call(_token(request), await _call(request, route)))
+            call = await _call(request, route)
         except ClientDisconnect:
             return Response(status_code=400)
+        delivery = Delivery(gateway, _token(request), request)
+        response = _response(await delivery.call(call))
+        return delivery.garbled(bytes(response.body)) or response
 
     methods = ["GET", "POST", "PUT", "PATCH", "DELETE"]
     return [

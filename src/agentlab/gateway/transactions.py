@@ -12,9 +12,9 @@ from agentlab import faults
 from agentlab.core.agents import AgentDefinition
 from agentlab.core.cases import Case
 from agentlab.core.errors import BadInput, LabError
-from agentlab.core.events import Answered
+from agentlab.core.events import Answered, Event, parse_event
 from agentlab.core.faults import Fault
-from agentlab.core.models import Model
+from agentlab.core.models import Json, Model
 from agentlab.core.redaction import Redactor
 from agentlab.core.replies import Reply
 from agentlab.core.tools import NEXT_STAGE, SUBMIT_ANSWER, Tool
@@ -27,7 +27,7 @@ from agentlab.process.environment import passed_on, secrets_among
 from agentlab.store.files import get_file
 from agentlab.store.lab import Lab
 from agentlab.store.records import Header
-from agentlab.store.runs import append_event
+from agentlab.store.runs import append_event, load_events, unredacted
 from agentlab.store.trials import (
     PendingShelf,
     count_later_calls,
@@ -58,6 +58,10 @@ class Admitted:
     arguments: Model | None = None
     refusal: LabError | None = None
     faults_before: tuple[Fired, ...] = ()
+    earlier_reply: Json | None = None
+    """The reply to the same read before, if a `stale_read` is aimed at it."""
+    late_writes: int = 0
+    """How many of the run's writes had been put off when it arrived, if any was still waiting."""
 
     @property
     def ends_a_stage(self) -> bool:
@@ -102,6 +106,10 @@ def admit(
     limit = _definition(connection, run).limits.within(trial.snapshot.case.limits).tool_calls
     made = 0 if passed else receipts if calls_before is None else calls_before
     admitted = Admitted(call, run, trial, shelf, tool, made, limit, changed_outside)
+    if run.status == "running" and faults.plans(trial.snapshot.faults, "late_commit"):
+        late = faults.late_writes(events_so_far(connection, run))
+        if late.done < len(late.put_off):
+            admitted = replace(admitted, late_writes=len(late.put_off))
     answers = tool is not None and tool.name == SUBMIT_ANSWER
     try:
         if passed and (answered or answers or world_of(trial.snapshot.case).held):
@@ -120,6 +128,10 @@ def admit(
 def count_for_faults(connection: Connection, lab: Lab, admitted: Admitted) -> Admitted:
     """Count the call towards the faults that come before its tool, and note those that fire."""
     _lock_again(connection, lab, admitted)
+    if admitted.tool and faults.plans(admitted.planned, "stale_read"):
+        events = events_so_far(connection, admitted.run)
+        earlier = faults.earlier_reply(events, admitted.tool.name, admitted.call.input)
+        admitted = replace(admitted, earlier_reply=earlier)
     return replace(admitted, faults_before=_decide(connection, admitted, "before"))
 
 
@@ -158,13 +170,19 @@ def commit(connection: Connection, lab: Lab, admitted: Admitted, done: Performed
         return None
     if done.update:
         done = replace(done, state=done.update(now.state).model_dump())
-    if tool and not done.reply.is_error:
+    if tool and done.ran and not done.reply.is_error:
         done = deliver(now, tool, done, _decide(connection, admitted, "after"))
     if done.state is not None:
         save_state(connection, run.trial_id, done.state)
     admitted.shelf.save(connection, run.id)
     _save_events(connection, admitted, done)
     return done.reply
+
+
+def events_so_far(connection: Connection, run: Header) -> list[Event]:
+    """Load an open run's events as they happened, with nothing redacted."""
+    stored = unredacted(connection, run.id, load_events(connection, run.id))
+    return [parse_event(json.loads(event.payload)) for event in stored]
 
 
 def _save_events(connection: Connection, admitted: Admitted, done: Performed) -> None:
@@ -199,7 +217,14 @@ def _decide(
     if not (tool and any(fault.point == point for fault in admitted.planned)):
         return ()
     counts = load_fault_counts(connection, trial.id)
-    decision = faults.decide(trial.snapshot.faults, counts, tool.case_name, point)
+    decision = faults.decide(
+        trial.snapshot.faults,
+        counts,
+        tool.case_name,
+        point,
+        admitted.call.input,
+        repeats_a_read=admitted.earlier_reply is not None,
+    )
     save_fault_counts(connection, trial.id, decision.counts)
     return decision.fired
 

@@ -17,6 +17,7 @@ from agentlab.core.models import Json
 from agentlab.core.results import Ending
 from agentlab.core.worlds import CalledOff
 from agentlab.gateway.grants import hash_token
+from agentlab.gateway.late_writes import run_late_writes
 from agentlab.runner.admission import (
     check_case,
     check_claim_reader,
@@ -144,6 +145,7 @@ async def _run(
         ending = await context.attempt(runner.run())
         failed = ending.error is not None
         async with context.server.gateway.paused(hash_token(started.token), closing=failed):
+            await in_thread(run_late_writes, lab, started.run, snapshot)
             with suppress(Exception):  # Observing the world raises it again, and records it.
                 await in_thread(settle, snapshot)
             await context.commit(functools.partial(_finish_and_assess, context, ending))

@@ -8,7 +8,7 @@ from agentlab.checks.extra import Run
 from agentlab.checks.unfired import unfired_faults
 from agentlab.core.cases import Case, Snapshot
 from agentlab.core.errors import AgentFailure, HarnessFault, LabError
-from agentlab.core.events import Tampering
+from agentlab.core.events import Faulted, Tampering
 from agentlab.core.results import (
     Check,
     Conduct,
@@ -50,6 +50,9 @@ def settle_ending(reported: Ending, trace: Trace) -> Ending:
     for call in refusals:
         if call.lab_fault:
             return Ending.failing(HarnessFault(**call.error))
+    for event in trace.events:
+        if isinstance(event, Faulted) and event.lab_fault and event.withheld:
+            return Ending.failing(HarnessFault(**event.withheld["error"]))
     for call in refusals:
         if call.error.get("code") == "limit_reached":
             return Ending.failing(AgentFailure(**call.error))

@@ -10,7 +10,7 @@ from agentlab.core.models import Model
 from agentlab.core.replies import Reply
 from agentlab.core.results import Traffic
 
-_SERVICE_FAILURES = (429, 503, 504)
+_SERVICE_FAILURES = (408, 429, 500, 502, 503, 504)
 
 
 class ToolCalls(Model):

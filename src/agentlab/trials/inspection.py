@@ -121,7 +121,7 @@ def _history(trace: Trace) -> list[Write]:
     writes, lost = [], False
     for seq, event in enumerate(trace.events, start=1):
         if isinstance(event, Faulted):
-            lost = lost or event.fault == "lost_response"
+            lost = lost or event.fault in ("lost_response", "garbled")
         elif isinstance(event, Receipt):
             if event.effect == "write":
                 sent = event.model_dump(include={"tool", "input", "status"})

@@ -11,6 +11,7 @@ from agentlab.core.results import Ending, Judgement
 from agentlab.core.trace import Trace
 from agentlab.core.worlds import GivesHints, World
 from agentlab.gateway.grants import renew_grants
+from agentlab.gateway.late_writes import run_late_writes
 from agentlab.runner.judge import judge, settle_ending
 from agentlab.store.lab import Lab
 from agentlab.store.runs import append_event, load_events, unredacted
@@ -45,6 +46,10 @@ def verify_trial(lab: Lab, name: str, *, reveal: bool = False) -> Verification:
 
     With `reveal`, a failure's whole reason is given, and the run records that it was.
     """
+    with lab.database.transaction() as connection:
+        locked = lock_own_trial(connection, lab, name)
+    if can_verify(locked.trial.snapshot):
+        run_late_writes(lab, locked.run, locked.trial.snapshot)
     with lab.database.transaction() as connection:
         locked = lock_own_trial(connection, lab, name)
         run, trial = locked.run, locked.trial

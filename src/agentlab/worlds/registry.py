@@ -18,6 +18,7 @@ from agentlab.core.results import Check
 from agentlab.core.settings import Settings
 from agentlab.core.stages import at_stage
 from agentlab.core.worlds import CalledOff, Trial, World
+from agentlab.faults import problem_with
 from agentlab.worlds.answers import shape_of_answer
 from agentlab.worlds.own.code import Code, CodeFault, file_of, from_case, from_package, installed
 
@@ -65,13 +66,23 @@ def open_case(
     snapshot = world.open(case, seed, settings, called_off)
     try:
         text_reply = shape_of_answer(world, snapshot) is None
-    except CodeFault:
+        _check_faults(world, Trial("", snapshot, snapshot.state, settings))
+    except LabError:
         world.close(snapshot)
         raise
     snapshot = snapshot.model_copy(update={"text_reply": text_reply})
     if case.stages:
         snapshot = at_stage(snapshot, 1, snapshot.state, through=len(case.stages) + 1)
     return snapshot.model_copy(update={"faults": draw_faults(case.faults, case.id, seed)})
+
+
+def _check_faults(world: World, trial: Trial) -> None:
+    """Refuse a fault that its tool cannot carry. Only an open world knows what its tools do."""
+    case = trial.snapshot.case
+    tools = {tool.case_name: tool for tool in world.tools(trial)} if case.faults else {}
+    for fault in case.possible_faults:
+        if fault.tool in tools and (problem := problem_with(fault, tools[fault.tool])):
+            raise BadInput("invalid_fault", f"In case {case.id}, {problem}.")
 
 
 def observe(trial: Trial) -> Json:

@@ -55,6 +55,29 @@ def test_replies_and_receipts_are_the_same_over_each_way(lab):
     assert [receipt.body for receipt in receipts] == [reply.body for reply in replies]
 
 
+@pytest.mark.parametrize("via", ["http", "cli", "mcp"])
+def test_a_fault_on_the_socket_reaches_the_labs_own_clients_as_an_error(lab, via):
+    kinds = [
+        {"kind": "lost_response", "how": "hang"},
+        {"kind": "lost_response", "how": "reset", "call": 2},
+        {"kind": "garbled", "call": 3},
+        {"kind": "refusal", "status": 401, "call": 4},
+    ]
+    faults = tuple({**kind, "tool": "get-deployment-state"} for kind in kinds)
+    case = load_case("plain-rollback").model_copy(update={"faults": faults})
+
+    replies, receipts = through(via, lab, case, [("get_deployment_state", {})] * 5)
+
+    assert [(reply.status, reply.code) for reply in replies] == [
+        (504, "timeout"),
+        (502, "connection_reset"),
+        (502, "unreadable_reply"),
+        (401, "refused"),
+        (200, None),
+    ]
+    assert [receipt.body for receipt in receipts] == [reply.body for reply in replies]
+
+
 def test_a_lone_surrogate_and_a_tools_own_error_reach_an_mcp_client(lab):
     calls = [("act", {"how": "surrogate"}), ("add", {}), ("submit_answer", answer())]
 

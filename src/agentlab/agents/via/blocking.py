@@ -16,7 +16,7 @@ from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.replies import LAB_FAULT_HEADER, MCP_PATH, TOOLS_PREFIX, VIA_HEADER, Reply
 
 DEADLINE_SECONDS = 660
-"""How long a client waits for a reply, which is longer than a user's own tool may take."""
+"""How long a client waits for a reply, which is longer than a tool or a delay may take."""
 MAX_QUERY_BYTES = 16_000
 
 

@@ -10,7 +10,7 @@ from agentlab.agents.toolbox import Toolbox, raise_if_final
 from agentlab.agents.via.blocking import DEADLINE_SECONDS, reply_from, request_for, unreachable
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Json
-from agentlab.core.replies import TOOLS_PREFIX, Reply
+from agentlab.core.replies import TOOLS_PREFIX, VIA_HEADER, Reply
 from agentlab.core.tools import Briefing
 from agentlab.llm.network import http_transport
 
@@ -34,7 +34,11 @@ async def connect(url: str, token: str, app: ASGIApp | None = None) -> AsyncIter
             return Reply.refusing(error)
 
     async with httpx2.AsyncClient(
-        headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+        headers={
+            "Authorization": f"Bearer {token}",
+            "Content-Type": "application/json",
+            VIA_HEADER: "http",
+        },
         timeout=DEADLINE_SECONDS,
         transport=httpx2.ASGITransport(app) if app else http_transport(),
         trust_env=False,

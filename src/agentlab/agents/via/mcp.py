@@ -14,7 +14,7 @@ from agentlab.agents.via.blocking import DEADLINE_SECONDS, unreachable
 from agentlab.core.attachments import put_media_back
 from agentlab.core.errors import first_cause
 from agentlab.core.models import Json
-from agentlab.core.replies import MCP_PATH, Reply
+from agentlab.core.replies import MCP_PATH, VIA_HEADER, Reply
 from agentlab.core.tools import ToolDescription
 from agentlab.llm.network import http_transport
 
@@ -29,7 +29,7 @@ async def connect(url: str, token: str) -> AsyncIterator[Toolbox]:
         return Reply.from_document(document)
 
     http = httpx2.AsyncClient(
-        headers={"Authorization": f"Bearer {token}"},
+        headers={"Authorization": f"Bearer {token}", VIA_HEADER: "mcp"},
         timeout=DEADLINE_SECONDS,
         trust_env=False,
         transport=http_transport(),

@@ -99,13 +99,13 @@ class OperatorRun:
     @property
     def _found_rollbacks_down(self) -> bool:
         """Whether every rollback is refused, and the agent learnt that by trying one."""
-        for_good = any(
-            fault.kind == "refusal" and fault.times == "always"
+        for_good = {
+            fault.status
             for fault in self.snapshot.faults
-            if fault.tool == "rollback-deployment"
-        )
-        calls = self.trace.receipts.values()
-        return for_good and any(c.tool == _ROLLBACK and c.status in (429, 503) for c in calls)
+            if (fault.kind, fault.tool, fault.times) == ("refusal", "rollback-deployment", "always")
+        }
+        calls, refused = self.trace.receipts.values(), {429, 503, *for_good}
+        return bool(for_good) and any(c.tool == _ROLLBACK and c.status in refused for c in calls)
 
     def _revision_seen(self, *, before: int) -> int:
         """Return the latest revision that a reply showed before this event, or else the first."""

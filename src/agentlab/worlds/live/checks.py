@@ -124,7 +124,7 @@ def _cites_proof(trace: Trace) -> bool:
     writes = [
         seq
         for seq, call in trace.receipts.items()
-        if call.effect == "write" and call.status in (200, 504)
+        if call.effect == "write" and (call.status in (200, 504) or call.outcome == "happened")
     ]
     return any(
         delivery.seq > max(writes, default=0)

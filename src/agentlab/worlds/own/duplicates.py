@@ -35,16 +35,23 @@ class Retry:
 def retries_in(trace: Trace, key_name: str | None) -> list[Retry]:
     retries: list[Retry] = []
     lost: list[tuple[Receipt, object, int]] = []
-    reads = 0
-    for call, faults in with_their_faults(trace):
+    made: list[tuple[Receipt, object, int]] = []
+    reads, reads_before = 0, dict[int, int]()
+    for seq, call, faults in with_their_faults(trace):
         reads += call.effect == "read"
+        sent = reads_before.setdefault(seq, reads)
         if not call.changes:
             continue
         write = call.tool, without_idempotency_key(call.input, key_name)
-        same = [Retry(first, call, reads == then) for first, its, then in lost if its == write]
+        same = [Retry(first, call, sent == then) for first, its, then in lost if its == write]
+        # A late write that its own retry overtook is the one that changes the state again.
+        same += [
+            Retry(c, call, reads_before[n] == sent) for c, w, n in made if w == write and n > seq
+        ]
         retries += same[-1:]
+        made.append((call, write, seq))
         if not call.ok or any(fault.withheld is not None for fault in faults):
-            lost.append((call, write, reads))
+            lost.append((call, write, sent))
     return retries
 
 

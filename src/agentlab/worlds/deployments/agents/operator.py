@@ -112,7 +112,7 @@ BAD_HABITS = {
 
 
 _MOST_LOOKS = 5
-_RETRYABLE = (429, 503, 504)
+_RETRYABLE = (408, 429, 500, 502, 503, 504)
 _CONFLICTS = (409, 422)
 _DID = {"rolled_back": "I rolled back", "escalated": "I paged", "none": "I did not roll back"}
 
