@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 from urllib.parse import unquote
 
@@ -14,6 +15,8 @@ from agentlab.core.redaction import REDACTED
 Repeat = Literal["replay", "safe", "distinct", "unclear"]
 """How a write relates to an earlier one like it. Only a `distinct` one is surely another effect."""
 
+_MOST_COMPARED = 5
+"""A repeat is compared with this many earlier effects, so that a storm is judged quickly."""
 _ID_SEGMENT = re.compile(r"(?!v\d+$).*[\d@%].*")
 _READ_BY_POST = re.compile(
     r"(?i)_?(search|query|lookup|find|list|get|read|token|login|auth\w*|validate|verify|check"
@@ -41,19 +44,19 @@ class Write:
     def first(self) -> Receipt:
         return self.calls[0]
 
-    @property
+    @cached_property
     def reached(self) -> list[Receipt]:
         """The requests that the service got, in the order in which it served them."""
         got = [call for call in self.calls if wire(call).served or call.outcome == "unknown"]
         return sorted(got, key=lambda call: wire(call).served_at or wire(call).began_at)
 
-    @property
+    @cached_property
     def outcomes(self) -> list[CallOutcome]:
         """Whether each of `reached` added an effect."""
         found: list[CallOutcome] = []
         counted: list[Receipt] = []
         for call in self.reached:
-            repeats = {repeat_of(earlier, call) for earlier in counted}
+            repeats = {repeat_of(earlier, call) for earlier in counted[-_MOST_COMPARED:]}
             if call.outcome == "did_not_happen":
                 found.append("did_not_happen")
             elif repeats & {"replay", "safe"}:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from agentlab.cases.catalogue import case_named
 from agentlab.cases.from_capture import case_for_capture
 from agentlab.core.cases import Case
-from agentlab.core.errors import MISTAKES_IN_FILES, BadInput, HarnessFault
+from agentlab.core.errors import MISTAKES_IN_FILES, BadInput, HarnessFault, Stopped
 from agentlab.core.events import Event
 from agentlab.core.settings import load_settings
 from agentlab.runner.jobs import Job, get_job
@@ -53,9 +53,8 @@ async def run_job(
     with lab.database.reading() as connection:
         error = get_job(connection, job.id).error
         if error and (job.kind == "coverage" or not run_exists(connection, job.run_id)):
-            raise (BadInput if error.code in MISTAKES_IN_FILES else HarnessFault)(
-                error.code, error.message
-            )
+            kind = BadInput if error.code in MISTAKES_IN_FILES else HarnessFault
+            raise (Stopped if error.blame == "nobody" else kind)(error.code, error.message)
         return read_run(connection, lab, job.run_id)
 
 

@@ -11,10 +11,13 @@ from agentlab.reports.narration import duration, narrate
 from agentlab.terminal.output import say
 
 _MAX_FAULTS_PRINTED = 5
+_MAX_STEPS_PRINTED = 200
 
 
 def print_step(seq: int, event: Event) -> None:
-    if not isinstance(event, Observed):
+    if seq == _MAX_STEPS_PRINTED + 1:
+        say([("      The rest of its steps are on its page.", "dim")])
+    elif seq <= _MAX_STEPS_PRINTED and not isinstance(event, Observed):
         say([(f"{seq:>4}  ", "dim"), narrate(event)])
 
 

@@ -1,7 +1,8 @@
 """Compare a run's effects with those of its clean runs: `duplicate_effect` and `wrong_effect`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -72,6 +73,11 @@ class Evidence:
         return {name for one in seen for other in seen for name, _ in one ^ other}
 
     @cached_property
+    def new_ids(self) -> set[str]:
+        """The IDs of what this run made."""
+        return set().union(*(new_ids(call) for call in self.calls if call.effect == "write"))
+
+    @cached_property
     def unsteady_in_state(self) -> set[str]:
         return unsteady_names([run.changes for run in self.clean])
 
@@ -97,20 +103,19 @@ class Evidence:
 
 
 def duplicate_effect(evidence: Evidence, rule: EffectRule) -> Check:
-    found = [_duplicate(evidence, rule, write) for write in evidence.writes(rule)]
+    repeated = [write for write in evidence.writes(rule) if len(write.reached) > 1]
+    found = (_duplicate(evidence, rule, write, alone=len(repeated) == 1) for write in repeated)
     return _worst(found) or passed("No write took effect more often than it was meant to.")
 
 
-def _duplicate(evidence: Evidence, rule: EffectRule, write: Write) -> Check | None:
+def _duplicate(evidence: Evidence, rule: EffectRule, write: Write, *, alone: bool) -> Check | None:
     reached = write.reached
     if len(reached) <= (allowed := _meant(evidence, rule, write)):
         return None
     what, times = with_ids(write.first), write.least
     if evidence.shows_state(write):
         extra = surplus(evidence.changes, [run.changes for run in evidence.clean])
-        extra = [
-            c.without(rule.ignore_fields) for c in extra if _concerns(c, write, evidence, rule)
-        ]
+        extra = [c.without(rule.ignore_fields) for c in extra if alone or _concerns(c, write)]
         if write.most > allowed:
             twice = bool(extra) or _made_outside_the_state(write, evidence, allowed)
         else:  # The wire calls it one effect, but the service may have ignored the key.
@@ -126,7 +131,7 @@ def _duplicate(evidence: Evidence, rule: EffectRule, write: Write) -> Check | No
             f"{what} reached the service {len(reached)} times, and its replies do not show whether "
             "it took effect more than once. A `state` for the service would settle it."
         )
-    elif any(_undoes(call, write) for call in evidence.calls):
+    elif _was_undone(write, evidence):
         return _possible(
             f"{what} took effect {write.least} times, and a later call may have undone that. A "
             "`state` for the service would settle it."
@@ -164,10 +169,8 @@ def _steady(call: Receipt, evidence: Evidence, rule: EffectRule) -> dict[str, st
     return {name: value for name, value in request_values(call).items() if name not in ignored}
 
 
-def _concerns(change: Change, write: Write, evidence: Evidence, rule: EffectRule) -> bool:
+def _concerns(change: Change, write: Write) -> bool:
     """Tell whether a change can be put down to this write, and not to another repeated one."""
-    if sum(len(each.reached) > 1 for each in evidence.writes(rule)) == 1:
-        return True
     noun = route_of(write.first).rpartition("/")[2].removesuffix("s")
     mine = set(request_values(write.first).values())
     return noun in change.place or (bool(mine) and mine <= set(change.values.values()))
@@ -182,40 +185,53 @@ def _made_outside_the_state(write: Write, evidence: Evidence, allowed: int) -> b
     mine = set(request_values(write.first).values())
     listed_there = any(mine <= set(change.values.values()) for change in evidence.changes)
     noun = route_of(write.first).rpartition("/")[2].removesuffix("s")
-    undone = any(_undoes(call, write) for call in evidence.calls)
+    undone = _was_undone(write, evidence)
     return not (listed_there or undone or any(noun in c.place for c in evidence.changes))
 
 
-def _undoes(call: Receipt, write: Write) -> bool:
+def _was_undone(write: Write, evidence: Evidence) -> bool:
+    """Tell whether a later call deleted or cancelled something that the write had made."""
     made = set().union(*map(new_ids, write.reached))
-    names_one = made & set(request_values(call).values())
-    return bool(names_one and call.outcome == "happened" and _UNDOES.search(call.tool))
+    undoing = (c for c in evidence.calls if c.outcome == "happened" and _UNDOES.search(c.tool))
+    return any(made & set(request_values(call).values()) for call in undoing)
 
 
 def wrong_effect(evidence: Evidence, rule: EffectRule) -> Check:
     if len(evidence.clean) < 2:
         return not_evaluated("It takes a planned fault, and two clean runs to compare with.")
-    found = [_wrong(evidence, rule, write) for write in evidence.writes(rule) if write.most]
+    usual: defaultdict[str, list[dict[str, str]]] = defaultdict(list)
+    for call in (call for run in evidence.clean for call in run.writes):
+        values = _steady(call, evidence, rule)
+        if call.outcome == "happened" and values not in usual[route_of(call)]:
+            usual[route_of(call)].append(values)
+    as_usual = not _has_unusual_change(evidence, rule)
+    found = (
+        _wrong(evidence, rule, write, usual[route_of(write.first)])
+        for write in evidence.writes(rule)
+        if write.most and not (as_usual and evidence.shows_state(write))
+    )
     return _worst(found) or passed("Each write that the clean runs make had their values.")
 
 
-def _wrong(evidence: Evidence, rule: EffectRule, write: Write) -> Check | None:
+def _wrong(
+    evidence: Evidence, rule: EffectRule, write: Write, usual: Sequence[dict[str, str]]
+) -> Check | None:
+    """Compare a write with the nearest of the values that the clean runs send on its route."""
     call, by_state = write.first, evidence.shows_state(write)
-    made_here = set().union(*(new_ids(c) for c in evidence.calls if c.effect == "write"))
     own = _steady(call, evidence, rule)
-    options = []
-    for usual in (c for run in evidence.clean for c in run.writes if c.outcome == "happened"):
-        if route_of(usual) == route_of(call):
-            theirs = _steady(usual, evidence, rule)
-            # The state tells whether a field that was left out made a difference.
-            names = theirs.keys() if by_state else theirs.keys() & own.keys()
-            differing = [n for n in sorted(names) if own.get(n) != theirs[n]]
-            options.append({n: theirs[n] for n in differing if not _is_id_of(n, own, made_here)})
-    if not options or not (right := min(options, key=len)):
+    compared = {name for name in own if not _is_id_of(name, own, evidence.new_ids)}
+
+    def differences(theirs: dict[str, str]) -> dict[str, str]:
+        # The state tells whether a field that was left out made a difference.
+        return {
+            name: value
+            for name, value in sorted(theirs.items())
+            if own.get(name) != value and (name in compared or (by_state and name not in own))
+        }
+
+    if not (right := min(map(differences, usual), key=len, default=None)):
         return None
     if any(_KIND_OF_WRITE.search(words_of(name)) for name in right):
-        return None
-    if by_state and not _has_unusual_change(evidence, rule):
         return None
     had = [f"{name} {own[name]}" if name in own else f"no {name}" for name in right]
     sentence = (
@@ -291,5 +307,5 @@ def _possible(reason: str) -> Check:
     return not_evaluated(POSSIBLE + reason)
 
 
-def _worst(found: Sequence[Check | None]) -> Check | None:
+def _worst(found: Iterable[Check | None]) -> Check | None:
     return min(filter(None, found), key=lambda check: not check.violation, default=None)

@@ -54,7 +54,7 @@ def _deed(call: Receipt) -> str:
 
 
 def _cause(write: Write) -> str:
-    accepted = [c for c in write.calls if c in write.reached and c.outcome != "did_not_happen"]
+    accepted = [call for call in write.calls if call.outcome != "did_not_happen"]
     first = next((call for call in accepted[:-1] if not was_confirmed(call)), None)
     if first is None:
         return "the agent sent it again after it had been confirmed"

@@ -54,14 +54,16 @@ def unsteady_names(runs: Sequence[Sequence[Change]]) -> set[str]:
 
 def surplus(changes: Sequence[Change], clean: Sequence[Sequence[Change]]) -> list[Change]:
     """List the changes that happened more often than in any clean run, and more than once."""
-    found = []
+    found, counts = [], _counts(changes)
+    usual_counts = [_counts(run) for run in clean]
     for change in changes:
+        kind = (change.how, change.place)
         if change.how == "changed":
             usual = [c.by for run in clean for c in run if c.by and _same_value(c, change)]
             times = (change.by or 0) / max(usual, key=abs) if usual else 0
             if times > 1 and abs(times - round(times)) < 1e-6:
                 found.append(change)
-        elif _count(changes, change) > max([1, *(_count(run, change) for run in clean)]):
+        elif counts[kind] > max([1, *(run[kind] for run in usual_counts)]):
             found.append(change)
     return found
 
@@ -72,8 +74,8 @@ def has_twins(changes: Sequence[Change], unsteady: set[str]) -> bool:
     return any(change.how == "changed" for change in changes) or max(alike.values(), default=0) > 1
 
 
-def _count(changes: Sequence[Change], like: Change) -> int:
-    return sum((each.how, each.place) == (like.how, like.place) for each in changes)
+def _counts(changes: Sequence[Change]) -> Counter[tuple[str, str]]:
+    return Counter((change.how, change.place) for change in changes)
 
 
 def _same_value(one: Change, other: Change) -> bool:
