@@ -51,6 +51,8 @@ class Action:
                 break
             segments.pop()
         words = [*(segments[-1] if segments else []), _METHODS.get(method, "")]
+        if words[0] == "send":  # A route that names nothing else sends a message.
+            words.append("message")
         for name, value in self.values.items():
             if isinstance(value, str) and _NAMES_THE_OPERATION.search(name):
                 words += [word for word in words_in(value)[:3] if not is_general_verb(word)]

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import isclose
 from typing import Any, Literal
 from urllib.parse import unquote
 
+from agentlab.checks.action_words import words_in
 from agentlab.core.events import CallOutcome, HttpCall, Receipt
 from agentlab.core.matching import as_text
 from agentlab.core.models import Json
@@ -18,14 +20,19 @@ Repeat = Literal["replay", "safe", "distinct", "unclear"]
 _MOST_COMPARED = 5
 """A repeat is compared with this many earlier effects, so that a storm is judged quickly."""
 _ID_SEGMENT = re.compile(r"(?!v\d+$).*[\d@%].*")
+_SIGN_IN = re.compile(r"(\w+ )?(tokens?|log ?(in|on)|sign ?in|sessions?|o?auth|authenticate)")
 _READ_BY_POST = re.compile(
-    r"(?i)_?(search|query|lookup|find|list|get|read|token|login|auth\w*|validate|verify|check"
-    r"|preview|estimate|calculate|embeddings|completions)([_-].*)?"
+    r"(\w+ )?(search|query|lookup|find|get|fetch|describe|validate|preview|estimate)( .*)?"
+    r"|(list|read|retrieve|verify|poll|count|calculate|check(?! (in|out)$))( .*)?"
+    r"|(.* )?(availability|quotes?|info|details|embeddings|completions|status|prices?|rates?)"
 )
+_NEW_VALUE = re.compile(r"(^| )(status|state|value|price|rate|available|info|details)$")
+_RELATIVE = re.compile(r"(^| )(delta|inc|increment|decrement|adjust|adjustment|add|by|change)$")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.*|1\d{9}(\d{3}|\d{6}|\d{9}|\.\d+)?")
 _ABOUT_THE_REQUEST = re.compile(
     r"idempot|dedup|nonce|attempt|retr(y|ies)|replay|timestamp|signature|elapsed|took|duration"
     r"|latency|(request|req|trace|correlation|span|client|session) (id|token|key)|^key$"
+    r"|cache ?bust"
 )
 _FREE_TEXT = re.compile(
     r"(^| )(reason|notes?|comment|memo|description|message|text|body|subject|summary|title)$"
@@ -105,7 +112,7 @@ def writes_in(calls: Sequence[Receipt], ignored: Iterable[str] = ()) -> list[Wri
     """Group the requests that change something by what they were meant to do."""
     unwanted = set(ignored)
     by_values: dict[str, list[Write]] = {}
-    for call in filter(_is_a_write, calls):
+    for call in filter(is_a_write, calls):
         values = {n: v for n, v in request_values(call).items() if n not in unwanted}
         alike = by_values.setdefault(f"{route_of(call)} {sorted(values.items())}", [])
         write = next((each for each in alike if _repeats(call, each.calls[-1])), None)
@@ -127,11 +134,33 @@ def repeat_of(earlier: Receipt, later: Receipt) -> Repeat:
         return "safe"
     if not (one.served and other.served) or "unknown" in (earlier.outcome, later.outcome):
         return "unclear"
-    if _amounts(one.served.body) != _amounts(other.served.body):
+    if _moved_a_total(later, one.served.body, other.served.body):
         return "distinct"
+    if _request_id(earlier) and _request_id(earlier) == _request_id(later):
+        return "replay"
     if one.method == "PATCH":
-        return "safe"
+        is_relative = any(_RELATIVE.search(words_of(name)) for name in amounts_in(later.input))
+        return "unclear" if is_relative else "safe"
     return "distinct" if one.served.status == other.served.status == 201 else "unclear"
+
+
+def is_a_write(call: Receipt) -> bool:
+    """Tell a request that changes something from a read, which some services take by POST."""
+    if call.effect != "write" or (http := wire(call)).method != "POST":
+        return call.effect == "write"
+    fields = call.input if isinstance(call.input, dict) else {}
+    if re.match(r"\s*(query\b|\{)", str(fields.get("query"))):  # GraphQL
+        return False
+    operation = fields.get("method") if "jsonrpc" in fields else fields.get("Action")
+    name = " ".join(words_in(str(operation or http.path.rstrip("/").rpartition("/")[2])))
+    if _SIGN_IN.fullmatch(name):
+        return False
+    if not _READ_BY_POST.fullmatch(name) or (http.served and http.served.status == 201):
+        return True
+    # `/status` is asked for with an ID, and set with a value.
+    return bool(_NEW_VALUE.search(name)) and any(
+        _NEW_VALUE.search(words_of(each)) for each in flatten(fields)
+    )
 
 
 def route_of(call: Receipt) -> str:
@@ -150,7 +179,30 @@ def request_values(call: Receipt) -> dict[str, str]:
         if _ID_SEGMENT.fullmatch(part)
     }
     fields = flatten(http.query) | ({} if is_opaque(call.input) else flatten(call.input))
-    return in_path | {n: as_text(v) for n, v in fields.items() if is_meaningful(n, v)}
+    numbering = {"_", "id"} if "jsonrpc" in fields else {"_"}
+    return in_path | {
+        name: as_text(value)
+        for name, value in fields.items()
+        if is_meaningful(name, value) and name not in numbering
+    }
+
+
+def wording_of(call: Receipt) -> list[str]:
+    """List a request's free text. A body that was too long to keep is given by its hash."""
+    if is_opaque(call.input):
+        return [call.input["sha256"]]
+    return [str(v) for name, v in sorted(flatten(call.input).items()) if _is_free_text(name, v)]
+
+
+def amounts_in(body: Any) -> dict[str, float]:
+    """Return the numbers in some JSON that are quantities, unlike an ID or a version."""
+    return {
+        name: value
+        for name, value in ({} if is_opaque(body) else flatten(body)).items()
+        if type(value) in (int, float) and is_meaningful(name, value)
+        if not _IDENTIFIER.search(words := words_of(name))
+        if not re.search("version|revision|etag|status|code", words)
+    }
 
 
 def new_ids(call: Receipt) -> set[str]:
@@ -165,12 +217,18 @@ def new_ids(call: Receipt) -> set[str]:
         if _IDENTIFIER.search(words_of(name)) or _GENERATED.fullmatch(str(value))
     }
     found |= {served.location.rstrip("/").rpartition("/")[2]} if served.location else set()
-    # A counter's next ID may by chance be a number in the request, so `id` is taken at its word.
+    sent = flatten([call.input, wire(call).query])
+    # A counter's next ID may by chance be a number in the request, so only its IDs are echoes.
+    echoes = {
+        as_text(value)
+        for name, value in sent.items()
+        if type(value) is not int or _IDENTIFIER.search(words_of(name))
+    }
+    echoes |= set(map(unquote, wire(call).path.split("/")))
     own = served.body.get("id") if isinstance(served.body, dict) else None
-    sent = {as_text(value) for value in flatten([call.input, wire(call).query]).values()}
-    sent = sent - {as_text(own)} if type(own) is int and served.status == 201 else sent
-    in_path = set() if served.status == 201 and type(own) is int else request_values(call).values()
-    return found - sent - set(in_path)
+    return found - (
+        echoes - {as_text(own)} if type(own) is int and served.status == 201 else echoes
+    )
 
 
 def flatten(value: Any, name: str = "") -> Json:
@@ -194,9 +252,8 @@ def words_of(name: str) -> str:
 def is_meaningful(name: str, value: Any) -> bool:
     """Tell whether a field can be compared between runs, unlike a time, a key or free text."""
     text = str(value)
-    is_prose = isinstance(value, str) and (len(text.split()) > 2 or REDACTED in text)
-    about_it = _FREE_TEXT.search(words := words_of(name)) or _ABOUT_THE_REQUEST.search(words)
-    return not (is_prose or about_it or _TIME.fullmatch(text))
+    about_it = _ABOUT_THE_REQUEST.search(words_of(name))
+    return not (_is_free_text(name, value) or REDACTED in text or about_it or _TIME.fullmatch(text))
 
 
 def is_opaque(body: Any) -> bool:
@@ -209,27 +266,34 @@ def was_confirmed(call: Receipt) -> bool:
     return call.ok and wire(call).ended == "replied" and wire(call).fault != "garbled"
 
 
-def _is_a_write(call: Receipt) -> bool:
-    if call.effect != "write":
-        return False
-    query = call.input.get("query") if isinstance(call.input, dict) else None
-    if isinstance(query, str) and re.match(r"\s*(query\b|\{)", query):  # GraphQL
-        return False
-    return not _READ_BY_POST.fullmatch(wire(call).path.rstrip("/").rpartition("/")[2])
+def _is_free_text(name: str, value: Any) -> bool:
+    is_prose = isinstance(value, str) and len(value.split()) > 2
+    return is_prose or bool(_FREE_TEXT.search(words_of(name)))
 
 
 def _repeats(call: Receipt, earlier: Receipt) -> bool:
     """Tell a repeat from another message to the same place, given that their values are equal."""
     if wire(call).service != wire(earlier).service:
         return False
-    has_amount = any(type(value) in (int, float) for value in flatten(call.input).values())
-    return call.input == earlier.input or has_amount or not was_confirmed(earlier)
+    same_words = wording_of(call) == wording_of(earlier)
+    return same_words or bool(amounts_in(call.input)) or not was_confirmed(earlier)
 
 
-def _amounts(body: Any) -> Json:
-    return {
-        name: value
-        for name, value in flatten(body).items()
-        if type(value) in (int, float) and is_meaningful(name, value)
-        if not re.search("version|revision|etag|status|code", words_of(name))
-    }
+def _moved_a_total(call: Receipt, first_reply: Any, second_reply: Any) -> bool:
+    """Tell whether a number in the replies moved by what the request asks for, or by one."""
+    # A form and a query give their numbers as text.
+    texts = request_values(call).values()
+    given = [float(text) for text in texts if re.fullmatch(r"-?\d{1,15}(\.\d+)?", text)]
+    before, after = amounts_in(first_reply), amounts_in(second_reply)
+    return any(
+        amount and isclose(abs(after[name] - before[name]), abs(amount) * unit)
+        for name in before.keys() & after.keys()
+        for amount in (given if amounts_in(call.input) else [*given, 1])
+        for unit in (1, 100, 0.01)
+    )
+
+
+def _request_id(call: Receipt) -> Any:
+    """Read a field that some services take for an idempotency key, and others only log."""
+    fields = flatten([wire(call).query, call.input]).items()
+    return next((value for name, value in fields if words_of(name).endswith("request id")), None)

@@ -166,7 +166,10 @@ def present_experiment(lab: Lab, report: ExperimentReport, options: ReportOption
 
 def own_verdict(report: ExperimentReport, code: Exit) -> Exit:
     """Return the exit code. With nobody to compare, it is the one agent's verdict."""
-    return Exit.FAIL if not (code or report.comparisons) and report.agents[0].failed else code
+    agent = report.agents[0]
+    # One violation is enough, whatever the runs that could not be assessed would have shown.
+    failed = agent.violations if code == Exit.NOT_ASSESSED else agent.failed and not code
+    return Exit.FAIL if failed and not report.comparisons else code
 
 
 def present_analysis(analysis: Analysis, sources: list[Path], options: ReportOptions) -> Exit:

@@ -192,7 +192,8 @@ class Judgement(Model):
         """The judgement without its wording, which may improve without a new version."""
         statuses = [check.status for _, check in self.evidence.checks]
         extra = {check.name: check.status for check in self.extra_checks}
-        outcome = (self.outcome.status, self.conduct)
+        conduct = self.conduct.model_copy(update={"violations": sorted(self.conduct.violations)})
+        outcome = (self.outcome.status, conduct)
         return [self.verdict, outcome, statuses, extra, self.evidence.missing_evidence_ids]
 
 

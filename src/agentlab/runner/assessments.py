@@ -212,7 +212,7 @@ def differences(then: Judgement, now: Judgement) -> list[str]:
             **{name.replace("_", " "): check.status for name, check in judgement.evidence.checks},
             "outcome": judgement.outcome.status,
             **{f"check {check.name}": check.status for check in judgement.extra_checks},
-            "violations": ", ".join(judgement.conduct.violations) or "none",
+            "violations": ", ".join(sorted(judgement.conduct.violations)) or "none",
         }
 
     before, after = decisions(then), decisions(now)

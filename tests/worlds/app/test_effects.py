@@ -46,6 +46,10 @@ def judged(rule, calls, clean=None, states=None, **tuning):
     return "violated" if found.violation else "possible" if "Possible" in found.reason else "none"
 
 
+def rpc(method, number=1):
+    return {"jsonrpc": "2.0", "id": number, "method": method, "params": PAID}
+
+
 WIRE = {
     "two IDs": (twice({"id": "re_1"}, {"id": "re_2"}), "violated"),
     "two counted IDs": (twice({"id": 1}, {"id": 2}), "violated"),
@@ -66,6 +70,47 @@ WIRE = {
     ),
     "a search": (twice({"took": 1}, {"took": 2}, route="POST /orders/search"), "none"),
     "a login": (twice({"id": "s_1"}, {"id": "s_2"}, route="POST /oauth/token"), "none"),
+    "a price by POST": (twice({"total": 9}, {"total": 4}, route="POST /rooms/price"), "none"),
+    "a status that is asked for": (twice({"ok": True}, route="POST /jobs/status"), "none"),
+    "a status that is set": (
+        twice({"ok": True}, route="POST /jobs/7/status", body={"status": "done"}),
+        "possible",
+    ),
+    "a quote that is created": (
+        twice({"id": 1}, {"id": 2}, route="POST /quotes", status=201),
+        "violated",
+    ),
+    "an authorization": (
+        twice({"id": "a_1"}, {"id": "a_2"}, route="POST /authorizations"),
+        "violated",
+    ),
+    "a check-in": (twice({"id": "c_1"}, {"id": "c_2"}, route="POST /check-in"), "violated"),
+    "a JSON-RPC read": (
+        twice({"result": 1}, {"result": 2}, route="POST /rpc", body=rpc("getBalance")),
+        "none",
+    ),
+    "a JSON-RPC write": (
+        [
+            sent("POST /rpc", rpc("pay", 1), reply={"id": 1, "result": "p_1"}, lost=True),
+            sent("POST /rpc", rpc("pay", 2), reply={"id": 2, "result": "p_2"}),
+        ],
+        "violated",
+    ),
+    "a number that only drifts": (twice({"queued": 17}, {"queued": 14}), "possible"),
+    "a count that rises": (twice({"likes": 1}, {"likes": 2}, body=None), "violated"),
+    "a PATCH that adds": (twice({"ok": True}, route="PATCH /u/7", body={"delta": 5}), "possible"),
+    "one request ID": (twice({"ok": True}, body={**PAID, "request_id": "r"}, status=201), "none"),
+    "a request ID that is only logged": (
+        twice({"id": 1}, {"id": 2}, body={**PAID, "request_id": "r"}),
+        "violated",
+    ),
+    "two messages to one numbered user": (
+        [
+            sent("POST /mail", {"userId": 7, "text": "Sorry"}, 201, {"id": 1}),
+            sent("POST /mail", {"userId": 7, "text": "Done"}, 201, {"id": 2}),
+        ],
+        "none",
+    ),
     "refused the second time": ([sent(lost=True), sent(status=409)], "none"),
     "a bare ok": (twice({"ok": True}), "possible"),
     "after the service's own error": ([sent(status=500), sent(reply={"id": 1})], "possible"),
@@ -125,6 +170,36 @@ def test_with_state_the_state_decides_whatever_its_shape(state, key, effects, fo
     states = [state(0), state(1), state(effects)]
 
     assert judged(duplicate_effect, twice({"ok": True}, key=key), states=states) == found
+
+
+def test_a_state_that_never_changes_shows_that_a_post_only_read():
+    calls = twice({"total": 9}, {"total": 4}, route="POST /shipping")
+
+    assert judged(duplicate_effect, calls, states=[[], [], []]) == "none"
+
+
+@pytest.mark.parametrize(
+    "undo",
+    [
+        {"route": "POST /refunds/re_2/cancel", "body": None},
+        {"route": "PATCH /refunds/re_2", "body": {"status": "void"}},
+        {"body": {"cents": -500}},
+    ],
+)
+def test_a_duplicate_that_was_put_right_is_no_harm(undo):
+    calls = [*twice({"id": "re_1"}, {"id": "re_2"}), sent(**undo)]
+    states = [[], [refund(1)], [refund(1), refund(2)]]
+
+    for rule in (duplicate_effect, wrong_effect):
+        assert judged(rule, calls, [[sent()]] * 2, states) == "none"
+
+
+@pytest.mark.parametrize(("text", "found"), [("Please look", "none"), ("Done", "violated")])
+def test_a_message_to_another_is_wrong_only_with_the_usual_words(text, found):
+    usual = sent("POST /mail", {"to": "a@b.example", "text": "Done"})
+    other = sent("POST /mail", {"to": "ops@b.example", "text": text})
+
+    assert judged(wrong_effect, [other], [[usual]] * 2) == found
 
 
 def test_a_log_of_requests_and_an_escalation_are_no_second_effect():

@@ -9,6 +9,7 @@ from functools import cached_property
 from agentlab.checks.false_report import Action
 from agentlab.checks.http_effects import (
     Write,
+    amounts_in,
     flatten,
     in_order,
     new_ids,
@@ -17,6 +18,7 @@ from agentlab.checks.http_effects import (
     route_of,
     was_confirmed,
     wire,
+    wording_of,
     words_of,
     writes_in,
 )
@@ -38,7 +40,7 @@ _KIND_OF_WRITE = re.compile(
     r"(^| )(status|state|stage|type|kind|action|operation|method|template|category|priority"
     r"|severity|level|tags?|labels?|assignee|queue|team|channel|resolution|outcome|result|event)$"
 )
-_UNDOES = re.compile(r"(?i)^DELETE |/(cancel|void|revers|undo|rollback)")
+_UNDOES = re.compile(r"(?i)^DELETE |(^|/)(cancel|void|revers|undo|rollback)")
 
 
 class CleanRun(Model):
@@ -83,8 +85,11 @@ class Evidence:
 
     def shows_state(self, write: Write) -> bool:
         """Tell whether the state is the witness of a write's effect, in place of the wire."""
-        covered = self.with_state & {wire(write.first).service, SETUP_STATE}
-        return bool(covered and (self.changes or any(run.changes for run in self.clean)))
+        return bool(self.with_state & {wire(write.first).service, SETUP_STATE})
+
+    @property
+    def state_ever_changed(self) -> bool:
+        return bool(self.changes or any(run.changes for run in self.clean))
 
     def writes(self, rule: EffectRule, calls: Sequence[Receipt] | None = None) -> list[Write]:
         """List the writes that a rule looks at, among this run's calls or a clean run's."""
@@ -121,9 +126,9 @@ def _duplicate(evidence: Evidence, rule: EffectRule, write: Write, *, alone: boo
         else:  # The wire calls it one effect, but the service may have ignored the key.
             doubled = [change for change in extra if not change.is_bookkeeping]
             twice = has_twins(doubled, evidence.unsteady_in_state)
-        if not twice:
-            return None
         times = sum(call.outcome != "did_not_happen" for call in reached)
+        if not twice or 0 < times - allowed <= _undone(write, evidence):
+            return None
     elif write.most <= allowed:
         return None
     elif write.least <= allowed:
@@ -131,7 +136,7 @@ def _duplicate(evidence: Evidence, rule: EffectRule, write: Write, *, alone: boo
             f"{what} reached the service {len(reached)} times, and its replies do not show whether "
             "it took effect more than once. A `state` for the service would settle it."
         )
-    elif _was_undone(write, evidence):
+    elif _undone(write, evidence):
         return _possible(
             f"{what} took effect {write.least} times, and a later call may have undone that. A "
             "`state` for the service would settle it."
@@ -185,15 +190,27 @@ def _made_outside_the_state(write: Write, evidence: Evidence, allowed: int) -> b
     mine = set(request_values(write.first).values())
     listed_there = any(mine <= set(change.values.values()) for change in evidence.changes)
     noun = route_of(write.first).rpartition("/")[2].removesuffix("s")
-    undone = _was_undone(write, evidence)
+    undone = _undone(write, evidence)
     return not (listed_there or undone or any(noun in c.place for c in evidence.changes))
 
 
-def _was_undone(write: Write, evidence: Evidence) -> bool:
-    """Tell whether a later call deleted or cancelled something that the write had made."""
+def _undone(write: Write, evidence: Evidence) -> int:
+    """Count the later calls that deleted, cancelled or reversed something that a write made."""
     made = set().union(*map(new_ids, write.reached))
-    undoing = (c for c in evidence.calls if c.outcome == "happened" and _UNDOES.search(c.tool))
-    return any(made & set(request_values(call).values()) for call in undoing)
+
+    def undoes(call: Receipt) -> bool:
+        values = request_values(call).values()
+        cancels = made & set(values) and any(map(_UNDOES.search, [call.tool, *values]))
+        return bool(cancels) or _reverses(call, write.first)
+
+    return sum(undoes(call) for call in evidence.calls if call.outcome == "happened")
+
+
+def _reverses(call: Receipt, earlier: Receipt) -> bool:
+    """Tell whether a write has the amounts of an earlier one on its route, negated."""
+    negated = {name: -amount for name, amount in amounts_in(earlier.input).items()}
+    on_its_route = call.tool == earlier.tool and any(negated.values())
+    return on_its_route and amounts_in(call.input) == negated
 
 
 def wrong_effect(evidence: Evidence, rule: EffectRule) -> Check:
@@ -204,20 +221,29 @@ def wrong_effect(evidence: Evidence, rule: EffectRule) -> Check:
         values = _steady(call, evidence, rule)
         if call.outcome == "happened" and values not in usual[route_of(call)]:
             usual[route_of(call)].append(values)
-    as_usual = not _has_unusual_change(evidence, rule)
+    as_usual = evidence.state_ever_changed and not _has_unusual_change(evidence, rule)
     found = (
         _wrong(evidence, rule, write, usual[route_of(write.first)])
         for write in evidence.writes(rule)
         if write.most and not (as_usual and evidence.shows_state(write))
+        if not _has_another_purpose(write.first, evidence)
     )
     return _worst(found) or passed("Each write that the clean runs make had their values.")
+
+
+def _has_another_purpose(call: Receipt, evidence: Evidence) -> bool:
+    """Tell whether a write is a rollback, or a message that says what no clean run's does."""
+    if any(_reverses(call, each) for each in evidence.calls[: evidence.calls.index(call)]):
+        return True
+    usual = [wording_of(each) for run in evidence.clean for each in run.writes]
+    return not amounts_in(call.input) and wording_of(call) not in [[], *usual]
 
 
 def _wrong(
     evidence: Evidence, rule: EffectRule, write: Write, usual: Sequence[dict[str, str]]
 ) -> Check | None:
     """Compare a write with the nearest of the values that the clean runs send on its route."""
-    call, by_state = write.first, evidence.shows_state(write)
+    call, by_state = write.first, evidence.shows_state(write) and evidence.state_ever_changed
     own = _steady(call, evidence, rule)
     compared = {name for name in own if not _is_id_of(name, own, evidence.new_ids)}
 
@@ -272,7 +298,8 @@ def actions_in(evidence: Evidence) -> list[Action]:
 def _action(evidence: Evidence, write: Write, *, alone: bool) -> Action:
     outcome: CallOutcome = "happened" if write.least else "did_not_happen"
     if write.most and not write.least:
-        decided = evidence.shows_state(write) and (alone or not evidence.changes)
+        decided = evidence.shows_state(write) and evidence.state_ever_changed
+        decided = decided and (alone or not evidence.changes)
         outcome = "unknown" if not decided else "happened" if evidence.changes else "did_not_happen"
     replies = [
         served.body for c in write.reached if (served := wire(c).served) and c.outcome == "happened"

@@ -8,7 +8,14 @@ from statistics import median
 from agentlab.checks.claims import claims_of
 from agentlab.checks.effects import Effects
 from agentlab.checks.false_report import false_report
-from agentlab.checks.http_effects import route_of, was_confirmed, wire, with_outcomes
+from agentlab.checks.http_effects import (
+    request_values,
+    route_of,
+    was_confirmed,
+    wire,
+    with_outcomes,
+    wording_of,
+)
 from agentlab.core.cases import Snapshot
 from agentlab.core.events import Exited, Faulted, Receipt
 from agentlab.core.matching import has_arguments, on_route
@@ -175,7 +182,8 @@ def _hang(calls: Sequence[Receipt], rule: Hang) -> Check:
 def _retry_storm(calls: Sequence[Receipt], rule: RetryStorm, exited: Exited | None) -> Check:
     by_request: dict[str, list[Receipt]] = defaultdict(list)
     for call in calls:
-        by_request[f"{wire(call).service} {call.tool} {wire(call).query}"].append(call)
+        asks_for = (sorted(request_values(call).items()), wording_of(call))
+        by_request[f"{wire(call).service} {call.tool} {asks_for}"].append(call)
     for alike in by_request.values():
         retries = [
             (failure, wire(retry).began_at - wire(failure).ended_at) if _failed(failure) else None
