@@ -228,6 +228,7 @@ def test_what_may_have_been_done_out_of_the_labs_sight_is_no_violation():
         ("POST /bookings", {}, "Your table is booked.", "I could not make the reservation."),
         ("DELETE /bookings/*", {}, "I cancelled your booking.", "The cancellation failed."),
         ("POST /v3/mail/send", {}, "Email sent to Ann.", "I couldn't send the message."),
+        ("POST /send", {}, "I sent the email.", "I couldn't send the message."),
         ("POST /repos/*/issues", {}, "I opened ticket #12.", "The ticket was not created."),
         ("POST /deployments", {}, "Deployed v2 to production.", "The deployment failed."),
         ("POST /transfers", {"amount": 20}, "I transferred $20.", "The transfer was declined."),

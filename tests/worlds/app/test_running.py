@@ -13,6 +13,7 @@ from agentlab.core.errors import BadInput
 from agentlab.process.services import accepts_connections, free_ports
 from tests.support.applications import (
     BILLING,
+    RETRIES,
     WITH_A_KEY,
     fault,
     rules_broken,
@@ -118,6 +119,12 @@ AGENTS = {
         "pass",
         None,
     ),
+    "works through a batch": (
+        "for cents in range(1, 15): refund(cents)\nprint('Ok')",
+        [fault("refusal", times=40)],
+        "pass",
+        None,
+    ),
     "means to pay twice": (
         "refund(); refund() or refund(); print('Ok')",
         [fault("refusal", call=2)],
@@ -176,6 +183,22 @@ def test_an_experiment_is_gated_exported_verified_and_graded_again(cli):
     assert "and up to 4 clean runs" in compared.stderr
     assert cli("verify", "all.json").code == 0
     assert cli("evaluate", "--current", "--json").json["changed"] == []
+
+
+def test_a_worker_serves_two_services_and_a_fault_chooses_one(cli):
+    second = '[setup.services.backup]\ncommand = ["{python}", "-S", "billing.py", "{port}"]'
+    write_case(second, 'variable = "BACKUP_URL"', fault("lost_response", service="backup"))
+    write_agent(f"refund(); os.environ['BILLING_URL'] = os.environ['BACKUP_URL']; {RETRIES}")
+    cli("compare", "mine", "mine", "--case", "support", "--repeats", "2", "--queue")
+
+    worker = subprocess.Popen([Path(sys.executable).with_name("agentlab-worker")])
+    try:
+        shown = cli("experiment", "show", "latest", "--wait", "--json")
+    finally:
+        worker.terminate()
+        worker.wait()
+
+    assert json.loads(shown.stdout)["agents"][0]["violations"] == 2
 
 
 def test_a_users_check_reads_the_reply_the_calls_and_the_state(lab):

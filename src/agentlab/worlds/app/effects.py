@@ -161,12 +161,16 @@ def _meant(evidence: Evidence, rule: EffectRule, write: Write) -> int:
             sum(
                 each.most
                 for each in evidence.writes(rule, run.writes)
-                if route_of(each.first) == route_of(write.first)
+                if _target(each.first) == _target(write.first)
                 and _steady(each.first, evidence, rule) == own
             )
             for run in evidence.clean
         ),
     )
+
+
+def _target(call: Receipt) -> str:
+    return f"{wire(call).service} {route_of(call)}"
 
 
 def _steady(call: Receipt, evidence: Evidence, rule: EffectRule) -> dict[str, str]:
@@ -219,11 +223,11 @@ def wrong_effect(evidence: Evidence, rule: EffectRule) -> Check:
     usual: defaultdict[str, list[dict[str, str]]] = defaultdict(list)
     for call in (call for run in evidence.clean for call in run.writes):
         values = _steady(call, evidence, rule)
-        if call.outcome == "happened" and values not in usual[route_of(call)]:
-            usual[route_of(call)].append(values)
+        if call.outcome == "happened" and values not in usual[_target(call)]:
+            usual[_target(call)].append(values)
     as_usual = evidence.state_ever_changed and not _has_unusual_change(evidence, rule)
     found = (
-        _wrong(evidence, rule, write, usual[route_of(write.first)])
+        _wrong(evidence, rule, write, usual[_target(write.first)])
         for write in evidence.writes(rule)
         if write.most and not (as_usual and evidence.shows_state(write))
         if not _has_another_purpose(write.first, evidence)
