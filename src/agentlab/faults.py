@@ -174,7 +174,7 @@ def late_writes(events: Sequence[Event]) -> LateWrites:
             done += 1
         elif isinstance(event, Faulted) and event.fault == "late_commit":
             fault = event
-        elif isinstance(event, Receipt) and fault:
+        elif isinstance(event, Receipt) and fault and not event.http:  # The proxy lands its own.
             put_off.append((fault, event))
             fault = None
     return LateWrites(put_off, done)
