@@ -7,6 +7,7 @@ read from disk or admitted here, and never one out of a saved run, which may be 
 import functools
 import logging
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from agentlab.checks.extra import ExtraCheck, Run
@@ -66,7 +67,8 @@ def open_case(
     snapshot = world.open(case, seed, settings, called_off)
     try:
         text_reply = shape_of_answer(world, snapshot) is None
-        _check_faults(world, Trial("", snapshot, snapshot.state, settings))
+        with suppress(CodeFault):  # The run meets it again, and records it.
+            _check_faults(world, Trial("", snapshot, snapshot.state, settings))
     except LabError:
         world.close(snapshot)
         raise
