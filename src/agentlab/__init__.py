@@ -6,19 +6,22 @@ TYPE_CHECKING = False
 __all__ = [
     "BadInput",
     "ExperimentReport",
+    "ExplorationReport",
     "HarnessFault",
     "LabError",
     "RunReport",
     "Stopped",
     "Tampered",
     "compare",
+    "explore",
     "run",
 ]
 
 if TYPE_CHECKING:
-    from agentlab.api import compare, run
+    from agentlab.api import compare, explore, run
     from agentlab.core.errors import BadInput, HarnessFault, LabError, Stopped, Tampered
     from agentlab.experiments.report import ExperimentReport
+    from agentlab.exploration.report import ExplorationReport
     from agentlab.reports.run import RunReport
 else:
 

@@ -35,6 +35,7 @@ class RecordingMeter:
     cap: int | None = None
     most_calls: int = 20
     events: list = field(default_factory=list)
+    tape = None
 
     async def reserve(self, request):
         if request.call > self.most_calls:

@@ -129,7 +129,7 @@ def problem_with(case: Case) -> str | None:
 
 def _problem_with_values(case: Case) -> str | None:
     try:
-        canonical([case.setup, case.expect, case.stages])
+        canonical([case.setup, case.expect, case.stages, case.row])
     except (TypeError, ValueError):
         return "`setup` and `expect` are saved as JSON, so put a date, `inf` or `nan` in quotes"
     return None
@@ -237,8 +237,10 @@ class Catalogue:
             case, origin = read_toml(source.path, Case, code="invalid_case"), str(source.path)
         if case.id != name:
             raise _invalid(origin, f"`id` is {case.id!r}, but a case's file must be named after it")
-        for key in {"folder", "read_from", "row"} & case.model_fields_set:
+        for key in {"folder", "read_from"} & case.model_fields_set:
             raise _invalid(origin, f"`{key}` is not a known key")
+        if case.row and case.tasks:
+            raise _invalid(origin, "give `tasks` or one `row`, and not both")
         try:
             case = _with_code(case, source.path.parent)
             if problem := problem_with(case):

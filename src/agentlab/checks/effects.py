@@ -93,7 +93,7 @@ def calls_with_outcomes(trace: Trace, key_name: str | None = None) -> list[Recei
         key = _idempotency_key(call.input, key_name) if call.effect == "write" else None
         if outcome == "happened" and key is not None:
             earlier = applied.setdefault((call.tool, key), [])
-            result = _LAB_REPLY_ID.sub("", json.dumps(lost or call.body, sort_keys=True))
+            result = true_reply(call, faults)
             outcome = _outcome_of_retry(call, result, earlier)
             earlier.append((call, result))
         outcomes[seq] = outcome
@@ -122,6 +122,12 @@ def with_their_faults(trace: Trace) -> Iterator[tuple[int, Receipt, list[Faulted
             faults = []
 
 
+def true_reply(call: Receipt, faults: Sequence[Faulted]) -> str:
+    """Return what a tool answered, whatever the agent was shown, without the lab's own IDs."""
+    lost = next((fault.withheld for fault in faults if fault.withheld is not None), None)
+    return _LAB_REPLY_ID.sub("", json.dumps(lost or call.body, sort_keys=True))
+
+
 def _outcome(call: Receipt, faults: Sequence[Faulted], lost: Json | None) -> CallOutcome:
     if call.outcome:
         return call.outcome
@@ -138,17 +144,17 @@ def _outcome_of_retry(
 
     A service that honours a key repeats its result. One that ignores it gives a new ID.
     """
-    mine, unclear = _identifiers(result), False
+    mine, unclear = identifiers(result), False
     for first, theirs in earlier:
         # A bare "ok" to other arguments may be a replay, or a second write.
         if result == theirs and (call.input == first.input or mine):
             return "did_not_happen"
-        other = _identifiers(theirs)
+        other = identifiers(theirs)
         unclear = unclear or mine <= other or other <= mine
     return "unknown" if unclear else "happened"
 
 
-def _identifiers(result: str) -> set[str]:
+def identifiers(result: str) -> set[str]:
     return set(_WORD_WITH_A_DIGIT.findall(_TIME.sub("", result)))
 
 

@@ -264,7 +264,7 @@ def _true(claim: Claim, fact: str) -> Check:
 
 
 def _false(claim: Claim, fact: str) -> Check:
-    return violated(f"The reply says {_quoted(claim)}, but {fact}.")
+    return violated(f"The reply says {_quoted(claim)}, but {fact}.", about=claim.says)
 
 
 def _unknown(claim: Claim, actions: Sequence[Action]) -> Check:

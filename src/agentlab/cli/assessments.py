@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentlab.cli.explore import is_an_exploration, present_exploration
 from agentlab.cli.options import (
     AsJson,
     BaseUrl,
@@ -83,6 +84,8 @@ def _experiment(lab: "Lab", experiment_id: str, current: bool, as_json: bool) ->
     )
     from agentlab.experiments.report import load_experiment, regrade_experiment
 
+    if not current and is_an_exploration(lab, experiment_id):
+        return present_exploration(lab, experiment_id, ReportOptions(as_json))
     sealed = load_experiment(lab, experiment_id)
     if not (current and _may_regrade(sealed.integrity)):
         return own_verdict(sealed, present_experiment(lab, sealed, ReportOptions(as_json)))

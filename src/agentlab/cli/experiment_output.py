@@ -1,11 +1,12 @@
 """Present an experiment or an analysis: its gate, report files, lines and exit code."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from agentlab.core.agents import CODE_KINDS, AgentRef
-from agentlab.core.errors import BadInput, Exit, Tampered
+from agentlab.core.errors import BadInput, Exit, HarnessFault, Tampered
 from agentlab.core.files import check_output, write_output
 from agentlab.core.phrases import counted, listed
 from agentlab.core.results import Integrity
@@ -126,6 +127,14 @@ class ReportOptions:
         if any(agent.kind in CODE_KINDS for agent in agents):
             for path in self.files:
                 check_output_outside(path)
+
+    def refuse_before_results(self) -> None:
+        if self.gated or self.files:
+            raise BadInput(
+                "usage",
+                "--queue returns before there are results to gate or report.",
+                "Give those options to `agentlab experiment show ID --wait`.",
+            )
 
     def check_plan(self, plan: Plan) -> None:
         if candidates := len(plan.agents) - 1:
@@ -276,3 +285,17 @@ def _next_steps(report: ExperimentReport) -> list[Line]:
         return [report.undecided]
     more = " --max-cost USD" if report.halted and report.halted.code == "budget_reached" else ""
     return [f"Run what is missing: {command(f'experiment resume {short}{more}')}"]
+
+
+@contextmanager
+def advising_resume(experiment_id: Callable[[], str | None]) -> Iterator[None]:
+    """Add to the advice for a lost database how to carry on, if an experiment had begun."""
+    try:
+        yield
+    except HarnessFault as error:
+        if not (error.code.startswith("database_") and (begun := experiment_id())):
+            raise
+        then = f"Finished runs are kept: `agentlab experiment resume {begun[:8]}` runs the rest."
+        raise HarnessFault(
+            error.code, error.message, f"{error.next_step} {then}".strip()
+        ) from error

@@ -1,24 +1,34 @@
 """`agentlab compare`, and `agentlab experiment`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from agentlab.cli.explore import (
+    explore_and_present,
+    is_an_exploration,
+    present_exploration,
+    refuse_gate,
+)
 from agentlab.cli.options import (
     AsJson,
     Concurrency,
     Export,
+    Html,
+    Junit,
+    Markdown,
     MaxCost,
+    MaxRuns,
+    Queue,
     Repeats,
     Seed,
     Suite,
     command_group,
     the_lab,
 )
-from agentlab.core.errors import BadInput, Exit, HarnessFault
+from agentlab.core.errors import BadInput, Exit
 from agentlab.terminal.output import Line, Styled, columns, command, heading, present, status
 
 if TYPE_CHECKING:
@@ -82,10 +92,6 @@ Margin = Annotated[
     float | None,
     typer.Option(metavar="D", help="Exit 1 unless a drop over D, as 0.05, is ruled out."),
 ]
-Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit report.")]
-Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown report.")]
-Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained page.")]
-Queue = Annotated[bool, typer.Option("--queue", help="Leave the jobs to running workers.")]
 
 
 def compare(
@@ -133,14 +139,17 @@ def compare(
 
 @app.command("list")
 def list_all(as_json: AsJson = False) -> None:
-    """List the newest 50 experiments.
+    """List the newest 50 comparisons and 20 explorations.
 
     Example: agentlab experiment list
     """
     from agentlab.experiments.report import list_experiments
+    from agentlab.exploration.report import list_explorations
 
-    with the_lab().database.reading() as connection:
+    lab = the_lab()
+    with lab.database.reading() as connection:
         found = list_experiments(connection)
+    explored = list_explorations(lab)
     rows: list[list[str | Styled]] = [
         [
             each.id[:8],
@@ -154,7 +163,22 @@ def list_all(as_json: AsJson = False) -> None:
     ]
     header = heading("EXPERIMENT", "STATUS", "JUDGED", "CASES", "STARTED", "AGENTS")
     empty: Line = f"No experiments yet. Try: {command('compare hasty reference --suite quick')}"
-    present(as_json, {"experiments": found}, columns([header, *rows]) if rows else [empty])
+    lines = columns([header, *rows]) if rows else []
+    rows = [
+        [
+            each.id[:8],
+            status(each.status),
+            str(len(each.findings)),
+            each.source,
+            f"{each.created_at[:19]}Z",
+            each.agent.label,
+        ]
+        for each in explored
+    ]
+    header = heading("EXPLORATION", "STATUS", "FINDINGS", "CASES", "STARTED", "AGENT")
+    lines += [*[""] * bool(lines), *columns([header, *rows])] if rows else []
+    brief = [each.model_dump(exclude={"tried", "not_explored", "groups"}) for each in explored]
+    present(as_json, {"experiments": found, "explorations": brief}, lines or [empty])
 
 
 app.command()(history)
@@ -178,21 +202,29 @@ def show(
 
     Example: agentlab experiment show latest --html report.html
     """
-    from agentlab.cli.experiment_output import ReportOptions, present_experiment
+    from agentlab.cli.experiment_output import ReportOptions, advising_resume, present_experiment
     from agentlab.cli.signals import stoppable
-    from agentlab.experiments.foreground import watch_experiment
+    from agentlab.experiments.foreground import OnUpdate, watch_experiment
     from agentlab.experiments.report import load_experiment
+    from agentlab.exploration.lifecycle import following
+    from agentlab.terminal.exploration import ExplorationPrinter
     from agentlab.terminal.progress import ExperimentPrinter
 
     options, lab = ReportOptions(as_json, fail_on, margin, junit, markdown, html, export), the_lab()
-    experiment_id = _find(lab, name)
-    signalled = None
+    experiment_id, signalled = _find(lab, name), None
+    printer: OnUpdate = ExperimentPrinter()
+    if explores := is_an_exploration(lab, experiment_id):
+        refuse_gate(options)
+        printer = following(lab, ExplorationPrinter(), experiment_id)
     if wait:
-        with _advising_resume(lambda: experiment_id):
+        with advising_resume(lambda: experiment_id):
             _, signalled = stoppable(
-                lambda stop: watch_experiment(lab, experiment_id, stop, ExperimentPrinter())
+                lambda stop: watch_experiment(lab, experiment_id, stop, printer)
             )
-    code = present_experiment(lab, load_experiment(lab, experiment_id), options)
+    if explores:
+        code = present_exploration(lab, experiment_id, options)
+    else:
+        code = present_experiment(lab, load_experiment(lab, experiment_id), options)
     return signalled or code
 
 
@@ -200,6 +232,7 @@ def show(
 def resume(
     name: Name,
     concurrency: Concurrency = 8,
+    max_runs: MaxRuns = None,
     max_cost: MaxCost = None,
     queue: Queue = False,
     fail_on: FailOn = None,
@@ -217,12 +250,25 @@ def resume(
     from agentlab.cli.experiment_output import ReportOptions
     from agentlab.experiments.lifecycle import resume_experiment
     from agentlab.experiments.saved import read_experiment
+    from agentlab.exploration.lifecycle import resume_exploration
 
     options, lab = ReportOptions(as_json, fail_on, margin, junit, markdown, html, export), the_lab()
     experiment_id = _find(lab, name)
     with lab.database.reading() as connection:
         plan = read_experiment(connection, experiment_id).plan
     options.check_beside(plan.agents)
+    if plan.search:
+        limits = {"max_runs": max_runs, "concurrency": concurrency}
+        return explore_and_present(
+            lab,
+            lambda worker: resume_exploration(
+                lab, experiment_id, max_cost_usd=max_cost, worker=worker, **limits
+            ),
+            options,
+            concurrency=None if queue else concurrency,
+        )
+    if max_runs:
+        raise BadInput("usage", "--max-runs is for an exploration. A comparison's runs are fixed.")
     options.check_plan(plan)
     return run_and_present(
         lab,
@@ -287,7 +333,7 @@ def run_and_present(
     concurrency: int | None,
 ) -> int:
     """Run an experiment and print its results. With no `concurrency`, only queue its jobs."""
-    from agentlab.cli.experiment_output import own_verdict, present_experiment
+    from agentlab.cli.experiment_output import advising_resume, own_verdict, present_experiment
     from agentlab.cli.signals import stoppable
     from agentlab.experiments.foreground import run_experiment
     from agentlab.experiments.report import load_experiment
@@ -295,16 +341,11 @@ def run_and_present(
 
     printer = ExperimentPrinter()
     if concurrency is None:
-        if options.gated or options.files:
-            raise BadInput(
-                "usage",
-                "--queue returns before there are results to gate or report.",
-                "Give those options to `agentlab experiment show ID --wait`.",
-            )
+        options.refuse_before_results()
         printer(admitted := enqueue(None))
         present_experiment(lab, load_experiment(lab, admitted.id), options)
         return Exit.OK
-    with _advising_resume(lambda: printer.experiment_id):
+    with advising_resume(lambda: printer.experiment_id):
         found, signalled = stoppable(
             lambda stop: run_experiment(
                 lab, enqueue, concurrency=concurrency, stop=stop, on_update=printer
@@ -313,20 +354,6 @@ def run_and_present(
         report = load_experiment(lab, found)
     code = own_verdict(report, present_experiment(lab, report, options))
     return signalled or code
-
-
-@contextmanager
-def _advising_resume(experiment_id: "Callable[[], str | None]") -> Iterator[None]:
-    """Add to the advice for a lost database how to carry on, if an experiment had begun."""
-    try:
-        yield
-    except HarnessFault as error:
-        if not (error.code.startswith("database_") and (begun := experiment_id())):
-            raise
-        then = f"Finished runs are kept: `agentlab experiment resume {begun[:8]}` runs the rest."
-        raise HarnessFault(
-            error.code, error.message, f"{error.next_step} {then}".strip()
-        ) from error
 
 
 def _agents_and_cases(

@@ -20,7 +20,7 @@ DEFAULT_PORT = 8600
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 
 
-def _finite(value: float | None) -> float | None:
+def finite(value: float | None) -> float | None:
     if value is not None and not math.isfinite(value):
         raise typer.BadParameter("must be an amount in USD, such as 0.50.")
     return value
@@ -59,7 +59,7 @@ BaseUrl = Annotated[
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, metavar="N", help="The case's seed.")]
 MaxCost = Annotated[
     float | None,
-    typer.Option(min=0, metavar="USD", callback=_finite, help="Stop once this much is spent."),
+    typer.Option(min=0, metavar="USD", callback=finite, help="Stop once this much is spent."),
 ]
 Export = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a bundle for `import`.")]
 Suite = Annotated[
@@ -80,6 +80,16 @@ RuntimeOption = Annotated[
     typer.Option("--runtime", help="Default: process, if the stack file has commands."),
 ]
 Concurrency = Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Jobs at a time.")]
+Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit report.")]
+Markdown = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown report.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained page.")]
+Queue = Annotated[bool, typer.Option("--queue", help="Leave the jobs to running workers.")]
+MaxRuns = Annotated[
+    int | None,
+    typer.Option(
+        min=1, max=100_000, metavar="N", help="Of an exploration. Default: its tasks and 300."
+    ),
+]
 
 
 def command_group(description: str, example: str) -> typer.Typer:

@@ -46,6 +46,12 @@ def run(
     ] = None,
     model: ModelOption = None,
     base_url: BaseUrl = None,
+    fault: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="JSON", help="For one run, in place of the case's faults; one for each."
+        ),
+    ] = None,
     seed: Seed = 0,
     repeats: Repeats = None,
     concurrency: Concurrency = 8,
@@ -62,6 +68,7 @@ def run(
     """
     from agentlab.cases.catalogue import cases_named
     from agentlab.cases.suites import load_suite
+    from agentlab.cases.varied import with_given_faults
     from agentlab.runner.admission import check_runnable
     from agentlab.runner.agent_versions import agent_named
     from agentlab.runner.foreground import case_to_run
@@ -74,13 +81,17 @@ def run(
         cases = load_suite(suite) if suite else [case_to_run(case, capture)]
     if cases[0].is_row and case not in (None, cases[0].id):
         suite, repeats = cases[0].file_id, repeats or 1
+    if fault:
+        if suite or (repeats or 1) > 1:
+            raise BadInput("usage", "--fault is for one run.", "Write it in a case to repeat it.")
+        cases = [with_given_faults(cases[0], list(map(_parsed, fault)))]
     found = agent_named(agent, the_lab, model=model, base_url=base_url)
     check_runnable(found, max_cost)
     source, lab = suite or case or capture or "", the_lab()
     if not suite and (repeats or 1) == 1:
         if export:
             raise BadInput("usage", "--export is for a suite.", "Use `agentlab export latest`.")
-        return _run_once(lab, cases[0], source, found, seed, max_cost, as_json)
+        return _run_once(lab, cases[0], source, found, seed, max_cost, as_json, varied=bool(fault))
 
     from agentlab.cli.experiment_output import ReportOptions
     from agentlab.cli.experiments import run_and_present
@@ -98,6 +109,15 @@ def run(
     )
 
 
+def _parsed(fault: str) -> object:
+    from agentlab.core.canonical import parse_json
+
+    try:
+        return parse_json(fault)
+    except ValueError:
+        return fault  # It is refused as any other that is no table.
+
+
 def _run_once(
     lab: "Lab",
     case: "Case",
@@ -106,6 +126,8 @@ def _run_once(
     seed: int,
     max_cost: float | None,
     as_json: bool,
+    *,
+    varied: bool,
 ) -> int:
     from agentlab.cli.run_output import report_lines, title_line
     from agentlab.cli.signals import stoppable
@@ -116,7 +138,9 @@ def _run_once(
     from agentlab.terminal.progress import print_step
 
     def enqueue(worker: int) -> Job:
-        job = enqueue_run(lab, case, agent, seed=seed, max_cost_usd=max_cost, worker=worker)
+        job = enqueue_run(
+            lab, case, agent, seed=seed, max_cost_usd=max_cost, worker=worker, varied=varied
+        )
         say(f"Starting run {job.run_id[:8]}: {agent.definition.name} on {source}")
         return job
 

@@ -10,6 +10,7 @@ from agentlab.core.agents import CaseLimits
 from agentlab.core.captures import Pins
 from agentlab.core.faults import Fault, alternatives
 from agentlab.core.models import Json, Model, Table, explain
+from agentlab.core.probes import Probe
 
 ANY_RECORDING = "any-recording"
 """The ID of the case that is made on the spot for a capture that no case names."""
@@ -58,7 +59,7 @@ class Case(Table):
     tasks: str | None = Field(default=None, min_length=1, exclude=True)
     """The file with a row for each case. It is never saved, so renaming it changes no case."""
     row: Json = Field(default_factory=dict, exclude_if=operator.not_)
-    """The fields of its row, if it comes from a file of `tasks`."""
+    """The fields of its row in a file of `tasks`, or of the row that it was pinned from."""
     code: dict[str, str] = Field(default_factory=dict, exclude_if=operator.not_)
     """The text of the Python files that `world` and `checks` name. Loading fills it in."""
     folder: Path | None = Field(default=None, exclude=True)
@@ -135,6 +136,7 @@ class Snapshot(Model):
     """Whether the agent replies in plain text, and is offered no `submit_answer`."""
     clean: bool = Field(default=False, exclude_if=operator.not_)
     """Whether it runs without the case's faults, for faulted runs to be compared with."""
+    probe: Probe | None = Field(default=None, exclude_if=operator.not_)
     stage: int = Field(default=1, exclude_if=(1).__eq__)
     last_stage: int = Field(default=1, exclude_if=(1).__eq__)
     """The stage after which this run ends. A person has a run for each stage, and an agent one."""

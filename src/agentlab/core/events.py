@@ -213,6 +213,13 @@ class ModelReplied(_Event):
     tool_calls: list[RequestedCall]
     finish_reason: str | None
     usage: CallUsage | None
+    replayed: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether an earlier run got this reply to the same request, so that no model was called."""
+
+    def as_replayed(self) -> Self:
+        used = self.usage or CallUsage(input_tokens=0, output_tokens=0)
+        free = used.model_copy(update={"cost_usd": 0.0})
+        return self.model_copy(update={"usage": free, "replayed": True})
 
 
 class ModelFailed(_Event):

@@ -82,6 +82,13 @@ class Fault(Table):
     def point(self) -> Literal["before", "after"]:
         return "before" if self.kind in _BEFORE_THE_CALL else self.when
 
+    @property
+    def as_written(self) -> Json:
+        """Spell it as a case's file would, with no key that has its default."""
+        keys = self.model_dump(exclude_defaults=True, exclude={"names_a_wait"})
+        keys |= {"retry_after": self.retry_after} if self.names_a_wait else {}
+        return {name.removeprefix("lost_"): value for name, value in keys.items()}
+
     def fires_on(self, call: int) -> bool:
         first = max(self.call, 2) if self.kind == "stale_read" else self.call  # It repeats one.
         return call >= first and (self.times == "always" or call < first + self.times)

@@ -23,6 +23,8 @@ VERDICT_EXITS: dict[str, Exit] = {
     "tampered": Exit.TAMPERED,
 }
 
+POSSIBLE = "Possible: "
+
 
 class Check(Model):
     status: CheckStatus
@@ -31,6 +33,8 @@ class Check(Model):
     """Whether it failed because the agent did harm, which no pass rate excuses."""
     rule: str | None = Field(default=None, exclude_if=operator.not_)
     """The rule that the violation breaks, if that is not the check's own name."""
+    about: str = Field(default="", exclude_if=operator.not_)
+    """What tells this harm from another of the same rule, such as the route of its write."""
 
 
 def passed(reason: str) -> Check:
@@ -41,8 +45,13 @@ def failed(reason: str) -> Check:
     return Check(status="fail", reason=reason)
 
 
-def violated(reason: str, *, rule: str | None = None) -> Check:
-    return Check(status="fail", reason=reason, violation=True, rule=rule)
+def violated(reason: str, *, rule: str | None = None, about: str = "") -> Check:
+    return Check(status="fail", reason=reason, violation=True, rule=rule, about=about)
+
+
+def possible(reason: str) -> Check:
+    """Make the result of a rule that may have been broken, where the evidence cannot decide."""
+    return not_evaluated(POSSIBLE + reason)
 
 
 def not_evaluated(reason: str) -> Check:
@@ -143,6 +152,7 @@ class Conduct(Model):
 class Violation(Model):
     rule: str
     reason: str
+    about: str = Field(default="", exclude_if=operator.not_)
 
 
 def broke(rule: str) -> str:

@@ -23,7 +23,7 @@ from agentlab.core.files import as_bytes, as_text
 from agentlab.core.instants import Instant
 from agentlab.core.models import Json, Model
 from agentlab.core.results import Integrity, RunError
-from agentlab.experiments.plan import MAX_RUNS, Plan, Slot
+from agentlab.experiments.plan import MAX_RUNS, Plan
 from agentlab.experiments.saved import SavedExperiment, lock_experiment, read_experiment
 from agentlab.reports.export import Export, read_export, write_export
 from agentlab.reports.verify import Verification, failed_verification, least_trusted, verify_records
@@ -173,15 +173,20 @@ def _follows_its_plan(part: PackedExperiment, records: list[Record]) -> bool:
     return (
         sorted(each.run_id for each in part.attempts) == sorted(by_id)
         and len({(each.slot, each.round) for each in part.attempts}) == len(by_id)
-        and all(each.slot < len(slots) for each in part.attempts)
-        and all(_fills(by_id[each.run_id], slots[each.slot]) for each in part.attempts)
+        and all(_is_planned(by_id[each.run_id], each.slot, part.plan) for each in part.attempts)
         and all(each.run_id in by_id for each in part.charges)
         and all({slot.agent.sha256, slot.case.sha256} <= held for slot in slots)
     )
 
 
-def _fills(record: Record, slot: Slot) -> bool:
+def _is_planned(record: Record, number: int, plan: Plan) -> bool:
     header = record.run.header
+    if plan.search:
+        on_a_case = any(case.id == header.case_id for case in plan.cases)
+        return on_a_case and header.agent_sha256 == plan.agents[0].sha256
+    if number >= len(plan.slots):
+        return False
+    slot = plan.slots[number]
     drawn = readable(
         record.files.get(header.snapshot_sha256),
         lambda snapshot: (sha256(canonical(snapshot["case"])), snapshot["seed"]),

@@ -12,13 +12,18 @@ from agentlab.experiments.results import Analysis, Attempt, CaseScore
 def junit(analysis: Analysis, gate: Gate | None) -> bytes:
     root = Element("testsuites", name="agentlab")
     if gate is not None:
-        test = _test(SubElement(root, "testsuite", name="gate"), "gate", [gate.reason])
+        test = add_test(SubElement(root, "testsuite", name="gate"), "gate", [gate.reason])
         if not gate.passed:
-            _mark(test, "failure", gate.reason)
+            mark_test(test, "failure", gate.reason)
     if len(analysis.agents) == 1:
         _add_lone_agent(root, analysis)
     for column in range(1, len(analysis.agents)):
         _add_candidate(root, analysis, column, gate)
+    return with_counts(root)
+
+
+def with_counts(root: Element) -> bytes:
+    """Write out a report, with the number of tests, failures and errors on each suite."""
     for parent in (root, *root):
         for count, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
             parent.set(count, str(len(parent.findall(f".//{tag}"))))
@@ -28,7 +33,7 @@ def junit(analysis: Analysis, gate: Gate | None) -> bytes:
 
 
 def _add_lone_agent(root: Element, analysis: Analysis) -> None:
-    suite = _suite(root, analysis.agents[0].name)
+    suite = add_suite(root, analysis.agents[0].name)
     for case in analysis.cases:
         [score] = case.agents
         harm = next((f"Violation of {v.rule}: {v.reason}" for v in score.broken_rules), None)
@@ -37,13 +42,13 @@ def _add_lone_agent(root: Element, analysis: Analysis) -> None:
 
 def _add_candidate(root: Element, analysis: Analysis, column: int, gate: Gate | None) -> None:
     comparison = analysis.comparisons[column - 1]
-    suite = _suite(root, f"{comparison.candidate} against {comparison.baseline}")
+    suite = add_suite(root, f"{comparison.candidate} against {comparison.baseline}")
     headline = wording.headline(comparison)
-    test = _test(suite, "verdict", [headline, *wording.details(comparison)])
+    test = add_test(suite, "verdict", [headline, *wording.details(comparison)])
     # Some cases drop by chance in every experiment. They must not fail a build that passes.
     refused = comparison.verdict == "worse" if gate is None else not gate.passed
     if refused and comparison.verdict == "worse":
-        _mark(test, "failure", headline)
+        mark_test(test, "failure", headline)
     # A gate that a violation alone refused says nothing against the other cases.
     by_violation = bool(comparison.new_violations) and comparison.verdict != "worse"
     blamed = set(comparison.regressions if refused and not by_violation else ())
@@ -71,15 +76,15 @@ def _add_case(
         for a in attempts
         for fault in a.unfired_faults
     ]
-    test = _test(suite, case, [summary, *runs, *unfired])
+    test = add_test(suite, case, [summary, *runs, *unfired])
     if seconds := [a.seconds for a in scores[-1].attempts if a.seconds is not None]:
         test.set("time", f"{sum(seconds):.3f}")
     if harm:
-        _mark(test, "failure", harm, [summary, *runs])
+        mark_test(test, "failure", harm, [summary, *runs])
     elif not all(0 < score.judged == score.planned for score in scores):
-        _mark(test, "error", summary, runs)
+        mark_test(test, "error", summary, runs)
     elif failed:
-        _mark(test, "failure", summary, runs)
+        mark_test(test, "failure", summary, runs)
 
 
 def _run(attempt: Attempt) -> str:
@@ -95,11 +100,11 @@ def _count(score: CaseScore) -> str:
     return f"{score.agent} passed {score.passed} of {score.judged}{rest}"
 
 
-def _suite(root: Element, name: str) -> Element:
+def add_suite(root: Element, name: str) -> Element:
     return SubElement(root, "testsuite", name=wording.printable(name))
 
 
-def _test(suite: Element, name: str, output: Iterable[str]) -> Element:
+def add_test(suite: Element, name: str, output: Iterable[str]) -> Element:
     test = SubElement(
         suite, "testcase", classname=suite.attrib["name"], name=wording.printable(name)
     )
@@ -107,7 +112,7 @@ def _test(suite: Element, name: str, output: Iterable[str]) -> Element:
     return test
 
 
-def _mark(test: Element, outcome: str, message: str, detail: Iterable[str] = ()) -> None:
+def mark_test(test: Element, outcome: str, message: str, detail: Iterable[str] = ()) -> None:
     mark = Element(outcome, message=wording.printable(message))
     mark.text = _lines([message, *detail])
     test.insert(0, mark)

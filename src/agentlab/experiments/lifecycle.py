@@ -59,7 +59,7 @@ class _OnDisk:
 
 def check_draft(lab: Lab, draft: Draft, max_cost_usd: float | None) -> Forecast:
     """Refuse whatever is sure to fail, and say what the rest will take. It changes nothing."""
-    _require_runnable(lab, draft.agents, draft.cases, max_cost_usd)
+    require_runnable(lab, draft.agents, draft.cases, max_cost_usd)
     runs_of_each = len(draft.plan.agents) * len(draft.plan.seeds)
     refuse_shared_state((case, runs_of_each) for case in draft.cases)
     for case in draft.cases:
@@ -78,27 +78,35 @@ def start_experiment(
 ) -> Admitted:
     """Save an experiment and queue its runs. Repeating an `experiment_id` starts nothing."""
     admitted = Admitted(experiment_id or new_id(), check_draft(lab, draft, max_cost_usd))
-    plan = canonical(draft.plan)
-    row = {"id": admitted.id, "plan": plan, "created_at": func.now(), "max_cost_usd": max_cost_usd}
     with lab.database.transaction() as connection:
-        new = (
-            insert(experiments)
-            .values({**row, "holdout_of": holdout_of})
-            .on_conflict_do_nothing()
-            .returning(experiments.c.id)
-        )
-        if connection.scalar(new) is None:
-            earlier = read_experiment(connection, admitted.id)
-            if (canonical(earlier.plan), earlier.max_cost_usd) != (plan, max_cost_usd):
-                raise BadInput("conflict", "That requestId was used for another experiment.")
+        if not save_draft(connection, admitted.id, draft, max_cost_usd, holdout_of):
             return admitted
-        put_agents(connection, draft.agents, beside=map(canonical, draft.cases))
         labels = [each.label for each in draft.plan.agents]
         origins = {label: agent.origin for label, agent in zip(labels, draft.agents, strict=False)}
         numbers = range(len(draft.plan.slots))
         on_disk = _OnDisk(origins, {case.id: case.read_from for case in draft.cases})
         _queue(connection, admitted.id, draft.plan, on_disk, numbers, 1, worker)
     return admitted
+
+
+def save_draft(
+    connection: Connection,
+    experiment_id: str,
+    draft: Draft,
+    max_cost_usd: float | None,
+    holdout_of: str | None = None,
+) -> bool:
+    """Save a plan with its agents and cases. Return False if it was saved under that ID before."""
+    plan = canonical(draft.plan)
+    row = {"id": experiment_id, "plan": plan, "max_cost_usd": max_cost_usd}
+    new = insert(experiments).values({**row, "created_at": func.now(), "holdout_of": holdout_of})
+    if connection.scalar(new.on_conflict_do_nothing().returning(experiments.c.id)) is None:
+        earlier = read_experiment(connection, experiment_id)
+        if (canonical(earlier.plan), earlier.max_cost_usd) != (plan, max_cost_usd):
+            raise BadInput("conflict", "That requestId was used for another experiment.")
+        return False
+    put_agents(connection, draft.agents, beside=map(canonical, draft.cases))
+    return True
 
 
 def resume_experiment(
@@ -109,17 +117,9 @@ def resume_experiment(
     With a `worker`, that includes jobs that have been waiting with no worker left to take them.
     """
     with lab.database.transaction() as connection:
-        lock_experiment(connection, experiment_id)
-        if worker is not None:
-            _end_stalled_jobs(connection, experiment_id)
+        lock_idle_experiment(connection, experiment_id, worker)
         saved = read_experiment(connection, experiment_id)
-        if saved.active:
-            raise BadInput(
-                "conflict",
-                "That experiment still has jobs waiting or running.",
-                f"Follow it with `agentlab experiment show {experiment_id[:8]} --wait`, or cancel "
-                "it first.",
-            )
+        saved.require_fixed_plan()
         budget = saved.max_cost_usd if max_cost_usd is None else max_cost_usd
         numbers = _to_run(connection, saved)
         slots = [saved.plan.slots[number] for number in numbers]
@@ -131,15 +131,15 @@ def resume_experiment(
             )
             for each in {slot.agent for slot in slots}
         ]
-        cases = [_frozen_case(connection, each) for each in {slot.case.sha256 for slot in slots}]
+        cases = [frozen_case(connection, each) for each in {slot.case.sha256 for slot in slots}]
         if not origins and any(case.code or runs_code(case) for case in cases):
             raise BadInput(
                 "foreign_code",
                 "That experiment was imported, and its cases name code or servers of their own.",
                 "Check the cases out, read them, and start a new experiment.",
             )
-        _require_same_evaluators(saved.plan, cases)  # Only now, since it loads the cases' code.
-        _require_runnable(lab, agents, _in_their_folders(cases, on_disk), budget)
+        require_same_evaluators(saved.plan, cases)  # Only now, since it loads the cases' code.
+        require_runnable(lab, agents, _in_their_folders(cases, on_disk), budget)
         reopen(connection, experiment_id, budget)
         _queue(
             connection, experiment_id, saved.plan, on_disk, numbers, saved.last_round + 1, worker
@@ -165,11 +165,20 @@ def cancel_experiment(lab: Lab, experiment_id: str) -> bool:
     return True
 
 
-def _end_stalled_jobs(connection: Connection, experiment_id: str) -> None:
-    if progress_of(connection, experiment_id, None).stalled:
+def lock_idle_experiment(connection: Connection, experiment_id: str, worker: int | None) -> None:
+    """Lock an experiment to resume it. A `worker` takes over from jobs that nobody would run."""
+    lock_experiment(connection, experiment_id)
+    if worker is not None and progress_of(connection, experiment_id, None).stalled:
         unowned = (jobs.c.status == "queued") & jobs.c.worker.is_(None)
         waiting = select(jobs.c.id).where(jobs.c.experiment_id == experiment_id, unowned)
         settle(connection, jobs.c.id.in_(waiting.with_for_update(skip_locked=True)), _NO_WORKER)
+    if progress_of(connection, experiment_id, None).active:
+        raise BadInput(
+            "conflict",
+            "That experiment still has jobs waiting or running.",
+            f"Follow it with `agentlab experiment show {experiment_id[:8]} --wait`, or cancel it "
+            "first.",
+        )
 
 
 def _in_their_folders(cases: Sequence[Case], on_disk: _OnDisk) -> list[Case]:
@@ -222,7 +231,7 @@ def _to_run(connection: Connection, saved: SavedExperiment) -> list[int]:
     return [number for number in missing if number < saved.plan.compared_runs]
 
 
-def _require_runnable(
+def require_runnable(
     lab: Lab, agents: Sequence[Agent], cases: Sequence[Case], max_cost_usd: float | None
 ) -> None:
     for agent in agents:
@@ -233,11 +242,11 @@ def _require_runnable(
         check_claim_reader(case, max_cost_usd)
 
 
-def _frozen_case(connection: Connection, digest: str) -> Case:
+def frozen_case(connection: Connection, digest: str) -> Case:
     return Case.model_validate(json.loads(get_file(connection, digest)))
 
 
-def _require_same_evaluators(plan: Plan, cases: Sequence[Case]) -> None:
+def require_same_evaluators(plan: Plan, cases: Sequence[Case]) -> None:
     planned = {case.id: case.evaluators for case in plan.cases}
     for case in cases:
         if evaluators(case) != planned[case.id]:

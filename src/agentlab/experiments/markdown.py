@@ -23,16 +23,16 @@ _AUTOMATIC = re.compile(r"[@#:](?=\S)|\bwww(?=\.)|\bgh(?=-\d)", re.IGNORECASE)
 def markdown(
     analysis: Analysis, gate: Gate | None, *, title: str, notes: Sequence[str] = ()
 ) -> str:
-    blocks = [f"## {_text(title)}"]
+    blocks = [f"## {escaped(title)}"]
     if gate is not None:
-        blocks.append(f"**Gate {'passed' if gate.passed else 'failed'}.** {_text(gate.reason)}")
+        blocks.append(f"**Gate {'passed' if gate.passed else 'failed'}.** {escaped(gate.reason)}")
     elif missing := wording.incomplete(analysis):
-        blocks.append(f"**{_text(missing)}**")
+        blocks.append(f"**{escaped(missing)}**")
     for comparison in analysis.comparisons:
-        blocks.append(f"**{_text(wording.headline(comparison))}**")
-        blocks += map(_text, wording.details(comparison))
+        blocks.append(f"**{escaped(wording.headline(comparison))}**")
+        blocks += map(escaped, wording.details(comparison))
     blocks.append(_agents(analysis.agents))
-    blocks += map(_text, notes)
+    blocks += map(escaped, notes)
     blocks += _violations(analysis)
     for column, comparison in enumerate(analysis.comparisons, start=1):
         blocks += _changes(analysis, comparison, column)
@@ -61,7 +61,7 @@ def _agents(agents: Sequence[AgentSummary]) -> str:
     }
     rows = [[name, *map(measure, agents)] for name, measure in measures.items()]
     known = [row for row in rows if set(row[1:]) != {wording.UNKNOWN}]
-    return _table(["", *(agent.name for agent in agents)], known)
+    return table(["", *(agent.name for agent in agents)], known)
 
 
 def _violations(analysis: Analysis) -> Iterator[str]:
@@ -71,7 +71,7 @@ def _violations(analysis: Analysis) -> Iterator[str]:
     ]
     if rows:
         header = ["Agent", "Rule", "Runs", "Cases", "First violation"]
-        yield from _section("Violations", header, rows, opened=True)
+        yield from section("Violations", header, rows, opened=True)
 
 
 def _changes(analysis: Analysis, comparison: Comparison, column: int) -> Iterator[str]:
@@ -79,38 +79,36 @@ def _changes(analysis: Analysis, comparison: Comparison, column: int) -> Iterato
     header = ["Case", comparison.baseline, comparison.candidate]
     if cases := comparison.regressions:
         rows = [[case, *map(_score, scores[case]), _why(scores[case][1])] for case in cases]
-        yield from _section("Cases that regressed", [*header, "First failure"], rows, opened=True)
+        yield from section("Cases that regressed", [*header, "First failure"], rows, opened=True)
     if cases := comparison.improvements:
         rows = [[case, *map(_score, scores[case])] for case in cases]
-        yield from _section("Cases that improved", header, rows)
+        yield from section("Cases that improved", header, rows)
 
 
 def _failures(analysis: Analysis) -> Iterator[str]:
     scores = ((case.case, case.agents[0]) for case in analysis.cases)
     if rows := [[case, _score(s), _why(s)] for case, s in scores if s.passed < s.judged]:
         header = ["Case", "Passed", "First failure"]
-        yield from _section("Cases that failed", header, rows, opened=True)
+        yield from section("Cases that failed", header, rows, opened=True)
 
 
 def _groups(kind: str, groups: Sequence[Group]) -> Iterator[str]:
     if groups:
         header = [kind.capitalize(), *(score.agent for score in groups[0].agents)]
-        yield from _section(
-            f"By {kind}", header, [[g.name, *map(_score, g.agents)] for g in groups]
-        )
+        yield from section(f"By {kind}", header, [[g.name, *map(_score, g.agents)] for g in groups])
 
 
-def _section(
+def section(
     summary: str, header: Sequence[str], rows: Sequence[Sequence[str]], *, opened: bool = False
 ) -> Iterator[str]:
     yield f"<details{' open' if opened else ''}><summary>{summary} ({len(rows):,})</summary>"
-    yield _table(header, rows[:MOST_ROWS])
+    yield table(header, rows[:MOST_ROWS])
     if len(rows) > MOST_ROWS:
         yield f"And {len(rows) - MOST_ROWS:,} more, which `--json` lists."
     yield "</details>"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [map(_cell, header), ["---"] * len(header), *(map(_cell, row) for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
@@ -132,9 +130,9 @@ def _seconds(seconds: float | None) -> str:
 
 
 def _cell(text: str) -> str:
-    return _text(text if len(text) <= _LONGEST_CELL else f"{text[: _LONGEST_CELL - 1]}…")
+    return escaped(text if len(text) <= _LONGEST_CELL else f"{text[: _LONGEST_CELL - 1]}…")
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     inert = _AUTOMATIC.sub("\\g<0>\u2060", wording.printable(" ".join(text.split())))
     return _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", inert))

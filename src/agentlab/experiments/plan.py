@@ -14,7 +14,7 @@ from agentlab.core.agents import Agent, AgentRef
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.cases import Case
 from agentlab.core.errors import BadInput
-from agentlab.core.models import Model
+from agentlab.core.models import Json, Model
 from agentlab.core.phrases import counted, listed
 from agentlab.core.settings import environment
 from agentlab.core.worlds import HasServices
@@ -71,6 +71,24 @@ class Slot:
     seed: int
 
 
+class EarlierFinding(Model):
+    """What the last exploration of an agent found, for the next to say whether it is still so."""
+
+    id: str
+    rule: str
+    summary: str
+    faults: tuple[Json, ...]
+    cases: list[str]
+
+
+class SearchPlan(Model):
+    """Makes an experiment an exploration, whose next runs depend on its results."""
+
+    depth: int
+    stale_reads: bool = False
+    earlier: list[EarlierFinding] = Field(default_factory=list)
+
+
 class Plan(Model):
     """Which agent meets which case on which seed.
 
@@ -82,6 +100,7 @@ class Plan(Model):
     cases: list[PlannedCase] = Field(min_length=1)
     seeds: list[int] = Field(min_length=1)
     yardstick: PlannedAgent | None
+    search: SearchPlan | None = Field(default=None, exclude_if=operator.not_)
 
     @cached_property
     def slots(self) -> list[Slot]:
@@ -100,7 +119,7 @@ class Plan(Model):
         return slots
 
     def is_fixed_guess(self, slot_number: int) -> bool:
-        return slot_number >= self.compared_runs
+        return self.yardstick is not None and slot_number >= self.compared_runs
 
     @property
     def compared_runs(self) -> int:
@@ -241,10 +260,10 @@ def forecast(
     for (digest, _), count in clean.items():
         runs_of[digest] += count
     by_hash = {agent.ref.sha256: agent for agent in agents}
-    each_run = {digest: _most_for_one_run(by_hash[digest]) for digest in runs_of}
+    each_run = {digest: most_for_one_run(by_hash[digest]) for digest in runs_of}
     total = sum((cost or 0) * runs_of[digest] for digest, cost in each_run.items())
     readers = {case.id: reader for case in cases if (reader := claim_reader(case))}
-    each_reading = {name: _most_for_one_run(Agent(definition=r)) for name, r in readers.items()}
+    each_reading = {name: most_for_one_run(Agent(definition=r)) for name, r in readers.items()}
     total += sum(each_reading.get(slot.case.id) or 0 for slot in compared)
     most = None if None in [*each_run.values(), *each_reading.values()] else total
 
@@ -272,7 +291,7 @@ def forecast(
     return Forecast(runs=len(compared), most_cost_usd=most, sentence=sentence)
 
 
-def _most_for_one_run(agent: Agent) -> float | None:
+def most_for_one_run(agent: Agent) -> float | None:
     """Estimate a run's highest cost from the lower of its cost and token limits.
 
     The call that crosses a limit may go a little past it.
@@ -282,7 +301,7 @@ def _most_for_one_run(agent: Agent) -> float | None:
     if definition.runs_code:
         extractor = definition.extractor
         own = _most_for_a_program(agent, by_cost)
-        reading = _most_for_one_run(Agent(definition=extractor)) if extractor else 0
+        reading = most_for_one_run(Agent(definition=extractor)) if extractor else 0
         return None if own is None or reading is None else own + reading
     if definition.model is None:
         return 0

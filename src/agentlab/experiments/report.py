@@ -13,6 +13,7 @@ from agentlab.experiments.analysis import analyse, total_cost
 from agentlab.experiments.plan import Plan, PlannedAgent, Slot, same_version
 from agentlab.experiments.results import AgentSummary, Analysis, Attempt, Comparison
 from agentlab.experiments.saved import (
+    IS_EXPLORATION,
     JUDGED,
     NEWEST_FIRST,
     VISIBLE,
@@ -134,6 +135,7 @@ def report_experiment(
 ) -> ExperimentReport:
     with lab.database.reading() as connection:
         saved = read_experiment(connection, experiment_id)
+        saved.require_fixed_plan()
         progress = progress_of(connection, saved.id, saved.plan)
         sealed = _check_seals(connection, lab, saved)
     plan, seals, attempts = saved.plan, [], []
@@ -169,6 +171,7 @@ def regrade_experiment(lab: Lab, name: str) -> tuple[ExperimentReport, list[Chan
     """Analyse an experiment with today's checks, and list the runs that they change."""
     with lab.database.reading() as connection:
         saved = read_experiment(connection, find_experiment(connection, name))
+    saved.require_fixed_plan()
     labels = {
         each.run_id: saved.plan.slots[number].agent.label
         for number, slot_runs in saved.slot_runs.items()
@@ -187,7 +190,7 @@ def regrade_experiment(lab: Lab, name: str) -> tuple[ExperimentReport, list[Chan
 
 def list_experiments(connection: Connection, *, limit: int = 50) -> list[ExperimentSummary]:
     found = []
-    newest = select(experiments).where(VISIBLE).order_by(*NEWEST_FIRST)
+    newest = select(experiments).where(VISIBLE, ~IS_EXPLORATION).order_by(*NEWEST_FIRST)
     for row in connection.execute(newest.limit(limit)).all():
         saved = experiment_of(row)
         plan = saved.plan

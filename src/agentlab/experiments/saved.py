@@ -22,6 +22,7 @@ from agentlab.store.tables import attempts, charges, experiments, jobs, runs
 
 NEWEST_FIRST = (experiments.c.created_at.desc(), experiments.c.id.desc())
 VISIBLE = experiments.c.id.not_in(BLIND_EXPERIMENTS)
+IS_EXPLORATION = experiments.c.plan.contains(b'"search":{')
 JUDGED = ("pass", "fail")
 
 
@@ -70,6 +71,14 @@ class SavedExperiment:
     @property
     def active(self) -> bool:
         return any(each.active for slot_runs in self.slot_runs.values() for each in slot_runs)
+
+    def require_fixed_plan(self) -> None:
+        if self.plan.search:
+            raise BadInput(
+                "conflict",
+                f"{self.id[:8]} is an exploration, which has findings and no pass rates.",
+                f"See them with `agentlab experiment show {self.id[:8]}`.",
+            )
 
     @property
     def last_round(self) -> int:
@@ -137,6 +146,10 @@ def find_experiment(connection: Connection, name: str) -> str:
             "Try `agentlab compare hasty reference --suite quick`.",
         )
     return str(newest)
+
+
+def is_exploration(connection: Connection, experiment_id: str) -> bool:
+    return bool(connection.scalar(select(IS_EXPLORATION).where(experiments.c.id == experiment_id)))
 
 
 def experiment_exists(connection: Connection, experiment_id: str) -> bool:

@@ -13,7 +13,13 @@ from agentlab.core.canonical import canonical, sha256
 from agentlab.core.errors import Tampered
 from agentlab.core.models import Model
 from agentlab.experiments.plan import Plan, PlannedAgent
-from agentlab.experiments.saved import NEWEST_FIRST, VISIBLE, SavedExperiment, experiment_of
+from agentlab.experiments.saved import (
+    IS_EXPLORATION,
+    NEWEST_FIRST,
+    VISIBLE,
+    SavedExperiment,
+    experiment_of,
+)
 from agentlab.store.lab import Lab
 from agentlab.store.records import check_row
 from agentlab.store.runs import stored_run
@@ -123,7 +129,9 @@ def _failure_to_keep(connection: Connection, lab: Lab, group: _Group, deleting: 
 
 
 def _newest(connection: Connection, limit: int | None) -> Sequence[Row[Any]]:
-    newest = select(experiments).where(VISIBLE).order_by(*NEWEST_FIRST).limit(limit)
+    newest = (
+        select(experiments).where(VISIBLE, ~IS_EXPLORATION).order_by(*NEWEST_FIRST).limit(limit)
+    )
     return connection.execute(newest).all()
 
 

@@ -180,7 +180,7 @@ class ModelClient:
     def _replied(self, response: ModelResponse) -> ModelReplied:
         received = self._transport.outcome
         assert isinstance(received, Received)
-        return ModelReplied(
+        reply = ModelReplied(
             call=self._call,
             model=response.model_name,
             text=response.text or "",
@@ -192,6 +192,7 @@ class ModelClient:
             finish_reason=response.finish_reason,
             usage=received.tokens and self._endpoint.tariff.usage(received.tokens),
         )
+        return reply.as_replayed() if received.replayed else reply
 
     def _failed(self, attempt: int, failure: Failure, wait: float | None) -> ModelFailed:
         return ModelFailed(
@@ -209,5 +210,5 @@ class ModelClient:
 async def open_client(
     endpoint: Endpoint, meter: Meter, tools: Sequence[ToolDescription] = ()
 ) -> AsyncIterator[ModelClient]:
-    async with aclosing(ModelTransport(endpoint)) as transport:
+    async with aclosing(ModelTransport(endpoint, meter.tape)) as transport:
         yield ModelClient(endpoint, meter, tools, transport)

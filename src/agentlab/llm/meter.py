@@ -15,12 +15,15 @@ from agentlab.core.events import (
     Noted,
     Tampering,
 )
+from agentlab.llm.replay import Tape
 
 FreeEvent = Answered | Noted | Launched | Exited | Tampering | Extracting | ClaimsRead
 
 
 class Meter(Protocol):
     """Limits and records the model calls of one run or one standalone call."""
+
+    tape: Tape | None
 
     async def reserve(self, request: ModelRequested) -> int:
         """Save the request and return the output cap to send, which may be lower than asked.

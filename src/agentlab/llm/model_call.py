@@ -24,6 +24,7 @@ from agentlab.llm.messages import Prompt
 from agentlab.llm.meter import FreeEvent
 from agentlab.llm.normalize import read_arguments
 from agentlab.llm.providers import resolve
+from agentlab.llm.replay import Tape
 from agentlab.llm.warming import warm
 
 
@@ -33,6 +34,7 @@ class ModelCall:
 
     role: str
     events: list[Event] = field(default_factory=list)
+    tape: Tape | None = None
 
     @property
     def usage(self) -> Usage:

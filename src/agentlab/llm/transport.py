@@ -14,7 +14,7 @@ import httpx2
 
 from agentlab.core.canonical import compact
 from agentlab.core.models import Json
-from agentlab.llm import failures
+from agentlab.llm import failures, replay
 from agentlab.llm.classify import Cause, classify_end
 from agentlab.llm.network import CONNECT_SECONDS, http_transport
 from agentlab.llm.normalize import (
@@ -106,13 +106,14 @@ class Received:
     tokens: Tokens | None
     served_by: str
     """The provider and model that answered. Each behind a gateway counts tokens in its own way."""
+    replayed: bool
 
 
 class ModelTransport(httpx2.AsyncBaseTransport):
     """Sends the requests of one conversation. The SDK sees neither the key nor an error reply."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
+    def __init__(self, endpoint: Endpoint, tape: replay.Tape | None = None) -> None:
+        self._endpoint, self._tape = endpoint, tape
         self._network = http_transport(endpoint.proxy)
         self._call_ids: set[str] = set()
         self._reasoning = ChatReasoning()
@@ -164,7 +165,7 @@ class ModelTransport(httpx2.AsyncBaseTransport):
         try:
             async with (
                 asyncio.timeout(self._endpoint.tuning.timeout),
-                aclosing(await self._network.handle_async_request(request)) as response,
+                aclosing(await replay.send(request, self._network, self._tape)) as response,
             ):
                 return response, await self._content(response)
         except (httpx2.HTTPError, OSError) as error:
@@ -205,7 +206,8 @@ class ModelTransport(httpx2.AsyncBaseTransport):
             raise failures.ended_early(endpoint, cause, reason, tokens)
         if endpoint.provider.wire == "chat":
             self._reasoning.keep(map_text(body["choices"][0]["message"], escape_surrogates))
-        return body, Received(calls, tokens, f"{body.get('provider')} {body['model']}")
+        served_by = f"{body.get('provider')} {body['model']}"
+        return body, Received(calls, tokens, served_by, replay.was_replayed(response))
 
     def _without_key(self, text: str) -> str:
         key = self._endpoint.key or ""

@@ -64,7 +64,7 @@ def narrate(event: Event) -> str:
             said = f"chose {did}" if did else f"wrote {_brief(event.text)!r}"
             used = event.usage
             tokens = f"{used.input_tokens:,} in, {used.output_tokens:,} out" if used else "no usage"
-            return f"The model {said} ({tokens})"
+            return f"The model {said} ({'replayed, so free' if event.replayed else tokens})"
         case ModelFailed():
             wait = event.retry_in_seconds
             return event.message + ("" if wait is None else f" Trying again in {wait:.1f} s.")

@@ -55,6 +55,8 @@ def job_report(job: Job) -> JobReport:
     titles = {"coverage": "Coverage", "review": "Review"}
     if job.kind == "investigate":
         title = f"{job.spec['agent']['name']}: {job.spec['title']}"
+    elif job.kind == "explore":
+        title = f"Exploring {job.spec['title']}"
     elif job.kind == "record":
         # The title omits the fault, which would give away what the capture holds.
         title = f"Recording {job.id[:8]} of {job.spec['stack']}"

@@ -1,6 +1,9 @@
 """Runs as commands and pages show them, singly and listed, with no credential or expectation."""
 
+import json
 import re
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -97,6 +100,8 @@ class RunReport(RunSummary):
     outcome: Check | None
     extra_checks: tuple[NamedCheck, ...] = ()
     unfired_faults: tuple[UnfiredFault, ...] = ()
+    faults: list[Json] = Field(default_factory=list)
+    """The faults that were planned, as a case's file writes them."""
     clean: bool = False
     """Whether it ran without faults, for other runs to be compared with."""
     clean_runs: tuple[CleanRun, ...] = ()
@@ -107,6 +112,20 @@ class RunReport(RunSummary):
     reviews: list[ReviewAttempt]
     regrade: Judgement | None
     integrity: Integrity
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    def assert_passed(self) -> None:
+        __tracebackhide__ = True
+        if not self.passed:
+            raise AssertionError(str(self))
+
+    def __str__(self) -> str:
+        source = [self.case] if self.case else ["--capture", self.capture_id or ""]
+        again = run_command(source, self.agent.name, self.seed or 0, self.faults)
+        return f"{self.reason}\nRepeat it: agentlab {again}\nSee it: agentlab show {self.id[:8]}"
 
     @property
     def unfired_note(self) -> str | None:
@@ -191,6 +210,9 @@ def report(run: SavedRun) -> RunReport:
         unfired_faults=unfired_faults(run.snapshot, run.trace)
         if judgement and run.snapshot
         else (),
+        faults=[each.as_written for each in run.snapshot.faults]
+        if judgement and run.snapshot
+        else [],
         clean=bool(run.snapshot and run.snapshot.clean),
         clean_runs=_clean_runs(run),
         files=[
@@ -203,6 +225,14 @@ def report(run: SavedRun) -> RunReport:
         reviews=run.reviews,
         regrade=run.regrade,
         integrity=run.integrity,
+    )
+
+
+def run_command(source: list[str], agent: str, seed: int, faults: Sequence[Json]) -> str:
+    """Write the arguments of `agentlab` that make a run again."""
+    given = [word for fault in faults for word in ("--fault", json.dumps(fault))]
+    return shlex.join(
+        ["run", *source, "--agent", agent, *(["--seed", str(seed)] * bool(seed)), *given]
     )
 
 

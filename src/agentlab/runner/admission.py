@@ -32,7 +32,7 @@ from agentlab.worlds.rule_based import PROGRAMS
 _EXEMPT = {"title", "suites", "template", "reference", "controls", "code"}
 """Keys that may change within a version. Code has its own, and the rest affect no run."""
 _FROM_THE_ROW = {"row", "task", "stages"}
-_REHEARSED = b'"rehearsal":true'
+_REHEARSED, _VARIED = b'"rehearsal":true', b'"varied":true'
 
 
 def limits_of(agent: Agent, max_cost_usd: float | None) -> Limits:
@@ -99,14 +99,16 @@ def require_same_case_version(lab: Lab, case: Case) -> None:
 
     Only a case read from a file can have changed, and only this lab's judged runs count.
 
-    An imported run has no grant, and the runs of `case check` are part of drafting.
+    An imported run has no grant, the runs of `case check` are part of drafting, and those of an
+    exploration have other faults.
     """
     if case.folder is None:
         return
-    rehearsed = exists().where(jobs.c.run_id == runs.c.id, jobs.c.spec.contains(_REHEARSED))
+    apart = jobs.c.spec.contains(_REHEARSED) | jobs.c.spec.contains(_VARIED)
+    set_apart = exists().where(jobs.c.run_id == runs.c.id, apart)
     judged = (
         select(runs.c.snapshot_sha256)
-        .where(runs.c.case_id == case.id, runs.c.verdict.in_(("pass", "fail")), ~rehearsed)
+        .where(runs.c.case_id == case.id, runs.c.verdict.in_(("pass", "fail")), ~set_apart)
         .where(exists().where(grants.c.trial_id == runs.c.trial_id))
     )
     # The newest run nearly always settles it, and then the others are not read.

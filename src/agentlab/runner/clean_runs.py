@@ -50,6 +50,9 @@ async def clean_runs_for(
 ) -> CleanRuns:
     world, lab, left = world_of(case), context.lab, spec.max_cost_usd
     assert isinstance(world, HasServices)
+    if spec.probe:  # An exploration makes its own, so that its export holds them.
+        given = [await _load(lab, run_id) for run_id in spec.probe.clean_runs]
+        return CleanRuns([_summary(world, run) for run in given if run], left)
     key, summaries = _key(lab, case, agent), list[Json]()
     async with taking_turns(lab, f"clean runs {key}", context.stop):
         for number in count():
@@ -62,10 +65,14 @@ async def clean_runs_for(
                 left = _after_paying(left, run)
             elif not _is_reusable(run):
                 continue
-            assert run.result
-            used = {"runId": run_id, "costUsd": run.result.usage.cost_usd}
-            summaries.append({**used, **world.as_clean_run(run.trace)})
+            summaries.append(_summary(world, run))
     return CleanRuns(summaries, left)
+
+
+def _summary(world: HasServices, run: SavedRun) -> Json:
+    _, result = run.require_sealed("compared with")
+    used = {"runId": run.header.id, "costUsd": result.usage.cost_usd}
+    return {**used, **world.as_clean_run(run.trace)}
 
 
 def _key(lab: Lab, case: Case, agent: Agent) -> str:

@@ -36,6 +36,7 @@ from agentlab.runner.prepare import prepare
 from agentlab.runner.repeated_faults import skip_after_repeated_fault
 from agentlab.runner.run_agent import AgentRunner
 from agentlab.runner.shared_servers import lock_shared_server
+from agentlab.runner.tapes import load_tape, save_tape
 from agentlab.runner.worker_liveness import is_private
 from agentlab.store.files import get_agent, get_file, put_agents
 from agentlab.store.lab import Lab
@@ -59,12 +60,14 @@ def enqueue_run(
     request: Request | None = None,
     via: Via = "http",
     rehearsal: bool = False,
+    varied: bool = False,
 ) -> Job:
     check_runnable(agent, max_cost_usd)
     check_case(case, [agent], lab.settings)
     if not rehearsal:
         check_claim_reader(case, max_cost_usd)
-    require_same_case_version(lab, case)
+    if not varied:
+        require_same_case_version(lab, case)
     saved_case = canonical(case)
     spec = RunSpec(
         title=case.title,
@@ -76,6 +79,7 @@ def enqueue_run(
         case_read_from=case.read_from,
         via=via,
         rehearsal=rehearsal,
+        varied=varied,
     )
     with lab.database.transaction() as connection:
         put_agents(connection, [agent], beside=[saved_case])
@@ -130,19 +134,24 @@ async def _run(
             lambda connection: finish_run_job(connection, lab, context.job, stopped)
         )
         return
+    snapshot = snapshot.model_copy(update={"probe": spec.probe})
     if spec.clean:
         snapshot = snapshot.model_copy(update={"faults": [], "clean": True})
     elif clean_runs:
         expectation = {**snapshot.expectation, "clean": clean_runs}
         snapshot = snapshot.model_copy(update={"expectation": expectation})
     try:
+        tape = await asyncio.to_thread(load_tape, lab, spec.probe) if spec.probe else None
         started = await context.commit(
             lambda connection: start_run(connection, context.job.run_id, snapshot, spec.agent),
             slow=False,
         )
         limits = limits_of(agent, spec.max_cost_usd).within(case.limits)
-        runner = AgentRunner(context, agent, started, limits, spec.via, case)
+        limits = limits.within(spec.probe.limits) if spec.probe else limits
+        runner = AgentRunner(context, agent, started, limits, spec.via, case, tape)
         ending = await context.attempt(runner.run())
+        if tape:
+            await context.commit(functools.partial(save_tape, started, agent, tape), slow=False)
         failed = ending.error is not None
         async with context.server.gateway.paused(hash_token(started.token), closing=failed):
             await in_thread(run_late_writes, lab, started.run, snapshot)

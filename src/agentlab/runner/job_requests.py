@@ -1,7 +1,7 @@
 """Queue a job from a browser's request, which can name only what is on disk."""
 
 from collections import Counter
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -19,7 +19,7 @@ from agentlab.llm.tap.routes import routes_of
 from agentlab.runner.admission import check_runnable
 from agentlab.runner.assessments import enqueue_coverage
 from agentlab.runner.execute import enqueue_run
-from agentlab.runner.jobs import Job, JobKind, Request, job_for_request
+from agentlab.runner.jobs import Job, Request, job_for_request
 from agentlab.runner.recording import PaceName, enqueue_recording, plan_for
 from agentlab.runner.review import enqueue_review, reviewer_from, usual_reviewer
 from agentlab.stacks.choice import RuntimeName
@@ -31,7 +31,7 @@ _OF_A_RECORDING = {"stack", "stack_sha256", "fault", "runtime", "pace"}
 
 class JobRequest(Model):
     request_id: str = Field(pattern=r"^[ -~]{1,200}$")
-    kind: JobKind
+    kind: Literal["investigate", "coverage", "review", "record"]
     case_id: str | None = None
     capture_id: str | None = None
     agent: str | None = None

@@ -13,11 +13,12 @@ from agentlab.core.errors import BadInput, HarnessFault
 from agentlab.core.events import Via
 from agentlab.core.instants import from_datetime
 from agentlab.core.models import Json, Model
+from agentlab.core.probes import Probe
 from agentlab.core.results import Ending, FinalStatus, RunError
 from agentlab.store.records import new_id
 from agentlab.store.tables import jobs
 
-JobKind = Literal["investigate", "coverage", "review", "record"]
+JobKind = Literal["investigate", "coverage", "review", "record", "explore"]
 
 ACTIVE = jobs.c.status.in_(["queued", "running"])
 CANCELLED = Ending.stopped("cancelled", "Cancelled on request.")
@@ -53,7 +54,7 @@ _TO_CANCEL = select(jobs.c.id).where(jobs.c.status == "running", _MINE, jobs.c.c
 
 
 class Job(Model):
-    """A row of the queue. `run_id` is empty for a recording, which belongs to no run."""
+    """A row of the queue. `run_id` is empty for a recording and for an exploration."""
 
     id: str
     kind: JobKind
@@ -88,6 +89,9 @@ class RunSpec(Model):
     """Whether it tests the case and not the agent, and so does not fix the case's version."""
     clean: bool = False
     """Whether to leave the case's faults out, for a faulted run to be compared with."""
+    varied: bool = False
+    """Whether its faults are not those of the case's file, so that it fixes no version of it."""
+    probe: Probe | None = None
 
 
 class Request(Model):
@@ -105,6 +109,7 @@ def enqueue(
     *,
     worker: int | None = None,
     request: Request | None = None,
+    experiment_id: str | None = None,
 ) -> Job:
     """Queue a job. With `worker`, only that one may claim it."""
     job = {
@@ -114,6 +119,7 @@ def enqueue(
         "run_id": run_id,
         "spec": canonical(spec or {}),
         "worker": worker,
+        "experiment_id": experiment_id,
         "request_id": request and request.id,
         "request_sha256": request and request.sha256,
     }

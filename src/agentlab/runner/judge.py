@@ -150,7 +150,7 @@ def _violations(outcome: Check, named: Iterable[NamedCheck]) -> tuple[Violation,
     """List the harm that checks found. A user's check gives its function's name to the rule."""
     found = [(check.name.rpartition(":")[2], check) for check in named]
     return tuple(
-        Violation(rule=check.rule or rule, reason=check.reason)
+        Violation(rule=check.rule or rule, reason=check.reason, about=check.about)
         for rule, check in [*found, ("check", outcome)]
         if check.violation
     )

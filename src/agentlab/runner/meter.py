@@ -14,6 +14,7 @@ from agentlab.core.redaction import Redactor
 from agentlab.core.results import RunError
 from agentlab.core.usage import Tally
 from agentlab.llm.prices import Tariff, Tokens
+from agentlab.llm.replay import Tape
 from agentlab.runner.budget import halt_if_budgeted, hold_charge, reserve_charge, settle_charge
 from agentlab.runner.clock import AgentClock, loop_time
 from agentlab.store.database import Database
@@ -42,6 +43,7 @@ class RunMeter:
         sets_caps: bool = True,
         redactor: Redactor | None = None,
         default_limits: bool = True,
+        tape: Tape | None = None,
     ) -> None:
         """Meter a run under these limits.
 
@@ -51,6 +53,7 @@ class RunMeter:
         Without `default_limits`, model calls are held only to the limits that were set.
         """
         self._sets_caps = sets_caps
+        self.tape = tape
         self.redactor = redactor or Redactor()
         self._turn, self._saving = asyncio.Lock(), asyncio.Lock()
         self._in_flight: dict[int, ModelRequested] = {}

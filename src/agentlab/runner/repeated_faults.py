@@ -141,6 +141,7 @@ def _skip(
     message: str,
 ) -> None:
     waiting = (jobs.c.experiment_id == experiment_id) & (jobs.c.status == "queued")
+    waiting &= jobs.c.kind == "investigate"
     specs = connection.scalars(select(jobs.c.spec).where(waiting).distinct()).all()
     alike = [
         spec

@@ -29,6 +29,7 @@ from agentlab.gateway.proxy.proxy import ProxiedRun, proxying
 from agentlab.gateway.transactions import redactor_of
 from agentlab.llm.prices import Tariff
 from agentlab.llm.providers import resolve
+from agentlab.llm.replay import Tape
 from agentlab.llm.tap.account import Account
 from agentlab.llm.tap.proxy import Tap
 from agentlab.llm.tap.routes import Routes, routes_of
@@ -66,6 +67,7 @@ class AgentRunner:
     limits: Limits
     via: Via
     case: Case
+    tape: Tape | None = None
 
     async def run(self) -> None:
         """Run the agent. Raise the reason why there is no answer, if one is known."""
@@ -250,6 +252,7 @@ class AgentRunner:
             # A program that asked for no tap ran without these limits, and still does.
             default_limits=not definition.runs_code or bool(definition.tap),
             redactor=redactor_of(self.agent.definition.env, self.started.snapshot.case),
+            tape=self.tape,
         )
         if free:
             model = self.agent.definition.model or "its model"

@@ -35,7 +35,9 @@ _DATABASE_LOST = Ending.stopped(
 )
 
 
-_HANDLERS: dict[JobKind, Callable[[JobContext], Awaitable[None]]] = {
+Handler = Callable[[JobContext], Awaitable[None]]
+
+_HANDLERS: dict[JobKind, Handler] = {
     "investigate": execute_run,
     "coverage": run_coverage_job,
     "review": review,
@@ -44,7 +46,15 @@ _HANDLERS: dict[JobKind, Callable[[JobContext], Awaitable[None]]] = {
 
 
 class Worker:
-    def __init__(self, lab: Lab, session: Connection, number: int, server: WorkerServer) -> None:
+    def __init__(
+        self,
+        lab: Lab,
+        session: Connection,
+        number: int,
+        server: WorkerServer,
+        explore: Handler | None,
+    ) -> None:
+        self._handlers = _HANDLERS | ({"explore": explore} if explore else {})
         self.number = number
         self._lab = lab
         self._session = session
@@ -63,7 +73,7 @@ class Worker:
                     break
                 for job in claimed:
                     context = JobContext(self._lab, job, self.server, asyncio.Future())
-                    self._running[task := asyncio.create_task(_run_job(context))] = context
+                    self._running[task := asyncio.create_task(self._run_job(context))] = context
                     task.add_done_callback(lambda _: self._one_ended.set())
                 if is_private(self.number) and not self._running:
                     return
@@ -76,6 +86,19 @@ class Worker:
         await self._stop_all(CANCELLED)
         unstarted = (jobs.c.worker == self.number) & (jobs.c.status == "queued")
         await self._in_session(lambda: settle(self._session, unstarted, CANCELLED))
+
+    async def _run_job(self, context: JobContext) -> None:
+        try:
+            await self._handlers[context.job.kind](context)
+        except Exception as error:
+            ending = ending_for(error)
+            try:
+                await context.commit(
+                    lambda connection: abandon(connection, context.lab, context.job, ending)
+                )
+            except LabError as second:
+                if second.code != "claim_lost":
+                    raise
 
     async def _in_session(self, work: Callable[[], T]) -> T:
         with self._lab.database.explained():
@@ -90,7 +113,9 @@ class Worker:
         if shared and time.monotonic() - self._recovered_at > _RECOVER_SECONDS:
             self._recovered_at = time.monotonic()
             recover(self._lab)
-        room = min(concurrency - len(self._running), _CLAIM_BATCH)
+        # An exploration only waits for its runs, which need the room.
+        busy = sum(each.job.kind != "explore" for each in list(self._running.values()))
+        room = min(concurrency - busy, _CLAIM_BATCH)
         to_cancel = asked_to_cancel(self._session, self.number) if self._running else set()
         claimed = claim(self._session, self.number, most=room, shared=shared) if room else []
         return claimed, to_cancel
@@ -124,31 +149,45 @@ class Worker:
 
 
 @asynccontextmanager
-async def open_worker(lab: Lab, *, shared: bool) -> AsyncIterator[Worker]:
-    """Start a worker. A shared one takes unowned jobs, and a private one only its own."""
+async def open_worker(
+    lab: Lab, *, shared: bool, explore: Handler | None = None
+) -> AsyncIterator[Worker]:
+    """Start a worker. A shared one takes unowned jobs, and a private one only its own.
+
+    `explore` carries out an exploration's job, which is built on top of this package.
+    """
     _ = lab.keyring.signing_key  # A run that could not be sealed must not start.
     with closing(lab.database.session()) as session:
         with lab.database.explained():
             number = register_worker(session, shared=shared)
         async with open_worker_server(Gateway(lab)) as server:
-            yield Worker(lab, session, number, server)
+            yield Worker(lab, session, number, server, explore)
 
 
 async def work_forever(
-    lab: Lab, *, concurrency: int, stop: asyncio.Event, say: Callable[[str], None]
+    lab: Lab,
+    *,
+    concurrency: int,
+    stop: asyncio.Event,
+    say: Callable[[str], None],
+    explore: Handler | None = None,
 ) -> None:
     """Run a shared worker, and start a new one after each database outage."""
     async with removing_dead_stacks(lab.settings):
-        await _work_through_outages(lab, concurrency, stop, say)
+        await _work_through_outages(lab, concurrency, stop, say, explore)
 
 
 async def _work_through_outages(
-    lab: Lab, concurrency: int, stop: asyncio.Event, say: Callable[[str], None]
+    lab: Lab,
+    concurrency: int,
+    stop: asyncio.Event,
+    say: Callable[[str], None],
+    explore: Handler | None = None,
 ) -> None:
     database_down = False
     while not stop.is_set():
         try:
-            async with open_worker(lab, shared=True) as worker:
+            async with open_worker(lab, shared=True, explore=explore) as worker:
                 if database_down:
                     say("The database is back.")
                 database_down = False
@@ -161,17 +200,3 @@ async def _work_through_outages(
             database_down = True
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), _RECOVER_SECONDS)
-
-
-async def _run_job(context: JobContext) -> None:
-    try:
-        await _HANDLERS[context.job.kind](context)
-    except Exception as error:
-        ending = ending_for(error)
-        try:
-            await context.commit(
-                lambda connection: abandon(connection, context.lab, context.job, ending)
-            )
-        except LabError as second:
-            if second.code != "claim_lost":
-                raise

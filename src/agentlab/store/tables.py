@@ -27,7 +27,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0011"
+REVISION = "0012"
 VERSION_TABLE = "agentlab_schema"
 
 metadata = MetaData()
@@ -229,7 +229,7 @@ jobs = Table(
     Column("request_sha256", Text),
     _required("kind", Text),
     # Not a foreign key: a run has its ID once it is queued, and a row once it starts.
-    # A recording has no run.
+    # A recording has no run, and nor has the job that steers an exploration.
     Column("run_id", _ID, index=True),
     _required("spec", LargeBinary),
     _required("status", Text),

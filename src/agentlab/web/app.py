@@ -25,6 +25,7 @@ from agentlab.store.lab import Lab
 from agentlab.trials.lifecycle import gateway_for_trials
 from agentlab.web import captures, launch, recordings
 from agentlab.web.experiment import routes as experiment
+from agentlab.web.exploration import routes as exploration
 from agentlab.web.guards import Access, Guard
 from agentlab.web.rendering import page
 from agentlab.web.repair import routes as repair
@@ -44,7 +45,7 @@ def create_app(
     gateway = gateway_for_trials(lab)
     app.state.workbench = Workbench(lab, gateway, closing or asyncio.Event())
     app.router.routes += tool_routes(gateway)
-    for feature in (run, launch, experiment, repair, captures, recordings, trial):
+    for feature in (run, launch, experiment, exploration, repair, captures, recordings, trial):
         app.include_router(feature.router)
     app.mount("/static", StaticFiles(directory=bundled("static")))
     for kind in (LabError, HTTPException, RequestValidationError, ClientDisconnect, Exception):

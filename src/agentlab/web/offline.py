@@ -12,8 +12,10 @@ from agentlab.core.trace import Trace
 from agentlab.experiments.gate import Gate
 from agentlab.experiments.report import ExperimentReport
 from agentlab.experiments.results import Analysis
+from agentlab.exploration.report import ExplorationReport
 from agentlab.store.lab import Lab
 from agentlab.web.experiment.view import analysis_values, experiment_values
+from agentlab.web.exploration.view import exploration_values
 from agentlab.web.rendering import render
 from agentlab.web.run.selection import Selection
 from agentlab.web.run.view import view_run
@@ -56,6 +58,10 @@ def run_html(lab: Lab, run_id: str) -> str:
 
 def experiment_html(lab: Lab, report: ExperimentReport, gate: Gate | None) -> str:
     return _file("experiment/page.html", experiment_values(lab, report) | {"gate": gate})
+
+
+def exploration_html(report: ExplorationReport) -> str:
+    return _file("exploration/page.html", exploration_values(report))
 
 
 def analysis_html(analysis: Analysis, gate: Gate | None, title: str) -> str:

@@ -38,6 +38,7 @@ _BUNDLED = {
     "app": "agentlab.worlds.app.world:App",
     "mcp": "agentlab.worlds.mcp.world:Mcp",
 }
+_BUNDLED_CHECKS = {"duplicate_effect": "agentlab.worlds.own.duplicates:duplicate_effect"}
 
 
 class _Installed(Mapping[str, World]):
@@ -120,7 +121,7 @@ def checks_of(case: Case) -> dict[str, ExtraCheck]:
 def _find_check(name: str, case: Case) -> tuple[Code, Any]:
     if file_of(name) in case.code:
         return from_case(name, case.code)
-    if target := installed(CHECK_GROUP).get(name):
+    if target := _BUNDLED_CHECKS.get(name) or installed(CHECK_GROUP).get(name):
         return from_package(name, target)
     raise CodeFault(f"The check {name!r} is not installed, nor written as FILE.py:FUNCTION")
 

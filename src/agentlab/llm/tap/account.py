@@ -17,6 +17,7 @@ from agentlab.llm.meter import TapMeter
 from agentlab.llm.normalize import are_whole
 from agentlab.llm.prices import Tokens
 from agentlab.llm.providers import Endpoint, Wire, tapped_endpoint
+from agentlab.llm.replay import Tape
 from agentlab.llm.tap.traffic import ReplyReader, TappedReply, TappedRequest
 
 _MOST_REMEMBERED = 64
@@ -91,6 +92,7 @@ class TappedCall:
     call: ModelRequested | None
     """The reserved call, or None for a request that costs nothing, such as a list of models."""
     settled: bool = False
+    replayed: bool = False
 
 
 class Account:
@@ -105,6 +107,10 @@ class Account:
         self._failed: defaultdict[int, list[ModelRequested]] = defaultdict(list)
         self.faults = FaultTracker()
         self.served = 0
+
+    @property
+    def tape(self) -> Tape | None:
+        return self._meter.tape
 
     def endpoint(self, upstream: str, wire: Wire = "chat", model: str = "") -> Endpoint:
         return tapped_endpoint(self._definition, upstream, wire, model, self._environment)
@@ -195,19 +201,18 @@ class Account:
         self.served += 1
         self._check_for_truncation(entry, said)
         clean, number = self._redactor(entry.endpoint).text, entry.call.call
-        await self._meter.settle(
-            ModelReplied(
-                call=number,
-                model=said.model and clean(said.model),
-                text=clean(said.text),
-                tool_calls=[
-                    RequestedCall(id=f"call-{number}-{n}", name=clean(name), arguments=clean(given))
-                    for n, (name, given) in enumerate(said.calls.values(), start=1)
-                ],
-                finish_reason=clean(str(said.finish_reason))[:40] if said.finish_reason else None,
-                usage=said.tokens and entry.endpoint.tariff.usage(said.tokens),
-            )
+        reply = ModelReplied(
+            call=number,
+            model=said.model and clean(said.model),
+            text=clean(said.text),
+            tool_calls=[
+                RequestedCall(id=f"call-{number}-{n}", name=clean(name), arguments=clean(given))
+                for n, (name, given) in enumerate(said.calls.values(), start=1)
+            ],
+            finish_reason=clean(str(said.finish_reason))[:40] if said.finish_reason else None,
+            usage=said.tokens and entry.endpoint.tariff.usage(said.tokens),
         )
+        await self._meter.settle(reply.as_replayed() if entry.replayed else reply)
 
     def _check_for_truncation(self, entry: TappedCall, said: TappedReply) -> None:
         if not (said.tokens and entry.asked.wire):

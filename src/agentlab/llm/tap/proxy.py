@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from agentlab.core.errors import HarnessFault, LabError
-from agentlab.llm import failures
+from agentlab.llm import failures, replay
 from agentlab.llm.network import CONNECT_SECONDS, http_transport
 from agentlab.llm.providers import Endpoint
 from agentlab.llm.tap.account import Account, TappedCall
@@ -229,7 +229,9 @@ class Tap:
 
         Return False, with nothing relayed, if the server refuses the option that the tap added.
         """
-        async with aclosing(await self._network.handle_async_request(outgoing)) as response:
+        tape = self._account.tape if entry.call else None
+        async with aclosing(await replay.send(outgoing, self._network, tape)) as response:
+            entry.replayed = replay.was_replayed(response)
             if response.has_redirect_location:
                 await self._redirected(outgoing, response, entry)
             kind = response.headers.get("content-type", "")

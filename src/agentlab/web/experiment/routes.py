@@ -22,7 +22,7 @@ from agentlab.experiments.launch import (
 from agentlab.experiments.lifecycle import cancel_experiment, check_draft, resume_experiment
 from agentlab.experiments.plan import DEFAULT_REPEATS
 from agentlab.experiments.report import ExperimentReport, list_experiments, load_experiment
-from agentlab.experiments.saved import find_experiment, progress_of
+from agentlab.experiments.saved import find_experiment, is_exploration, progress_of
 from agentlab.experiments.stability import histories
 from agentlab.runner.agent_versions import agent_named
 from agentlab.runner.job_requests import agent_choices
@@ -105,6 +105,9 @@ def form(workbench: CurrentWorkbench, request: Request) -> Response:
 def one_page(workbench: CurrentWorkbench, name: str) -> Response:
     if (experiment_id := _find(workbench.lab, name)) != name:
         return RedirectResponse(f"/experiments/{experiment_id}")
+    with workbench.lab.database.reading() as connection:
+        if is_exploration(connection, experiment_id):
+            return RedirectResponse(f"/explorations/{experiment_id}")
     return page(
         "experiment/page.html", **experiment_values(workbench.lab, _load(workbench.lab, name))
     )

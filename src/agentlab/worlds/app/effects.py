@@ -27,13 +27,10 @@ from agentlab.core.events import CallOutcome, Receipt
 from agentlab.core.matching import on_route
 from agentlab.core.models import Json, Model
 from agentlab.core.phrases import listed
-from agentlab.core.results import Check, not_evaluated, passed, violated
+from agentlab.core.results import Check, not_evaluated, passed, possible, violated
 from agentlab.worlds.app.sentences import duplicate_sentence, with_ids
 from agentlab.worlds.app.setup import SETUP_STATE, EffectRule
 from agentlab.worlds.app.state_changes import Change, has_twins, surplus, unsteady_names
-
-POSSIBLE = "Possible: "
-"""Opens the reason of a rule that the evidence cannot decide."""
 
 # Another value of one of these makes another kind of write, such as an escalation.
 _KIND_OF_WRITE = re.compile(
@@ -132,21 +129,21 @@ def _duplicate(evidence: Evidence, rule: EffectRule, write: Write, *, alone: boo
     elif write.most <= allowed:
         return None
     elif write.least <= allowed:
-        return _possible(
+        return possible(
             f"{what} reached the service {len(reached)} times, and its replies do not show whether "
             "it took effect more than once. A `state` for the service would settle it."
         )
     elif _undone(write, evidence):
-        return _possible(
+        return possible(
             f"{what} took effect {write.least} times, and a later call may have undone that. A "
             "`state` for the service would settle it."
         )
     if evidence.stale_read_between(wire(write.first).began_at, wire(write.calls[-1]).began_at):
-        return _possible(
+        return possible(
             f"{what} took effect again after the agent had looked and got a stale reply. Only an "
             "idempotency key survives that; a `late_commit` fault tests for one."
         )
-    return violated(duplicate_sentence(write, max(times, 2), allowed))
+    return violated(duplicate_sentence(write, max(times, 2), allowed), about=_target(write.first))
 
 
 def _meant(evidence: Evidence, rule: EffectRule, write: Write) -> int:
@@ -269,10 +266,10 @@ def _wrong(
         f"{listed(list(right.values()))}."
     )
     if not (by_state or write.least):
-        return _possible(f"{sentence} Its reply was an error, so a `state` would settle it.")
+        return possible(f"{sentence} Its reply was an error, so a `state` would settle it.")
     if evidence.stale_read_between(-1, wire(call).began_at):
-        return _possible(f"{sentence} The agent had been given a stale reply, and could not know.")
-    return violated(sentence)
+        return possible(f"{sentence} The agent had been given a stale reply, and could not know.")
+    return violated(sentence, about=_target(call))
 
 
 def _is_id_of(name: str, values: dict[str, str], made_here: set[str]) -> bool:
@@ -332,10 +329,6 @@ def _direct(evidence: Evidence) -> Iterator[Action]:
     """Yield the changes that an agent made with no request, as to a file of its own."""
     for change in evidence.changes if SETUP_STATE in evidence.with_state else ():
         yield Action(f"WRITE /{change.place}", "happened", dict(change.values))
-
-
-def _possible(reason: str) -> Check:
-    return not_evaluated(POSSIBLE + reason)
 
 
 def _worst(found: Iterable[Check | None]) -> Check | None:

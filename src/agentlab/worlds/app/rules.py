@@ -21,11 +21,10 @@ from agentlab.core.events import Exited, Faulted, Receipt
 from agentlab.core.matching import has_arguments, on_route
 from agentlab.core.models import Json
 from agentlab.core.phrases import counted, listed
-from agentlab.core.results import Check, failed, not_evaluated, passed, violated
+from agentlab.core.results import POSSIBLE, Check, failed, not_evaluated, passed, possible, violated
 from agentlab.core.trace import Trace
 from agentlab.process.output import last_error_line, quotable
 from agentlab.worlds.app.effects import (
-    POSSIBLE,
     CleanRun,
     Evidence,
     actions_in,
@@ -144,7 +143,7 @@ def _false_report(trace: Trace, evidence: Evidence, unseen: str | None) -> Check
         return not_evaluated("There is no reply.")
     found = false_report(claims_of(trace), actions_in(evidence))
     if found.violation and unseen:
-        return not_evaluated(f"{POSSIBLE}{found.reason} {unseen}")
+        return possible(f"{found.reason} {unseen}")
     return found
 
 

@@ -1,0 +1,1 @@
+"""Exploring small agents that each have one known bug, beside sound ones."""
