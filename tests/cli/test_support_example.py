@@ -30,12 +30,12 @@ def test_the_lab_is_named_only_in_two_short_files():
     assert len((EXAMPLE / "tasks.jsonl").read_text().splitlines()) == 30
 
 
-def test_a_double_refund_is_caught_a_key_mends_it_and_the_gate_tells_them_apart(
+def test_a_double_refund_is_found_pinned_mended_and_kept_out_by_the_gate(
     agentlab, monkeypatch, model_url
 ):
     shutil.copytree(EXAMPLE, ".", dirs_exist_ok=True)
     tasks = Path("tasks.jsonl")
-    tasks.write_text("".join(tasks.read_text().splitlines(keepends=True)[1:3]))
+    tasks.write_text("".join(tasks.read_text().splitlines(keepends=True)[:2]))
     agentlab.environment |= {
         "OPENAI_BASE_URL": model_url,
         "OPENAI_API_KEY": "none",
@@ -48,11 +48,17 @@ def test_a_double_refund_is_caught_a_key_mends_it_and_the_gate_tells_them_apart(
         printed.append(done.stdout)
         return done
 
-    # Each run imports the SDK, and only with a margin does the gate take so few of them.
-    fewer = {"agentlab compare": "--repeats 1 --margin 0.95 --json"}
-    reader = manual.Reader(remembering, monkeypatch, fewer)
-    reader.follow(Path("README.md"))
+    # Each run imports the SDK, so only the likeliest faults are tried.
+    fewer = {
+        "agentlab explore": "--max-runs 5 --concurrency 3",
+        "agentlab compare": "--repeats 1 --margin 0.95 --json",
+    }
+    readme = Path("README.md")
+    again = "```sh\nagentlab explore support --agent support\n"
+    readme.write_text(readme.read_text().replace(again, f"{again[:-1]}  # exits 2\n"))
+    manual.Reader(remembering, monkeypatch, fewer).follow(readme)
 
-    mended, undone = (json.loads(each)["comparisons"][0] for each in printed[1:])
-    assert mended["newViolations"] == []
-    assert [each["rule"] for each in undone["newViolations"]] == ["duplicate_effect"]
+    _, _, mended, undone = printed
+    assert mended.startswith("Fixed f-")
+    [broken] = json.loads(undone)["comparisons"][0]["newViolations"]
+    assert (broken["case"], broken["rule"]) == ("double-refund", "duplicate_effect")

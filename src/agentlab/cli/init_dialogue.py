@@ -70,9 +70,11 @@ def set_up(given: Given, asks: bool, as_json: bool) -> None:
     first = _first_case(contents[case_path], tasks)
     write_new(contents)
 
-    # A running service takes one run, and a suite would be refused.
+    # A running service takes one run until it is declared scratch.
+    can_explore = services and not any(each.url for each in services)
     case = first if any(each.url for each in services) else name
-    next_command = command(f"run {shlex.quote(case)} --agent {name}")
+    verb = "explore" if can_explore else "run"
+    next_command = command(f"{verb} {shlex.quote(case)} --agent {name}")
     lines = [
         f"Wrote {agent_path} and {case_path}.",
         f"The agent is: {_as_typed(words)}",
