@@ -72,7 +72,8 @@ def test_the_next_command_runs_the_project_as_it_is(cli, files):
     made = cli("init", "--name", "shop", "--state", "BILLING_URL=/orders")
 
     words = shlex.split(made.stdout.splitlines()[-1].removeprefix("Next: agentlab "))
-    assert words == ["run", "shop", "--agent", "shop"]
+    assert words == ["explore", "shop", "--agent", "shop"]
+    words[0] = "run"  # One clean run shows that the files work.
     assert (ran := cli(*words)).code == 0, ran.stdout + ran.stderr
     shown = cli("show", "latest", "--json").json
     assert (shown["case"], shown["reply"].strip()) == ("shop/A 2", "Hi {x} [1]")

@@ -37,7 +37,7 @@ def test_a_finding_is_pinned_mended_and_then_reported_as_fixed(cli, there):
     write_agent()
     reports = ("--junit", "j.xml", "--markdown", "m.md", "--html", "h.html", "--export", "e.json")
 
-    first = cli(*EXPLORE, "--max-runs", "10", "--json", *reports)
+    first = cli(*EXPLORE, "--max-runs", "9", "--concurrency", "1", "--json", *reports)
 
     [finding] = first.json["findings"]
     assert (first.code, finding["rule"], finding["faults"]) == (

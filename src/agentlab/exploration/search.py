@@ -194,17 +194,15 @@ class Search:
         return list(first_of_each.values())
 
     def _to_settle(self, example: Witness, open_cells: Sequence[Cell]) -> list[Probe]:
-        """Shrink an example, and confirm it once no simpler one can turn up."""
+        """Shrink an example and then confirm it, once no simpler one can turn up."""
+        rank = next((c.rank for c in self.cells if c.probe.key == example.probe.key), ())
+        if any(cell.rank < rank and not cell.injection.is_slow for cell in open_cells):
+            return []
         smaller = [
             _probe(example.group, faults, example.group.clean[0])
             for faults in _with_one_less(example.probe.faults)
         ]
-        if untried := [probe for probe in smaller if self.outcome(probe) is None]:
-            return untried
-        rank = next((c.rank for c in self.cells if c.probe.key == example.probe.key), ())
-        if any(cell.rank < rank and not cell.injection.is_slow for cell in open_cells):
-            return []
-        return self.confirmations(example)
+        return [each for each in smaller if not self.outcome(each)] or self.confirmations(example)
 
     def _below(
         self, group: Group, faults: tuple[Json, ...], run: Outcome, before: Sequence[Call] = ()
@@ -220,7 +218,8 @@ class Search:
                     break  # Waiting keeps the choice among equivalent runs the same every time.
                 if cell.state == "survived" and cell.outcome:
                     if (way := _way_out(cell, cell.outcome)) not in followed:
-                        yield from self._below(group, cell.probe.faults, cell.outcome, run.calls)
+                        for below in self._below(group, cell.probe.faults, cell.outcome, run.calls):
+                            yield replace(below, rank=(*below.rank, *cell.rank))
                     followed.add(way)
 
     def _at(
