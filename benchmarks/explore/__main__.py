@@ -1,6 +1,6 @@
 """Explore agents whose bugs are known, and count what that takes.
 
-python -m benchmarks.explore [bugs] [calls] [time]
+python -m benchmarks.explore [bugs] [first] [calls] [time]
 """
 
 import argparse
@@ -11,7 +11,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import ThreadingHTTPServer
 from importlib import util
-from statistics import mean
+from statistics import mean, median
 
 from agentlab.exploration.saved import RunReader
 from agentlab.upkeep.startup import open_configured_lab
@@ -26,30 +26,41 @@ def say(name, figures):
     print(f"{name:<44}{figures}", flush=True)
 
 
-def bugs(lab):
+def _explored(lab, chosen, *options):
     def explore(subject):
-        words = ("explore", subject.service, "--agent", subject.name, "--json")
-        return json.loads(lab.agentlab(*words, codes=(0, 1, 2)).output)
+        words = ("explore", subject.service, "--agent", subject.name, "--json", *options)
+        return subject, json.loads(lab.agentlab(*words, codes=(0, 1, 2)).output)
 
     write_project(lab.folder)
-    all_subjects, right, firsts = list(subjects()), [], []
     # Several at once, since an agent that hangs only waits.
     with ThreadPoolExecutor(AGENTS_AT_ONCE) as pool:
-        for subject, found in zip(all_subjects, pool.map(explore, all_subjects), strict=True):
-            rules = [each["rule"] for each in found["findings"]]
-            right.append(subject.rule in rules if subject.rule else found["complete"] and not rules)
-            if subject.rule in rules and subject.faults_needed == 1:
-                firsts.append(_runs_to_first(found))
-            said = ", ".join(rules) or ("none" if found["complete"] else "incomplete")
-            say(subject.name, f"{'' if right[-1] else 'WRONG: '}{said}; {found['runs']} runs")
-    for name, unsound in (("Bugs found", True), ("Sound agents cleared", False)):
-        theirs = [ok for ok, s in zip(right, all_subjects, strict=True) if bool(s.rule) == unsound]
-        say(name, f"{sum(theirs)} of {len(theirs)}")
-    ours, by_chance = map(mean, zip(*firsts, strict=True))
-    say(
-        f"Faulted runs to the first finding, {len(firsts)} bugs",
-        f"{ours:.1f}; at random {by_chance:.1f}",
-    )
+        yield from pool.map(explore, chosen)
+
+
+def bugs(lab):
+    right = {True: [], False: []}
+    for subject, found in _explored(lab, subjects()):
+        rules = [each["rule"] for each in found["findings"]]
+        ok = rules == [subject.rule] if subject.rule else found["complete"] and not rules
+        right[bool(subject.rule)].append(ok)
+        said = ", ".join(rules) or ("none" if found["complete"] else "incomplete")
+        say(subject.name, f"{'' if ok else 'WRONG: '}{said}; {found['runs']} runs")
+    for name, unsound in (
+        ("Bugs found, each as one finding", True),
+        ("Sound agents cleared", False),
+    ):
+        say(name, f"{sum(right[unsound])} of {len(right[unsound])}")
+
+
+def first(lab):
+    chosen = [each for each in subjects() if each.rule and each.faults_needed == 1]
+    runs = [_runs_to_first(found) for _, found in _explored(lab, chosen, "--depth", "1")]
+    for name, figures in zip(
+        ("In the search's order", "At random"), zip(*runs, strict=True), strict=True
+    ):
+        say(
+            name, f"mean {mean(figures):.1f}, median {median(figures):.1f}, most {max(figures):.1f}"
+        )
 
 
 def _runs_to_first(found):
@@ -116,7 +127,7 @@ def time(lab):
 
 
 def main():
-    parts = {part.__name__: part for part in (bugs, calls, time)}
+    parts = {part.__name__: part for part in (bugs, first, calls, time)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", metavar="|".join(parts))
     asked = parser.parse_args().parts or list(parts)

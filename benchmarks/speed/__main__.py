@@ -15,7 +15,7 @@ from statistics import median
 from benchmarks.speed.episode import CALLS_BY_STEP
 from benchmarks.speed.rig import provider, rig
 
-EPISODES, CONCURRENCY, ROUNDS = 300, 32, 5
+EPISODES, CONCURRENCY, ROUNDS = 300, 32, 3
 CROWD, DELAY = 200, 2.0
 
 
