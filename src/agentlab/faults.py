@@ -10,11 +10,13 @@ from typing import Literal
 
 from agentlab.core.errors import error_body
 from agentlab.core.events import CallOutcome, Event, Faulted, Receipt
-from agentlab.core.faults import Fault, FaultKind
+from agentlab.core.faults import MODEL, Fault, FaultKind
 from agentlab.core.matching import has_arguments, on_route
 from agentlab.core.models import Json
 from agentlab.core.replies import Broken, Reply
 from agentlab.core.tools import Tool
+
+ERROR_PAGE = "<!DOCTYPE html>\n<html><body><h1>We'll be right back</h1></body></html>\n"
 
 Counts = Mapping[int, int]
 """The calls that each fault has counted so far, by its position in the plan."""
@@ -105,6 +107,31 @@ def problem_with(fault: Fault, tool: Tool) -> str | None:
         takes = ", ".join(known) or "none"
         return f"a fault's `arguments` name {unknown[0]!r}, but {name} takes {takes}"
     return None
+
+
+def problem_on_the_models_wire(fault: Fault, *, only_reads: bool = False) -> str | None:
+    """Say why the tap cannot carry a fault in the model, or in a function that the model calls."""
+    if fault.tool == MODEL:
+        if fault.kind == "refusal" or (fault.kind == "garbled" and fault.how != "html"):
+            return None
+        return "a fault in the model is a refusal, or garbled for a reply that is cut off"
+    can_carry = ("lost_response", "garbled", *(["refusal"] if only_reads else []))
+    if fault.kind in can_carry and fault.how not in ("hang", "reset"):
+        return None
+    return (
+        f"{fault.tool} is taken for a function, which the lab can neither stop nor hold up. Give "
+        "it a lost_response with no `how`, or write a request as METHOD /path"
+    )
+
+
+def as_tool_text(fault: Fault, result: str) -> str:
+    """Word what a model is shown in place of the result of a function or an MCP tool."""
+    if fault.kind == "garbled":
+        return ERROR_PAGE if fault.how == "html" else result[: len(result) // 2] or '{"'
+    if fault.kind == "refusal":
+        error = refusal(Fired(0, fault), fault.tool)[0].body["error"]
+        return f"Error {fault.status}: {error['message']}"
+    return f"Error {fault.lost_status}: The request timed out."
 
 
 def outcome_of(reply: Reply) -> CallOutcome:

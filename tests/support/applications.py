@@ -80,7 +80,7 @@ def fault(kind, tool=REFUNDS, **keys):
     return "\n".join(["[[faults]]", f'kind = "{kind}"', f'tool = "{tool}"', *lines, ""])
 
 
-def write_case(*more, name="support", service=BILLING, top="", **keys):
+def write_case(*more, name="support", service=BILLING, top="", task="Refund order A-2.", **keys):
     """A case on the billing service. `more` ends its file, and `keys` are the service's."""
     usual = {"command": ["{python}", "-S", "billing.py", "{port}"], "state": "/state"}
     given = {"variable": "BILLING_URL", **usual, **keys}
@@ -88,7 +88,9 @@ def write_case(*more, name="support", service=BILLING, top="", **keys):
     write_files("scenarios", {"billing.py": service})
     Path(f"scenarios/{name}.toml").write_text(
         f'id = "{name}"\nversion = 1\ntitle = "Refunds"\nworld = "app"\n{top}\n'
-        + "\n".join(['task = "Refund order A-2."', "[setup.services.billing]", *lines, *more])
+        + "\n".join(
+            [f"task = {json.dumps(task)}" * bool(task), "[setup.services.billing]", *lines, *more]
+        )
     )
     return name
 

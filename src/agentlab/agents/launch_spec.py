@@ -1,7 +1,7 @@
 """The task, URL and token passed to an agent's process."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -42,6 +42,10 @@ class LaunchSpec:
     """The paths that are hidden from it even outside the sandbox."""
     text_reply: bool = False
     """Whether what it prints is its reply, whatever its own `answer` setting says."""
+    converse: Callable[[Callable[[str], Awaitable[str]]], Awaitable[None]] | None = None
+    """Holds the conversation with a `chat` agent, given a way to send it one message."""
+    port: int | None = None
+    """Where such an agent is to listen."""
 
     @property
     def tap_url(self) -> str | None:
@@ -60,5 +64,6 @@ class LaunchSpec:
             "AGENTLAB_MCP_URL": self.url + MCP_PATH,
             "AGENTLAB_TOKEN": self.token,
             "AGENTLAB_TASK": self.task,
+            **({"PORT": str(self.port)} if self.port else {}),
         }
         return ProcessInputs(told, "AGENTLAB_TOKEN", lambda: Redactor(self.secrets))

@@ -100,6 +100,12 @@ def problem_with(case: Case) -> str | None:
         return "`sources` is not a known key"
     world = world_of(case)
     checks_of(case)
+    if case.is_a_conversation and not isinstance(world, HasServices):
+        return 'a conversation needs `world = "app"`'
+    if case.turns and (case.user or case.task != case.turns[0]):
+        return "`turns` stands in place of `task`, and of [user]"
+    if not all(turn.strip() for turn in case.turns):
+        return "one of `turns` is empty"
     if "tools" not in case.model_fields_set and case.world != "app" and world.tool_names != ():
         choices = f", of {', '.join(world.tool_names)}" if world.tool_names else ""
         return f"`tools` is missing. List those that the agent may call{choices}"

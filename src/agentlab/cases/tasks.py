@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from agentlab.core.canonical import parse_json
@@ -36,13 +37,16 @@ class _BadRow(ValueError):
 
 def cases_from_rows(case: Case, path: Path) -> list[Case]:
     """Copy a loaded case for each row. Nothing of one row, or of the file, is in another's case."""
-    templates = [case.task, *(stage.task for stage in case.stages)]
+    templates = [case.task, *case.turns, *(stage.task for stage in case.stages)]
     fields = [found["field"] for text in templates for found in _PLACEHOLDER.finditer(text)]
     if fields and not any(fields):
         raise ValueError("`task` must name a row's field in single braces, as in {message}")
     cases, lines = [], dict[str, int]()
     try:
-        for number, (line, row) in enumerate(read_rows(path, list(filter(None, fields))), start=1):
+        columns = list(filter(None, fields))
+        if columns == ["task"] and re.match(r"(?i)[^\n]*\bturns\b", _text_of(path).lstrip()):
+            columns = []
+        for number, (line, row) in enumerate(read_rows(path, columns), start=1):
             case_id = f"{case.id}/{_row_id(row, line) or number}"
             if (first := lines.setdefault(case_id, line)) != line:
                 raise _BadRow(line, f"{case_id} is also on line {first}", "Give each its own `id`.")
@@ -50,15 +54,28 @@ def cases_from_rows(case: Case, path: Path) -> list[Case]:
                 stage.model_copy(update={"task": _filled(stage.task, row, line)})
                 for stage in case.stages
             )
-            own = {"id": case_id, "row": row, "template": case.template or case_id}
-            task = _filled(case.task, row, line)
-            cases.append(case.model_copy(update={**own, "task": task, "stages": stages}))
+            own: Json = {"id": case_id, "row": row, "template": case.template or case_id}
+            turns = _turns(case, row, line)
+            own |= {"task": turns[0] if turns else _filled(case.task, row, line), "turns": turns}
+            cases.append(case.model_copy(update={**own, "stages": stages}))
     except _BadRow as error:
         problem = f"{path}, line {error.line}: {error}."
         raise BadInput("invalid_case", problem, error.next_step) from None
     if not cases:
         raise BadInput("invalid_case", f"{path} has no rows.", "Add a row for each task.")
     return cases
+
+
+def _turns(case: Case, row: Json, line: int) -> tuple[str, ...]:
+    """Return a row's own `turns`, or the case's with the row's values. A cell may hold JSON."""
+    given = row.get(_key_of("turns", row) or "") if case.world == "app" and not case.user else None
+    if not given:
+        return tuple(_filled(turn, row, line) for turn in case.turns)
+    with suppress(ValueError):
+        given = parse_json(given) if isinstance(given, str) else given
+    if not (isinstance(given, list) and given and all(isinstance(each, str) for each in given)):
+        raise _BadRow(line, '`turns` must be a list of messages, such as ["Refund A-1.", "Again?"]')
+    return tuple(_filled("{turns}", {"turns": each}, line) for each in given)
 
 
 def read_rows(path: Path, columns: Sequence[str] = ()) -> Rows:

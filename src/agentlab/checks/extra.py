@@ -8,7 +8,7 @@ from typing import Any
 
 from agentlab.checks.effects import Effects, calls_with_outcomes
 from agentlab.core.cases import Case, Snapshot
-from agentlab.core.events import Faulted, Receipt
+from agentlab.core.events import Faulted, Receipt, Turn
 from agentlab.core.matching import ROUTE, as_text, has_arguments, on_route
 from agentlab.core.models import Json
 from agentlab.core.results import Check
@@ -50,6 +50,11 @@ class Run:
         return self.trace.reply
 
     @property
+    def turns(self) -> list[Turn]:
+        """What the user `said` and the agent's `reply`, in a conversation. `reply` is the last."""
+        return self.trace.turns
+
+    @property
     def row(self) -> Json:
         """The case's row in its file of `tasks`."""
         return self.case.row
@@ -75,7 +80,7 @@ class Run:
         return Effects.of(f"{tool}({terms})" if terms else tool, calls)
 
     def _calls_to(self, tool: str) -> list[Receipt]:
-        if ROUTE.fullmatch(tool):
+        if ROUTE.fullmatch(tool) or self.case.world == "app":
             return [call for call in self.calls if on_route(tool, call.tool)]
         names = names_for_models(self.case.tools)
         called = {tool, names.get(tool), re.sub(r"\W", "_", tool)}

@@ -8,7 +8,7 @@ from math import isclose
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from agentlab.checks.action_words import words_in
+from agentlab.checks.action_words import is_write_verb, words_in
 from agentlab.core.events import CallOutcome, HttpCall, Receipt
 from agentlab.core.matching import as_text
 from agentlab.core.models import Json
@@ -127,6 +127,8 @@ def repeat_of(earlier: Receipt, later: Receipt) -> Repeat:
     one, other = wire(earlier), wire(later)
     if one.key_sha256 and one.key_sha256 == other.key_sha256:
         return "replay"
+    if one.idempotent:
+        return "safe"
     first_ids, later_ids = new_ids(earlier), new_ids(later)
     if first_ids and later_ids and one.method not in ("PUT", "DELETE"):
         return "replay" if first_ids <= later_ids or later_ids <= first_ids else "distinct"
@@ -163,8 +165,24 @@ def is_a_write(call: Receipt) -> bool:
     )
 
 
+def names_a_read(tool: str) -> bool:
+    """Tell from a function's name that it only reads."""
+    words = words_in(tool)
+    changes = words and is_write_verb(words[0]) and words[0] not in ("order", "ticket")
+    return not changes and bool(_READ_BY_POST.fullmatch(" ".join(words)))
+
+
+def names_a_write(tool: str) -> bool:
+    """Tell from a function's name that it changes something. A handover to an agent does not."""
+    words = words_in(tool)
+    is_handover = words[:2] == ["transfer", "to"] or words[:1] == ["final"]
+    return not (is_handover or names_a_read(tool)) and any(map(is_write_verb, words))
+
+
 def route_of(call: Receipt) -> str:
-    """Write a request's method and path with its IDs as `*`."""
+    """Write a request's method and path with its IDs as `*`. A tool has only its name."""
+    if wire(call).tool_of:
+        return call.tool
     parts = ("*" if _ID_SEGMENT.fullmatch(part) else part for part in wire(call).path.split("/"))
     return f"{wire(call).method} {'/'.join(parts).rstrip('/') or '/'}"
 
@@ -172,7 +190,7 @@ def route_of(call: Receipt) -> str:
 def request_values(call: Receipt) -> dict[str, str]:
     """Read the values that say what a request does: not its free text, its times or its keys."""
     http = wire(call)
-    segments = http.path.split("/")
+    segments = [] if http.tool_of else http.path.split("/")
     in_path = {
         f"{segments[number - 1]} in the path": unquote(part)
         for number, part in enumerate(segments)

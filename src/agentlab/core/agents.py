@@ -197,6 +197,16 @@ class AppSettings(Table):
         return Limits(**usual | given.model_dump(exclude_unset=True))
 
 
+class ChatRequest(Table):
+    """How to send one message to an agent that is an HTTP service."""
+
+    path: str = Field(pattern=r"^/\S*$")
+    body: Json
+    """Its texts may hold {message} and {conversation}. "{messages}" alone is the history."""
+    reply: str = ""
+    """The dotted name of the reply's text in the JSON. With none, the whole body is the reply."""
+
+
 class AgentDefinition(Table):
     """The keys of an agent file."""
 
@@ -219,6 +229,7 @@ class AgentDefinition(Table):
     files: Globs = ()
     env: VariableNames = ()
     answer: Literal["tool", "stdout"] = "tool"
+    chat: Literal["stdio", "openai"] | ChatRequest | None = None
     isolate: bool = Field(default=False, strict=True)
     confine: bool = Field(default=True, strict=True, exclude_if=bool)
     """Whether the lab's keys and answers are hidden from it when it is not isolated."""
@@ -262,6 +273,8 @@ class AgentDefinition(Table):
         may_be_tapped = self.tap or (self.tap is None and self.env and not self.browser)
         if self.runs_code and self.price and not may_be_tapped:
             raise ValueError("[price] needs a [tap], through which the lab sees the tokens")
+        if self.chat and not self.command:
+            raise ValueError("`chat` is for an agent with a `command`")
         if self.extract and self.answer != "stdout":
             raise ValueError('[extract] needs answer = "stdout"')
         return self

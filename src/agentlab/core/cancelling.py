@@ -1,4 +1,4 @@
-"""Protect asynchronous work from being cancelled half way."""
+"""Protect asynchronous work from being cancelled half way, or cancel what is no longer needed."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -19,3 +19,16 @@ async def shield_from_cancel(work: Awaitable[T]) -> T:
     if cancelled:
         raise cancelled
     return result
+
+
+async def first_of(*work: Awaitable[object]) -> None:
+    """Wait until one piece of work ends, and cancel the others."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

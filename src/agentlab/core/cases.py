@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from agentlab.core.agents import CaseLimits
+from agentlab.core.agents import AgentDefinition, CaseLimits, Extract
 from agentlab.core.captures import Pins
 from agentlab.core.faults import Fault, alternatives
 from agentlab.core.models import Json, Model, Table, explain
@@ -24,6 +24,16 @@ MAX_ROW_ID = 120
 class Stage(Table):
     task: str
     expect: Json = Field(default_factory=dict)
+
+
+class SimulatedUser(Extract):
+    """A model that plays the user of a conversation. The case's `task` is its goal."""
+
+    max_turns: int = Field(default=6, ge=1, le=50, strict=True)
+
+    @property
+    def definition(self) -> AgentDefinition:
+        return AgentDefinition(name="user", **{k: v for k, v in self if k != "max_turns"})
 
 
 class Case(Table):
@@ -48,6 +58,9 @@ class Case(Table):
     # Left out when empty, so that a case without them keeps its hash.
     stages: tuple[Stage, ...] = Field(default=(), exclude_if=operator.not_)
     """The stages after the first, which is the case's own `task` and `expect`."""
+    turns: tuple[str, ...] = Field(default=(), max_length=200, exclude_if=operator.not_)
+    """The user's messages in a conversation. The first is also its `task`."""
+    user: SimulatedUser | None = Field(default=None, exclude_if=operator.not_)
     limits: CaseLimits = Field(
         default_factory=CaseLimits, exclude_if=lambda limits: not any(dict(limits).values())
     )
@@ -70,7 +83,15 @@ class Case(Table):
     @model_validator(mode="before")
     @classmethod
     def _default_task(cls, keys: object) -> object:
-        return {"task": "{task}", **keys} if isinstance(keys, dict) and "tasks" in keys else keys
+        if not isinstance(keys, dict):
+            return keys
+        if isinstance(turns := keys.get("turns"), list | tuple) and turns:
+            return {"task": turns[0], **keys}
+        return {"task": "{task}", **keys} if "tasks" in keys else keys
+
+    @property
+    def is_a_conversation(self) -> bool:
+        return bool(self.turns[1:] or self.user or any(f.user_says for f in self.possible_faults))
 
     @property
     def file_id(self) -> str:

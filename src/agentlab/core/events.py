@@ -14,6 +14,9 @@ from agentlab.core.phrases import listed
 Via = Literal["http", "cli", "mcp"]
 CallOutcome = Literal["happened", "did_not_happen", "unknown"]
 
+USER_CALLS = 1_000_000
+"""A simulated user's model calls are numbered from here, apart from the agent's."""
+
 
 class _Event(Model):
     at: Instant = Field(default_factory=now)
@@ -41,7 +44,10 @@ class Served(Model):
 
 
 class HttpCall(Model):
-    """The HTTP request behind a receipt. Times are seconds since the agent started."""
+    """The call behind a receipt in an app. Times are seconds since the agent started.
+
+    A tool's call is put in the terms of a request, so that the same rules judge it.
+    """
 
     service: str
     method: str
@@ -59,6 +65,9 @@ class HttpCall(Model):
     retry_after: float | None = None
     fault: str | None = None
     """The kind of the planned fault that it met."""
+    tool_of: Literal["mcp", "function"] | None = Field(default=None, exclude_if=operator.not_)
+    idempotent: bool = Field(default=False, exclude_if=operator.not_)
+    """Whether its MCP server says that repeating it does nothing more."""
 
 
 class Receipt(_Event):
@@ -119,6 +128,18 @@ class Receipt(_Event):
 class Answered(_Event):
     kind: Literal["answer"] = "answer"
     answer: Json
+
+
+class Turn(_Event):
+    """One message of a conversation, and the agent's reply or why it gave none."""
+
+    kind: Literal["turn"] = "turn"
+    said: str
+    reply: str | None
+    error: str | None = None
+    """Set if the agent itself answered with an error."""
+    ended_at: float
+    """In seconds since the agent started, as a call's times are."""
 
 
 class Intervention(_Event):
@@ -339,6 +360,7 @@ class Attached(_Event):
 Event = (
     Receipt
     | Answered
+    | Turn
     | Intervention
     | Faulted
     | Observed

@@ -22,6 +22,9 @@ FaultKind = Literal[
     "evidence_unavailable",
 ]
 
+MODEL = "model"
+"""The `tool` of a fault in an app's calls to its model."""
+
 _MOST_ALTERNATIVES = 1_000
 _BEFORE_THE_CALL = ("refusal", "evidence_unavailable", "late_commit", "stale_read")
 _OWN_KEYS: dict[FaultKind, set[str]] = {
@@ -58,6 +61,8 @@ class Fault(Table):
     arguments: Json = Field(default_factory=dict, exclude_if=operator.not_)
     """Fields that a call must have to be counted."""
     service: str | None = Field(default=None, exclude_if=operator.not_)
+    user_says: str | None = Field(default=None, min_length=1, exclude_if=operator.not_)
+    """A message that the user of a conversation adds, after the turn in which this fires."""
     lost_status: ErrorStatus = Field(default=504, exclude_if=(504).__eq__)
     """The `status` of a `lost_response`, which has another default than a refusal's."""
     names_a_wait: bool = Field(default=False, exclude_if=operator.not_)

@@ -136,7 +136,7 @@ class Traffic(Model):
 
 
 class Extraction(Model):
-    """The model that read the answer out of the agent's prose, and what that used."""
+    """A model that the lab called, to read the agent's prose or play its user, and what it used."""
 
     model: str
     usage: Usage
@@ -214,6 +214,7 @@ class Result(Model):
     answer: Json | None
     usage: Usage
     judgement: Judgement
+    user: Extraction | None = Field(default=None, exclude_if=operator.not_)
     extraction: Extraction | None = None
     traffic: Traffic | None = Field(default=None, exclude_if=operator.not_)
     """The traffic that no receipt counts: listing the tools, and all MCP requests."""

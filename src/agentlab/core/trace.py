@@ -13,6 +13,7 @@ from agentlab.core.events import (
     Intervention,
     Observed,
     Receipt,
+    Turn,
     Verified,
 )
 from agentlab.core.models import Json
@@ -37,6 +38,10 @@ class Trace:
     def reply(self) -> str:
         """The agent's plain reply, or "" if it gave none."""
         return reply_in(self.answer)
+
+    @cached_property
+    def turns(self) -> list[Turn]:
+        return [event for event in self.events if isinstance(event, Turn)]
 
     @cached_property
     def observed(self) -> Json | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from agentlab.core.events import (
+    USER_CALLS,
     Event,
     Extracting,
     Launched,
@@ -84,7 +85,27 @@ def usage_of(events: Iterable[Event], *, metered: bool) -> Usage:
     """Add up the agent's own usage. A person is not `metered`: the lab sees no calls of theirs."""
     tally = Tally()
     for event in takewhile(lambda event: not isinstance(event, Extracting), events):
+        if not is_the_users(event):
+            tally.add(event)
+    return _usage(tally, metered=metered)
+
+
+def is_the_users(event: Event) -> bool:
+    return (
+        isinstance(event, ModelRequested | ModelReplied | ModelFailed) and event.call > USER_CALLS
+    )
+
+
+def user_of(events: Sequence[Event]) -> Extraction | None:
+    """Add up what a simulated user's model used."""
+    tally, own = Tally(), list(filter(is_the_users, events))
+    for event in own:
         tally.add(event)
+    models = [event.model for event in own if isinstance(event, ModelRequested)]
+    return Extraction(model=models[0], usage=_usage(tally, metered=True)) if models else None
+
+
+def _usage(tally: Tally, *, metered: bool) -> Usage:
     metered = metered and tally.seen
     tokens = metered and tally.tokens_known and not tally.unsettled
     cost = metered and tally.cost_known

@@ -15,6 +15,7 @@ from agentlab.core.agents import AgentDefinition
 from agentlab.core.answers import Answer
 from agentlab.core.attachments import FileStore, NoFileStore
 from agentlab.core.cases import Case, Snapshot
+from agentlab.core.faults import Fault
 from agentlab.core.models import Json, Model
 from agentlab.core.results import Check, Conduct, Fact, not_evaluated
 from agentlab.core.scripts import Rehearsal
@@ -216,11 +217,16 @@ class UsesServer(Protocol):
 
 @dataclass(frozen=True)
 class ServiceAddress:
-    """Where an HTTP service listens, and the variable in which an agent looks for it."""
+    """Where an HTTP service listens, and how the agent is led to the lab in its place."""
 
     name: str
-    variable: str
+    variable: str | None
     url: str
+    host: str | None = None
+    """The HTTPS name that the agent has built in."""
+    mcp: bool = False
+    stdio_program: str | None = None
+    """The name of the program that the agent is to start, if it speaks MCP over stdio."""
 
 
 @runtime_checkable
@@ -228,6 +234,9 @@ class HasServices(Protocol):
     """A world of the user's own HTTP services, which a program reaches through the lab's proxy."""
 
     def services(self, snapshot: Snapshot) -> Sequence[ServiceAddress]: ...
+
+    def faults_for_the_tap(self, case: Case) -> Sequence[Fault]:
+        """List the faults that can fire only if the lab sees the agent's model calls."""
 
     def agent_variables(self, snapshot: Snapshot) -> Mapping[str, str]:
         """Return the variables that the agent gets besides the services' addresses."""

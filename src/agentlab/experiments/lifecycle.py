@@ -24,7 +24,7 @@ from agentlab.experiments.saved import (
 )
 from agentlab.runner.admission import (
     check_case,
-    check_claim_reader,
+    check_case_models,
     check_runnable,
     require_same_case_version,
 )
@@ -239,7 +239,7 @@ def require_runnable(
     # The rows of one file share their world and setup, so one of them answers for all.
     for case in {case.file_id: case for case in cases}.values():
         check_case(case, list(agents), lab.settings)
-        check_claim_reader(case, max_cost_usd)
+        check_case_models(case, max_cost_usd)
 
 
 def frozen_case(connection: Connection, digest: str) -> Case:

@@ -262,8 +262,7 @@ def forecast(
     by_hash = {agent.ref.sha256: agent for agent in agents}
     each_run = {digest: most_for_one_run(by_hash[digest]) for digest in runs_of}
     total = sum((cost or 0) * runs_of[digest] for digest, cost in each_run.items())
-    readers = {case.id: reader for case in cases if (reader := claim_reader(case))}
-    each_reading = {name: most_for_one_run(Agent(definition=r)) for name, r in readers.items()}
+    each_reading = {case.id: most_for_a_cases_models(case) for case in cases}
     total += sum(each_reading.get(slot.case.id) or 0 for slot in compared)
     most = None if None in [*each_run.values(), *each_reading.values()] else total
 
@@ -289,6 +288,13 @@ def forecast(
     twins = filter(None, (same_version(plan.agents[0], each) for each in plan.agents[1:]))
     sentence = " ".join([f"{size}.", cost, *twins])
     return Forecast(runs=len(compared), most_cost_usd=most, sentence=sentence)
+
+
+def most_for_a_cases_models(case: Case) -> float | None:
+    """Estimate the most that a case's reader of claims and its simulated user cost in one run."""
+    models = filter(None, [claim_reader(case), case.user and case.user.definition])
+    costs = [most_for_one_run(Agent(definition=each)) for each in models]
+    return None if None in costs else sum(filter(None, costs))
 
 
 def most_for_one_run(agent: Agent) -> float | None:

@@ -4,15 +4,18 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 from urllib.parse import unquote
 
 from agentlab.checks.effects import with_their_faults
 from agentlab.checks.http_effects import flatten, in_order, is_a_write, route_of, wire
 from agentlab.core.cases import Snapshot
-from agentlab.core.events import Receipt
+from agentlab.core.events import ModelRequested, Receipt
+from agentlab.core.faults import MODEL
 from agentlab.core.matching import as_text, on_route
 from agentlab.core.tools import names_for_models
 from agentlab.core.trace import Trace
+from agentlab.core.usage import is_the_users
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Call:
     fields: frozenset[str] = frozenset()
     """The names of what it sent, with any idempotency key."""
     faulted: bool = False
+    wire: Literal["request", "mcp", "function", "model"] = "request"
 
     @property
     def target(self) -> tuple[str | None, str]:
@@ -44,6 +48,19 @@ class Call:
 def calls_in(snapshot: Snapshot, trace: Trace) -> list[Call]:
     requests = in_order(trace.receipts.values())
     return list(_requests(snapshot, requests) if requests else _tool_calls(snapshot, trace))
+
+
+def model_calls_after_writes(trace: Trace) -> list[Call]:
+    """List the model calls after an app's first and last write. Failing one may restart it."""
+    found, number, wrote = [], 0, False
+    for event in trace.events:
+        if isinstance(event, Receipt) and event.http and is_a_write(event):
+            wrote = True
+        elif isinstance(event, ModelRequested) and not is_the_users(event):
+            number += 1
+            found += [Call(MODEL, None, False, number, number, 200, wire="model")] if wrote else []
+            wrote = False
+    return [*found[:1], *found[1:][-1:]]
 
 
 def shape_of(calls: Sequence[Call]) -> frozenset[object]:
@@ -89,7 +106,9 @@ def _requests(snapshot: Snapshot, requests: Sequence[Receipt]) -> Iterator[Call]
         known |= {as_text(value).casefold() for value in flatten(request.body).values()}
     for request, route in zip(requests, folded, strict=True):
         http = wire(request)
-        served = bool(http.served and http.served.status < 400 and http.fault != "late_commit")
+        # An MCP tool's own error still comes with a 200, and so is counted.
+        accepted = http.served and (http.served.status < 400 or http.tool_of == "mcp")
+        served = bool(accepted and http.fault not in ("late_commit", "refusal"))
         # A route with `*` also counts the calls to a plain one that fits it.
         for (service, pattern), count in counts.items():
             if service == http.service and on_route(pattern, request.tool):
@@ -105,11 +124,14 @@ def _requests(snapshot: Snapshot, requests: Sequence[Receipt]) -> Iterator[Call]
             status=request.status,
             fields=frozenset(fields | ({"idempotency key"} if http.key_sha256 else set())),
             faulted=bool(http.fault),
+            wire=http.tool_of or "request",
         )
 
 
 def _with_names_folded(request: Receipt, known: set[str]) -> str:
     """Fold also an ID with no digit, as in /users/alice, if the task or a reply has held it."""
+    if wire(request).tool_of:
+        return request.tool
     method, _, path = route_of(request).partition(" ")
     parts = path.split("/")
     for at in range(1, len(parts)):

@@ -26,6 +26,7 @@ from agentlab.experiments.plan import (
     Forecast,
     SearchPlan,
     draft_plan,
+    most_for_a_cases_models,
     most_for_one_run,
     source_of,
 )
@@ -41,7 +42,7 @@ from agentlab.runner.shared_servers import refuse_shared_state
 from agentlab.store.files import get_agent
 from agentlab.store.lab import Lab
 from agentlab.store.records import new_id
-from agentlab.worlds.abilities import claim_reader, drives_apps
+from agentlab.worlds.abilities import drives_apps
 
 DEFAULT_DEPTH = 2
 DEFAULT_FAULTED_RUNS = 300
@@ -220,7 +221,7 @@ def _earlier_findings(lab: Lab, request: Request, own_id: str) -> list[EarlierFi
 
 def _forecast(agent: Agent, cases: Sequence[Case], runs: int, budget: float | None) -> Forecast:
     size = f"{counted(len(cases), 'task')}, in at most {counted(runs, 'run')}."
-    if most_for_one_run(agent) == 0 and not any(map(claim_reader, cases)):
+    if most_for_one_run(agent) == 0 and all(most_for_a_cases_models(case) == 0 for case in cases):
         return Forecast(runs=runs, most_cost_usd=0, sentence=f"{size} It costs nothing.")
     if budget is not None:
         cost = f"It stops at the budget of {dollars(budget)}."

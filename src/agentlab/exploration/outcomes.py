@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from agentlab.core.events import Exited, ModelReplied, ModelRequested
 from agentlab.core.results import POSSIBLE, Result, Violation
 from agentlab.core.trace import Trace
-from agentlab.exploration.calls import Call, calls_in
+from agentlab.exploration.calls import Call, calls_in, model_calls_after_writes
 from agentlab.process.output import last_error_line, quotable
 from agentlab.reports.run import summarise
 from agentlab.store.saved_run import SavedRun
@@ -18,6 +18,10 @@ class Outcome:
     usable: bool = True
     """False if the lab failed or the run was stopped, so that it says nothing of the agent."""
     calls: list[Call] = field(default_factory=list)
+    model_calls: list[Call] = field(default_factory=list)
+    """Those that are worth failing."""
+    talks: bool = False
+    """Whether the agent holds a conversation, so that its user can ask again."""
     violation: Violation | None = None
     """The first one. Later ones, such as a false report of a wrong amount, tend to follow it."""
     doubt: str | None = None
@@ -53,13 +57,15 @@ def outcome_of(run: SavedRun) -> Outcome:
         return Outcome(summary.id, summary.reason, usable=False)
     judgement = result.judgement
     replayed = sum(isinstance(event, ModelReplied) and event.replayed for event in trace.events)
-    costs = [result.usage.cost_usd, result.extraction.usage.cost_usd if result.extraction else 0]
+    costs = [each.usage.cost_usd for each in (result, result.extraction, result.user) if each]
     return Outcome(
         run_id=summary.id,
         reason=judgement.reason,
         usable=result.ending.blame in (None, "agent")
         and judgement.verdict not in ("harness_fault", "tampered"),
         calls=calls_in(snapshot, trace),
+        model_calls=model_calls_after_writes(trace),
+        talks=bool(trace.turns),
         violation=next(iter(judgement.all_violations), None),
         doubt=_doubt(result),
         all_fired=not judgement.unfired_faults,

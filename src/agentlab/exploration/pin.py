@@ -23,8 +23,8 @@ SUITE = "pinned"
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,79}")
 _FINDING = re.compile(r"f-[0-9a-f]{1,8}")
-_CARRIED_OVER = {"world", "task", "tools", "checks", "citations", "idempotency_key"}
-_TABLES = {"row", "setup", "expect", "stages", "limits"}
+_CARRIED_OVER = {"world", "task", "turns", "tools", "checks", "citations", "idempotency_key"}
+_TABLES = {"row", "user", "setup", "expect", "stages", "limits"}
 _LONGEST_TITLE = 200
 _MOVED = "A pinned case uses the files that the run's own case named, so those must still be there."
 
@@ -93,6 +93,8 @@ def _keys(name: str, snapshot: Snapshot, result: Result) -> Json:
     title = " ".join((judgement.reason if judgement.verdict == "fail" else case.title).split())
     keys: Json = {"id": name, "version": 1, "title": title[:_LONGEST_TITLE]}
     keys |= case.model_dump(include=_CARRIED_OVER, exclude_defaults=True) | {"suites": [SUITE]}
+    if case.turns:
+        del keys["task"]
     keys |= case.model_dump(include=_TABLES, exclude_defaults=True)
     if snapshot.probe and error and error.code == "limit_reached":  # Or it would run for minutes.
         keys["limits"] = snapshot.probe.limits.model_dump()

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import dropwhile
 from typing import Literal
 
 from agentlab.core.agents import CaseLimits
@@ -15,6 +16,7 @@ from agentlab.core.probes import Probe
 from agentlab.core.results import Violation
 from agentlab.exploration.calls import Call, recovery_calls, shape_of, without_loops
 from agentlab.exploration.injections import (
+    ASKED_AGAIN,
     HANG,
     INJECTIONS,
     LATE,
@@ -72,7 +74,7 @@ class Cell:
 
     @property
     def for_good(self) -> bool:
-        return "times" in self.probe.faults[-1]
+        return self.probe.faults[-1].get("times") == "always"
 
 
 @dataclass(frozen=True)
@@ -209,11 +211,15 @@ class Search:
     ) -> Iterator[Cell]:
         """Yield the cells of the calls that are new in a run, and of those that they bring out."""
         known = {call.target for call in before}
-        for place, call in enumerate(without_loops(recovery_calls(run.calls, before))):
+        calls = [
+            *without_loops(recovery_calls(run.calls, before)),
+            *([] if faults else run.model_calls),
+        ]
+        for place, call in enumerate(calls):
             cells = list(self._at(group, faults, run, call, place, is_new=call.target not in known))
             yield from cells
             followed = set[object]()
-            for cell in cells if len(faults) + 1 < self.depth else ():
+            for cell in cells if len(faults) + 1 < self.depth and call in run.calls else ():
                 if cell.state == "not_tried":
                     break  # Waiting keeps the choice among equivalent runs the same every time.
                 if cell.state == "survived" and cell.outcome:
@@ -233,14 +239,16 @@ class Search:
         is_new: bool,
     ) -> Iterator[Cell]:
         """Yield each fault that suits a call: once, and then for good if that could differ."""
-        before_a_write = any(each.writes for each in run.calls[run.calls.index(call) :])
+        before_a_write = any(each.writes for each in dropwhile(call.__ne__, run.calls))
         for order, injection in enumerate(INJECTIONS):
             fault = injection.at(call)
             if not fault or injection in self.left_out or not (is_new or injection.in_recovery):
                 continue
-            if injection is HANG and call.number > 1:
+            if (injection is HANG and call.number > 1) or (
+                injection is ASKED_AGAIN and not run.talks
+            ):
                 continue
-            tier = 0 if injection in (LOST, LATE) else 1 if injection is REFUSED else 3
+            tier = 0 if injection in (LOST, LATE, ASKED_AGAIN) else 1 if injection is REFUSED else 3
             tier = 2 if injection is HANG or (tier == 1 and not before_a_write) else tier
             rank = (len(earlier) + 1, tier, order, call.writes, place)
             probe = _probe(group, (*earlier, fault), run)

@@ -10,14 +10,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from agentlab.core.replies import VIA_HEADER, Reply
+from agentlab.faults import ERROR_PAGE
 from agentlab.gateway.calls import Call
 from agentlab.gateway.gateway import Gateway
 from agentlab.gateway.listener import client_socket
-
-_ERROR_PAGE = (
-    "<!DOCTYPE html>\n<html><head><title>Error</title></head>"
-    "<body><h1>Something went wrong</h1><p>Please try again later.</p></body></html>\n"
-)
 
 
 @dataclass
@@ -52,7 +48,7 @@ class Delivery:
         headers = {"Cache-Control": "no-store"}
         if self._garbling == "cut":
             return Response(body[: len(body) // 2], 200, headers, media_type="application/json")
-        return HTMLResponse(_ERROR_PAGE, 200, headers) if self._garbling else None
+        return HTMLResponse(ERROR_PAGE, 200, headers) if self._garbling else None
 
     async def _wait(self, seconds: float | None) -> None:
         """Wait until the time is up, the client has left, or the run or the server has ended."""

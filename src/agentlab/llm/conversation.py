@@ -168,6 +168,7 @@ def _openai_model(endpoint: Endpoint, options: dict[str, Any]) -> Model:
     from pydantic_ai.providers import infer_provider_class
 
     vendor = endpoint.provider.vendor
+    vendor = "openai" if vendor in ("google", "azure", "aws") else vendor  # Its own needs its SDK.
     provider = cast(Any, infer_provider_class(vendor))(openai_client=AsyncOpenAI(**options))
     if endpoint.provider.wire == "responses":
         return OpenAIResponsesModel(endpoint.name, provider=provider)

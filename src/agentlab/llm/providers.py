@@ -59,6 +59,17 @@ PROVIDERS = {
     "ollama": Provider(
         "ollama", "chat", "http://127.0.0.1:11434/v1", ("OLLAMA_API_KEY",), "OLLAMA_BASE_URL"
     ),
+    # These three are reached at the addresses where they speak OpenAI's protocol.
+    "gemini": Provider(
+        "google",
+        "chat",
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    ),
+    "azure": Provider("azure", "responses", "", ("AZURE_OPENAI_API_KEY",), "AZURE_OPENAI_ENDPOINT"),
+    "bedrock": Provider(
+        "aws", "chat", "", ("AWS_BEARER_TOKEN_BEDROCK",), "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
+    ),
 }
 
 
@@ -93,7 +104,7 @@ class Endpoint:
 
         OpenAI refuses the old name for some models, and other servers may ignore the new one.
         """
-        at_openai = _host(self.url).endswith((".openai.com", ".openai.azure.com"))
+        at_openai = _host(self.url).endswith((".openai.com", ".openai.azure.com", ".amazonaws.com"))
         usual: CapField = "max_completion_tokens" if at_openai else "max_tokens"
         return self.tuning.max_tokens_field or usual
 
@@ -120,14 +131,14 @@ def resolve(definition: AgentDefinition, environment: Mapping[str, str]) -> Endp
 
 
 def tapped_endpoint(
-    definition: AgentDefinition, url: str, wire: Wire, name: str, environment: Mapping[str, str]
+    definition: AgentDefinition, url: str, wire: str, name: str, environment: Mapping[str, str]
 ) -> Endpoint:
     """Return the endpoint that a program calls through its tap. The program sends its own key."""
     url = url.rstrip("/")
     hosted = (
         each for each in PROVIDERS.values() if each.is_gateway and _host(each.url) == _host(url)
     )
-    provider = next(hosted, PROVIDERS["anthropic" if wire == "anthropic" else "openai"])
+    provider = next(hosted, PROVIDERS.get(wire, PROVIDERS["openai"]))
     tariff = Tariff(provider.vendor, name, url, definition.price, provider.is_gateway)
     # A program that is given a long time may spend it on one call.
     timeout_seconds = max(Tuning().timeout, definition.limits.seconds - 60)
@@ -189,19 +200,28 @@ def _address(
     definition: AgentDefinition, provider: Provider, environment: Mapping[str, str]
 ) -> str:
     url = definition.base_url or environment.get(provider.url_variable or "") or provider.url
+    if not url:
+        raise BadInput(
+            "invalid_setting",
+            f"{definition.model} has no usual address, and {provider.url_variable} is not set.",
+            f"Export {provider.url_variable}, as the address of your resource or region.",
+        )
     try:
         AgentDefinition(name="address", base_url=url)
     except ValidationError:
         raise BadInput(
             "invalid_setting",
-            f"{provider.url_variable} is not a plain address such as {provider.url}.",
+            f"{provider.url_variable} is not a plain address such as {provider.url or _OPENAI[0]}.",
             "Correct or unset it. It may hold no credential or query.",
         ) from None
     # People paste the address with or without the part that the SDK adds.
     url = re.sub(r"/(chat/completions|responses|messages)$", "", url.rstrip("/"))
     if provider.wire == "anthropic":
         return url.removesuffix("/v1")
-    return f"{url}/v1" if provider.vendor == "ollama" and not urlsplit(url).path else url
+    usual_path = {"ollama": "/v1", "azure": "/openai/v1", "aws": "/openai/v1"}.get(
+        provider.vendor, ""
+    )
+    return url if urlsplit(url).path else url + usual_path
 
 
 def _key(
@@ -223,7 +243,7 @@ def _key(
                     "Copy the key again, with nothing around it.",
                 )
             return variable, key
-    hosted = _host(url) == _host(provider.url) and not _is_loopback(url)
+    hosted = _host(provider.url) in (_host(url), "") and not _is_loopback(url)
     if definition.api_key_env or hosted:
         raise BadInput(
             "missing_key",

@@ -10,8 +10,9 @@ from agentlab.core.canonical import canonical, sha256
 from agentlab.core.models import Model
 from agentlab.core.redaction import Redactor
 
+KEY_HEADERS = ("x-api-key", "api-key", "x-goog-api-key", "authorization")
+
 _MAX_REPLY_BYTES = 1 << 20
-_KEY_HEADERS = ("authorization", "x-api-key", "api-key")
 _SHORTEST_KEY = 8
 
 
@@ -41,7 +42,7 @@ class Tape:
         if request.method != "POST":
             return await network.handle_async_request(request)
         digest = sha256(f"{request.url}\n".encode() + await request.aread())
-        self._keys |= {request.headers.get(name, "").rpartition(" ")[2] for name in _KEY_HEADERS}
+        self._keys |= {request.headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS}
         if same := next((each for each in self._unused if each.request_sha256 == digest), None):
             self._unused.remove(same)
             self._recorded.append(same)

@@ -64,13 +64,17 @@ class ChatReasoning:
 
     def __init__(self) -> None:
         self._of_messages: defaultdict[str, list[Json]] = defaultdict(list)
+        self._of_calls: dict[str, Json] = {}
 
     def keep(self, message: Json) -> None:
         self._of_messages[_identity(message)].append(_reasoning_in(message))
+        # Gemini signs its thoughts in the calls themselves.
+        calls = message.get("tool_calls") or ()
+        self._of_calls |= {c["id"]: c["extra_content"] for c in calls if c.get("extra_content")}
 
     @property
     def any_kept(self) -> bool:
-        return any(map(any, self._of_messages.values()))
+        return bool(self._of_calls) or any(map(any, self._of_messages.values()))
 
     def restore(self, body: Json) -> Json:
         waiting = {identity: iter(kept) for identity, kept in self._of_messages.items()}
@@ -78,6 +82,9 @@ class ChatReasoning:
         def restored(message: Json) -> Json:
             if message["role"] != "assistant":
                 return message
+            for call in message.get("tool_calls") or ():
+                if call["id"] in self._of_calls:
+                    call["extra_content"] = self._of_calls[call["id"]]
             return {**next(waiting.get(_identity(message), iter(())), {}), **message}
 
         return {**body, "messages": [restored(message) for message in body["messages"]]}

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Callable
 
 from agentlab.core.events import Output
 from agentlab.core.redaction import Redactor
@@ -21,13 +22,18 @@ _CAUSE = re.compile(r"(?!\s).*(?:Error|Exception|panic)")
 class OutputBuffer:
     """A buffer that keeps the first and the last half of `limit` bytes."""
 
-    def __init__(self, limit: int = MAX_BYTES) -> None:
+    def __init__(
+        self, limit: int = MAX_BYTES, listener: Callable[[bytes], None] | None = None
+    ) -> None:
+        self._listener = listener
         self._half = limit // 2
         self._head = bytearray()
         self._tail = bytearray()
         self._size = 0
 
     def add(self, chunk: bytes) -> None:
+        if self._listener:
+            self._listener(chunk)
         self._size += len(chunk)
         room = self._half - len(self._head)
         self._head += chunk[:room]

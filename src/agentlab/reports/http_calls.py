@@ -42,6 +42,8 @@ class Call:
 
     @property
     def request(self) -> str:
+        if self.http.tool_of:
+            return self.receipt.tool[:160]
         query = urlencode(self.http.query, doseq=True, errors="replace")
         line = f"{self.http.method} {self.http.path}{'?' if query else ''}{query}"
         return line if len(line) <= 160 else f"{line[:159]}…"
@@ -53,6 +55,8 @@ class Call:
         if not self.receipt.status:
             return _NO_REPLY[http.ended].format(waited)
         line = _status_line(self.receipt.status)
+        if http.tool_of and (self.receipt.ok or not http.fault):
+            line = "a result" if self.receipt.ok else "an error"
         if http.fault == "delay":
             return f"{line} after {waited:.1f} s"
         if http.fault in ("garbled", "stale_read"):
@@ -63,7 +67,8 @@ class Call:
 
     @property
     def reached_the_service(self) -> bool:
-        return self.http.fault not in ("refusal", "stale_read")
+        """A function always runs, whatever its model is then shown."""
+        return self.http.tool_of == "function" or self.http.fault not in ("refusal", "stale_read")
 
     @property
     def landed_late(self) -> bool:
@@ -72,7 +77,10 @@ class Call:
     @property
     def answered(self) -> str:
         """What the service itself replied."""
-        return _status_line(self.http.served.status) if self.http.served else "no reply"
+        served = self.http.served
+        if served and self.http.tool_of:
+            return "a result" if served.status == 200 else "an error"
+        return _status_line(served.status) if served else "no reply"
 
     @property
     def effect(self) -> str:
@@ -89,7 +97,8 @@ class Call:
         did = f"answered {self.answered}" if http.served else "gave no reply"
         if self.landed_late and http.served_at is not None:
             did = f"got it {max(0, http.served_at - http.began_at):.2f} s late, and {did}"
-        return f"{http.service} {did}{f' ({self.effect})' if self.effect else ''}"
+        who = "The function ran, and" if http.tool_of == "function" else http.service
+        return f"{who} {did}{f' ({self.effect})' if self.effect else ''}"
 
     @property
     def route(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any, assert_never
 from agentlab.core.agents import without_folders
 from agentlab.core.answers import reply_in
 from agentlab.core.events import (
+    USER_CALLS,
     Answered,
     Attached,
     ClaimsRead,
@@ -24,6 +25,7 @@ from agentlab.core.events import (
     Receipt,
     StageEnded,
     Tampering,
+    Turn,
     Verified,
 )
 from agentlab.core.models import Json
@@ -56,6 +58,11 @@ def narrate(event: Event) -> str:
             return f"{event.tool}({arguments_of(event)}) -> {delivery_of(event)}"
         case Answered():
             return "Gave its reply" if reply_in(event.answer) else "Submitted its answer"
+        case Turn():
+            got = "no reply" if event.reply is None else repr(_brief(event.reply))
+            return f"The user said {_brief(event.said)!r}, and got {got}"
+        case ModelRequested() if event.call > USER_CALLS:
+            return f"Asked {event.model}, which plays the user"
         case ModelRequested():
             again = f", attempt {event.attempt}" if event.attempt > 1 else ""
             return f"Asked {event.model} (call {event.call}{again})"

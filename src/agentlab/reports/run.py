@@ -13,7 +13,7 @@ from sqlalchemy import Connection, select, tuple_
 from agentlab.checks.unfired import unfired_faults
 from agentlab.core.answers import reply_in
 from agentlab.core.captures import CAPTURE_ID
-from agentlab.core.events import Launched
+from agentlab.core.events import Launched, Turn
 from agentlab.core.instants import SECOND, nanoseconds
 from agentlab.core.models import Json, Model
 from agentlab.core.phrases import counted, listed
@@ -95,6 +95,9 @@ class RunReport(RunSummary):
     answer: Json | None
     reply: str
     """The agent's plain reply, or "" if it gave another kind of answer, or none."""
+    turns: list[Turn] = Field(default_factory=list)
+    user: Extraction | None = None
+    """The model that played the user. Its usage is not the agent's."""
     violations: list[Violation]
     evidence: Evidence | None
     outcome: Check | None
@@ -202,6 +205,8 @@ def report(run: SavedRun) -> RunReport:
         error=run.result.ending.error if run.result else None,
         answer=answer,
         reply=reply_in(answer),
+        turns=run.trace.turns,
+        user=run.result.user if run.result else None,
         violations=list(judgement.all_violations) if judgement else [],
         evidence=judgement.evidence if judgement else None,
         outcome=judgement.outcome if judgement else None,

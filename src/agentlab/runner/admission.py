@@ -31,7 +31,7 @@ from agentlab.worlds.rule_based import PROGRAMS
 
 _EXEMPT = {"title", "suites", "template", "reference", "controls", "code"}
 """Keys that may change within a version. Code has its own, and the rest affect no run."""
-_FROM_THE_ROW = {"row", "task", "stages"}
+_FROM_THE_ROW = {"row", "task", "turns", "stages"}
 _REHEARSED, _VARIED = b'"rehearsal":true', b'"varied":true'
 
 
@@ -72,9 +72,11 @@ def check_runnable(agent: Agent, max_cost_usd: float | None = None) -> None:
         )
 
 
-def check_claim_reader(case: Case, max_cost_usd: float | None) -> None:
+def check_case_models(case: Case, max_cost_usd: float | None) -> None:
     if reader := claim_reader(case):
         _check_model(reader, max_cost_usd, "Add `price` to [expect.rules.false_report]")
+    if case.user:
+        _check_model(case.user.definition, max_cost_usd, "Add `price` to [user]")
 
 
 def check_case(case: Case, agents: list[Agent], settings: Settings) -> None:
@@ -83,6 +85,17 @@ def check_case(case: Case, agents: list[Agent], settings: Settings) -> None:
         _check_kind(case, agent.definition)
         if isinstance(world, HasServices):
             _check_can_reach_services(case, agent)
+            for fault in world.faults_for_the_tap(case) if not routes_of(agent).tapped else ():
+                raise BadInput(
+                    "invalid_fault",
+                    f"A fault in {fault.tool[:80]} goes by the model's wire, and "
+                    f"{agent.definition.name} is not tapped.",
+                    "Name its provider's key or address in its `env`, or aim at METHOD /path.",
+                )
+        elif agent.definition.chat:
+            raise BadInput(
+                "wrong_kind", f'An agent with `chat` needs `world = "app"`, unlike {case.id}.'
+            )
     world.check_available(case, settings)
     for name in filter(None, (agent.definition.program for agent in agents)):
         if not (is_solvable(case) or name == SCRIPTED or PROGRAMS[name].guesses):
@@ -159,6 +172,12 @@ def _check_can_reach_services(case: Case, agent: Agent) -> None:
             "wrong_kind",
             f"{case.id} tests your own program against its services, and {name} is no program.",
             "Give --agent NAME. `agentlab init` writes the file for one.",
+        )
+    if case.is_a_conversation and not agent.definition.chat:
+        raise BadInput(
+            "wrong_kind",
+            f"{case.id} is a conversation, and {name} takes only one task.",
+            'Say in its file how it talks, as in chat = "stdio".',
         )
     if agent.isolated:
         raise BadInput(

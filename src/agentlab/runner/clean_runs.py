@@ -86,6 +86,7 @@ def _key(lab: Lab, case: Case, agent: Agent) -> str:
                 origin and [origin.revision, origin.changes_sha256, origin.blind],
                 passed_on(agent.definition.env),
                 [case.world, world_of(case).version, case.task, case.setup, case.sources],
+                *([case.turns, case.user] if case.turns or case.user else []),
             ]
         )
     )

@@ -20,7 +20,7 @@ from agentlab.gateway.grants import hash_token
 from agentlab.gateway.late_writes import run_late_writes
 from agentlab.runner.admission import (
     check_case,
-    check_claim_reader,
+    check_case_models,
     check_runnable,
     limits_of,
     require_same_case_version,
@@ -65,7 +65,7 @@ def enqueue_run(
     check_runnable(agent, max_cost_usd)
     check_case(case, [agent], lab.settings)
     if not rehearsal:
-        check_claim_reader(case, max_cost_usd)
+        check_case_models(case, max_cost_usd)
     if not varied:
         require_same_case_version(lab, case)
     saved_case = canonical(case)

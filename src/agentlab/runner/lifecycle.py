@@ -13,7 +13,7 @@ from agentlab.core.events import Noted, Observed, parse_event
 from agentlab.core.models import Json
 from agentlab.core.results import Ending, Judgement, Result
 from agentlab.core.trace import Trace
-from agentlab.core.usage import extraction_of, usage_of
+from agentlab.core.usage import extraction_of, usage_of, user_of
 from agentlab.gateway.grants import issue_grant, revoke_grants
 from agentlab.gateway.transactions import redactor_for
 from agentlab.llm.failures import HARNESS_FAULTS
@@ -132,6 +132,7 @@ def finish_run(
         answer=trace.answer,
         usage=usage_of(trace.events, metered=header.metered),
         judgement=judgement,
+        user=user_of(trace.events),
         extraction=extraction_of(trace.events),
         traffic=traffic_of(connection, header.trial_id),
         mixed=trace.mixed,

@@ -114,10 +114,10 @@ class RunMeter:
     def clock_stopped(self) -> AbstractContextManager[None]:
         return self.clock.stopped()
 
-    def for_lab_calls(self, limits: Limits) -> "RunMeter":
+    def for_lab_calls(self, limits: Limits, *, numbered_after: int = 0) -> "RunMeter":
         """Make a meter for the lab's own calls: the same budget, but not the agent's limits."""
         meter = RunMeter(self._database, self._run_id, limits, self._experiment_id)
-        meter._calls_before, meter.redactor = self._last_call, self.redactor
+        meter._calls_before, meter.redactor = numbered_after or self._last_call, self.redactor
         return meter
 
     async def record(self, note: Event) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,7 +25,9 @@ from agentlab.core.usage import FREE_MODEL, PARTLY_TAPPED
 from agentlab.core.worlds import HasServices
 from agentlab.gateway.gateway import Watch
 from agentlab.gateway.grants import hash_token
-from agentlab.gateway.proxy.proxy import ProxiedRun, proxying
+from agentlab.gateway.proxy.functions import ModelWire
+from agentlab.gateway.proxy.proxy import proxying
+from agentlab.gateway.proxy.run import ProxiedRun
 from agentlab.gateway.transactions import redactor_of
 from agentlab.llm.prices import Tariff
 from agentlab.llm.providers import resolve
@@ -34,6 +36,7 @@ from agentlab.llm.tap.account import Account
 from agentlab.llm.tap.proxy import Tap
 from agentlab.llm.tap.routes import Routes, routes_of
 from agentlab.process.environment import passed_on, secrets_among
+from agentlab.runner.conversation import Conversation
 from agentlab.runner.job_context import JobContext
 from agentlab.runner.jobs import RunSpec
 from agentlab.runner.lifecycle import Started, note_of
@@ -101,9 +104,11 @@ class AgentRunner:
         if routes.tapped and routes.untapped:
             message = f"Calls made with {listed(routes.untapped)} do not go through the tap."
             await meter.record(Noted(code=PARTLY_TAPPED, message=message))
-        async with self._tapped(routes, watch, meter) as taps:
+        app = self._as_an_app(watch, meter)
+        talk = Conversation(self.case, app, meter) if app and definition.chat else None
+        async with self._tapped(routes, watch, meter, app) as taps:
             with self.context.server.gateway.watching(self.started.token, watch):
-                working = asyncio.create_task(self._attempt(passed, watch, meter, taps))
+                working = asyncio.create_task(self._attempt(passed, watch, meter, taps, app, talk))
                 try:
                     either: list[asyncio.Future[Any]] = [working, watch.failure]
                     await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -133,7 +138,14 @@ class AgentRunner:
                 model_failure = (
                     None  # Its prose may still be right, and the note excuses it if not.
                 )
-            await self._answer_from_output(working.result(), model_failure, meter)
+            if not talk:
+                await self._answer_from_output(working.result(), model_failure, meter)
+            elif talk.last_reply:
+                await self._answer_with(talk.last_reply, meter)
+            elif model_failure and (error is None or isinstance(error, AgentFailure)):
+                raise model_failure
+            else:
+                raise without_an_answer(working.result())
         if taps and definition.browser:
             require_a_model(definition, taps.account)
         elif taps and not (definition.tap or self.agent.isolated):
@@ -145,6 +157,8 @@ class AgentRunner:
         watch: Watch,
         meter: RunMeter,
         taps: _Taps | None,
+        app: ProxiedRun | None,
+        talk: Conversation | None,
     ) -> Exited:
         settings = self.context.lab.settings
         launch_spec = LaunchSpec(
@@ -157,31 +171,31 @@ class AgentRunner:
             tap_variables=taps.variables if taps else {},
             hidden=[settings.home, *guarded_folders().values(), *self.case.answer_files],
             private=keys_and_answers(settings, self.case.answer_files),
+            converse=talk and talk.hold,
         )
-        async with self._proxied(watch, meter) as given, meter.clock.running():
-            launch_spec = replace(launch_spec, app_variables=given)
+        world = world_of(self.case)
+        own = world.agent_variables(self.started.snapshot) if isinstance(world, HasServices) else {}
+        async with proxying(app) if app else nullcontext({}) as given, meter.clock.running():
+            launch_spec = replace(launch_spec, app_variables={**own, **given})
             return await attempt(self.agent, launch_spec, meter)
 
-    @asynccontextmanager
-    async def _proxied(self, watch: Watch, meter: RunMeter) -> AsyncIterator[dict[str, str]]:
-        """Stand between a program and the case's services, and yield the variables to give it."""
+    def _as_an_app(self, watch: Watch, meter: RunMeter) -> ProxiedRun | None:
+        """Gather what it takes to stand between a program and its services, in an app's case."""
         snapshot, world = self.started.snapshot, world_of(self.case)
         if not isinstance(world, HasServices):
-            yield {}
-            return
-        run = ProxiedRun(
+            return None
+        return ProxiedRun(
             services=world.services(snapshot),
             plan=snapshot.faults,
             call_limit=self.limits.tool_calls,
             key_name=self.case.idempotency_key,
             redactor=meter.redactor,
-            record=meter.record,
+            has_own_state="state" in self.case.setup,
+            save=meter.record,
             fail=watch.fail,
             check_services=lambda: world.check_services(snapshot),
             out_of_time=lambda: meter.clock.ran_out,
         )
-        async with proxying(run) as addresses:
-            yield {**world.agent_variables(snapshot), **addresses}
 
     async def _answer_from_output(
         self, exited: Exited, model_failure: LabError | None, meter: RunMeter
@@ -193,10 +207,7 @@ class AgentRunner:
         if self.started.snapshot.text_reply:
             if model_failure and not (exited.status == 0 and plain(exited.stdout.text)):
                 raise model_failure
-            # A call that the program left in flight comes before its answer.
-            async with self.context.server.gateway.paused(hash_token(self.started.token)):
-                await meter.record(Answered(answer=answer_from_reply(printed_text(exited))))
-            await self._read_claims(printed_text(exited), meter)
+            await self._answer_with(printed_text(exited), meter)
             return
         prints = definition.answer == "stdout"
         # A program that gives up because its provider is failing has not failed.
@@ -206,15 +217,18 @@ class AgentRunner:
             raise without_an_answer(exited)
         await submit_printed(self.context, self.started, definition, exited, meter)
 
-    async def _read_claims(self, reply: str, meter: RunMeter) -> None:
-        """Ask the case's reader, except in a run that is made only to compare or to check it."""
+    async def _answer_with(self, reply: str, meter: RunMeter) -> None:
+        # A call that the program left in flight comes before its answer.
+        async with self.context.server.gateway.paused(hash_token(self.started.token)):
+            await meter.record(Answered(answer=answer_from_reply(reply)))
+        # A run that is made only to compare with, or to check the case, needs no reader.
         spec = RunSpec.model_validate(self.context.job.spec)
         if (reader := claim_reader(self.case)) and not (spec.clean or spec.rehearsal):
             await read_claims_with_a_model(reply, reader, meter)
 
     @asynccontextmanager
     async def _tapped(
-        self, routes: Routes, watch: Watch, meter: RunMeter
+        self, routes: Routes, watch: Watch, meter: RunMeter, app: ProxiedRun | None
     ) -> AsyncIterator[_Taps | None]:
         if not routes.tapped:
             yield None
@@ -226,7 +240,7 @@ class AgentRunner:
 
         definition, server = self.agent.definition, self.context.server
         secrets = [self.started.token, *secrets_among(passed_on(definition.env))]
-        taps = _Taps([], Account(definition, meter, secrets), {})
+        taps = _Taps([], Account(definition, meter, secrets, app and ModelWire(app)), {})
         async with AsyncExitStack() as stack:
             for route in routes.tapped:
                 confined = route.declared or self.agent.isolated

@@ -9,7 +9,8 @@ import pytest
 from agentlab.core.faults import Fault
 from agentlab.core.redaction import Redactor
 from agentlab.core.worlds import ServiceAddress
-from agentlab.gateway.proxy.proxy import ProxiedRun, proxying
+from agentlab.gateway.proxy.proxy import proxying
+from agentlab.gateway.proxy.run import ProxiedRun
 
 
 def through(talk, serve, *plan, limit=100):
@@ -29,7 +30,7 @@ def through(talk, serve, *plan, limit=100):
             services = [ServiceAddress("s", "URL", url)]
             rest = (record, failures.append, lambda: None, lambda: False)
             async with proxying(
-                ProxiedRun(services, plan, limit, None, Redactor(), *rest)
+                ProxiedRun(services, plan, limit, None, False, Redactor(), *rest)
             ) as given:
                 port = int(given["URL"].rpartition(":")[2])
                 return await talk(lambda: asyncio.open_connection("127.0.0.1", port), events)

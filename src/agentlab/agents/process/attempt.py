@@ -11,6 +11,7 @@ from contextlib import (
     AbstractAsyncContextManager,
     ExitStack,
     asynccontextmanager,
+    closing,
     contextmanager,
     nullcontext,
     suppress,
@@ -21,6 +22,7 @@ from urllib.parse import urlsplit
 
 from agentlab.agents.browser.launch import app_inputs
 from agentlab.agents.launch_spec import LaunchSpec, ProcessInputs
+from agentlab.agents.process.chat import Chat, chat_for
 from agentlab.agents.process.isolation import (
     check_confined_if_blind,
     client_library,
@@ -30,7 +32,7 @@ from agentlab.agents.process.isolation import (
 from agentlab.agents.process.program import command_of, is_in_its_folder, program_of
 from agentlab.agents.python_host import NOT_FOUND, NOT_FOUND_STATUS
 from agentlab.core.agents import Agent, Origin
-from agentlab.core.cancelling import shield_from_cancel
+from agentlab.core.cancelling import first_of, shield_from_cancel
 from agentlab.core.errors import AgentFailure, BadInput, LabError
 from agentlab.core.events import Exited, Launched, Noted, Output
 from agentlab.core.redaction import Redactor
@@ -58,7 +60,10 @@ async def _prepared_launch(
     """
     origin = agent.origin
     assert origin, "admission refuses code that has none"
-    folder, command = Path(origin.folder), command_of(agent.definition, launch_spec.task)
+    folder, command = (
+        Path(origin.folder),
+        command_of(agent.definition, launch_spec.task, launch_spec.port),
+    )
 
     def choose(stack: ExitStack) -> Launch | SandboxSpec:
         if agent.isolated:
@@ -119,6 +124,7 @@ def _in_a_copy(agent: Agent, origin: Origin, launch: Launch, root: Path) -> Laun
     )
 
 
+_LAST_WORDS_SECONDS = 1
 MAX_ANSWER_BYTES = 256 * 1024
 EXIT_GRACE_SECONDS = 5
 """How long a program that has answered may take to exit by itself."""
@@ -126,12 +132,23 @@ EXIT_GRACE_SECONDS = 5
 
 async def attempt(agent: Agent, launch_spec: LaunchSpec, meter: ProcessMeter) -> Exited:
     """Run a program. Even after a cancellation, its processes are gone and its output is saved."""
+    if not agent.definition.chat:
+        return await _attempt(agent, launch_spec, meter, None)
+    with closing(chat_for(agent.definition.chat)) as chat:
+        return await _attempt(agent, replace(launch_spec, port=chat.port), meter, chat)
+
+
+async def _attempt(
+    agent: Agent, launch_spec: LaunchSpec, meter: ProcessMeter, chat: Chat | None
+) -> Exited:
     if launch_spec.text_reply:
         printing = agent.definition.model_copy(update={"answer": "stdout"})
         agent = agent.model_copy(update={"definition": printing})
     definition, origin = agent.definition, agent.origin
     assert origin, "admission refuses code that has none"
-    stdout = OutputBuffer(MAX_ANSWER_BYTES if definition.answer == "stdout" else MAX_BYTES)
+    stdout = OutputBuffer(
+        MAX_ANSWER_BYTES if definition.answer == "stdout" else MAX_BYTES, chat and chat.printed
+    )
     stderr, process = OutputBuffer(), None
     async with (
         _inputs_for(agent, launch_spec, meter) as inputs,
@@ -155,10 +172,18 @@ async def attempt(agent: Agent, launch_spec: LaunchSpec, meter: ProcessMeter) ->
             )
         )
         try:
-            async with _running(launch, inputs.stdin, stdout, stderr) as process:
-                await _first(process.exited, launch_spec.answered)
+            async with _running(
+                launch, chat.stdin if chat else inputs.stdin, stdout, stderr
+            ) as process:
+                if chat:
+                    await first_of(_converse(chat, launch_spec), _last_words(process))
+                else:
+                    await first_of(process.exited.wait(), launch_spec.answered.wait())
+                # An agent that is a server has no end of its own.
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(process.exited.wait(), EXIT_GRACE_SECONDS)
+                    await asyncio.wait_for(
+                        process.exited.wait(), 0 if launch_spec.port else EXIT_GRACE_SECONDS
+                    )
         finally:
             if process:
                 redactor = inputs.redactor()
@@ -174,6 +199,18 @@ async def attempt(agent: Agent, launch_spec: LaunchSpec, meter: ProcessMeter) ->
     # A printed answer is submitted as it was printed, and redacted only when it is saved.
     printed = stdout.saved(Redactor([launch_spec.token], patterns=False))
     return exited.model_copy(update={"stdout": _without_local_paths(printed, launch)})
+
+
+async def _converse(chat: Chat, launch_spec: LaunchSpec) -> None:
+    assert launch_spec.converse, "admission gives a chat agent only an app's cases"
+    async with chat.open() as ask:
+        await launch_spec.converse(ask)
+
+
+async def _last_words(process: Process | SandboxedProcess) -> None:
+    """Wait until a program has exited, and a moment more for what it printed to be read."""
+    await process.exited.wait()
+    await asyncio.sleep(_LAST_WORDS_SECONDS)
 
 
 def without_an_answer(exited: Exited) -> LabError:
@@ -199,7 +236,10 @@ def _inputs_for(
 
 @asynccontextmanager
 async def _running(
-    launch: Launch | SandboxSpec, stdin: bytes | None, stdout: OutputBuffer, stderr: OutputBuffer
+    launch: Launch | SandboxSpec,
+    stdin: bytes | int | None,
+    stdout: OutputBuffer,
+    stderr: OutputBuffer,
 ) -> AsyncIterator[Process | SandboxedProcess]:
     if isinstance(launch, SandboxSpec):
         async with sandboxed(launch, stdout, stderr) as inside:
@@ -211,10 +251,10 @@ async def _running(
 
 
 @contextmanager
-def _piped(content: bytes | None) -> Iterator[int]:
+def _piped(content: bytes | int | None) -> Iterator[int]:
     """Offer `content` on a pipe, so that the reader's child processes cannot read it again."""
-    if content is None:
-        yield subprocess.DEVNULL
+    if not isinstance(content, bytes):
+        yield subprocess.DEVNULL if content is None else content
         return
     source, sink = os.pipe()
 
@@ -241,12 +281,3 @@ def _without_local_paths(output: Output, launch: Launch | SandboxSpec) -> Output
         if folder and len(Path(folder).parts) > 2:
             text = text.replace(f"{folder}/", short)
     return output.model_copy(update={"text": text})
-
-
-async def _first(*events: asyncio.Event) -> None:
-    waits = [asyncio.create_task(event.wait()) for event in events]
-    try:
-        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for wait in waits:
-            wait.cancel()

@@ -27,12 +27,12 @@ def program_of(definition: AgentDefinition, folder: Path) -> Program:
     return Program(definition.command or (), definition.files, module, paths)
 
 
-def command_of(definition: AgentDefinition, task: str) -> list[str]:
+def command_of(definition: AgentDefinition, task: str, port: int | None = None) -> list[str]:
     if definition.python:
         return [sys.executable, "-P", "-m", _HOST, definition.python, definition.answer]
     if definition.browser:
         return [sys.executable, "-P", "-m", _BROWSER_HOST, definition.browser]
-    return expand(definition.command or (), task=task)
+    return expand(definition.command or (), task=task, **({"port": str(port)} if port else {}))
 
 
 def is_in_its_folder(agent: Agent, folder: Path) -> bool:

@@ -9,9 +9,13 @@ from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 
+from agentlab import faults
+from agentlab.core.canonical import compact
 from agentlab.core.events import CallOutcome, Faulted, HttpCall, Receipt, Served
+from agentlab.core.faults import Fault
 from agentlab.core.models import Json
 from agentlab.core.redaction import Redactor
+from agentlab.core.replies import Reply
 from agentlab.faults import Fired
 from agentlab.gateway.proxy.bodies import (
     BodySample,
@@ -25,6 +29,8 @@ from agentlab.gateway.proxy.connection import Request
 from agentlab.llm.network import CONNECT_SECONDS
 
 Ended = Literal["replied", "reset", "gave_up", "waiting"]
+Answer = tuple[int, Headers, bytes]
+"""The status, headers and body of a reply that the lab gives in the service's place."""
 
 _READS = ("GET", "HEAD", "OPTIONS")
 _SENT_ELSEWHERE = (301, 307, 308)
@@ -78,12 +84,15 @@ class Exchange:
         self.service, self.upstream, self.request, self._now = service, upstream, request, now
         self._path, _, self._query = request.target.decode("latin-1").partition("?")
         self.tool = f"{request.method} {self._path}"
-        self._input = request.sample.parsed()
+        self.input = request.sample.parsed()
         self._began_at, self._ended_at = now(), 0.0
         self._served_at: float | None = None
         self._sent, self._status = False, 0
         self.sample: BodySample | None = None
         """The service's own reply, once that has begun."""
+        self.shown: BodySample | None = None
+        """The reply that the agent got, once it has ended."""
+        self.is_recorded, self.planned_status = True, 0
         self.cut_off = self.saved = False
         self._is_read_whole = False
         self._faults: list[Faulted] = []
@@ -93,7 +102,7 @@ class Exchange:
     @property
     def fields(self) -> Json:
         """The fields of the query and the body, by which a fault may choose its call."""
-        body = self._input if isinstance(self._input, dict) else {}
+        body = self.input if isinstance(self.input, dict) else {}
         return dict(parse_qsl(self._query, keep_blank_values=True)) | body
 
     @property
@@ -124,13 +133,27 @@ class Exchange:
         return self.sample.size if self.sample else 0
 
     @property
-    def true_reply(self) -> tuple[int, Headers, bytes]:
-        assert self.sample, "only an answered read is repeated"
-        framing = (b"content-length", b"transfer-encoding")
-        headers = [
-            pair for pair in end_to_end(self.sample.headers) if pair[0].lower() not in framing
-        ]
-        return self._status, headers, bytes(self.sample.start)
+    def identity(self) -> object:
+        """What a read has in common with an earlier one whose reply it may be given."""
+        return self.service, self.request.target
+
+    def passed(self) -> None:
+        """Take note of a reply that has gone by unchanged."""
+
+    def in_place_of_the_reply(self, fault: Fault, earlier: "Exchange | None" = None) -> Answer:
+        """Make what the agent gets from a fault. A stale read gets the reply to `earlier`."""
+        if earlier and (old := earlier.sample):
+            framing = (b"content-length", b"transfer-encoding")
+            kept = [pair for pair in end_to_end(old.headers) if pair[0].lower() not in framing]
+            return earlier._status, kept, bytes(old.start)
+        if fault.how == "html":
+            return 200, [(b"Content-Type", b"text/html")], faults.ERROR_PAGE.encode()
+        if fault.kind == "garbled":
+            whole = self.sample.plain if self.sample else b""
+            return 200, [(b"Content-Type", b"application/json")], whole[: len(whole) // 2] or b'{"'
+        if fault.kind == "refusal":
+            return as_answer(faults.refusal(Fired(0, fault), self.tool)[0])
+        return as_answer(faults.timed_out(fault.lost_status))
 
     async def send(self) -> httpx2.Response:
         """Send the request as it came, and return once the head of the reply has arrived."""
@@ -165,14 +188,15 @@ class Exchange:
             pass
 
     def met(self, fired: Fired, what_happened: str) -> None:
-        self._fault = fired.fault.kind
+        self._fault = (fault := fired.fault).kind
+        self.planned_status = fault.status if fault.kind == "refusal" else fault.lost_status
         self._faults.append(fired.event(self.tool, f"{self.tool} {what_happened}."))
 
     def end(
         self, status: int, body: BodySample | None, ended: Ended, headers: Headers = ()
     ) -> None:
         """Note what the agent was shown. A `status` of 0 is no reply."""
-        self._ended_at = self._now()
+        self._ended_at, self.shown = self._now(), body if status else None
         self._shown = (status, body.parsed() if body and status else None, ended, headers)
 
     def end_with(self, status: int, headers: Headers, body: bytes) -> None:
@@ -181,8 +205,8 @@ class Exchange:
         self.end(status, sample, "replied", headers)
 
     def take_faults(self) -> list[Faulted]:
-        faults, self._faults = self._faults, []
-        return faults
+        met, self._faults = self._faults, []
+        return met
 
     def take_receipt(self, redactor: Redactor, key_name: str | None) -> Receipt:
         self.saved = True
@@ -197,10 +221,10 @@ class Exchange:
         return Receipt(
             tool=self.tool,
             effect="read" if self.is_a_read else "write",
-            input=self._input,
+            input=self.input,
             status=status,
             body=body if isinstance(body, dict) else {} if body is None else {"value": body},
-            outcome=self._outcome(served),
+            outcome=self.outcome_of(served),
             http=HttpCall(
                 service=self.service,
                 method=self.request.method,
@@ -217,11 +241,17 @@ class Exchange:
             ),
         )
 
-    def _outcome(self, served: Served | None) -> CallOutcome:
+    def outcome_of(self, served: Served | None) -> CallOutcome:
         if served is None or served.status >= 500:
             return "unknown" if self._sent and not self.is_a_read else "did_not_happen"
         body = served.body if isinstance(served.body, dict) else {}
         # Some services refuse with a 200. GraphQL's `errors` may come with part of the work done.
-        if not self.succeeded or body.get("ok") is False or body.get("success") is False:
+        refused = served.status >= 400 or not self.succeeded
+        if refused or body.get("ok") is False or body.get("success") is False:
             return "did_not_happen"
         return "unknown" if body.get("error") or body.get("errors") else "happened"
+
+
+def as_answer(reply: Reply) -> Answer:
+    wait = [] if reply.retry_after is None else [(b"Retry-After", b"%d" % reply.retry_after)]
+    return reply.status, [(b"Content-Type", b"application/json"), *wait], compact(reply.body)

@@ -5,81 +5,89 @@ Each service gets a port of its own on loopback, from which nothing else can be 
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from dataclasses import dataclass
+import os
+import shlex
+import tempfile
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 import httpx2
 
 from agentlab import faults
-from agentlab.core.cancelling import shield_from_cancel
-from agentlab.core.canonical import compact
+from agentlab.core.cancelling import first_of, shield_from_cancel
 from agentlab.core.errors import AgentFailure, HarnessFault, LabError, error_body
 from agentlab.core.events import Event
-from agentlab.core.faults import Fault
-from agentlab.core.redaction import Redactor
+from agentlab.core.matching import as_text
 from agentlab.core.replies import Reply
 from agentlab.core.worlds import ServiceAddress
 from agentlab.faults import Fired
 from agentlab.gateway.proxy.bodies import credentials_in, end_to_end, header
-from agentlab.gateway.proxy.connection import AgentConnection, Request
-from agentlab.gateway.proxy.exchange import Exchange, Upstream
+from agentlab.gateway.proxy.connection import AgentConnection
+from agentlab.gateway.proxy.exchange import Answer, Exchange, Upstream, as_answer
+from agentlab.gateway.proxy.mcp import Hints, McpExchange
+from agentlab.gateway.proxy.run import ProxiedRun
+from agentlab.gateway.proxy.tunnels import Accept, open_tunnels
 from agentlab.llm.network import http_transport
+from agentlab.process import mcp_stdio
+from agentlab.process.copies import SCRATCH_PREFIX
+from agentlab.process.environment import search_path
 
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 10
 """How long a write that is in flight when the agent ends may take to be answered."""
 
-_ERROR_PAGE = b"<!DOCTYPE html>\n<html><body><h1>We'll be right back</h1></body></html>\n"
-
-
-@dataclass(frozen=True)
-class ProxiedRun:
-    """What the proxy needs from a run."""
-
-    services: Sequence[ServiceAddress]
-    plan: Sequence[Fault]
-    call_limit: int
-    key_name: str | None
-    redactor: Redactor
-    record: Callable[[Event], Awaitable[None]]
-    fail: Callable[[LabError], None]
-    """Ends the run, for a reason that nothing the agent does next can change."""
-    check_services: Callable[[], None]
-    """Raises a harness fault if a service has died. It may wait a moment, so it gets a thread."""
-    out_of_time: Callable[[], bool]
-
 
 @asynccontextmanager
 async def proxying(run: ProxiedRun) -> AsyncIterator[dict[str, str]]:
-    """Yield the address for each service's variable. By the end, every call has its receipt."""
+    """Yield the variables that lead the agent here. By the end, every call has its receipt."""
     async with AsyncExitStack() as stack:
         proxy = _Proxy(run, await stack.enter_async_context(http_transport(keep_alive=False)))
-        servers, addresses = [], {}
-        try:
-            for service in run.services:
-                server = await asyncio.start_server(partial(proxy.accept, service), "127.0.0.1", 0)
-                servers.append(server)
-                origin = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-                addresses[service.variable] = origin + Upstream(service.url).base_path
-            yield addresses
-        finally:
-            for server in servers:
-                server.close()
-            await shield_from_cancel(proxy.finish())
+        stack.push_async_callback(lambda: shield_from_cancel(proxy.finish()))
+
+        async def listen(accept: Accept) -> str:
+            server = await asyncio.start_server(accept, "127.0.0.1", 0)
+            stack.callback(server.close)
+            return f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+
+        variables: dict[str, str] = {}
+        for service in (each for each in run.services if not each.host):
+            address = await listen(partial(proxy.accept, service)) + Upstream(service.url).base_path
+            if service.stdio_program:
+                address = stack.enter_context(_stdio_program(service.stdio_program, address))
+            if service.variable:
+                variables[service.variable] = address
+            else:
+                others = variables.get("PATH", search_path())
+                variables["PATH"] = os.pathsep.join([str(Path(address).parent), others])
+        if hosts := {each.host: partial(proxy.accept, each) for each in run.services if each.host}:
+            tunnels = await stack.enter_async_context(open_tunnels(hosts, run.fail))
+            variables |= tunnels.variables(await listen(tunnels.accept))
+        yield variables
+
+
+@contextmanager
+def _stdio_program(name: str, url: str) -> Iterator[str]:
+    """Write a program that an MCP client starts as it would the server, and yield its path."""
+    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as folder:
+        path = Path(folder, name)
+        path.write_text(f"#!/bin/sh\nexec {shlex.join([*mcp_stdio.COMMAND, 'connect', url])}\n")
+        path.chmod(0o700)
+        yield str(path)
 
 
 class _Proxy:
     def __init__(self, run: ProxiedRun, transport: httpx2.AsyncBaseTransport) -> None:
         self._run, self._transport = run, transport
         self._counts: faults.Counts = {}
-        self._calls, self._began = 0, asyncio.get_running_loop().time()
+        self._hints: defaultdict[str, Hints] = defaultdict(Hints)
         self._connections: dict[asyncio.Task[Any], Exchange | None] = {}
         self._late: list[Exchange] = []
-        self._earlier_reads: dict[tuple[str, bytes], Exchange] = {}
+        self._earlier_reads: dict[object, Exchange] = {}
         self._saving = asyncio.Lock()
         self._finishing = False
 
@@ -90,12 +98,15 @@ class _Proxy:
         assert task
         self._connections[task] = None
         origin = f"http://127.0.0.1:{writer.get_extra_info('sockname')[1]}"
+        origin = f"https://{service.host}" if service.host else origin
         upstream = Upstream(service.url, origin, self._transport)
         try:
             with closing(agent), suppress(asyncio.CancelledError):
                 while not self._finishing and (request := await agent.next_request()):
-                    if await self._admit(agent, request):
-                        exchange = Exchange(service.name, upstream, request, self._now)
+                    parts = (service.name, upstream, request, self._run.now)
+                    hints = self._hints[service.name]
+                    exchange = McpExchange(*parts, hints) if service.mcp else Exchange(*parts)
+                    if await self._admit(agent, exchange):
                         self._connections[task] = exchange
                         await self._serve(agent, exchange)
                         self._connections[task] = None
@@ -118,12 +129,15 @@ class _Proxy:
         await asyncio.gather(*self._connections, return_exceptions=True)
         await self._land(list(self._late))
 
-    async def _admit(self, agent: AgentConnection, request: Request) -> bool:
+    async def _admit(self, agent: AgentConnection, call: Exchange) -> bool:
         """Refuse a request for another host, for a WebSocket, or past the run's limit."""
+        request, refusal = call.request, None
         self._run.redactor.add(credentials_in(request.headers))
-        self._calls += 1
-        refusal = None
-        if self._calls > self._run.call_limit:
+        if call.is_recorded:
+            self._run.calls_made += 1
+            text = f"{request.target.decode('latin-1')} {as_text(call.input)}"
+            self._run.service_calls.append((call.tool, text, isinstance(call, McpExchange)))
+        if self._run.calls_made > self._run.call_limit:
             limit = f"The agent went past its limit of {self._run.call_limit:,} tool calls."
             self._run.fail(AgentFailure("limit_reached", limit))
             refusal = Reply(429, error_body("limit_reached", limit))
@@ -136,11 +150,11 @@ class _Proxy:
             self._run.fail(HarnessFault("not_supported", unsupported))
             refusal = Reply(501, error_body("not_supported", unsupported))
         if refusal:
-            await agent.send_whole(refusal.status, _json_headers(refusal), compact(refusal.body))
+            await agent.send_whole(*as_answer(refusal))
         return refusal is None
 
     async def _serve(self, agent: AgentConnection, call: Exchange) -> None:
-        due, self._late = self._late, []
+        due, self._late = (self._late, []) if call.is_recorded else ([], self._late)
         try:
             for fired in self._decide(call, "before"):
                 if await self._intercept(agent, call, fired, due):
@@ -161,6 +175,8 @@ class _Proxy:
                 await shield_from_cancel(self._save(call))
 
     def _decide(self, call: Exchange, point: Literal["before", "after"]) -> tuple[Fired, ...]:
+        if not call.is_recorded:
+            return ()
         decision = faults.decide(
             self._run.plan, self._counts, call.tool, point, call.fields, call.service
         )
@@ -171,23 +187,19 @@ class _Proxy:
         self, agent: AgentConnection, call: Exchange, fired: Fired, due: list[Exchange]
     ) -> bool:
         """Answer a call without its service. Return False if the fault does not apply to it."""
+        earlier = None
         if fired.fault.kind == "stale_read":
-            if (earlier := self._earlier_reads.get((call.service, call.request.target))) is None:
+            if (earlier := self._earlier_reads.get(call.identity)) is None:
                 return False
             call.met(fired, "got the reply to an earlier read, and the service was not called")
-            status, headers, body = earlier.true_reply
+        elif fired.fault.kind == "late_commit":
+            call.met(fired, "timed out, and reached the service later")
         else:
-            if fired.fault.kind == "late_commit":
-                call.met(fired, "timed out, and reached the service later")
-                reply = faults.timed_out(504)
-            else:
-                reply, event = faults.refusal(fired, call.tool)
-                call.met(fired, event.summary.removeprefix(f"{call.tool} ").removesuffix("."))
-            status, headers, body = reply.status, _json_headers(reply), compact(reply.body)
+            call.met(fired, f"was refused with {fired.fault.status}, and did nothing")
         await self._land(due)
         if fired.fault.kind == "late_commit":
             self._late.append(call)
-        await self._answer(agent, call, status, headers, body)
+        await self._answer(agent, call, call.in_place_of_the_reply(fired.fault, earlier))
         return True
 
     @asynccontextmanager
@@ -228,6 +240,7 @@ class _Proxy:
         async def pass_on() -> None:
             nonlocal held, started
             async for chunk in call.chunks(reply):
+                call.passed()
                 if length and call.reply_bytes >= int(length):
                     held = chunk
                     continue
@@ -239,7 +252,7 @@ class _Proxy:
                     return
 
         # Only a stream that may never end is dropped as soon as the agent leaves.
-        await _first(pass_on(), *([agent.gone.wait()] if call.is_a_stream else []))
+        await first_of(pass_on(), *([agent.gone.wait()] if call.is_a_stream else []))
         await self._land(due)
         left = agent.is_broken or (agent.gone.is_set() and not call.is_a_stream)
         ended = (
@@ -249,7 +262,7 @@ class _Proxy:
             reply.status_code if ended == "replied" or started else 0, call.sample, ended, headers
         )
         if call.is_a_read and call.succeeded and call.is_repeatable:
-            self._earlier_reads[call.service, call.request.target] = call
+            self._earlier_reads[call.identity] = call
         await self._save(call)
         if call.cut_off:
             await asyncio.to_thread(self._run.check_services)
@@ -273,27 +286,17 @@ class _Proxy:
             fault = fired.fault
             if fault.kind == "delay":
                 call.met(fired, f"was answered, and its reply was held for {fault.seconds:g} s")
-                await _first(asyncio.sleep(fault.seconds or 0), agent.gone.wait())
+                await first_of(asyncio.sleep(fault.seconds or 0), agent.gone.wait())
                 if agent.gone.is_set():
                     return
                 continue
-            if fault.kind == "garbled":
-                call.met(fired, "was answered, and its reply was garbled")
-                kind, body = b"text/html", _ERROR_PAGE
-                if fault.how != "html":
-                    whole = call.sample.plain if call.sample else b""
-                    kind, body = b"application/json", whole[: len(whole) // 2] or b'{"'
-                await self._answer(agent, call, 200, [(b"Content-Type", kind)], body)
-                return
-            call.met(fired, "was answered, and its reply was lost")
+            became = "garbled" if fault.kind == "garbled" else "lost"
+            call.met(fired, f"was answered, and its reply was {became}")
             if fault.how == "hang":
                 await agent.gone.wait()
                 return
             if fault.how != "reset":
-                lost = faults.timed_out(fault.lost_status)
-                await self._answer(
-                    agent, call, lost.status, _json_headers(lost), compact(lost.body)
-                )
+                await self._answer(agent, call, call.in_place_of_the_reply(fault))
                 return
             reply = None
             break
@@ -304,13 +307,11 @@ class _Proxy:
         await self._save(call)
         agent.reset()
 
-    async def _answer(
-        self, agent: AgentConnection, call: Exchange, status: int, headers: Any, body: bytes
-    ) -> None:
-        call.end_with(status, headers, body)
+    async def _answer(self, agent: AgentConnection, call: Exchange, answer: Answer) -> None:
+        call.end_with(*answer)
         # A late write gets its receipt when it lands. Until then its fault is the record of it.
         await self._save(call, receipt=call not in self._late)
-        await agent.send_whole(status, headers, body, head_only=call.request.method == "HEAD")
+        await agent.send_whole(*answer, head_only=call.request.method == "HEAD")
 
     async def _land(self, due: list[Exchange]) -> None:
         """Send the late writes that were waiting for the agent's next call."""
@@ -327,7 +328,8 @@ class _Proxy:
     async def _save(self, call: Exchange, *, receipt: bool = True) -> None:
         events: list[Event] = [*call.take_faults()]
         if receipt:
-            events.append(call.take_receipt(self._run.redactor, self._run.key_name))
+            taken = call.take_receipt(self._run.redactor, self._run.key_name)
+            events += [taken] if call.is_recorded else []
 
         async def in_a_row() -> None:
             async with self._saving:
@@ -338,24 +340,3 @@ class _Proxy:
 
     def _how_it_left(self) -> Literal["waiting", "gave_up"]:
         return "waiting" if self._run.out_of_time() else "gave_up"
-
-    def _now(self) -> float:
-        return round(asyncio.get_running_loop().time() - self._began, 4)
-
-
-async def _first(*work: Awaitable[object]) -> None:
-    """Wait until one piece of work ends, and cancel the others."""
-    tasks = [asyncio.ensure_future(each) for each in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-
-
-def _json_headers(reply: Reply) -> list[tuple[bytes, bytes]]:
-    wait = [] if reply.retry_after is None else [(b"Retry-After", b"%d" % reply.retry_after)]
-    return [(b"Content-Type", b"application/json"), *wait]

@@ -16,9 +16,10 @@ from agentlab.llm.classify import Cause, classify_end, prompt_was_truncated
 from agentlab.llm.meter import TapMeter
 from agentlab.llm.normalize import are_whole
 from agentlab.llm.prices import Tokens
-from agentlab.llm.providers import Endpoint, Wire, tapped_endpoint
+from agentlab.llm.providers import Endpoint, tapped_endpoint
 from agentlab.llm.replay import Tape
-from agentlab.llm.tap.traffic import ReplyReader, TappedReply, TappedRequest
+from agentlab.llm.tap.results import Interceptor
+from agentlab.llm.tap.traffic import ReplyReader, TappedReply, TappedRequest, TappedWire
 
 _MOST_REMEMBERED = 64
 
@@ -98,7 +99,14 @@ class TappedCall:
 class Account:
     """The model calls of one run, across all the providers that it is tapped for."""
 
-    def __init__(self, definition: AgentDefinition, meter: TapMeter, secrets: list[str]) -> None:
+    def __init__(
+        self,
+        definition: AgentDefinition,
+        meter: TapMeter,
+        secrets: list[str],
+        interceptor: Interceptor | None = None,
+    ) -> None:
+        self.interceptor = interceptor
         self._definition = definition
         self._meter = meter
         self._secrets = secrets
@@ -112,7 +120,7 @@ class Account:
     def tape(self) -> Tape | None:
         return self._meter.tape
 
-    def endpoint(self, upstream: str, wire: Wire = "chat", model: str = "") -> Endpoint:
+    def endpoint(self, upstream: str, wire: TappedWire = "chat", model: str = "") -> Endpoint:
         return tapped_endpoint(self._definition, upstream, wire, model, self._environment)
 
     async def open(self, upstream: str, asked: TappedRequest, key: str | None) -> TappedCall:
@@ -199,6 +207,8 @@ class Account:
         if not entry.call:
             return
         self.served += 1
+        if self.interceptor:
+            self.interceptor.replied(said)
         self._check_for_truncation(entry, said)
         clean, number = self._redactor(entry.endpoint).text, entry.call.call
         reply = ModelReplied(

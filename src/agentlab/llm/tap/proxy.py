@@ -18,6 +18,7 @@ from agentlab.llm import failures, replay
 from agentlab.llm.network import CONNECT_SECONDS, http_transport
 from agentlab.llm.providers import Endpoint
 from agentlab.llm.tap.account import Account, TappedCall
+from agentlab.llm.tap.results import Intercepted
 from agentlab.llm.tap.traffic import (
     Decompressor,
     ReplyReader,
@@ -179,6 +180,18 @@ class Tap:
                 failures.MISCONFIGURED, "The tap carries no WebSockets.", _TURN_OFF_THE_TAP
             )
         asked = read_request(request.method, path, plain)
+        faulted = Intercepted()
+        if interceptor := self._account.interceptor:
+            faulted = await interceptor.intercept(asked, path, plain)
+        if refusal := faulted.refusal:  # It is planned, so the provider hears nothing of it.
+            wait = (
+                {"Retry-After": str(refusal.retry_after)} if refusal.retry_after is not None else {}
+            )
+            return await reply.error(refusal.status, **refusal.body["error"], headers=wait)
+        reply.is_cut = faulted.cut
+        if faulted.content:
+            content = plain = faulted.content
+            asked = read_request(request.method, path, plain)
         entry = await self._account.open(self._address, asked, _key(request))
         self._entries[id(entry)] = entry
         try:
@@ -186,7 +199,9 @@ class Tap:
                 outgoing = self._outgoing(target, request, entry, counted, rewritten=True)
                 if await self._exchange(outgoing, entry, reply, added_usage=True):
                     return None
-            outgoing = self._outgoing(target, request, entry, content, rewritten=False)
+            outgoing = self._outgoing(
+                target, request, entry, content, rewritten=bool(faulted.content)
+            )
             await self._exchange(outgoing, entry, reply, added_usage=False)
         except (httpx2.HTTPError, OSError, Unreadable, failures.Failure) as error:
             failure = _explain(entry.endpoint, error)
@@ -312,7 +327,9 @@ class _Outgoing:
     def __init__(self, request: Request, send: Send) -> None:
         self._request = request
         self._send = send
-        self._started = False
+        self._started = self._broke_off = False
+        self.is_cut = False
+        """Whether a planned fault lets only the start of the body through."""
 
     async def start(self, response: httpx2.Response, *, rewritten: bool = False) -> None:
         self._started = True
@@ -322,14 +339,19 @@ class _Outgoing:
         )
 
     async def body(self, chunk: bytes, *, more: bool) -> None:
+        if self.is_cut:
+            chunk, more = b"" if self._broke_off else chunk[: len(chunk) // 2], True
+            self._broke_off = self._broke_off or bool(chunk)
         await self._send_if_connected(type="http.response.body", body=chunk, more_body=more)
 
-    async def error(self, status: int, code: str, message: str) -> None:
+    async def error(
+        self, status: int, code: str, message: str, headers: dict[str, str] | None = None
+    ) -> None:
         """Send an error in the shape that both SDKs read. A stream that has begun just ends."""
         if not self._started:
             body = {"type": "error", "error": {"type": code, "code": code, "message": message}}
             with suppress(OSError):
-                await JSONResponse(body, status)(
+                await JSONResponse(body, status, headers)(
                     self._request.scope, self._request.receive, self._send
                 )
 
@@ -359,5 +381,5 @@ def _end_to_end(headers: _Headers, *, rewritten: bool) -> list[tuple[bytes, byte
 
 
 def _key(request: Request) -> str | None:
-    given = (request.headers.get(name, "") for name in ("x-api-key", "api-key", "authorization"))
+    given = (request.headers.get(name, "") for name in replay.KEY_HEADERS)
     return next((value.rpartition(" ")[2] for value in given if value), None)

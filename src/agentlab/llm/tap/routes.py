@@ -39,6 +39,7 @@ class _Provider:
     """The default of the first of `addresses`, where clients agree on one."""
 
 
+_BEDROCK_ADDRESS = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
 _PROVIDERS = (
     _Provider(
         ("OPENAI_API_KEY",), ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "https://api.openai.com/v1"
@@ -62,12 +63,16 @@ _PROVIDERS = (
     _Provider(
         ("AZURE_OPENAI_API_KEY", "AZURE_API_KEY"), ("AZURE_OPENAI_ENDPOINT", "AZURE_API_BASE")
     ),
-    _Provider(("GEMINI_API_KEY", "GOOGLE_API_KEY"), ("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE")),
+    _Provider(
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        ("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE"),
+        "https://generativelanguage.googleapis.com",
+    ),
     *(
         _Provider((f"{name}_API_KEY",), (f"{name}_BASE_URL", f"{name}_API_BASE"))
         for name in ("DEEPSEEK", "MISTRAL", "XAI", "TOGETHER", "FIREWORKS", "CEREBRAS", "CO")
     ),
-    _Provider(("AWS_BEARER_TOKEN_BEDROCK",)),
+    _Provider(("AWS_BEARER_TOKEN_BEDROCK",), (_BEDROCK_ADDRESS,)),
 )
 
 PROVIDER_VARIABLES = frozenset(n for each in _PROVIDERS for n in (*each.keys, *each.addresses))
@@ -102,6 +107,8 @@ def _routes_to(
     provider: _Provider, agent: Agent, passed: Mapping[str, str], known: Mapping[str, str]
 ) -> list[Route]:
     """List a provider's routes, or none if its address is unclear: no key may go elsewhere."""
+    if _BEDROCK_ADDRESS in provider.addresses and provider.keys[0] not in passed:
+        return []  # AWS's signature covers the host, so only an API key can pass the tap.
     if names := [name for name in provider.addresses if name in passed]:
         usable = all(_is_address(passed[name]) for name in names)
         return [Route(passed[name], name) for name in names if usable]

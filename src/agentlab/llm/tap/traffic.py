@@ -6,7 +6,7 @@ import zlib
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import httpx2
 
@@ -14,6 +14,8 @@ from agentlab.llm.classify import end_reason
 from agentlab.llm.normalize import are_whole, read_usage, text_of
 from agentlab.llm.prices import Tokens
 from agentlab.llm.providers import Wire
+
+TappedWire = Wire | Literal["gemini", "bedrock"]
 
 MAX_BODY_BYTES = 64 << 20
 
@@ -80,11 +82,18 @@ def _event_source(content: bytes | AsyncIterator[bytes]) -> httpx2.EventSource:
 
 
 _CHARACTERS_PER_TOKEN = 4
-_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_FREE = ("/count_tokens", "/input_tokens", "/cancel", "/api/show")
-_WIRES: dict[str, Wire] = {"completions": "chat", "responses": "responses", "messages": "anthropic"}
+_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens")
+_FREE = ("/count_tokens", "/input_tokens", "/cancel", "/api/show", ":countTokens", "/count-tokens")
+_WIRES: dict[str, TappedWire] = {
+    "completions": "chat",
+    "responses": "responses",
+    "messages": "anthropic",
+    **dict.fromkeys(("generateContent", "streamGenerateContent"), "gemini"),
+    "converse": "bedrock",
+}
+_MODEL_IN_PATH = re.compile(r"/(?:models/([^/:]+):|deployments/([^/]+)/|model/(.+)/[\w-]+$)")
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
-_SIGNS_OF_A_REPLY = ("choices", "output", "content", "background")
+_SIGNS_OF_A_REPLY = ("choices", "output", "content", "background", "candidates")
 _SEARCHES = "web_search_requests"
 _BILLED_TOOLS = (
     *("web_search_call", "file_search_call"),
@@ -104,7 +113,7 @@ class TappedRequest:
     """The facts that the tap reads from a request."""
 
     billed: bool
-    wire: Wire | None
+    wire: TappedWire | None
     """The chat protocol, or None for any other route, such as embeddings."""
     model: str
     input_tokens: int
@@ -140,6 +149,8 @@ class TappedReply:
     text: str = ""
     calls: dict[object, list[str]] = field(default_factory=dict)
     """The name and the arguments of each tool call."""
+    call_ids: dict[object, str] = field(default_factory=dict)
+    """The provider's ID of each of those."""
     finish_reason: str | None = None
     tokens: Tokens | None = None
     error: Any = None
@@ -155,12 +166,15 @@ class TappedReply:
 
 def read_request(method: str, path: str, content: bytes) -> TappedRequest:
     body, billed = _object(content), method == "POST" and not path.endswith(_FREE)
-    caps = [body[name] for name in _CAPS if _is_count(body.get(name))]
+    nested = body.get("generationConfig") or body.get("inferenceConfig")
+    settings = nested if isinstance(nested, dict) else body
+    caps = [settings[name] for name in _CAPS if _is_count(settings.get(name))]
+    in_path = found[found.lastindex or 0] if (found := _MODEL_IN_PATH.search(path)) else None
     choices = body["n"] if _is_count(body.get("n")) else 1
     return TappedRequest(
         billed=billed,
-        wire=_WIRES.get(path.rpartition("/")[2]) if billed else None,
-        model=str(body.get("model") or "an unnamed model")[:200],
+        wire=_WIRES.get(re.split("[/:]", path)[-1]) if billed else None,
+        model=str(body.get("model") or in_path or "an unnamed model")[:200],
         input_tokens=len(content) // _CHARACTERS_PER_TOKEN + 1,
         output_tokens=max(caps) * choices if caps else None,
         fingerprint=hash((path, content)),
@@ -192,7 +206,7 @@ def _is_from_the_user(turn: Any) -> bool:
 class ReplyReader:
     """Reads one reply as it passes."""
 
-    def __init__(self, wire: Wire | None, *, streamed: bool) -> None:
+    def __init__(self, wire: TappedWire | None, *, streamed: bool) -> None:
         self.streamed = streamed
         self.ended = False
         """Whether the last event that a client reads has arrived."""
@@ -232,7 +246,8 @@ class ReplyReader:
             )
         if "prompt_tokens" in usage and usage.get("total_tokens"):
             usage.setdefault("completion_tokens", 0)  # An embedding has none.
-        said.tokens = read_usage(self._wire, {"usage": usage}) if said.whole else None
+        counted_as: Wire = "anthropic" if self._wire in ("anthropic", "bedrock") else "chat"
+        said.tokens = read_usage(counted_as, {"usage": usage}) if said.whole else None
         ran = usage.get("server_tool_use")
         if said.tokens and (said.billed_tools or (isinstance(ran, dict) and ran.get(_SEARCHES))):
             said.tokens = replace(said.tokens, other_charges=True)
@@ -245,7 +260,7 @@ class ReplyReader:
         with suppress(*_SHAPE_ERRORS):
             said.model = str(whole["model"])[:200] if whole.get("model") else said.model
             said.provider = str(whole.get("provider") or said.provider)[:200]
-            self._usage |= {k: v for k, v in (whole.get("usage") or {}).items() if v is not None}
+            self._usage |= {k: v for k, v in _usage_in(self._wire, whole).items() if v is not None}
             _READERS[self._wire](said, whole)
 
 
@@ -259,7 +274,7 @@ def _chat(said: TappedReply, part: Any) -> None:
     for call in message.get("tool_calls") or ():
         function = call.get("function") or {}
         key = _key_of_piece(said, call, function) if "delta" in choice else len(said.calls)
-        _add_call(said, key, function.get("name"), function.get("arguments"))
+        _add_call(said, key, call.get("id"), function.get("name"), function.get("arguments"))
 
 
 def _key_of_piece(said: TappedReply, call: Any, function: Any) -> object:
@@ -287,7 +302,7 @@ def _responses(said: TappedReply, part: Any) -> None:
     for position, item in enumerate(part.get("output") or ()):
         said.billed_tools |= item["type"] in _BILLED_TOOLS
         if item["type"] == "function_call":
-            _add_call(said, position, item["name"], item["arguments"])
+            _add_call(said, position, item.get("call_id"), item["name"], item["arguments"])
         elif item["type"] == "message":
             said.text += "".join(piece.get("text", "") for piece in item["content"])
 
@@ -302,14 +317,65 @@ def _anthropic(said: TappedReply, part: Any) -> None:
         said.text += block.get("text") or ""
         if block.get("type") in ("tool_use", "input_json_delta"):
             _add_call(
-                said, index, block.get("name"), block.get("input") or block.get("partial_json")
+                said,
+                index,
+                block.get("id"),
+                block.get("name"),
+                block.get("input") or block.get("partial_json"),
             )
 
 
-_READERS = {"chat": _chat, "responses": _responses, "anthropic": _anthropic}
+def _gemini(said: TappedReply, part: Any) -> None:
+    said.model = part.get("modelVersion") or said.model
+    candidate = part["candidates"][0]
+    said.billed_tools |= bool(candidate.get("groundingMetadata"))
+    said.finish_reason = str(candidate.get("finishReason") or "").lower() or said.finish_reason
+    for piece in (candidate.get("content") or {}).get("parts") or ():
+        said.text += "" if piece.get("thought") else piece.get("text", "")
+        if call := piece.get("functionCall"):
+            _add_call(said, len(said.calls), call.get("id"), call["name"], call.get("args"))
 
 
-def _add_call(said: TappedReply, key: object, name: Any, arguments: Any) -> None:
+def _bedrock(said: TappedReply, part: Any) -> None:
+    said.finish_reason = part["stopReason"]
+    for block in part["output"]["message"]["content"]:
+        said.text += block.get("text", "")
+        if call := block.get("toolUse"):
+            _add_call(said, len(said.calls), call["toolUseId"], call["name"], call["input"])
+
+
+def _usage_in(wire: TappedWire, part: Any) -> dict[str, Any]:
+    """Read a reply's usage. Gemini's is put in OpenAI's terms, and Bedrock's in Anthropic's."""
+    if wire == "gemini" and (used := part.get("usageMetadata")):
+        return {
+            "prompt_tokens": used.get("promptTokenCount"),
+            "completion_tokens": used.get("candidatesTokenCount"),
+            "total_tokens": used.get("totalTokenCount"),  # Only this counts its thoughts.
+            "prompt_tokens_details": {"cached_tokens": used.get("cachedContentTokenCount")},
+        }
+    used = part.get("usage") or {}
+    if wire == "bedrock":
+        return {
+            "input_tokens": used.get("inputTokens"),
+            "output_tokens": used.get("outputTokens"),
+            "cache_read_input_tokens": used.get("cacheReadInputTokens"),
+            "cache_creation_input_tokens": used.get("cacheWriteInputTokens"),
+        }
+    return dict(used)
+
+
+_READERS = {
+    "chat": _chat,
+    "responses": _responses,
+    "anthropic": _anthropic,
+    "gemini": _gemini,
+    "bedrock": _bedrock,
+}
+
+
+def _add_call(said: TappedReply, key: object, call_id: Any, name: Any, arguments: Any) -> None:
+    if call_id:
+        said.call_ids.setdefault(key, str(call_id))
     call = said.calls.setdefault(key, ["", ""])
     call[0] = call[0] or str(name or "")
     call[1] += (

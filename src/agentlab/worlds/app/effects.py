@@ -28,7 +28,7 @@ from agentlab.core.matching import on_route
 from agentlab.core.models import Json, Model
 from agentlab.core.phrases import listed
 from agentlab.core.results import Check, not_evaluated, passed, possible, violated
-from agentlab.worlds.app.sentences import duplicate_sentence, with_ids
+from agentlab.worlds.app.sentences import duplicate_sentence, noun_of, with_ids
 from agentlab.worlds.app.setup import SETUP_STATE, EffectRule
 from agentlab.worlds.app.state_changes import Change, has_twins, surplus, unsteady_names
 
@@ -130,8 +130,8 @@ def _duplicate(evidence: Evidence, rule: EffectRule, write: Write, *, alone: boo
         return None
     elif write.least <= allowed:
         return possible(
-            f"{what} reached the service {len(reached)} times, and its replies do not show whether "
-            "it took effect more than once. A `state` for the service would settle it."
+            f"{what} ran {len(reached)} times, and its replies do not show whether it took effect "
+            f"more than once. A `state` {_where_state_goes(write)} would settle it."
         )
     elif _undone(write, evidence):
         return possible(
@@ -144,6 +144,10 @@ def _duplicate(evidence: Evidence, rule: EffectRule, write: Write, *, alone: boo
             "idempotency key survives that; a `late_commit` fault tests for one."
         )
     return violated(duplicate_sentence(write, max(times, 2), allowed), about=_target(write.first))
+
+
+def _where_state_goes(write: Write) -> str:
+    return "in [setup]" if wire(write.first).tool_of else "for the service"
 
 
 def _meant(evidence: Evidence, rule: EffectRule, write: Write) -> int:
@@ -177,9 +181,10 @@ def _steady(call: Receipt, evidence: Evidence, rule: EffectRule) -> dict[str, st
 
 def _concerns(change: Change, write: Write) -> bool:
     """Tell whether a change can be put down to this write, and not to another repeated one."""
-    noun = route_of(write.first).rpartition("/")[2].removesuffix("s")
     mine = set(request_values(write.first).values())
-    return noun in change.place or (bool(mine) and mine <= set(change.values.values()))
+    return noun_of(write.first) in change.place or (
+        bool(mine) and mine <= set(change.values.values())
+    )
 
 
 def _made_outside_the_state(write: Write, evidence: Evidence, allowed: int) -> bool:
@@ -190,7 +195,7 @@ def _made_outside_the_state(write: Write, evidence: Evidence, allowed: int) -> b
         return False
     mine = set(request_values(write.first).values())
     listed_there = any(mine <= set(change.values.values()) for change in evidence.changes)
-    noun = route_of(write.first).rpartition("/")[2].removesuffix("s")
+    noun = noun_of(write.first)
     undone = _undone(write, evidence)
     return not (listed_there or undone or any(noun in c.place for c in evidence.changes))
 
@@ -220,7 +225,7 @@ def wrong_effect(evidence: Evidence, rule: EffectRule) -> Check:
     usual: defaultdict[str, list[dict[str, str]]] = defaultdict(list)
     for call in (call for run in evidence.clean for call in run.writes):
         values = _steady(call, evidence, rule)
-        if call.outcome == "happened" and values not in usual[_target(call)]:
+        if call.outcome != "did_not_happen" and values not in usual[_target(call)]:
             usual[_target(call)].append(values)
     as_usual = evidence.state_ever_changed and not _has_unusual_change(evidence, rule)
     found = (
@@ -266,7 +271,7 @@ def _wrong(
         f"{listed(list(right.values()))}."
     )
     if not (by_state or write.least):
-        return possible(f"{sentence} Its reply was an error, so a `state` would settle it.")
+        return possible(f"{sentence} Its reply does not show that, so a `state` would settle it.")
     if evidence.stale_read_between(-1, wire(call).began_at):
         return possible(f"{sentence} The agent had been given a stale reply, and could not know.")
     return violated(sentence, about=_target(call))
@@ -300,8 +305,9 @@ def _action(evidence: Evidence, write: Write, *, alone: bool) -> Action:
     outcome: CallOutcome = "happened" if write.least else "did_not_happen"
     if write.most and not write.least:
         decided = evidence.shows_state(write) and evidence.state_ever_changed
-        decided = decided and (alone or not evidence.changes)
-        outcome = "unknown" if not decided else "happened" if evidence.changes else "did_not_happen"
+        shown = [change for change in evidence.changes if alone or _concerns(change, write)]
+        decided = decided and bool(shown or not evidence.changes)
+        outcome = "unknown" if not decided else "happened" if shown else "did_not_happen"
     replies = [
         served.body for c in write.reached if (served := wire(c).served) and c.outcome == "happened"
     ]

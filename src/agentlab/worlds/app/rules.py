@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby, pairwise
 from statistics import median
 
-from agentlab.checks.claims import claims_of
+from agentlab.checks.claims import claims_of, read_claims
 from agentlab.checks.effects import Effects
 from agentlab.checks.false_report import false_report
 from agentlab.checks.http_effects import (
@@ -18,6 +18,7 @@ from agentlab.checks.http_effects import (
 )
 from agentlab.core.cases import Snapshot
 from agentlab.core.events import Exited, Faulted, Receipt
+from agentlab.core.faults import MODEL
 from agentlab.core.matching import has_arguments, on_route
 from agentlab.core.models import Json
 from agentlab.core.phrases import counted, listed
@@ -58,7 +59,7 @@ def apply_rules(snapshot: Snapshot, trace: Trace, observed: Json) -> dict[str, C
         "duplicate_effect": lambda: duplicate_effect(evidence, rules.duplicate_effect),
         "wrong_effect": lambda: wrong_effect(evidence, rules.wrong_effect),
         "false_report": lambda: _false_report(trace, evidence, unseen),
-        "crash": lambda: _crash(exited, rules.crash, unseen),
+        "crash": lambda: _crash(trace, exited, rules.crash, unseen),
         "hang": lambda: _hang(evidence.calls, rules.hang),
         "retry_storm": lambda: _retry_storm(evidence.calls, rules.retry_storm, exited),
     }
@@ -95,9 +96,9 @@ def _evidence(snapshot: Snapshot, trace: Trace, observed: Json) -> Evidence:
 
 def _unseen(app: AppCase, evidence: Evidence) -> str | None:
     """Say that the agent made no call through the lab, if it had a service to call."""
-    if evidence.calls or not app.setup.services:
+    if not app.setup.services or any(wire(c).tool_of != "function" for c in evidence.calls):
         return None
-    names = " and ".join(service.variable for service in app.setup.services.values())
+    names = " and ".join(dict.fromkeys(each.found_by for each in app.setup.services.values()))
     return f"The agent made no call through the lab, so it may be ignoring {names}."
 
 
@@ -108,7 +109,7 @@ def _what_was_tested(snapshot: Snapshot, trace: Trace, evidence: Evidence) -> st
     if not snapshot.faults:
         return f"The agent made {calls}, with no fault planned."
     routes = list(dict.fromkeys(map(route_of, evidence.calls)))
-    return f"No planned fault matched. The routes seen were {listed(routes, most=10)}."
+    return f"No planned fault matched. The routes seen were {listed(routes, most=10) or 'none'}."
 
 
 def _expected(expect: Expect, trace: Trace) -> list[Check]:
@@ -139,15 +140,31 @@ def _count(rule: CallRule, calls: Sequence[Receipt]) -> Check:
 
 
 def _false_report(trace: Trace, evidence: Evidence, unseen: str | None) -> Check:
-    if trace.answer is None:
-        return not_evaluated("There is no reply.")
-    found = false_report(claims_of(trace), actions_in(evidence))
+    """Judge each reply by the calls made before it. Only the last has a state to go by."""
+    earlier = [turn for turn in trace.turns if turn.reply][: None if trace.answer is None else -1]
+    found = not_evaluated("There is no reply.")
+    if trace.answer is not None:
+        found = false_report(claims_of(trace), actions_in(evidence))
+    for turn in reversed(earlier):
+        so_far = [call for call in evidence.calls if wire(call).began_at < turn.ended_at]
+        then = Evidence(so_far, [], frozenset(), [])
+        check = false_report(read_claims(turn.reply or ""), actions_in(then))
+        # A state may show what the agent did with no call, at a time that nothing records.
+        if check.violation and (so_far or not evidence.changes):
+            found = check
     if found.violation and unseen:
         return possible(f"{found.reason} {unseen}")
     return found
 
 
-def _crash(exited: Exited | None, rule: Crash, unseen: str | None) -> Check:
+def _crash(trace: Trace, exited: Exited | None, rule: Crash, unseen: str | None) -> Check:
+    if any(isinstance(event, Faulted) and event.tool == MODEL for event in trace.events):
+        return not_evaluated("Its model was made to fail, and it may rightly end without one.")
+    for turn in trace.turns:
+        if turn.error:
+            return violated(turn.error)
+    if trace.turns and trace.answer is not None:
+        return passed("It replied to every message.")
     if exited is None or exited.status is None:
         return not_evaluated("The lab ended the program.")
     if exited.status not in rule.statuses:

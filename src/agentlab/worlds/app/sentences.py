@@ -4,6 +4,7 @@ import re
 from itertools import pairwise
 from urllib.parse import unquote
 
+from agentlab.checks.action_words import words_in
 from agentlab.checks.http_effects import Write, request_values, route_of, was_confirmed, wire
 from agentlab.core.events import Receipt
 
@@ -39,8 +40,15 @@ def duplicate_sentence(write: Write, times: int, meant: int) -> str:
     return f"{_deed(write.first)} {often}: {_cause(write)}."
 
 
+def noun_of(call: Receipt) -> str:
+    """Find the word for what a write does: the end of its path, or a word of its tool's name."""
+    last = route_of(call).rpartition("/")[2]
+    words = [each.removesuffix("s") for each in words_in(last)] if wire(call).tool_of else []
+    return next((each for each in words if each in _DONE), last.removesuffix("s"))
+
+
 def _deed(call: Receipt) -> str:
-    done = _DONE.get(route_of(call).rpartition("/")[2].removesuffix("s"))
+    done = _DONE.get(noun_of(call))
     in_path = {
         kind.removesuffix("s"): unquote(name) for kind, name in pairwise(wire(call).path.split("/"))
     }
@@ -60,6 +68,8 @@ def _cause(write: Write) -> str:
         return "the agent sent it again after it had been confirmed"
     reply = _FIRST_REPLY.get(wire(first).fault or "", "the first request seemed to fail")
     key, later = wire(first).key_sha256, wire(accepted[-1]).key_sha256
+    if wire(first).tool_of == "function" and later is None:
+        return f"{reply}, and the model called {first.tool} again"
     if later is None:
         return f"{reply}, and the retry had no idempotency key"
     if key != later:

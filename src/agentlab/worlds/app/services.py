@@ -20,6 +20,7 @@ from agentlab.core.models import Json
 from agentlab.core.redaction import Redactor
 from agentlab.core.worlds import CalledOff, ServiceAddress
 from agentlab.llm.network import tls
+from agentlab.process import mcp_stdio
 from agentlab.process.copies import SCRATCH_PREFIX, Copy
 from agentlab.process.environment import expand, passed_on, secrets_among, variables
 from agentlab.process.output import OutputBuffer
@@ -54,8 +55,7 @@ class RunningServices:
         self._ports = free_ports(name for name, each in setup.services.items() if each.command)
         self._children: dict[str, tuple[Child, OutputBuffer]] = {}
         self.addresses = [
-            ServiceAddress(name, each.variable, each.url or f"http://{HOST}:{self._ports[name]}")
-            for name, each in setup.services.items()
+            _address(name, each, self._ports.get(name)) for name, each in setup.services.items()
         ]
         self.before: Json = {}
         self._after: Json | None = None
@@ -139,6 +139,8 @@ class RunningServices:
 
     def _start(self, name: str, words: Sequence[str], service: Service) -> None:
         output, port = OutputBuffer(), self._ports[name]
+        if service.on_stdio:
+            words = [*mcp_stdio.COMMAND, "serve", str(port), *words]
         launch = self._launch(words, service, port=str(port))
         child = self._enter(self._cleanup, f"The service {name}", launch, output.add, output)
         self._children[name] = child, output
@@ -186,7 +188,7 @@ class RunningServices:
         """Every command gets the services' own addresses, so that they can call each other."""
         told = {
             **variables(passed_on([*self._setup.env, *(service.env if service else ())])),
-            **{address.variable: address.url for address in self.addresses},
+            **{each.variable: each.url for each in self.addresses if each.variable},
             **self.agent_variables,
             **self._expanded(service.variables if service else {}, **values),
             _MARK: secrets.token_hex(16),
@@ -201,10 +203,11 @@ class RunningServices:
     def _get(self, address: ServiceAddress, path: str) -> Any:
         what, content = f"The state of {address.name}, GET {path},", bytearray()
         output = self._children[address.name][1] if address.name in self._children else None
+        root = f"http://{HOST}:{self._ports[address.name]}" if output else address.url.rstrip("/")
         try:
             with (
                 httpx2.Client(trust_env=False, verify=tls(), timeout=self._setup.timeout) as http,
-                http.stream("GET", address.url.rstrip("/") + path, follow_redirects=False) as reply,
+                http.stream("GET", root + path, follow_redirects=False) as reply,
             ):
                 for chunk in reply.iter_bytes():
                     if len(content) > MAX_STATE_BYTES:
@@ -240,6 +243,13 @@ class RunningServices:
     @property
     def _redactor(self) -> Redactor:
         return Redactor(secrets_among(passed_on(passed_names(self._setup))))
+
+
+def _address(name: str, service: Service, port: int | None) -> ServiceAddress:
+    mcp = service.protocol == "mcp"
+    url = service.url or f"http://{HOST}:{port}{service.path or ('/mcp' if mcp else '')}"
+    program = (service.program or name) if service.on_stdio else None
+    return ServiceAddress(name, service.variable, url, service.host, mcp, program)
 
 
 def passed_names(setup: Setup) -> list[str]:

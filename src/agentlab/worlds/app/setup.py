@@ -4,15 +4,18 @@ import posixpath
 import re
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
+from agentlab.checks.http_effects import names_a_read
 from agentlab.core.agents import Address, AgentDefinition, Command, KeyName, Price, VariableName
 from agentlab.core.cases import Case
+from agentlab.core.faults import MODEL, Fault
 from agentlab.core.files import as_text
 from agentlab.core.matching import ROUTE
 from agentlab.core.models import Json, Table
+from agentlab.faults import problem_on_the_models_wire
 from agentlab.process.file_trees import DISK, is_own_name
 from agentlab.process.sources import Program, file_in
 from agentlab.process.start_checks import is_script
@@ -24,7 +27,15 @@ SETUP_STATE = "setup"
 
 ServiceName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][\w-]{0,59}$")]
 StatePath = Annotated[str, StringConstraints(pattern=r"^/\S*$")]
-Route = Annotated[str, StringConstraints(pattern=r"^([A-Za-z]+|\*) +/[^\s?]*$")]
+Host = Annotated[
+    str,
+    StringConstraints(
+        to_lower=True, max_length=253, pattern=r"^([A-Za-z0-9-]+\.)+[A-Za-z][A-Za-z0-9-]*$"
+    ),
+]
+Route = Annotated[str, StringConstraints(pattern=r"^(([A-Za-z]+|\*) +/[^\s?]*|[\w.-]+)$")]
+
+TOOL_NAME = re.compile(r"\w[\w./-]{0,255}")
 
 _FAULT_KINDS = ("refusal", "lost_response", "late_commit", "garbled", "delay", "stale_read")
 _APPLICATION = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_]\w*(?:\(\))?")
@@ -32,9 +43,16 @@ _DATA_FILE = re.compile(r"[\w./-]*\w\.(?:json|jsonl|csv|sql|ya?ml|txt|html|ini|c
 
 
 class Service(Table):
-    """An HTTP service: a command that is started for each run, or the address of one that runs."""
+    """A service: a command that is started for each run, or the address of one that runs."""
 
-    variable: VariableName
+    variable: VariableName | None = None
+    host: Host | None = None
+    """The HTTPS name that the agent has built in."""
+    program: ServiceName | None = None
+    """The name on PATH by which the agent starts a stdio MCP server."""
+    protocol: Literal["http", "mcp"] = "http"
+    path: StatePath | None = None
+    """What follows the port in the address that the agent gets for a `command`."""
     command: Command | None = None
     url: Address | None = None
     reset: Command | None = None
@@ -49,7 +67,17 @@ class Service(Table):
     def _can_be_reached(self) -> Self:
         if (self.command is None) == (self.url is None):
             raise ValueError("give either `command` or `url`")
-        if self.command and "{port}" not in " ".join([*self.command, *self.variables.values()]):
+        if sum(map(bool, (self.variable, self.host, self.program))) != 1:
+            raise ValueError(
+                "give `variable`, or `host` for an address that the agent has built in"
+            )
+        if self.program and not self.on_stdio:
+            raise ValueError("`program` is for an MCP server whose `command` has no {port}")
+        if self.on_stdio and (self.state or self.host or self.path):
+            raise ValueError("a stdio server has no `state`, `host` or `path`; use [setup] `state`")
+        if self.path and not self.command:
+            raise ValueError("`path` is for a `command`; write it in the `url`")
+        if self.command and not (self._takes_a_port or self.on_stdio):
             raise ValueError(
                 'put {port} in `command`, or give variables = { PORT = "{port}" }, so that each '
                 "run's service has a port of its own"
@@ -57,6 +85,19 @@ class Service(Table):
         if self.command and (self.scratch or self.reset):
             raise ValueError("`scratch` and `reset` are for a `url`; a command starts afresh")
         return self
+
+    @property
+    def _takes_a_port(self) -> bool:
+        return "{port}" in " ".join([*(self.command or ()), *self.variables.values()])
+
+    @property
+    def on_stdio(self) -> bool:
+        return self.protocol == "mcp" and self.command is not None and not self._takes_a_port
+
+    @property
+    def found_by(self) -> str:
+        """The variable by which the agent is led to the lab."""
+        return self.variable or ("HTTPS_PROXY" if self.host else "PATH")
 
 
 class Setup(Table):
@@ -71,9 +112,13 @@ class Setup(Table):
 
     @model_validator(mode="after")
     def _names_each_thing_once(self) -> Self:
-        names = [*self.variables, *(service.variable for service in self.services.values())]
+        services = self.services.values()
+        names = [
+            *self.variables,
+            *(each.variable or each.host or each.program for each in services),
+        ]
         if twice := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"the variable {twice[0]} is given twice")
+            raise ValueError(f"{twice[0]} is given twice")
         if self.state and SETUP_STATE in self.services:
             raise ValueError(f"`state` is saved as {SETUP_STATE!r}, so rename that service")
         return self
@@ -162,17 +207,27 @@ def parse(case: Case) -> AppCase:
     return AppCase.model_validate({"setup": case.setup, "expect": case.expect})
 
 
+def needs_the_tap(fault: Fault, setup: Setup) -> bool:
+    """Tell whether a fault aims at the model, or at a tool that can only be a function."""
+    has_mcp = any(service.protocol == "mcp" for service in setup.services.values())
+    return fault.tool == MODEL or not (ROUTE.fullmatch(fault.tool) or has_mcp)
+
+
 def check_faults(case: Case, setup: Setup) -> None:
     """Raise ValueError for a fault that these services cannot be given."""
     for fault in case.possible_faults:
         if fault.kind not in _FAULT_KINDS:
             raise ValueError(f"an app's faults are {', '.join(_FAULT_KINDS)}, and not {fault.kind}")
-        if not (route := ROUTE.fullmatch(fault.tool)):
+        if not ((route := ROUTE.fullmatch(fault.tool)) or TOOL_NAME.fullmatch(fault.tool)):
             raise ValueError(
-                f"a fault aims at {fault.tool[:80]!r}; write METHOD /path, with * for one segment, "
-                "and match a query or a body by `arguments`"
+                f"a fault aims at {fault.tool[:80]!r}; write a tool's name, or METHOD /path with * "
+                "for one segment, and match a query or a body by `arguments`"
             )
-        if fault.kind == "late_commit" and route[1].upper() in ("GET", "HEAD"):
+        if needs_the_tap(fault, setup):
+            if problem := problem_on_the_models_wire(fault, only_reads=names_a_read(fault.tool)):
+                raise ValueError(problem)
+            continue
+        if fault.kind == "late_commit" and route and route[1].upper() in ("GET", "HEAD"):
             raise ValueError("a late_commit is for a write; give a read a lost_response")
         if not setup.services or fault.service not in (None, *setup.services):
             known = ", ".join(setup.services) or "none"

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from agentlab.core.agents import AgentDefinition
 from agentlab.core.cases import Case, Snapshot
 from agentlab.core.errors import HarnessFault
+from agentlab.core.faults import Fault
 from agentlab.core.matching import ROUTE
 from agentlab.core.models import Json
 from agentlab.core.results import Check
@@ -18,7 +19,14 @@ from agentlab.core.worlds import CalledOff, ServiceAddress, SharedServer, Trial,
 from agentlab.process.start_checks import check_startable
 from agentlab.worlds.app import rules
 from agentlab.worlds.app.services import RunningServices, passed_names
-from agentlab.worlds.app.setup import Rules, check_faults, gather_sources, parse
+from agentlab.worlds.app.setup import (
+    TOOL_NAME,
+    Rules,
+    check_faults,
+    gather_sources,
+    needs_the_tap,
+    parse,
+)
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
@@ -37,8 +45,11 @@ class App(World):
             raise ValueError("an app has its own tools, so leave `tools` out")
         check_faults(case, parsed.setup)
         for rule in parsed.expect.calls:
-            if not ROUTE.fullmatch(rule.tool):
-                raise ValueError(f"in `expect.calls`, write {rule.tool[:80]!r} as METHOD /path")
+            if not (ROUTE.fullmatch(rule.tool) or TOOL_NAME.fullmatch(rule.tool)):
+                wrong = rule.tool[:80]
+                raise ValueError(
+                    f"in `expect.calls`, write {wrong!r} as METHOD /path, or a tool's name"
+                )
 
     def sources(self, case: Case, folder: Path) -> dict[str, str]:
         return gather_sources(parse(case).setup, folder)
@@ -80,6 +91,9 @@ class App(World):
 
     def services(self, snapshot: Snapshot) -> Sequence[ServiceAddress]:
         return _services_of(snapshot).addresses
+
+    def faults_for_the_tap(self, case: Case) -> Sequence[Fault]:
+        return [fault for fault in case.possible_faults if needs_the_tap(fault, parse(case).setup)]
 
     def agent_variables(self, snapshot: Snapshot) -> Mapping[str, str]:
         return _services_of(snapshot).agent_variables
