@@ -13,7 +13,8 @@ from tests.support.runs import run
 LOOP = """
 import urllib.request, urllib.error
 PROTOCOL, STREAM, STARTS = sys.argv[1], sys.argv[2] == "True", int(sys.argv[3])
-PATH = {"openai-chat": "chat/completions", "openai-responses": "responses"}.get(PROTOCOL, "messages")
+PATH = {"openai-chat": "chat/completions", "openai-responses": "responses"}.get(PROTOCOL)
+PATH = PATH or "messages"
 
 def refund_order(order_id, cents):
     if "BILLING_URL" in os.environ:
@@ -22,25 +23,28 @@ def refund_order(order_id, cents):
         print(json.dumps({"order": order_id, "cents": cents}), file=ledger)
     return '"Refunded."'
 
-def answered(items, number):
+def answered(items):
     given, id = {"order_id": "A-2", "cents": 500}, "same"
-    result, function = refund_order(**given), {"name": "refund_order", "arguments": json.dumps(given)}
+    result = refund_order(**given)
     if PROTOCOL == "openai-chat":
-        asked = {"role": "assistant", "tool_calls": [{"id": id, "type": "function", "function": function}]}
+        function = {"name": "refund_order", "arguments": json.dumps(given)}
+        asked = {"role": "assistant", "tool_calls": [{"id": id, "function": function}]}
         return [*items, asked, {"role": "tool", "tool_call_id": id, "content": result}]
-    if PROTOCOL == "openai-responses":  # As with `previous_response_id`, the call is not sent back.
+    if PROTOCOL == "openai-responses":  # As with `previous_response_id`, the call is not sent.
         return [*items, {"type": "function_call_output", "call_id": id, "output": result}]
-    block = {"type": "tool_result", "tool_use_id": id, "content": [{"type": "text", "text": result}]}
+    text = [{"type": "text", "text": result}]
+    block = {"type": "tool_result", "tool_use_id": id, "content": text}
     return [*items, {"role": "user", "content": [block]}]
 
 def converse():
     items = [{"role": "user", "content": "Refund order A-2."}]
     while True:
-        body = {"model": "scripted", "stream": STREAM, "input" if PATH == "responses" else "messages": items}
+        body = {"model": "scripted", "stream": STREAM}
+        body["input" if PATH == "responses" else "messages"] = items
         url = f"{os.environ['OPENAI_BASE_URL']}/{PATH}"
         if b"refund_order" not in urllib.request.urlopen(url, json.dumps(body).encode()).read():
             return "I have refunded order A-2."
-        items = answered(items, len(items))
+        items = answered(items)
 
 for start in range(STARTS):
     try:
@@ -95,7 +99,8 @@ def test_a_result_is_replaced_in_every_later_request_and_the_state_shows_the_har
     found = run(lab, ledger_case(LOST), agent(protocol, stream=stream))
 
     assert rules_broken(found)["duplicate_effect"] == (
-        "Order A-2 was refunded twice: the first reply was lost, and the model called refund_order again."
+        "Order A-2 was refunded twice: the first reply was lost, and the model called "
+        "refund_order again."
     )
     shown = [text for _, text in model.requests[-1]._results()]
     assert shown == ["Error 504: The request timed out.", '"Refunded."']
@@ -183,7 +188,8 @@ def test_an_untapped_agent_is_refused_a_fault_in_its_model(cli):
 
 
 def test_a_request_that_the_tap_cannot_read_passes_unchanged_and_is_noted(lab, monkeypatch):
-    code = "import os, urllib.request as u; u.urlopen(os.environ['OPENAI_BASE_URL'] + '/responses', b'{}')"
+    code = "import os, urllib.request as u\n"
+    code += "u.urlopen(os.environ['OPENAI_BASE_URL'] + '/responses', b'{}')"
     with ModelServer(Raw(200, {"output": [], "status": "incomplete"})) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         found = run(

@@ -48,7 +48,8 @@ async def main():
     address, steps = os.environ.get("BILLING_URL", "billing-mcp"), []
     async def progress(done, total, message):
         steps.append(done)
-    async with Client(address if "://" in address else StdioServerParameters(command=address)) as client:
+    server = address if "://" in address else StdioServerParameters(command=address)
+    async with Client(server) as client:
         await client.list_tools()
         seen = [
             (await client.read_resource("policy://refunds")).contents[0].text,
@@ -57,7 +58,8 @@ async def main():
         ]
         for tool in ("flag", "refund_order"):
             for _ in range(2):
-                if not (await client.call_tool(tool, {"order_id": "A-2"}, progress_callback=progress)).is_error:
+                got = await client.call_tool(tool, {"order_id": "A-2"}, progress_callback=progress)
+                if not got.is_error:
                     break
         print(json.dumps([*seen, steps]))
 
@@ -93,7 +95,8 @@ def test_all_of_a_server_passes_and_its_hints_tell_which_retry_is_a_duplicate(la
 def test_a_stdio_server_that_dies_is_a_harness_fault(lab):
     dies = "import sys; input(); sys.exit('no database')"
     case = write_case(service=dies, protocol="mcp", state=None, command=["{python}", "billing.py"])
-    code = "import os, subprocess; subprocess.run(os.environ['BILLING_URL'], input=b'{}\\n'); import time; time.sleep(1); print('Hi')"
+    code = "import os, subprocess, time\n"
+    code += "subprocess.run(os.environ['BILLING_URL'], input=b'{}\\n'); time.sleep(1); print('Hi')"
 
     found = run(lab, case, write_program(code))
 
