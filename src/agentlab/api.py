@@ -26,7 +26,7 @@ from agentlab.core.models import Json, Table, explain
 from agentlab.experiments import wording
 from agentlab.experiments.foreground import run_experiment
 from agentlab.experiments.lifecycle import Admitted, start_experiment
-from agentlab.experiments.plan import DEFAULT_REPEATS, draft_plan, source_of
+from agentlab.experiments.plan import DEFAULT_REPEATS, draft_plan, source_of, stopping_early
 from agentlab.experiments.report import ExperimentReport, load_experiment
 from agentlab.exploration.lifecycle import (
     DEFAULT_DEPTH,
@@ -177,6 +177,7 @@ def compare(
     suite: str | None = None,
     cases: Name | Sequence[Name] = (),
     repeats: int = DEFAULT_REPEATS,
+    all_runs: bool = False,
     seed: int = 0,
     concurrency: int = 8,
     max_cost: float | None = None,
@@ -196,6 +197,7 @@ def compare(
         entrants = [(name, agent_named(name, lab)) for name in names]
         source = suite or source_of(named, chosen)
         draft = draft_plan(entrants, chosen, source=source, repeats=repeats, seed=seed)
+        draft = draft if all_runs else stopping_early(draft)
 
         def enqueue(worker: int) -> Admitted:
             return start_experiment(opened, draft, max_cost_usd=max_cost, worker=worker)

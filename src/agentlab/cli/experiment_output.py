@@ -208,7 +208,8 @@ def experiment_lines(report: ExperimentReport) -> Iterator[Line]:
 
 
 def notes_on(report: ExperimentReport) -> list[str]:
-    notes = wording.unfired(report)
+    notes = [report.stopped_early.sentence] if report.stopped_early else []
+    notes += wording.unfired(report)
     if (guess := report.constant) and guess.pass_rate is not None:
         rate = wording.percent(guess.pass_rate)
         notes.append(f"For scale, the rule-based fixed guess (constant) passes {rate}.")

@@ -101,6 +101,12 @@ def compare(
         list[str] | None, typer.Option(metavar="C", help="A case, or all its tasks; one for each.")
     ] = None,
     repeats: Repeats = None,
+    all_runs: Annotated[
+        bool, typer.Option("--all-runs", help="Do not stop once the answer is plain.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say what it can catch and may take.")
+    ] = False,
     seed: Seed = 0,
     concurrency: Concurrency = 8,
     max_cost: MaxCost = None,
@@ -118,8 +124,8 @@ def compare(
     Example: agentlab compare careful@previous careful --suite operator/development
     """
     from agentlab.cli.experiment_output import ReportOptions
-    from agentlab.experiments.lifecycle import start_experiment
-    from agentlab.experiments.plan import draft_plan
+    from agentlab.experiments.lifecycle import check_draft, start_experiment
+    from agentlab.experiments.plan import draft_plan, stopping_early
     from agentlab.runner.agent_versions import agent_named
 
     options = ReportOptions(as_json, fail_on, margin, junit, markdown, html, export)
@@ -127,8 +133,15 @@ def compare(
     entrants = [(name, agent_named(name, the_lab)) for name in names]
     options.check_beside(agent.ref for _, agent in entrants)
     draft = draft_plan(entrants, cases, source=source, repeats=repeats, seed=seed)
+    draft = draft if all_runs else stopping_early(draft, fail_on, margin)
     options.check_plan(draft.plan)
     lab = the_lab()
+    if dry_run:
+        from agentlab.experiments.dry_run import dry_run as foresee
+
+        found = foresee(lab, draft.plan, check_draft(lab, draft, max_cost), concurrency)
+        present(as_json, found, found.sentences)
+        return Exit.OK
     return run_and_present(
         lab,
         lambda worker: start_experiment(lab, draft, max_cost_usd=max_cost, worker=worker),

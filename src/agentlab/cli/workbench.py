@@ -6,7 +6,6 @@ import socket
 from agentlab.cli.options import DEFAULT_PORT
 from agentlab.cli.signals import stoppable
 from agentlab.core.errors import BadInput
-from agentlab.exploration.driver import explore_job
 from agentlab.gateway.listener import bind, serving, url_of
 from agentlab.runner.recording import removing_dead_stacks
 from agentlab.runner.recovery import keep_recovering
@@ -43,9 +42,7 @@ def host_workbench(
             say([("The workbench is at ", ""), (url + landing, "bold"), " (Ctrl+C stops it)"])
             present(as_json, {"url": url}, [])
             if concurrency and lab.settings.local_execution:
-                await work_forever(
-                    lab, concurrency=concurrency, stop=stop, say=say, explore=explore_job
-                )
+                await work_forever(lab, concurrency=concurrency, stop=stop, say=say)
             elif lab.settings.local_execution:
                 async with removing_dead_stacks(lab.settings):
                     await keep_recovering(lab, stop)

@@ -14,16 +14,11 @@ def work(concurrency: Concurrency = 4) -> None:
     Example: agentlab-worker --concurrency 8
     """
     from agentlab.cli.signals import stoppable
-    from agentlab.exploration.driver import explore_job
     from agentlab.runner.worker import work_forever
 
     lab = the_lab()
     say(f"Taking jobs, {concurrency} at a time (Ctrl+C stops it)")
-    stoppable(
-        lambda stop: work_forever(
-            lab, concurrency=concurrency, stop=stop, say=say, explore=explore_job
-        )
-    )
+    stoppable(lambda stop: work_forever(lab, concurrency=concurrency, stop=stop, say=say))
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ from agentlab.experiments.results import (
     ViolationSummary,
 )
 from agentlab.experiments.statistics.distributions import ALPHA, Tails, holm
+from agentlab.experiments.statistics.looks import ONLY_LOOK, Look
 from agentlab.experiments.statistics.rates import Tally, pass_k, pass_rate, pass_rate_interval
 from agentlab.experiments.statistics.sign_flip import across_interval, more_cases, sign_flip_test
 from agentlab.experiments.statistics.stratified import (
@@ -39,6 +40,7 @@ class _Test(NamedTuple):
     tails: Tails
     adjusted: float
     candidates: int
+    look: Look
 
     def verdict(self, difference: float) -> Direction:
         # With uneven repeats the stratified test leans on the cases that ran most, and can point
@@ -48,7 +50,7 @@ class _Test(NamedTuple):
         return "better" if difference > 0 else "worse"
 
 
-def analyse(agents: Sequence[str], attempts: Sequence[Attempt]) -> Analysis:
+def analyse(agents: Sequence[str], attempts: Sequence[Attempt], look: Look = ONLY_LOOK) -> Analysis:
     """Summarise each agent and case, and compare the agents.
 
     The first agent is the baseline. Cases keep the order in which they first appear.
@@ -61,10 +63,12 @@ def analyse(agents: Sequence[str], attempts: Sequence[Attempt]) -> Analysis:
     cases = [_case_result(case, agents, its) for case, its in by_case.items()]
     tallies = tallies_of(agents, cases)
     scores = [score for case in cases for score in case.agents]
-    compared = compare(agents, {case.case: case.template for case in cases}, tallies)
+    compared = compare(agents, {case.case: case.template for case in cases}, tallies, look)
     return Analysis(
         complete=bool(scores) and all(0 < score.judged == score.planned for score in scores),
-        agents=[_summary(name, by_agent[name], list(tallies[name].values())) for name in agents],
+        agents=[
+            _summary(name, by_agent[name], list(tallies[name].values()), look) for name in agents
+        ],
         comparisons=[
             comparison.model_copy(update={"new_violations": _new_violations(cases, column)})
             for column, comparison in enumerate(compared, start=1)
@@ -113,6 +117,7 @@ def compare(
     agents: Sequence[str],
     templates: Mapping[str, str | None],
     tallies: Mapping[str, Mapping[str, Tally]],
+    look: Look = ONLY_LOOK,
 ) -> list[Comparison]:
     """Compare each candidate with the baseline.
 
@@ -120,8 +125,8 @@ def compare(
     case.
     """
     shared = [_shared(tallies[agents[0]], tallies[candidate]) for candidate in agents[1:]]
-    here = _corrected([stratified_test(list(pairs.values())) for pairs in shared])
-    across = _corrected([sign_flip_test(_by_template(pairs, templates)) for pairs in shared])
+    here = _corrected([stratified_test(list(pairs.values())) for pairs in shared], look)
+    across = _corrected([sign_flip_test(_by_template(pairs, templates)) for pairs in shared], look)
     return [
         _comparison(agents[0], candidate, templates, shared[index], here[index], across[index])
         for index, candidate in enumerate(agents[1:])
@@ -140,9 +145,9 @@ def _by_template(shared: Mapping[str, Pair], templates: Mapping[str, str | None]
     return [mean(each) for each in differences.values()]
 
 
-def _corrected(family: Sequence[Tails]) -> list[_Test]:
-    adjusted = holm([tails.p_value for tails in family])
-    return [_Test(tails, p, len(family)) for tails, p in zip(family, adjusted, strict=True)]
+def _corrected(family: Sequence[Tails], look: Look) -> list[_Test]:
+    adjusted = holm([look.corrected(tails.p_value) for tails in family])
+    return [_Test(tails, p, len(family), look) for tails, p in zip(family, adjusted, strict=True)]
 
 
 def _comparison(
@@ -172,10 +177,10 @@ def _comparison(
         baseline_rate=float(pass_rate([pair.baseline for pair in pairs])),
         candidate_rate=float(pass_rate([pair.candidate for pair in pairs])),
         difference=difference,
-        interval=difference_interval(pairs, here.tails),
+        interval=difference_interval(pairs, here.tails, here.look.level),
         verdict=verdict,
         p_value=here.adjusted,
-        raw_p_value=here.tails.p_value,
+        raw_p_value=here.look.corrected(here.tails.p_value),
         more_repeats=more_repeats(pairs, candidates=here.candidates) if unsettled else None,
         across_cases=_across_cases(_by_template(shared, templates), across),
         regressions=[case for case in largest_first if change[case] < 0],
@@ -192,9 +197,9 @@ def _across_cases(differences: Sequence[Fraction], test: _Test) -> AcrossCases:
         difference=difference,
         verdict=verdict,
         p_value=test.adjusted,
-        raw_p_value=test.tails.p_value,
-        gain_p_value=test.tails.upper,
-        interval=across_interval(differences, test.tails),
+        raw_p_value=test.look.corrected(test.tails.p_value),
+        gain_p_value=max(test.tails.upper, test.look.corrected(2 * test.tails.upper) / 2),
+        interval=across_interval(differences, test.tails, test.look.level),
         method="exact" if test.tails.exact else "sampled",
         more_cases=more_cases(differences, candidates=test.candidates) if unsettled else None,
     )
@@ -225,7 +230,9 @@ def _tallies(cases: Sequence[CaseResult], column: int) -> dict[str, Tally]:
     return {case: Tally(score.passed, score.judged) for case, score in scores if score.judged}
 
 
-def _summary(name: str, attempts: Sequence[Attempt], tallies: Sequence[Tally]) -> AgentSummary:
+def _summary(
+    name: str, attempts: Sequence[Attempt], tallies: Sequence[Tally], look: Look
+) -> AgentSummary:
     judged = [attempt for attempt in attempts if attempt.passed is not None]
     passed = sum(tally.passed for tally in tallies)
     seconds = sorted(attempt.seconds for attempt in judged if attempt.seconds is not None)
@@ -241,7 +248,7 @@ def _summary(name: str, attempts: Sequence[Attempt], tallies: Sequence[Tally]) -
         failed=len(judged) - passed,
         unjudged=len(attempts) - len(judged),
         pass_rate=float(pass_rate(tallies)) if tallies else None,
-        pass_rate_interval=pass_rate_interval(tallies) if tallies else None,
+        pass_rate_interval=pass_rate_interval(tallies, look.level) if tallies else None,
         pass_k={str(k): chance for k, chance in pass_k(tallies).items()} if tallies else {},
         violations=kinds.total() if watched else None,
         violations_by_kind=kinds if watched else None,

@@ -10,7 +10,7 @@ from agentlab.experiments.lifecycle import Admitted, cancel_experiment
 from agentlab.experiments.saved import Progress, progress_of, read_experiment
 from agentlab.runner.recovery import recover
 from agentlab.runner.repeated_faults import Fault, faults_so_far
-from agentlab.runner.worker import Handler, open_worker
+from agentlab.runner.worker import open_worker
 from agentlab.store.lab import Lab
 from agentlab.store.runs import BLIND_EXPERIMENTS
 
@@ -30,13 +30,12 @@ async def run_experiment(
     concurrency: int,
     stop: asyncio.Event,
     on_update: OnUpdate,
-    explore: Handler | None = None,
 ) -> str:
     """Run an experiment's jobs on a worker in this process, and return its ID once they end.
 
     `enqueue` gets the worker's number and queues the jobs. Setting `stop` cancels the experiment.
     """
-    async with open_worker(lab, shared=False, explore=explore) as worker:
+    async with open_worker(lab, shared=False) as worker:
         on_update(admitted := enqueue(worker.number))
         wind_down = asyncio.Event()
         working = asyncio.create_task(worker.work(concurrency=concurrency, stop=wind_down))

@@ -8,7 +8,7 @@ from agentlab.cases.suites import load_suite
 from agentlab.core.agents import Agent
 from agentlab.core.models import Model
 from agentlab.experiments.lifecycle import Admitted, start_experiment
-from agentlab.experiments.plan import DEFAULT_REPEATS, Draft, draft_plan
+from agentlab.experiments.plan import DEFAULT_REPEATS, Draft, draft_plan, stopping_early
 from agentlab.runner.agent_versions import agent_named
 from agentlab.runner.job_requests import agent_on_disk
 from agentlab.store.lab import Lab
@@ -21,6 +21,7 @@ class ExperimentOptions(Model):
     candidate: str
     suite: str
     repeats: int = Field(default=DEFAULT_REPEATS, ge=1, le=100)
+    all_runs: bool = False
     max_cost_usd: float | None = Field(default=None, ge=0)
 
 
@@ -30,9 +31,9 @@ class ExperimentRequest(ExperimentOptions):
 
 def draft_for(lab: Lab, options: ExperimentOptions) -> Draft:
     agents = [(name, _agent(lab, name)) for name in (options.baseline, options.candidate)]
-    return draft_plan(
-        agents, load_suite(options.suite), source=options.suite, repeats=options.repeats
-    )
+    cases = load_suite(options.suite)
+    draft = draft_plan(agents, cases, source=options.suite, repeats=options.repeats)
+    return draft if options.all_runs else stopping_early(draft)
 
 
 def launch_experiment(lab: Lab, request: ExperimentRequest) -> Admitted:

@@ -16,12 +16,14 @@ from agentlab.core.cases import Case
 from agentlab.core.errors import BadInput
 from agentlab.core.results import Ending, RunError
 from agentlab.experiments.plan import Draft, Forecast, Plan, Slot, forecast
+from agentlab.experiments.report import report_experiment
 from agentlab.experiments.saved import (
     SavedExperiment,
     lock_experiment,
     progress_of,
     read_experiment,
 )
+from agentlab.experiments.stopping import SETTLED
 from agentlab.runner.admission import (
     check_case,
     check_case_models,
@@ -29,7 +31,8 @@ from agentlab.runner.admission import (
     require_same_case_version,
 )
 from agentlab.runner.budget import halt, reopen
-from agentlab.runner.jobs import ACTIVE, RunSpec, enqueue_runs, settle
+from agentlab.runner.job_context import JobContext
+from agentlab.runner.jobs import ACTIVE, RunSpec, enqueue, enqueue_runs, settle
 from agentlab.runner.judge import evaluators
 from agentlab.runner.prepare import is_current_program
 from agentlab.runner.shared_servers import refuse_shared_state
@@ -83,9 +86,12 @@ def start_experiment(
             return admitted
         labels = [each.label for each in draft.plan.agents]
         origins = {label: agent.origin for label, agent in zip(labels, draft.agents, strict=False)}
-        numbers = range(len(draft.plan.slots))
+        plan = draft.plan
+        first = plan.runs_in(plan.stop.looks[0]) if plan.stop else plan.compared_runs
+        numbers = [*range(first), *range(plan.compared_runs, len(plan.slots))]
         on_disk = _OnDisk(origins, {case.id: case.read_from for case in draft.cases})
         _queue(connection, admitted.id, draft.plan, on_disk, numbers, 1, worker)
+        _queue_its_looks(connection, admitted.id, plan, worker)
     return admitted
 
 
@@ -141,10 +147,54 @@ def resume_experiment(
         require_same_evaluators(saved.plan, cases)  # Only now, since it loads the cases' code.
         require_runnable(lab, agents, _in_their_folders(cases, on_disk), budget)
         reopen(connection, experiment_id, budget)
+        if saved.plan.stop:
+            needed = report_experiment(lab, experiment_id, rows_only=True).runs_needed
+            numbers = [n for n in numbers if n < needed or saved.plan.is_fixed_guess(n)]
+        _queue_its_looks(connection, experiment_id, saved.plan, worker)
         _queue(
             connection, experiment_id, saved.plan, on_disk, numbers, saved.last_round + 1, worker
         )
     return Admitted(experiment_id, forecast(saved.plan, slots, agents, budget, cases))
+
+
+def queue_next_look(
+    connection: Connection, lab: Lab, experiment_id: str, worker: int | None
+) -> bool:
+    """Take a look at a comparison that has no run under way. Return whether it goes on."""
+    report = report_experiment(lab, experiment_id, rows_only=True)
+    lock_experiment(connection, experiment_id)
+    saved = read_experiment(connection, experiment_id)
+    if report.stopped_early:
+        halt(
+            connection,
+            experiment_id,
+            RunError(code=SETTLED, message="It has its answer.", blame="nobody"),
+        )
+    numbers = [number for number in range(report.runs_needed) if number not in saved.slot_runs]
+    if saved.halted or not numbers:
+        return False
+    on_disk = _on_disk(connection, saved)
+    _queue(connection, experiment_id, saved.plan, on_disk, numbers, saved.last_round, worker)
+    return True
+
+
+def _queue_its_looks(
+    connection: Connection, experiment_id: str, plan: Plan, worker: int | None
+) -> None:
+    if plan.stop:
+        enqueue(connection, "look", None, worker=worker, experiment_id=experiment_id)
+
+
+async def look_job(context: JobContext) -> None:
+    """Steer a comparison that may stop early: wait for its runs, look, and queue the next."""
+    lab, job, experiment_id = context.lab, context.job, context.job.experiment_id or ""
+    its_runs = (jobs.c.experiment_id == experiment_id, jobs.c.kind == "investigate", ACTIVE)
+
+    def step(connection: Connection) -> bool:
+        under_way = connection.scalar(select(jobs.c.id).where(*its_runs).limit(1))
+        return bool(under_way) or queue_next_look(connection, lab, experiment_id, job.owner)
+
+    await context.steer(step)
 
 
 def cancel_experiment(lab: Lab, experiment_id: str) -> bool:

@@ -4,8 +4,9 @@ import operator
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 from pydantic import Field
 
@@ -18,6 +19,7 @@ from agentlab.core.models import Json, Model
 from agentlab.core.phrases import counted, listed
 from agentlab.core.settings import environment
 from agentlab.core.worlds import HasServices
+from agentlab.experiments.statistics.looks import rounds_to_look_after
 from agentlab.llm.prices import Tokens
 from agentlab.llm.providers import resolve
 from agentlab.llm.tap.routes import routes_of
@@ -89,6 +91,15 @@ class SearchPlan(Model):
     earlier: list[EarlierFinding] = Field(default_factory=list)
 
 
+class StopRule(Model):
+    """Lets a comparison stop once its question is settled. The gate is part of that question."""
+
+    looks: tuple[int, ...]
+    """The repeats that are made by each look."""
+    fail_on: Literal["worse", "not-better"] | None = None
+    margin: float | None = None
+
+
 class Plan(Model):
     """Which agent meets which case on which seed.
 
@@ -100,6 +111,7 @@ class Plan(Model):
     cases: list[PlannedCase] = Field(min_length=1)
     seeds: list[int] = Field(min_length=1)
     yardstick: PlannedAgent | None
+    stop: StopRule | None = Field(default=None, exclude_if=operator.not_)
     search: SearchPlan | None = Field(default=None, exclude_if=operator.not_)
 
     @cached_property
@@ -121,9 +133,12 @@ class Plan(Model):
     def is_fixed_guess(self, slot_number: int) -> bool:
         return self.yardstick is not None and slot_number >= self.compared_runs
 
+    def runs_in(self, repeats: int) -> int:
+        return len(self.agents) * len(self.cases) * repeats
+
     @property
     def compared_runs(self) -> int:
-        return len(self.agents) * len(self.cases) * len(self.seeds)
+        return self.runs_in(len(self.seeds))
 
 
 @dataclass(frozen=True)
@@ -187,6 +202,16 @@ def draft_plan(
         yardstick=planned[-1] if measured else None,
     )
     return Draft(plan, [agent for _, agent in all_agents], cases)
+
+
+def stopping_early(
+    draft: Draft, fail_on: Literal["worse", "not-better"] | None = None, margin: float | None = None
+) -> Draft:
+    """Let a comparison stop early, unless it is too small for any look but the last."""
+    plan = draft.plan
+    looks = rounds_to_look_after(len(plan.cases), len(plan.seeds), len(plan.agents) - 1)
+    rule = StopRule(looks=looks, fail_on=fail_on, margin=margin) if len(looks) > 1 else None
+    return replace(draft, plan=plan.model_copy(update={"stop": rule}))
 
 
 def source_of(asked: Sequence[str], cases: Sequence[Case]) -> str:
@@ -286,7 +311,8 @@ def forecast(
     else:
         cost = f"By the agents' own limits it can cost at most about {dollars(most)}."
     twins = filter(None, (same_version(plan.agents[0], each) for each in plan.agents[1:]))
-    sentence = " ".join([f"{size}.", cost, *twins])
+    early = ["It stops early if the answer is plain."] if plan.stop else []
+    sentence = " ".join([f"{size}.", cost, *early, *twins])
     return Forecast(runs=len(compared), most_cost_usd=most, sentence=sentence)
 
 

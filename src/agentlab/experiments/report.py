@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Literal
 
+from pydantic import Field
 from sqlalchemy import Connection, select
 
 from agentlab.core.errors import MISTAKES_IN_FILES, Exit
 from agentlab.core.models import Model
-from agentlab.core.phrases import counted
+from agentlab.core.phrases import counted, listed
 from agentlab.core.results import Integrity, Judgement, Result, RunError
 from agentlab.experiments.analysis import analyse, total_cost
 from agentlab.experiments.plan import Plan, PlannedAgent, Slot, same_version
@@ -26,6 +27,8 @@ from agentlab.experiments.saved import (
     progress_of,
     read_experiment,
 )
+from agentlab.experiments.stopping import SETTLED, Evidence, Reason, Standing, standing_of
+from agentlab.reports.narration import dollars
 from agentlab.reports.run import summarise
 from agentlab.reports.verify import least_trusted
 from agentlab.runner.assessments import Change, changes_in, regrade
@@ -38,9 +41,31 @@ from agentlab.store.tables import experiments
 Status = Literal["running", "completed", "cancelled", "stopped", "incomplete"]
 Regrader = Callable[[str], Judgement]
 
+_WHY_STOPPED: dict[Reason, str] = {
+    "better": "a gain was plain",
+    "worse": "a drop was plain",
+    "within_margin": "a drop past the margin was ruled out",
+    "new_violation": "a new violation had happened twice",
+    "cannot_change": "the runs that were left could not change the answer",
+}
 _AT_A_TIME = 100
 _AT_A_LIMIT = ("limit_reached", "context_overflow")
 _MISPLACED = Integrity(status="mismatch", reason="A run is not the one that the plan called for.")
+
+
+class EarlyStop(Model):
+    reasons: list[Reason]
+    runs_saved: int
+    cost_saved_usd: float | None
+    """What those runs would have cost, at the mean of the ones that were made."""
+
+    @property
+    def sentence(self) -> str:
+        why = listed([_WHY_STOPPED[each] for each in dict.fromkeys(self.reasons)])
+        money = f", and about {dollars(self.cost_saved_usd)}" if self.cost_saved_usd else ""
+        return (
+            f"It stopped early, since {why}. That saved {counted(self.runs_saved, 'run')}{money}."
+        )
 
 
 class ExperimentReport(Analysis):
@@ -56,6 +81,11 @@ class ExperimentReport(Analysis):
     """Agents times cases times repeats. The fixed guess's runs are not counted."""
     runs_made: int
     """How many of those have started. One that was started again counts once."""
+    runs_needed: int
+    """The runs up to the look that it has reached, or all of them if it cannot stop early."""
+    stopped_early: EarlyStop | None = None
+    evidence: list[Evidence] = Field(default_factory=list)
+    """Each comparison at each look so far."""
     versions: list[PlannedAgent]
     constant: AgentSummary | None
     max_cost_usd: float | None
@@ -131,30 +161,35 @@ def load_experiment(lab: Lab, name: str, regrader: Regrader | None = None) -> Ex
 
 
 def report_experiment(
-    lab: Lab, experiment_id: str, regrader: Regrader | None = None
+    lab: Lab, experiment_id: str, regrader: Regrader | None = None, *, rows_only: bool = False
 ) -> ExperimentReport:
+    """Report an experiment. With `rows_only`, its runs' events are not held against their seals."""
     with lab.database.reading() as connection:
         saved = read_experiment(connection, experiment_id)
         saved.require_fixed_plan()
         progress = progress_of(connection, saved.id, saved.plan)
-        sealed = _check_seals(connection, lab, saved)
+        sealed = _check_seals(connection, lab, saved, rows_only=rows_only)
     plan, seals, attempts = saved.plan, [], []
     for number, slot in enumerate(plan.slots):
         slot_runs = saved.slot_runs.get(number, [])
         checked = {each.run_id: _in_place(slot, each.run, sealed) for each in slot_runs if each.run}
         seals += [found for found in checked.values() if found.status != "not_finished"]
         attempts.append(_attempt(slot, slot_runs, checked, regrader))
-    compared = analyse([agent.label for agent in plan.agents], attempts[: plan.compared_runs])
+    standing = _standing(plan, attempts[: plan.compared_runs])
+    compared, halted = standing.analysis, saved.halted
     return ExperimentReport(
         **{**dict(compared), "comparisons": _with_versions(compared.comparisons, plan)},
-        resumable=not all(map(plan.is_fixed_guess, saved.missing)),
+        resumable=any(number < standing.runs for number in saved.missing),
+        runs_needed=standing.runs,
+        stopped_early=_early_stop(plan, standing),
+        evidence=standing.evidence,
         tampered_runs=sum(
             each.tampered for slot_runs in saved.slot_runs.values() for each in slot_runs
         ),
         id=saved.id,
         source=plan.source,
-        status=_status(saved.halted, progress, compared.complete),
-        halted=saved.halted,
+        status=_status(halted, progress, compared.complete),
+        halted=None if halted and halted.code == SETTLED else halted,
         created_at=saved.created_at,
         seeds=plan.seeds,
         runs_planned=plan.compared_runs,
@@ -165,6 +200,22 @@ def report_experiment(
         progress=progress,
         integrity=least_trusted(seals),
     )
+
+
+def _standing(plan: Plan, attempts: list[Attempt]) -> Standing:
+    labels = [agent.label for agent in plan.agents]
+    if plan.stop:
+        return standing_of(labels, attempts, plan.stop)
+    return Standing(len(attempts), analyse(labels, attempts), [], [])
+
+
+def _early_stop(plan: Plan, standing: Standing) -> EarlyStop | None:
+    if not standing.reasons:
+        return None
+    saved = plan.compared_runs - standing.runs
+    spent = total_cost([agent.cost_usd for agent in standing.analysis.agents])
+    cost = None if spent is None else round(spent / standing.runs * saved, 6)
+    return EarlyStop(reasons=standing.reasons, runs_saved=saved, cost_saved_usd=cost)
 
 
 def regrade_experiment(lab: Lab, name: str) -> tuple[ExperimentReport, list[Change]]:
@@ -195,7 +246,8 @@ def list_experiments(connection: Connection, *, limit: int = 50) -> list[Experim
         saved = experiment_of(row)
         plan = saved.plan
         progress = progress_of(connection, saved.id, plan)
-        complete = all_judged(connection, saved.id, plan.compared_runs)
+        settled = saved.halted is not None and saved.halted.code == SETTLED
+        complete = settled or all_judged(connection, saved.id, plan.compared_runs)
         found.append(
             ExperimentSummary(
                 id=saved.id,
@@ -222,7 +274,7 @@ def _status(halted: RunError | None, progress: Progress, complete: bool) -> Stat
         return "running"
     if complete:
         return "completed"
-    if halted:
+    if halted and halted.code != SETTLED:
         return "cancelled" if halted.code == "cancelled" else "stopped"
     return "incomplete"
 
@@ -239,13 +291,16 @@ def _constant(
     return next(guesses_in, None)
 
 
-def _check_seals(connection: Connection, lab: Lab, saved: SavedExperiment) -> dict[str, Integrity]:
+def _check_seals(
+    connection: Connection, lab: Lab, saved: SavedExperiment, *, rows_only: bool
+) -> dict[str, Integrity]:
     """Check every run's seal in full.
 
     While results are still coming in, when no gate can pass, only the signed rows are checked.
     """
     runs = [each.run for slot_runs in saved.slot_runs.values() for each in slot_runs if each.run]
-    if saved.active and not all(map(saved.plan.is_fixed_guess, saved.missing)):
+    waited_for = (n for n, its in saved.slot_runs.items() if its[-1].active)
+    if rows_only or not all(map(saved.plan.is_fixed_guess, waited_for)):
         return {run.header.id: check_row(run, lab.keyring) for run in runs}
     return {
         record.run.header.id: check_record(record, lab.keyring)

@@ -228,7 +228,7 @@ def progress_of(connection: Connection, experiment_id: str, plan: Plan | None) -
     ).one()
     left = running + queued
     return Progress(
-        planned=len(plan.slots) if plan else 0,
+        planned=plan.compared_runs + len(plan.cases) * bool(plan.yardstick) if plan else 0,
         metered=_saw_all_spending(connection, experiment_id, plan) if plan else True,
         judged=judged,
         running=running,

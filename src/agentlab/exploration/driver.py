@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 from itertools import takewhile
 
 from sqlalchemy import Connection, func, insert, select
@@ -12,7 +11,7 @@ from agentlab.cases.varied import with_faults
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.phrases import counted
 from agentlab.core.probes import Probe
-from agentlab.core.results import Ending, RunError
+from agentlab.core.results import RunError
 from agentlab.experiments.lifecycle import frozen_case
 from agentlab.experiments.saved import SavedExperiment, experiment_of, lock_experiment
 from agentlab.exploration.saved import Ended, ExploreSpec, RunReader, search_of
@@ -20,26 +19,20 @@ from agentlab.exploration.search import Attempt, Search
 from agentlab.reports.narration import dollars
 from agentlab.runner.budget import halt, spending
 from agentlab.runner.job_context import JobContext
-from agentlab.runner.jobs import RunSpec, enqueue_runs, settle_job
-from agentlab.runner.worker_liveness import is_private
+from agentlab.runner.jobs import RunSpec, enqueue_runs
 from agentlab.store.files import put_files
 from agentlab.store.records import new_id
 from agentlab.store.tables import attempts, experiments
 
 RUN_LIMIT = "run_limit"
 
-_POLL_SECONDS = 0.1
 _TRIES = 2
 """How often a probe may end in a harness fault before it is left for `resume`."""
 _FAULTS_IN_A_ROW, _FAULTS_IF_IT_HAS_WORKED = 2, 10
 
 
 async def explore_job(context: JobContext) -> None:
-    driver = await asyncio.to_thread(_Driver, context)
-    while not context.stop.done() and await context.commit(driver.step):
-        await asyncio.wait([context.stop], timeout=_POLL_SECONDS)
-    ending = context.stop.result() if context.stop.done() else Ending(status="completed")
-    await context.commit(partial(settle_job, job=context.job, ending=ending))
+    await context.steer((await asyncio.to_thread(_Driver, context)).step)
 
 
 def next_probes(search: Search, room: int, runs_left: int, skipped: set[bytes]) -> list[Probe]:
@@ -149,8 +142,7 @@ class _Driver:
         shared = {"experiment_id": self._id, "round": self._round, "yardstick": False}
         slots = [{"run_id": run, "slot": slot} for slot, run in enumerate(specs, first_slot)]
         connection.execute(insert(attempts).values(shared), slots)
-        owner = self._job.worker if is_private(self._job.worker) else None
-        enqueue_runs(connection, specs, experiment_id=self._id, worker=owner)
+        enqueue_runs(connection, specs, experiment_id=self._id, worker=self._job.owner)
 
 
 def _given_up(ended: Sequence[Ended]) -> set[bytes]:

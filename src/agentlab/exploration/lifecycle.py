@@ -31,7 +31,6 @@ from agentlab.experiments.plan import (
     source_of,
 )
 from agentlab.experiments.saved import Progress, read_experiment
-from agentlab.exploration.driver import explore_job
 from agentlab.exploration.report import ExplorationReport, load_exploration, saved_explorations
 from agentlab.exploration.saved import ExploreSpec, RunReader, steering_job
 from agentlab.reports.narration import dollars
@@ -170,9 +169,7 @@ async def run_exploration(
 ) -> str:
     """Run an exploration on a worker in this process, and return its ID once it has ended."""
     follow = following(lab, on_update)
-    return await run_experiment(
-        lab, begin, concurrency=concurrency, stop=stop, on_update=follow, explore=explore_job
-    )
+    return await run_experiment(lab, begin, concurrency=concurrency, stop=stop, on_update=follow)
 
 
 def following(lab: Lab, on_update: OnUpdate, experiment_id: str = "") -> Callable[[Update], None]:

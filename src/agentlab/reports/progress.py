@@ -57,6 +57,8 @@ def job_report(job: Job) -> JobReport:
         title = f"{job.spec['agent']['name']}: {job.spec['title']}"
     elif job.kind == "explore":
         title = f"Exploring {job.spec['title']}"
+    elif job.kind == "look":
+        title = f"Watching experiment {(job.experiment_id or '')[:8]} for its answer"
     elif job.kind == "record":
         # The title omits the fault, which would give away what the capture holds.
         title = f"Recording {job.id[:8]} of {job.spec['stack']}"

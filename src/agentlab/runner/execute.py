@@ -37,7 +37,6 @@ from agentlab.runner.repeated_faults import skip_after_repeated_fault
 from agentlab.runner.run_agent import AgentRunner
 from agentlab.runner.shared_servers import lock_shared_server
 from agentlab.runner.tapes import load_tape, save_tape
-from agentlab.runner.worker_liveness import is_private
 from agentlab.store.files import get_agent, get_file, put_agents
 from agentlab.store.lab import Lab
 from agentlab.store.records import new_id
@@ -186,7 +185,5 @@ def finish_run_job(
         if faulted and not job.spec.get("clean"):  # The job that needs a clean run counts for it.
             skip_after_repeated_fault(connection, job)
     if finished and finished.run.capture_id and ending.blame != "nobody":
-        # A private worker's caller is waiting for it; otherwise any worker will do.
-        owner = job.worker if is_private(job.worker) else None
-        return enqueue(connection, "coverage", job.run_id, worker=owner), finished
+        return enqueue(connection, "coverage", job.run_id, worker=job.owner), finished
     return None

@@ -21,13 +21,14 @@ from agentlab.gateway.gateway import Gateway
 from agentlab.gateway.listener import bind, serving, url_of
 from agentlab.gateway.routes import tool_routes
 from agentlab.llm.tap.proxy import Tap
-from agentlab.runner.jobs import Job, hold
+from agentlab.runner.jobs import Job, hold, settle_job
 from agentlab.store.lab import Lab
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_STEP_SECONDS = 0.1
 _TAPS = "/tap/"
 
 
@@ -99,6 +100,13 @@ class JobContext:
             return write(connection)
 
         return await self.lab.database.write(claimed, slow=slow)
+
+    async def steer(self, step: Callable[[Connection], bool]) -> None:
+        """Repeat a step, each in a transaction, until it returns False. Then end the job."""
+        while not self.stop.done() and await self.commit(step):
+            await asyncio.wait([self.stop], timeout=_STEP_SECONDS)
+        ending = self.stop.result() if self.stop.done() else Ending(status="completed")
+        await self.commit(lambda connection: settle_job(connection, self.job, ending))
 
     async def attempt(self, work: Coroutine[Any, Any, object]) -> Ending:
         """Run `work` until it ends or the job is stopped, and say how that went."""

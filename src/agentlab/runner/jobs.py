@@ -15,11 +15,14 @@ from agentlab.core.instants import from_datetime
 from agentlab.core.models import Json, Model
 from agentlab.core.probes import Probe
 from agentlab.core.results import Ending, FinalStatus, RunError
+from agentlab.runner.worker_liveness import is_private
 from agentlab.store.records import new_id
 from agentlab.store.tables import jobs
 
-JobKind = Literal["investigate", "coverage", "review", "record", "explore"]
+JobKind = Literal["investigate", "coverage", "review", "record", "explore", "look"]
 
+STEERING = ("explore", "look")
+"""The jobs that only wait for an experiment's runs, and queue the next."""
 ACTIVE = jobs.c.status.in_(["queued", "running"])
 CANCELLED = Ending.stopped("cancelled", "Cancelled on request.")
 ONE_RECORDING = (
@@ -54,7 +57,7 @@ _TO_CANCEL = select(jobs.c.id).where(jobs.c.status == "running", _MINE, jobs.c.c
 
 
 class Job(Model):
-    """A row of the queue. `run_id` is empty for a recording and for an exploration."""
+    """A row of the queue. `run_id` is empty for a recording, and for one that steers."""
 
     id: str
     kind: JobKind
@@ -70,6 +73,11 @@ class Job(Model):
     @property
     def active(self) -> bool:
         return self.status in ("queued", "running")
+
+    @property
+    def owner(self) -> int | None:
+        """The worker for the jobs that follow from this one: its own if that is private, or any."""
+        return self.worker if is_private(self.worker) else None
 
 
 class RunSpec(Model):

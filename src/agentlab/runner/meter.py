@@ -17,6 +17,7 @@ from agentlab.llm.prices import Tariff, Tokens
 from agentlab.llm.replay import Tape
 from agentlab.runner.budget import halt_if_budgeted, hold_charge, reserve_charge, settle_charge
 from agentlab.runner.clock import AgentClock, loop_time
+from agentlab.runner.pacing import Pace, wait_for_turn
 from agentlab.store.database import Database
 from agentlab.store.runs import append_event, event_row
 from agentlab.store.trials import RunShelf
@@ -57,6 +58,7 @@ class RunMeter:
         self.redactor = redactor or Redactor()
         self._turn, self._saving = asyncio.Lock(), asyncio.Lock()
         self._in_flight: dict[int, ModelRequested] = {}
+        self._paces: dict[int, Pace] = {}
         self._calls_before = self._last_call = 0
         self._experiment_id = experiment_id
         self._tariff = tariff
@@ -72,6 +74,10 @@ class RunMeter:
 
     async def reserve(self, request: ModelRequested) -> int:
         request = request.model_copy(update={"call": self._calls_before + request.call})
+        if self._experiment_id:
+            with self.clock.stopped():
+                pace = await wait_for_turn(self._database, self._experiment_id, request.model)
+            self._paces[request.call] = pace
         # A program may make several calls at once, and each must see the others.
         async with self._turn:
             with self.clock.stopped():
@@ -97,6 +103,11 @@ class RunMeter:
             self.clock.excuse(first, loop_time() + result.retry_in_seconds)
         await shield_from_cancel(self._save(result))  # It may have been paid for.
         self._in_flight.pop(result.call, None)
+        if pace := self._paces.pop(result.call, None):
+            if isinstance(result, ModelReplied):
+                pace.served()
+            elif result.status == 429:
+                await pace.refused()
 
     async def require_seen_calls(self) -> None:
         """Refuse a cost limit if the program made no call through its tap."""

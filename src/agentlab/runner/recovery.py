@@ -40,7 +40,7 @@ def open_lab(settings: Settings, progress: Callable[[str], None] = lambda _: Non
         progress(f"{error.message} Dead workers' jobs show as running until there is room.")
         return lab
     for job in orphans:
-        whole = "an exploration" if job.kind == "explore" else "a recording"
+        whole = "an experiment" if job.experiment_id else "a recording"
         what = f"the {job.kind} job of run {job.run_id[:8]}" if job.run_id else whole
         progress(f"Marked {what} interrupted: its worker is gone")
     for experiment_id in _resumable(lab, orphans):

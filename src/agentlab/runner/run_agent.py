@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -171,13 +171,15 @@ class AgentRunner:
             tap_variables=taps.variables if taps else {},
             hidden=[settings.home, *guarded_folders().values(), *self.case.answer_files],
             private=keys_and_answers(settings, self.case.answer_files),
-            converse=talk and talk.hold,
+            converse=talk.hold if talk else None,
         )
         world = world_of(self.case)
         own = world.agent_variables(self.started.snapshot) if isinstance(world, HasServices) else {}
-        async with proxying(app) if app else nullcontext({}) as given, meter.clock.running():
+        async with AsyncExitStack() as stack:
+            given = await stack.enter_async_context(proxying(app)) if app else {}
             launch_spec = replace(launch_spec, app_variables={**own, **given})
-            return await attempt(self.agent, launch_spec, meter)
+            async with meter.clock.running():
+                return await attempt(self.agent, launch_spec, meter)
 
     def _as_an_app(self, watch: Watch, meter: RunMeter) -> ProxiedRun | None:
         """Gather what it takes to stand between a program and its services, in an app's case."""
@@ -240,7 +242,8 @@ class AgentRunner:
 
         definition, server = self.agent.definition, self.context.server
         secrets = [self.started.token, *secrets_among(passed_on(definition.env))]
-        taps = _Taps([], Account(definition, meter, secrets, app and ModelWire(app)), {})
+        wire = ModelWire(app) if app else None
+        taps = _Taps([], Account(definition, meter, secrets, wire), {})
         async with AsyncExitStack() as stack:
             for route in routes.tapped:
                 confined = route.declared or self.agent.isolated

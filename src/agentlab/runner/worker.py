@@ -5,6 +5,7 @@ import functools
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing, suppress
+from pkgutil import resolve_name
 from typing import TypeVar
 
 from sqlalchemy import Connection, update
@@ -16,7 +17,7 @@ from agentlab.gateway.gateway import Gateway
 from agentlab.runner.assessments import run_coverage_job
 from agentlab.runner.execute import execute_run
 from agentlab.runner.job_context import JobContext, WorkerServer, ending_for, open_worker_server
-from agentlab.runner.jobs import CANCELLED, Job, JobKind, asked_to_cancel, claim, settle
+from agentlab.runner.jobs import CANCELLED, STEERING, Job, JobKind, asked_to_cancel, claim, settle
 from agentlab.runner.recording import record_capture, removing_dead_stacks
 from agentlab.runner.recovery import abandon, recover
 from agentlab.runner.review import review
@@ -35,9 +36,10 @@ _DATABASE_LOST = Ending.stopped(
 )
 
 
-Handler = Callable[[JobContext], Awaitable[None]]
-
-_HANDLERS: dict[JobKind, Handler] = {
+_HANDLERS: dict[JobKind, Callable[[JobContext], Awaitable[None]]] = {
+    # These two are built on this package, so they are named here and loaded when first needed.
+    "explore": lambda job: resolve_name("agentlab.exploration.driver:explore_job")(job),
+    "look": lambda job: resolve_name("agentlab.experiments.lifecycle:look_job")(job),
     "investigate": execute_run,
     "coverage": run_coverage_job,
     "review": review,
@@ -46,15 +48,7 @@ _HANDLERS: dict[JobKind, Handler] = {
 
 
 class Worker:
-    def __init__(
-        self,
-        lab: Lab,
-        session: Connection,
-        number: int,
-        server: WorkerServer,
-        explore: Handler | None,
-    ) -> None:
-        self._handlers = _HANDLERS | ({"explore": explore} if explore else {})
+    def __init__(self, lab: Lab, session: Connection, number: int, server: WorkerServer) -> None:
         self.number = number
         self._lab = lab
         self._session = session
@@ -73,7 +67,7 @@ class Worker:
                     break
                 for job in claimed:
                     context = JobContext(self._lab, job, self.server, asyncio.Future())
-                    self._running[task := asyncio.create_task(self._run_job(context))] = context
+                    self._running[task := asyncio.create_task(_run_job(context))] = context
                     task.add_done_callback(lambda _: self._one_ended.set())
                 if is_private(self.number) and not self._running:
                     return
@@ -86,19 +80,6 @@ class Worker:
         await self._stop_all(CANCELLED)
         unstarted = (jobs.c.worker == self.number) & (jobs.c.status == "queued")
         await self._in_session(lambda: settle(self._session, unstarted, CANCELLED))
-
-    async def _run_job(self, context: JobContext) -> None:
-        try:
-            await self._handlers[context.job.kind](context)
-        except Exception as error:
-            ending = ending_for(error)
-            try:
-                await context.commit(
-                    lambda connection: abandon(connection, context.lab, context.job, ending)
-                )
-            except LabError as second:
-                if second.code != "claim_lost":
-                    raise
 
     async def _in_session(self, work: Callable[[], T]) -> T:
         with self._lab.database.explained():
@@ -113,8 +94,7 @@ class Worker:
         if shared and time.monotonic() - self._recovered_at > _RECOVER_SECONDS:
             self._recovered_at = time.monotonic()
             recover(self._lab)
-        # An exploration only waits for its runs, which need the room.
-        busy = sum(each.job.kind != "explore" for each in list(self._running.values()))
+        busy = sum(each.job.kind not in STEERING for each in list(self._running.values()))
         room = min(concurrency - busy, _CLAIM_BATCH)
         to_cancel = asked_to_cancel(self._session, self.number) if self._running else set()
         claimed = claim(self._session, self.number, most=room, shared=shared) if room else []
@@ -149,45 +129,31 @@ class Worker:
 
 
 @asynccontextmanager
-async def open_worker(
-    lab: Lab, *, shared: bool, explore: Handler | None = None
-) -> AsyncIterator[Worker]:
-    """Start a worker. A shared one takes unowned jobs, and a private one only its own.
-
-    `explore` carries out an exploration's job, which is built on top of this package.
-    """
+async def open_worker(lab: Lab, *, shared: bool) -> AsyncIterator[Worker]:
+    """Start a worker. A shared one takes unowned jobs, and a private one only its own."""
     _ = lab.keyring.signing_key  # A run that could not be sealed must not start.
     with closing(lab.database.session()) as session:
         with lab.database.explained():
             number = register_worker(session, shared=shared)
         async with open_worker_server(Gateway(lab)) as server:
-            yield Worker(lab, session, number, server, explore)
+            yield Worker(lab, session, number, server)
 
 
 async def work_forever(
-    lab: Lab,
-    *,
-    concurrency: int,
-    stop: asyncio.Event,
-    say: Callable[[str], None],
-    explore: Handler | None = None,
+    lab: Lab, *, concurrency: int, stop: asyncio.Event, say: Callable[[str], None]
 ) -> None:
     """Run a shared worker, and start a new one after each database outage."""
     async with removing_dead_stacks(lab.settings):
-        await _work_through_outages(lab, concurrency, stop, say, explore)
+        await _work_through_outages(lab, concurrency, stop, say)
 
 
 async def _work_through_outages(
-    lab: Lab,
-    concurrency: int,
-    stop: asyncio.Event,
-    say: Callable[[str], None],
-    explore: Handler | None = None,
+    lab: Lab, concurrency: int, stop: asyncio.Event, say: Callable[[str], None]
 ) -> None:
     database_down = False
     while not stop.is_set():
         try:
-            async with open_worker(lab, shared=True, explore=explore) as worker:
+            async with open_worker(lab, shared=True) as worker:
                 if database_down:
                     say("The database is back.")
                 database_down = False
@@ -200,3 +166,17 @@ async def _work_through_outages(
             database_down = True
             with suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), _RECOVER_SECONDS)
+
+
+async def _run_job(context: JobContext) -> None:
+    try:
+        await _HANDLERS[context.job.kind](context)
+    except Exception as error:
+        ending = ending_for(error)
+        try:
+            await context.commit(
+                lambda connection: abandon(connection, context.lab, context.job, ending)
+            )
+        except LabError as second:
+            if second.code != "claim_lost":
+                raise

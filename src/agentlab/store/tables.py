@@ -219,6 +219,17 @@ charges = Table(
     Column("usd", Double),
 )
 
+# How fast an experiment's workers may call a model that has refused some calls as too many.
+paces = Table(
+    "paces",
+    metadata,
+    Column("experiment_id", _ID, _owned_by("experiments.id", "paces_experiment"), primary_key=True),
+    _required("model", Text, primary_key=True),
+    _required("per_second", Double),
+    _required("next_at", Double),
+    _required("slowdowns", Integer),
+)
+
 worker_ids = Sequence("worker_ids", metadata=metadata)
 
 jobs = Table(
@@ -229,7 +240,7 @@ jobs = Table(
     Column("request_sha256", Text),
     _required("kind", Text),
     # Not a foreign key: a run has its ID once it is queued, and a row once it starts.
-    # A recording has no run, and nor has the job that steers an exploration.
+    # A recording has no run, and nor has the job that steers an experiment.
     Column("run_id", _ID, index=True),
     _required("spec", LargeBinary),
     _required("status", Text),

@@ -146,9 +146,8 @@ async def _attempt(
         agent = agent.model_copy(update={"definition": printing})
     definition, origin = agent.definition, agent.origin
     assert origin, "admission refuses code that has none"
-    stdout = OutputBuffer(
-        MAX_ANSWER_BYTES if definition.answer == "stdout" else MAX_BYTES, chat and chat.printed
-    )
+    most = MAX_ANSWER_BYTES if definition.answer == "stdout" else MAX_BYTES
+    stdout = OutputBuffer(most, chat.printed if chat else None)
     stderr, process = OutputBuffer(), None
     async with (
         _inputs_for(agent, launch_spec, meter) as inputs,

@@ -120,7 +120,7 @@ class HttpChat:
 
     def _reply_in(self, response: httpx2.Response) -> str:
         with suppress(ValueError, LookupError, TypeError):
-            found = response.json() if self._request.reply else response.text
+            found: Any = response.json() if self._request.reply else response.text
             for name in filter(None, self._request.reply.split(".")):
                 found = found[int(name) if isinstance(found, list) else name]
             if isinstance(found, str) and found.strip():

@@ -7,7 +7,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from agentlab.experiments.results import Interval
-from agentlab.experiments.statistics.distributions import Z
+from agentlab.experiments.statistics.distributions import ALPHA, normal_score
 
 LARGEST_K = 100
 
@@ -38,24 +38,25 @@ def effective_runs(tallies: Sequence[Tally]) -> float:
     return len(tallies) ** 2 / math.fsum(1 / tally.judged for tally in tallies)
 
 
-def pass_rate_interval(tallies: Sequence[Tally]) -> Interval:
-    return wilson(float(pass_rate(tallies)), effective_runs(tallies))
+def pass_rate_interval(tallies: Sequence[Tally], level: float = ALPHA) -> Interval:
+    return wilson(float(pass_rate(tallies)), effective_runs(tallies), level)
 
 
-def wilson(rate: float, runs: float) -> Interval:
+def wilson(rate: float, runs: float, level: float = ALPHA) -> Interval:
     """Compute Wilson's interval, with Poisson limits within two runs of 0% and of 100%.
 
     There the plain interval covers as little as 84% of the time.
     """
-    return _lower_limit(rate, runs), 1 - _lower_limit(1 - rate, runs)
+    return _lower_limit(rate, runs, level), 1 - _lower_limit(1 - rate, runs, level)
 
 
-def _lower_limit(rate: float, runs: float) -> float:
+def _lower_limit(rate: float, runs: float, level: float) -> float:
     if rate == 0:
         return 0.0
-    spread = Z * math.sqrt(runs * rate * (1 - rate) + Z**2 / 4)
-    limit = (runs * rate + Z**2 / 2 - spread) / (runs + Z**2)
-    poisson = _POISSON_LIMITS.get(max(1, round(rate * runs)), math.inf)
+    z, events = normal_score(level), max(1, round(rate * runs))
+    spread = z * math.sqrt(runs * rate * (1 - rate) + z**2 / 4)
+    limit = (runs * rate + z**2 / 2 - spread) / (runs + z**2)
+    poisson = _POISSON_LIMITS.get(events, math.inf) * math.pow(level / ALPHA, 1 / events)
     return max(0.0, min(limit, poisson / runs))
 
 

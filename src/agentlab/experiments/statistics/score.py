@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 from agentlab.experiments.results import Interval
-from agentlab.experiments.statistics.distributions import ALPHA, Z, normal_score
+from agentlab.experiments.statistics.distributions import ALPHA, normal_score
 
 _FEW = 6
 _HALVINGS = 26
 
 
-def score_interval(counts: Mapping[float, float]) -> Interval:
+def score_interval(counts: Mapping[float, float], level: float = ALPHA) -> Interval:
     """Find the means that a score test accepts, given how often each value was seen.
 
     Each mean is tried with the variance of the likeliest distribution on [-1, 1] that has that
@@ -17,10 +17,11 @@ def score_interval(counts: Mapping[float, float]) -> Interval:
     -1, 0 and 1 this is Tango's interval for paired proportions.
     """
     seen = {value: count for value, count in counts.items() if count > 0}
-    return _lower_limit(seen), -_lower_limit({-value: count for value, count in seen.items()})
+    z, mirrored = normal_score(level), {-value: count for value, count in seen.items()}
+    return _lower_limit(seen, z), -_lower_limit(mirrored, z)
 
 
-def _lower_limit(counts: Mapping[float, float]) -> float:
+def _lower_limit(counts: Mapping[float, float], z: float) -> float:
     off_the_end = sum(count for value, count in counts.items() if value > -1)
     if not off_the_end:
         return -1.0
@@ -31,7 +32,7 @@ def _lower_limit(counts: Mapping[float, float]) -> float:
         # The likeliest distribution weighs x by 1 / (1 + t * (x - tried)), with the t that makes
         # the sum below zero, but at most 1 / (1 + tried). The squared score is then
         # size * t * (mean - tried), so it is enough to ask whether t exceeds the critical value.
-        critical = Z**2 / (size * (mean - tried))
+        critical = z**2 / (size * (mean - tried))
         return critical * (1 + tried) < 1 and (
             sum(n * (x - tried) / (1 + critical * (x - tried)) for x, n in counts.items()) > 0
         )
@@ -46,24 +47,28 @@ def _lower_limit(counts: Mapping[float, float]) -> float:
     return low
 
 
-def widened_to_test(interval: Interval, estimate: float, p_value: float) -> Interval:
+def widened_to_test(
+    interval: Interval, estimate: float, p_value: float, level: float = ALPHA
+) -> Interval:
     """Widen an interval so that it does not rule out zero unless its exact test does."""
     low, high = interval
-    if p_value <= ALPHA or low < 0 < high:
+    if p_value <= level or low < 0 < high:
         return interval
-    limit = _test_based_limit(estimate, p_value)
+    limit = _test_based_limit(estimate, p_value, normal_score(level))
     return min(low, limit), max(high, limit)
 
 
-def narrowed_to_test(interval: Interval, estimate: float, p_value: float) -> Interval:
+def narrowed_to_test(
+    interval: Interval, estimate: float, p_value: float, level: float = ALPHA
+) -> Interval:
     """Narrow an interval so that it rules out zero whenever its exact test does."""
     low, high = interval
-    if p_value > ALPHA:
+    if p_value > level:
         return interval
-    limit = _test_based_limit(estimate, p_value)
+    limit = _test_based_limit(estimate, p_value, normal_score(level))
     return (max(low, limit), high) if estimate > 0 else (low, min(high, limit))
 
 
-def _test_based_limit(estimate: float, p_value: float) -> float:
+def _test_based_limit(estimate: float, p_value: float, z: float) -> float:
     """Miettinen's limit on the side of zero, kept within the estimate's mirror image."""
-    return estimate * (1 - Z / max(normal_score(p_value), Z / 2))
+    return estimate * (1 - z / max(normal_score(p_value), z / 2))

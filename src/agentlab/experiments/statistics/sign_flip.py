@@ -8,6 +8,7 @@ from fractions import Fraction
 
 from agentlab.experiments.results import Interval
 from agentlab.experiments.statistics.distributions import (
+    ALPHA,
     Tails,
     TooManyOutcomes,
     coin_flips,
@@ -41,12 +42,16 @@ def _sampled(sizes: Sequence[tuple[int, int]], gains: int) -> Tails:
     return Tails(lower / (SAMPLES + 1), upper / (SAMPLES + 1), exact=False)
 
 
-def across_interval(differences: Sequence[Fraction], tails: Tails) -> Interval:
+def across_interval(
+    differences: Sequence[Fraction], tails: Tails, level: float = ALPHA
+) -> Interval:
     """Compute an interval for the mean difference over all cases like these."""
     steps, scale = _whole_numbers(differences)
     mean = sum(steps) / (scale * len(steps))
-    interval = score_interval(Counter(step / scale for step in sorted(steps)))
-    return narrowed_to_test(widened_to_test(interval, mean, tails.p_value), mean, tails.p_value)
+    interval = score_interval(Counter(step / scale for step in sorted(steps)), level)
+    return narrowed_to_test(
+        widened_to_test(interval, mean, tails.p_value, level), mean, tails.p_value, level
+    )
 
 
 def more_cases(differences: Sequence[Fraction], *, candidates: int) -> int | None:

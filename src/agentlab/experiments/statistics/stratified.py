@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from agentlab.experiments.results import Interval
 from agentlab.experiments.statistics.distributions import (
+    ALPHA,
     Tails,
     hypergeometric,
     more_needed,
@@ -56,7 +57,7 @@ def smallest_p_value(runs: Sequence[tuple[int, int]]) -> float:
     return min(1.0, 2 * math.prod(1 / math.comb(one + other, one) for one, other in runs))
 
 
-def difference_interval(pairs: Sequence[Pair], tails: Tails) -> Interval:
+def difference_interval(pairs: Sequence[Pair], tails: Tails, level: float = ALPHA) -> Interval:
     """Compute Tango's interval, on the shares of run pairings that only one agent passes.
 
     The sample size is the one that gives the variance found within cases, so that knowing which
@@ -67,8 +68,10 @@ def difference_interval(pairs: Sequence[Pair], tails: Tails) -> Interval:
     difference = mean_difference(pairs)
     variance = _variance(pairs, about=difference)
     size = (gained + lost - difference**2) / variance if variance else len(pairs) * _repeats(pairs)
-    interval = score_interval({-1: lost * size, 0: (1 - gained - lost) * size, 1: gained * size})
-    return widened_to_test(interval, difference, tails.p_value)
+    interval = score_interval(
+        {-1: lost * size, 0: (1 - gained - lost) * size, 1: gained * size}, level
+    )
+    return widened_to_test(interval, difference, tails.p_value, level)
 
 
 def more_repeats(pairs: Sequence[Pair], *, candidates: int) -> int | None:

@@ -107,7 +107,7 @@ class ModelWire:
             (f for f in fired if not faults.problem_on_the_models_wire(f.fault, only_reads=reads)),
             None,
         )
-        shown = met and faults.as_tool_text(met.fault, result.text)
+        shown = faults.as_tool_text(met.fault, result.text) if met else None
         if met:
             summary = (
                 f"{call.name} ran, and the model was shown {shown!r:.80} in place of its result."

@@ -18,6 +18,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from agentlab.core.errors import HarnessFault, LabError
 from agentlab.llm.network import CONNECT_SECONDS
@@ -146,7 +147,7 @@ def _certify(hosts: Sequence[str], folder: Path) -> tuple[bytes, ssl.SSLContext]
     every_address = [x509.IPAddress(ip_network(each)) for each in ("0.0.0.0/0", "::/0")]
     signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
     limits = (x509.BasicConstraints(True, 0), x509.NameConstraints(names, every_address))
-    for_servers = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH])
+    for_servers = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
     leaf = signed(
         x509.Name.from_rfc4514_string("O=Agent Lab"),
         key,
