@@ -129,7 +129,7 @@ class Rig:
         try:
             worker.stderr.readline()
             options = ("--case", "episode", "--repeats", count // 2, "--queue", "--json")
-            self.agentlab("compare", "scripted", "twin", *options)
+            self.agentlab("compare", "scripted", "twin", "--all-runs", *options)
             waited = self.agentlab("experiment", "show", "latest", "--wait", "--json")
             report = json.loads(waited.output)
             assert sum(agent["passed"] for agent in report["agents"]) == count

@@ -168,3 +168,22 @@ def test_one_runs_export_is_imported_too(cli, there):
 
     assert (loaded["runs"], loaded["experimentId"]) == ([made["id"]], None)
     assert there("evaluate", "latest").code == 2
+
+
+@pytest.mark.parametrize(
+    ("damage", "code", "place"),
+    [
+        (lambda line: line[:200] + b"\0" * 50 + line[250:], 4, "near line 8, column"),
+        (lambda line: line.replace(b'"verdict":"', b'"verdict":"x', 1), 5, "at run 5 of 9"),
+    ],
+)
+def test_a_file_damaged_halfway_imports_nothing_and_says_where(cli, there, damage, code, place):
+    cli("compare", "hasty", "reference", *CASE, "--repeats", 4, "--export", "bundle.json")
+    lines = Path("bundle.json").read_bytes().split(b"\n")
+    lines[7] = damage(lines[7])
+    Path("bundle.json").write_bytes(b"\n".join(lines))
+
+    refused = there("import", "bundle.json")
+
+    assert (refused.code, place in refused.stderr) == (code, True), refused.stderr
+    assert there("runs", "--json").json["runs"] == []

@@ -21,7 +21,7 @@ def test_an_export_reads_back_as_the_very_records_that_were_saved(lab, tmp_path)
 
     write_export(saved, tmp_path / "runs.json")
 
-    assert read_export(tmp_path / "runs.json").records == [each.record for each in saved]
+    assert list(read_export(tmp_path / "runs.json")) == [each.record for each in saved]
 
 
 def test_any_text_survives_the_trace_the_seal_and_the_export(lab, tmp_path):
@@ -43,7 +43,7 @@ def test_any_text_survives_the_trace_the_seal_and_the_export(lab, tmp_path):
 
     assert (verified.integrity.status, verified.recheck.status) == ("verified", "reproduced")
     assert (verified.answer, verified.evidence.missing_evidence_ids) == (said, [AWKWARD])
-    assert read_export(tmp_path / "run.json").records == [saved.record]
+    assert list(read_export(tmp_path / "run.json")) == [saved.record]
     assert saved.trace.record("log-api-0002")["message"] == AWKWARD
     assert saved.trace.record("http-0005")["response"] == records[-1]["response"]
     assert [saved.trace.receipts[seq].input for seq in (3, 4)] == [{AWKWARD: AWKWARD}, deep]

@@ -11,7 +11,8 @@ from agentlab.core.attachments import Picture, without_picture
 from agentlab.core.canonical import canonical, sha256
 from agentlab.core.errors import BadInput, Tampered
 from agentlab.experiments.bundle import import_bundle, verify_bundle
-from agentlab.reports.export import write_export, write_files
+from agentlab.reports.export import write_export
+from agentlab.reports.run_files import write_files
 from agentlab.store.runs import delete_run
 from agentlab.store.saved_run import load_run
 from tests.support.investigators import scripted

@@ -93,7 +93,7 @@ def test_a_chain_is_exported_and_imported_and_its_page_then_runs_no_code(
 
     assert verify_export(file, lab.keyring).integrity.status == "verified"
     with lab.database.transaction() as connection:
-        restore_records(connection, read_export(file).records)
+        restore_records(connection, read_export(file))
 
     page = browser.get(f"/trials/{first.trial_id}").text
     assert "Stage 2 of 2: verified" in page and "imported, without its state" in page

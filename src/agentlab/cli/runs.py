@@ -214,7 +214,7 @@ def show(
         say(f"Wrote {html}")
     if files:
         from agentlab.core.phrases import counted
-        from agentlab.reports.export import write_files
+        from agentlab.reports.run_files import write_files
 
         say(f"Wrote {counted(write_files(saved, files), 'file')} to {files}")
     shown, events = report(saved), list(enumerate(saved.trace.events, start=1))

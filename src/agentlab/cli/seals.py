@@ -152,12 +152,12 @@ def _recheck_lines(found: "Verification") -> list[Line]:
     from agentlab.cli.run_output import title_line, verdict_line
 
     lines: list[Line] = []
-    routine = len(found.runs) > 1
+    routine, same = len(found.runs) > 1, 0
     for run in found.runs:
+        same += run.recheck.status == "reproduced"
         if not routine or run.recheck.status != "reproduced":
             lines += [title_line(run), verdict_line(run), run.recheck.reason, ""]
     if routine:
-        same = sum(run.recheck.status == "reproduced" for run in found.runs)
         lines.append(f"The checks give the same results for {same:,} of {len(found.runs):,} runs.")
     return lines
 

@@ -40,12 +40,17 @@ def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+class StrictDecoder(json.JSONDecoder):
+    def __init__(self) -> None:
+        super().__init__(
+            object_pairs_hook=_unique_keys, parse_float=_finite, parse_constant=_finite
+        )
+
+
 def parse_json(text: str | bytes, *, max_depth: int = MAX_DEPTH) -> Any:
     """Parse untrusted JSON. Raise ValueError on anything that `canonical` could not keep whole."""
     with suppress(RecursionError):
-        value = json.loads(
-            text, object_pairs_hook=_unique_keys, parse_float=_finite, parse_constant=_finite
-        )
+        value = json.loads(text, cls=StrictDecoder)
         if not deeper_than(value, max_depth):
             return value
     raise ValueError(f"nested more than {max_depth} deep")

@@ -17,6 +17,7 @@ from agentlab.core.models import explain
 
 MAX_TEXT_BYTES = 1 << 20
 
+_CHUNK_BYTES = 1 << 18
 _LENIENT = "agentlab.lenient"
 _NOT_UTF8 = re.compile("[\udc80-\udcff]+")
 _WINDOWS_1252 = {
@@ -25,6 +26,7 @@ _WINDOWS_1252 = {
 
 M = TypeVar("M", bound=BaseModel)
 Reader = Callable[[Path], str]
+Content = bytes | Iterable[bytes]
 
 
 def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:
@@ -33,9 +35,7 @@ def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:
         with path.open("rb") as file:
             raw = file.read(limit + 1)
     except OSError as error:
-        raise BadInput(
-            "unreadable_file", f"Cannot read {path}: {error.strerror}.", "Check the path."
-        ) from None
+        raise _unreadable(path, error) from None
     if "\0" in (text := decode_text(raw, path, limit=limit)):
         raise BadInput(
             "unreadable_file",
@@ -43,6 +43,20 @@ def read_text(path: Path, *, limit: int = MAX_TEXT_BYTES) -> str:
             "Save it as UTF-8.",
         )
     return text
+
+
+def read_in_chunks(path: Path) -> Iterator[str]:
+    """Read a text file of any size. Raise UnicodeDecodeError on coming to bytes that are not."""
+    try:
+        with path.open("rb") as file:
+            chunks = iter(lambda: file.read(_CHUNK_BYTES), b"")
+            yield from webencodings.iter_decode(chunks, "utf-8", "strict")[0]
+    except OSError as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: Path, error: OSError) -> BadInput:
+    return BadInput("unreadable_file", f"Cannot read {path}: {error.strerror}.", "Check the path.")
 
 
 def decode_text(raw: bytes, path: Path | str, *, limit: int) -> str:
@@ -126,13 +140,13 @@ def parse_toml(text: str, path: Path | str, model: type[M], *, code: str) -> M:
         raise BadInput(code, f"{path}: {explain(error)}.", "Correct the file.") from None
 
 
-def replace_file(path: Path, content: bytes, *, mode: int = 0o644) -> None:
+def replace_file(path: Path, content: Content, *, mode: int = 0o644) -> None:
     """Replace a file atomically: after a crash it holds its old bytes or all of the new ones."""
     handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(handle, "wb") as file:
             os.fchmod(handle, mode)
-            file.write(content)
+            file.writelines(_pieces(content))
             file.flush()
             os.fsync(handle)
         Path(temporary).replace(path)
@@ -141,11 +155,12 @@ def replace_file(path: Path, content: bytes, *, mode: int = 0o644) -> None:
         raise
 
 
-def write_output(path: Path, content: bytes) -> None:
+def write_output(path: Path, content: Content) -> None:
     """Write a file that the user asked for, which may also be a pipe or a device."""
     try:
         if path.is_char_device() or path.is_fifo():
-            path.write_bytes(content)
+            with path.open("wb") as file:
+                file.writelines(_pieces(content))
         else:
             replace_file(path.resolve(), content)
     except OSError as error:
@@ -156,6 +171,10 @@ def write_output(path: Path, content: bytes) -> None:
                 "Make room on it, or choose another path.",
             ) from None
         raise _unwritable(path, error.strerror) from None
+
+
+def _pieces(content: Content) -> Iterable[bytes]:
+    return [content] if isinstance(content, bytes) else content
 
 
 def check_output(path: Path) -> None:

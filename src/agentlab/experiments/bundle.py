@@ -4,14 +4,16 @@ The experiment is sealed as well as each run, or inconvenient cases could be lef
 """
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from datetime import datetime
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
-from sqlalchemy import Connection, select
+from pydantic import Field, ValidationError, with_config
+from sqlalchemy import Connection, Select, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from agentlab.captures.library import Library
@@ -24,30 +26,37 @@ from agentlab.core.instants import Instant
 from agentlab.core.models import Json, Model
 from agentlab.core.results import Integrity, RunError
 from agentlab.experiments.plan import MAX_RUNS, Plan
-from agentlab.experiments.saved import SavedExperiment, lock_experiment, read_experiment
+from agentlab.experiments.saved import lock_experiment, read_without_runs
 from agentlab.reports.export import Export, read_export, write_export
 from agentlab.reports.verify import Verification, failed_verification, least_trusted, verify_records
 from agentlab.store.files import get_file
 from agentlab.store.keys import Keyring, Seal
 from agentlab.store.lab import Lab
-from agentlab.store.records import Record
+from agentlab.store.records import Record, check_record
 from agentlab.store.restore import restore_records
+from agentlab.store.runs import load_records, stored_run
 from agentlab.store.saved_run import SavedRun, read_run, readable
-from agentlab.store.tables import attempts, charges, experiments
+from agentlab.store.tables import attempts, charges, experiments, one_of, runs
+
+_AT_A_TIME = 50
 
 
-class PackedAttempt(Model):
+@with_config(Model.model_config)
+@dataclass(frozen=True, slots=True)
+class PackedAttempt:
     run_id: str
-    slot: int = Field(ge=0)
-    round: int = Field(ge=1)
+    slot: Annotated[int, Field(ge=0)]
+    round: Annotated[int, Field(ge=1)]
 
 
-class PackedCharge(Model):
+@with_config(Model.model_config)
+@dataclass(frozen=True, slots=True)
+class PackedCharge:
     run_id: str
     call: int
     attempt: int
     state: Literal["settled", "unknown"]
-    usd: float | None = Field(ge=0)
+    usd: Annotated[float | None, Field(ge=0)]
 
 
 class PackedExperiment(Model):
@@ -81,9 +90,8 @@ class Imported(Model):
 def export_experiment(lab: Lab, experiment_id: str, path: Path) -> int:
     """Export every finished run of an experiment, complete or not. Return their number."""
     with lab.database.reading() as connection:
-        saved = read_experiment(connection, experiment_id)
-        finished = _finished(saved)
-        runs = [read_run(connection, lab, each.run_id) for each in finished]
+        saved = read_without_runs(connection, experiment_id)
+        finished = _finished(connection, saved.id)
         part = PackedExperiment(
             id=saved.id,
             created_at=saved.created_at,
@@ -94,15 +102,19 @@ def export_experiment(lab: Lab, experiment_id: str, path: Path) -> int:
             charges=_charges(connection, saved.id, {each.run_id for each in finished}),
             files=_plan_files(connection, saved.plan),
         )
-    experiment = sealed(part, [run.record for run in runs], lab.keyring)
-    write_export(runs, path, captures=_captures(lab, runs), experiment=experiment)
-    return len(runs)
+        write_export(
+            _planned_runs(connection, lab, part),
+            path,
+            captures=_captures(connection, lab, saved.id),
+            experiment=sealed(part, lab.keyring),
+        )
+    return len(finished)
 
 
 def finished_runs(lab: Lab, experiment_id: str) -> list[SavedRun]:
     """Load the runs that an experiment's export would hold."""
     with lab.database.reading() as connection:
-        finished = _finished(read_experiment(connection, experiment_id))
+        finished = _finished(connection, experiment_id)
         return [read_run(connection, lab, each.run_id) for each in finished]
 
 
@@ -122,22 +134,32 @@ def import_bundle(lab: Lab, path: Path) -> Imported:
         raise Tampered("seal_mismatch", f"Nothing was imported. {integrity.reason}")
     library = Library(lab.settings.captures)
     with lab.database.transaction() as connection:
-        new = restore_records(connection, export.records, beside=part.contents if part else ())
+        new = restore_records(connection, export, beside=part.contents if part else ())
         if part:
             _restore(connection, part)
         captures = [each.id for each in export.captures if unpack_capture(each, library)]
     return Imported(
         runs=new,
-        already_here=len(export.records) - len(new),
+        already_here=len(export) - len(new),
         captures=captures,
         experiment_id=part.id if part else None,
         integrity=integrity,
     )
 
 
-def sealed(part: PackedExperiment, records: list[Record], keyring: Keyring) -> Json:
-    if not _follows_its_plan(part, records):
-        raise Tampered("seal_mismatch", "A run is not the one that the plan called for.")
+def _planned_runs(connection: Connection, lab: Lab, part: PackedExperiment) -> Iterator[SavedRun]:
+    for start in range(0, len(part.attempts), _AT_A_TIME):
+        batch = part.attempts[start : start + _AT_A_TIME]
+        rows = select(runs).where(one_of(runs.c.id, [each.run_id for each in batch]))
+        stored = {row.id: stored_run(row) for row in connection.execute(rows)}
+        records = load_records(connection, [stored[each.run_id] for each in batch])
+        for each, record in zip(batch, records, strict=True):
+            if not _is_planned(record, each.slot, part.plan):
+                raise Tampered("seal_mismatch", "A run is not the one that the plan called for.")
+            yield SavedRun(record, check_record(record, lab.keyring))
+
+
+def sealed(part: PackedExperiment, keyring: Keyring) -> Json:
     fields = part.model_dump()
     return {**fields, "seal": keyring.seal(_document(fields)).model_dump()}
 
@@ -149,7 +171,7 @@ def unsealed(export: Export, keyring: Keyring) -> tuple[PackedExperiment, Integr
         seal = Seal.model_validate(fields.pop("seal"), by_name=False)
         if seal.holds_for(_document(fields)):
             part = PackedExperiment.model_validate(fields, by_name=False)
-            if part.plan.compared_runs <= MAX_RUNS and _follows_its_plan(part, export.records):
+            if part.plan.compared_runs <= MAX_RUNS and _follows_its_plan(part, export):
                 return part, _integrity(seal, keyring)
     raise Tampered("seal_mismatch", "The experiment's plan, ledger or list of runs was changed.")
 
@@ -167,15 +189,15 @@ def _integrity(seal: Seal, keyring: Keyring) -> Integrity:
     return Integrity(status="unknown_signer", reason=reason, **named)
 
 
-def _follows_its_plan(part: PackedExperiment, records: list[Record]) -> bool:
-    slots, by_id = part.plan.slots, {each.run.header.id: each for each in records}
+def _follows_its_plan(part: PackedExperiment, export: Export) -> bool:
+    slot_of = {each.run_id: each.slot for each in part.attempts}
     held = set(map(sha256, part.contents))
     return (
-        sorted(each.run_id for each in part.attempts) == sorted(by_id)
-        and len({(each.slot, each.round) for each in part.attempts}) == len(by_id)
-        and all(_is_planned(by_id[each.run_id], each.slot, part.plan) for each in part.attempts)
-        and all(each.run_id in by_id for each in part.charges)
-        and all({slot.agent.sha256, slot.case.sha256} <= held for slot in slots)
+        len(export) == len(slot_of) == len(part.attempts)
+        and len({(each.slot, each.round) for each in part.attempts}) == len(export)
+        and all(_is_planned(each, slot_of[each.run.header.id], part.plan) for each in export)
+        and all(each.run_id in slot_of for each in part.charges)
+        and all({slot.agent.sha256, slot.case.sha256} <= held for slot in part.plan.slots)
     )
 
 
@@ -194,19 +216,21 @@ def _is_planned(record: Record, number: int, plan: Plan) -> bool:
     return (header.agent_sha256, drawn) == (slot.agent.sha256, (slot.case.sha256, slot.seed))
 
 
-def _finished(saved: SavedExperiment) -> list[PackedAttempt]:
-    return [
-        PackedAttempt(run_id=each.run_id, slot=slot, round=each.round)
-        for slot, slot_runs in saved.slot_runs.items()
-        for each in slot_runs
-        if each.run and each.run.header.status != "running"
-    ]
+def _finished_in(experiment_id: str, *columns: Any) -> Select[Any]:
+    joined = select(*columns).select_from(attempts.join(runs, runs.c.id == attempts.c.run_id))
+    return joined.where(attempts.c.experiment_id == experiment_id, runs.c.status != "running")
+
+
+def _finished(connection: Connection, experiment_id: str) -> list[PackedAttempt]:
+    place = (attempts.c.slot, attempts.c.round)
+    rows = connection.execute(_finished_in(experiment_id, runs.c.id, *place).order_by(*place))
+    return [PackedAttempt(*row) for row in rows]
 
 
 def _charges(connection: Connection, experiment_id: str, run_ids: set[str]) -> list[PackedCharge]:
-    columns = [charges.c[name] for name in PackedCharge.model_fields]
+    columns = [charges.c[name] for name in PackedCharge.__match_args__]
     rows = connection.execute(select(*columns).where(charges.c.experiment_id == experiment_id))
-    return [PackedCharge(**row._asdict()) for row in rows if row.run_id in run_ids]
+    return [PackedCharge(*row) for row in rows if row.run_id in run_ids]
 
 
 def _plan_files(connection: Connection, plan: Plan) -> list[str]:
@@ -216,26 +240,27 @@ def _plan_files(connection: Connection, plan: Plan) -> list[str]:
     return [as_text(get_file(connection, digest)) for digest in sorted(digests)]
 
 
-def _captures(lab: Lab, runs: list[SavedRun]) -> list[PackedCapture]:
+def _captures(connection: Connection, lab: Lab, experiment_id: str) -> list[PackedCapture]:
     """Pack the runs' captures, except any that are gone or changed.
 
     Their runs still hold every record that they received.
     """
-    by_capture = {run.header.capture_id: run.snapshot for run in runs if run.header.capture_id}
+    first = _finished_in(experiment_id, func.min(runs.c.id)).where(runs.c.capture_id.is_not(None))
     packed = []
-    for snapshot in filter(None, by_capture.values()):
-        with suppress(BadInput):
-            packed.append(pack_capture(pinned_capture(snapshot, lab.settings)))
+    for run_id in connection.scalars(first.group_by(runs.c.capture_id)).all():
+        if snapshot := read_run(connection, lab, run_id).snapshot:
+            with suppress(BadInput):
+                packed.append(pack_capture(pinned_capture(snapshot, lab.settings)))
     return packed
 
 
 def _verify(export: Export, keyring: Keyring) -> tuple[Verification, PackedExperiment | None]:
     if export.experiment is None:
-        return verify_records(export.records, keyring), None
+        return verify_records(export, keyring), None
     part, own = unsealed(export, keyring)
-    runs = verify_records(export.records, keyring).runs
-    integrity = least_trusted([*(run.integrity for run in runs), own])
-    return Verification(integrity=integrity, runs=runs), part
+    found = verify_records(export, keyring)
+    integrity = least_trusted([found.integrity, own] if found.runs else [own])
+    return Verification(integrity, found.runs), part
 
 
 def _restore(connection: Connection, part: PackedExperiment) -> None:
@@ -248,18 +273,16 @@ def _restore(connection: Connection, part: PackedExperiment) -> None:
     }
     connection.execute(insert(experiments).values(row).on_conflict_do_nothing())
     lock_experiment(connection, part.id)
-    here = read_experiment(connection, part.id)
-    if here.plan != part.plan:
+    if read_without_runs(connection, part.id).plan != part.plan:
         raise BadInput("conflict", f"This lab already has a different experiment {part.id}.")
     # Both labs may have resumed it. What arrives comes after what is here, and displaces nothing.
-    held = {each.run_id for slot_runs in here.slot_runs.values() for each in slot_runs}
-    new = [each for each in part.attempts if each.run_id not in held]
-    later = dict(zip(sorted({each.round for each in new}), count(here.last_round + 1)))
-    arriving = [
-        {**dict(each), "round": later[each.round], "yardstick": part.plan.is_fixed_guess(each.slot)}
-        for each in new
-    ]
-    for table, rows in ((attempts, arriving), (charges, list(map(dict, part.charges)))):
-        if rows:
-            values = [{**row, "experiment_id": part.id} for row in rows]
+    here = select(attempts.c.run_id, attempts.c.round).where(attempts.c.experiment_id == part.id)
+    rounds = dict(connection.execute(here).tuples().all())
+    new = [each for each in part.attempts if each.run_id not in rounds]
+    following = count(max(rounds.values(), default=0) + 1)
+    later = dict(zip(sorted({each.round for each in new}), following, strict=False))
+    guess = part.plan.is_fixed_guess
+    arriving = ({**asdict(a), "round": later[a.round], "yardstick": guess(a.slot)} for a in new)
+    for table, rows in ((attempts, arriving), (charges, map(asdict, part.charges))):
+        while values := [{**row, "experiment_id": part.id} for row in islice(rows, _AT_A_TIME)]:
             connection.execute(insert(table).on_conflict_do_nothing(), values)

@@ -163,10 +163,15 @@ def lock_experiment(connection: Connection, experiment_id: str) -> None:
     connection.execute(this.with_for_update(key_share=True))
 
 
-def read_experiment(connection: Connection, experiment_id: str) -> SavedExperiment:
+def read_without_runs(connection: Connection, experiment_id: str) -> SavedExperiment:
     row = connection.execute(select(experiments).where(experiments.c.id == experiment_id)).first()
     if row is None:
         raise BadInput("not_found", f"Experiment {experiment_id[:8]} has been deleted.")
+    return experiment_of(row)
+
+
+def read_experiment(connection: Connection, experiment_id: str) -> SavedExperiment:
+    saved = read_without_runs(connection, experiment_id)
     mine = attempts.c.experiment_id == experiment_id
     started = select(runs).join(attempts, attempts.c.run_id == runs.c.id).where(mine)
     by_id = {each.id: stored_run(each) for each in connection.execute(started)}
@@ -182,7 +187,7 @@ def read_experiment(connection: Connection, experiment_id: str) -> SavedExperime
         slot_runs[each.slot].append(
             SlotRun(each.run_id, each.round, run, each.status, _error(each.error))
         )
-    return replace(experiment_of(row), slot_runs=dict(slot_runs))
+    return replace(saved, slot_runs=dict(slot_runs))
 
 
 def experiment_of(row: Row[Any]) -> SavedExperiment:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from agentlab.core.canonical import canonical, sha256
 from agentlab.core.errors import Tampered
 from agentlab.core.models import Model
 from agentlab.experiments.plan import Plan, PlannedAgent
+from agentlab.experiments.remembered import remembered, stamp_of
 from agentlab.experiments.saved import (
     IS_EXPLORATION,
     NEWEST_FIRST,
@@ -156,7 +158,9 @@ def _configuration(plan: Plan, agent: PlannedAgent) -> str:
 def _entries(connection: Connection, lab: Lab, group: _Group) -> Iterator[Entry]:
     judged = 0
     for saved, agent in group:
-        yield (entry := _entry(connection, lab, saved, agent))
+        stamp = stamp_of(connection, lab, saved.id)
+        work = partial(_entry, connection, lab, saved, agent)
+        yield (entry := remembered((saved.id, agent.sha256), stamp, work))
         judged += entry.result != "not_assessed"
         if judged == SHOWN:
             return

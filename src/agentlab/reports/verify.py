@@ -1,13 +1,16 @@
 """Verify an export: check its seals, then run its checks again from what the file holds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from agentlab.core.errors import Exit, LabError, Tampered
 from agentlab.core.events import parse_event
-from agentlab.core.models import Model
+from agentlab.core.models import Json, Model
 from agentlab.core.results import Integrity
+from agentlab.core.spool import Spool
 from agentlab.reports.export import read_export
 from agentlab.reports.run import RunReport, report
 from agentlab.runner.judge import OWN_CASE_RULES, evaluators, judge
@@ -43,11 +46,17 @@ class VerifiedRun(RunReport):
     recheck: Recheck
 
 
-class Verification(Model):
+@dataclass(frozen=True)
+class Verification:
     """The result of verifying an export. `integrity` is that of its least trusted run."""
 
     integrity: Integrity
-    runs: list[VerifiedRun]
+    runs: Spool[VerifiedRun]
+
+    def model_dump(self) -> Json:
+        """Give what `--json` prints, with a function for each run so that one is held at a time."""
+        runs = [partial(self.runs.__getitem__, number) for number in range(len(self.runs))]
+        return {"integrity": self.integrity, "runs": runs}
 
     @property
     def exit_code(self) -> Exit:
@@ -56,21 +65,27 @@ class Verification(Model):
 
 def verify_export(path: Path, keyring: Keyring) -> Verification:
     try:
-        return verify_records(read_export(path).records, keyring)
+        return verify_records(read_export(path), keyring)
     except Tampered as error:
         return failed_verification(error)
 
 
 def failed_verification(error: Tampered) -> Verification:
-    return Verification(integrity=Integrity(status="mismatch", reason=error.message), runs=[])
+    return Verification(integrity=Integrity(status="mismatch", reason=error.message), runs=Spool())
 
 
-def verify_records(records: Sequence[Record], keyring: Keyring) -> Verification:
-    runs = [_verify(SavedRun(record, check_record(record, keyring))) for record in records]
-    return Verification(integrity=least_trusted([run.integrity for run in runs]), runs=runs)
+def verify_records(records: Iterable[Record], keyring: Keyring) -> Verification:
+    runs = Spool[VerifiedRun]()
+
+    def verified(record: Record) -> Integrity:
+        runs.append(run := _verify(SavedRun(record, check_record(record, keyring))))
+        named = f"Run {run.id[:8]}, number {len(runs):,} in the file: {run.integrity.reason}"
+        return run.integrity.model_copy(update={"reason": named} if run.integrity.broken else {})
+
+    return Verification(least_trusted(map(verified, records)), runs)
 
 
-def least_trusted(found: Sequence[Integrity]) -> Integrity:
+def least_trusted(found: Iterable[Integrity]) -> Integrity:
     nothing = Integrity(status="not_finished", reason="No run has finished, so none is sealed.")
     return max(found, key=lambda each: _EXITS.get(each.status, Exit.TAMPERED), default=nothing)
 

@@ -75,6 +75,11 @@ class Keyring:
         path = self._trusted / f"{seal.key_id}.pub"
         return path.is_file() and public_line(read_public_key(path)) == seal.public_key
 
+    def stamp(self) -> tuple[tuple[Path, int], ...]:
+        """Something that changes whenever what it trusts may have."""
+        paths = [self._named or self._own, self._own, *sorted(self._trusted.glob("*.pub"))]
+        return tuple((path, path.stat().st_mtime_ns) for path in paths if path.is_file())
+
     def trust(self, key: Ed25519PublicKey) -> None:
         self._trusted.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._trusted.mkdir(exist_ok=True)

@@ -154,6 +154,12 @@ def check_record(record: Record, keyring: Keyring) -> Integrity:
     return unknown_signer(untrusted[0]) if untrusted and own.status == "verified" else own
 
 
+def is_intact(record: Record) -> bool:
+    """Tell whether a record matches its seal, whoever made the seal."""
+    run = record.run
+    return bool(run.seal and run.seal.holds_for(run.document)) and not _changed_part(record)
+
+
 def check_row(run: StoredRun, keyring: Keyring) -> Integrity:
     """Check a run's seal against its row alone, which is cheap enough for a list."""
     if run.seal is None:

@@ -1,11 +1,13 @@
 """Insert exported records into this database, under the same triggers as any run."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from sqlalchemy import Connection, func, insert, select
 
+from agentlab.core.canonical import sha256
 from agentlab.core.errors import BadInput
+from agentlab.core.spool import Spool
 from agentlab.store.files import put_files, register_agent
 from agentlab.store.records import Header, Record
 from agentlab.store.runs import create_run, lock_run, save_assessment, save_finished
@@ -16,16 +18,23 @@ _RESTORING = 0x4C41_4249
 
 
 def restore_records(
-    connection: Connection, records: Sequence[Record], *, beside: Iterable[bytes] = ()
+    connection: Connection, records: Iterable[Record], *, beside: Iterable[bytes] = ()
 ) -> list[str]:
-    """Insert records, and return the IDs of the runs that are new here.
+    """Insert records, going through them twice, and return the IDs of the runs that are new here.
 
     A run that is already here gains any assessments that it lacked.
     """
     # A run that is not here yet has no row to lock, so imports take turns.
     connection.execute(select(func.pg_advisory_xact_lock(_RESTORING)))
-    put_files(connection, [*beside, *(file for each in records for file in each.files.values())])
-    agents = {each.run.header.agent_sha256: each.run.header.agent_name for each in records}
+    files, agents = Spool(beside), {}
+    places = {sha256(content): place for place, content in enumerate(files)}
+    for each in records:
+        agents[each.run.header.agent_sha256] = each.run.header.agent_name
+        for digest in [digest for digest in each.files if digest not in places]:
+            places[digest] = len(files)
+            files.append(each.files[digest])
+    for digest in sorted(places):  # In the order that keeps writers from a deadlock.
+        put_files(connection, [files[places[digest]]])
     for digest, name in sorted(agents.items()):
         register_agent(connection, name, digest, on_disk=False)
     return [each.run.header.id for each in records if _restore(connection, each)]

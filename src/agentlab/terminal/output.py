@@ -85,12 +85,17 @@ def present(as_json: bool, document: Any, lines: Iterable[Line]) -> None:
     """Print a command's result: a JSON document, or lines for a person."""
     global _document_printed
     if as_json:
-        text = json.dumps(document, indent=2, default=lambda model: model.model_dump())
         _document_printed = True
         with _flushed(sys.stdout):
-            print(text)
+            json.dump(document, sys.stdout, indent=2, default=_json_form)
+            print()
     else:
         _write(lines, stderr=False)
+
+
+def _json_form(part: Any) -> Any:
+    """A part of a document is a model, or a function that loads one when its turn comes."""
+    return part() if callable(part) else part.model_dump()
 
 
 def document_printed() -> bool:

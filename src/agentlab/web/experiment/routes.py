@@ -21,7 +21,8 @@ from agentlab.experiments.launch import (
 )
 from agentlab.experiments.lifecycle import cancel_experiment, check_draft, resume_experiment
 from agentlab.experiments.plan import DEFAULT_REPEATS
-from agentlab.experiments.report import ExperimentReport, list_experiments, load_experiment
+from agentlab.experiments.remembered import remembered, stamp_of
+from agentlab.experiments.report import list_experiments, report_experiment
 from agentlab.experiments.saved import find_experiment, is_exploration, progress_of
 from agentlab.experiments.stability import histories
 from agentlab.runner.agent_versions import agent_named
@@ -108,9 +109,7 @@ def one_page(workbench: CurrentWorkbench, name: str) -> Response:
     with workbench.lab.database.reading() as connection:
         if is_exploration(connection, experiment_id):
             return RedirectResponse(f"/explorations/{experiment_id}")
-    return page(
-        "experiment/page.html", **experiment_values(workbench.lab, _load(workbench.lab, name))
-    )
+    return page("experiment/page.html", **_values(workbench.lab, experiment_id))
 
 
 @router.get("/api/experiments")
@@ -128,7 +127,7 @@ def history_data(workbench: CurrentWorkbench, suite: str = "", agent: str = "") 
 
 @router.get("/api/experiments/{name}")
 def one_data(workbench: CurrentWorkbench, name: str) -> Response:
-    return json_reply(_load(workbench.lab, name))
+    return json_reply(_values(workbench.lab, _find(workbench.lab, name))["experiment"])
 
 
 @router.get("/api/experiments/{name}/stream")
@@ -140,8 +139,8 @@ def one_stream(workbench: CurrentWorkbench, name: str) -> Response:
         return progress_of(connection, experiment_id, plan=None)
 
     def frame() -> Frame:
-        report = _load(lab, experiment_id)
-        values = experiment_values(lab, report)
+        values = _values(lab, experiment_id)
+        report = values["experiment"]
         regions = {name: render(f"experiment/{name}.html", **values) for name in REGIONS}
         data = report.model_dump(exclude={"cases"})
         return Frame(data, regions, settled=report.status != "running")
@@ -183,9 +182,16 @@ def _find(lab: Lab, name: str) -> str:
         return find_experiment(connection, name)
 
 
-def _load(lab: Lab, name: str) -> ExperimentReport:
-    report = load_experiment(lab, name)
-    return report.model_copy(update={"halted": safe_error(report.halted)})
+def _values(lab: Lab, experiment_id: str) -> Json:
+    def work() -> Json:
+        report = report_experiment(lab, experiment_id)
+        shown = report.model_copy(update={"halted": safe_error(report.halted)})
+        return experiment_values(lab, shown)
+
+    with lab.database.reading() as connection:
+        stamp = stamp_of(connection, lab, experiment_id)
+    values = remembered((experiment_id, "page"), stamp, work)
+    return values | {"can_launch": lab.settings.local_execution}
 
 
 def _agents(lab: Lab) -> list[tuple[str, str]]:

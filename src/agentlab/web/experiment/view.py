@@ -82,7 +82,6 @@ def experiment_values(lab: Lab, report: ExperimentReport) -> Json:
         "experiment": report,
         "kinds": {agent.label: agent.kind for agent in report.versions},
         "diffs": _diffs(lab, report),
-        "can_launch": lab.settings.local_execution,
     }
 
 
