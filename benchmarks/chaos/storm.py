@@ -111,7 +111,7 @@ class Storm:
     def blow(self, agents):
         weather, url = self._weather, f"http://127.0.0.1:{self._port}"
         size = ("--case", CASE, "--repeats", weather.repeats, "--seed", weather.seed)
-        queued = self._agentlab("compare", *agents, *size, "--queue")
+        queued = self._agentlab("compare", *agents, *size, "--all-runs", "--queue")
         assert queued.code == 0, queued.stderr
         with Visitor(self.lab, url, trials=1 + weather.kills // 10) as visitor:
             for judged, victims in self._bursts():

@@ -86,7 +86,8 @@ class Deployment:
     def compare(self, *words):
         """Only the container that queues the jobs sees the agents' files."""
         agents = f"--volume={self.folder / 'agents'}:/home/lab/project/agents:ro"
-        self.compose("run", "--rm", "-T", agents, "workbench", "agentlab", "compare", *words)
+        compare = ("agentlab", "compare", "--all-runs")
+        self.compose("run", "--rm", "-T", agents, "workbench", *compare, *words)
 
     def containers(self, service=None):
         labels = [f"com.docker.compose.project={self.name}"]
