@@ -14,8 +14,8 @@ from statistics import median
 from agentlab.core.settings import Settings
 from agentlab.experiments.bundle import PackedAttempt, sealed, unsealed
 from agentlab.reports.export import read_export, write_export
+from agentlab.runner.recovery import open_lab
 from agentlab.store.keys import Keyring
-from agentlab.store.lab import open_lab
 from agentlab.store.records import check_record, new_id
 from agentlab.store.saved_run import SavedRun
 from benchmarks.speed.rig import rig

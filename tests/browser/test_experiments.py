@@ -41,7 +41,7 @@ def test_a_comparison_is_launched_cancelled_resumed_watched_and_read(page, bench
 
     page.get_by_role("button", name="Start comparison").dblclick()
     expect(verdict(page)).to_have_text("Running")
-    assert len(bench.jobs("investigate")) == 24 + 4
+    assert len(bench.jobs("investigate")) == 16 + 4, "two repeats come before the first look"
     audit(page)
     page.get_by_role("button", name="Cancel").click()
     expect(verdict(page)).to_have_text("Incomplete")

@@ -245,9 +245,10 @@ def test_in_pytest_a_failure_says_the_finding_and_how_to_repeat_it(cli):
         assert json.dumps(LOST) in str(error.value)
     for wrong in (
         [{"kind": "meteor", "tool": "GET /"}],
-        [{**LOST, "tool": "refund"}],
         "lost",
         [{**LOST, "call": {1}}],
     ):
         with pytest.raises(lab_api.BadInput, match="do not suit support"):
             lab_api.run("support", agent="mine", faults=wrong)
+    with pytest.raises(lab_api.BadInput, match="mine is not tapped"):
+        lab_api.run("support", agent="mine", faults=[{**LOST, "tool": "refund"}])

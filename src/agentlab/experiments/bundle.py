@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
-from itertools import count, islice
+from itertools import count, islice, starmap
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -224,7 +224,7 @@ def _finished_in(experiment_id: str, *columns: Any) -> Select[Any]:
 def _finished(connection: Connection, experiment_id: str) -> list[PackedAttempt]:
     place = (attempts.c.slot, attempts.c.round)
     rows = connection.execute(_finished_in(experiment_id, runs.c.id, *place).order_by(*place))
-    return [PackedAttempt(*row) for row in rows]
+    return list(starmap(PackedAttempt, rows))
 
 
 def _charges(connection: Connection, experiment_id: str, run_ids: set[str]) -> list[PackedCharge]:

@@ -86,8 +86,8 @@ def test_other_paths_and_redirects_work_as_they_did_without_it(lab, provider):
 
 def test_nothing_is_claimed_of_calls_that_it_may_not_have_seen(lab, provider, monkeypatch):
     provider(OK)
-    monkeypatch.setenv("GEMINI_API_KEY", "made-up-0123456789")
-    both = 'env = ["OPENAI_API_KEY", "GEMINI_API_KEY"]'
+    monkeypatch.setenv("MISTRAL_API_KEY", "made-up-0123456789")
+    both = 'env = ["OPENAI_API_KEY", "MISTRAL_API_KEY"]'
     with puppet(lab, None, OPENAI) as silent:
         silent.solve()
     with puppet(lab, None, both) as partly:
