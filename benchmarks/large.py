@@ -27,7 +27,8 @@ def copied(made, size):
     """Write a bundle of about that many runs, and return its file and its experiment's ID."""
     one, keyring = made.folder / "one.json", Keyring(Settings(home=made.home))
     if not one.exists():
-        made.agentlab("compare", "hasty", "reference", "--repeats", 1, "--export", one)
+        options = ("--suite", "quick", "--repeats", 1, "--export", one)
+        made.agentlab("compare", "hasty", "reference", *options)
     export = read_export(one)
     part = unsealed(export, keyring)[0]
     by_id, width = {each.run.header.id: each for each in export}, part.plan.compared_runs
