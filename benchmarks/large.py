@@ -13,6 +13,7 @@ from statistics import median
 
 from agentlab.core.settings import Settings
 from agentlab.experiments.bundle import PackedAttempt, sealed, unsealed
+from agentlab.experiments.plan import Plan
 from agentlab.reports.export import read_export, write_export
 from agentlab.runner.recovery import open_lab
 from agentlab.store.keys import Keyring
@@ -34,13 +35,13 @@ def copied(made, size):
     by_id, width = {each.run.header.id: each for each in export}, part.plan.compared_runs
     first = {each.slot: by_id[each.run_id] for each in part.attempts}
     repeats = round(size / width)
-    plan = type(part.plan)(**{**dict(part.plan), "seeds": part.plan.seeds * repeats})
-    like = {slot: first[number] for number, slot in enumerate(part.plan.slots)}
+    plan = Plan.model_validate({**part.plan.model_dump(), "seeds": part.plan.seeds * repeats})
+    like = {(s.agent.label, s.case.id): first[n] for n, s in enumerate(part.plan.slots)}
     attempts = [PackedAttempt(new_id(), number, 1) for number in range(len(plan.slots))]
 
     def copies():
         for attempt, slot in zip(attempts, plan.slots, strict=True):
-            record = like[replace(slot, repeat=1)]
+            record = like[slot.agent.label, slot.case.id]
             run = resealed(record.run, keyring, id=attempt.run_id, trial_id=new_id())
             record = replace(record, run=run, assessments=[])
             yield SavedRun(record, check_record(record, keyring))
