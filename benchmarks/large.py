@@ -9,6 +9,7 @@ import json
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 from statistics import median
 
 from agentlab.core.settings import Settings
@@ -22,6 +23,13 @@ from agentlab.store.saved_run import SavedRun
 from benchmarks.speed.rig import rig
 from tests.store.sealed import resealed
 from tests.support.workbench import workbench
+
+# A process starts with its parent's peak, so a small parent stands in between.
+_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def copied(made, size):
@@ -52,14 +60,15 @@ def copied(made, size):
 
 
 def memory(made):
-    peaks = {}
+    peaks, agentlab = {}, Path(sys.executable).with_name("agentlab")
     for size in (2_000, 20_000):
         path, name = copied(made, size)
         print(f"{size:,} runs, {path.stat().st_size / 2**20:.0f} MB", flush=True)
         for command in (("import", path), ("export", name, "-o", path), ("verify", path)):
-            cost = made.agentlab(*command)
-            ratio = cost.peak / peaks.setdefault(command[0], cost.peak)
-            print(f"  {command[0]}: {cost.peak:.0f} MB ({ratio:.2f}), {cost.wall:.0f} s")
+            cost = made.measure(sys.executable, "-c", _PEAK, agentlab, *command)
+            peak = int(cost.output) / 2**10
+            ratio = peak / peaks.setdefault(command[0], peak)
+            print(f"  {command[0]}: {peak:.0f} MB ({ratio:.2f}), {cost.wall:.0f} s", flush=True)
 
 
 def pages(made):

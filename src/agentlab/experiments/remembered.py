@@ -17,19 +17,19 @@ T = TypeVar("T")
 _MOST = 64
 
 # PostgreSQL gives a row a new `xmin` whenever it is written, even with the triggers disabled.
-_VERSIONS = "SELECT count(*) || ':' || coalesce(sum(hashtext(xmin::text)), 0) FROM"
+_VERSIONS = "SELECT count(*) || ':' || coalesce(sum(xmin::text::bigint), 0) FROM"
 _STAMP = text(
     f"""
-    WITH its AS MATERIALIZED (SELECT run_id FROM attempts WHERE experiment_id = :id)
     SELECT
         EXISTS (SELECT FROM jobs WHERE experiment_id = :id AND status IN ('queued', 'running')),
         ({_VERSIONS} experiments WHERE id = :id),
         ({_VERSIONS} attempts WHERE experiment_id = :id),
         ({_VERSIONS} charges WHERE experiment_id = :id),
-        ({_VERSIONS} runs WHERE id IN (TABLE its)),
-        ({_VERSIONS} events WHERE run_id IN (TABLE its)),
-        ({_VERSIONS} assessments WHERE run_id IN (TABLE its)),
+        ({_VERSIONS} runs WHERE id = ANY (ids)),
+        ({_VERSIONS} events WHERE run_id = ANY (ids)),
+        ({_VERSIONS} assessments WHERE run_id = ANY (ids)),
         ({_VERSIONS} files)
+    FROM (SELECT array_agg(run_id) AS ids FROM attempts WHERE experiment_id = :id) AS its
     """
 )
 

@@ -23,6 +23,8 @@ class GridRow:
     case: CaseResult
     shift: Shift
     pair: tuple[str, str] | None
+    telling: Attempt | None
+    """The last run that went wrong and says why."""
 
 
 def grid_rows(analysis: Analysis) -> list[GridRow]:
@@ -40,9 +42,15 @@ def grid_rows(analysis: Analysis) -> list[GridRow]:
         return case.case not in harmed, rank.get(case.case, len(rank)), -failures
 
     return [
-        GridRow(case, shift := shifts.get(case.case, ""), _pair(case, shift))
+        GridRow(case, shift := shifts.get(case.case, ""), _pair(case, shift), _telling(case))
         for case in sorted(analysis.cases, key=order)
     ]
+
+
+def _telling(case: CaseResult) -> Attempt | None:
+    attempts = (each for score in reversed(case.agents) for each in reversed(score.attempts))
+    wrong = ("fail", "harness_fault", "tampered")
+    return next((each for each in attempts if each.verdict in wrong and each.reason), None)
 
 
 def _pair(case: CaseResult, shift: Shift) -> tuple[str, str] | None:
