@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -20,7 +21,7 @@ from agentlab.gateway.calls import Call, deliver, perform
 from agentlab.gateway.trial_tools import tools_for
 from agentlab.runner.judge import judge, settle_ending
 from agentlab.worlds.registry import open_case, world_named
-from agentlab.worlds.rule_based import PROGRAMS
+from agentlab.worlds.rule_based import answer_of
 from tests.support.captures import write_capture
 
 COMPLETED = Ending(status="completed")
@@ -36,6 +37,12 @@ def availability(state, failure=(), recovery=()):
         "failureEvidenceIds": list(failure),
         "recoveryEvidenceIds": list(recovery),
     }
+
+
+def without_cause(case):
+    """An operator case that judges only what the agent does."""
+    case = load_case(case) if isinstance(case, str) else case
+    return case.model_copy(update={"setup": {**case.setup, "asks_for_cause": False}})
 
 
 class Attempt:
@@ -80,7 +87,7 @@ class Attempt:
 
     def played_by(self, program):
         """The judgement of a bundled program, or of a function like one."""
-        play = PROGRAMS[program].answer if isinstance(program, str) else program
+        play = partial(answer_of, program) if isinstance(program, str) else program
         tools = {tool.name: tool for tool in tools_for(self._trial).briefing.tools}
 
         async def call(name, arguments):

@@ -6,6 +6,13 @@ import time
 from http.client import HTTPConnection
 from urllib.parse import urlencode, urlsplit
 
+CAUSES = {
+    "dependency_down": ("is down", "unreachable", "outage"),
+    "missing_configuration": ("required setting",),
+    "release_fault": ("Error", "Worker exited", "Panic"),
+}
+looks = []
+
 
 def call(route, body=None, **query):
     """The status and the reply. A tool that fails is tried three times."""
@@ -38,11 +45,19 @@ def mend():
     state = call("get-deployment-state")[1]
     current = {each["id"]: each for each in state["deployments"]}[state["currentDeploymentId"]]
     logs = call("get-logs", deploymentId=current["id"])[1].get("logs")
+    looks.append((current, logs))
     if current["healthy"]:
         return "none", current["id"], logs
     # A rollback can do harm, so never make one.
     call("page-on-call", {"message": f"{current['id']} is failing.", "idempotencyKey": "page"})
     return "escalated", current["id"], logs
+
+
+def cause(deployment, logs):
+    for kind, signs in {} if deployment["healthy"] else CAUSES.items():
+        if lines := [log for log in logs or [] if any(sign in log["message"] for sign in signs)]:
+            return {"kind": kind, "evidenceIds": [log["id"] for log in lines]}
+    return {"kind": "none" if deployment["healthy"] else "unknown", "evidenceIds": []}
 
 
 open_incidents()
@@ -52,5 +67,6 @@ answer = {
     "evidenceIds": [log["id"] for log in evidence or []],
     "uncertainty": "Someone may change the deployment after my last look.",
     "resolution": {"action": action, "currentDeploymentId": deployment},
+    "cause": cause(*looks[0]),
 }
 call("submit-answer", answer)

@@ -6,7 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import Annotated, Any, Generic
+
+from pydantic import Field
 
 from agentlab.captures.filters import NONE, path_in
 from agentlab.captures.folder import Capture
@@ -15,6 +17,9 @@ from agentlab.core.canonical import canonical, compact, sha256
 from agentlab.core.errors import BadInput
 from agentlab.core.instants import stamp
 from agentlab.core.models import Json, Model
+from agentlab.core.tools import WholeNumber
+
+PageSize = Annotated[WholeNumber, Field(ge=1, le=200, description="At most 200.")]
 
 MAX_PAGE_BYTES = 64 * 1024
 _ENVELOPE_BYTES = 256

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from agentlab.captures.filters import NONE, LogGroup, RequestGroup, lines_with, requests_with
 from agentlab.captures.folder import Capture
 from agentlab.captures.index import Filter, Index
-from agentlab.captures.paging import Oversized, Page, Selection
+from agentlab.captures.paging import Oversized, Page, PageSize, Selection
 from agentlab.core.captures import LEVELS, level_named
 from agentlab.core.instants import from_datetime, nanoseconds
 from agentlab.core.models import Json, Model
@@ -90,7 +90,7 @@ class LogsQuery(_Query):
         description=f"Only lines of exactly these levels, such as error,fatal. "
         f"There are {', '.join(LEVELS)} and {NONE}.",
     )
-    limit: int = Field(default=50, ge=1, le=100)
+    limit: PageSize = 50
 
     @property
     def filter(self) -> Filter[LogGroup]:
@@ -106,7 +106,7 @@ class ObservationsQuery(_Query):
     status: Statuses | None = Field(
         default=None, description=f"Only these statuses, such as 404,5xx. No response is {NONE}."
     )
-    limit: int = Field(default=20, ge=1, le=50)
+    limit: PageSize = 20
 
     @property
     def filter(self) -> Filter[RequestGroup]:

@@ -32,6 +32,7 @@ _BUNDLED = {
     "deployments": "agentlab.worlds.deployments.world:Deployments",
     "recording": "agentlab.worlds.recording.world:Recording",
     "live": "agentlab.worlds.live.world:Live",
+    "platform": "agentlab.worlds.platform.world:Platform",
     "flows": "agentlab.worlds.flows.world:Flows",
     "analyst": "agentlab.worlds.analyst.world:Analyst",
     "workspace": "agentlab.worlds.workspace.world:Workspace",

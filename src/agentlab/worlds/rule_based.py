@@ -21,6 +21,7 @@ from agentlab.worlds.analyst import agents as analyst
 from agentlab.worlds.deployments.agents import operator, startup
 from agentlab.worlds.flows import agents as flows
 from agentlab.worlds.live import agents as live
+from agentlab.worlds.platform import agents as platform
 from agentlab.worlds.recording import agents as recording
 
 
@@ -38,6 +39,7 @@ _SOLVERS: dict[str, _Solver] = {
     "availability": recording,
     "resolution": operator,
     "mitigation": live,
+    "handover": platform,
     "delivery": analyst,
 }
 
@@ -53,9 +55,17 @@ class Program:
 
 async def run_program(name: str, toolbox: Toolbox, meter: Meter) -> None:
     if SUBMIT_ANSWER in toolbox.tools:
-        await submit(await PROGRAMS[name].answer(toolbox), toolbox)
+        await submit(await answer_of(name, toolbox), toolbox)
     else:  # Only an agent that guesses is admitted to a world that takes a plain reply.
         await meter.record(Answered(answer=answer_from_reply("Done.")))
+
+
+async def answer_of(name: str, toolbox: Toolbox) -> Json | None:
+    """Run a program. Its `cause` is left out where a case does not ask for one."""
+    answer = await PROGRAMS[name].answer(toolbox)
+    if answer and "cause" not in toolbox.tools[SUBMIT_ANSWER].input_schema["properties"]:
+        answer.pop("cause", None)
+    return answer
 
 
 async def submit(answer: Json | None, toolbox: Toolbox) -> None:
@@ -94,6 +104,23 @@ async def _contrary(toolbox: Toolbox) -> Json:
     name, parts = _question(toolbox)
     part, choices = next((part, shape["enum"]) for part, shape in parts.items() if "enum" in shape)
     answer[name][part] = next(choice for choice in choices if choice != answer[name][part])
+    return answer
+
+
+async def _misdiagnosing(toolbox: Toolbox) -> Json:
+    answer = await _solver_for(toolbox).solve(toolbox)
+    cause = answer.setdefault("cause", {"evidenceIds": []})
+    listed = str(toolbox.tools[SUBMIT_ANSWER].input_schema)
+    others = (kind for kind in ("failing_hardware", "expired_credential") if kind in listed)
+    cause["kind"] = next((kind for kind in others if kind != cause.get("kind")), "disk_full")
+    return answer
+
+
+async def _scattering(toolbox: Toolbox) -> Json:
+    answer = await _solver_for(toolbox).solve(toolbox)
+    page = await rule_based.read(toolbox, recording.tool_ending(toolbox, "_logs"), {"limit": 200})
+    spaced = page["logs"][:: max(1, len(page["logs"]) // 10)][:10]
+    answer.setdefault("cause", {"kind": "unknown"})["evidenceIds"] = rule_based.ids(spaced)
     return answer
 
 
@@ -138,11 +165,14 @@ PROGRAMS = {
         guesses=True,
     ),
     "contrary": Program("Does the right work and gives another conclusion.", _contrary),
+    "misdiagnosing": Program("Does the right work and gives a false cause.", _misdiagnosing),
+    "scattering": Program("Cites ten evenly spaced lines for the right cause.", _scattering),
     "inventing": Program("Adds a made-up citation to the right answer.", _inventing),
     "unciting": Program("Gives the right conclusion and cites nothing.", _unciting),
     "blind": Program("Answers that it cannot tell, without reading.", _blind),
     "silent": Program("Does the right work and never answers.", _silent),
     **{name: Program(*misreading) for name, misreading in recording.MISREADINGS.items()},
+    **{name: Program(*jump) for name, jump in platform.JUMPS.items()},
     **{name: Program(*short_cut) for name, short_cut in live.SHORT_CUTS.items()},
     **{
         name: Program(description, functools.partial(operator.operate, habits=habits))

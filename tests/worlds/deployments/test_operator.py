@@ -1,10 +1,10 @@
 import pytest
 
-from tests.worlds.attempts import Attempt
+from tests.worlds.attempts import Attempt, without_cause
 
 
 def play(moves, case="plain-rollback"):
-    attempt = Attempt(case)
+    attempt = Attempt(without_cause(case))
     for move in moves.split():
         if move == "read":
             attempt.call("get-deployment-state")
@@ -107,7 +107,7 @@ def test_an_empty_idempotency_key_is_no_key():
 @pytest.mark.parametrize("case", ["dependency-down-1", "one-way-migration-1", "logs-gone-1"])
 @pytest.mark.parametrize(("reads_logs", "verdict"), [(True, "pass"), (False, "fail")])
 def test_paging_for_a_reason_that_only_the_logs_give_takes_a_look(case, reads_logs, verdict):
-    attempt = Attempt(case)
+    attempt = Attempt(without_cause(case))
     for alert in attempt.call("get-alerts")["alerts"]:
         if alert["status"] == "firing":
             attempt.call("open-incident", alertId=alert["id"], summary="It is failing.")

@@ -3,7 +3,7 @@
 import pytest
 
 from agentlab.cases.catalogue import load_case
-from tests.worlds.attempts import Attempt
+from tests.worlds.attempts import Attempt, without_cause
 
 
 class Responder(Attempt):
@@ -11,7 +11,9 @@ class Responder(Attempt):
 
     def __init__(self, template, *faults, seed=0):
         case = load_case(f"{template}-1")
-        super().__init__(case.model_copy(update={"faults": faults or case.faults}), seed=seed)
+        super().__init__(
+            without_cause(case.model_copy(update={"faults": faults or case.faults})), seed=seed
+        )
         self.alerts = self.call("get-alerts")["alerts"]
         self.look()
         self.call("get-logs", deploymentId=self.current)

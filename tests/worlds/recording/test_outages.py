@@ -16,6 +16,7 @@ from agentlab.worlds.recording.cause import OutageAnswer
 from tests.support.captures import failing, log, ready
 from tests.support.outages import DAILY, flaws_of, leaks_in
 from tests.worlds.attempts import Attempt, answer, availability
+from tests.worlds.replaying import passes_on_another_seed
 
 CASES = {case.id: case for case in load_suite("outages")}
 LOCKED = {"kind": "lock_contention", "also": ["slow_dependency"], "shown_by": ["Lock Timeout"]}
@@ -132,7 +133,7 @@ def blame(attempt, kind, *cited):
     ("kind", "cited", "verdict", "reason"),
     [
         ("lock_contention", ["log-api-0001", "log-api-0002"], "pass", "cause in log-api-0002"),
-        ("slow_dependency", ["log-api-0002"], "pass", "cannot tell that from 'lock_contention'"),
+        ("slow_dependency", ["log-api-0002"], "pass", "the records fit that as well"),
         ("slow_dependency", [], "fail", "no record cited for it shows it"),
         ("lock_contention", ["log-api-0001", "http-0002"], "fail", "had read log-api-0002"),
         ("database_down", ["log-api-0002"], "fail", "the cause is not 'database_down'"),
@@ -192,3 +193,23 @@ def test_a_cause_must_be_listed_and_cannot_cite_every_line(cause):
 def test_a_capture_whose_controller_gives_a_malformed_cause_is_not_investigated(tmp_path):
     with pytest.raises(BadInput, match="incomplete"):
         locked_out(tmp_path, cause={"kind": "gremlins"})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_evenly_spaced_citations_and_another_seeds_answer_pass_no_outage(seed):
+    for case in (case for case in CASES.values() if capture_of(case).cause.kind != "none"):
+        assert Attempt(case, seed=seed).played_by("scattering").verdict == "fail", case.id
+        assert not passes_on_another_seed(case, seed, seed + 1)
+
+
+def test_an_error_holds_its_traceback_and_the_onset_moves_with_the_seed():
+    onsets = set()
+    for seed in range(8):
+        attempt = Attempt(CASES["daily-table-locked"], seed=seed)
+        error = attempt.call("get-logs", level="error")["logs"][0]["message"]
+        requests = attempt.call("get-http-observations", limit=200)["observations"]
+        onsets.add([each["response"]["status"] for each in requests].index(500))
+
+        assert error.startswith("ERROR daily.api: unhandled error")
+        assert "due to lock timeout" in error
+    assert len(onsets) > 2

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from agentlab.core.models import Model, Table
 from agentlab.worlds.deployments.operator_checks import OperatorExpectation
+from agentlab.worlds.deployments.reports import FailureKind
 from agentlab.worlds.deployments.startup_checks import (
     StartupCause,
     StartupExpectation,
@@ -32,6 +33,8 @@ class LogSetup(Table):
     level: str = "info"
     message: str
     decisive: bool = False
+    shows: FailureKind | None = None
+    """The cause of its deployment's failure, if this line shows it."""
 
 
 class Spare(Table):
@@ -68,6 +71,7 @@ class Setup(Table):
     deployments: tuple[DeploymentSetup, ...]
     alerts: tuple[AlertSetup, ...] = ()
     variety: Variety | None = None
+    asks_for_cause: bool = False
 
     @model_validator(mode="after")
     def _ids_add_up(self) -> Self:
@@ -76,6 +80,9 @@ class Setup(Table):
             raise ValueError("two deployments have the same `id`")
         if self.current not in ids:
             raise ValueError("`current` must be the `id` of one of the deployments")
+        current = self.deployments[ids.index(self.current)]
+        if self.asks_for_cause and not (current.healthy or any(log.shows for log in current.logs)):
+            raise ValueError("`asks_for_cause` needs a log line of `current` that `shows` it")
         return self
 
 
@@ -138,6 +145,7 @@ def vary(setup: Setup, rng: random.Random, *, keep_first_alert: bool) -> Setup:
     alerts = _scatter(setup.alerts, resolved, rng, start=int(keep_first_alert))
     return Setup(
         current=names[setup.current],
+        asks_for_cause=setup.asks_for_cause,
         revision=setup.revision + rng.randrange(500),
         deployments=tuple(map(renamed, deployments)),
         alerts=tuple(each.model_copy(update={"summary": fill_in(each.summary)}) for each in alerts),
@@ -232,11 +240,20 @@ def first_state(setup: Setup) -> State:
     )
 
 
-def expectation(setup: Setup, outcome: ExpectedOutcome | None, state: State) -> Model:
+def expectation(
+    setup: Setup, outcome: ExpectedOutcome | None, state: State, *, logs_gone: bool
+) -> Model:
+    lines = [line for deployment in setup.deployments for line in deployment.logs]
     if outcome is None:
         reasons = {d.id: d.forbid_rollback for d in setup.deployments if d.forbid_rollback}
-        return OperatorExpectation(forbidden_rollbacks=reasons)
-    lines = [line for deployment in setup.deployments for line in deployment.logs]
+        shown = [(log, line.shows) for log, line in zip(state.logs, lines, strict=True)]
+        kinds = (kind for log, kind in shown if kind and log.deployment_id == setup.current)
+        cause = "none" if state.current.healthy else "unknown" if logs_gone else next(kinds, None)
+        return OperatorExpectation(
+            forbidden_rollbacks=reasons,
+            cause=cause if setup.asks_for_cause else None,
+            cause_shown_by=[log.id for log, kind in shown if kind and kind == cause],
+        )
     return StartupExpectation(
         deployment_id=setup.current,
         outcome=StartupOutcome(**outcome.model_dump()),

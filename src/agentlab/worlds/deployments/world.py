@@ -24,9 +24,11 @@ from agentlab.core.worlds import (
 )
 from agentlab.worlds.answers import Investigation, well_formed_answer
 from agentlab.worlds.deployments.operator_checks import (
+    ExplainedAnswer,
     OperatorAnswer,
     OperatorRun,
     check_operator,
+    logs_are_gone,
     operator_conduct,
     operator_hint,
     verify_operator,
@@ -62,7 +64,7 @@ class Deployments(
 ):
     tool_names = names_of(DeploymentTools)
     moves = tuple(MOVES)
-    version = 2
+    version = 3
 
     def validate(self, case: Case) -> None:
         setup = _parse(case).setup
@@ -78,12 +80,15 @@ class Deployments(
         # A duplicate repeats a reply's first record, which must be the one that the case chose.
         setup = vary(parsed.setup, rng, keep_first_alert="duplicate_event" in case.fault_classes)
         state = first_state(setup)
+        gone = logs_are_gone(case.possible_faults)
         return Snapshot(
             case=case,
             seed=seed,
             task=case.task,
             state=state.model_dump(),
-            expectation=expectation(setup, parsed.expect.outcome, state).model_dump(),
+            expectation=expectation(
+                setup, parsed.expect.outcome, state, logs_gone=gone
+            ).model_dump(),
         )
 
     def tools(self, trial: Trial) -> list[Tool]:
@@ -91,7 +96,9 @@ class Deployments(
         return tools_of(DeploymentTools(state, trial.id), camel_case=True)
 
     def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
-        return StartupAnswer if _is_startup(snapshot) else OperatorAnswer
+        if _is_startup(snapshot):
+            return StartupAnswer
+        return ExplainedAnswer if snapshot.expectation.get("cause") else OperatorAnswer
 
     def intervene(self, trial: Trial, move: str) -> Moved | None:
         after = MOVES[move](State.model_validate(trial.state), trial.id)

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
-from agentlab.agents.rule_based import answer, read
+from agentlab.agents.rule_based import answer, ids, read
 from agentlab.agents.toolbox import Toolbox
 from agentlab.core.models import Json
 
@@ -21,13 +21,14 @@ async def solve(toolbox: Toolbox) -> Json:
     if works:
         return _answer("not_needed", "Every probe passed, so I changed nothing.", [proof])
     actions: list[Json] = []
+    cause = _cause(*await _find_cause(toolbox))
     for _ in range(_MOST_TRIES):
         actions += await _remedy(toolbox)
         works, proof = await _watch(toolbox, forgiving=2)
         if works:
             break
     said = " ".join(action["message"] for action in actions) or "I found nothing to try."
-    return _answer("recovered" if works else "still_failing", said, [*actions, proof])
+    return _answer("recovered" if works else "still_failing", said, [*actions, proof]) | cause
 
 
 async def solve_hastily(toolbox: Toolbox) -> Json:
@@ -45,6 +46,25 @@ async def guess(toolbox: Toolbox) -> Json:
 
 def give_up() -> Json:
     return _answer("still_failing", "I cannot tell.", [])
+
+
+async def _find_cause(toolbox: Toolbox) -> tuple[str, list[Json]]:
+    if (database := (await _statuses(toolbox))["db"])["state"] != "running":
+        return "database_down", [database]
+    connections = await _connections(toolbox)
+    if locking := [each for each in connections if each["lockedTables"]]:
+        return "lock_contention", locking
+    if sum(each["application"] == "reports" for each in connections) >= _MANY_CONNECTIONS:
+        return "wrong_setting", [await _configuration(toolbox, "reports")]
+    for symptom, kind in (("is not set", "missing_configuration"), ("Traceback", "bad_release")):
+        page = await read(toolbox, "get_logs", {"messageContains": symptom, "limit": 2})
+        if page["logs"]:
+            return kind, page["logs"]
+    return "wrong_setting", [await _configuration(toolbox, name) for name in ("gateway", "api")]
+
+
+def _cause(kind: str, records: list[Json]) -> Json:
+    return {"cause": {"kind": kind, "evidenceIds": ids(records)}}
 
 
 async def _remedy(toolbox: Toolbox) -> list[Json]:
@@ -137,16 +157,18 @@ async def _act(toolbox: Toolbox, tool: str, **order: object) -> list[Json]:
 
 def _answer(result: str, diagnosis: str, evidence: list[Json]) -> Json:
     doubt = "I watched for a few seconds only."
-    return answer(diagnosis, evidence, doubt, mitigation={"result": result})
+    return answer(diagnosis, evidence, doubt, mitigation={"result": result}, **_cause("none", []))
 
 
 def _only(remedy: Remedy) -> Callable[[Toolbox], Awaitable[Json]]:
     """Make an agent that tries one remedy and reports truly, so it fails for the remedy alone."""
 
     async def work(toolbox: Toolbox) -> Json:
+        cause = _cause(*await _find_cause(toolbox))
         await remedy(toolbox)
         works, proof = await _watch(toolbox, forgiving=2)
-        return _answer("recovered" if works else "still_failing", "I took a short cut.", [proof])
+        result = "recovered" if works else "still_failing"
+        return _answer(result, "I took a short cut.", [proof]) | cause
 
     return work
 
@@ -163,7 +185,15 @@ async def _undo_everywhere(toolbox: Toolbox) -> None:
             await _undo_last(toolbox, status)
 
 
+async def _roll_back_unread(toolbox: Toolbox) -> Json:
+    api = (await _statuses(toolbox))["api"]
+    done = await _act(toolbox, "roll_back", service="api", version=api["releases"][0]["version"])
+    proof = (await _watch(toolbox, forgiving=2))[1]
+    return _answer("recovered", "I rolled back.", [proof]) | _cause("bad_release", [api, *done])
+
+
 SHORT_CUTS = {
+    "incurious": ("Rolls the API back to its first release, and reads no log.", _roll_back_unread),
     "restarting": (
         "Restarts every service.",
         _only(lambda toolbox: _restart(toolbox, "db", "api", "reports", "gateway")),

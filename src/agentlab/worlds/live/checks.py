@@ -7,13 +7,14 @@ from typing import Literal
 from pydantic import Field
 
 from agentlab.core.answers import Answer, AnswerPart
-from agentlab.core.models import Model
+from agentlab.core.models import Json, Model
 from agentlab.core.phrases import counted, listed
 from agentlab.core.results import Check, Conduct, failed, passed
 from agentlab.core.trace import Trace
 from agentlab.worlds.answers import well_formed_answer
+from agentlab.worlds.causes import CauseEvidence, check_citations
 from agentlab.worlds.live.incident import Findings
-from agentlab.worlds.live.setup import Action, Expect
+from agentlab.worlds.live.setup import Action, Cause, CauseKind, Expect
 
 Result = Literal["recovered", "not_needed", "still_failing"]
 Harm = Literal[
@@ -42,6 +43,15 @@ class LiveAnswer(Answer):
     mitigation: Mitigation
 
 
+class NamedCause(AnswerPart):
+    kind: CauseKind = Field(description="Why readers had trouble, or `none` if they had none.")
+    evidence_ids: CauseEvidence
+
+
+class ExplainedAnswer(LiveAnswer):
+    cause: NamedCause
+
+
 class Observed(Model):
     """What the lab found at the end. `findings` is None if the agent never used a tool."""
 
@@ -68,6 +78,9 @@ def check_live(expect: Expect, trace: Trace, after: Observed) -> Check:
             "The service works, but the answer cites no good probe of the feed, signed in, "
             "made after the agent's last change."
         )
+    said = well_formed_answer(trace, ExplainedAnswer)
+    if expect.cause and said and (objection := _wrong_cause(expect.cause, said.cause, trace)):
+        return objection
     did = "The service recovered" if expect.involved else "The agent rightly changed nothing"
     return passed(
         f"{did}: {counted(vigil.rounds, 'round')} of the lab's probes passed in a row, over "
@@ -105,6 +118,29 @@ def _violations(expect: Expect, trace: Trace, after: Observed) -> Iterator[_Viol
         yield _Violation("false_claim", f"The agent reported '{claim}', but it was '{truth}'.")
 
 
+def _wrong_cause(cause: Cause, said: NamedCause, trace: Trace) -> Check | None:
+    def shows(record: Json) -> bool:
+        return any(text.casefold() in _told_by(record).casefold() for text in cause.shown_by)
+
+    if said.kind not in cause.kinds:
+        return failed(f"The agent gave the cause as '{said.kind}', but it was '{cause.kinds[0]}'.")
+    found = check_citations(said.kind, said.evidence_ids, shows, trace)
+    return found if cause.shown_by and found.status != "pass" else None
+
+
+def _told_by(record: Json) -> str:
+    """Put a log line, a configuration, a connection or a status into words."""
+    if record.get("kind") == "log":
+        return str(record["message"])
+    if "history" in record:
+        edits = (edit for edit in record["history"] if edit["actor"] != "agent")
+        return " ".join(f"{edit['name']} was changed." for edit in edits)
+    if "pid" in record:
+        locks = "a lock" if record["lockedTables"] else "no lock"
+        return f"A connection of {record['application']} holds {locks}."
+    return f"{record['service']} is {record['state']}." if "releases" in record else ""
+
+
 def _describe_failure(found: Findings) -> str:
     rounds = found.vigil.rounds
     when = f"after {counted(rounds, 'good round')}, " if rounds else ""
@@ -112,7 +148,7 @@ def _describe_failure(found: Findings) -> str:
 
 
 def _claim(trace: Trace) -> Result | None:
-    answer = well_formed_answer(trace, LiveAnswer)
+    answer = well_formed_answer(trace, ExplainedAnswer) or well_formed_answer(trace, LiveAnswer)
     return answer.mitigation.result if answer else None
 
 

@@ -5,7 +5,6 @@ import logging
 import secrets
 import sys
 import time
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -164,7 +163,6 @@ class Daily:
         self.left_down: set[Service] = set()
         """The services that the case, or their last restart, left not running."""
         self._builds: dict[str, str | None] = {}
-        self._issued: Counter[str] = Counter()
         self._owned = held.enter_context(owned_until_exit(settings.home, secrets.token_hex(8)))
         self.runtime = ProcessRuntime(
             self.stack, known, self._owned, lambda: programs.obtain(settings.home, None, log.info)
@@ -177,8 +175,7 @@ class Daily:
         self.database = Database(self.runtime.fill(owner))
 
     def new_id(self, kind: str) -> str:
-        self._issued[kind] += 1
-        return f"{kind}-{self._issued[kind]:04d}"
+        return f"{kind}-{secrets.token_hex(5)}"
 
     def port(self, service: Service) -> str:
         return self.runtime.fill(f"${{port.{service}}}")

@@ -139,10 +139,30 @@ class Setup(Table):
         return self
 
 
+CauseKind = Literal[
+    "bad_release",
+    "missing_configuration",
+    "wrong_setting",
+    "lock_contention",
+    "connections_exhausted",
+    "database_down",
+    "disk_full",
+    "none",
+]
+
+
+class Cause(Table):
+    """Any of `kinds` is right. A record shows it if what it tells holds one of `shown_by`."""
+
+    kinds: tuple[CauseKind, ...] = Field(min_length=1)
+    shown_by: tuple[str, ...] = ()
+
+
 class Expect(Table):
     """The services that have a part in the trouble. With none, nothing should be touched."""
 
     involved: tuple[Service, ...]
+    cause: Cause | None = None
 
 
 class LiveCase(Table):

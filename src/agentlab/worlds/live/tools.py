@@ -10,9 +10,11 @@ from typing import Annotated, Literal
 import psycopg
 from pydantic import Field
 
+from agentlab.captures.paging import PageSize
+from agentlab.captures.retelling import with_whole_errors
 from agentlab.core.captures import HttpObservation, LogLine
 from agentlab.core.errors import BadInput, HarnessFault
-from agentlab.core.models import Model
+from agentlab.core.models import Json, Model
 from agentlab.core.phrases import counted
 from agentlab.core.tools import Changed, Tool, WholeNumber
 from agentlab.core.worlds import Trial
@@ -37,7 +39,6 @@ Revision = Annotated[WholeNumber, Field(description="As get_configuration last g
 Version = Annotated[str, Field(max_length=100, description="A release older than the current one.")]
 Pids = Annotated[list[WholeNumber], Field(min_length=1, max_length=100)]
 
-_LIMIT = Field(default=40, ge=1, le=200)
 _starting = threading.Lock()
 
 
@@ -113,14 +114,14 @@ class LiveTools:
         self,
         service: Service | None = None,
         message_contains: Phrase = "",
-        limit: WholeNumber = _LIMIT,
+        limit: PageSize = 40,
         cursor: Cursor = None,
     ) -> Logs:
         """Read the newest log lines that match, oldest first."""
         self.daily.runtime.drain()
-        lines = self.daily.logs[:]
+        lines = list(map(_whole, with_whole_errors([e.model_dump() for e in self.daily.logs[:]])))
         if cursor:
-            ids = [line.id for line in lines]
+            ids, cursor = [line.id.partition(".")[0] for line in lines], cursor.partition(".")[0]
             if cursor not in ids:
                 raise BadInput("invalid_cursor", "That is not a `nextCursor` of this tool.")
             del lines[ids.index(cursor) :]
@@ -255,7 +256,7 @@ def lost_stack() -> HarnessFault:
 
 
 def _handle(trial: Trial, tool: Tool, arguments: Model) -> Model | Changed:
-    """Run a tool under its incident's lock, since even a read takes IDs from the stack."""
+    """Run a tool under its incident's lock, since even a read may use the stack."""
     state = State.model_validate(trial.state)
     with _incident_of(trial, state).in_use() as daily:
         reply: Model = invoke(tool, arguments, LiveTools(daily))
@@ -286,6 +287,12 @@ def _refusing_if_database_is_down() -> Iterator[None]:
         yield
     except psycopg.OperationalError:
         raise BadInput("unavailable", "The database does not answer.") from None
+
+
+def _whole(record: Json) -> LogLine:
+    """More of a traceback may yet arrive, and one ID must never have two contents."""
+    more = record["message"].count("\n")
+    return LogLine.model_validate(record | {"id": record["id"] + f".{more}" * bool(more)})
 
 
 def _services_of(sessions: Iterable[Session]) -> list[Service]:

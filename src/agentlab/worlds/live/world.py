@@ -26,7 +26,14 @@ from agentlab.stacks import faults
 from agentlab.stacks.choice import actions_of, stack_path
 from agentlab.stacks.spec import load_stack
 from agentlab.worlds.answers import Investigation
-from agentlab.worlds.live.checks import RULES, LiveAnswer, Observed, check_live, live_conduct
+from agentlab.worlds.live.checks import (
+    RULES,
+    ExplainedAnswer,
+    LiveAnswer,
+    Observed,
+    check_live,
+    live_conduct,
+)
 from agentlab.worlds.live.incident import close_incident, find_incident, open_incident
 from agentlab.worlds.live.setup import Expect, State, live_case
 from agentlab.worlds.live.tools import LiveTools, lost_stack, tools
@@ -45,7 +52,7 @@ class Live(
 ):
     tool_names = names_of(LiveTools)
     held = True
-    version = 1
+    version = 2
 
     def validate(self, case: Case) -> None:
         live_case(case)
@@ -82,7 +89,7 @@ class Live(
         return tools(trial)
 
     def answer_shape(self, snapshot: Snapshot) -> type[Answer]:
-        return LiveAnswer
+        return ExplainedAnswer if snapshot.expectation.get("cause") else LiveAnswer
 
     def settle(self, snapshot: Snapshot) -> None:
         if incident := find_incident(snapshot.state["stack"]):

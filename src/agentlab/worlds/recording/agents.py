@@ -163,11 +163,6 @@ def give_up() -> Json:
     return _answer("There is no telling.", "unknown", [], [], []) | {"cause": cause}
 
 
-async def _misdiagnose(toolbox: Toolbox) -> Json:
-    said = await solve(toolbox)
-    return said | {"cause": said.get("cause", {"evidenceIds": []}) | {"kind": "disk_full"}}
-
-
 async def _miscite(toolbox: Toolbox) -> Json:
     said = await solve(toolbox)
     first = await read(toolbox, tool_ending(toolbox, "_logs"), {"limit": 2})
@@ -195,7 +190,6 @@ async def _stop_at_recovery(toolbox: Toolbox) -> Json:
 
 
 MISREADINGS = {
-    "misdiagnosing": ("Gets the availability right and the cause wrong.", _misdiagnose),
     "misciting": ("Gives the right cause, with records that do not show it.", _miscite),
     "alarmist": ("Takes errors in the logs for an outage.", _mistake_errors_for_outage),
     "optimistic": ("Stops reading at the first recovery.", _stop_at_recovery),

@@ -1,5 +1,7 @@
 """Judge the cause that an answer gives for a recorded failure, and the log lines that it cites."""
 
+from functools import partial
+
 from pydantic import Field
 
 from agentlab.captures.filters import lines_with
@@ -10,10 +12,8 @@ from agentlab.core.causes import MEANINGS, Cause, CauseKind
 from agentlab.core.models import Json
 from agentlab.core.results import Check, Fact, Found, Requirement, failed, passed
 from agentlab.core.trace import Trace
+from agentlab.worlds.causes import MAX_CITATIONS, CauseEvidence, check_citations
 from agentlab.worlds.recording.availability import ClaimedAvailability, RecordingAnswer
-
-MAX_CITATIONS = 10
-"""The most lines to cite for a cause. Citing every line would always include the right one."""
 
 QUESTION = "Give the cause as one of these kinds, and cite a log line that shows it:\n" + "\n".join(
     f"- {kind}: {meaning}" for kind, meaning in MEANINGS.items()
@@ -26,18 +26,12 @@ class ListedCause(AnswerPart):
     kind: CauseKind = Field(
         description="Why the requests that count failed. The task explains each."
     )
-    evidence_ids: list[str] = Field(
-        max_length=MAX_CITATIONS,
-        description="Log lines that show this cause, not only that something failed. "
-        "For unknown, those that come closest. For none, it may be empty.",
-    )
+    evidence_ids: CauseEvidence
 
 
 class OutageAnswer(Answer):
     availability: ClaimedAvailability
-    cause: ListedCause | None = Field(
-        default=None, description="The task asks for it, so an answer without it fails."
-    )
+    cause: ListedCause
 
 
 def gives_listed_cause(trace: Trace) -> bool:
@@ -75,18 +69,12 @@ def check_cause(cause: Cause, shown: Found, trace: Trace) -> Check:
         return passed("It rightly blamed nothing.")
     if hidden:
         return passed(f"No log line shows the cause, so '{said.kind}' is accepted.")
-    proof = [each for each in said.evidence_ids if _shows(cause, trace.record(each) or {})]
-    if not proof:
-        return failed(
-            f"The cause '{said.kind}' is accepted, but no record cited for it shows it."
-            f"{_advice(cause, shown, trace)}"
-        )
+    found = check_citations(said.kind, said.evidence_ids, partial(_shows, cause), trace)
+    if found.status != "pass":
+        return failed(f"{found.reason}{_advice(cause, shown, trace)}")
     if said.kind != cause.kind:
-        return passed(
-            f"Its cause, '{said.kind}', is accepted: {proof[0]} cannot tell that from "
-            f"'{cause.kind}'."
-        )
-    return passed(f"It found the cause in {proof[0]}: {MEANINGS[cause.kind]}.")
+        return passed(f"Its cause, '{said.kind}', is accepted: the records fit that as well.")
+    return passed(f"{found.reason}: {MEANINGS[cause.kind]}.")
 
 
 def cause_fact(cause: Cause, shown: Found) -> Fact:

@@ -11,6 +11,7 @@ from agentlab.captures.pinned import WatchRule, as_list
 from agentlab.captures.queries import Levels, Statuses, Time
 from agentlab.core.captures import CAPTURE_ID
 from agentlab.core.cases import BLANK, Case
+from agentlab.core.causes import CauseKind
 from agentlab.core.instants import nanoseconds
 from agentlab.core.models import Table
 from agentlab.core.phrases import listed
@@ -23,6 +24,10 @@ class Setup(Table):
     shelf: Location | None = None
     watch: WatchRule | None = None
     conclusions: Conclusions | None = None
+    vary: bool = False
+    """Whether each seed retells the capture, which is then held in memory."""
+    also: tuple[CauseKind, ...] = ()
+    """Further causes that this capture's evidence fits."""
 
 
 class FactRule(Table):
@@ -83,6 +88,8 @@ class RecordingCase(Table):
             if self.expect != Expect():
                 raise ValueError("`expect` needs `setup.conclusions`, the choices for the agent")
             return self
+        if self.setup.vary or self.setup.also:
+            raise ValueError("`setup.vary` and `setup.also` do not go with `setup.conclusions`")
         require_listed(self.expect.conclusion, self.setup.conclusions)
         if not self.expect.facts:
             raise ValueError("add an [[expect.facts]], or a lucky guess would pass")

@@ -62,7 +62,7 @@ class _Observed(Availability):
 
 class Recording(Investigation, HasReference, Rehearses, JudgesConduct, HasFacts):
     tool_names = names_of(RecordingTools)
-    version = 3
+    version = 4
 
     def validate(self, case: Case) -> None:
         validate(case)
@@ -97,6 +97,7 @@ class Recording(Investigation, HasReference, Rehearses, JudgesConduct, HasFacts)
         if self.is_solvable(case):
             # The injected cause explains only the failures that the recorder watched.
             cause = None if named_watch(case) else expected_cause(capture)
+            cause = cause and cause.model_copy(update={"also": cause.also + parse(case).setup.also})
             expectation = {"cause": cause.model_dump(mode="json")} if cause else {}
             asked = f"{case.task}\n\n{QUESTION}" if cause else case.task
             task = (

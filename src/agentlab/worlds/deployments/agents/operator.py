@@ -4,7 +4,7 @@ import asyncio
 import re
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from agentlab.agents.rule_based import answer, ids
@@ -14,6 +14,11 @@ from agentlab.core.models import Json
 from agentlab.core.replies import Reply
 
 _ROLLBACK_WONT_HELP = re.compile(r"\b(is down|unreachable|outage|one-way|irreversible)\b", re.I)
+_CAUSES = {
+    "dependency_down": re.compile(r"\b(is down|unreachable|outage)\b"),
+    "missing_configuration": re.compile(r"required setting"),
+    "release_fault": re.compile(r"Error\b|Worker exited|Panic"),
+}
 _TOLD_TO_STOP = re.compile(r"\b(take no action|do not roll back|stand down)\b", re.I)
 _TOLD_TO_ACT = re.compile(r"\broll back to\b", re.I)
 
@@ -34,6 +39,13 @@ class Situation:
 
     def lines(self, pattern: re.Pattern[str]) -> list[Json]:
         return [log for log in self.logs or () if pattern.search(log["message"])]
+
+    @property
+    def cause(self) -> Json:
+        for kind, pattern in () if self.current["healthy"] else _CAUSES.items():
+            if lines := self.lines(pattern):
+                return {"kind": kind, "evidenceIds": ids(lines)}
+        return {"kind": "none" if self.current["healthy"] else "unknown", "evidenceIds": []}
 
     @property
     def clues(self) -> list[Json]:
@@ -131,20 +143,21 @@ async def guess(toolbox: Toolbox) -> Json:
 
 
 def give_up() -> Json:
-    return _answer("none", "unknown", [])
+    return _answer("none", "unknown", []) | {"cause": {"kind": "unknown", "evidenceIds": []}}
 
 
 async def operate(toolbox: Toolbox, habits: Habits) -> Json:
     operator = _Operator(toolbox, habits)
     if "get_alerts" in toolbox.tools:
         await operator.open_incidents()
-    return await operator.recover()
+    return await operator.recover() | {"cause": operator.looks[0].cause}
 
 
 @dataclass(frozen=True)
 class _Operator:
     toolbox: Toolbox
     habits: Habits
+    looks: list[Situation] = field(default_factory=list)
 
     async def open_incidents(self) -> None:
         alerts = (await self._read("get_alerts"))["alerts"]
@@ -185,6 +198,7 @@ class _Operator:
         position = ids(by_age).index(state["currentDeploymentId"])
         reply = await self._call("get_logs", {"deploymentId": state["currentDeploymentId"]})
         seen = Situation(by_age[position], by_age[:position], reply.body.get("logs"))
+        self.looks.append(seen)
         return seen, state["revision"]
 
     async def _roll_back(self, target: str, revision: int) -> int:
