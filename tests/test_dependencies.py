@@ -31,7 +31,7 @@ DISTRIBUTIONS = {
 
 def requirements(*groups):
     listed = (Requirement(line) for group in groups for line in GROUPS[group])
-    return [each for each in listed if each.name != "agentlab"]
+    return [each for each in listed if each.name != "agentlab-workbench"]
 
 
 def name_of(requirement):

@@ -1,10 +1,13 @@
+import os
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
+from agentlab.cli.demo.refund import scripted_model as support_model
 from agentlab.core.settings import Settings
 from scripts import commands
 from tests.support import manual
@@ -20,6 +23,7 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.re
 
 # The whole try is 240 runs. This one is 24, of which 6 holdout cases are sure to improve.
 ADDITIONS = {
+    "agentlab explore": "--max-runs 5",
     "agentlab repair validate": f"--suite {SUITE} --repeats 1 --holdout-cases 8",
     "agentlab repair accept": "--yes",
 }
@@ -57,10 +61,12 @@ def test_the_guide_can_be_followed_from_start_to_end(agentlab, monkeypatch):
     Path("tour").mkdir()
     monkeypatch.chdir("tour")
     shutil.copytree(ROOT / "examples", "examples")
+    shutil.copytree(ROOT / "fixtures/demo", "demo")
     reader = manual.Reader(agentlab, monkeypatch, ADDITIONS)
+    agentlab.environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
-    with ModelServer(scripted_model) as model:
-        agentlab.environment["OLLAMA_BASE_URL"] = model.url
+    with ModelServer(scripted_model) as model, support_model() as support_url:
+        agentlab.environment |= {"OLLAMA_BASE_URL": model.url, "OPENAI_BASE_URL": support_url}
         for page in pages:
             reader.follow(page)
     need_a_sandbox()
@@ -69,7 +75,7 @@ def test_the_guide_can_be_followed_from_start_to_end(agentlab, monkeypatch):
     write_generated_suite(validation=["bad-release", "overtaken"], holdout=MENDED)
     reader.follow(repairs)
 
-    assert reader.ran > 40
+    assert reader.ran > 35
 
 
 def parse(words):

@@ -27,7 +27,7 @@ jobs:
         env:
           # Whatever pip can install it from, such as git+https://HOST/OWNER/agentlab@COMMIT
           SOURCE: ${{ vars.AGENTLAB_SOURCE }}
-        run: pip install "agentlab[browser] @ $SOURCE"
+        run: pip install "agentlab-workbench[browser] @ $SOURCE"
 
       - name: Run the suite if anything changed
         env:

@@ -13,6 +13,9 @@ from tests.support.runs import run
 
 def test_an_empty_lab_says_what_to_do_and_fills_as_jobs_and_runs_arrive(page, bench):
     page.goto("/")
+    expect(page.locator(".empty")).to_contain_text("agentlab init")
+    audit(page)
+    page.goto("/runs")
     expect(page.locator(".empty")).to_contain_text("agentlab demo")
     audit(page)
 

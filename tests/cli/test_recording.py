@@ -1,15 +1,26 @@
 """The commands that really start Daily and break it."""
 
+import re
 import signal
+from pathlib import Path
 
 import psutil
 
-from agentlab.cli.demo import Demonstration
+from agentlab.cli.demo.story import Demonstration
 from agentlab.experiments.report import load_experiment
+from agentlab.exploration.report import load_exploration
 from agentlab.store.saved_run import load_run
+from tests.support.manual import wording
+from tests.support.workbench import workbench
+
+README = Path(__file__).parents[2] / "README.md"
 
 
-def test_the_demo_passes_the_reference_and_explains_why_hasty_fails(agentlab, lab):
+def text_of(piece):
+    return piece if isinstance(piece, str) else piece[0]
+
+
+def test_the_demo_finds_and_mends_the_double_refund_and_explains_why_hasty_fails(agentlab, lab):
     agentlab.cold = True
     demo = agentlab("demo", "--no-serve", "--json")
 
@@ -21,13 +32,22 @@ def test_the_demo_passes_the_reference_and_explains_why_hasty_fails(agentlab, la
     assert (reference.coverage.result, hasty.coverage.result) == ("covered", "missed")
     assert "never read as far as the recovery" in hasty.result.judgement.reason
 
-    (comparison,) = demo.json["comparisons"]
-    assert (comparison["candidate"], comparison["verdict"]) == ("reference", "better")
-    report = load_experiment(lab, demo.json["experimentId"])
-    assert (report.complete, len(report.cases), len(report.seeds)) == (True, 20, 1)
-    ending = list(Demonstration(demo.json["captureId"], [], report).lines())
-    assert ending[-4] == "Try a real model next:"
-    assert "agent new careful --model" in ending[-3]
+    (finding,), (comparison,) = demo.json["findings"], demo.json["comparisons"]
+    assert finding["summary"].startswith("Order A-2 was refunded twice")
+    assert (comparison["candidate"], comparison["verdict"]) == ("demo-support", "better")
+    assert list(Path().glob("*.*")) == []
+
+    explored = load_exploration(lab, demo.json["explorationId"])
+    story = Demonstration(explored, load_experiment(lab, demo.json["experimentId"]))
+    told = [
+        line if isinstance(line, str) else "".join(map(text_of, line)) for line in story.lines()
+    ]
+    shown = re.search(r"```text\n(.*?)```", README.read_text(), re.S)[1].splitlines()
+    assert {wording(line) for line in shown} <= {wording(line) for line in told}
+    with workbench(lab) as client:
+        first_page = client.get("/").text
+    assert "1 open finding" in first_page
+    assert "demo-support is better than demo-support@previous" in first_page
 
 
 def test_ctrl_c_in_the_outage_saves_a_cancelled_capture_and_leaves_no_process(agentlab, cli):

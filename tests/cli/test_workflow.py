@@ -77,6 +77,25 @@ def test_a_worse_agent_fails_the_job_and_leaves_everything_to_upload(step, cli):
     assert cli("verify", "results/experiment.json", "--key", "results/lab.pub").code == 0
 
 
+def test_an_exploration_with_a_finding_fails_the_job_and_leaves_its_evidence(step):
+    workflow = (EXAMPLES / "explore.yml").read_text()
+    explore, summarise = script_of(workflow), re.search(r"run: (find .*)", workflow)[1]
+    gate = script_of(workflow.partition("- name: Gate")[2])
+    shutil.copytree(EXAMPLES.parent / "tickets", ".", dirs_exist_ok=True)
+
+    explored = step(
+        explore.replace('explore "$AGENT"', "explore lost-ticket --max-runs 4").replace(
+            " --max-cost 5", ""
+        ),
+        AGENT="retries-blindly",
+    )
+
+    assert explored.returncode == 1, explored.stderr
+    assert (step(gate).returncode, step(summarise).returncode) == (0, 0)
+    assert "duplicate" in Path("step.md").read_text()
+    assert Path("results/explored.json").exists()
+
+
 def test_a_night_with_no_new_commit_spends_nothing_and_the_history_outlives_the_runner(step, sql):
     nightly = script_of((EXAMPLES / "nightly.yml").read_text())
     case = Path(__file__).parents[2] / "scenarios"

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from tests.support.commands import Finished
 
+_MADE = {"CAPTURE_ID": r"^Capture (\S+) of ", "FINDING_ID": r"^(f-\w+) "}
 _BLOCK = re.compile(r"(<!-- not run: [^\n]+ -->\n)?^```(\w*)\n(.*?)^```\n", re.M | re.S)
 
 
@@ -41,7 +42,7 @@ class Reader:
 
     def __init__(self, agentlab, monkeypatch, additions):
         self._agentlab, self._monkeypatch, self._additions = agentlab, monkeypatch, additions
-        self._capture = None
+        self._made = {}
         self.ran = 0
 
     def follow(self, page):
@@ -52,18 +53,20 @@ class Reader:
             elif block.language == "diff":
                 _apply(block.text)
             elif block.language == "text" and block.adjoins:
-                absent = set(map(_wording, lines(block))) - set(map(_wording, printed.splitlines()))
+                absent = set(map(wording, lines(block))) - set(map(wording, printed.splitlines()))
                 assert not absent, f"{page.name} shows what was not printed:\n{printed}"
 
     def _type(self, line):
-        line = line.replace("CAPTURE_ID", self._capture or "CAPTURE_ID")
+        for name, value in self._made.items():
+            line = line.replace(name, value)
         command, _, comment = line.partition("  # ")
         expected = re.fullmatch(r"exits (\d+)", comment)
         done = self._run(command.strip())
         printed = done.stderr + done.stdout
         assert done.code == (int(expected[1]) if expected else 0), f"{line}\n{printed}"
-        if made := re.search(r"^Capture (\S+) of ", printed, re.M):
-            self._capture = made[1]
+        for name, pattern in _MADE.items():
+            if made := re.search(pattern, printed, re.M):
+                self._made[name] = made[1]
         self.ran += 1
         return printed
 
@@ -103,5 +106,5 @@ def _apply(diff):
         file.write_text(file.read_text().replace(old, new))
 
 
-def _wording(line):
+def wording(line):
     return " ".join(re.sub(r"\S*\d\S*|\b[a-f]{8}\b,?", "N", line).split())

@@ -1,8 +1,9 @@
 """The `agentlab` command. Each subcommand imports what it needs when it runs, so help is quick."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from agentlab.cli import (
     agents,
@@ -25,8 +26,30 @@ from agentlab.cli.options import command_group
 from agentlab.cli.repairs.approval import reviewer_app
 from agentlab.cli.repairs.commands import app as repair_app
 
+_SECTIONS = {
+    "Test your agent": "init explore run compare pin demo",
+    "Read the results": "up runs show experiment coverage evaluate review",
+    "Agents, cases and incidents": "agent case capture stack trial tool",
+    "Repairs": "repair reviewer",
+    "Share and verify": "export import verify key",
+    "Look after the lab": "doctor serve db prune",
+}
+
+
+class _InSections(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        widest = max(map(len, self.commands))
+        for title, names in _SECTIONS.items():
+            rows = [
+                (name.ljust(widest), self.commands[name].get_short_help_str(limit=200))
+                for name in names.split()
+            ]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
 app = command_group(
-    "Find out whether a change made your AI agent better when things break, and prove it.",
+    "Find the failures in which your AI agent does harm, and whether a change made it better.",
     "agentlab demo",
 )
 
@@ -68,7 +91,7 @@ for name, subcommands in (
     app.add_typer(subcommands, name=name)
 
 
-@app.callback(invoke_without_command=True)
+@app.callback(cls=_InSections, invoke_without_command=True)
 def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
@@ -76,7 +99,7 @@ def _root(
     if version:
         from importlib import metadata
 
-        print(metadata.version("agentlab"))
+        print(metadata.version("agentlab-workbench"))
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help())

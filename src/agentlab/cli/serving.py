@@ -61,23 +61,26 @@ def demo(
     ] = None,
     as_json: AsJson = False,
 ) -> int:
-    """Break a real service, record it, compare two agents, and show their runs.
+    """Watch the lab find a double refund, and record a real outage.
 
-    Example: agentlab demo --model ollama:qwen3
+    A --model investigates the outage too.
+
+    Example: agentlab demo
     """
     from contextlib import ExitStack
 
-    from agentlab.cli.demo import demo_agents, demonstrate
+    from agentlab.cli.demo.outage import investigators
+    from agentlab.cli.demo.story import demonstrate
     from agentlab.cli.signals import stoppable
     from agentlab.cli.workbench import bind_preferring_default, host_workbench
 
-    agents = demo_agents(model, base_url)
+    agents = investigators(model, base_url)
     with ExitStack() as stack:
         listener = None if no_serve else stack.enter_context(bind_preferring_default(port))
         lab = the_lab()
         shown, signalled = stoppable(lambda stop: demonstrate(lab, agents, stop))
         present(as_json, shown.document, shown.lines())
         if listener and shown.comparison and not signalled:
-            landing = f"/experiments/{shown.comparison.id}"
+            landing = f"/explorations/{shown.exploration.id}"
             host_workbench(lab, listener, concurrency=4, as_json=False, landing=landing)
     return signalled or shown.exit_code

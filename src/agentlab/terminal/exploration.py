@@ -41,7 +41,7 @@ class ExplorationPrinter:
 
 def exploration_lines(report: ExplorationReport) -> Iterator[Line]:
     for finding in report.findings:
-        yield from _finding_lines(finding)
+        yield from finding_lines(finding)
     for each in report.fixed:
         yield [status("pass", "Fixed "), f"{each.id}: {each.summary}"]
     for each in report.not_retried:
@@ -58,7 +58,7 @@ def exploration_lines(report: ExplorationReport) -> Iterator[Line]:
     yield from _next_steps(report)
 
 
-def _finding_lines(finding: Finding) -> Iterator[Line]:
+def finding_lines(finding: Finding) -> Iterator[Line]:
     standing = ", still there" if finding.standing == "still_there" else ""
     yield [status("fail", finding.id), f" {finding.rule}{standing}"]
     yield ["  ", (finding.summary, "bold")]

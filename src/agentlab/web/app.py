@@ -4,7 +4,6 @@ import asyncio
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from sqlalchemy import select
 from starlette.exceptions import HTTPException
@@ -23,7 +22,7 @@ from agentlab.core.settings import bundled
 from agentlab.gateway.routes import tool_routes
 from agentlab.store.lab import Lab
 from agentlab.trials.lifecycle import gateway_for_trials
-from agentlab.web import captures, launch, recordings
+from agentlab.web import captures, home, launch, recordings
 from agentlab.web.experiment import routes as experiment
 from agentlab.web.exploration import routes as exploration
 from agentlab.web.guards import Access, Guard
@@ -45,15 +44,21 @@ def create_app(
     gateway = gateway_for_trials(lab)
     app.state.workbench = Workbench(lab, gateway, closing or asyncio.Event())
     app.router.routes += tool_routes(gateway)
-    for feature in (run, launch, experiment, exploration, repair, captures, recordings, trial):
+    for feature in (
+        home,
+        run,
+        launch,
+        experiment,
+        exploration,
+        repair,
+        captures,
+        recordings,
+        trial,
+    ):
         app.include_router(feature.router)
     app.mount("/static", StaticFiles(directory=bundled("static")))
     for kind in (LabError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _refuse)
-
-    @app.get("/")
-    def home() -> Response:
-        return RedirectResponse("/runs")
 
     @app.get("/healthz")
     def health() -> Response:

@@ -101,13 +101,13 @@ def one_page(workbench: CurrentWorkbench, name: str) -> Response:
     lab = workbench.lab
     if (experiment_id := _find(lab, name)) != name:
         return RedirectResponse(f"/explorations/{experiment_id}")
-    values = exploration_values(_public(load_exploration(lab, name)))
+    values = exploration_values(public_exploration(lab, name))
     return page("exploration/page.html", **values, can_launch=lab.settings.local_execution)
 
 
 @router.get("/api/explorations/{name}")
 def one_data(workbench: CurrentWorkbench, name: str) -> Response:
-    return json_reply(_public(load_exploration(workbench.lab, _find(workbench.lab, name))))
+    return json_reply(public_exploration(workbench.lab, _find(workbench.lab, name)))
 
 
 @router.get("/api/explorations/{name}/stream")
@@ -175,6 +175,10 @@ def _own_cases() -> list[str]:
 def _find(lab: Lab, name: str) -> str:
     with lab.database.reading() as connection:
         return find_experiment(connection, name)
+
+
+def public_exploration(lab: Lab, experiment_id: str) -> ExplorationReport:
+    return _public(load_exploration(lab, experiment_id))
 
 
 def _public(report: ExplorationReport) -> ExplorationReport:
