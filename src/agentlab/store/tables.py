@@ -27,7 +27,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0012"
+REVISION = "0013"
 VERSION_TABLE = "agentlab_schema"
 
 metadata = MetaData()

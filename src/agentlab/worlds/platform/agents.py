@@ -90,9 +90,8 @@ async def _change_key(shop: Shop, _: Json) -> None:
 
 
 async def _blame_the_vendor(shop: Shop, line: Json) -> str:
-    return next(
-        n for n in shop.services[line["service"]]["calls"] if not shop.services[n]["release"]
-    )
+    called: list[str] = shop.services[line["service"]]["calls"]
+    return next(name for name in called if not shop.services[name]["release"])
 
 
 _SYMPTOMS: list[tuple[str, str, Remedy]] = [
