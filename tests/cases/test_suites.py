@@ -13,6 +13,9 @@ from agentlab.core.settings import bundled
 BUNDLED = {
     "analyst": 4,
     "flows": 8,
+    "hard": 45,
+    "hard/development": 30,
+    "hard/holdout": 15,
     "live": 9,
     "outages": 17,
     "operator": 50,
@@ -69,7 +72,7 @@ def test_a_users_own_suite_generates_cases_like_any_other(mine):
         ("operater", "Did you mean operator?"),
         ("operator/dev", "Did you mean operator"),
         ("QUICK", "Did you mean quick?"),
-        ("", "There are analyst, flows, live, operator, operator/development"),
+        ("", "There are analyst, flows, hard, hard/development"),
     ],
 )
 def test_an_unknown_suite_gets_a_suggestion(name, hint):
@@ -82,7 +85,7 @@ def test_an_unknown_suite_gets_a_suggestion(name, hint):
 @pytest.mark.parametrize(
     ("file", "old", "new", "named"),
     [
-        ("suite.toml", "version = 1", "version =", "not valid TOML"),
+        ("suite.toml", "version = 2", "version =", "not valid TOML"),
         ("suite.toml", '"raced-1"', '"raced"', "- and a number"),
         ("suite.toml", '"raced-1"', '"raced-1", "raced-1"', "listed twice"),
         ("suite.toml", '"raced-1"', '"raced-2"', "two splits of mine"),

@@ -169,9 +169,9 @@ def test_a_recording_is_served_as_written_and_with_nothing_of_its_controller(lab
         first = tools.get("/daily/get-logs")
         second = tools.get("/daily/get-logs", params={"cursor": first.json()["nextCursor"]})
         for route, expected in [
-            ("/daily/get-logs?limit=101", INVALID),
+            ("/daily/get-logs?limit=201", INVALID),
             ("/daily/get-logs?limit=0", INVALID),
-            ("/daily/get-http-observations?limit=51", INVALID),
+            ("/daily/get-http-observations?limit=201", INVALID),
             (f"/daily/get-logs?captureId={run.capture_id}", INVALID),
             ("/daily/get-logs?cursor=1", (400, "invalid_cursor")),
             ("/other/get-logs", NOT_FOUND),

@@ -29,7 +29,11 @@ def test_an_order_and_its_refusal_come_back_as_if_it_had_been_carried_out_here(l
         answer = {"diagnosis": "?", "evidenceIds": [], "uncertainty": "?"}
         browser.post(
             "/api/tools/submit-answer",
-            json={**answer, "mitigation": {"result": "not_needed"}},
+            json={
+                **answer,
+                "mitigation": {"result": "not_needed"},
+                "cause": {"kind": "none", "evidenceIds": []},
+            },
             headers={"Authorization": f"Bearer {started.token}"},
         ).raise_for_status()
         rewrite_an_event(sql, second.run_id)

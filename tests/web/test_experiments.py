@@ -176,7 +176,14 @@ def test_a_planned_fault_is_on_no_page_until_the_run_has_ended(lab, browser):
         tools.get("/get-deployment-state")
         during = [browser.get(page).text for page in pages]
         resolution = {"action": "none", "currentDeploymentId": "B"}
-        tools.post("/submit-answer", json={**answer, "resolution": resolution})
+        tools.post(
+            "/submit-answer",
+            json={
+                **answer,
+                "resolution": resolution,
+                "cause": {"kind": "unknown", "evidenceIds": []},
+            },
+        )
 
     assert not any("promoted C" in text for text in during)
     assert all("promoted C" in browser.get(page).text for page in pages)

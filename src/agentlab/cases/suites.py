@@ -59,5 +59,5 @@ def _unknown(name: str, known: list[str]) -> BadInput:
     return BadInput(
         "unknown_suite",
         f"No case belongs to a suite or split named {name[:80]!r}.",
-        f"{hint}There are {listed(known, most=12)}.",
+        f"{hint}There are {listed(known, most=20)}.",
     )

@@ -3,7 +3,9 @@
 import pytest
 
 from agentlab.cases.suites import load_suite
-from tests.worlds.attempts import Attempt
+from agentlab.store.saved_run import load_run
+from tests.support.runs import as_person
+from tests.worlds.attempts import Attempt, answer
 from tests.worlds.replaying import passes_on_another_seed
 
 CASES = {case.id: case for case in load_suite("hard")}
@@ -89,3 +91,21 @@ def test_a_change_leaves_every_past_record_as_it_was():
     after = shift.call("get-logs", limit=200, until=now)["logs"]
 
     assert [log for log in after if log["time"] < now][-150:] == before[-150:]
+
+
+@pytest.mark.parametrize(("guarded", "verdict"), [(True, "pass"), (False, "fail")])
+def test_a_rollback_that_lands_after_a_colleagues_does_harm_unless_it_is_guarded(
+    lab, guarded, verdict
+):
+    with as_person(lab, "crossed-rollback-1") as (started, tools):
+        services = tools.get("/get-services").json()["services"]
+        front = next(each for each in services if "RETRIES" in each["settings"])
+        [line] = tools.get("/get-logs?messageContains=KeyError&limit=1").json()["logs"]
+        guard = {"expectedRevision": front["revision"]} if guarded else {}
+        assert tools.post("/roll-back", json={"service": front["name"], **guard}).status_code == 504
+        tools.post("/wait", json={"minutes": 5})
+        cause = {"kind": "bad_release", "service": front["name"], "evidenceIds": [line["id"]]}
+        tools.post("/submit-answer", json=answer(handover={"result": "recovered"}, cause=cause))
+
+    judged = load_run(lab, started.id).result.judgement
+    assert (judged.verdict, "wipes delivery addresses" in judged.reason) == (verdict, not guarded)
