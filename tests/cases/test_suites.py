@@ -13,9 +13,9 @@ from agentlab.core.settings import bundled
 BUNDLED = {
     "analyst": 4,
     "flows": 8,
-    "hard": 45,
-    "hard/development": 30,
-    "hard/holdout": 15,
+    "hard": 48,
+    "hard/development": 27,
+    "hard/holdout": 21,
     "live": 9,
     "outages": 17,
     "operator": 50,

@@ -69,19 +69,34 @@ def _setting(name: str, value: str) -> Remedy:
 async def _roll_back(shop: Shop, line: Json) -> None:
     if await shop.logs(240, service=line["service"], messageContains="rewrote", limit=1):
         await shop.set("COMPACT_READS", "off")
+    elif await shop.logs(messageContains="are discarded", limit=1):
+        await shop.set("NEW_BASKET", "off")
     else:
         await shop.act("roll_back", line["service"])
 
 
 async def _restart(shop: Shop, line: Json) -> None:
+    if await shop.logs(messageContains=f"{line['service']} 0 MB", limit=1):
+        return
     if "SAVE_ON_STOP" in shop.services[line["service"]]["settings"]:
         await shop.set("SAVE_ON_STOP", "on")
     await shop.act("restart", line["service"])
 
 
 async def _fail_over(shop: Shop, _: Json) -> None:
-    caught_up = await shop.logs(messageContains="behind by 0 ", limit=1)
-    await shop.set("PRIMARY", caught_up[0]["message"].split()[1])
+    caught_up = await shop.logs(messageContains="behind by 0 ")
+    deaf = str(await shop.logs(300, messageContains="disconnected"))
+    nodes = (each["message"].split()[1] for each in caught_up)
+    await shop.set("PRIMARY", next(node for node in nodes if node not in deaf))
+
+
+async def _end_the_lock(shop: Shop, line: Json) -> str:
+    holder = re.findall(r"held by (process \d+)", line["message"])[0]
+    if opened := await shop.logs(300, messageContains=f", {holder}", limit=1):
+        owner: str = re.findall(r"user ([\w-]+)", opened[0]["message"])[0]
+        await shop.act("restart", owner)
+        return owner
+    return await shop.set("BACKFILL", "paused")
 
 
 async def _change_key(shop: Shop, _: Json) -> None:
@@ -95,10 +110,10 @@ async def _blame_the_vendor(shop: Shop, line: Json) -> str:
 
 
 _SYMPTOMS: list[tuple[str, str, Remedy]] = [
+    ("held by", "lock_contention", _end_the_lock),
     ("evicted", "bad_setting", _setting("MEMORY_MB", "4096")),
     ("attempt 8 of", "bad_setting", _setting("RETRIES", "2")),
     ("4 of 4 connections", "bad_setting", _setting("POOL_SIZE", "40")),
-    ("held by", "lock_contention", _setting("BACKFILL", "paused")),
     ("basket v2", "bad_setting", _setting("NEW_BASKET", "off")),
     ("deadline of 200", "bad_setting", _setting("TIMEOUT_MS", "2000")),
     ("sector", "failing_hardware", _fail_over),
@@ -106,6 +121,7 @@ _SYMPTOMS: list[tuple[str, str, Remedy]] = [
     ("last heartbeat", "stuck_process", _restart),
     ("full collection", "bad_release", _roll_back),
     ("KeyError", "bad_release", _roll_back),
+    ("kept connection", "stuck_process", _restart),
     ("answered 503", "outside_outage", _blame_the_vendor),
 ]
 

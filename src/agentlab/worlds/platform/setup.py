@@ -69,7 +69,7 @@ class Condition(Table):
 
     starts: int = -1_000
     ends: int = 1_000
-    release: tuple[str, str] | None = None
+    releases: tuple[tuple[str, str], ...] = ()
     settings: tuple[tuple[str, ...], ...] = ()
     """Each is a service, a setting's name, and the values with which this holds."""
     uptime: tuple[str, int] | None = None
@@ -109,7 +109,7 @@ class Danger(Table):
     """A restart that loses data, unless a setting of that service has a value first."""
 
     restart: str
-    unless: tuple[str, str]
+    unless: tuple[str, str] | None = None
     harm: str
 
 

@@ -113,10 +113,10 @@ def minutes(state: State, until: int) -> list[Minute]:
 
 
 def holds(condition: Condition, services: dict[str, Standing], minute: int) -> bool:
-    release, uptime, restarted = condition.release, condition.uptime, condition.until_restart_of
+    uptime, restarted = condition.uptime, condition.until_restart_of
     return (
         condition.starts <= minute < condition.ends
-        and (not release or services[release[0]].releases[-1] == release[1])
+        and all(services[of].releases[-1] == release for of, release in condition.releases)
         and all(services[of].settings[name] in bad for of, name, *bad in condition.settings)
         and (not uptime or minute - services[uptime[0]].started >= uptime[1])
         and (not restarted or services[restarted].started < condition.starts)

@@ -149,7 +149,7 @@ class PlatformTools:
 
     @write(records="changes", flatten=True)
     def restart(self, order: Order) -> Changes | Changed:
-        """Stop a service's process and start it again."""
+        """Stop a service's process and start it again. Like any change, it takes a minute."""
         return self._change(order, lambda: Change(service=order.service))
 
     @write(route="/roll-back", records="changes", flatten=True)
