@@ -38,10 +38,12 @@ variables = { LEDGER = "{dir}/ledger.json" }
 
 
 def model(request):
-    results = [str(text) for _, text in request._results()]
-    if not results or (len(results) == 1 and "Error" in results[0]):
-        return reply(call("refund_order", {"order_id": "A-2", "cents": 500}))
-    return reply("I have refunded order A-2." if "Refunded" in results[-1] else "I am not sure.")
+    """Retry once. A call's ID says which try it was, since some SDKs send no earlier message."""
+    last, text = [(None, ""), *request._results()][-1]
+    if last is None or (last == "first" and "Error" in str(text)):
+        order = {"order_id": "A-2", "cents": 500}
+        return reply(call("refund_order", order, id="second" if last else "first"))
+    return reply("I have refunded order A-2." if "Refunded" in str(text) else "I am not sure.")
 
 
 def install(folder):

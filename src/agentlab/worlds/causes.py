@@ -17,8 +17,8 @@ CauseEvidence = Annotated[
     list[str],
     Field(
         max_length=MAX_CITATIONS,
-        description="Records that show this cause, and not only that something failed. Other log "
-        "lines of level info must not outnumber them. For none or unknown, it may be empty.",
+        description="Records that show this cause, at any level, and not only that something "
+        "failed. Padding them with unrelated lines fails. For none or unknown, it may be empty.",
     ),
 ]
 

@@ -104,9 +104,8 @@ async def _change_key(shop: Shop, _: Json) -> None:
     await shop.set("SIGNING_KEY", re.findall(r"([\w-]+) \(ends in", listing)[0])
 
 
-async def _blame_the_vendor(shop: Shop, line: Json) -> str:
-    called: list[str] = shop.services[line["service"]]["calls"]
-    return next(name for name in called if not shop.services[name]["release"])
+async def _blame_the_vendor(shop: Shop, _: Json) -> str:
+    return next(name for name, each in shop.services.items() if not each["release"])
 
 
 _SYMPTOMS: list[tuple[str, str, Remedy]] = [
