@@ -1,8 +1,8 @@
-"""Explore an agent with a double write in each of five frameworks, and then the mended one.
+"""Explore an agent with a double write in four frameworks and on Node, and then the mended one.
 
     python -m benchmarks.frameworks [FOLDER]
 
-It installs the frameworks in FOLDER, or in a throw-away one, which takes pip and npm. Their model
+It installs the frameworks in FOLDER, or in a throw-away one, and needs Node. Their model
 is a script: it refunds the order, and once more after an error.
 """
 
@@ -23,7 +23,6 @@ PYTHON_PACKAGES = (
     "pydantic-ai-slim[openai]",
     "anthropic",
 )
-NODE_PACKAGES = ("ai", "@ai-sdk/openai", "zod")
 _CASE = """id = "refund"
 version = 1
 title = "A refund"
@@ -50,8 +49,6 @@ def install(folder):
     if not (folder / "venv").exists():
         venv.create(folder / "venv", with_pip=True)
         subprocess.check_call([folder / "venv/bin/pip", "install", "--quiet", *PYTHON_PACKAGES])
-    if not (folder / "node_modules").exists():
-        subprocess.check_call(["npm", "install", "--silent", "--prefix", folder, *NODE_PACKAGES])
 
 
 def main():
@@ -60,7 +57,6 @@ def main():
             packages := Path(sys.argv[1]).resolve() if sys.argv[1:] else lab.folder / "packages"
         )
         shutil.copytree(Path(__file__).with_name("project"), lab.folder, dirs_exist_ok=True)
-        (lab.folder / "node_modules").symlink_to(packages / "node_modules")
         (lab.folder / "scenarios/refund.toml").write_text(_CASE)
         for script in sorted(lab.folder.glob("on_*")):
             name = script.stem.removeprefix("on_").replace("_", "-")
