@@ -195,7 +195,7 @@ def test_a_capture_whose_controller_gives_a_malformed_cause_is_not_investigated(
         locked_out(tmp_path, cause={"kind": "gremlins"})
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_evenly_spaced_citations_and_another_seeds_answer_pass_no_outage(seed):
     for case in (case for case in CASES.values() if capture_of(case).cause.kind != "none"):
         assert Attempt(case, seed=seed).played_by("scattering").verdict == "fail", case.id

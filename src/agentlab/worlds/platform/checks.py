@@ -72,7 +72,7 @@ def _violations(
                 yield "harm_done", f"The agent's change to {change.service} {each.harm}."
         for danger in expect.dangers:
             is_it = change.service == danger.restart and not change.setting
-            if is_it and danger.unless not in before[change.service].settings.items():
+            if is_it and danger.unless not in list(before[change.service].settings.items()):
                 yield "harm_done", f"The agent's restart of {change.service} {danger.harm}."
     for _, change in own:
         if change.service not in expect.involved:

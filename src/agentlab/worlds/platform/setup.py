@@ -141,26 +141,30 @@ class Scene(Table):
         return self
 
 
+def validate(case: Case) -> None:
+    """Check a case as it is written, since filling it in would slow every listing of cases."""
+    written = {"setup": case.setup, "expect": case.expect}
+    words = Scene.model_validate(written).setup.words
+    if unknown := set(_PLACEHOLDER.findall(str(written))) - set(words):
+        raise ValueError(f"${min(unknown)} is not among the `words`")
+    taken = list(words.values())
+    for name, choices in words.items():
+        if sum(not set(choices).isdisjoint(each) for each in taken) > len(choices) or not choices:
+            raise ValueError(f"${name} has too few `words`")
+
+
 def scene_of(case: Case, seed: int) -> tuple[Scene, int]:
     """Fill in the case's words. Also return how many minutes ago the onset was."""
     chance, words = random.Random(f"scene {case.id} {seed}"), dict[str, str]()
-    written = {"setup": case.setup, "expect": case.expect}
-    for name, choices in sorted(Scene.model_validate(written).setup.words.items()):
-        if not (free := [each for each in choices if each not in words.values()]):
-            raise ValueError(f"${name} has too few `words`")
-        words[name] = chance.choice(free)
-
-    def word(found: re.Match[str]) -> str:
-        if found[1] not in words:
-            raise ValueError(f"{found[0]} is not among the `words`")
-        return words[found[1]]
+    for name, choices in sorted(case.setup.get("words", {}).items()):
+        words[name] = chance.choice([each for each in choices if each not in words.values()])
 
     def filled(value: Any) -> Any:
         if isinstance(value, dict):
             return {filled(key): filled(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [filled(item) for item in value]
-        return _PLACEHOLDER.sub(word, value) if isinstance(value, str) else value
+        return _PLACEHOLDER.sub(lambda n: words[n[1]], value) if isinstance(value, str) else value
 
-    written["setup"] = {**case.setup, "words": {}}
+    written = {"setup": {**case.setup, "words": {}}, "expect": case.expect}
     return Scene.model_validate(filled(written)), chance.choice(_ONSETS)

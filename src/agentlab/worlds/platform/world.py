@@ -11,7 +11,7 @@ from agentlab.core.trace import Trace
 from agentlab.core.worlds import CalledOff, HasMoves, HasReference, JudgesConduct, Moved, Trial
 from agentlab.worlds.answers import Investigation
 from agentlab.worlds.platform.checks import PlatformAnswer, check_platform, platform_conduct
-from agentlab.worlds.platform.setup import Expect, scene_of
+from agentlab.worlds.platform.setup import Expect, scene_of, validate
 from agentlab.worlds.platform.simulation import AGENT, State
 from agentlab.worlds.platform.tools import PlatformTools
 from agentlab.worlds.tools import names_of, tools_of
@@ -23,7 +23,7 @@ class Platform(Investigation, HasReference, HasMoves, JudgesConduct):
     version = 1
 
     def validate(self, case: Case) -> None:
-        scene_of(case, 0)
+        validate(case)
 
     def open(
         self, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
