@@ -1,11 +1,14 @@
 """Real agents in real sandboxes. They probe only files and listeners that the test made."""
 
+import asyncio
 import json
 import os
 import socket
 import subprocess
 import sys
+import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -15,8 +18,10 @@ import agentlab as package
 from agentlab.core.errors import BadInput
 from agentlab.core.events import Launched
 from agentlab.core.settings import bundled
+from agentlab.process.output import OutputBuffer
 from agentlab.process.sandbox.choice import find_sandbox
-from agentlab.process.sandbox.session import MAX_CONNECTIONS
+from agentlab.process.sandbox.session import MAX_CONNECTIONS, sandboxed
+from agentlab.process.sandbox.spec import SandboxSpec
 from agentlab.runner.admission import check_runnable
 from tests.support.commands import eventually
 from tests.support.images import docker
@@ -193,6 +198,27 @@ def test_a_crash_is_the_agents_failure_and_names_no_folder(lab, sandbox):
 
 
 @only_bubblewrap
+def test_an_exit_is_heard_while_replies_still_pour_in(sandbox):
+    async def pour(_, writer):
+        with suppress(OSError):
+            while True:
+                writer.write(bytes(1_000))
+                await writer.drain()
+                time.sleep(0.05)  # A busy worker, which reads the channel late.
+                await asyncio.sleep(0)
+
+    async def status():
+        async with await asyncio.start_server(pour, "127.0.0.1") as server:
+            port = server.sockets[0].getsockname()[1]
+            code = f"import socket; socket.create_connection(('127.0.0.1', {port})).recv(1)"
+            spec = SandboxSpec([sys.executable, "-c", code], Path.cwd(), {}, {}, port)
+            async with sandboxed(spec, OutputBuffer(), OutputBuffer()) as program:
+                await program.exited.wait()
+            return program.status
+
+    assert [asyncio.run(status()) for _ in range(3)] == [0, 0, 0]
+
+
 def test_connections_are_limited_at_once_but_not_in_all(lab, sandbox):
     code = f"""
         import socket

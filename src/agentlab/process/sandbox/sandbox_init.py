@@ -15,7 +15,6 @@ import struct
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import BufferedIOBase
@@ -94,13 +93,15 @@ def _run(request: dict[str, Any], frames: Iterator[tuple[int, int, bytes]]) -> N
         os._exit(0)
     send(STARTED)
     _in_thread(_accept, listener)
-    _in_thread(_wait_for_exit, program)
+    waiting = _in_thread(_wait_for_exit, program)
+    # It stays until the lab closes the channel. A write to a closed one would make the lab drop
+    # the frames that it has not read yet, EXITED among them.
     for _, number, data in frames:
         if inbox := _inboxes.get(number):
             inbox.put(data)
     with suppress(OSError):
         os.killpg(program.pid, signal.SIGTERM)
-    time.sleep(GRACE_SECONDS)
+    waiting.join(GRACE_SECONDS)
     os._exit(0)
 
 
@@ -113,7 +114,6 @@ def _wait_for_exit(program: "subprocess.Popen[bytes]") -> None:
     for thread in copying:
         thread.join()
     send(EXITED, data=b"%d" % os.waitstatus_to_exitcode(ended[1]))
-    os._exit(0)
 
 
 def _copy(number: int, pipe: BufferedIOBase) -> None:
