@@ -37,6 +37,12 @@ _known: OrderedDict[Hashable, tuple[Hashable, Any]] = OrderedDict()
 _lock = threading.Lock()
 
 
+def loaded_once(lab: Lab, experiment_id: str, load: Callable[[Lab, str], T]) -> T:
+    with lab.database.reading() as connection:
+        stamp = stamp_of(connection, lab, experiment_id)
+    return remembered((experiment_id, load), stamp, lambda: load(lab, experiment_id))
+
+
 def stamp_of(connection: Connection, lab: Lab, experiment_id: str) -> Hashable:
     """Return what changes with the experiment and the trusted keys, or None while it runs."""
     active, *rows = connection.execute(_STAMP, {"id": experiment_id}).one()

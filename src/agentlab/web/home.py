@@ -1,24 +1,18 @@
 """The workbench's first page: each agent's open findings, and its latest comparison."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
-from typing import TypeVar
 
 from fastapi import APIRouter, Response
 
 from agentlab.experiments import wording
-from agentlab.experiments.remembered import remembered, stamp_of
+from agentlab.experiments.remembered import loaded_once
 from agentlab.experiments.report import ExperimentReport, list_experiments, report_experiment
 from agentlab.experiments.results import Comparison
 from agentlab.exploration.report import ExplorationReport, saved_explorations
-from agentlab.store.lab import Lab
 from agentlab.web.exploration.routes import public_exploration
 from agentlab.web.rendering import page
 from agentlab.web.routing import CurrentWorkbench
-
-T = TypeVar("T")
 
 _MOST_AGENTS = 12
 _SEARCHED = 200
@@ -47,18 +41,12 @@ def home(workbench: CurrentWorkbench) -> Response:
     for saved in explored:
         name, source = saved.plan.agents[0].name, saved.plan.source
         if has_room(name) and all(each.source != source for each in agents[name].explorations):
-            agents[name].explorations.append(_once(lab, saved.id, public_exploration))
+            agents[name].explorations.append(loaded_once(lab, saved.id, public_exploration))
     for summary in compared:
         for place, candidate in enumerate(summary.agents[1:]):
             if has_room(candidate.name) and not (standing := agents[candidate.name]).experiment:
-                standing.experiment = _once(lab, summary.id, report_experiment)
+                standing.experiment = loaded_once(lab, summary.id, report_experiment)
                 standing.comparison = standing.experiment.comparisons[place]
     return page(
         "home.html", agents=agents, wording=wording, can_launch=lab.settings.local_execution
     )
-
-
-def _once(lab: Lab, experiment_id: str, load: Callable[[Lab, str], T]) -> T:
-    with lab.database.reading() as connection:
-        stamp = stamp_of(connection, lab, experiment_id)
-    return remembered((experiment_id, load), stamp, partial(load, lab, experiment_id))

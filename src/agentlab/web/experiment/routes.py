@@ -21,7 +21,7 @@ from agentlab.experiments.launch import (
 )
 from agentlab.experiments.lifecycle import cancel_experiment, check_draft, resume_experiment
 from agentlab.experiments.plan import DEFAULT_REPEATS
-from agentlab.experiments.remembered import remembered, stamp_of
+from agentlab.experiments.remembered import loaded_once
 from agentlab.experiments.report import list_experiments, report_experiment
 from agentlab.experiments.saved import find_experiment, is_exploration, progress_of
 from agentlab.experiments.stability import histories
@@ -183,15 +183,13 @@ def _find(lab: Lab, name: str) -> str:
 
 
 def _values(lab: Lab, experiment_id: str) -> Json:
-    def work() -> Json:
-        report = report_experiment(lab, experiment_id)
-        shown = report.model_copy(update={"halted": safe_error(report.halted)})
-        return experiment_values(lab, shown)
-
-    with lab.database.reading() as connection:
-        stamp = stamp_of(connection, lab, experiment_id)
-    values = remembered((experiment_id, "page"), stamp, work)
+    values = loaded_once(lab, experiment_id, _reported_values)
     return values | {"can_launch": lab.settings.local_execution}
+
+
+def _reported_values(lab: Lab, experiment_id: str) -> Json:
+    report = loaded_once(lab, experiment_id, report_experiment)
+    return experiment_values(lab, report.model_copy(update={"halted": safe_error(report.halted)}))
 
 
 def _agents(lab: Lab) -> list[tuple[str, str]]:
