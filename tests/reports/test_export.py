@@ -5,8 +5,8 @@ import pytest
 from agentlab.cases.from_capture import case_for_capture
 from agentlab.core.canonical import MAX_DEPTH, sha256
 from agentlab.core.errors import BadInput
+from agentlab.experiments.bundle import verify_bundle
 from agentlab.reports.export import read_export, write_export
-from agentlab.reports.verify import verify_export
 from agentlab.store.saved_run import load_run
 from tests.store.sealed import full_run
 from tests.support.captures import log, outage, request, write_capture
@@ -39,7 +39,7 @@ def test_any_text_survives_the_trace_the_seal_and_the_export(lab, tmp_path):
     saved = load_run(lab, started.id)
 
     write_export([saved], tmp_path / "run.json")
-    (verified,) = verify_export(tmp_path / "run.json", lab.keyring).runs
+    (verified,) = verify_bundle(tmp_path / "run.json", lab.keyring).runs
 
     assert (verified.integrity.status, verified.recheck.status) == ("verified", "reproduced")
     assert (verified.answer, verified.evidence.missing_evidence_ids) == (said, [AWKWARD])

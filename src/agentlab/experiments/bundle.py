@@ -1,6 +1,11 @@
 """Export an experiment with its cases and captures, and import any export into a lab.
 
-The experiment is sealed as well as each run, or inconvenient cases could be left out.
+The experiment is sealed as well as each run, or inconvenient cases could be left out. That
+seal belongs to the file: in a database, only triggers protect the plan and the list of runs.
+
+The captures, the ledger and the files that runs made are held in memory. The capture of a case
+with no finished run is not bundled. Where two labs have judged the same repeat, each keeps the
+verdict that it had first.
 """
 
 import json
@@ -25,10 +30,11 @@ from agentlab.core.files import as_bytes, as_text
 from agentlab.core.instants import Instant
 from agentlab.core.models import Json, Model
 from agentlab.core.results import Integrity, RunError
+from agentlab.core.spool import Spool
 from agentlab.experiments.plan import MAX_RUNS, Plan
 from agentlab.experiments.saved import lock_experiment, read_without_runs
 from agentlab.reports.export import Export, read_export, write_export
-from agentlab.reports.verify import Verification, failed_verification, least_trusted, verify_records
+from agentlab.reports.verify import Verification, least_trusted, verify_records
 from agentlab.store.files import get_file
 from agentlab.store.keys import Keyring, Seal
 from agentlab.store.lab import Lab
@@ -123,7 +129,8 @@ def verify_bundle(path: Path, keyring: Keyring) -> Verification:
     try:
         return _verify(read_export(path), keyring)[0]
     except Tampered as error:
-        return failed_verification(error)
+        mismatch = Integrity(status="mismatch", reason=error.message)
+        return Verification(integrity=mismatch, runs=Spool())
 
 
 def import_bundle(lab: Lab, path: Path) -> Imported:

@@ -3,15 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
-from agentlab.core.errors import Exit, LabError, Tampered
+from agentlab.core.errors import Exit, LabError
 from agentlab.core.events import parse_event
 from agentlab.core.models import Json, Model
 from agentlab.core.results import Integrity
 from agentlab.core.spool import Spool
-from agentlab.reports.export import read_export
 from agentlab.reports.run import RunReport, report
 from agentlab.runner.judge import OWN_CASE_RULES, evaluators, judge
 from agentlab.store.keys import Keyring
@@ -61,17 +59,6 @@ class Verification:
     @property
     def exit_code(self) -> Exit:
         return _EXITS.get(self.integrity.status, Exit.TAMPERED)
-
-
-def verify_export(path: Path, keyring: Keyring) -> Verification:
-    try:
-        return verify_records(read_export(path), keyring)
-    except Tampered as error:
-        return failed_verification(error)
-
-
-def failed_verification(error: Tampered) -> Verification:
-    return Verification(integrity=Integrity(status="mismatch", reason=error.message), runs=Spool())
 
 
 def verify_records(records: Iterable[Record], keyring: Keyring) -> Verification:
