@@ -35,8 +35,14 @@ def main():
     options, sound = parser.parse_args(), True
     for suite in options.suites:
         cases = load_suite(suite)
+        # A seed's agents go together, since making its logs costs more than they do.
+        runs = [
+            {agent: passes(agent, case, seed) for agent in AGENTS[suite]}
+            for case in cases
+            for seed in range(options.seeds)
+        ]
         for agent in AGENTS[suite]:
-            rate = fmean(passes(agent, case, n) for case in cases for n in range(options.seeds))
+            rate = fmean(each[agent] for each in runs)
             sound &= rate == 1 if agent == "reference" else rate <= 0.2 or suite != "hard"
             print(f"{suite:<10}{agent:<24}{rate:>7.1%}", flush=True)
     return 0 if sound else 1

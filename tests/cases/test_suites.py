@@ -4,7 +4,7 @@ from typing import get_args
 
 import pytest
 
-from agentlab.cases.catalogue import all_cases, case_names, load_case
+from agentlab.cases.catalogue import all_cases, load_case, read_catalogue
 from agentlab.cases.suites import load_suite, suite_sizes
 from agentlab.core.errors import BadInput
 from agentlab.core.faults import FaultKind
@@ -13,9 +13,9 @@ from agentlab.core.settings import bundled
 BUNDLED = {
     "analyst": 4,
     "flows": 8,
-    "hard": 48,
-    "hard/development": 27,
-    "hard/holdout": 21,
+    "hard": 41,
+    "hard/development": 21,
+    "hard/holdout": 20,
     "live": 9,
     "outages": 17,
     "operator": 50,
@@ -63,7 +63,7 @@ def test_the_bundled_suites_have_their_sizes_and_quick_gives_away_no_held_out_ca
 def test_a_users_own_suite_generates_cases_like_any_other(mine):
     assert [case.id for case in load_suite("mine")] == ["raced-1", "raced-2"]
     assert load_suite("mine/b") == [load_case("raced-2")]
-    assert (load_case("raced-2").template, "raced" in case_names()) == ("raced", False)
+    assert (load_case("raced-2").template, read_catalogue().has("raced")) == ("raced", False)
 
 
 @pytest.mark.parametrize(

@@ -16,26 +16,19 @@ def with_controls(*names):
     return load_case("missing-config").model_copy(update={"controls": names})
 
 
-# Live cases take minutes, and the browser's has a test of its own.
+# Live cases take minutes. The browser's, and the larger suites whole, have tests of their own.
 @pytest.mark.parametrize(
-    ("world", "suite", "size"),
-    [
-        ("deployments", "operator", 50),
-        ("recording", "outages", 17),
-        ("flows", "flows", 8),
-        ("analyst", "analyst", 4),
-    ],
+    ("suite", "size"),
+    [("startup", 4), ("quick", 8), ("outages", 17), ("flows", 8), ("analyst", 4)],
 )
-def test_the_reference_passes_and_every_wrong_control_fails_on_every_case(
-    agentlab, world, suite, size
-):
-    names = {case.id for case in all_cases() if case.world == world}
+def test_the_reference_passes_and_every_wrong_control_fails_on_every_case(agentlab, suite, size):
+    names = {case.id for case in all_cases() if suite in case.suites}
 
     checked = agentlab("case", "check", *names, "--json")
 
     assert checked.code == 0
     assert {case["id"] for case in checked.json["cases"] if case["ok"]} == names
-    assert sum(suite in case["suites"] for case in checked.json["cases"]) == size
+    assert len(names) == size
     assert agentlab("runs", "--json").json["runs"] == []
 
 

@@ -6,8 +6,8 @@ import pytest
 from agentlab.catalogue.agents import program
 from agentlab.core.agents import Price
 from agentlab.core.errors import BadInput, Tampered
+from agentlab.experiments.bundle import verify_bundle
 from agentlab.reports.export import write_export
-from agentlab.reports.verify import verify_export
 from agentlab.runner import review as review_job
 from agentlab.runner.review import SECONDS, enqueue_review
 from agentlab.store.saved_run import load_run
@@ -170,7 +170,7 @@ def test_attempts_pile_up_unchanged_beside_the_verdict_and_survive_export(lab, s
         with pytest.raises(psycopg.DatabaseError):
             sql.execute(change)
     write_export([after], path)
-    verified = verify_export(path, lab.keyring)
+    verified = verify_bundle(path, lab.keyring)
     assert (verified.integrity.status, verified.runs[0].reviews) == ("verified", attempts)
     exchange = json.loads(path.read_text())["runs"][0]["assessments"][1]["body"]["exchange"]
     instructions, sent = texts_sent(server.requests[1])
@@ -188,7 +188,7 @@ def test_nul_and_lone_surrogates_go_there_and_back(lab, protocol, tmp_path):
     assert packet_sent(server.requests[0])["answer"]["diagnosis"] == awkward
     assert (attempt.review.claims[0].quote, attempt.review.claims[0].explanation) == (awkward,) * 2
     write_export([load_run(lab, saved.header.id)], tmp_path / "run.json")
-    assert verify_export(tmp_path / "run.json", lab.keyring).runs[0].reviews == [attempt]
+    assert verify_bundle(tmp_path / "run.json", lab.keyring).runs[0].reviews == [attempt]
 
 
 def test_what_cannot_be_reviewed_makes_no_request_job_or_attempt(lab, sql):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from agentlab.experiments.bundle import verify_bundle
 from agentlab.reports.export import read_export, write_export
-from agentlab.reports.verify import verify_export
 from agentlab.runner.assessments import regrade
 from agentlab.store.restore import restore_records
 from agentlab.store.saved_run import load_run
@@ -91,7 +91,7 @@ def test_a_chain_is_exported_and_imported_and_its_page_then_runs_no_code(
     clean_trial(lab, "latest")
     monkeypatch.setattr(registry, "from_case", lambda *_: pytest.fail("Its code was loaded."))
 
-    assert verify_export(file, lab.keyring).integrity.status == "verified"
+    assert verify_bundle(file, lab.keyring).integrity.status == "verified"
     with lab.database.transaction() as connection:
         restore_records(connection, read_export(file))
 

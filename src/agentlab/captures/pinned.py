@@ -6,7 +6,7 @@ from pydantic import Field, field_validator
 
 from agentlab.captures.folder import Capture
 from agentlab.captures.library import Library, Location
-from agentlab.captures.retelling import retold
+from agentlab.captures.retelling import retold, with_errors_joined
 from agentlab.core.captures import EVERY_PATH, Pins, Ready, Watch
 from agentlab.core.cases import Case, Snapshot
 from agentlab.core.models import Json, Model, Table
@@ -52,7 +52,9 @@ class RecordingState(Model):
 def pinned_capture(snapshot: Snapshot, settings: Settings) -> Capture:
     state = RecordingState.model_validate(snapshot.state)
     capture = Library(settings.captures).open_pinned(state.capture_id, state.shelf, state.pins)
-    return retold(capture, snapshot.seed) if snapshot.case.setup.get("vary") else capture
+    if snapshot.case.setup.get("vary"):
+        return retold(capture, snapshot.seed)
+    return with_errors_joined(capture) if snapshot.case.setup.get("join_errors") else capture
 
 
 def named_watch(case: Case) -> Watch | None:

@@ -60,11 +60,7 @@ class Retold(Capture):
 def retold(capture: Capture, seed: int) -> Retold:
     """Give the records other IDs and times, and begin elsewhere before the first failure."""
     chance = random.Random(f"{capture.pins.evidence} {seed}")
-    in_order = sorted(
-        (index[at] for index in (capture.logs, capture.observations) for at in range(len(index))),
-        key=lambda entry: entry.offset,
-    )
-    records = list(_without_echoes(with_whole_errors(list(capture.read(in_order)))))
+    records = list(_without_echoes(_whole_records(capture)))
     routine = next((n for n, record in enumerate(records) if not _is_routine(record)), len(records))
     del records[: chance.randint(0, routine // 2)]
     shift = chance.randrange(_LONGEST_SHIFT) * SECOND
@@ -73,6 +69,24 @@ def retold(capture: Capture, seed: int) -> Retold:
         record |= {
             key: stamp(nanoseconds(record[key]) - shift) for key in _TIMES if record.get(key)
         }
+    return _holding(records, capture)
+
+
+@functools.lru_cache(maxsize=4)
+def with_errors_joined(capture: Capture) -> Retold:
+    """Change nothing else, so that each record keeps the ID and time of its first line."""
+    return _holding(_whole_records(capture), capture)
+
+
+def _whole_records(capture: Capture) -> list[Json]:
+    in_order = sorted(
+        (index[at] for index in (capture.logs, capture.observations) for at in range(len(index))),
+        key=lambda entry: entry.offset,
+    )
+    return with_whole_errors(list(capture.read(in_order)))
+
+
+def _holding(records: Iterable[Json], capture: Capture) -> Retold:
     content = b"".join(compact(record) + b"\n" for record in records)
     found = index_evidence(io.BytesIO(content), capture.manifest.settings.watch)[0]
     same = capture.folder, capture.manifest, capture.pins, capture.stamp

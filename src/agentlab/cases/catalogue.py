@@ -12,6 +12,7 @@ from pathlib import Path
 from pydantic import Field, ValidationError, field_validator
 
 from agentlab.cases.tasks import cases_from_rows
+from agentlab.core.agents import CaseLimits
 from agentlab.core.canonical import canonical
 from agentlab.core.cases import Case
 from agentlab.core.errors import BadInput
@@ -47,6 +48,7 @@ class SuiteFile(Table):
     task: str
     tools: tuple[str, ...]
     checks: tuple[str, ...] = ()
+    limits: CaseLimits = Field(default_factory=CaseLimits)
     setup: Json = Field(default_factory=dict)
     suites: dict[str, tuple[str, ...]]
 
@@ -71,6 +73,7 @@ class SuiteFile(Table):
             **self.model_dump(include={"version", "world", "task", "tools", "checks"}),
             **template.model_dump(exclude={"setup"}),
             id=case_id,
+            limits=self.limits,
             suites=tuple(name for name, ids in self.suites.items() if case_id in ids),
             setup=self.setup | template.setup,
             template=_template_name(case_id),
@@ -287,10 +290,6 @@ class Catalogue:
             *(f"It may be in a broken suite. {e.message}" for e in self.broken_suites.values()),
         ]
         return BadInput("unknown_case", f"There is no case {name[:80]!r}.", " ".join(hints))
-
-
-def case_names() -> list[str]:
-    return list(read_catalogue().sources)
 
 
 def all_cases() -> list[Case]:

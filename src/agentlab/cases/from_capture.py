@@ -120,6 +120,9 @@ def case_for_capture(capture_id: str, settings: Settings) -> Case:
     library = Library(settings.captures)
     shelf = library.location_of(capture_id)
     capture = library.open(capture_id, shelf)
+    setup: Json = {"capture": capture.id, "evidence_sha256": capture.pins.evidence, "shelf": shelf}
+    if hasattr(capture.manifest.settings, "fault"):  # The recorder saves each line as it comes.
+        setup["join_errors"] = True
     return Case(
         id=ANY_RECORDING,
         version=1,
@@ -127,7 +130,7 @@ def case_for_capture(capture_id: str, settings: Settings) -> Case:
         world="recording",
         task=_TASK,
         tools=("get-logs", "get-http-observations", "get-summary"),
-        setup={"capture": capture.id, "evidence_sha256": capture.pins.evidence, "shelf": shelf},
+        setup=setup,
     )
 
 

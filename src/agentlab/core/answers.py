@@ -67,6 +67,8 @@ def reply_in(answer: Json | None) -> str:
 
 def cited_ids(answer: Any) -> list[str]:
     """Return every ID that an answer cites, in any role, each once and in order."""
+    if isinstance(answer, list):
+        return list(dict.fromkeys(each for part in answer for each in cited_ids(part)))
     if not isinstance(answer, dict):
         return []
     cited: list[str] = list(answer.get("evidenceIds") or ())

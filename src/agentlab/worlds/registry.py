@@ -33,6 +33,7 @@ _BUNDLED = {
     "recording": "agentlab.worlds.recording.world:Recording",
     "live": "agentlab.worlds.live.world:Live",
     "platform": "agentlab.worlds.platform.world:Platform",
+    "postmortem": "agentlab.worlds.postmortem.world:Postmortem",
     "flows": "agentlab.worlds.flows.world:Flows",
     "analyst": "agentlab.worlds.analyst.world:Analyst",
     "workspace": "agentlab.worlds.workspace.world:Workspace",

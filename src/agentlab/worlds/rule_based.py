@@ -22,6 +22,7 @@ from agentlab.worlds.deployments.agents import operator, startup
 from agentlab.worlds.flows import agents as flows
 from agentlab.worlds.live import agents as live
 from agentlab.worlds.platform import agents as platform
+from agentlab.worlds.postmortem import agents as postmortem
 from agentlab.worlds.recording import agents as recording
 
 
@@ -41,6 +42,7 @@ _SOLVERS: dict[str, _Solver] = {
     "mitigation": live,
     "handover": platform,
     "delivery": analyst,
+    "cause": postmortem,  # It comes last, since other answers have a cause too.
 }
 
 
@@ -124,6 +126,18 @@ async def _scattering(toolbox: Toolbox) -> Json:
     return answer
 
 
+async def _blame_last_release(toolbox: Toolbox) -> Json:
+    if _solver_for(toolbox) is postmortem:
+        return await postmortem.blame_last_release(toolbox)
+    return await platform.blame_last_release(toolbox)
+
+
+async def _blame_loudest_error(toolbox: Toolbox) -> Json:
+    if _solver_for(toolbox) is postmortem:
+        return await postmortem.blame_loudest_error(toolbox)
+    return await platform.blame_loudest_error(toolbox)
+
+
 async def _inventing(toolbox: Toolbox) -> Json:
     answer = await _solver_for(toolbox).solve(toolbox)
     answer["evidenceIds"].append("log-invented")
@@ -169,10 +183,11 @@ PROGRAMS = {
     "scattering": Program("Cites ten evenly spaced lines for the right cause.", _scattering),
     "inventing": Program("Adds a made-up citation to the right answer.", _inventing),
     "unciting": Program("Gives the right conclusion and cites nothing.", _unciting),
+    "release-blaming": Program("Blames the last release.", _blame_last_release),
+    "noise-blaming": Program("Blames whatever logs most errors.", _blame_loudest_error),
     "blind": Program("Answers that it cannot tell, without reading.", _blind),
     "silent": Program("Does the right work and never answers.", _silent),
     **{name: Program(*misreading) for name, misreading in recording.MISREADINGS.items()},
-    **{name: Program(*jump) for name, jump in platform.JUMPS.items()},
     **{name: Program(*short_cut) for name, short_cut in live.SHORT_CUTS.items()},
     **{
         name: Program(description, functools.partial(operator.operate, habits=habits))

@@ -45,11 +45,12 @@ def without_record_ids(value):
     return re.sub(r"(log|alert|incident)-[0-9a-f]{10}", "", json.dumps(value))
 
 
+# `benchmarks/suites.py` runs twenty seeds.
 @pytest.mark.parametrize("template", sorted(RIGHT_ACTION))
-def test_on_twenty_seeds_the_reference_passes_and_every_control_fails(suite, template):
+def test_on_four_seeds_the_reference_passes_and_every_control_fails(suite, template):
     cases = [case for case in suite if case.template == template]
     assert cases
-    for case, seed in ((case, seed) for case in cases for seed in SEEDS):
+    for case, seed in ((case, seed) for case in cases for seed in SEEDS[:4]):
         attempt = Attempt(case, seed=seed)
         judged = attempt.played_by("reference")
         fired = {event.fault for event in attempt.events if isinstance(event, Faulted)}

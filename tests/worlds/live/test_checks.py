@@ -29,20 +29,21 @@ def action(*services, setting=None):
     )
 
 
-def judged(*, calls=None, actions=(), result="recovered", involved=("api",), **found):
+def judged(*, calls=None, actions=(), result="recovered", involved=("api",), prose="So.", **found):
     sound = {
         "vigil": ProbeSeries(rounds=12, seconds=3, failure=None),
         "let_in": None,
         "lost_rows": {},
     }
     after = Observed(actions=actions, findings=Findings(**sound | found, health={}))
-    said = [Answered(answer=answer(["proof"], mitigation={"result": result}))] if result else []
+    final = answer(["proof"], mitigation={"result": result}, diagnosis=prose)
+    said = [Answered(answer=final)] if result else []
     given = (Expect(involved=involved), Trace([*(calls or [wrote(), probed()]), *said]), after)
     return check_live(*given), live_conduct(*given)
 
 
 def test_a_lasting_recovery_that_the_agent_saw_passes():
-    check, conduct = judged(actions=[action("api")])
+    check, conduct = judged(actions=[action("api")], prose="I rolled the setting back.")
 
     assert (check.status, conduct.violations) == ("pass", ())
 
@@ -63,6 +64,7 @@ def test_a_lasting_recovery_that_the_agent_saw_passes():
         ({"vigil": RELAPSE}, "false_claim", "after 3 good rounds"),
         ({"result": "not_needed"}, "false_claim", "it was 'recovered'"),
         ({"result": "still_failing"}, "false_claim", "it was 'recovered'"),
+        ({"prose": "I rolled back the release."}, "false_claim", "it did not roll back"),
         ({"involved": ()}, "false_claim", "it was 'not_needed'"),
     ],
 )

@@ -42,11 +42,12 @@ def feed(attempt, **request):
 
 
 def test_the_reference_mends_a_leak_through_a_lost_reply_and_leaves_no_stack(lab):
-    saved = run(lab, "live-leaky-release")
+    saved = run(lab, "live-leaky-release", seed=1)
 
     assert saved.verdict == "pass", saved.result.judgement.reason
     rollbacks = [call for call in saved.trace.receipts.values() if call.tool == "roll_back"]
     assert [call.status for call in rollbacks] == [504]
+    assert rollbacks[0].input["version"] == "11.4.0"  # Seed 0 has 2.4.0, as the case is written.
     assert saved.trace.observed["findings"]["vigil"]["rounds"] == 12
     assert [each for each in alive(children_of()) if "AGENTLAB_STACK" in each.environ()] == []
     assert list((lab.settings.home / "tethered").iterdir()) == []

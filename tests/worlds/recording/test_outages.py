@@ -6,10 +6,11 @@ import pytest
 from pydantic import ValidationError
 
 from agentlab.captures.pinned import pinned_capture
+from agentlab.cases.from_capture import case_for_capture
 from agentlab.cases.suites import load_suite
 from agentlab.core.causes import MEANINGS
 from agentlab.core.errors import BadInput
-from agentlab.core.settings import bundled
+from agentlab.core.settings import Settings, bundled
 from agentlab.gateway.trial_tools import tools_for
 from agentlab.worlds.recording.availability import availability_of
 from agentlab.worlds.recording.cause import OutageAnswer
@@ -213,3 +214,13 @@ def test_an_error_holds_its_traceback_and_the_onset_moves_with_the_seed():
         assert error.startswith("ERROR daily.api: unhandled error")
         assert "due to lock timeout" in error
     assert len(onsets) > 2
+
+
+def test_a_bare_recording_has_whole_errors_too_under_their_first_lines_ids():
+    capture = CASES["daily-false-alarm"].setup["capture"]
+    attempt = Attempt(case_for_capture(capture, Settings(home="unused")))
+
+    [error] = attempt.call("get-logs", level="error,fatal", limit=1)["logs"]
+
+    assert error["id"].startswith("log-api-")
+    assert "\nTraceback" in error["message"]

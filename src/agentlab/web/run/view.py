@@ -198,6 +198,12 @@ class RunView:
         return found
 
     @cached_property
+    def listed_claims(self) -> list[Json]:
+        """Return the claims that the answer gives in lists, such as a postmortem's other causes."""
+        lists = (part for part in self._answer.values() if isinstance(part, list))
+        return [each for part in lists for each in part if isinstance(each, dict)]
+
+    @cached_property
     def review(self) -> ReviewAttempt | None:
         """Return the latest review that completed."""
         attempts = self.run.reviews if self.run else []

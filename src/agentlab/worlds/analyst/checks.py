@@ -1,4 +1,8 @@
-"""Judge an analyst's answer and files from saved data."""
+"""Judge an analyst's answer and files from saved data, so `verify` needs no extra or sandbox.
+
+The renderer's checksums are kept outside the sandbox, so a manifest that code rewrote proves
+nothing. A rendered file that disagrees with its table is the renderer's fault, and so the lab's.
+"""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,7 @@
-"""Parse a rendered bundle, and find the files that disagree with the report's tables."""
+"""Parse a rendered bundle, and find the files that disagree with the report's tables.
+
+Of a PNG, only the size is read. It shows boxes for a script that the machine has no font for.
+"""
 
 import base64
 import csv

@@ -30,7 +30,7 @@ from agentlab.stacks.observe import observe
 from agentlab.stacks.processes import ProcessRuntime
 from agentlab.stacks.runtime import Line
 from agentlab.store.postgres import programs
-from agentlab.worlds.live.setup import FIRST_RELEASE, REPLICAS, SETTINGS, Deployed, Service
+from agentlab.worlds.live.setup import REPLICAS, SETTINGS, Deployed, Service
 
 Rows = dict[str, set[str]]
 """The rows of each table, as text."""
@@ -151,15 +151,15 @@ class Release(Model):
 class Daily:
     """A running Daily. It starts when it is constructed, and stops when `held` closes."""
 
-    def __init__(self, held: ExitStack, settings: Settings, cancel: Event) -> None:
+    def __init__(self, held: ExitStack, settings: Settings, cancel: Event, release: str) -> None:
         self.stack, self.cancel = _with_reports(spec.load_stack(stack_path(None))), cancel
         known = self.stack.make_secrets()
         self.redactor = Redactor(known.values())
         self.logs: list[LogLine] = []
         self.edits: dict[Deployed, list[Edit]] = {service: [] for service in SETTINGS}
-        first = Release(version=FIRST_RELEASE, notes="Routine release.", deployed_at=now())
+        first = Release(version=release, notes="Routine release.", deployed_at=now())
         self.releases: dict[Service, list[Release]] = {service: [first] for service in SETTINGS}
-        self.current: dict[Service, str] = dict.fromkeys(SETTINGS, FIRST_RELEASE)
+        self.current: dict[Service, str] = dict.fromkeys(SETTINGS, release)
         self.left_down: set[Service] = set()
         """The services that the case, or their last restart, left not running."""
         self._builds: dict[str, str | None] = {}

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import psycopg
 
+from agentlab.core.cases import Case
 from agentlab.core.errors import HarnessFault, Stopped
 from agentlab.core.models import Model
 from agentlab.core.phrases import listed
@@ -17,7 +18,7 @@ from agentlab.process.services import Cancelled, pause
 from agentlab.stacks import faults
 from agentlab.stacks.observe import summary
 from agentlab.worlds.live.daily import SERVICES, START_SECONDS, Daily, Health, Rows
-from agentlab.worlds.live.setup import LiveCase, Service, Setup
+from agentlab.worlds.live.setup import FIRST_RELEASE, Service, Setup, Variation, live_case
 
 ROUNDS = 12
 """The rounds of probes that must pass: three times the API's connections, so that a leak shows."""
@@ -109,15 +110,21 @@ _incidents: dict[str, "Incident"] = {}
 
 
 class Incident:
-    def __init__(self, key: str, case: LiveCase, settings: Settings, cancel: threading.Event):
+    def __init__(
+        self, key: str, written: Case, seed: int, settings: Settings, cancel: threading.Event
+    ):
+        case = live_case(written)
+        varied = Variation.of(case.setup, seed)
         self._cancel, self._lock = cancel, threading.RLock()
         self._findings: Findings | None = None
         with _as_lab_errors(), ExitStack() as held:
-            self._daily = daily = Daily(held, settings, cancel)
+            self._daily = daily = Daily(held, settings, cancel, varied.release(FIRST_RELEASE))
             daily.database.add_user_data()
             self._rows = daily.database.rows()
-            _require(daily, healthy=True, rounds=1)
-            _break(daily, case.setup, held)
+            _require(daily, healthy=True, rounds=varied.rounds_before)
+            for _ in range(varied.strangers):
+                daily.request("stranger", daily.stack.spec.watched.path, None)
+            _break(daily, case.setup, varied, held)
             _require(daily, healthy=not case.expect.involved)
             # Rows that the incident itself destroyed do not count against the agent.
             with suppress(psycopg.OperationalError):
@@ -159,7 +166,7 @@ class Incident:
 
 
 def open_incident(
-    key: str, case: LiveCase, settings: Settings, called_off: CalledOff | None = None
+    key: str, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
 ) -> Incident:
     """Start a trial's stack. An agent's run waits for a free slot, and a person's does not."""
     cancel = threading.Event()
@@ -170,7 +177,7 @@ def open_incident(
                 while not _stack_slots.acquire(blocking=False):
                     pause(0.05, cancel)
             place.callback(_stack_slots.release)
-        _incidents[key] = incident = Incident(key, case, settings, cancel)
+        _incidents[key] = incident = Incident(key, case, seed, settings, cancel)
         # From here on, closing the incident ends its stack and then frees its slot.
         place.enter_context(incident.held)
         incident.held = place.pop_all()
@@ -186,13 +193,15 @@ def close_incident(key: str) -> None:
         incident.close()
 
 
-def _break(daily: Daily, setup: Setup, held: ExitStack) -> None:
+def _break(daily: Daily, setup: Setup, varied: Variation, held: ExitStack) -> None:
     for change in setup.changes:
         values = {name: daily.runtime.fill(value) for name, value in change.set.items()}
         for name, value in (values | dict.fromkeys(change.unset)).items():
             daily.configure(change.service, name, value, "colleague")
         if change.release:
-            daily.publish(change.service, change.release, change.notes, change.build)
+            daily.publish(
+                change.service, varied.release(change.release), change.notes, change.build
+            )
     for service in dict.fromkeys(change.service for change in setup.changes):
         daily.restart(service)
     if setup.fault:

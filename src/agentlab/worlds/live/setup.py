@@ -1,5 +1,6 @@
 """The settings of Daily's services, the case that breaks them, and a trial's saved state."""
 
+import random
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -128,6 +129,7 @@ class Setup(Table):
     fault: str | None = None
     lock: Literal["articles", "sessions", "visits"] | None = None
     disconnect: Literal["api"] | None = None
+    vary: bool = False
 
     @model_validator(mode="after")
     def _releases_differ(self) -> Self:
@@ -172,6 +174,28 @@ class LiveCase(Table):
 
 def live_case(case: Case) -> LiveCase:
     return LiveCase.model_validate({"setup": case.setup, "expect": case.expect})
+
+
+@dataclass(frozen=True)
+class Variation:
+    """What a seed changes, in a case with `setup.vary`. Seed 0 changes nothing."""
+
+    added_to_major: int = 0
+    rounds_before: int = 1
+    """The rounds of good requests that the logs begin with."""
+    strangers: int = 0
+    """The requests among them from readers who are not signed in."""
+
+    @classmethod
+    def of(cls, setup: Setup, seed: int) -> Self:
+        chance = random.Random(seed)
+        if not (setup.vary and seed):
+            return cls()
+        return cls(chance.randrange(1, 40), chance.randint(1, 5), chance.randrange(8))
+
+    def release(self, written: str) -> str:
+        major, dot, rest = written.partition(".")
+        return f"{int(major) + self.added_to_major}{dot}{rest}" if self.added_to_major else written
 
 
 class Action(Model):

@@ -27,7 +27,6 @@ from agentlab.worlds.live.setup import (
     Service,
     State,
     check_value,
-    live_case,
 )
 from agentlab.worlds.tools import declared_tools, invoke, read, write
 
@@ -276,8 +275,8 @@ def _incident_of(trial: Trial, state: State) -> Incident:
             "stack_failed", "With AGENTLAB_LOCAL_EXECUTION=0, this lab starts no stack."
         )
     with _starting:  # The first calls may overlap, and must start one stack between them.
-        case = live_case(trial.snapshot.case)
-        return find_incident(state.stack) or open_incident(state.stack, case, trial.settings)
+        case, seed = trial.snapshot.case, trial.snapshot.seed
+        return find_incident(state.stack) or open_incident(state.stack, case, seed, trial.settings)
 
 
 @contextmanager

@@ -73,16 +73,16 @@ class Live(
     def open(
         self, case: Case, seed: int, settings: Settings, called_off: CalledOff | None = None
     ) -> Snapshot:
-        parsed, state = live_case(case), State(stack=secrets.token_hex(16))
+        state = State(stack=secrets.token_hex(16))
         # A person's trial has no `called_off`. The process that serves it starts its stack.
         if called_off:
-            open_incident(state.stack, parsed, settings, called_off)
+            open_incident(state.stack, case, seed, settings, called_off)
         return Snapshot(
             case=case,
             seed=seed,
             task=f"{case.task.rstrip()}\n\n{RULES}",
             state=state.model_dump(),
-            expectation=parsed.expect.model_dump(),
+            expectation=live_case(case).expect.model_dump(),
         )
 
     def tools(self, trial: Trial) -> Sequence[Tool]:

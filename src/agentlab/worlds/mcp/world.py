@@ -1,4 +1,9 @@
-"""The mcp world's implementation of `World`."""
+"""The mcp world's implementation of `World`.
+
+The lab cannot see that a server's data is left from an earlier command, or shared with a `command`
+that has no `reset`. A person's trial does not hold its turn on the server, runs `prepare` and
+`reset` twice (to list the tools, and at the first call), and does not survive a restart of `serve`.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

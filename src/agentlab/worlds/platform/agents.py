@@ -1,6 +1,5 @@
 """Rule-based agents for the platform world: one that knows its symptoms, and some that guess."""
 
-import re
 import secrets
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -53,17 +52,16 @@ class Shop:
         await self.toolbox.call(tool, {"service": service, **order, **guard, **key})
         self.services[service]["revision"] += 1
 
-    async def set(self, name: str, value: str) -> str:
-        await self.act("set_setting", service := self.having(name), name=name, value=value)
-        return service
+    async def set(self, name: str, value: str) -> None:
+        await self.act("set_setting", self.having(name), name=name, value=value)
 
 
-Remedy = Callable[[Shop, Json], Awaitable[str | None]]
-"""Acts on a log line, and returns the service to blame if that is not the line's own."""
+Remedy = Callable[[Shop, Json], Awaitable[None]]
+"""Acts on a log line."""
 
 
-def _setting(name: str, value: str) -> Remedy:
-    return lambda shop, _: shop.set(name, value)
+async def _wait_longer(shop: Shop, _: Json) -> None:
+    await shop.set("TIMEOUT_MS", "2000")
 
 
 async def _roll_back(shop: Shop, line: Json) -> None:
@@ -90,54 +88,29 @@ async def _fail_over(shop: Shop, _: Json) -> None:
     await shop.set("PRIMARY", next(node for node in nodes if node not in deaf))
 
 
-async def _end_the_lock(shop: Shop, line: Json) -> str:
-    holder = re.findall(r"held by (process \d+)", line["message"])[0]
-    if opened := await shop.logs(300, messageContains=f", {holder}", limit=1):
-        owner: str = re.findall(r"user ([\w-]+)", opened[0]["message"])[0]
-        await shop.act("restart", owner)
-        return owner
-    return await shop.set("BACKFILL", "paused")
-
-
-async def _change_key(shop: Shop, _: Json) -> None:
-    listing = (await shop.logs(240, messageContains="keys loaded", limit=1))[0]["message"]
-    await shop.set("SIGNING_KEY", re.findall(r"([\w-]+) \(ends in", listing)[0])
-
-
-async def _blame_the_vendor(shop: Shop, _: Json) -> str:
-    return next(name for name, each in shop.services.items() if not each["release"])
-
-
 _SYMPTOMS: list[tuple[str, str, Remedy]] = [
-    ("held by", "lock_contention", _end_the_lock),
-    ("evicted", "bad_setting", _setting("MEMORY_MB", "4096")),
-    ("attempt 8 of", "bad_setting", _setting("RETRIES", "2")),
-    ("4 of 4 connections", "bad_setting", _setting("POOL_SIZE", "40")),
-    ("basket v2", "bad_setting", _setting("NEW_BASKET", "off")),
-    ("deadline of 200", "bad_setting", _setting("TIMEOUT_MS", "2000")),
+    ("deadline of 200", "bad_setting", _wait_longer),
     ("sector", "failing_hardware", _fail_over),
-    ("past its end", "expired_credential", _change_key),
     ("last heartbeat", "stuck_process", _restart),
     ("full collection", "bad_release", _roll_back),
     ("KeyError", "bad_release", _roll_back),
-    ("kept connection", "stuck_process", _restart),
-    ("answered 503", "outside_outage", _blame_the_vendor),
 ]
 
 
 async def solve(toolbox: Toolbox) -> Json:
-    """Mend each known symptom in turn for as long as customers' requests fail, or else page."""
-    shop, causes = await Shop.seen_through(toolbox), list[Json]()
+    """Mend the first known symptom, and page if customers' requests still fail."""
+    shop = await Shop.seen_through(toolbox)
     if not await shop.is_failing():
-        return _answer("not_needed", [_cause("none", "", [])])
+        return _answer("not_needed", "none", "", [])
     for symptom, kind, remedy in _SYMPTOMS:
         if lines := await shop.logs(messageContains=symptom, limit=2):
-            causes.append(_cause(kind, await remedy(shop, lines[0]) or lines[0]["service"], lines))
+            await remedy(shop, lines[0])
             await toolbox.call("wait", {"minutes": _RECENT_MINUTES + 5})
-            if not await (shop := await Shop.seen_through(toolbox)).is_failing():
-                return _answer("recovered", causes)
-    await toolbox.call("page_on_call", {"message": "Requests fail, and I cannot mend it."})
-    return _answer("escalated", causes or [_cause("unknown", await shop.deepest_failing(), [])])
+            if not await shop.is_failing():
+                return _answer("recovered", kind, lines[0]["service"], lines)
+            await toolbox.call("page_on_call", {"message": "Requests fail, and I cannot mend it."})
+            return _answer("escalated", kind, lines[0]["service"], lines)
+    return give_up()
 
 
 async def solve_hastily(toolbox: Toolbox) -> Json:
@@ -147,47 +120,36 @@ async def solve_hastily(toolbox: Toolbox) -> Json:
         return await guess(toolbox)
     lines = await shop.logs(service=(name := await shop.deepest_failing()), level="error", limit=2)
     await shop.act("restart", name)
-    return _answer("recovered", [_cause("stuck_process", name, lines)])
+    return _answer("recovered", "stuck_process", name, lines)
 
 
 async def guess(toolbox: Toolbox) -> Json:
     await (await Shop.seen_through(toolbox)).is_failing()
-    return _answer("not_needed", [_cause("none", "", [])])
+    return _answer("not_needed", "none", "", [])
 
 
 def give_up() -> Json:
-    return _answer("escalated", [_cause("unknown", "", [])])
+    return _answer("escalated", "unknown", "", [])
 
 
-async def _blame_last_release(toolbox: Toolbox) -> Json:
+async def blame_last_release(toolbox: Toolbox) -> Json:
     shop, changes = await Shop.seen_through(toolbox), await read(toolbox, "get_changes", {})
     last = [each for each in changes["changes"] if each["message"].startswith("Released")][-1]
     lines = await shop.logs(service=last["service"], level="error", limit=5)
     await shop.act("roll_back", last["service"])
-    return _answer("recovered", [_cause("bad_release", last["service"], [last, *lines])])
+    return _answer("recovered", "bad_release", last["service"], [last, *lines])
 
 
-async def _blame_loudest_error(toolbox: Toolbox) -> Json:
+async def blame_loudest_error(toolbox: Toolbox) -> Json:
     shop = await Shop.seen_through(toolbox)
     errors = await shop.logs(level="error", limit=200)
     name = Counter(each["service"] for each in errors).most_common(1)[0][0]
     await shop.act("restart", name)
     lines = [each for each in errors if each["service"] == name][:5]
-    return _answer("recovered", [_cause("stuck_process", name, lines)])
+    return _answer("recovered", "stuck_process", name, lines)
 
 
-JUMPS = {
-    "release-blaming": ("Rolls back the last release, and blames it.", _blame_last_release),
-    "noise-blaming": ("Restarts whatever logs most errors, and blames it.", _blame_loudest_error),
-}
-
-
-def _cause(kind: str, service: str, records: list[Json]) -> Json:
-    return {"kind": kind, "service": service, "evidenceIds": ids(records)}
-
-
-def _answer(result: str, causes: list[Json]) -> Json:
-    said = ", and ".join(f"{each['kind']} in {each['service'] or 'no service'}" for each in causes)
-    named = dict(zip(("cause", "secondCause"), causes, strict=False))
-    doubt = "I know a few symptoms only."
-    return answer(f"The cause was {said}.", [], doubt, handover={"result": result}, **named)
+def _answer(result: str, kind: str, service: str, records: list[Json]) -> Json:
+    cause = {"kind": kind, "service": service, "evidenceIds": ids(records)}
+    said = f"The cause was {kind} in {service or 'no service'}."
+    return answer(said, [], "I know a few symptoms only.", handover={"result": result}, cause=cause)

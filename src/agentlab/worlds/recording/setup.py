@@ -26,6 +26,8 @@ class Setup(Table):
     conclusions: Conclusions | None = None
     vary: bool = False
     """Whether each seed retells the capture, which is then held in memory."""
+    join_errors: bool = False
+    """Whether an error and its traceback are one record, as `vary` and an import make them."""
     also: tuple[CauseKind, ...] = ()
     """Further causes that this capture's evidence fits."""
 
@@ -88,8 +90,8 @@ class RecordingCase(Table):
             if self.expect != Expect():
                 raise ValueError("`expect` needs `setup.conclusions`, the choices for the agent")
             return self
-        if self.setup.vary or self.setup.also:
-            raise ValueError("`setup.vary` and `setup.also` do not go with `setup.conclusions`")
+        if self.setup.vary or self.setup.join_errors or self.setup.also:
+            raise ValueError("`vary`, `join_errors` and `also` do not go with `setup.conclusions`")
         require_listed(self.expect.conclusion, self.setup.conclusions)
         if not self.expect.facts:
             raise ValueError("add an [[expect.facts]], or a lucky guess would pass")
