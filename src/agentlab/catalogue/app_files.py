@@ -13,11 +13,6 @@ from agentlab.core.errors import BadInput
 
 _APPLICATION = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_]\w*")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_FAULT = """\
-# [[faults]]
-# kind = "lost_response"
-# tool = "POST /orders/*/refunds"
-"""
 
 
 def agent_text(name: str, command: Sequence[str], needs: Needs) -> str:
@@ -39,7 +34,7 @@ def case_text(
     for service in services:
         own = service.name if names.count(service.name) == 1 else service.variable.lower()
         blocks.append(_service_lines(project, own, service))
-    return "\n\n".join([*map("\n".join, blocks), _FAULT])
+    return "\n\n".join(map("\n".join, blocks)) + "\n"
 
 
 def write_new(contents: Mapping[Path, str]) -> None:

@@ -77,4 +77,5 @@ def _next_steps(report: ExplorationReport) -> Iterator[Line]:
         yield "Go on: " + command(f"experiment resume {short}{more.get(halted or '', '')}")
     if report.findings:
         yield f"Keep it as a test: {command(f'pin {report.findings[0].id} --name NAME')}"
+        yield "After a fix, explore again. It says which findings are fixed."
     yield f"See it in a browser: {command('up')}, at /explorations/{short}"
