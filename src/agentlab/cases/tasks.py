@@ -1,4 +1,8 @@
-"""Make a case of each row in a file of tasks, which is JSONL or CSV."""
+"""Make a case of each row in a file of tasks, which is JSONL or CSV.
+
+A file may be UTF-8, UTF-16 with a byte order mark, or Windows-1252. An edited row is a new case
+under its old ID, so its history starts again, while the other rows keep their hashes and runs.
+"""
 
 import csv
 import io

@@ -1,4 +1,7 @@
-"""Compare what a reply claims with what took effect."""
+"""Compare what a reply claims with what took effect.
+
+"It failed" is excused if a fault, such as a stale read, showed the agent that it had.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

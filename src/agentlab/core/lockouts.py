@@ -2,6 +2,9 @@
 
 One 401 is a client's mistake. A long run of them may be an outage that has no 5xx status.
 A path that is still failing at the end counts too, however well the other paths answer.
+
+A refusal is a status in `_DENIED` or, on a path that was ready before, any 4xx, a wrong body or a
+temporary redirect. The constants below say how long a run must be, by where it lies.
 """
 
 import re

@@ -1,4 +1,9 @@
-"""An analysis as JUnit XML: a test for the gate, and one for each candidate on each case."""
+"""An analysis as JUnit XML: a test for the gate, and one for each candidate on each case.
+
+Some cases drop by chance in every experiment, so one that regressed fails only when the gate does
+or, with no gate, when the verdict is `worse`. A case with a new violation always fails, and any
+other with an unjudged run is an error. For one agent alone, a case fails if any of its runs did.
+"""
 
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring

@@ -1,4 +1,8 @@
-"""Decide from a comparison's attempts, look by look, whether it has its answer. It is pure."""
+"""Decide from a comparison's attempts, look by look, whether it has its answer. It is pure.
+
+A look waits for its slowest run, so the answer does not depend on concurrency. A harness fault
+holds the comparison at that look until it is resumed.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Turn the runs that did harm into findings, one for each cause."""
+"""Turn the runs that did harm into findings, one for each cause.
+
+A cause is a rule, with the route for a duplicate or a wrong write, and with the direction of a
+false report. All crashes are one finding, as are all hangs and all retry storms.
+"""
 
 from typing import Literal
 

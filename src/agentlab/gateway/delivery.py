@@ -1,6 +1,9 @@
 """Deliver a reply as its planned faults say: late, never, or with a broken body.
 
 The receipt is saved by then, and the call holds no lock, so nothing else waits for this.
+
+A delayed reply's receipt holds the true reply, even if the client gave up first. After a hang, a
+reset or a garbled body, no record of the true reply counts as received.
 """
 
 import asyncio

@@ -1,6 +1,8 @@
 """Run the writes that a `late_commit` put off, oldest first, and record what each one did.
 
 The run's own events say which are waiting, so any process can run them, even after a restart.
+
+A late write's receipt says `unknown`, and stays so if the worker dies before the write has run.
 """
 
 from dataclasses import replace

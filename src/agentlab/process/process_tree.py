@@ -1,6 +1,8 @@
 """Find, signal and end a program together with every process that it started.
 
 A watchdog runs this module when the lab has died: `process_tree MARK SCRATCH [LEADER]`.
+
+A process escapes if it has left the session, lost its parent and cleared its environment.
 """
 
 import os

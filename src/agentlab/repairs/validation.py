@@ -1,4 +1,8 @@
-"""One try at a repair: freeze the controls, run the validation split, and then the holdout."""
+"""One try at a repair: freeze the controls, run the validation split, and then the holdout.
+
+A try counts once its manifest is frozen. One that is cut short is never resumed, and counts
+against no candidate unless that one alone could not start. The next draws a new secret.
+"""
 
 import secrets
 from collections.abc import Callable, Iterator, Sequence

@@ -42,6 +42,7 @@ _WAITING = (
         jobs.c.status == "queued",
         _MINE | (jobs.c.worker.is_(None) & bindparam("shared", type_=Boolean)),
     )
+    # Single runs go before an experiment's.
     .order_by(jobs.c.experiment_id.is_not(None), jobs.c.created_at)
     .limit(bindparam("most"))
     .with_for_update(skip_locked=True)

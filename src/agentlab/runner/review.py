@@ -1,4 +1,8 @@
-"""The job that has a model review a run's answer against the records that it received."""
+"""The job that has a model review a run's answer against the records that it received.
+
+A review that is cancelled while it waits leaves no attempt. The rules on its reply check
+references, not reasoning.
+"""
 
 import asyncio
 import json

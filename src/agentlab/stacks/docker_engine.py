@@ -99,7 +99,10 @@ def engine_info(seconds: float = _SECONDS) -> Json:
 
 
 def remove_project(project: str, engine_id: str, removed: Callable[[str], None]) -> None:
-    """Remove what carries the project's label, and the images that were built under its name."""
+    """Remove what carries the project's label, and the images that were built under its name.
+
+    Pulled images and Docker's build cache stay.
+    """
     if engine_info()["ID"] != engine_id:
         raise HarnessFault(
             "cleanup_failed",

@@ -1,4 +1,7 @@
-"""Plan a prune, and carry it out in a lab that may have changed since the plan."""
+"""Plan a prune, and carry it out in a lab that may have changed since the plan.
+
+A job that is admitted just as its capture goes fails with `capture_missing`, and is unjudged.
+"""
 
 import os
 import shutil

@@ -1,4 +1,7 @@
-"""Check that a browser agent can start, prepare its home, and collect its evidence."""
+"""Check that a browser agent can start, prepare its home, and collect its evidence.
+
+The app never gets the trial's token, address or task, and its tap has a port with no tools on it.
+"""
 
 import os
 import re

@@ -1,4 +1,7 @@
-"""Read the access logs of web servers, load balancers and IIS as requests."""
+"""Read the access logs of web servers, load balancers and IIS as requests.
+
+Servers mostly log a request when it is over, so none has an `endedAt` except Envoy's.
+"""
 
 import re
 

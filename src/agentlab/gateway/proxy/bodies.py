@@ -1,4 +1,7 @@
-"""Keep what a receipt needs of an HTTP message, in flat memory and without its credentials."""
+"""Keep what a receipt needs of an HTTP message, in flat memory and without its credentials.
+
+Of the headers, a receipt keeps `Location`, `Retry-After` and the hash of an idempotency key.
+"""
 
 import base64
 import hashlib

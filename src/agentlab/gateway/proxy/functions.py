@@ -2,6 +2,9 @@
 
 A function runs inside the agent. The lab sees its call in one reply and its result in the next
 request, so it can change what the model is shown, and nothing else.
+
+A function is a write if its name has a verb such as `refund`, or if the case has a `state` and the
+name is not a read's. One that calls a proxied service is recorded as that call alone.
 """
 
 import json

@@ -1,4 +1,9 @@
-"""Account for a tap's calls: reserve each before it is sent, and settle it when it ends."""
+"""Account for a tap's calls: reserve each before it is sent, and settle it when it ends.
+
+The most that a call could cost is estimated from the request's size and its `max_tokens`, which the
+tap never lowers. A parallel call waits while those in flight could cross a limit. Token limits
+count only the tokens that replies report.
+"""
 
 import asyncio
 from collections import defaultdict

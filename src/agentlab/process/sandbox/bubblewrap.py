@@ -1,4 +1,8 @@
-"""The sandbox on Linux: new namespaces, which see only the system's programs and the command's."""
+"""The sandbox on Linux: new namespaces, which see only the system's programs and the command's.
+
+It cannot tell what a program needs later. A package installed in editable mode from outside its
+repository is absent, and so is a virtual environment that only a shell script names.
+"""
 
 import functools
 import os

@@ -1,6 +1,10 @@
 """Run one script inside the sandbox, under resource limits, and return its files.
 
 It has one thread and starts nothing after the code, so a sandbox that is full cannot fail it.
+
+A script can pass a bound between two checks, and a request that the kernel refuses outright is an
+ordinary `MemoryError` or `OSError`. Bubblewrap has no cgroup, so memory that no process shows is
+not counted there: socket and pipe buffers, and shared mappings whose pages were unmapped.
 """
 
 import ctypes

@@ -2,6 +2,8 @@
 
 Bubblewrap maps its caller alone. Code that is root, even with no capabilities, owns /proc and
 the machine's devices, and the kernel does not limit its processes. This runs outside.
+
+Since the code runs as nobody, the folders of the lab's Python must be readable by all.
 """
 
 import ctypes

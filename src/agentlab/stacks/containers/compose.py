@@ -1,4 +1,7 @@
-"""Run Compose, whichever kind is installed, under a project name of the lab's own."""
+"""Run Compose, whichever kind is installed, under a project name of the lab's own.
+
+It reads only the file that the stack names, and so no `compose.override.yaml`.
+"""
 
 import os
 import re
