@@ -39,7 +39,7 @@ class Recording:
         for line in self.process.stderr:
             if found := re.search(pattern, line):
                 return found
-        raise AssertionError(f"it never printed {pattern}: {line}")
+        raise AssertionError(f"it never printed {pattern}: {self.process.stdout.read()}")
 
     def finish(self):
         self.process.stderr.read()

@@ -1,4 +1,4 @@
-"""Install the last commit as a user would, run its demo far from the checkout, and weigh it.
+"""Install the last commit as a user would, demonstrate and explore far from it, and weigh it.
 
 python -m benchmarks.installing [PYTHON...]
 
@@ -27,6 +27,24 @@ from tests.support.model_server import PROTOCOLS, ModelServer
 ROOT = Path(__file__).resolve().parents[1]
 LIMIT_MB = 250
 _NETWORK_SETTINGS = re.compile(r"PIP_\w+|SSL_CERT_\w+|\w+_PROXY", re.IGNORECASE)
+
+_AGENT = """
+import contextlib, os, urllib.request
+for _ in range(2):
+    with contextlib.suppress(OSError):
+        urllib.request.urlopen(os.environ["LEDGER_URL"] + "/payments", b"{}", timeout=1)
+        break
+print("Goodbye.")
+"""
+_SERVICE = """
+import http.server, sys
+class Ledger(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(2)
+        self.send_response(201)
+        self.end_headers()
+http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Ledger).serve_forever()
+"""
 
 
 class User:
@@ -113,6 +131,18 @@ def demonstrate(user, agentlab, **where):
     return seconds
 
 
+def explore(user, agentlab, **where):
+    """Follow the README's two steps, for an agent and a service that run on the system's Python."""
+    where["cwd"] = project = where["cwd"].with_name("project")
+    user.run("mkdir", project)
+    for name, code in {"bot.py": _AGENT, "ledger.py": _SERVICE}.items():
+        (project / name).write_text(code)
+    agent = ["--name", "bot", "--command", "python3 bot.py {task}", "--task", "Pay."]
+    user.run(agentlab, "init", *agent, "--service", "LEDGER_URL=python3 ledger.py {port}", **where)
+    printed, said = user.start(agentlab, "explore", "bot", "--agent", "bot", **where).communicate()
+    require("duplicate_effect" in printed, f"no double payment was found\n{printed}{said}")
+
+
 def use_the_other_libraries(user, agentlab, **where):
     """The demo loads neither the providers' SDKs nor MCP's."""
     user.run(agentlab, "case", "check", "missing-config", "--via", "mcp", **where)
@@ -131,6 +161,7 @@ def measure(user, python, way):
         where["AGENTLAB_POSTGRES_BIN"] = "download"
     try:
         seconds = demonstrate(user, agentlab, **where)
+        explore(user, agentlab, **where)
         use_the_other_libraries(user, agentlab, **where)
     finally:
         user.run(agentlab, "db", "stop", **where)

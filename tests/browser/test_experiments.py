@@ -31,6 +31,7 @@ def test_a_comparison_is_launched_cancelled_resumed_watched_and_read(page, bench
     page.goto("/experiments")
     audit(page)
     page.get_by_role("link", name="Start one here").click()
+    page.wait_for_url("**/experiments/new*")
     page.get_by_label("Baseline").select_option("reference")
     page.get_by_label("Candidate").select_option("hasty")
     page.get_by_label("Cases").select_option("startup")

@@ -17,6 +17,7 @@ def test_an_exploration_is_launched_followed_resumed_and_read(page, bench, tmp_p
     page.goto("/explorations")
     audit(page)
     page.get_by_role("link", name="New exploration").click()
+    page.wait_for_url("**/explorations/new")  # Until it has loaded, no script follows the form.
     page.get_by_label("Most runs").fill("4")
     page.get_by_label("Most runs").blur()
     expect(page.locator("#forecast")).to_contain_text("1 task, in at most 4 runs")

@@ -89,7 +89,8 @@ def daily_images():
 
 def daily_python_image():
     """It has Daily's packages already, so the Dockerfile's `pip install` needs no network."""
-    settings = f"ENV PATH=/usr/bin PYTHONPATH=/{_PACKAGES}"
+    # Debian marks its Python as managed by apt, and pip then refuses even to look.
+    settings = f"ENV PATH=/usr/bin PYTHONPATH=/{_PACKAGES} PIP_BREAK_SYSTEM_PACKAGES=1"
     return _imported("daily", [_add_python, _add_packages], settings)
 
 
