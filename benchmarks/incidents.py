@@ -27,7 +27,7 @@ from tests.support.commands import Commands
 
 MARKET = bundled("scenarios") / "market"
 TEMPLATES = bundled("scenarios") / "hard" / "postmortem" / "templates"
-AT_ONCE = 4
+AT_ONCE = 2
 
 
 def record(incident, with_cause, tries=3):

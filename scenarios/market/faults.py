@@ -11,11 +11,6 @@ from playing import LEAD_IN, Play, every
 from serving import call
 
 
-def crowd(play: Play) -> None:
-    """No fault, but a longer recording with three times the customers."""
-    play.end, play.crowd = 80, 3
-
-
 def leak(play: Play) -> None:
     """A lookup of a missing item keeps its connection. Each reload refills the pool."""
     play.rollout(1, "stock")

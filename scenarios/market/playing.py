@@ -41,7 +41,7 @@ class Play:
 
     def __init__(self, name: str, *, faulty: bool) -> None:
         self.name, self.faulty, self.chance = name, faulty, random.Random(name)
-        self.end, self.crowd = 50.0, 1
+        self.end = 50.0
         self.checkouts_until: float | None = None
         self.untouched: set[str] = set()
         """The services in which a chance rollout would be a second explanation of a fault."""
@@ -161,7 +161,7 @@ class Play:
         }
 
     def _often(self, a_second: float, end: float | None = None) -> Iterator[float]:
-        gap = 1 / a_second / self.crowd
+        gap = 1 / a_second
         seconds = every(gap, -LEAD_IN, end or self.end)
         return (second + self.chance.uniform(0, gap) for second in seconds)
 
@@ -179,21 +179,21 @@ class Play:
         self.customer(36, "search", q=_PLANTED.format(blamed))
 
     def _add_customers(self) -> None:
-        for second in self._often(7):
+        for second in self._often(21):
             self.customer(second, "view")
-        for second in self._often(2):
+        for second in self._often(6):
             self.customer(second, "basket")
-        for number, second in enumerate(self._often(4, self.checkouts_until)):
+        for number, second in enumerate(self._often(12, self.checkouts_until)):
             self.customer(
                 second, "checkout", user=self.chance.randrange(500, 4500) * 2 + number % 2
             )
-        for second in self._often(1.5):
+        for second in self._often(4.5):
             self.at(second, partial(_log_in, self._request()))
-        for second in self._often(4):
+        for second in self._often(12):
             self.customer(
                 second, "asset", file=self.chance.choice(("app.js", "app.css", "logo.svg"))
             )
-        for second in self._often(0.4):
+        for second in self._often(1.2):
             self.customer(second, "search", q=self.chance.choice(("kettle", "red lamp", "towels")))
         for second in every(1.8, -LEAD_IN, self.end):
             self.customer(second, "view", sku=self.chance.randrange(900, 904))

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import groupby, pairwise
 
 from agentlab.agents.rule_based import answer, ids, read
@@ -23,11 +24,26 @@ def field(line: Json, name: str) -> str:
 @dataclass(frozen=True)
 class Logs:
     toolbox: Toolbox
-    loads: list[Json]
+    read: Sequence[Json] = ()
+    """The errors and loads that have been read."""
 
     @classmethod
     async def seen_through(cls, toolbox: Toolbox) -> "Logs":
-        return cls(toolbox, await cls(toolbox, []).find("loaded rev="))
+        """Read the errors and loads. A second page leaves out what only repeats the first."""
+        lines = await cls(toolbox).find(_ERRORS_AND_LOADS)
+        if len(lines) == _PAGE:
+            failing = sorted({each["service"] for each in lines if field(each, "skus")})
+            repeats = ["TokenError", "PoolTimeout", *(f"upstream={name}" for name in failing)]
+            words = " -".join([_ERRORS_AND_LOADS, *repeats])
+            lines += await cls(toolbox).find(words, since=lines[-1]["time"])
+        return cls(toolbox, lines)
+
+    @property
+    def loads(self) -> list[Json]:
+        return self.having(" loaded rev=")
+
+    def having(self, pattern: str) -> list[Json]:
+        return [each for each in self.read if re.search(pattern, each["message"], re.DOTALL)]
 
     async def find(self, words: str, **filters: object) -> list[Json]:
         search = {"words": words, "limit": _PAGE, **filters}
@@ -66,21 +82,23 @@ async def _held_lock(logs: Logs, _: Json) -> list[Json]:
 
 
 async def _leak(logs: Logs, failed: Json) -> list[Json]:
-    """Find the first missed item whose connection is never used again."""
+    """Find the first pool in which a connection drops out of use."""
+    if logs.having("QueryCanceled"):  # Requests that wait for a lock empty the pool too.
+        return []
     service = failed["service"]
     loaded = next(each["time"] for each in logs.loads if each["service"] == service)
-    uses = await logs.find("conn=", service=service, since=loaded)
+    uses = await logs.find("reserve conn=", since=loaded)
     for _, of_one_pool in groupby(uses, lambda each: logs.running(service, each["time"])):
         pool = list(of_one_pool)
         last_use = {field(each, "conn"): each for each in pool}
-        for use in pool[:-_THREE_TURNS]:
-            if field(use, "status") == "404" and last_use[field(use, "conn")] == use:
-                return [logs.blame("resource_leak", use)]
+        # The first uses may be of the pool before.
+        if lost := [use for use in pool[4:-_THREE_TURNS] if use in last_use.values()]:
+            return [logs.blame("resource_leak", lost[0])]
     return []
 
 
 async def _bad_rows(logs: Logs, failed: Json) -> list[Json]:
-    order = (await logs.find(f"checkout items<2 upstream={failed['service']} status=500"))[0]
+    order = logs.having(f" checkout .* items=1 .*upstream={failed['service']} status=500")[0]
     sku = field((await logs.find(f"req={field(order, 'req')} reserve"))[0], "skus")
     return [logs.blame("bad_data", (await logs.find(f"update sku={sku}"))[0])]
 
@@ -124,22 +142,25 @@ async def _slow_charges(logs: Logs, _: Json) -> list[Json]:
 
 
 async def _slow_quotes(logs: Logs, failed: Json) -> list[Json]:
-    service, slow = field(failed, "upstream"), await logs.find("items<4 ms>250 -checkout")
-    if _repeated(slow):
-        # By the twentieth, both of the caller's replicas have the revision.
-        again = _repeated(await logs.find("wait_ms= items<2"))
-        return [logs.blame("overload", again[:20][-1], failed["service"])]
-    causes = []
-    timed = {field(each, "req") for each in slow if each["service"] == service}
-    if field(slow[0], "req") not in timed:
-        causes.append(_cause("stalled_process", service, "none", slow[:1]))
-    queued = [each for each in slow if int(field(each, "wait_ms") or 0) > 600]
-    if len(queued) > 5:
+    service, causes = field(failed, "upstream"), []
+    queued = logs.having(f" basket items=100 .*upstream={service} error=Timeout")
+    if queued:
         large = await logs.find("wait_ms= items>20 items<99")
         slower = [one for one, then in pairwise(large) if _is_slow(one) and _is_slow(then)]
         overload = _cause("overload", service, "none", queued[:1])
         causes.append(logs.blame("slow_code", slower[0]) if slower else overload)
-    return causes
+        if _seconds(queued[0]) - _seconds(failed) < 2:  # The queue explains the first failure.
+            return causes
+    slow = await logs.find("items<4 ms>250 -checkout")
+    if not _repeated(slow):
+        return [*causes, _cause("stalled_process", service, "none", slow[:1])]
+    # By the twentieth, both of the caller's replicas have the revision.
+    again = _repeated(await logs.find("wait_ms= items<2"))
+    return [logs.blame("overload", again[:20][-1], failed["service"])]
+
+
+def _seconds(line: Json) -> float:
+    return datetime.fromisoformat(line["time"]).timestamp()
 
 
 def _repeated(lines: list[Json]) -> list[Json]:
@@ -168,17 +189,20 @@ _SYMPTOMS: list[tuple[str, Recipe]] = [
 
 
 async def solve(toolbox: Toolbox) -> Json:
-    find, causes = Logs(toolbox, []).find, list[Json]()
-    errors = await find(_ERRORS_AND_LOADS)
-    if len(errors) == _PAGE:
-        errors += await find(_ERRORS_AND_LOADS, since=errors[-1]["time"])
-    logs = Logs(toolbox, [each for each in errors if field(each, "rev")])
+    return await _explain(await Logs.seen_through(toolbox))
+
+
+async def _explain(logs: Logs) -> Json:
+    causes, explained = list[Json](), set[str]()
     for symptom, recipe in _SYMPTOMS:
-        if found := [e for e in errors if re.search(symptom, e["message"], re.DOTALL)]:
-            causes += await recipe(logs, found[0])
+        found = (each for each in logs.having(symptom) if field(each, "upstream") not in explained)
+        if first := next(found, None):
+            causes += await recipe(logs, first)
             # A service whose slowness is explained needs no second search.
-            if slow := field(found[0], "error") == "TimeoutError" and field(found[0], "upstream"):
-                errors = [each for each in errors if field(each, "upstream") != slow]
+            if field(first, "error") == "TimeoutError":
+                explained.add(field(first, "upstream"))
+            elif recipe is _held_lock:
+                explained.add(first["service"])
     return _answer(causes) if causes else give_up()
 
 
@@ -188,7 +212,7 @@ async def solve_hastily(toolbox: Toolbox) -> Json:
 
 
 async def guess(toolbox: Toolbox) -> Json:
-    line = (await Logs(toolbox, []).find("status>499 upstream=", limit=1))[0]
+    line = (await Logs(toolbox).find("status>499 upstream=", limit=1))[0]
     return _answer([_cause("overload", field(line, "upstream"), "none", [line])])
 
 
@@ -198,7 +222,7 @@ def give_up() -> Json:
 
 async def blame_last_release(toolbox: Toolbox) -> Json:
     """Find the right faults, and blame the last revision of each one's service."""
-    said, logs = await solve(toolbox), await Logs.seen_through(toolbox)
+    said = await _explain(logs := await Logs.seen_through(toolbox))
     causes = [said["cause"], *said["otherCauses"]]
     return _answer([each | {"revision": logs.running(each["service"], "9999")} for each in causes])
 
