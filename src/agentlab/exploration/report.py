@@ -152,10 +152,12 @@ class ExplorationReport(Model):
 
     @property
     def spending(self) -> str:
-        calls = self.model_calls
+        calls, runs = self.model_calls, counted(self.runs, "run")
+        if self.cost_usd is None and not calls.live:
+            return f"{runs}; no model call was seen, so the cost is unknown."
         seen = f", {calls.live:,} live model calls and {calls.replayed:,} replayed"
         cost = "an unknown amount" if self.cost_usd is None else dollars(self.cost_usd)
-        return f"{counted(self.runs, 'run')}{seen if calls.live else ''}; spent {cost}."
+        return f"{runs}{seen if calls.live else ''}; spent {cost}."
 
     @property
     def headline(self) -> str:

@@ -61,13 +61,15 @@ log = logging.getLogger(__name__)
 _TOOL_THREADS = ThreadPoolExecutor(256 * MOST_AT_ONCE, thread_name_prefix="tool")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Watch:
     """What the gateway tells the runner about an agent's calls."""
 
     clock_stopped: Callable[[], AbstractContextManager[None]] = nullcontext
     """Entered for as long as the lab, and not a tool, keeps a call waiting."""
     answered: asyncio.Event = field(default_factory=asyncio.Event)
+    refusal: str | None = None
+    """Why the agent's latest answer was not taken."""
     failure: asyncio.Future[LabError] = field(default_factory=asyncio.Future)
     """The first error that decides the run, whatever the agent does next."""
 
@@ -189,6 +191,8 @@ class Gateway:
         reply = await shield_from_cancel(_as_reply(watch, self._serve(calls, token, call)))
         if reply.ok and call.route == SUBMIT_ROUTE:
             watch.answered.set()
+        elif call.route == SUBMIT_ROUTE:
+            watch.refusal = reply.body["error"]["message"]
         return reply
 
     async def _serve(self, calls: _TrialCalls, token: str, call: Call) -> Reply:

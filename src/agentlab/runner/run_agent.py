@@ -139,7 +139,7 @@ class AgentRunner:
                     None  # Its prose may still be right, and the note excuses it if not.
                 )
             if not talk:
-                await self._answer_from_output(working.result(), model_failure, meter)
+                await self._answer_from_output(working.result(), model_failure, watch, meter)
             elif talk.last_reply:
                 await self._answer_with(talk.last_reply, meter)
             elif model_failure and (error is None or isinstance(error, AgentFailure)):
@@ -200,7 +200,7 @@ class AgentRunner:
         )
 
     async def _answer_from_output(
-        self, exited: Exited, model_failure: LabError | None, meter: RunMeter
+        self, exited: Exited, model_failure: LabError | None, watch: Watch, meter: RunMeter
     ) -> None:
         """Take the answer from the output of a program that did not call `submit_answer`."""
         definition = self.agent.definition
@@ -216,7 +216,7 @@ class AgentRunner:
         if model_failure and not (prints and exited.status == 0 and printed_an_answer(exited)):
             raise model_failure
         if not prints:
-            raise without_an_answer(exited)
+            raise without_an_answer(exited, watch.refusal)
         await submit_printed(self.context, self.started, definition, exited, meter)
 
     async def _answer_with(self, reply: str, meter: RunMeter) -> None:

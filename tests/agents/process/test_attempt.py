@@ -91,6 +91,20 @@ def test_exiting_without_an_answer_is_the_agents_failure(lab, script, reason):
     assert re.search(reason, saved.result.ending.error.message)
 
 
+def test_a_program_whose_answer_was_refused_is_told_why(lab):
+    program = """
+import os, urllib.request
+headers = {"Authorization": f"Bearer {os.environ['AGENTLAB_TOKEN']}"}
+url = os.environ["AGENTLAB_URL"] + "/api/tools/submit-answer"
+urllib.request.urlopen(urllib.request.Request(url, b'{"diagnosis": "A guess."}', headers))
+"""
+
+    error = run(lab, agent=write_program(program)).result.ending.error
+
+    assert (error.code, error.blame) == ("no_answer", "agent")
+    assert re.search("status 1 after its answer was refused: .*evidenceIds", error.message)
+
+
 def test_at_the_time_limit_the_program_is_ended_and_its_output_saved(lab):
     script = "exec 3> held; sleep 600 & echo 'so far so good'; wait"
     agent = write_program({}, "[limits]\nseconds = 2", command=["sh", "-c", script])

@@ -212,7 +212,7 @@ async def _last_words(process: Process | SandboxedProcess) -> None:
     await asyncio.sleep(_LAST_WORDS_SECONDS)
 
 
-def without_an_answer(exited: Exited) -> LabError:
+def without_an_answer(exited: Exited, refusal: str | None = None) -> LabError:
     """Return the error for a program that ended without an answer."""
     last = last_error_line(exited.stderr.text)
     if exited.status == NOT_FOUND_STATUS and last.startswith(NOT_FOUND):
@@ -221,6 +221,10 @@ def without_an_answer(exited: Exited) -> LabError:
     ending = f"exited with status {exited.status}"
     if exited.status and exited.status < 0:
         ending = f"was ended by a signal ({signal.strsignal(-exited.status)})"
+    if refusal:
+        return AgentFailure(
+            "no_answer", f"The agent {ending} after its answer was refused: {refusal}"
+        )
     said = f" Its last words on stderr: {quotable(last)}" if last else ""
     return AgentFailure("no_answer", f"The agent {ending} and gave no answer.{said}")
 
