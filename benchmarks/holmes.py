@@ -12,6 +12,7 @@ from agentlab.catalogue.agents import find_agent
 from tests.conftest import (  # noqa: F401
     _apart_from_the_users_own_lab,
     database_url,
+    databases,
     lab,
     server_url,
 )

@@ -1,9 +1,9 @@
-"""One real PostgreSQL server for each test process, and a fresh database for each test."""
+"""One real PostgreSQL server for each test process, and an empty database for each test."""
 
 import gc
 import os
 import shutil
-import uuid
+from contextlib import closing
 
 import psycopg
 import pytest
@@ -16,6 +16,7 @@ from agentlab.store.migrations import migrate
 from agentlab.store.postgres import embedded
 from tests.support import forked, repairs
 from tests.support.commands import Commands
+from tests.support.databases import TEMPLATE, Databases
 from tests.support.model_server import ModelServer
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -61,14 +62,16 @@ def server_url(tmp_path_factory):
     embedded.stop(home)
 
 
+@pytest.fixture(scope="session")
+def databases(server_url):
+    with closing(Databases(server_url)) as made:
+        yield made
+
+
 @pytest.fixture
-def database_url(server_url, request):
-    name = f"test_{uuid.uuid4().hex}"
-    template = "held" if "held" in request.fixturenames else "agentlab"
-    with psycopg.connect(server_url, dbname="postgres", autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
-        yield f"{server_url}&dbname={name}"
-        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+def database_url(databases, request):
+    with databases.lend("held" if "held" in request.fixturenames else TEMPLATE) as url:
+        yield url
 
 
 @pytest.fixture

@@ -22,8 +22,8 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def _workbench(tmp_path_factory, server_url):
-    with Workbench(tmp_path_factory.mktemp("workbench"), server_url) as made:
+def _workbench(tmp_path_factory, databases):
+    with Workbench(tmp_path_factory.mktemp("workbench"), databases) as made:
         yield made
 
 

@@ -1,7 +1,6 @@
 """A real `agentlab serve` and `agentlab-worker`, and ways to give them something to show."""
 
 import shutil
-import uuid
 from contextlib import ExitStack, chdir
 from functools import cached_property
 from urllib.parse import urlsplit
@@ -25,13 +24,9 @@ _ACTIVE = "status IN ('queued', 'running')"
 
 
 class Workbench(ExitStack):
-    def __init__(self, folder, server_url):
+    def __init__(self, folder, databases):
         super().__init__()
-        name = f"test_{uuid.uuid4().hex}"
-        admin = self.enter_context(psycopg.connect(server_url, dbname="postgres", autocommit=True))
-        admin.execute(f"CREATE DATABASE {name} TEMPLATE agentlab")
-        self.callback(admin.execute, f"DROP DATABASE {name} WITH (FORCE)")
-        database_url = f"{server_url}&dbname={name}"
+        database_url = self.enter_context(databases.lend())
         self.sql = self.enter_context(psycopg.connect(database_url, autocommit=True))
         self.lab = connect(Settings(home=folder / "home", database_url=database_url))
         self.callback(self.lab.database.close)

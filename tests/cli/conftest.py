@@ -1,10 +1,8 @@
 import logging
 import signal
 import sys
-import uuid
 import warnings
 
-import psycopg
 import pytest
 
 from agentlab.cli.main import main
@@ -45,15 +43,11 @@ def cli(offline, monkeypatch, lab):
 
 
 @pytest.fixture
-def second_lab(server_url, tmp_path):
-    name = f"test_{uuid.uuid4().hex}"
-    with psycopg.connect(server_url, dbname="postgres", autocommit=True) as admin:
-        admin.execute(f"CREATE DATABASE {name} TEMPLATE agentlab")
-        url = f"{server_url}&dbname={name}"
+def second_lab(databases, tmp_path):
+    with databases.lend() as url:
         opened = connect(Settings(home=tmp_path / "second", database_url=url))
         yield opened
         opened.database.close()
-        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture

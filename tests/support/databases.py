@@ -1,0 +1,74 @@
+"""Migrated, empty databases on one real server, for a test each."""
+
+import uuid
+from contextlib import contextmanager
+
+import psycopg
+
+TEMPLATE = "agentlab"
+
+_CATALOGS = ("class", "attribute", "trigger", "proc", "constraint", "namespace", "statistic")
+# A row's xmin changes whenever the row does, and a copy of a database keeps it.
+_SHAPE = "SELECT (SELECT array_agg(version_num) FROM agentlab_schema), " + ", ".join(
+    f"(SELECT sum(xmin::text::bigint) FROM pg_{name})" for name in _CATALOGS
+)
+_EMPTY = """
+    SET session_replication_role = replica; SET synchronous_commit = off;
+    DO $$ DECLARE name text; BEGIN
+        FOR name IN SELECT tablename FROM pg_tables
+            WHERE schemaname = 'public' AND tablename <> 'agentlab_schema'
+        LOOP EXECUTE format('DELETE FROM %I', name); END LOOP;
+    END $$;
+    SELECT setval(seqrelid, seqstart, false) FROM pg_sequence
+"""
+
+
+class Databases:
+    """Copying and dropping a database costs more than most tests, so one is emptied and lent again.
+
+    It gets a new name first, so nothing that a test has left running can reach the next test.
+    One whose schema a test has changed is dropped.
+    """
+
+    def __init__(self, server_url):
+        self._url, self._spare = server_url, []
+        self._admin = self._connect("postgres")
+        with self._connect(TEMPLATE) as template:
+            self._shape = template.execute(_SHAPE).fetchone()
+
+    def close(self):
+        self._admin.close()
+
+    @contextmanager
+    def lend(self, template=TEMPLATE):
+        """A database's address."""
+        if template == TEMPLATE and self._spare:
+            name = self._spare.pop()
+        else:
+            self._admin.execute(f"CREATE DATABASE {(name := _new_name())} TEMPLATE {template}")
+        try:
+            yield f"{self._url}&dbname={name}"
+        finally:
+            self._take_back(name)
+
+    def _take_back(self, used):
+        admin, name = self._admin, _new_name()
+        admin.execute(f"ALTER DATABASE {used} ALLOW_CONNECTIONS false")
+        admin.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [used]
+        )
+        admin.execute(f"ALTER DATABASE {used} RENAME TO {name}")
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+        with self._connect(name) as connection:
+            if connection.execute(_SHAPE).fetchone() == self._shape:
+                connection.execute(_EMPTY)
+                self._spare.append(name)
+                return
+        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+    def _connect(self, name):
+        return psycopg.connect(self._url, dbname=name, autocommit=True)
+
+
+def _new_name():
+    return f"test_{uuid.uuid4().hex}"
