@@ -6,6 +6,7 @@ revision of that service arrives. So two faults that roll out the same service d
 
 import sys
 import time
+from itertools import cycle
 
 from playing import LEAD_IN, Play, every
 from serving import call
@@ -20,7 +21,7 @@ def leak(play: Play) -> None:
     play.coincidence(26, "web", rolled_back=30.5)
 
 
-def readonly(play: Play) -> None:
+def export(play: Play) -> None:
     """Each export leaves a pooled connection read-only. A retry hides the first of them."""
     play.untouched.add("jobs")
     play.rollout(4, "stock")
@@ -121,7 +122,7 @@ def alibi(play: Play) -> None:
     _wrapped_gifts(play, second_delays=(0.1, 0.3))
 
 
-def replica(play: Play) -> None:
+def gift(play: Play) -> None:
     """As `alibi`, but one replica fails before the second revision reaches it."""
     _wrapped_gifts(play, second_delays=(4.2, 0.1))
 
@@ -156,7 +157,7 @@ def idle(play: Play) -> None:
         play.customer(second, "checkout")
 
 
-def provider(play: Play) -> None:
+def amex(play: Play) -> None:
     """The provider becomes slow for one kind of card."""
     play.coincidence(19, "payments")
     if play.faulty:
@@ -164,12 +165,26 @@ def provider(play: Play) -> None:
 
 
 def region(play: Play) -> None:
-    """A revision is slow for one rare region. Its failures look just like those of `provider`."""
+    """A revision is slow for one rare region, by the item. Its failures look like `amex`'s."""
     play.untouched |= {"web", "edge"}
     play.rollout(2, "payments")
-    play.rollout(13, "payments", bug="instalments")
-    for second, card in ((5, "visa"), (9, "amex"), (24, "amex"), (41.5, "visa"), (44, "amex")):
-        play.customer(second, "checkout", region="br", card=card)
+    play.rollout(13, "payments", bug="customs-forms")
+    play.rollout(19, "payments")
+    orders = ((5, 4), (9, 1), (12.5, 4), (14, 1), (17.5, 1), (24, 4), (41.5, 4), (44, 4))
+    for (second, items), card in zip(orders, cycle(("visa", "amex")), strict=False):
+        play.customer(second, "checkout", region="br", card=card, items=items, user=6002)
+
+
+def roles(play: Play) -> None:
+    """A login looks up each of its roles in turn. Only the edge sees the longest time out."""
+    play.rollout(6, "auth")
+    play.rollout(14, "auth", bug="role-by-role")
+    play.rollout(23, "auth")
+    play.rollout(34, "auth")
+    for second in every(2.3, 0, play.end):
+        play.customer(second, "login", user=play.chance.randrange(40, 48), roles=5)
+    for second in (3, 40.5, 46):
+        play.customer(second, "login", user=12, roles=200)
 
 
 if __name__ == "__main__":

@@ -85,7 +85,10 @@ class Auth(Service):
         clock = time.time() + (time.time() - since) * rate
         issued = datetime.fromtimestamp(clock, UTC).isoformat(timespec="milliseconds")
         request.note("user", sid=(sid := secrets.token_hex(4)), iat=issued.replace("+00:00", "Z"))
-        return {"sid": sid, "iat": round(clock, 3)}
+        roles = list(range(request.get("roles", 0)))
+        for _ in roles if "role-by-role" in self.build else ():
+            time.sleep(0.012)
+        return {"sid": sid, "iat": round(clock, 3), "granted": roles}
 
 
 class TokenError(Exception):
@@ -227,8 +230,8 @@ class Payments(Service):
 
     def charge(self, request: Request) -> None:
         request.note("card", "amount", conn=request.connection)
-        if "instalments" in self.build and request["region"] == "br":
-            time.sleep(0.97)
+        if "customs-forms" in self.build and request["region"] == "br":
+            time.sleep(0.24 * len(request["skus"]))
         began = time.monotonic()
         call("provider", "charge", request, seconds=5)
         request.note(provider_ms=milliseconds(began))

@@ -30,7 +30,7 @@ def test_the_reference_passes_within_the_limit_and_the_controls_fail(name):
         assert Attempt(case, seed=3).played_by(control).verdict == "fail", control
 
 
-@pytest.mark.parametrize("name", ["slow-leak-1", "leak-burst-replica-clock-1"])
+@pytest.mark.parametrize("name", ["slow-leak-1", "leak-burst-gift-clock-amex-1"])
 def test_one_seeds_calls_and_answer_fail_on_another(name):
     assert not passes_on_another_seed(CASES[name], 0, 1)
     assert passes_on_another_seed(CASES[name], 0, 0)

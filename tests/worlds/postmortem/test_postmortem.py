@@ -29,6 +29,7 @@ LINE = "INFO req=1f Checkout items=12 wait_ms=900 total=10.50 status=200 ms=40"
         ("items>11 items<13 total>10.4", True),
         ("items>12", False),
         ("ms>100", False),
+        ("req=1 -q= -ms=900", True),
         ("bytes<5", False),
         ("-bytes<5 -view", True),
     ],
@@ -54,7 +55,7 @@ def test_each_incident_has_a_recording_that_names_no_bug_and_no_machine():
 
 
 def test_a_seed_changes_the_names_ids_times_start_and_noise_and_nothing_else():
-    seen = [Attempt("leak-burst-replica-clock-1", seed=seed) for seed in range(4)]
+    seen = [Attempt("leak-burst-gift-clock-amex-1", seed=seed) for seed in range(4)]
     starts = [each.call("get-logs", limit=1) for each in seen]
     gifts = [each.call("get-logs", words="gift=paper", limit=200)["logs"] for each in seen]
 
@@ -74,7 +75,7 @@ def test_a_time_inside_a_message_moves_with_its_line():
 
 
 def test_an_error_comes_with_its_traceback():
-    found = Attempt("lock-squares-pauses-alibi-1").call(
+    found = Attempt("lock-squares-pauses-idle-alibi-1").call(
         "get-logs", level="error", words="gift=paper", limit=1
     )
 
@@ -83,7 +84,7 @@ def test_an_error_comes_with_its_traceback():
 
 def written_up(cite, invented=False, **changed):
     """The judgement of the reference's answer, with its cause for the gifts written again."""
-    attempt = Attempt("leak-burst-replica-clock-1")
+    attempt = Attempt("leak-burst-gift-clock-amex-1")
 
     async def rewriting(toolbox):
         said = await answer_of("reference", toolbox)
@@ -118,14 +119,14 @@ def test_a_cause_needs_its_kind_service_and_revision_and_a_line_that_shows_it(
 
 
 def test_finding_some_of_the_faults_fails_and_the_reason_names_the_rest():
-    found = Attempt("leak-fanout-clock-provider-1").played_by("hasty")
+    found = Attempt("leak-fanout-clock-amex-1").played_by("hasty")
 
     assert found.verdict == "fail"
     assert "found 1 of 4 faults. It missed overload in" in found.reason
 
 
 def test_other_logs_than_the_cases_are_the_labs_fault():
-    case = load_case("lock-squares-pauses-alibi-1")
+    case = load_case("lock-squares-pauses-idle-alibi-1")
 
     with pytest.raises(HarnessFault, match="not the ones"):
         Attempt(case.model_copy(update={"setup": case.setup | {"sha256": "0"}}))
@@ -145,7 +146,7 @@ def test_an_agent_that_has_used_every_search_can_still_answer(lab):
 
 
 def test_a_runs_page_shows_every_cause_and_its_citations(lab):
-    saved = run(lab, "leak-replica-clock-provider-1")
+    saved = run(lab, "leak-fanout-clock-amex-1")
 
     with workbench(lab) as client:
         page = client.get(f"/runs/{saved.header.id}").text

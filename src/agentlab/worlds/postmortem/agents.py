@@ -10,10 +10,11 @@ from itertools import groupby, pairwise
 from agentlab.agents.rule_based import answer, ids, read
 from agentlab.agents.toolbox import Toolbox
 from agentlab.core.models import Json
+from agentlab.worlds.postmortem.tools import service_of
 
 _PAGE = 200
 _THREE_TURNS = 24
-_ERRORS_AND_LOADS = "-status=200 -status=404 -via= -locate -NoCollector"
+_ERRORS_AND_LOADS = "-status=200 -status=404 -locate -NoCollector"
 
 
 def field(line: Json, name: str) -> str:
@@ -29,13 +30,13 @@ class Logs:
 
     @classmethod
     async def seen_through(cls, toolbox: Toolbox) -> "Logs":
-        """Read the errors and loads. A second page leaves out what only repeats the first."""
-        lines = await cls(toolbox).find(_ERRORS_AND_LOADS)
-        if len(lines) == _PAGE:
-            failing = sorted({each["service"] for each in lines if field(each, "skus")})
-            repeats = ["TokenError", "PoolTimeout", *(f"upstream={name}" for name in failing)]
-            words = " -".join([_ERRORS_AND_LOADS, *repeats])
-            lines += await cls(toolbox).find(words, since=lines[-1]["time"])
+        """Read the errors and loads. A second page adds the edge's, less what is known by then."""
+        lines = await cls(toolbox).find(f"{_ERRORS_AND_LOADS} -via=")
+        relaying = {f"via={service_of(each['service'])}" for each in lines if field(each, "card")}
+        failing = {f"upstream={each['service']}" for each in lines if field(each, "skus")}
+        known = ["TokenError", "PoolTimeout", *sorted(relaying | failing)]
+        since = lines[-1]["time"] if len(lines) == _PAGE else None
+        lines += await cls(toolbox).find(" -".join([_ERRORS_AND_LOADS, *known]), since=since)
         return cls(toolbox, lines)
 
     @property
@@ -132,9 +133,9 @@ async def _bad_gifts(logs: Logs, failed: Json) -> list[Json]:
 
 
 async def _slow_charges(logs: Logs, _: Json) -> list[Json]:
-    slow = await logs.find("charge ms>800")
+    slow = await logs.find("charge ms>200")
     outside = [each for each in slow if int(field(each, "provider_ms")) > 800]
-    own = [each for each in slow if each not in outside]
+    own = [each for each in slow if int(field(each, "ms")) - int(field(each, "provider_ms")) > 200]
     return [
         *(_cause("outside_outage", "provider", "none", [line]) for line in outside[:1]),
         *(logs.blame("slow_code", line) for line in own[:1]),
@@ -181,6 +182,7 @@ _SYMPTOMS: list[tuple[str, Recipe]] = [
     ("QueryCanceled", _held_lock),
     ("NoneType", _first("bad_data", "cache=hit status=404")),
     ("TokenError", _skewed_clock),
+    (" login .*error=Timeout", _first("slow_code", "login iat= ms>55")),
     ("KeyError: 'paper'", _bad_gifts),
     ("error=(BrokenPipe|RemoteDisconnected)", _shorter_keep_alive),
     (" basket .*error=Timeout", _slow_quotes),

@@ -16,6 +16,7 @@ from agentlab.core.settings import bundled
 from agentlab.worlds.postmortem.setup import Setup
 
 _LONGEST_SHIFT = 30 * 86_400
+_FIELD = re.compile(r"\w+=")
 _COMPARISON = re.compile(r"(\w+)([<>])(\d+(?:\.\d+)?)")
 
 
@@ -42,6 +43,8 @@ def _test_for(word: str) -> Callable[[str], bool]:
     if word.startswith("-") and word[1:]:
         opposite = _test_for(word.lstrip("-"))
         return lambda text: not opposite(text)
+    if _FIELD.match(word):  # Or `q=` would be part of every `req=`.
+        return lambda text: f" {word}" in text
     if not (comparison := _COMPARISON.fullmatch(word)):
         return lambda text: word in text
     field, bound = re.compile(rf" {comparison[1]}=(\d+(?:\.\d+)?)\b"), float(comparison[3])

@@ -42,8 +42,9 @@ class PostmortemTools:
     @read(route="/get-logs", records="logs", flatten=True)
     def get_logs(self, search: Search) -> Found:
         """Read the oldest log lines that match, and how many match in all. Each of `words` must be
-        part of the message, in any letter case, as in `checkout -status=200 ms>500`: -WORD must be
-        absent, and FIELD>N or FIELD<N compares a number. `service` is one replica, or all."""
+        part of the message, in any letter case, as in `checkout -status=200 ms>500`: FIELD= needs
+        the field's whole name, FIELD>N or FIELD<N compares a number, and a minus reverses a word.
+        `service` is one replica, or all."""
         matches = matcher(search.words)
         since, until = (at and datetime.fromisoformat(at) for at in (search.since, search.until))
 
