@@ -4,12 +4,12 @@ from pathlib import Path
 
 import typer
 
-from agentlab.cli.main import app
+from agentlab.cli.main import program
 from agentlab.cli.worker import app as worker
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/reference/commands.md"
 PROGRAMS = {
-    "agentlab": typer.main.get_command(app),
+    "agentlab": program,
     "agentlab-worker": typer.main.get_command(worker),
 }
 OPENING = """\

@@ -4,9 +4,8 @@ import socket
 from pathlib import Path
 
 import pytest
-import typer
 
-from agentlab.cli.main import app
+from agentlab.cli.main import program
 from tests.support import repairs
 from tests.support.holdouts import found_in, holdout_of
 
@@ -29,7 +28,7 @@ def readers(holdout):
 
 def others(holdout, unheard):
     # Each of the trial's commands, so that one which is added later is tried too.
-    verbs = typer.main.get_command(app).commands["trial"].commands.keys() - {"start"}
+    verbs = program.commands["trial"].commands.keys() - {"start"}
     return [
         *(f"trial {verb} {holdout.trial}" for verb in verbs),
         *(f"experiment {verb} {holdout.experiment}" for verb in ("resume", "cancel")),

@@ -4,15 +4,14 @@ import socket
 from pathlib import Path
 
 import pytest
-from typer.main import get_command
 
-from agentlab.cli.main import app
+from agentlab.cli.main import program
 from agentlab.core.errors import HarnessFault
 
 
 def commands(command=None, path=()):
     yield path
-    for name, child in getattr(command or get_command(app), "commands", {}).items():
+    for name, child in getattr(command or program, "commands", {}).items():
         yield from commands(child, (*path, name))
 
 

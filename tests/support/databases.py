@@ -1,22 +1,25 @@
 """Migrated, empty databases on one real server, for a test each."""
 
+import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psycopg
+
+from agentlab.store.tables import VERSION_TABLE
 
 TEMPLATE = "agentlab"
 
 _CATALOGS = ("class", "attribute", "trigger", "proc", "constraint", "namespace", "statistic")
+_DEFINING = (VERSION_TABLE, *(f"pg_{name}" for name in _CATALOGS))
 # A row's xmin changes whenever the row does, and a copy of a database keeps it.
-_SHAPE = "SELECT (SELECT array_agg(version_num) FROM agentlab_schema), " + ", ".join(
-    f"(SELECT sum(xmin::text::bigint) FROM pg_{name})" for name in _CATALOGS
-)
-_EMPTY = """
+_SHAPE = "SELECT " + ", ".join(f"(SELECT sum(xmin::text::bigint) FROM {t})" for t in _DEFINING)
+_END_SESSIONS = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
+_EMPTY = f"""
     SET session_replication_role = replica; SET synchronous_commit = off;
     DO $$ DECLARE name text; BEGIN
         FOR name IN SELECT tablename FROM pg_tables
-            WHERE schemaname = 'public' AND tablename <> 'agentlab_schema'
+            WHERE schemaname = 'public' AND tablename <> '{VERSION_TABLE}'
         LOOP EXECUTE format('DELETE FROM %I', name); END LOOP;
     END $$;
     SELECT setval(seqrelid, seqstart, false) FROM pg_sequence
@@ -54,12 +57,11 @@ class Databases:
     def _take_back(self, used):
         admin, name = self._admin, _new_name()
         admin.execute(f"ALTER DATABASE {used} ALLOW_CONNECTIONS false")
-        admin.execute(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [used]
-        )
+        while admin.execute(_END_SESSIONS, [used]).rowcount:
+            time.sleep(0.002)  # The server's own wait for them takes a tenth of a second.
         admin.execute(f"ALTER DATABASE {used} RENAME TO {name}")
         admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
-        with self._connect(name) as connection:
+        with self._connect(name) as connection, suppress(psycopg.errors.UndefinedTable):
             if connection.execute(_SHAPE).fetchone() == self._shape:
                 connection.execute(_EMPTY)
                 self._spare.append(name)

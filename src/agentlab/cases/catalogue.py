@@ -267,9 +267,12 @@ class Catalogue:
         return case.model_copy(update={**implied, **found, "sources": sources})
 
     def load_all(self) -> dict[str, Case | BadInput]:
-        """Load every case, by ID. A broken file's error is under the file's own name."""
+        return self.load_each(self.sources)
+
+    def load_each(self, names: Iterable[str]) -> dict[str, Case | BadInput]:
+        """Load these files' cases, by ID. A broken file's error is under the file's own name."""
         found: dict[str, Case | BadInput] = {}
-        for name in self.sources:
+        for name in names:
             try:
                 found |= {case.id: case for case in self.cases_named(name)}
             except BadInput as error:

@@ -19,7 +19,12 @@ def load_suite(name: str, catalogue: Catalogue | None = None) -> list[Case]:
     for path, error in catalogue.broken_suites.items():
         if _mentions(path, name):
             raise error
-    loaded = catalogue.load_all()
+    # A suite file says which of its cases belong, so the others need not be generated.
+    loaded = catalogue.load_each(
+        case_id
+        for case_id, sources in catalogue.sources.items()
+        if any(not each.suite or _may_join(each, case_id, name) for each in sources)
+    )
     for case_id, found in loaded.items():
         if isinstance(found, BadInput) and any(
             _may_join(each, case_id, name) for each in catalogue.sources[case_id]
@@ -27,7 +32,7 @@ def load_suite(name: str, catalogue: Catalogue | None = None) -> list[Case]:
             raise found
     cases = [case for case in loaded.values() if isinstance(case, Case) and name in case.suites]
     if not cases:
-        raise _unknown(name, list(_sizes(loaded.values())))
+        raise _unknown(name, list(_sizes(catalogue.load_all().values())))
     return sorted(cases, key=lambda case: case.file_id)
 
 

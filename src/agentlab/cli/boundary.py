@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -44,7 +45,7 @@ class _Diagnostics(logging.Handler):
         say(f"{record.levelname.capitalize()}: {record.getMessage().strip()}{cause}")
 
 
-def execute(app: typer.Typer, name: str) -> NoReturn:
+def execute(command: Callable[..., int | None], name: str) -> NoReturn:
     # Imports make mostly objects that last, and searching them for cycles is a fifth of `show`.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
@@ -56,7 +57,7 @@ def execute(app: typer.Typer, name: str) -> NoReturn:
     logging.getLogger("psycopg").setLevel(logging.ERROR)  # It warns of errors that it also raises.
     warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
     try:
-        code = app(prog_name=name, standalone_mode=False) or 0
+        code = command(prog_name=name, standalone_mode=False) or 0
     except Signalled as stop:
         _report(LabError("cancelled", "Cancelled."))
         code = 128 + stop.number

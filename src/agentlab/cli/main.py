@@ -105,5 +105,8 @@ def _root(
         print(context.get_help())
 
 
+program = typer.main.get_command(app)
+
+
 def main() -> None:
-    execute(app, "agentlab")
+    execute(program, "agentlab")
