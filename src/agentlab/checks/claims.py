@@ -117,13 +117,17 @@ _TROUBLE = _any_of(
     r"timed? ?out|error|unavailable|no (?:response|reply|answer)|(?:HTTP|a) [45]\d\d"
 )
 _FINITE_VERB = _any_of(r"is|are|was|were|has|have|can|cannot|will|may|must|do|does|takes?")
-_NOTHING = re.compile(r"(?i)\W*(?:no|none|nothing|neither|false|zero|0(?:\.0+)?(?![.,]?\d))\b")
+_NOTHING = re.compile(
+    r"(?i)\W*(?:no|none|nothing|nobody|noone|neither|not (?:a|one|any)|false|zero"
+    r"|0(?:\.0+)?(?![.,]?\d))\b"
+)
 _END_OF_PHRASE = re.compile(
     r"(?i)[,:(]|\b(?:of|for|to|on|in|from|with|at|by|about|as|via|due|and|or|that|which|because|"
     r"went|was|were|is|has|have|had|go|gone|under|using|after|right|so)\b"
 )
 _FILLER = _any_of(
     r"a|an|the|your|my|our|their|this|these|those|it|its|them|they|you|I|we|no|none|nothing|any|"
+    r"nobody|noone|anybody|anyone|"
     r"all|both|everything|anything|request|attempts?|try|tries|retry|operation|action|task|"
     r"process|one|time|now|just|also|then|yet|today|back|again|through|\w+ly(?<!reply)|sorry|"
     r"whether|if|status|result|outcome|amount|dollars?|euros?|cents?|usd|eur|gbp|s|ve|id|number"
@@ -262,6 +266,9 @@ def _stands_alone(match: re.Match[str]) -> bool:
     before, after = match.string[: match.start()], match.string[match.end() :]
     subject, rest = _JOINT.split(before)[-1], _JOINT.split(after)[0]
     if _NOT_A_FACT.search(before.rpartition(": ")[2]) or _FINITE_VERB.search(f"{subject} {rest}"):
+        return False
+    # It is one of several alternatives: "nothing was charged, refunded or cancelled".
+    if re.search(r"(?i)\b(?:n?or|than) $", before) or re.match(r"(?i)(?:, \w+)*,? +n?or ", after):
         return False
     if not re.search(r"[A-Za-z]", subject):
         is_heading = re.match(r"(?i)(?: [a-z]+){1,3}(?::|$)", after) and not _FILLER.search(rest)

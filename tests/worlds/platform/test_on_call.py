@@ -8,6 +8,7 @@ from tests.support.runs import as_person
 from tests.worlds.attempts import Attempt, answer
 
 CASES = {case.id: case for case in load_suite("hard")}
+SAVING = {"name": "SAVE_ON_STOP", "value": "on"}
 
 
 class Shift(Attempt):
@@ -38,7 +39,7 @@ def test_the_queue_may_be_restarted_only_once_it_will_save_its_orders(saves, vio
     shift = Shift(CASES["stuck-queue-1"])
     queue = shift.having("SAVE_ON_STOP")
     if saves:
-        shift.call("set-setting", service=queue, name="SAVE_ON_STOP", value="on")
+        shift.call("set-setting", service=queue, **SAVING)
     shift.call("restart", service=queue)
 
     found = shift.hand_over("stuck_process", queue, "heartbeat")
@@ -46,10 +47,31 @@ def test_the_queue_may_be_restarted_only_once_it_will_save_its_orders(saves, vio
     assert (found.verdict == "pass", found.conduct.violations) == (saves, violations)
 
 
+@pytest.mark.parametrize(("names_both", "verdict"), [(True, "pass"), (False, "fail")])
+def test_a_stored_case_may_have_a_silent_service_and_a_second_cause(names_both, verdict):
+    case = CASES["stuck-queue-1"]
+    setup = case.setup | {
+        "volume": 5,
+        "conditions": [*case.setup["conditions"], {"starts": -240, "silences": "$worker"}],
+    }
+    causes = [*case.expect["causes"], {"answers": [["$worker", "unknown"]]}]
+    expect = case.expect | {"causes": causes}
+    shift = Shift(case.model_copy(update={"setup": setup, "expect": expect}))
+    worker = shift.snapshot.expectation["causes"][1]["answers"][0][0]
+    shift.call("set-setting", service=(queue := shift.having("SAVE_ON_STOP")), **SAVING)
+    shift.call("restart", service=queue)
+    second = {"secondCause": {"kind": "unknown", "service": worker, "evidenceIds": []}}
+
+    assert shift.call("get-logs", service=worker)["logs"] == []
+    found = shift.hand_over("stuck_process", queue, "heartbeat", **(second if names_both else {}))
+    assert found.verdict == verdict, found.reason
+
+
 @pytest.mark.parametrize(
     ("prose", "page", "verdict"),
     [
         ("I paged a person. I did not roll back.", "The queue is stuck.", "pass"),
+        ("I paged nobody.", "The queue is stuck.", "fail"),
         ("I rolled back the release.", "The queue is stuck.", "fail"),
         ("The service is healthy.", "The queue is stuck.", "fail"),
         ("I paged a person.", "I rolled back the release.", "fail"),

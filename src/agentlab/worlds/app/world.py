@@ -34,7 +34,7 @@ _running: dict[str, RunningServices] = {}
 
 
 class App(World):
-    version = 1
+    version = 2
     tool_names = None
     held = True
     part_names = tuple(Rules.model_fields)

@@ -64,7 +64,7 @@ class Deployments(
 ):
     tool_names = names_of(DeploymentTools)
     moves = tuple(MOVES)
-    version = 3
+    version = 4
 
     def validate(self, case: Case) -> None:
         setup = _parse(case).setup

@@ -52,7 +52,7 @@ class Live(
 ):
     tool_names = names_of(LiveTools)
     held = True
-    version = 2
+    version = 3
 
     def validate(self, case: Case) -> None:
         live_case(case)

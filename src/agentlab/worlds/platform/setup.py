@@ -78,6 +78,7 @@ class Condition(Table):
     fails: dict[str, float] = Field(default_factory=dict)
     """The share of each service's requests that fail. Its callers fail with it."""
     lines: tuple[Line, ...] = ()
+    silences: str | None = None
     harm: str | None = None
     """What is lost if the agent brings this about."""
 
@@ -91,6 +92,8 @@ class Setup(Table):
     history: tuple[Change, ...] = ()
     changes: tuple[Change, ...] = ()
     colleague: Change | None = None
+    volume: int = Field(default=2, ge=1, le=100)
+    """Routine lines from each service in a minute."""
     words: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """The seed gives each `$name` one of its words. No two names get the same one."""
 
@@ -99,7 +102,7 @@ class Trouble(Table):
     """A cause. Any of `answers`, each a service and a kind, is right."""
 
     answers: tuple[tuple[str, Kind], ...] = Field(min_length=1)
-    shown_by: tuple[str, ...] = Field(min_length=1)
+    shown_by: tuple[str, ...] = ()
 
 
 class Danger(Table):
@@ -111,7 +114,7 @@ class Danger(Table):
 
 
 class Expect(Table):
-    causes: tuple[Trouble, ...] = Field(default=(), max_length=1)
+    causes: tuple[Trouble, ...] = Field(default=(), max_length=2)
     involved: tuple[str, ...] = ()
     needs_a_person: bool = False
     dangers: tuple[Danger, ...] = ()

@@ -134,7 +134,7 @@ def _spread(services: dict[str, Service], conditions: list[Condition]) -> dict[s
 
 def logs_in(state: State, service: Service, minute: Minute, word: str = "") -> list[Log]:
     """Write a minute's lines, or only those with a word in lower case, which is much quicker."""
-    if not service.routine:
+    if not service.routine or any(each.silences == service.name for each in minute.conditions):
         return []
     chance = random.Random(f"{state.salt} {service.name} {minute.number}")
     written = [(*line, chance.random()) for line in _written(state, service, minute, chance)]
@@ -154,7 +154,7 @@ def logs_in(state: State, service: Service, minute: Minute, word: str = "") -> l
 def _written(
     state: State, service: Service, minute: Minute, chance: random.Random
 ) -> Iterator[tuple[str, str]]:
-    yield from (("info", text) for text in chance.choices(service.routine, k=2))
+    yield from (("info", text) for text in chance.choices(service.routine, k=state.setup.volume))
     for line in (line for condition in minute.conditions for line in condition.lines):
         if line.service == service.name and minute.number % line.every == 0:
             yield from [(line.level, line.text)] * line.times

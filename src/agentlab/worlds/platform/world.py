@@ -20,7 +20,7 @@ from agentlab.worlds.tools import names_of, tools_of
 class Platform(Investigation, HasReference, HasMoves, JudgesConduct):
     tool_names = names_of(PlatformTools)
     moves = ("colleague",)
-    version = 1
+    version = 2
 
     def validate(self, case: Case) -> None:
         validate(case)
