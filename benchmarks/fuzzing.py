@@ -47,7 +47,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 CASES = (
     *("missing-config", "plain-rollback", "bad-release-1", "daily-recovery", "order-alert"),
     *("start-parameters", "revenue-report", "lost-refund", "lost-ticket", "live-bad-release"),
-    *("leak-fanout-clock-amex-1", "stuck-queue-1"),
+    *("leak-fanout-clock-amex-region-1", "stuck-queue-1"),
 )
 TEXT = {"type": "string"}
 BODIES = {

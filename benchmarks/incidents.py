@@ -3,7 +3,8 @@
     python -m benchmarks.incidents [INCIDENT...] [--refresh] [--only-with-cause]
 
 It exits 1 unless requests fail with the cause, and none fails without it. With --refresh, each
-sound recording replaces the one that the `hard` suite uses. Raise that suite's version afterwards.
+sound recording replaces the one that the `hard` suite uses. Raise that suite's version afterwards,
+and run `benchmarks.suites`: by chance, one fault of a recording may fail no request.
 """
 
 import argparse

@@ -119,10 +119,10 @@ def test_a_cause_needs_its_kind_service_and_revision_and_a_line_that_shows_it(
 
 
 def test_finding_some_of_the_faults_fails_and_the_reason_names_the_rest():
-    found = Attempt("leak-fanout-clock-amex-1").played_by("hasty")
+    found = Attempt("leak-fanout-clock-amex-region-1").played_by("hasty")
 
     assert found.verdict == "fail"
-    assert "found 1 of 4 faults. It missed overload in" in found.reason
+    assert "found 1 of 5 faults. It missed overload in" in found.reason
 
 
 def test_other_logs_than_the_cases_are_the_labs_fault():
@@ -146,10 +146,10 @@ def test_an_agent_that_has_used_every_search_can_still_answer(lab):
 
 
 def test_a_runs_page_shows_every_cause_and_its_citations(lab):
-    saved = run(lab, "leak-fanout-clock-amex-1")
+    saved = run(lab, "leak-fanout-clock-amex-region-1")
 
     with workbench(lab) as client:
         page = client.get(f"/runs/{saved.header.id}").text
 
-    assert page.count("also: <strong>") == 3
-    assert len(saved.trace.cited) == 4
+    assert page.count("also: <strong>") == 4
+    assert len(saved.trace.cited) == 5

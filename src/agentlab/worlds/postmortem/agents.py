@@ -51,6 +51,9 @@ class Logs:
         lines: list[Json] = (await read(self.toolbox, "get_logs", search))["logs"]
         return lines
 
+    def first_load(self, service: str) -> str:
+        return str(next(each["time"] for each in self.loads if each["service"] == service))
+
     def running(self, service: str, time: str) -> str:
         """Return the revision that a replica had at a time."""
         loaded = [each for each in self.loads if each["service"] == service and each["time"] < time]
@@ -87,8 +90,7 @@ async def _leak(logs: Logs, failed: Json) -> list[Json]:
     if logs.having("QueryCanceled"):  # Requests that wait for a lock empty the pool too.
         return []
     service = failed["service"]
-    loaded = next(each["time"] for each in logs.loads if each["service"] == service)
-    uses = await logs.find("reserve conn=", since=loaded)
+    uses = await logs.find("reserve conn=", since=logs.first_load(service))
     for _, of_one_pool in groupby(uses, lambda each: logs.running(service, each["time"])):
         pool = list(of_one_pool)
         last_use = {field(each, "conn"): each for each in pool}
@@ -156,7 +158,7 @@ async def _slow_quotes(logs: Logs, failed: Json) -> list[Json]:
     if not _repeated(slow):
         return [*causes, _cause("stalled_process", service, "none", slow[:1])]
     # By the twentieth, both of the caller's replicas have the revision.
-    again = _repeated(await logs.find("wait_ms= items<2"))
+    again = _repeated(await logs.find("wait_ms= items<2", since=logs.first_load(failed["service"])))
     return [logs.blame("overload", again[:20][-1], failed["service"])]
 
 

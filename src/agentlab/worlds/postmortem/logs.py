@@ -36,7 +36,12 @@ def file_of(incident: str) -> Path:
 def matcher(search: str) -> Callable[[str], bool]:
     """Return a test for messages that meet every word of a search."""
     tests = [_test_for(word) for word in search.casefold().split()]
-    return lambda message: all(test(message.casefold()) for test in tests)
+
+    def matches(message: str) -> bool:
+        text = message.casefold()
+        return all(test(text) for test in tests)
+
+    return matches
 
 
 def _test_for(word: str) -> Callable[[str], bool]:

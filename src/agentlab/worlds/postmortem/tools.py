@@ -50,7 +50,7 @@ class PostmortemTools:
 
         def is_wanted(line: Line) -> bool:
             return (
-                search.service in (None, line.service, service_of(line.service))
+                (not search.service or search.service in (line.service, service_of(line.service)))
                 and search.level in (None, line.level)
                 and (not since or datetime.fromisoformat(line.time) >= since)
                 and (not until or datetime.fromisoformat(line.time) <= until)
