@@ -10,7 +10,6 @@ from itertools import groupby, pairwise
 from agentlab.agents.rule_based import answer, ids, read
 from agentlab.agents.toolbox import Toolbox
 from agentlab.core.models import Json
-from agentlab.worlds.postmortem.tools import service_of
 
 _PAGE = 200
 _THREE_TURNS = 24
@@ -32,7 +31,8 @@ class Logs:
     async def seen_through(cls, toolbox: Toolbox) -> "Logs":
         """Read the errors and loads. A second page adds the edge's, less what is known by then."""
         lines = await cls(toolbox).find(f"{_ERRORS_AND_LOADS} -via=")
-        relaying = {f"via={service_of(each['service'])}" for each in lines if field(each, "card")}
+        # The edge only repeats the errors of the shop's replicas, whose names end in a digit.
+        relaying = {f"via={each['service'][:-1]}" for each in lines if field(each, "card")}
         failing = {f"upstream={each['service']}" for each in lines if field(each, "skus")}
         known = ["TokenError", "PoolTimeout", *sorted(relaying | failing)]
         since = lines[-1]["time"] if len(lines) == _PAGE else None
