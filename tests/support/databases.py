@@ -1,6 +1,5 @@
 """Migrated, empty databases on one real server, for a test each."""
 
-import time
 import uuid
 from contextlib import contextmanager, suppress
 
@@ -34,7 +33,7 @@ class Databases:
     """
 
     def __init__(self, server_url):
-        self._url, self._spare = server_url, []
+        self._url, self._used = server_url, []
         self._admin = self._connect("postgres")
         with self._connect(TEMPLATE) as template:
             self._shape = template.execute(_SHAPE).fetchone()
@@ -45,28 +44,29 @@ class Databases:
     @contextmanager
     def lend(self, template=TEMPLATE):
         """A database's address."""
-        if template == TEMPLATE and self._spare:
-            name = self._spare.pop()
-        else:
-            self._admin.execute(f"CREATE DATABASE {(name := _new_name())} TEMPLATE {template}")
+        name = _new_name()
+        # The last one used is left for later: the server would wait a tenth of a second for its
+        # sessions to end.
+        if not (template == TEMPLATE and len(self._used) > 1 and self._reuse_as(name)):
+            self._admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         try:
             yield f"{self._url}&dbname={name}"
         finally:
-            self._take_back(name)
+            self._admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+            self._admin.execute(_END_SESSIONS, [name])
+            self._used.append(name)
 
-    def _take_back(self, used):
-        admin, name = self._admin, _new_name()
-        admin.execute(f"ALTER DATABASE {used} ALLOW_CONNECTIONS false")
-        while admin.execute(_END_SESSIONS, [used]).rowcount:
-            time.sleep(0.002)  # The server's own wait for them takes a tenth of a second.
-        admin.execute(f"ALTER DATABASE {used} RENAME TO {name}")
+    def _reuse_as(self, name):
+        admin, oldest = self._admin, self._used.pop(0)
+        admin.execute(_END_SESSIONS, [oldest])  # One may have been connecting as the test ended.
+        admin.execute(f"ALTER DATABASE {oldest} RENAME TO {name}")
         admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
         with self._connect(name) as connection, suppress(psycopg.errors.UndefinedTable):
             if connection.execute(_SHAPE).fetchone() == self._shape:
                 connection.execute(_EMPTY)
-                self._spare.append(name)
-                return
+                return True
         admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+        return False
 
     def _connect(self, name):
         return psycopg.connect(self._url, dbname=name, autocommit=True)
