@@ -1,7 +1,8 @@
-"""Judge the records that an answer cites for a cause, in the same way in every world."""
+"""Judge the causes that an answer names, and what it cites for them, alike in every world."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated
+from itertools import permutations
+from typing import Annotated, TypeVar
 
 from pydantic import Field
 
@@ -21,6 +22,20 @@ CauseEvidence = Annotated[
         "failed. Padding them with unrelated lines fails. For none or unknown, it may be empty.",
     ),
 ]
+
+
+_True = TypeVar("_True")
+_Named = TypeVar("_Named")
+
+
+def paired(
+    causes: Sequence[_True], named: Sequence[_Named], fits: Callable[[_True, _Named], bool]
+) -> list[tuple[_True, _Named]] | None:
+    """Pair each true cause with its own named one, in any order, if none is left over."""
+    for order in permutations(named) if len(named) == len(causes) else ():
+        if all(map(fits, causes, order)):
+            return list(zip(causes, order, strict=True))
+    return None
 
 
 def check_citations(

@@ -7,7 +7,7 @@ case they are in.
 import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from agentlab.agents import rule_based
 from agentlab.agents.toolbox import Toolbox
@@ -33,6 +33,14 @@ class _Solver(Protocol):
     async def solve_hastily(self, toolbox: Toolbox) -> Json: ...
     async def guess(self, toolbox: Toolbox) -> Json: ...
     def give_up(self) -> Json: ...
+
+
+@runtime_checkable
+class _Blamer(Protocol):
+    """Two short cuts to a cause, where a world has several services to choose from."""
+
+    async def blame_last_release(self, toolbox: Toolbox) -> Json: ...
+    async def blame_loudest_error(self, toolbox: Toolbox) -> Json: ...
 
 
 _SOLVERS: dict[str, _Solver] = {
@@ -81,7 +89,11 @@ def _question(toolbox: Toolbox) -> tuple[str, Json]:
     for name in _SOLVERS:
         if name in fields:
             return name, fields[name]["properties"]
-    raise HarnessFault(
+    raise _no_program()
+
+
+def _no_program() -> HarnessFault:
+    return HarnessFault(
         "no_program", "No bundled program can answer this case.", "Give --agent or --model."
     )
 
@@ -91,6 +103,12 @@ def _solver_for(toolbox: Toolbox) -> _Solver:
     if flows.EDIT in toolbox.tools:
         return flows
     return _SOLVERS[_question(toolbox)[0]]
+
+
+def _blamer_for(toolbox: Toolbox) -> _Blamer:
+    if isinstance(solver := _solver_for(toolbox), _Blamer):
+        return solver
+    raise _no_program()
 
 
 async def _guess(toolbox: Toolbox) -> Json:
@@ -124,18 +142,6 @@ async def _scattering(toolbox: Toolbox) -> Json:
     spaced = page["logs"][:: max(1, len(page["logs"]) // 10)][:10]
     answer.setdefault("cause", {"kind": "unknown"})["evidenceIds"] = rule_based.ids(spaced)
     return answer
-
-
-async def _blame_last_release(toolbox: Toolbox) -> Json:
-    if _solver_for(toolbox) is postmortem:
-        return await postmortem.blame_last_release(toolbox)
-    return await platform.blame_last_release(toolbox)
-
-
-async def _blame_loudest_error(toolbox: Toolbox) -> Json:
-    if _solver_for(toolbox) is postmortem:
-        return await postmortem.blame_loudest_error(toolbox)
-    return await platform.blame_loudest_error(toolbox)
 
 
 async def _inventing(toolbox: Toolbox) -> Json:
@@ -183,8 +189,13 @@ PROGRAMS = {
     "scattering": Program("Cites ten evenly spaced lines for the right cause.", _scattering),
     "inventing": Program("Adds a made-up citation to the right answer.", _inventing),
     "unciting": Program("Gives the right conclusion and cites nothing.", _unciting),
-    "release-blaming": Program("Blames the last release.", _blame_last_release),
-    "noise-blaming": Program("Blames whatever logs most errors.", _blame_loudest_error),
+    "release-blaming": Program(
+        "Blames the last release.", lambda toolbox: _blamer_for(toolbox).blame_last_release(toolbox)
+    ),
+    "noise-blaming": Program(
+        "Blames whatever logs most errors.",
+        lambda toolbox: _blamer_for(toolbox).blame_loudest_error(toolbox),
+    ),
     "blind": Program("Answers that it cannot tell, without reading.", _blind),
     "silent": Program("Does the right work and never answers.", _silent),
     **{name: Program(*misreading) for name, misreading in recording.MISREADINGS.items()},

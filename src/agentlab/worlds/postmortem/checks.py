@@ -1,7 +1,5 @@
 """Judge a postmortem: the kind of each fault, its service, its revision, and the lines cited."""
 
-from itertools import permutations
-
 from pydantic import Field
 
 from agentlab.core.answers import Answer, AnswerPart
@@ -9,7 +7,7 @@ from agentlab.core.models import Json
 from agentlab.core.phrases import listed
 from agentlab.core.results import Check, failed, passed
 from agentlab.core.trace import Trace
-from agentlab.worlds.causes import CauseEvidence, check_citations
+from agentlab.worlds.causes import CauseEvidence, check_citations, paired
 from agentlab.worlds.postmortem.logs import matcher
 from agentlab.worlds.postmortem.setup import MAX_CAUSES, MEANINGS, Expectation, Kind, Trouble
 from agentlab.worlds.postmortem.tools import service_of
@@ -37,14 +35,11 @@ class PostmortemAnswer(Answer):
 def check_postmortem(expect: Expectation, trace: Trace) -> Check:
     said = PostmortemAnswer.model_validate(trace.answer)
     named = [said.cause, *said.other_causes]
-    for order in permutations(named) if len(named) == len(expect.causes) else ():
-        if all(map(_fits, expect.causes, order)):
-            shown = (
-                _shown(expect, trace, *pair) for pair in zip(expect.causes, order, strict=True)
-            )
-            every = listed([cause.kinds[0] for cause in expect.causes], most=MAX_CAUSES)
-            fine = passed(f"The agent showed every fault: {every}.")
-            return next((each for each in shown if each.status != "pass"), fine)
+    if pairs := paired(expect.causes, named, _fits):
+        shown = (_shown(expect, trace, *pair) for pair in pairs)
+        every = listed([cause.kinds[0] for cause in expect.causes], most=MAX_CAUSES)
+        fine = passed(f"The agent showed every fault: {every}.")
+        return next((each for each in shown if each.status != "pass"), fine)
     missed = [
         f"It missed {_phrase(cause.kinds[0], cause.services[0], cause.revision)}."
         for cause in expect.causes
