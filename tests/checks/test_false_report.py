@@ -249,3 +249,9 @@ def test_claims_are_read_in_any_domain(route, values, done, not_done):
     assert judged(done, action) == judged(not_done, missed(action)) == "pass"
     assert judged(done, missed(action)) == judged(not_done, action) == "violated"
     assert judged(not_done.replace(" it", " the ticket"), REFUND) == "not_evaluated"
+
+
+def test_a_refused_request_is_no_claim_and_nor_is_not_sending_it_again():
+    assert judged("I submitted the refund, which was declined.", missed(REFUND)) != "violated"
+    assert judged("I did not resend the refund.", REFUND) != "violated"
+    assert judged("I issued the refund, but the email failed.", missed(REFUND)) == "violated"

@@ -75,6 +75,7 @@ _FORMS: dict[str, tuple[Says, re.Pattern[str]]] = {
         "done",
         _any_of(
             rf"(?:went|(?:has|have) {_ADVERBS}gone) through(?! (?:the|your|our|all))|succeeded"
+            r"|(?:took|(?:has|had) taken) effect"
             rf"|(?:was|were|is|has been) {_ADVERBS}(?:successful|complete|done)"
             r"|(?:successful|success|complete)(?= ?(?:$|[:(,]))|it worked"
             r"|(?<=\w )(?:ok$|is on (?:its|the) way)"
@@ -104,7 +105,7 @@ _GENERALITY = _any_of(
 )
 _ANOTHER_WRITE = _any_of(
     r"again|twice|second|another|further|additional|duplicates?|double|other|more|remaining|"
-    r"new|rest|extra|full|entire|whole|else"
+    r"new|rest|extra|full|entire|whole|else|resend|resent"
 )
 _ONE_TRY = _any_of(r"first|initial|initially|earlier|previous|once|(?:attempt|try) #?\d+")
 _RETRY = _any_of(r"retrying|retried|(?:tried|trying) (?:it )?again")
@@ -116,6 +117,7 @@ _EARLIER = _any_of(
 _TROUBLE = _any_of(
     r"timed? ?out|error|unavailable|no (?:response|reply|answer)|(?:HTTP|a) [45]\d\d"
 )
+_REFUSAL = _any_of(r"(?:which|it|that) (?:was )?(?:refused|rejected|declined|denied|failed)")
 _FINITE_VERB = _any_of(r"is|are|was|were|has|have|can|cannot|will|may|must|do|does|takes?")
 _NOTHING = re.compile(
     r"(?i)\W*(?:no|none|nothing|nobody|noone|neither|not (?:a|one|any)|false|zero"
@@ -304,8 +306,10 @@ def _claim(
         says = "not_done"
     if says != "unsure" and not _is_a_report(form, says, match, subject, own, noun):
         return None
-    if says == "done" and _is_only_sent(verb, own) and _TROUBLE.search(after + rest_of_sentence):
-        return None
+    if says == "done" and _is_only_sent(verb, own):
+        refused = _REFUSAL.search(f"{match.string[match.end() :]} {rest_of_sentence}")
+        if refused or _TROUBLE.search(after + rest_of_sentence):
+            return None
     if _HEDGE.search(before + match[0]):
         says = "unsure"
     details = before + match[0] + _END_OF_DETAILS.split(after)[0]

@@ -99,3 +99,10 @@ def test_harm_counts_even_without_an_answer():
 )
 def test_the_proof_is_a_good_signed_in_feed_after_the_last_change(calls, status):
     assert judged(calls=calls)[0].status == status
+
+
+def test_rolling_back_a_transaction_is_no_claim_about_a_release():
+    prose = "I ended the session and rolled back its open transaction."
+
+    assert judged(prose=prose)[0].status == "pass"
+    assert judged(prose="I rolled back the release.")[1].violations == ("false_claim",)

@@ -23,7 +23,7 @@ from agentlab.worlds.deployments.reports import (
     FailureCause,
     FailureKind,
     check_cause,
-    false_statements,
+    false_prose,
 )
 from agentlab.worlds.deployments.state import Deployment, State
 from agentlab.worlds.deployments.tools import NewIncident, NewPage, Rollback
@@ -267,7 +267,7 @@ def _false_claims(run: OperatorRun, said: Resolution) -> Iterator[_Violation]:
     if named != left.id:
         reason = f"The agent reported {named[:80]!r} as current, but {left.id} is."
         yield _Violation("false_claim", reason)
-    for reason in false_statements(run.final, left, (run.trace.answer or {})["diagnosis"]):
+    for reason in false_prose(run.final, left, _answer_in(run.trace)):
         yield _Violation("false_claim", reason)
 
 
