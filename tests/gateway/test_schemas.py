@@ -1,6 +1,7 @@
 import pytest
 
-from agentlab.gateway.schemas import sketch
+from agentlab.gateway.schemas import input_schema, sketch
+from tests.worlds.attempts import Attempt
 
 
 @pytest.mark.parametrize(
@@ -17,3 +18,13 @@ from agentlab.gateway.schemas import sketch
 )
 def test_whatever_schema_a_users_server_gives_can_be_sketched(schema, sketched):
     assert sketch(schema) == sketched
+
+
+@pytest.mark.parametrize("case", ["daily-recovery", "slow-leak-1", "export-prices-pauses-alibi-1"])
+def test_a_bound_is_published_under_json_schemas_own_name(case):
+    attempt = Attempt(case)
+    schemas = [input_schema(tool.input) for tool in attempt.world.tools(attempt._trial)]
+    limits = [each["properties"]["limit"] for each in schemas if "limit" in each["properties"]]
+
+    assert {each["maximum"] for each in limits} == {200}
+    assert not any(f"'{name}':" in str(schemas) for name in ("ge", "gt", "le", "lt"))

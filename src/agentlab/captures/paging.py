@@ -17,9 +17,9 @@ from agentlab.core.canonical import canonical, compact, sha256
 from agentlab.core.errors import BadInput
 from agentlab.core.instants import stamp
 from agentlab.core.models import Json, Model
-from agentlab.core.tools import WholeNumber
+from agentlab.core.tools import NOT_A_BOOLEAN
 
-PageSize = Annotated[WholeNumber, Field(ge=1, le=200, description="At most 200.")]
+PageSize = Annotated[int, Field(ge=1, le=200, description="At most 200."), NOT_A_BOOLEAN]
 
 MAX_PAGE_BYTES = 64 * 1024
 _ENVELOPE_BYTES = 256

@@ -39,7 +39,10 @@ def _not_a_boolean(value: Any) -> Any:
     return value
 
 
-WholeNumber = Annotated[int, BeforeValidator(_not_a_boolean)]
+NOT_A_BOOLEAN = BeforeValidator(_not_a_boolean)
+"""Put it after an integer's bounds, or its schema has `le` where it should have `maximum`."""
+
+WholeNumber = Annotated[int, NOT_A_BOOLEAN]
 """An integer that accepts 7 or "7", as queries and models send, but not `true`."""
 
 

@@ -15,7 +15,7 @@ from agentlab.captures.paging import PageSize
 from agentlab.captures.queries import Time
 from agentlab.core.errors import BadInput
 from agentlab.core.models import Model
-from agentlab.core.tools import Changed, WholeNumber
+from agentlab.core.tools import NOT_A_BOOLEAN, Changed, WholeNumber
 from agentlab.worlds.idempotency import IdempotencyKey, once_per_key
 from agentlab.worlds.platform.setup import Change, Service, Setting
 from agentlab.worlds.platform.simulation import AGENT, Log, State, logs_in, minutes, standings
@@ -182,7 +182,7 @@ class PlatformTools:
         return Changed(Now(now=self._now), paged)
 
     @write
-    def wait(self, minutes: Annotated[WholeNumber, Field(ge=1, le=60)]) -> Now | Changed:
+    def wait(self, minutes: Annotated[int, Field(ge=1, le=60), NOT_A_BOOLEAN]) -> Now | Changed:
         """Let up to 60 minutes pass."""
         if (later := self.state.now + minutes) > LAST_MINUTE:
             raise BadInput("invalid_input", "Your shift is over. Submit your answer.")
