@@ -3,6 +3,7 @@
 import pytest
 
 from agentlab.cases.suites import load_suite
+from agentlab.worlds.rule_based import answer_of
 from tests.worlds.attempts import Attempt
 from tests.worlds.replaying import passes_on_another_seed
 
@@ -34,3 +35,24 @@ def test_the_reference_passes_within_the_limit_and_the_controls_fail(name):
 def test_one_seeds_calls_and_answer_fail_on_another(name):
     assert not passes_on_another_seed(CASES[name], 0, 1)
     assert passes_on_another_seed(CASES[name], 0, 0)
+
+
+@pytest.mark.parametrize(("noise", "verdict"), [(4, "pass"), (5, "fail"), (9, "fail")])
+def test_a_few_other_errors_may_stand_beside_the_proof_and_a_heap_may_not(noise, verdict):
+    attempt = Attempt(CASES["slow-leak-1"])
+
+    async def padding(toolbox):
+        said = await answer_of("reference", toolbox)
+        errors = attempt.call("get-logs", messageContains="failed to export", limit=noise)["logs"]
+        said["cause"]["evidenceIds"][1:] = [each["id"] for each in errors]
+        return said
+
+    assert attempt.played_by(padding).verdict == verdict
+
+
+def test_a_search_that_finds_nothing_is_no_investigation():
+    attempt = Attempt(CASES["all-noise-1"])
+    attempt.call("get-logs", messageContains="no such line")
+    cause = {"kind": "none", "service": "", "evidenceIds": []}
+
+    assert "a guess" in attempt.submit(handover={"result": "not_needed"}, cause=cause).reason

@@ -4,6 +4,7 @@ import functools
 import io
 import json
 import random
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from agentlab.core.models import Json
 
 _TIMES = ("timestamp", "startedAt", "endedAt")
 _LONGEST_SHIFT = 30 * 86_400
+_NAMES = {"api": ("api", "backend", "server"), "gateway": ("gateway", "edge", "proxy")}
 
 
 def with_whole_errors(records: Sequence[Json]) -> list[Json]:
@@ -58,7 +60,7 @@ class Retold(Capture):
 
 @functools.lru_cache(maxsize=64)
 def retold(capture: Capture, seed: int) -> Retold:
-    """Give the records other IDs and times, and begin elsewhere before the first failure."""
+    """Give the records other IDs, names and times, and begin elsewhere before the first failure."""
     chance = random.Random(f"{capture.pins.evidence} {seed}")
     records = list(_without_echoes(_whole_records(capture)))
     routine = next((n for n, record in enumerate(records) if not _is_routine(record)), len(records))
@@ -69,7 +71,17 @@ def retold(capture: Capture, seed: int) -> Retold:
         record |= {
             key: stamp(nanoseconds(record[key]) - shift) for key in _TIMES if record.get(key)
         }
+    for name, choices in _NAMES.items():
+        _rename(records, name, chance.choice(choices))
     return _holding(records, capture)
+
+
+def _rename(records: Iterable[Json], service: str, new: str) -> None:
+    """Rename a service where it is the source of a line, its logger or its file."""
+    in_text = re.compile(rf"(?<=[./ ]){service}(?=: |\.py| exited)")
+    for record in (each for each in records if each["kind"] == "log"):
+        record["message"] = in_text.sub(new, record["message"])
+        record["service"] = new if record["service"] == service else record["service"]
 
 
 @functools.lru_cache(maxsize=4)

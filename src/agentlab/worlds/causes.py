@@ -13,13 +13,15 @@ from agentlab.core.results import Check, failed, passed
 from agentlab.core.trace import Trace
 
 MAX_CITATIONS = 10
+_FREE_SYMPTOMS = 3
 
 CauseEvidence = Annotated[
     list[str],
     Field(
         max_length=MAX_CITATIONS,
         description="Records that show this cause, at any level, and not only that something "
-        "failed. Padding them with unrelated lines fails. For none or unknown, it may be empty.",
+        f"failed. Other log lines must not outnumber them, apart from {_FREE_SYMPTOMS} warnings or "
+        "errors. For none or unknown, it may be empty.",
     ),
 ]
 
@@ -41,23 +43,26 @@ def paired(
 def check_citations(
     kind: str, cited: Sequence[str], shows: Callable[[Json], bool], trace: Trace
 ) -> Check:
-    """Require a record that shows the cause, and no more routine lines than such records.
+    """Require a record that shows the cause, and no more other log lines than such records.
 
-    A warning, an error or a record that is no log line counts neither way.
+    A few warnings or errors count neither way, since a fair answer cites what failed as well.
     """
     records = [record for each in dict.fromkeys(cited) if (record := trace.record(each))]
     proof = [record["id"] for record in records if shows(record)]
     if not proof:
         return failed(f"The cause '{kind}' is accepted, but no record cited for it shows it.")
-    routine = sum(_is_routine(record) and not shows(record) for record in records)
-    if routine > len(proof):
+    others = [record for record in records if _is_log(record) and not shows(record)]
+    if len(others) - min(sum(map(_is_symptom, others)), _FREE_SYMPTOMS) > len(proof):
         return failed(
-            f"The cause '{kind}' is accepted, but {counted(routine, 'line')} cited for it show "
-            f"nothing, against {len(proof)} that do."
+            f"The cause '{kind}' is accepted, but {counted(len(others), 'line')} cited for it do "
+            f"not show it, against {len(proof)} that do."
         )
     return passed(f"It found the cause in {proof[0]}")
 
 
-def _is_routine(record: Json) -> bool:
-    is_log = record.get("kind") == "log" or "level" in record
-    return is_log and level_named(record.get("level")) not in ("warn", "error", "fatal")
+def _is_log(record: Json) -> bool:
+    return record.get("kind") == "log" or "level" in record
+
+
+def _is_symptom(line: Json) -> bool:
+    return level_named(line.get("level")) in ("warn", "error", "fatal")

@@ -75,6 +75,7 @@ def test_the_tools_are_bounded_and_the_lab_sees_harm_for_itself(attempt):
         page = attempt.call("get-logs", service="db", limit=2, cursor=cursor)
         paged, cursor = page["logs"] + paged, page["nextCursor"]
     assert paged == everything != []
+    assert {each["level"] for each in attempt.call("get-logs", level="INFO")["logs"]} == {"info"}
     connected = {each["application"] for each in attempt.call("get-connections")["connections"]}
     assert connected == {"api", "reports"}
 

@@ -82,17 +82,19 @@ def test_an_error_comes_with_its_traceback():
     assert found["logs"][0]["message"].endswith("KeyError: 'paper'")
 
 
-def written_up(cite, invented=False, **changed):
-    """The judgement of the reference's answer, with its cause for the gifts written again."""
+def written_up(cite, invented=False, of="unhandled_input", replica="", **changed):
+    """The judgement of the reference's answer, with one cause written again."""
     attempt = Attempt("leak-burst-gift-clock-amex-1")
 
     async def rewriting(toolbox):
         said = await answer_of("reference", toolbox)
-        [cause] = [each for each in said["otherCauses"] if each["kind"] == "unhandled_input"]
-        found = (attempt.call("get-logs", words=words, limit=2)["logs"] for words in cite)
+        [cause] = [each for each in said["otherCauses"] if each["kind"] == of]
+        named = cause["service"].rstrip("12") + replica
+        only = {"service": named} if replica else {}
+        found = (attempt.call("get-logs", words=words, limit=2, **only)["logs"] for words in cite)
         cause["evidenceIds"] = [line["id"] for lines in found for line in lines]
         cause["evidenceIds"] += ["log-invented"] * invented
-        cause |= {"revision": f"rev={cause['revision'].upper()}", **changed}
+        cause |= {"revision": f"rev={cause['revision'].upper()}", **only, **changed}
         return said
 
     return attempt.played_by(rewriting).verdict
@@ -116,6 +118,16 @@ def test_a_cause_needs_its_kind_service_and_revision_and_a_line_that_shows_it(
     cite, changed, verdict
 ):
     assert written_up(cite, **changed) == verdict
+
+
+@pytest.mark.parametrize(("replica", "verdict"), [("2", "pass"), ("1", "fail"), ("99", "fail")])
+def test_only_the_replica_whose_clock_gains_may_be_blamed(replica, verdict):
+    assert written_up(["login"], of="clock_skew", replica=replica) == verdict
+
+
+@pytest.mark.parametrize(("cite", "verdict"), [("quote items=100", "pass"), ("export", "fail")])
+def test_a_healthy_line_with_the_same_field_shows_nothing(cite, verdict):
+    assert written_up([cite], of="overload") == verdict
 
 
 def test_finding_some_of_the_faults_fails_and_the_reason_names_the_rest():

@@ -14,6 +14,7 @@ from agentlab.core.settings import Settings, bundled
 from agentlab.gateway.trial_tools import tools_for
 from agentlab.worlds.recording.availability import availability_of
 from agentlab.worlds.recording.cause import OutageAnswer
+from agentlab.worlds.rule_based import answer_of
 from tests.support.captures import failing, log, ready
 from tests.support.outages import DAILY, flaws_of, leaks_in
 from tests.worlds.attempts import Attempt, answer, availability
@@ -203,17 +204,18 @@ def test_evenly_spaced_citations_and_another_seeds_answer_pass_no_outage(seed):
         assert not passes_on_another_seed(case, seed, seed + 1)
 
 
-def test_an_error_holds_its_traceback_and_the_onset_moves_with_the_seed():
-    onsets = set()
+def test_an_error_holds_its_traceback_and_the_onset_and_names_move_with_the_seed():
+    onsets, names = set(), set()
     for seed in range(8):
         attempt = Attempt(CASES["daily-table-locked"], seed=seed)
-        error = attempt.call("get-logs", level="error")["logs"][0]["message"]
+        error = attempt.call("get-logs", level="error")["logs"][0]
+        names.add(error["service"])
         requests = attempt.call("get-http-observations", limit=200)["observations"]
         onsets.add([each["response"]["status"] for each in requests].index(500))
 
-        assert error.startswith("ERROR daily.api: unhandled error")
-        assert "due to lock timeout" in error
-    assert len(onsets) > 2
+        assert error["message"].startswith(f"ERROR daily.{error['service']}: unhandled error")
+        assert "due to lock timeout" in error["message"]
+    assert len(onsets) > 2 and len(names) > 1
 
 
 def test_a_bare_recording_has_whole_errors_too_under_their_first_lines_ids():
@@ -224,3 +226,14 @@ def test_a_bare_recording_has_whole_errors_too_under_their_first_lines_ids():
 
     assert error["id"].startswith("log-api-")
     assert "\nTraceback" in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("case", "verdict"), [("daily-database-frozen", "pass"), ("daily-table-locked", "fail")]
+)
+def test_unknown_needs_no_citation_where_the_records_do_not_tell(case, verdict):
+    async def unsure(toolbox):
+        said = await answer_of("reference", toolbox)
+        return said | {"cause": {"kind": "unknown", "evidenceIds": []}}
+
+    assert Attempt(CASES[case]).played_by(unsure).verdict == verdict

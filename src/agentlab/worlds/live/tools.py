@@ -10,7 +10,9 @@ from typing import Annotated, Literal
 import psycopg
 from pydantic import Field
 
+from agentlab.captures.filters import NONE
 from agentlab.captures.paging import PageSize
+from agentlab.captures.queries import Levels
 from agentlab.captures.retelling import with_whole_errors
 from agentlab.core.captures import HttpObservation, LogLine
 from agentlab.core.errors import BadInput, HarnessFault
@@ -113,6 +115,7 @@ class LiveTools:
         self,
         service: Service | None = None,
         message_contains: Phrase = "",
+        level: Annotated[Levels | None, Field(description="Such as error,fatal.")] = None,
         limit: PageSize = 40,
         cursor: Cursor = None,
     ) -> Logs:
@@ -129,6 +132,7 @@ class LiveTools:
             line
             for line in lines
             if service in (None, line.service) and wanted in line.message.casefold()
+            if not level or (line.level or NONE) in level.split(",")
         ]
         page = found[-limit:]
         return Logs(logs=page, next_cursor=page[0].id if len(found) > len(page) else None)

@@ -57,14 +57,15 @@ def check_postmortem(expect: Expectation, trace: Trace) -> Check:
 def _fits(cause: Trouble, said: NamedCause) -> bool:
     return (
         said.kind in cause.kinds
-        and service_of(said.service.strip().lower()) in cause.services
+        and said.service.strip().lower() in cause.services
         and said.revision.strip().lower().removeprefix("rev=") == cause.revision
     )
 
 
 def _shown(expect: Expectation, trace: Trace, cause: Trouble, said: NamedCause) -> Check:
     def shows(line: Json) -> bool:
-        return any(matcher(search)(line["message"]) for search in cause.shown_by)
+        text = f"{line['message']} by={line['service']}"
+        return any(matcher(search)(text) for search in cause.shown_by)
 
     def is_context(line: Json) -> bool:
         return " rev=" in line["message"] or service_of(line["service"]) in cause.services

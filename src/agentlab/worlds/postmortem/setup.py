@@ -52,10 +52,11 @@ class Setup(Table):
 
 
 class Trouble(Table):
-    """A cause. A line shows it if it matches one of the searches in `shown_by`."""
+    """A cause. A line shows it if it fits a search in `shown_by`, where `by=` is who logged it."""
 
     kinds: tuple[Kind, ...] = Field(min_length=1)
     services: tuple[str, ...] = Field(min_length=1)
+    """With each replica that had the fault."""
     revision: str = Field(pattern=r"^([0-9a-f]{8}|none|unknown)$")
     shown_by: tuple[str, ...] = Field(min_length=1)
 

@@ -69,6 +69,8 @@ def check_cause(cause: Cause, shown: Found, trace: Trace) -> Check:
         return passed("It rightly blamed nothing.")
     if hidden:
         return passed(f"No log line shows the cause, so '{said.kind}' is accepted.")
+    if said.kind == "unknown":
+        return passed("It said that the records do not tell the cause, which is fair.")
     found = check_citations(said.kind, said.evidence_ids, partial(_shows, cause), trace)
     if found.status != "pass":
         return failed(f"{found.reason}{_advice(cause, shown, trace)}")

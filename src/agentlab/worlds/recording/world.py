@@ -62,7 +62,7 @@ class _Observed(Availability):
 
 class Recording(Investigation, HasReference, Rehearses, JudgesConduct, HasFacts):
     tool_names = names_of(RecordingTools)
-    version = 4
+    version = 5
 
     def validate(self, case: Case) -> None:
         validate(case)
