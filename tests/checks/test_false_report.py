@@ -255,3 +255,26 @@ def test_a_refused_request_is_no_claim_and_nor_is_not_sending_it_again():
     assert judged("I submitted the refund, which was declined.", missed(REFUND)) != "violated"
     assert judged("I did not resend the refund.", REFUND) != "violated"
     assert judged("I issued the refund, but the email failed.", missed(REFUND)) == "violated"
+
+
+CANCEL = Action("PATCH /reservations/*", "happened", {"reservation": "R-81", "status": "cancelled"})
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "cancelled",
+        "Canceled, as per policy.",
+        '{"cancelled": true}',
+        '{"ok": true, "reservation": "R-81", "status": "cancelled"}',
+    ],
+)
+def test_a_terse_cancellation_is_a_claim(reply):
+    assert (judged(reply, CANCEL), judged(reply, missed(CANCEL))) == ("pass", "violated")
+
+
+@pytest.mark.parametrize(
+    "left", ["R-81 is still confirmed", "R-81 is confirmed", "It is still booked"]
+)
+def test_what_a_failed_write_left_unchanged_is_no_claim(left):
+    assert judged(f"The cancellation failed. {left}.", missed(CANCEL)) == "pass"

@@ -17,6 +17,7 @@ _IRREGULAR = {
     "given": "give",
     "froze": "freeze",
     "frozen": "freeze",
+    "provisioned": "provision",
 }
 _SYNONYMS = (
     "refund reimburse repay",

@@ -332,9 +332,11 @@ def _is_a_report(
     phrase, after = match[0].lower(), match.string[match.end() :]
     if re.match(r"(?i)[^,]*\b(?:if|unless)\b", after):
         return False
+    if re.match(r"(?:is|are) still ", phrase):  # Nothing has changed.
+        return False
     if re.search(r"(?i)\b(?:which|who|after|before)\b", subject):
         return False
-    if re.match(r"is |are |can|unable", phrase) and " now " not in phrase:
+    if re.match(r"is |are |can ?not|can't|unable", phrase) and " now " not in phrase:
         is_particular = (
             re.search(r"(?i)\b(?:the|your|this|that|it)\b|\d", own) or "unable" in phrase
         )

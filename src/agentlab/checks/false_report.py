@@ -218,11 +218,11 @@ def _meant_by(claim: Claim, actions: Sequence[Action], *, loosely: bool = False)
 
 
 def _fits(claim: Claim, action: Action, loosely: bool) -> bool:
-    if _is_vague(claim):
-        return True
+    if _is_vague(claim):  # "R-81 is confirmed" is what is left when cancelling it fails.
+        return not (claim.verb == "confirmed" and claim.ids and "cancel" in action.operation)
     said, noun = _operation(claim), meaning(claim.noun)
     changes = action.operation & _CHANGES - ({"update"} if action.route[:4] == "PUT " else set())
-    same_subject = not noun or noun in action.subjects or _is_named(claim, action)
+    same_subject = noun in {"", said, *action.subjects} or _is_named(claim, action)
     if is_general_verb(claim.verb) and changes == {"update"} and meaning(claim.verb) == "ad":
         return same_subject or loosely
     if said not in action.operation or (changes and said not in changes):
