@@ -10,6 +10,7 @@ jobs:
     runs-on: ubuntu-latest
     env:
       AGENT: support # What `agentlab init` named the agent and its case.
+      BUDGET: 5 # In USD. Delete this line if the agent has no [tap], since its cost is then unknown.
     steps:
       - uses: actions/checkout@v4
         with:
@@ -32,7 +33,7 @@ jobs:
           mkdir -p results
           agentlab key show > results/lab.pub
           # exec, so that cancelling the job reaches the command and it writes its reports.
-          exec agentlab explore "$AGENT" --agent "$AGENT" --max-cost 5 \
+          exec agentlab explore "$AGENT" --agent "$AGENT" ${BUDGET:+--max-cost "$BUDGET"} \
             --markdown results/explored.md --html results/explored.html \
             --export results/explored.json
 
@@ -43,7 +44,8 @@ jobs:
           BASE: ${{ github.event.pull_request.base.sha }}
         run: |
           grep -rqs '"pinned"' scenarios || exit 0 # Nothing is pinned yet.
-          exec agentlab compare "$AGENT@git:$BASE" "$AGENT" --suite pinned --max-cost 5 \
+          exec agentlab compare "$AGENT@git:$BASE" "$AGENT" --suite pinned \
+            ${BUDGET:+--max-cost "$BUDGET"} \
             --fail-on worse --markdown results/gate.md --export results/gate.json
 
       - name: Summarise

@@ -84,9 +84,7 @@ def test_an_exploration_with_a_finding_fails_the_job_and_leaves_its_evidence(ste
     shutil.copytree(EXAMPLES.parent / "tickets", ".", dirs_exist_ok=True)
 
     explored = step(
-        explore.replace('explore "$AGENT"', "explore lost-ticket --max-runs 4").replace(
-            " --max-cost 5", ""
-        ),
+        explore.replace('explore "$AGENT"', "explore lost-ticket --max-runs 4"),
         AGENT="retries-blindly",
     )
 

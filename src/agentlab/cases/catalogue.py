@@ -289,7 +289,7 @@ class Catalogue:
         close = difflib.get_close_matches(Path(name).stem.lower(), self.sources, n=1)
         hints = [
             *(f"Did you mean {each}?" for each in close),
-            "`agentlab case list` shows them all.",
+            "`agentlab case list` shows them all. Your own are read from ./scenarios.",
             *(f"It may be in a broken suite. {e.message}" for e in self.broken_suites.values()),
         ]
         return BadInput("unknown_case", f"There is no case {name[:80]!r}.", " ".join(hints))

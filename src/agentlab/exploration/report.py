@@ -270,7 +270,7 @@ def _not_explored(
             }
             yield NotExplored(**named, reason=run.doubt or "", run_id=run.run_id)
     for case, run in search.broken.items():
-        reason = f"It goes wrong with no fault. {run.reason}"
+        reason = "It goes wrong with no fault."
         yield NotExplored(
             case=case, faults=(), what="every fault", reason=reason, run_id=run.run_id
         )
