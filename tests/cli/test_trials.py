@@ -64,4 +64,5 @@ def test_what_is_pasted_to_an_assistant_is_complete_and_hints_at_nothing(cli):
     }
     assert load_case("missing-config").task in trial["prompt"]
     assert 'get_logs: GET /api/tools/get-logs {"deploymentId": string}' in trial["prompt"]
+    assert "- uncertainty: What the evidence does not establish." in trial["prompt"]
     assert not re.search(r"missing-config|DATABASE_URL|TOKEN|<\w+>|\$\w", pasted)

@@ -1,6 +1,6 @@
 import pytest
 
-from agentlab.gateway.schemas import input_schema, sketch
+from agentlab.gateway.schemas import field_notes, input_schema, sketch
 from tests.worlds.attempts import Attempt
 
 
@@ -18,6 +18,7 @@ from tests.worlds.attempts import Attempt
 )
 def test_whatever_schema_a_users_server_gives_can_be_sketched(schema, sketched):
     assert sketch(schema) == sketched
+    assert field_notes(schema) == []
 
 
 @pytest.mark.parametrize("case", ["daily-recovery", "slow-leak-1", "export-prices-pauses-alibi-1"])
@@ -28,3 +29,14 @@ def test_a_bound_is_published_under_json_schemas_own_name(case):
 
     assert {each["maximum"] for each in limits} == {200}
     assert not any(f"'{name}':" in str(schemas) for name in ("ge", "gt", "le", "lt"))
+
+
+def test_the_notes_give_each_description_and_bound_once():
+    cause = {"properties": {"ids": {"description": "Proof.", "items": {}, "maxItems": 10}}}
+    limit = {"anyOf": [{"minimum": 1, "maximum": 200}, {"type": "null"}]}
+    schema = {"properties": {"limit": limit, "cause": cause, "others": {"items": cause}}}
+
+    assert field_notes(schema) == [
+        "limit: At least 1. At most 200.",
+        "cause.ids: Proof. At most 10 items.",
+    ]

@@ -19,7 +19,7 @@ from agentlab.core.instants import stamp
 from agentlab.core.models import Json, Model
 from agentlab.core.tools import NOT_A_BOOLEAN
 
-PageSize = Annotated[int, Field(ge=1, le=200, description="At most 200."), NOT_A_BOOLEAN]
+PageSize = Annotated[int, Field(ge=1, le=200), NOT_A_BOOLEAN]
 
 MAX_PAGE_BYTES = 64 * 1024
 _ENVELOPE_BYTES = 256

@@ -64,12 +64,13 @@ def mcp() -> None:
 
 
 def _described(briefing: dict[str, Any]) -> list[Line]:
-    from agentlab.gateway.schemas import sketch
+    from agentlab.gateway.schemas import field_notes, sketch
 
     lines: list[Line] = [*briefing["task"].splitlines()]
     for tool in briefing["tools"]:
         lines += ["", [(tool["name"], "bold"), f" {sketch(tool['inputSchema'])}"]]
         lines += [f"  {line}" for line in tool["description"].splitlines()]
+        lines += [f"  - {note}" for note in field_notes(tool["inputSchema"])]
     return [*lines, "", f"Call one with: {command('tool call TOOL JSON')}"]
 
 

@@ -2,9 +2,17 @@
 
 import functools
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from agentlab.core.models import Json, Model
+
+_BOUNDS = {
+    "minimum": "At least {}.",
+    "maximum": "At most {}.",
+    "maxItems": "At most {} items.",
+    "maxLength": "At most {} characters.",
+}
 
 
 @functools.cache
@@ -48,3 +56,25 @@ def sketch(schema: Any) -> str:
         for name, part in schema["properties"].items()
     ]
     return "{" + ", ".join(fields) + "}"
+
+
+def field_notes(schema: Any) -> list[str]:
+    """List what a sketch leaves out: each field's description and bounds, at any depth."""
+    first_at: dict[tuple[str, str], str] = {}
+    for path, note in _notes(schema, ""):
+        first_at.setdefault((path.rpartition(".")[2], note), path)  # A repeated part is told once.
+    return [f"{path}: {note}" for (_, note), path in first_at.items()]
+
+
+def _notes(schema: Any, path: str) -> Iterator[tuple[str, str]]:
+    if not isinstance(schema, dict):
+        return
+    said = [str(schema["description"])] if "description" in schema else []
+    said += [words.format(schema[key]) for key, words in _BOUNDS.items() if key in schema]
+    if said and path:
+        yield path, " ".join(said)
+    options, fields = schema.get("anyOf"), schema.get("properties")
+    for part in (schema.get("items"), *(options if isinstance(options, list) else ())):
+        yield from _notes(part, path)
+    for name, part in fields.items() if isinstance(fields, dict) else ():
+        yield from _notes(part, f"{path}.{name}" if path else name)

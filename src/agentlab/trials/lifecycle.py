@@ -17,7 +17,7 @@ from agentlab.core.stages import at_stage
 from agentlab.core.tools import SUBMIT_ANSWER, Briefing
 from agentlab.gateway.gateway import Gateway
 from agentlab.gateway.grants import renew_grants, working_token_hash
-from agentlab.gateway.schemas import sketch
+from agentlab.gateway.schemas import field_notes, sketch
 from agentlab.gateway.trial_tools import tools_for
 from agentlab.runner.admission import check_case, require_same_case_version
 from agentlab.runner.jobs import ACTIVE, enqueue
@@ -120,6 +120,7 @@ def prompt_for(briefing: Briefing, url: str, token: str, *, answered: bool = Tru
     for tool in (each for each in briefing.tools if answered or each.name != SUBMIT_ANSWER):
         takes = "" if tool.name == SUBMIT_ANSWER else f" {sketch(tool.input_schema)}"
         lines += ["", f"{tool.name}: {tool.method} {tool.path}{takes}", f"  {tool.description}"]
+        lines += [f"  - {note}" for note in field_notes(tool.input_schema)]
     return "\n".join(lines)
 
 
