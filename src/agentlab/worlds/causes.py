@@ -20,8 +20,8 @@ CauseEvidence = Annotated[
     Field(
         max_length=MAX_CITATIONS,
         description="Records that show this cause, at any level, and not only that something "
-        f"failed. Other log lines must not outnumber them, apart from {_FREE_SYMPTOMS} warnings or "
-        "errors. For none or unknown, it may be empty.",
+        f"failed. You may add {_FREE_SYMPTOMS} other warnings or errors, and one other log line "
+        "for each record that shows it. It may be empty only if `kind` is none or unknown.",
     ),
 ]
 
