@@ -54,13 +54,13 @@ def bugs(lab):
 
 def first(lab):
     chosen = [each for each in subjects() if each.rule and each.faults_needed == 1]
-    runs = [_runs_to_first(found) for _, found in _explored(lab, chosen, "--depth", "1")]
-    for name, figures in zip(
-        ("In the search's order", "At random"), zip(*runs, strict=True), strict=True
-    ):
-        say(
-            name, f"mean {mean(figures):.1f}, median {median(figures):.1f}, most {max(figures):.1f}"
+    runs = {each: _runs_to_first(found) for each, found in _explored(lab, chosen, "--depth", "1")}
+    for rule in ("", *dict.fromkeys(each.rule for each in chosen)):
+        pairs = [pair for each, pair in runs.items() if rule in ("", each.rule)]
+        ours, by_chance = (
+            f"mean {mean(each):.1f}, median {median(each):.1f}" for each in zip(*pairs, strict=True)
         )
+        say(f"{rule or 'Every rule'}: {len(pairs)} agents", f"{ours}; at random, {by_chance}")
 
 
 def _runs_to_first(found):
