@@ -13,11 +13,12 @@ from agentlab.gateway.proxy.proxy import proxying
 from agentlab.gateway.proxy.run import ProxiedRun
 
 
-def through(talk, serve, *plan, limit=100):
+def through(talk, serve, *plan, limit=100, saving=0):
     """Run `talk(connect)` against a service that is `serve(head, reader, writer)`."""
     events, failures = [], []
 
     async def record(event):
+        await asyncio.sleep(saving)
         events.append(event)
 
     async def accept(reader, writer):
@@ -203,3 +204,20 @@ def test_calls_past_the_limit_do_not_reach_the_service():
     said, receipts, [failure] = through(talk, replying(ok(b"")), limit=2)
 
     assert (said, len(receipts), failure.code) == ([b"200", b"200", b"429"], 2, "limit_reached")
+
+
+def test_an_agent_that_left_while_the_lab_was_slow_was_not_told_to_wait():
+    async def impatient(connect, events):
+        _, writer = await connect()
+        writer.write(GET)
+        writer.close()
+        while len(events) < 2:
+            await asyncio.sleep(0.01)
+
+    throttle = Fault(kind="refusal", tool="GET /a", status=429)
+
+    _, [left], _ = through(impatient, replying(b""), throttle, saving=0.2)
+    _, [told], _ = through(sending(GET), replying(b""), throttle, saving=0.2)
+
+    assert (left.status, left.http.ended, left.http.retry_after) == (0, "gave_up", None)
+    assert (told.status, told.http.ended, told.http.retry_after) == (429, "replied", 1)
