@@ -308,11 +308,10 @@ class _Proxy:
         agent.reset()
 
     async def _answer(self, agent: AgentConnection, call: Exchange, answer: Answer) -> None:
+        call.end_with(*answer)
         await self._save(call, receipt=False)
         if agent.gone.is_set():  # The lab was too slow for it, so it never saw a Retry-After.
             call.end(0, None, self._how_it_left())
-        else:
-            call.end_with(*answer)
         # A late write gets its receipt when it lands. Until then its fault is the record of it.
         await self._save(call, receipt=call not in self._late)
         await agent.send_whole(*answer, head_only=call.request.method == "HEAD")
