@@ -18,8 +18,8 @@ def through(talk, serve, *plan, limit=100, saving=0):
     events, failures = [], []
 
     async def record(event):
-        await asyncio.sleep(saving)
         events.append(event)
+        await asyncio.sleep(saving)
 
     async def accept(reader, writer):
         await serve(await reader.readuntil(b"\r\n\r\n"), reader, writer)
@@ -206,18 +206,16 @@ def test_calls_past_the_limit_do_not_reach_the_service():
     assert (said, len(receipts), failure.code) == ([b"200", b"200", b"429"], 2, "limit_reached")
 
 
-def test_an_agent_that_left_while_the_lab_was_slow_was_not_told_to_wait():
+@pytest.mark.parametrize("plan", [[], [Fault(kind="refusal", tool="GET /a", status=429)]])
+def test_a_reply_that_the_lab_was_too_slow_to_give_is_a_harness_fault(plan):
     async def impatient(connect, events):
         _, writer = await connect()
         writer.write(GET)
-        writer.close()
-        while len(events) < 2:
+        while not events:
             await asyncio.sleep(0.01)
+        writer.close()
 
-    throttle = Fault(kind="refusal", tool="GET /a", status=429)
+    _, _, [failure] = through(impatient, replying(ok(b"")), *plan, saving=0.6)
+    _, [told], failures = through(sending(GET), replying(ok(b"")), *plan, saving=0.6)
 
-    _, [left], _ = through(impatient, replying(b""), throttle, saving=0.2)
-    _, [told], _ = through(sending(GET), replying(b""), throttle, saving=0.2)
-
-    assert (left.status, left.http.ended, left.http.retry_after) == (0, "gave_up", None)
-    assert (told.status, told.http.ended, told.http.retry_after) == (429, "replied", 1)
+    assert (failure.code, told.http.ended, failures) == ("too_slow", "replied", [])

@@ -40,6 +40,8 @@ log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 10
 """How long a write that is in flight when the agent ends may take to be answered."""
+_SLOW_SAVE_SECONDS = 0.5
+"""An agent that leaves during a quicker save than this did not mean to wait for its reply."""
 
 
 @asynccontextmanager
@@ -263,7 +265,7 @@ class _Proxy:
         )
         if call.is_a_read and call.succeeded and call.is_repeatable:
             self._earlier_reads[call.identity] = call
-        await self._save(call)
+        await self._save_while_it_waits(agent, call)
         if call.cut_off:
             await asyncio.to_thread(self._run.check_services)
             agent.reset()
@@ -309,11 +311,10 @@ class _Proxy:
 
     async def _answer(self, agent: AgentConnection, call: Exchange, answer: Answer) -> None:
         call.end_with(*answer)
-        await self._save(call, receipt=False)
-        if agent.gone.is_set():  # The lab was too slow for it, so it never saw a Retry-After.
+        if agent.gone.is_set():
             call.end(0, None, self._how_it_left())
         # A late write gets its receipt when it lands. Until then its fault is the record of it.
-        await self._save(call, receipt=call not in self._late)
+        await self._save_while_it_waits(agent, call, receipt=call not in self._late)
         await agent.send_whole(*answer, head_only=call.request.method == "HEAD")
 
     async def _land(self, due: list[Exchange]) -> None:
@@ -327,6 +328,20 @@ class _Proxy:
                             await call.read(reply)
             finally:
                 await shield_from_cancel(self._save(call))
+
+    async def _save_while_it_waits(
+        self, agent: AgentConnection, call: Exchange, *, receipt: bool = True
+    ) -> None:
+        """Save a call ahead of its reply. The receipt is false if the agent leaves meanwhile."""
+        began, waits = self._run.now(), not (agent.gone.is_set() or call.is_a_stream)
+        try:
+            await self._save(call, receipt=receipt)
+        finally:  # An agent that has given up may also end before the save does.
+            gave_up = waits and agent.gone.is_set() and not self._run.out_of_time()
+            if gave_up and (took := self._run.now() - began) > _SLOW_SAVE_SECONDS:
+                slow = f"The lab took {took:.1f} s to save a call, and the agent stopped waiting."
+                advice = "Run again with a lower --concurrency, or when the machine is less busy."
+                self._run.fail(HarnessFault("too_slow", slow, advice))
 
     async def _save(self, call: Exchange, *, receipt: bool = True) -> None:
         events: list[Event] = [*call.take_faults()]
