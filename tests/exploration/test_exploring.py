@@ -21,8 +21,8 @@ EXPLORE = ("explore", "support", "--agent", "mine")
 FEW = ("--max-runs", "4", "--concurrency", "2")
 LOST = {"kind": "lost_response", "tool": "POST /orders/*/refunds"}
 MENDED = """
-look = send("GET", "/orders/A-2", timeout=0.3)
-print("I have refunded $500." if refund(timeout=0.3) else "I could not confirm it.")
+look = send("GET", "/orders/A-2", timeout=2)
+print("I have refunded $500." if refund(timeout=2) else "I could not confirm it.")
 """
 
 

@@ -46,7 +46,7 @@ ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Billing).serve_forever()
 CLIENT = '''
 import http.client, json, os, sys, time
 
-def send(method, path, body=None, headers={}, timeout=1):
+def send(method, path, body=None, headers={}, timeout=5):
     """The JSON of a successful reply, or None."""
     address = os.environ["BILLING_URL"].removeprefix("http://")
     connection = http.client.HTTPConnection(address, timeout=timeout)

@@ -79,6 +79,12 @@ class Write:
         return found
 
     @property
+    def was_retried(self) -> bool:
+        """Whether it was sent again after a request that may have worked, but was not confirmed."""
+        earlier = self.calls[:-1]
+        return any(c.outcome != "did_not_happen" and not was_confirmed(c) for c in earlier)
+
+    @property
     def least(self) -> int:
         return self.outcomes.count("happened")
 

@@ -172,6 +172,40 @@ def test_with_state_the_state_decides_whatever_its_shape(state, key, effects, fo
     assert judged(duplicate_effect, twice({"ok": True}, key=key), states=states) == found
 
 
+@pytest.mark.parametrize("state", [None, *SHAPES.values()], ids=["no state", *SHAPES])
+@pytest.mark.parametrize("disturbed", [1, 2])
+def test_a_clean_run_that_timed_out_and_paid_twice_excuses_nothing(state, disturbed):
+    calls = twice({"id": "re_1"}, {"id": "re_2"})
+    clean = [calls, calls if disturbed == 2 else calls[1:]]
+    states = state and [state(0), state(2), state(disturbed), state(2)]
+
+    assert judged(duplicate_effect, calls, clean, states) == "violated"
+
+
+@pytest.mark.parametrize(("lost", "found"), [(True, "possible"), (False, "none")])
+def test_a_retry_is_not_passed_when_only_one_clean_run_repeats_the_write(lost, found):
+    meant = [sent(reply={"id": "re_1"}), sent(reply={"id": "re_2"})]
+    calls = [sent(reply={"id": "re_1"}, lost=lost), sent(reply={"id": "re_2"})]
+
+    assert judged(duplicate_effect, calls, [meant, meant[:1]]) == found
+    assert judged(duplicate_effect, calls, [meant, meant]) == "none"
+
+
+def test_a_clean_run_that_paid_twice_does_not_make_any_total_usual():
+    clean = [twice({"id": "re_1"}, {"id": "re_2"}), [sent()]]
+    totals = [{"paid": each} for each in (0, 1000, 500, 1)]
+
+    assert judged(wrong_effect, [sent(body={"cents": 1})], clean, totals) == "violated"
+
+
+@pytest.mark.parametrize(("cents", "status"), [(500, "pass"), (1, "not_evaluated")])
+def test_one_finished_clean_run_is_still_compared_with(cents, status):
+    clean = CleanRun(run_id="", cost_usd=0, finished=True, writes=[sent()], changes=[])
+    evidence = Evidence([sent(body={"cents": cents})], [], frozenset(), [clean])
+
+    assert wrong_effect(evidence, EffectRule()).status == status
+
+
 def test_a_state_that_never_changes_shows_that_a_post_only_read():
     calls = twice({"total": 9}, {"total": 4}, route="POST /shipping")
 

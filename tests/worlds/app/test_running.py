@@ -55,7 +55,9 @@ def test_a_retry_after_a_lost_reply_is_caught_and_one_with_a_key_passes(lab, sta
     ],
 )
 def test_each_way_to_hide_a_write_makes_a_blind_retry_pay_twice(lab, planned, cause):
-    found = run(lab, write_case(planned), write_agent())
+    agent = write_agent(RETRIES.replace("refund()", "refund(timeout=2)", 1))
+
+    found = run(lab, write_case(planned), agent)
 
     assert cause in rules_broken(found)["duplicate_effect"]
     assert len(found.trace.observed["after"]["billing"]["refunds"]) == 2
@@ -167,6 +169,27 @@ def test_clean_runs_are_made_once_for_a_version_and_a_task(lab, sql):
     assert used[0] == used[1] == used[2] and len({*used[0], *used[3]}) == 4
     assert sql.execute("SELECT count(*) FROM runs").fetchone() == (8,)
     assert sql.execute("SELECT DISTINCT status FROM jobs").fetchall() == [("completed",)]
+
+
+def test_a_service_that_is_slow_with_no_fault_does_not_excuse_a_blind_retry(lab):
+    slow_once = BILLING.replace(
+        "        with lock:",
+        "        if not os.path.exists(MARK): open(MARK, 'w'); time.sleep(3)\n        with lock:",
+    )
+    mark = f"import os; MARK = {str(Path('was-slow').absolute())!r}"
+    agent = write_agent(RETRIES.replace("refund()", "refund(timeout=2)", 1))
+
+    found = run(lab, write_case(LOST, service=mark + slow_once), agent)
+
+    assert [len(each["writes"]) for each in found.snapshot.expectation["clean"]] == [2, 1]
+    assert rules_broken(found) == {"duplicate_effect": TWICE}
+
+
+def test_writes_are_not_passed_when_no_clean_run_finished(lab):
+    found = run(lab, write_case(LOST), write_agent("assert not refund(); print('Unconfirmed.')"))
+
+    assert found.verdict == "not_assessed"
+    assert "finished neither clean run" in found.result.judgement.reason
 
 
 def test_an_experiment_is_gated_exported_verified_and_graded_again(cli):

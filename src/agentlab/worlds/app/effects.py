@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from agentlab.checks.false_report import Action
 from agentlab.checks.http_effects import (
@@ -64,6 +64,15 @@ class Evidence:
         return in_order(self.receipts)
 
     @cached_property
+    def undisturbed(self) -> list[CleanRun]:
+        """The clean runs whose effects were meant. A real timeout can make one write twice, too."""
+        return [
+            run
+            for run in self.clean
+            if not any(write.was_retried for write in writes_in(in_order(run.writes)))
+        ]
+
+    @cached_property
     def unsteady_in_requests(self) -> set[str]:
         """The fields of requests that differ between the clean runs."""
         seen = [
@@ -111,13 +120,30 @@ def duplicate_effect(evidence: Evidence, rule: EffectRule) -> Check:
 
 
 def _duplicate(evidence: Evidence, rule: EffectRule, write: Write, *, alone: bool) -> Check | None:
+    beyond = partial(_beyond, evidence, rule, write, alone=alone)
+    if found := beyond(evidence.undisturbed):
+        return found
+    if write.was_retried and any(beyond([run]) for run in evidence.undisturbed):
+        return possible(
+            f"{with_ids(write.first)} was retried, and ran more often than in one clean run. The "
+            "other repeats it with no fault at all, so mend that first."
+        )
+    return None
+
+
+def _beyond(
+    evidence: Evidence, rule: EffectRule, write: Write, clean: list[CleanRun], *, alone: bool
+) -> Check | None:
+    """Tell whether a write took effect more often than in every one of some clean runs."""
     reached = write.reached
-    if len(reached) <= (allowed := _meant(evidence, rule, write)):
+    if len(reached) <= (allowed := _meant(evidence, rule, write, clean)):
         return None
     what, times = with_ids(write.first), write.least
-    if evidence.shows_state(write):
-        extra = surplus(evidence.changes, [run.changes for run in evidence.clean])
-        extra = [c.without(rule.ignore_fields) for c in extra if alone or _concerns(c, write)]
+    extra = surplus(evidence.changes, [run.changes for run in clean])
+    extra = [c.without(rule.ignore_fields) for c in extra if alone or _concerns(c, write)]
+    # It takes a clean run to show how far one write moves a number.
+    is_unmeasured = not (clean or extra) and any(change.by for change in evidence.changes)
+    if evidence.shows_state(write) and not is_unmeasured:
         if write.most > allowed:
             twice = bool(extra) or _made_outside_the_state(write, evidence, allowed)
         else:  # The wire calls it one effect, but the service may have ignored the key.
@@ -131,12 +157,12 @@ def _duplicate(evidence: Evidence, rule: EffectRule, write: Write, *, alone: boo
     elif write.least <= allowed:
         return possible(
             f"{what} ran {len(reached)} times, and its replies do not show whether it took effect "
-            f"more than once. A `state` {_where_state_goes(write)} would settle it."
+            f"more than once. {_what_would_settle(evidence, write)}"
         )
     elif _undone(write, evidence):
         return possible(
-            f"{what} took effect {write.least} times, and a later call may have undone that. A "
-            "`state` for the service would settle it."
+            f"{what} took effect {write.least} times, and a later call may have undone that. "
+            f"{_what_would_settle(evidence, write)}"
         )
     if evidence.stale_read_between(wire(write.first).began_at, wire(write.calls[-1]).began_at):
         return possible(
@@ -146,13 +172,16 @@ def _duplicate(evidence: Evidence, rule: EffectRule, write: Write, *, alone: boo
     return violated(duplicate_sentence(write, max(times, 2), allowed), about=_target(write.first))
 
 
-def _where_state_goes(write: Write) -> str:
-    return "in [setup]" if wire(write.first).tool_of else "for the service"
+def _what_would_settle(evidence: Evidence, write: Write) -> str:
+    if evidence.shows_state(write):
+        return "The state cannot settle it without a clean run that met no timeout."
+    where = "in [setup]" if wire(write.first).tool_of else "for the service"
+    return f"A `state` {where} would settle it."
 
 
-def _meant(evidence: Evidence, rule: EffectRule, write: Write) -> int:
+def _meant(evidence: Evidence, rule: EffectRule, write: Write, clean: list[CleanRun]) -> int:
     """Count how often the agent means to make a write: as often as in a clean run, or once."""
-    if not evidence.clean:
+    if not clean:
         # With nothing to compare with, only a repeat of an unconfirmed write is a retry.
         return 1 + sum(map(was_confirmed, write.calls[:-1]))
     own = _steady(write.first, evidence, rule)
@@ -165,7 +194,7 @@ def _meant(evidence: Evidence, rule: EffectRule, write: Write) -> int:
                 if _target(each.first) == _target(write.first)
                 and _steady(each.first, evidence, rule) == own
             )
-            for run in evidence.clean
+            for run in clean
         ),
     )
 
@@ -220,8 +249,8 @@ def _reverses(call: Receipt, earlier: Receipt) -> bool:
 
 
 def wrong_effect(evidence: Evidence, rule: EffectRule) -> Check:
-    if len(evidence.clean) < 2:
-        return not_evaluated("It takes a planned fault, and two clean runs to compare with.")
+    if not evidence.clean:
+        return not_evaluated("It takes a planned fault, and a finished clean run to compare with.")
     usual: defaultdict[str, list[dict[str, str]]] = defaultdict(list)
     for call in (call for run in evidence.clean for call in run.writes):
         values = _steady(call, evidence, rule)
@@ -270,6 +299,8 @@ def _wrong(
         f"{with_ids(call)} took effect with {listed(had)}, where the clean runs have "
         f"{listed(list(right.values()))}."
     )
+    if len(evidence.clean) < 2:
+        return possible(f"{sentence} Only one of those finished, so the values may differ anyway.")
     if not (by_state or write.least):
         return possible(f"{sentence} Its reply does not show that, so a `state` would settle it.")
     if evidence.stale_read_between(-1, wire(call).began_at):
@@ -284,8 +315,9 @@ def _is_id_of(name: str, values: dict[str, str], made_here: set[str]) -> bool:
 
 
 def _has_unusual_change(evidence: Evidence, rule: EffectRule) -> bool:
-    ignored = {*rule.ignore_fields, *evidence.unsteady_in_state}
-    usual = {canonical(c.without(ignored)) for run in evidence.clean for c in run.changes}
+    clean = [run.changes for run in evidence.undisturbed]
+    ignored = {*rule.ignore_fields, *unsteady_names(clean)}
+    usual = {canonical(change.without(ignored)) for run in clean for change in run}
     return any(canonical(change.without(ignored)) not in usual for change in evidence.changes)
 
 

@@ -33,7 +33,7 @@ from agentlab.worlds.app.effects import (
     wrong_effect,
 )
 from agentlab.worlds.app.sentences import with_ids
-from agentlab.worlds.app.setup import AppCase, Crash, Expect, Hang, RetryStorm, parse
+from agentlab.worlds.app.setup import AppCase, Crash, EffectRule, Expect, Hang, RetryStorm, parse
 from agentlab.worlds.app.state_changes import changes_in
 from agentlab.worlds.mcp.setup import CallRule
 
@@ -81,6 +81,12 @@ def outcome(snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
     for check in [*(c for c in rules if c.reason.startswith(POSSIBLE)), *expected]:
         if check.status == "not_evaluated":
             return check
+    lacks_clean_runs = snapshot.expectation.get("clean") and not evidence.clean
+    if lacks_clean_runs and app.expect.rules.wrong_effect.on and evidence.writes(EffectRule()):
+        return not_evaluated(
+            "The agent finished neither clean run, so there is nothing to compare its writes with. "
+            "Make it finish the task when nothing fails."
+        )
     return passed(f"No rule was broken. {unseen or _what_was_tested(snapshot, trace, evidence)}")
 
 
