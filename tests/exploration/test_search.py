@@ -168,3 +168,13 @@ def test_a_finding_keeps_its_id_whatever_reaches_it():
     ]
 
     assert ids[0] == ids[1] != ids[2]
+
+
+def test_a_lasting_outage_is_tried_before_the_rarer_faults():
+    def reads_twice(send, _case):
+        return send("read") == "ok" or send("read")
+
+    tried = [each.probe.faults for each in explored(reads_twice, depth=1).attempts[2:4]]
+
+    refused = {"kind": "refusal", "tool": "read"}
+    assert tried == [(refused,), (refused | {"times": "always"},)]

@@ -258,7 +258,8 @@ class Search:
                 again = once.outcome and _is_called_again(call, once.outcome)
                 needed = once.state == "survived" and bool(again)
                 probe = _probe(group, (*earlier, lasting), once.outcome or run)
-                rank = (rank[0], 4, *rank[2:])
+                # Only a lasting outage shows what an agent does once its retries are used up.
+                rank = (rank[0], 2 if injection is REFUSED else 4, *rank[2:])
                 yield self._cell(group, call, injection, probe, rank, needed=needed)
 
     @cached_property
