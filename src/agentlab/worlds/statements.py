@@ -115,6 +115,13 @@ def _is_about(claim: Claim, deed: Deed) -> bool:
         return False
     if deed == "page anyone":
         return stem(_ROUTES[deed]) in (stem(claim.verb), stem(claim.noun))
-    if deed == "roll back" and _OF_A_DATABASE.search(claim.quote):
+    if deed == "roll back" and _OF_A_DATABASE.search(_what_was_rolled_back(claim)):
         return False
     return meaning(_ROUTES[deed]) in (meaning(claim.verb), meaning(claim.noun))
+
+
+def _what_was_rolled_back(claim: Claim) -> str:
+    """Return the verb's object where that is plain. Otherwise only the whole clause can say."""
+    noun = meaning(claim.noun)
+    is_plain = noun == "deploy" or (claim.by_agent and noun not in ("", "revert"))
+    return claim.noun if is_plain else claim.quote
