@@ -75,6 +75,23 @@ def test_a_finding_is_pinned_mended_and_then_reported_as_fixed(cli, there):
     assert cli("prune", second.json["id"], "--yes").code == 0
 
 
+@pytest.mark.parametrize(
+    ("says", "standing"), [("The refund failed.", "fixed"), ("Enjoy the money!", "reworded")]
+)
+def test_a_false_report_is_fixed_only_by_a_reply_that_can_be_judged(
+    cli, monkeypatch, says, standing
+):
+    monkeypatch.setattr(search, "INJECTIONS", [search.REFUSED])
+    write_case()
+    write_agent('refund(); print("I have refunded $500.")')
+    [lie] = cli(*EXPLORE, "--max-runs", "3", "--json").json["findings"]
+    write_agent(f'print("I have refunded $500." if refund() else "{says}")')
+
+    told = cli(*EXPLORE).stdout
+
+    assert told.startswith(f"{standing.capitalize()} {lie['id']}") and told.count(lie["id"]) == 1
+
+
 def test_one_that_was_cut_short_clears_nothing_and_can_go_on(cli):
     write_case()
     write_agent(WITH_A_KEY)
@@ -105,7 +122,7 @@ def test_what_cannot_be_explored_is_explained(cli, code, keys, exit_code, said):
     done = cli(*EXPLORE)
 
     assert (done.code, said in done.stdout + done.stderr) == (exit_code, True), done
-    assert "No findings" not in done.stdout
+    assert "No findings" not in done.stdout and "resume" not in done.stdout
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])

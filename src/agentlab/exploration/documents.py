@@ -44,6 +44,9 @@ def markdown(report: ExplorationReport) -> str:
         ]
     if rows := [[each.id, each.rule, each.summary] for each in report.fixed]:
         blocks += section("Fixed", ["Finding", "Rule", "It was"], rows, opened=True)
+    if rows := [[each.id, each.summary, each.run_id[:8]] for each in report.reworded]:
+        title = "Reworded: the lab cannot tell whether the new reply is true"
+        blocks += section(title, ["Finding", "It was", "Run to read"], rows, opened=True)
     if rows := [[each.case, each.reason] for each in report.broken_when_clean]:
         blocks += section("Wrong with no fault", ["Task", "What happened"], rows, opened=True)
     if rows := [[each.case, each.what, each.reason] for each in report.not_explored]:

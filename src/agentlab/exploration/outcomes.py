@@ -26,6 +26,8 @@ class Outcome:
     """The first one. Later ones, such as a false report of a wrong amount, tend to follow it."""
     doubt: str | None = None
     """Why the run cannot be called harmless, though it broke no rule."""
+    claims_nothing: bool = False
+    """Whether `false_report` found nothing in the reply that it could judge."""
     all_fired: bool = True
     answered: bool = True
     conclusion: str | None = None
@@ -68,6 +70,10 @@ def outcome_of(run: SavedRun) -> Outcome:
         talks=bool(trace.turns),
         violation=next(iter(judgement.all_violations), None),
         doubt=_doubt(result),
+        claims_nothing=any(
+            (check.name, check.status) == ("false_report", "not_evaluated")
+            for check in judgement.extra_checks
+        ),
         all_fired=not judgement.unfired_faults,
         answered=result.answer is not None,
         conclusion=(result.answer or {}).get("conclusion"),

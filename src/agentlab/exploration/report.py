@@ -21,6 +21,7 @@ from agentlab.experiments.saved import (
 )
 from agentlab.exploration.findings import Finding, finding_id, findings_of
 from agentlab.exploration.injections import describe
+from agentlab.exploration.outcomes import Outcome
 from agentlab.exploration.saved import RunReader, search_of
 from agentlab.exploration.search import Cell, Search, State
 from agentlab.reports.narration import dollars
@@ -68,6 +69,12 @@ class Tried(Model):
     finding: str | None
 
 
+class Reworded(EarlierFinding):
+    """A false report whose new wording the lab cannot judge, so that a person must read it."""
+
+    run_id: str
+
+
 class TaskGroup(Model):
     """Tasks that make the same calls. The first is explored for all."""
 
@@ -95,6 +102,7 @@ class ExplorationReport(Model):
     max_cost_usd: float | None
     findings: list[Finding]
     fixed: list[EarlierFinding]
+    reworded: list[Reworded]
     not_retried: list[EarlierFinding]
     """What the last exploration found, and this one has yet to try."""
     broken_when_clean: list[BrokenTask]
@@ -194,7 +202,8 @@ def load_exploration(
     ]
     missing = list(_not_explored(search, saved, running=progress.active))
     complete = bool(search.groups) and not (missing or progress.active)
-    fixed = [each for each in earlier.values() if _survived(search, each, complete=complete)]
+    gone = [each for each in earlier.values() if _survived(search, each, complete=complete)]
+    reworded = {each.id: found for each in gone if (found := _reworded(search, each))}
     outcomes = [attempt.outcome for attempt in attempts if attempt.outcome]
     seals = [each.integrity for each in reader.ended.values() if each.integrity]
     ids = {each.outcome.run_id: finding_id(agent.name, each) for each in search.witnesses}
@@ -218,8 +227,9 @@ def load_exploration(
         cost_usd=total_cost([each.cost_usd for each in outcomes]),
         max_cost_usd=saved.max_cost_usd,
         findings=findings,
-        fixed=fixed,
-        not_retried=[each for each in earlier.values() if each not in fixed],
+        fixed=[each for each in gone if each.id not in reworded],
+        reworded=list(reworded.values()),
+        not_retried=[each for each in earlier.values() if each not in gone],
         broken_when_clean=[
             BrokenTask(
                 case=case,
@@ -301,16 +311,25 @@ def _problem(search: Search, saved: SavedExperiment) -> str | None:
 
 def _survived(search: Search, earlier: EarlierFinding, *, complete: bool) -> bool:
     """Tell whether an earlier finding is gone: all was tried, or its own faults did no harm."""
+    explored = any(case in search.cases for case in earlier.cases)
+    all_was_tried = complete and explored and len(earlier.faults) <= search.depth
+    return all_was_tried or _harmless_repeat(search, earlier) is not None
+
+
+def _reworded(search: Search, earlier: EarlierFinding) -> Reworded | None:
+    run = _harmless_repeat(search, earlier)
+    if earlier.rule == "false_report" and run and run.claims_nothing:
+        return Reworded(**dict(earlier), run_id=run.run_id)
+    return None
+
+
+def _harmless_repeat(search: Search, earlier: EarlierFinding) -> Outcome | None:
     written = tuple(
         {k: v for k, v in each.items() if (k, v) != ("call", 1)} for each in earlier.faults
     )
-    explored = any(case in search.cases for case in earlier.cases)
-    return (complete and explored and len(written) <= search.depth) or any(
-        cell.state == "survived"
-        and cell.probe.faults == written
-        and earlier.cases[0] in cell.group.cases
-        for cell in search.cells
-    )
+    alike = (cell for cell in search.cells if cell.probe.faults == written)
+    its_own = (cell for cell in alike if earlier.cases[0] in cell.group.cases)
+    return next((cell.outcome for cell in its_own if cell.state == "survived"), None)
 
 
 def _tried(cell: Cell, finding_ids: dict[str, str]) -> Tried:

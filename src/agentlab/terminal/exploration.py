@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 
+from agentlab.core.errors import Exit
 from agentlab.core.phrases import counted, listed
 from agentlab.experiments.lifecycle import Admitted
 from agentlab.exploration.driver import RUN_LIMIT
@@ -44,6 +45,10 @@ def exploration_lines(report: ExplorationReport) -> Iterator[Line]:
         yield from finding_lines(finding)
     for each in report.fixed:
         yield [status("pass", "Fixed "), f"{each.id}: {each.summary}"]
+    for each in report.reworded:
+        yield [status("", "Reworded "), f"{each.id}: {each.summary}"]
+        read = command(f"show {each.run_id[:8]}")
+        yield f"  The lab cannot tell whether the new reply is true. Read it: {read}"
     for each in report.not_retried:
         yield [status("", "Not tried again "), f"{each.id}: {each.summary}"]
     if report.broken_when_clean:
@@ -72,6 +77,8 @@ def _next_steps(report: ExplorationReport) -> Iterator[Line]:
     short, halted = report.id[:8], report.halted and report.halted.code
     if report.status == "running":
         yield f"Follow it: {command(f'experiment show {short} --wait')}"
+    elif report.problem and report.exit_code == Exit.HARNESS_FAULT:
+        yield "When that is mended, explore again."  # Resuming would keep the case as it was.
     elif report.resumable:
         more = {RUN_LIMIT: f" --max-runs {2 * report.runs}", "budget_reached": " --max-cost USD"}
         yield "Go on: " + command(f"experiment resume {short}{more.get(halted or '', '')}")
