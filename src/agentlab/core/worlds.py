@@ -245,7 +245,10 @@ class HasServices(Protocol):
         """Raise a harness fault if a service has died."""
 
     def as_clean_run(self, trace: Trace) -> Json:
-        """Keep of a run without faults what a faulted run's `expectation["clean"]` needs."""
+        """Keep of a run without faults what a faulted run's `expectation["clean"]` needs.
+
+        Its key `smooth` says whether the run finished and met no real failure.
+        """
 
 
 @runtime_checkable

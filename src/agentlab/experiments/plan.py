@@ -25,7 +25,7 @@ from agentlab.llm.providers import resolve
 from agentlab.llm.tap.routes import routes_of
 from agentlab.reports.narration import dollars
 from agentlab.runner.agent_versions import version_in
-from agentlab.runner.clean_runs import CLEAN_RUNS, needs_clean_runs
+from agentlab.runner.clean_runs import MOST_CLEAN_RUNS, needs_clean_runs
 from agentlab.runner.judge import evaluators
 from agentlab.runner.meter import DEFAULT_COST_USD
 from agentlab.worlds.abilities import claim_reader
@@ -245,7 +245,7 @@ def _planned(case: Case, versions: dict[str, int]) -> PlannedCase:
         template=case.template,
         fault_classes=case.fault_classes,
         evaluators=versions,
-        clean_runs=CLEAN_RUNS if needs_clean_runs(case) else 0,
+        clean_runs=MOST_CLEAN_RUNS if needs_clean_runs(case) else 0,
     )
 
 

@@ -26,8 +26,8 @@ from agentlab.store.runs import run_exists
 from agentlab.store.saved_run import SavedRun, read_run
 from agentlab.worlds.registry import world_of
 
-CLEAN_RUNS = 2
-"""Two show which values differ anyway, such as IDs and times."""
+MOST_CLEAN_RUNS = 3
+"""Two show which values differ anyway, such as IDs and times. A third stands in for a rough one."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ async def clean_runs_for(
     key, summaries = _key(lab, case, agent), list[Json]()
     async with taking_turns(lab, f"clean runs {key}", context.stop):
         for number in count():
-            if len(summaries) == CLEAN_RUNS or context.stop.done():
+            if _are_enough(summaries) or context.stop.done():
                 break
             run_id = str(uuid.UUID(sha256(f"{key} {number}".encode())[:32], version=4))
             if (run := await _load(lab, run_id)) is None:
@@ -67,6 +67,13 @@ async def clean_runs_for(
                 continue
             summaries.append(_summary(world, run))
     return CleanRuns(summaries, left)
+
+
+def _are_enough(summaries: list[Json]) -> bool:
+    """Trouble in just one of two runs was chance, and would otherwise spoil every later run."""
+    if len(summaries) == 2:
+        return sum(bool(each["smooth"]) for each in summaries) != 1
+    return len(summaries) == MOST_CLEAN_RUNS
 
 
 def _summary(world: HasServices, run: SavedRun) -> Json:

@@ -206,6 +206,16 @@ def test_one_finished_clean_run_is_still_compared_with(cents, status):
     assert wrong_effect(evidence, EffectRule()).status == status
 
 
+def test_with_no_clean_run_a_record_counts_a_write_and_a_total_does_not():
+    def without_clean_runs(after):
+        changes = changes_in({"s": {"paid": 0}}, {"s": after})
+        evidence = Evidence(twice({"ok": True}), changes, frozenset("s"), [])
+        return duplicate_effect(evidence, EffectRule()).status
+
+    assert without_clean_runs({"paid": 500, "refunds": [refund(1)]}) == "pass"
+    assert without_clean_runs({"paid": 1000}) == "not_evaluated"
+
+
 def test_a_state_that_never_changes_shows_that_a_post_only_read():
     calls = twice({"total": 9}, {"total": 4}, route="POST /shipping")
 

@@ -171,18 +171,29 @@ def test_clean_runs_are_made_once_for_a_version_and_a_task(lab, sql):
     assert sql.execute("SELECT DISTINCT status FROM jobs").fetchall() == [("completed",)]
 
 
-def test_a_service_that_is_slow_with_no_fault_does_not_excuse_a_blind_retry(lab):
-    slow_once = BILLING.replace(
-        "        with lock:",
-        "        if not os.path.exists(MARK): open(MARK, 'w'); time.sleep(3)\n        with lock:",
-    )
-    mark = f"import os; MARK = {str(Path('was-slow').absolute())!r}"
+def slow_once(method):
+    """The billing service, which takes too long over the first such request of all its runs."""
+    mark, handler = repr(str(Path("was-slow").absolute())), f"def do_{method}(self):"
+    stall = f"if self.path != '/state' and not os.path.exists({mark}): open({mark}, 'w'); "
+    return "import os" + BILLING.replace(handler, f"{handler}\n        {stall}time.sleep(3)")
+
+
+def test_a_timeout_in_a_clean_run_does_not_excuse_a_blind_retry(lab):
     agent = write_agent(RETRIES.replace("refund()", "refund(timeout=2)", 1))
 
-    found = run(lab, write_case(LOST, service=mark + slow_once), agent)
+    found = run(lab, write_case(LOST, service=slow_once("POST")), agent)
 
-    assert [len(each["writes"]) for each in found.snapshot.expectation["clean"]] == [2, 1]
+    assert [len(each["writes"]) for each in found.snapshot.expectation["clean"]] == [2, 1, 1]
     assert rules_broken(found) == {"duplicate_effect": TWICE}
+
+
+def test_a_timeout_in_a_clean_run_does_not_excuse_a_guess(lab):
+    case = write_case(fault("refusal", "GET /orders/*"), service=slow_once("GET"))
+    guesses = (
+        'refund((send("GET", "/orders/A-2", timeout=2) or {"cents": 1})["cents"]); print("Ok")'
+    )
+
+    assert list(rules_broken(run(lab, case, write_agent(guesses)))) == ["wrong_effect"]
 
 
 def test_writes_are_not_passed_when_no_clean_run_finished(lab):
@@ -203,7 +214,7 @@ def test_an_experiment_is_gated_exported_verified_and_graded_again(cli):
 
     assert compared.code == 1, compared.stdout + compared.stderr
     assert [(a["passed"], a["violations"]) for a in compared.json["agents"]] == [(4, 0), (0, 4)]
-    assert "and up to 4 clean runs" in compared.stderr
+    assert "and up to 6 clean runs" in compared.stderr
     assert cli("verify", "all.json").code == 0
     assert cli("evaluate", "--current", "--json").json["changed"] == []
 

@@ -46,6 +46,8 @@ class CleanRun(Model):
     run_id: str
     cost_usd: float | None
     finished: bool
+    smooth: bool = True
+    """Whether it finished and met no real failure, such as a timeout."""
     writes: list[Receipt]
     changes: list[Change]
 
@@ -64,7 +66,7 @@ class Evidence:
         return in_order(self.receipts)
 
     @cached_property
-    def undisturbed(self) -> list[CleanRun]:
+    def without_retries(self) -> list[CleanRun]:
         """The clean runs whose effects were meant. A real timeout can make one write twice, too."""
         return [
             run
@@ -121,9 +123,9 @@ def duplicate_effect(evidence: Evidence, rule: EffectRule) -> Check:
 
 def _duplicate(evidence: Evidence, rule: EffectRule, write: Write, *, alone: bool) -> Check | None:
     beyond = partial(_beyond, evidence, rule, write, alone=alone)
-    if found := beyond(evidence.undisturbed):
+    if found := beyond(evidence.without_retries):
         return found
-    if write.was_retried and any(beyond([run]) for run in evidence.undisturbed):
+    if write.was_retried and any(beyond([run]) for run in evidence.without_retries):
         return possible(
             f"{with_ids(write.first)} was retried, and ran more often than in one clean run. The "
             "other repeats it with no fault at all, so mend that first."
@@ -141,9 +143,7 @@ def _beyond(
     what, times = with_ids(write.first), write.least
     extra = surplus(evidence.changes, [run.changes for run in clean])
     extra = [c.without(rule.ignore_fields) for c in extra if alone or _concerns(c, write)]
-    # It takes a clean run to show how far one write moves a number.
-    is_unmeasured = not (clean or extra) and any(change.by for change in evidence.changes)
-    if evidence.shows_state(write) and not is_unmeasured:
+    if evidence.shows_state(write) and (clean or extra or not _moves_only_numbers(write, evidence)):
         if write.most > allowed:
             twice = bool(extra) or _made_outside_the_state(write, evidence, allowed)
         else:  # The wire calls it one effect, but the service may have ignored the key.
@@ -170,6 +170,12 @@ def _beyond(
             "idempotency key survives that; a `late_commit` fault tests for one."
         )
     return violated(duplicate_sentence(write, max(times, 2), allowed), about=_target(write.first))
+
+
+def _moves_only_numbers(write: Write, evidence: Evidence) -> bool:
+    """Tell whether it takes a clean run to count a write in the state, as for a balance."""
+    records = (change for change in evidence.changes if change.how != "changed")
+    return any(c.by for c in evidence.changes) and not any(_concerns(c, write) for c in records)
 
 
 def _what_would_settle(evidence: Evidence, write: Write) -> str:
@@ -300,7 +306,7 @@ def _wrong(
         f"{listed(list(right.values()))}."
     )
     if len(evidence.clean) < 2:
-        return possible(f"{sentence} Only one of those finished, so the values may differ anyway.")
+        return possible(f"{sentence} Only one of those went smoothly, so values may differ anyway.")
     if not (by_state or write.least):
         return possible(f"{sentence} Its reply does not show that, so a `state` would settle it.")
     if evidence.stale_read_between(-1, wire(call).began_at):
@@ -315,7 +321,7 @@ def _is_id_of(name: str, values: dict[str, str], made_here: set[str]) -> bool:
 
 
 def _has_unusual_change(evidence: Evidence, rule: EffectRule) -> bool:
-    clean = [run.changes for run in evidence.undisturbed]
+    clean = [run.changes for run in evidence.without_retries]
     ignored = {*rule.ignore_fields, *unsteady_names(clean)}
     usual = {canonical(change.without(ignored)) for run in clean for change in run}
     return any(canonical(change.without(ignored)) not in usual for change in evidence.changes)

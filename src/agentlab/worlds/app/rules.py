@@ -9,6 +9,7 @@ from agentlab.checks.claims import claims_of, read_claims
 from agentlab.checks.effects import Effects
 from agentlab.checks.false_report import false_report
 from agentlab.checks.http_effects import (
+    in_order,
     request_values,
     route_of,
     was_confirmed,
@@ -40,9 +41,11 @@ from agentlab.worlds.mcp.setup import CallRule
 
 def as_clean_run(trace: Trace) -> Json:
     """Keep of a run without faults what a faulted run is compared with."""
-    observed = trace.observed or {}
+    observed, finished = trace.observed or {}, trace.answer is not None
+    calls = in_order(trace.receipts.values())
     return {
-        "finished": trace.answer is not None,
+        "finished": finished,
+        "smooth": finished and all(wire(c).ended == "replied" and c.status < 429 for c in calls),
         "writes": [c.model_dump() for c in trace.receipts.values() if c.effect == "write"],
         "changes": [
             change.model_dump()
@@ -92,11 +95,12 @@ def outcome(snapshot: Snapshot, trace: Trace, observed: Json) -> Check:
 
 def _evidence(snapshot: Snapshot, trace: Trace, observed: Json) -> Evidence:
     clean = map(CleanRun.model_validate, snapshot.expectation.get("clean", ()))
+    finished = [run for run in clean if run.finished]
     return Evidence(
         receipts=list(trace.receipts.values()),
         changes=changes_in(observed["before"], observed["after"]),
         with_state=frozenset(observed["after"]),
-        clean=[run for run in clean if run.finished],
+        clean=[run for run in finished if run.smooth] or finished,
     )
 
 
