@@ -27,7 +27,7 @@ from agentlab.store.saved_run import SavedRun, read_run
 from agentlab.worlds.registry import world_of
 
 MOST_CLEAN_RUNS = 3
-"""Two show which values differ anyway, such as IDs and times. A third stands in for a rough one."""
+"""Two show which values differ anyway, such as IDs and times. A third replaces a troubled one."""
 
 
 @dataclass(frozen=True)
