@@ -211,7 +211,7 @@ def test_a_reply_that_the_lab_was_too_slow_to_give_is_a_harness_fault(plan):
     async def impatient(connect, events):
         _, writer = await connect()
         writer.write(GET)
-        while not events:
+        while not any(event.kind == "receipt" for event in events):
             await asyncio.sleep(0.01)
         writer.close()
 
@@ -219,3 +219,20 @@ def test_a_reply_that_the_lab_was_too_slow_to_give_is_a_harness_fault(plan):
     _, [told], failures = through(sending(GET), replying(ok(b"")), *plan, saving=0.6)
 
     assert (failure.code, told.http.ended, failures) == ("too_slow", "replied", [])
+
+
+def test_an_agent_that_left_before_a_faults_answer_was_not_told_to_wait():
+    async def impatient(connect, events):
+        _, writer = await connect()
+        writer.write(GET)
+        writer.close()
+        while len(events) < 2:
+            await asyncio.sleep(0.01)
+
+    throttle = Fault(kind="refusal", tool="GET /a", status=429)
+
+    _, [left], _ = through(impatient, replying(b""), throttle, saving=0.2)
+    _, [told], _ = through(sending(GET), replying(b""), throttle, saving=0.2)
+
+    assert (left.status, left.http.ended, left.http.retry_after) == (0, "gave_up", None)
+    assert (told.status, told.http.ended, told.http.retry_after) == (429, "replied", 1)

@@ -311,7 +311,8 @@ class _Proxy:
 
     async def _answer(self, agent: AgentConnection, call: Exchange, answer: Answer) -> None:
         call.end_with(*answer)
-        if agent.gone.is_set():
+        await self._save(call, receipt=False)
+        if agent.gone.is_set():  # The lab was too slow for it, so it never saw a Retry-After.
             call.end(0, None, self._how_it_left())
         # A late write gets its receipt when it lands. Until then its fault is the record of it.
         await self._save_while_it_waits(agent, call, receipt=call not in self._late)
