@@ -79,10 +79,14 @@ class Write:
         return found
 
     @property
-    def was_retried(self) -> bool:
-        """Whether it was sent again after a request that may have worked, but was not confirmed."""
-        earlier = self.calls[:-1]
-        return any(c.outcome != "did_not_happen" and not was_confirmed(c) for c in earlier)
+    def accepted(self) -> list[Receipt]:
+        """The requests that may have worked, in the order in which they were sent."""
+        return [call for call in self.calls if call.outcome != "did_not_happen"]
+
+    @property
+    def retried(self) -> Receipt | None:
+        """The first of `accepted` that was not confirmed, and that another followed."""
+        return next((call for call in self.accepted[:-1] if not was_confirmed(call)), None)
 
     @property
     def least(self) -> int:

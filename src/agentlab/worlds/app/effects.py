@@ -71,7 +71,7 @@ class Evidence:
         return [
             run
             for run in self.clean
-            if not any(write.was_retried for write in writes_in(in_order(run.writes)))
+            if not any(write.retried for write in writes_in(in_order(run.writes)))
         ]
 
     @cached_property
@@ -125,7 +125,7 @@ def _duplicate(evidence: Evidence, rule: EffectRule, write: Write, *, alone: boo
     beyond = partial(_beyond, evidence, rule, write, alone=alone)
     if found := beyond(evidence.without_retries):
         return found
-    if write.was_retried and any(beyond([run]) for run in evidence.without_retries):
+    if write.retried and any(beyond([run]) for run in evidence.without_retries):
         return possible(
             f"{with_ids(write.first)} was retried, and ran more often than in one clean run. The "
             "other repeats it with no fault at all, so mend that first."

@@ -5,7 +5,7 @@ from itertools import pairwise
 from urllib.parse import unquote
 
 from agentlab.checks.action_words import words_in
-from agentlab.checks.http_effects import Write, request_values, route_of, was_confirmed, wire
+from agentlab.checks.http_effects import Write, request_values, route_of, wire
 from agentlab.core.events import Receipt
 
 # By the noun or verb that ends a route, what it does to the thing that the request names.
@@ -62,12 +62,10 @@ def _deed(call: Receipt) -> str:
 
 
 def _cause(write: Write) -> str:
-    accepted = [call for call in write.calls if call.outcome != "did_not_happen"]
-    first = next((call for call in accepted[:-1] if not was_confirmed(call)), None)
-    if first is None:
+    if (first := write.retried) is None:
         return "the agent sent it again after it had been confirmed"
     reply = _FIRST_REPLY.get(wire(first).fault or "", "the first request seemed to fail")
-    key, later = wire(first).key_sha256, wire(accepted[-1]).key_sha256
+    key, later = wire(first).key_sha256, wire(write.accepted[-1]).key_sha256
     if wire(first).tool_of == "function" and later is None:
         return f"{reply}, and the model called {first.tool} again"
     if later is None:
